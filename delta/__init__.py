@@ -1,0 +1,33 @@
+"""Stream a fusion experiment's measurements to a supercomputer and analyse them between shots.
+
+The names in `__all__` are the public Python interface. Every submodule is internal.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from delta.errors import DeltaError, InputError
+
+if TYPE_CHECKING:
+    from delta.results.in_memory import analyze
+    from delta.results.run import Run, open_run
+
+__version__ = "0.1.0"
+__all__ = ["DeltaError", "InputError", "Run", "analyze", "open_run"]
+
+# Every MPI rank imports this package, and only readers of results need xarray.
+_LAZY = {
+    "analyze": "delta.results.in_memory",
+    "open_run": "delta.results.run",
+    "Run": "delta.results.run",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _LAZY:
+        return getattr(import_module(_LAZY[name]), name)
+    raise AttributeError(f"module 'delta' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,49 @@
+"""Expected failures. Each message gives the cause and then the remedy."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class DeltaError(Exception):
+    """A failure that Delta can explain. Commands print it without a traceback."""
+
+    exit_status = 1
+
+
+class InputError(DeltaError, ValueError):
+    """A config, file or argument is wrong."""
+
+    exit_status = 2
+
+
+class PrecisionError(InputError):
+    """A result lies outside the range of the precision asked for."""
+
+
+class LinkError(DeltaError):
+    """A hop broke, or its other end stopped."""
+
+
+class StoreError(DeltaError):
+    """A store could not be reached, written or read."""
+
+
+class StoppedError(DeltaError):
+    """A signal asked this process to stop."""
+
+
+def describe(error: BaseException) -> str:
+    """One line for a ledger or a peer; an unexpected error keeps its type."""
+    return str(error) if isinstance(error, DeltaError) else f"{type(error).__name__}: {error}"
+
+
+def suggest(word: str, choices: Iterable[str], most: int = 12) -> str:
+    """The remedy for an unknown name: the nearest valid one, or else the valid ones."""
+    by_lower = {choice.lower(): choice for choice in choices}
+    nearest = get_close_matches(word.lower(), by_lower, n=1, cutoff=0.7)
+    if nearest:
+        return f"did you mean {by_lower[nearest[0]]!r}?"
+    names = list(by_lower.values())
+    if len(names) > most:
+        names = [*names[:3], "...", names[-1]]
+    return f"use one of {', '.join(names)}"

@@ -1,0 +1,99 @@
+"""The quantities of pairs of channels, all from one pass over the cross-spectrum S."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from delta.errors import DeltaError
+from delta.spectral.builds import COMPLEX, REAL, kernels
+from delta.spectral.fft_tables import fft_tables
+from delta.spectral.spectra import Spectra, require_range
+from delta.spectral.tiling import QUADS_PER_TILE, Tiling
+
+# In the order of kernels/quantities.pxi.
+QUANTITIES = ("cross_spectrum", "cross_power", "coherence", "cross_phase", "cross_correlation")
+
+
+class Request(NamedTuple):
+    quantity: str
+    span: range  # frequency bins; for cross_correlation, lags in samples
+    out: NDArray[Any]  # (pair, len(span))
+
+
+def all_bins(nfft: int) -> range:
+    return range(nfft // 2 + 1)
+
+
+def all_lags(nfft: int) -> range:
+    return range(-(nfft // 2), nfft - nfft // 2)
+
+
+def bins_needed(quantity: str, span: range, nfft: int) -> range:
+    return all_bins(nfft) if quantity == "cross_correlation" else span
+
+
+def hull(spans: Sequence[range]) -> range:
+    return range(min(span.start for span in spans), max(span.stop for span in spans))
+
+
+def check_range(spectra: Spectra, pairs: Tiling, request: Request) -> None:
+    """Raise PrecisionError unless the precision can hold sqrt(Sxx Syy), which bounds the result."""
+    layout = spectra.layout
+    if request.quantity == "cross_correlation":
+        peak = spectra.scale * np.sqrt(layout.fs / layout.nfft)
+    elif request.quantity in ("cross_spectrum", "cross_power"):
+        peak = spectra.peak_amplitude(request.span)
+    else:
+        return
+    require_range(request.quantity, peak[pairs.ref] * peak[pairs.cmp], layout.precision)
+
+
+def cross_pass(
+    spectra: Spectra, pairs: Tiling, requests: Sequence[Request], threads: int = 1
+) -> None:
+    """Fill every request's array. S is computed once, and only for the bins that they need."""
+    layout = spectra.layout
+    compiled = kernels(layout.precision)
+    if compiled.lanes != layout.lanes:
+        raise DeltaError(
+            "the ranks of this job use different instruction sets: "
+            "set DELTA_INSTRUCTION_SET=portable for all of them"
+        )
+    if pairs.n_channels != layout.n_channels:
+        raise ValueError(f"pairs among {pairs.n_channels} channels do not fit {layout}")
+    needed = spectra.columns(hull([bins_needed(r.quantity, r.span, layout.nfft) for r in requests]))
+    compiled.cross(
+        spectra.coefficients,
+        spectra.amplitude,
+        spectra.scale,
+        pairs.quads,
+        pairs.members,
+        pairs.member_starts,
+        QUADS_PER_TILE,
+        needed.start,
+        needed.stop,
+        [_kernel_output(spectra, len(pairs.ref), request) for request in requests],
+        fft_tables(layout.nfft, layout.precision),
+        layout.fs / layout.nfft,
+        threads,
+    )
+
+
+def _kernel_output(
+    spectra: Spectra, n_pairs: int, request: Request
+) -> tuple[int, int, int, NDArray[Any]]:
+    quantity, span, out = request
+    layout = spectra.layout
+    dtype = (COMPLEX if quantity == "cross_spectrum" else REAL)[layout.precision]
+    if out.shape != (n_pairs, len(span)) or out.dtype != dtype:
+        raise ValueError(f"{quantity} needs a {dtype} array of shape {(n_pairs, len(span))}")
+    if quantity == "cross_correlation":
+        lags = all_lags(layout.nfft)
+        if not span or hull([span, lags]) != lags:
+            raise ValueError(f"nfft {layout.nfft} gives lags {lags}, not {span}")
+        first = span.start
+    else:
+        first = spectra.columns(span).start
+    return QUANTITIES.index(quantity), first, len(span), out.view(REAL[layout.precision])

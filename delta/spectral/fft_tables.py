@@ -1,0 +1,58 @@
+"""Tables for the Fourier transform in kernels/fft.pxi."""
+
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from delta.spectral.builds import COMPLEX, REAL, Precision
+
+RADICES = (4, 13, 11, 7, 5, 3, 2)
+
+
+class FftTables(NamedTuple):
+    radices: NDArray[np.int32]
+    twiddles: NDArray[Any]
+    scrambled: NDArray[np.int32]
+    position: NDArray[np.int32]
+    chirp: NDArray[Any]
+    chirp_filter: NDArray[Any]
+
+
+@lru_cache(maxsize=16)
+def fft_tables(nfft: int, precision: Precision) -> FftTables:
+    def interleaved(values: NDArray[Any]) -> NDArray[Any]:
+        return values.astype(COMPLEX[precision]).view(REAL[precision])
+
+    length = nfft
+    chirp = chirp_filter = np.zeros(1, complex)
+    if np.prod(_factors(nfft)) != nfft:  # a large prime factor: Bluestein's convolution
+        length = 1 << (2 * nfft - 2).bit_length()
+        n = np.arange(nfft)
+        chirp = np.exp(-1j * np.pi * (n * n % (2 * nfft)) / nfft)
+        wrapped = np.zeros(length, complex)
+        wrapped[n] = wrapped[-n] = chirp.conj()
+        chirp_filter = np.fft.fft(wrapped) / length
+
+    radices = _factors(length)
+    # Decimation in frequency leaves each bin at its digit-reversed index.
+    scrambled = np.arange(length, dtype=np.int32).reshape(radices).transpose().ravel()
+    return FftTables(
+        radices=np.array(radices, np.int32),
+        twiddles=interleaved(np.exp(-2j * np.pi * np.arange(length) / length)),
+        scrambled=scrambled,
+        position=scrambled if length == nfft else np.arange(nfft, dtype=np.int32),
+        chirp=interleaved(chirp),
+        chirp_filter=interleaved(chirp_filter),
+    )
+
+
+def _factors(n: int) -> list[int]:
+    """The factors of n that are radices."""
+    factors = []
+    for radix in RADICES:
+        while n % radix == 0:
+            factors.append(radix)
+            n //= radix
+    return factors

@@ -1,0 +1,105 @@
+"""A chunk's segment spectra, laid out for the kernels in one buffer that ranks can share."""
+
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from delta.errors import PrecisionError
+from delta.spectral.builds import REAL, Precision
+
+CACHE_LINE = 64
+
+
+def whole_lines(nbytes: int) -> int:
+    return -(-nbytes // CACHE_LINE) * CACHE_LINE
+
+
+def aligned_bytes(nbytes: int) -> NDArray[np.uint8]:
+    memory = np.empty(nbytes + CACHE_LINE, np.uint8)
+    start = -memory.ctypes.data % CACHE_LINE
+    return memory[start : start + nbytes]
+
+
+@dataclass(frozen=True)
+class SpectraLayout:
+    n_channels: int
+    n_segments: int
+    nfft: int
+    fs: float
+    bins: range
+    precision: Precision
+    lanes: int
+
+    @property
+    def n_blocks(self) -> int:
+        return -(-len(self.bins) // self.lanes)
+
+    @property
+    def parts(self) -> list[tuple[tuple[int, ...], np.dtype[Any]]]:
+        """Shape and type of the coefficients, the amplitude and the scale."""
+        real = REAL[self.precision]
+        return [
+            ((self.n_channels, self.n_blocks, self.n_segments, 2, self.lanes), real),
+            # One vector more, since a band's last load may pass the last bin.
+            ((self.n_channels, (self.n_blocks + 1) * self.lanes), real),
+            ((self.n_channels,), np.dtype(np.float64)),
+        ]
+
+    @property
+    def nbytes(self) -> int:
+        return sum(whole_lines(prod(shape) * dtype.itemsize) for shape, dtype in self.parts)
+
+
+class Spectra:
+    """X = coefficients * amplitude * scale, scaled so that the sum of X conj(Y) is S.
+
+    The coefficients have unit power in every bin, so their sums of products are the coherency
+    itself. The amplitude has unit norm over the bins. Only `scale`, a double for each channel,
+    carries the unit, so nothing overflows on the way to a result that can be held.
+    A constant channel has scale 0; a masked or non-finite one has NaN.
+    """
+
+    def __init__(self, layout: SpectraLayout, buffer: NDArray[np.uint8] | None = None) -> None:
+        self.layout = layout
+        memory = aligned_bytes(layout.nbytes) if buffer is None else buffer
+        views: list[NDArray[Any]] = []
+        offset = 0
+        for shape, dtype in layout.parts:
+            views.append(np.ndarray(shape, dtype, memory, offset))
+            offset += whole_lines(views[-1].nbytes)
+        self.coefficients, self.amplitude, self.scale = views
+
+    def columns(self, bins: range) -> slice:
+        """Where the given frequency bins lie along `amplitude`."""
+        held = self.layout.bins
+        if not bins or bins.start < held.start or bins.stop > held.stop:
+            raise ValueError(f"these spectra hold bins {held}, not {bins}")
+        return slice(bins.start - held.start, bins.stop - held.start)
+
+    def peak_amplitude(self, bins: range) -> NDArray[np.float64]:
+        """Each channel's largest sqrt(Sxx)."""
+        peak: NDArray[np.float64] = self.amplitude[:, self.columns(bins)].max(axis=1) * self.scale
+        return peak
+
+    def auto_power(self, channels: NDArray[np.int32], bins: range, out: NDArray[Any]) -> None:
+        require_range("auto_power", self.peak_amplitude(bins)[channels] ** 2, self.layout.precision)
+        amplitude = self.amplitude[channels, self.columns(bins)] * self.scale[channels, None]
+        np.square(amplitude, out=out, casting="same_kind")
+
+
+def require_range(quantity: str, peaks: NDArray[np.float64], precision: Precision) -> None:
+    """Refuse results whose largest values, `peaks`, would overflow or lose their digits."""
+    peaks = peaks[peaks > 0]
+    if precision == "double" or not peaks.size:
+        return
+    limits = np.finfo(np.float32)
+    # Accuracy is promised down to 40 dB below a peak.
+    too_small = peaks.min() * 1e-4 < float(limits.smallest_normal)
+    if too_small or peaks.max() > float(limits.max):
+        raise PrecisionError(
+            f"{quantity} is of order {peaks.min() if too_small else peaks.max():.0e}, which single "
+            'precision cannot hold: set "precision": "double"'
+        )

@@ -1,0 +1,40 @@
+# The project's environment. scripts/run builds it on first use.
+# conda-forge's ADIOS2 has the DataMan engine; the wheel on PyPI does not.
+name: delta
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.12
+  - pip
+  # Run time
+  - adios2>=2.10=nompi*
+  - click>=8.2
+  - h5py>=3.10=nompi*
+  - mongodb
+  - mpi4py>=4.0
+  - mpich
+  - msgspec>=0.19
+  - numpy>=2.0
+  - pymongo>=4.7
+  - pyyaml
+  - rich>=13
+  - scipy>=1.13
+  - threadpoolctl
+  - xarray>=2025.1
+  - zarr>=3.1
+  # Building the kernels
+  - c-compiler
+  - cython>=3.0
+  - setuptools>=77
+  # Tests and checks
+  - cython-lint
+  - hypothesis
+  - mypy
+  - psutil
+  - pytest
+  - pytest-timeout
+  - ruff
+  - types-pyyaml
+  - pip:
+      - import-linter

@@ -1,0 +1,170 @@
+# The pass over S. A quad is 2 ref x 2 cmp channels, whose sums fill the registers; a tile is a
+# run of quads whose sums stay in cache until every quantity has been written from them.
+# delta/spectral/tiling.py arranges a pair list so.
+
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
+
+cdef struct CrossPass:
+    const cvec* coefficients     # (channel, block, segment)
+    const real* amplitude        # (channel, amplitude_stride)
+    const double* scale
+    Py_ssize_t n_blocks
+    Py_ssize_t n_segments
+    Py_ssize_t amplitude_stride
+    Py_ssize_t first_block       # the outputs need blocks first_block to stop_block only
+    Py_ssize_t stop_block
+    Py_ssize_t stride            # of a tile's rows, which hold re and im of each quad's 4 pairs
+    const Output* outputs
+    Py_ssize_t n_outputs
+    bint correlates
+    Fft fft
+    double bin_width
+
+
+cdef inline void sum_quad(
+    const cvec* x0, const cvec* x1, const cvec* y0, const cvec* y1, const cvec* ahead,
+    Py_ssize_t start, Py_ssize_t stop, real* sums, Py_ssize_t stride,
+) noexcept nogil:
+    """Sum X conj(Y) over segments start to stop, adding to the earlier segments' sums."""
+    cdef vec total[8]
+    cdef vec a, b, c, d
+    cdef Py_ssize_t s
+    cdef int i
+    for i in range(8):
+        total[i] = splat(0)
+    for s in range(start, stop):
+        prefetch(ahead + s)
+        a, b, c, d = x0[s].re, x1[s].re, y0[s].re, y1[s].re
+        total[0] += a * c
+        total[2] += a * d
+        total[4] += b * c
+        total[6] += b * d
+        total[1] += x0[s].im * c
+        total[3] += x0[s].im * d
+        total[5] += x1[s].im * c
+        total[7] += x1[s].im * d
+        c, d = y0[s].im, y1[s].im
+        total[0] += x0[s].im * c
+        total[2] += x0[s].im * d
+        total[4] += x1[s].im * c
+        total[6] += x1[s].im * d
+        total[1] -= a * c
+        total[3] -= a * d
+        total[5] -= b * c
+        total[7] -= b * d
+    if start:
+        for i in range(8):
+            total[i] += load(sums + i * stride)
+    for i in range(8):
+        store(sums + i * stride, total[i])
+
+
+cdef void sum_tile(
+    const CrossPass* job, const int32_t* quads, Py_ssize_t n_quads, real* sums
+) noexcept nogil:
+    cdef Py_ssize_t per_channel = job.n_blocks * job.n_segments, block, run, q
+    cdef const cvec* x
+    cdef const int32_t* quad
+    for block in range(job.first_block, job.stop_block):
+        x = job.coefficients + block * job.n_segments
+        for run in range(ceil_div(job.n_segments, SUM_BLOCK)):
+            for q in range(n_quads):
+                quad = quads + 4 * q
+                sum_quad(
+                    x + quad[0] * per_channel, x + quad[1] * per_channel,
+                    x + quad[2] * per_channel, x + quad[3] * per_channel,
+                    # Each quad fetches one of its channels' next block. Taking turns along both
+                    # sides of a tile, whose rows hold 8 quads, they fetch all of them.
+                    x + quad[(q + q // 8) % 4] * per_channel + job.n_segments,
+                    run * SUM_BLOCK, min((run + 1) * SUM_BLOCK, job.n_segments),
+                    sums + 8 * q * job.stride + block * LANES, job.stride,
+                )
+
+
+cdef void write_tile(
+    const CrossPass* job, const int32_t* members, Py_ssize_t n_members, real* sums, cvec* z
+) noexcept nogil:
+    cdef Pair pairs[2 * MAX_LANES]
+    cdef const int32_t* member
+    cdef real* re
+    cdef Py_ssize_t batch, count, p, o
+    for batch in range(ceil_div(n_members, 2 * LANES)):
+        count = min(2 * LANES, n_members - batch * 2 * LANES)
+        for p in range(count):
+            member = members + 4 * (batch * 2 * LANES + p)  # row, place in the tile, ref, cmp
+            re = sums + 2 * member[1] * job.stride
+            pairs[p] = Pair(
+                member[0], re, re + job.stride,
+                job.amplitude + member[2] * job.amplitude_stride,
+                job.amplitude + member[3] * job.amplitude_stride,
+                job.scale[member[2]], job.scale[member[3]],
+            )
+            if member[2] == member[3]:  # fused multiply-adds leave a rounding error here
+                memset(pairs[p].im, 0, job.stride * sizeof(real))
+        if job.correlates:
+            correlate(&job.fft, pairs, count, z)
+        for o in range(job.n_outputs):
+            if job.outputs[o].quantity == CROSS_CORRELATION:
+                write_correlation(&job.fft, z, pairs, count, job.outputs[o], job.bin_width)
+            else:
+                for p in range(count):
+                    write_spectral(pairs[p], job.outputs[o])
+
+
+def cross(
+    const real[:, :, :, :, ::1] coefficients,
+    const real[:, ::1] amplitude,
+    const double[::1] scale,
+    const int32_t[:, ::1] quads,
+    const int32_t[:, ::1] members,
+    const int32_t[::1] member_starts,
+    Py_ssize_t quads_per_tile,
+    Py_ssize_t first_bin,
+    Py_ssize_t stop_bin,
+    list outputs,
+    fft_tables,
+    double bin_width,
+    int threads,
+):
+    """Fill `outputs`, each a (quantity, first, count, values), from bins first_bin to stop_bin."""
+    cdef CrossPass job
+    job.coefficients = <const cvec*>&coefficients[0, 0, 0, 0, 0]
+    job.amplitude = &amplitude[0, 0]
+    job.scale = &scale[0]
+    job.n_blocks = coefficients.shape[1]
+    job.n_segments = coefficients.shape[2]
+    job.amplitude_stride = amplitude.shape[1]
+    job.first_block = first_bin // LANES
+    job.stop_block = ceil_div(stop_bin, LANES)
+    job.stride = (job.n_blocks + 1) * LANES  # a band's last load may pass the last bin
+    job.n_outputs = len(outputs)
+    job.correlates = any([output[0] == CROSS_CORRELATION for output in outputs])
+    job.fft = fft_from(fft_tables)
+    job.bin_width = bin_width
+
+    cdef Scratch sums = Scratch(threads, 8 * quads_per_tile * job.stride * sizeof(real))
+    cdef Scratch z = Scratch(threads, fft_bytes(&job.fft))
+    cdef Py_ssize_t o, tile, first
+    cdef real[:, ::1] values
+    cdef Output* table = <Output*>PyMem_Malloc(job.n_outputs * sizeof(Output))
+    if table is NULL:
+        raise MemoryError
+    try:
+        for o, (quantity, first, count, values) in enumerate(outputs):
+            table[o] = Output(quantity, first, count, &values[0, 0])
+        job.outputs = table
+        for tile in prange(
+            member_starts.shape[0] - 1, nogil=True, num_threads=threads, schedule="dynamic"
+        ):
+            sum_tile(
+                &job, &quads[tile * quads_per_tile, 0],
+                min(quads_per_tile, quads.shape[0] - tile * quads_per_tile),
+                <real*>sums.of(threadid()),
+            )
+            write_tile(
+                &job, &members[member_starts[tile], 0],
+                member_starts[tile + 1] - member_starts[tile],
+                <real*>sums.of(threadid()), <cvec*>z.of(threadid()),
+            )
+    finally:
+        PyMem_Free(table)

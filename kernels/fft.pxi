@@ -1,0 +1,137 @@
+# LANES complex Fourier transforms at once, one in each lane, of any length.
+#
+# A library would transform rows that have been written out to memory. This one runs inside the
+# kernels, on data still in cache. delta/spectral/fft_tables.py makes its tables.
+
+cdef enum:
+    MAX_RADIX = 13
+
+cdef struct Fft:
+    Py_ssize_t nfft
+    Py_ssize_t length           # of the transform carried out: nfft, or Bluestein's padded length
+    Py_ssize_t n_radices
+    const int32_t* radices
+    const real* twiddles        # exp(-2 pi i k / length), as (re, im)
+    const int32_t* scrambled    # where the butterflies leave frequency k
+    const int32_t* position     # where fft() leaves frequency k
+    const real* chirp           # Bluestein only, as (re, im)
+    const real* chirp_filter
+
+
+cdef Fft fft_from(tables):
+    """A view of `tables`, which the caller keeps alive."""
+    cdef const int32_t[::1] radices = tables.radices, scrambled = tables.scrambled
+    cdef const int32_t[::1] position = tables.position
+    cdef const real[::1] twiddles = tables.twiddles
+    cdef const real[::1] chirp = tables.chirp, chirp_filter = tables.chirp_filter
+    return Fft(
+        position.shape[0], scrambled.shape[0], radices.shape[0], &radices[0], &twiddles[0],
+        &scrambled[0], &position[0], &chirp[0], &chirp_filter[0],
+    )
+
+
+cdef inline Py_ssize_t fft_bytes(const Fft* plan) noexcept nogil:
+    """The room that fft() needs, with a margin for filling it a vector at a time."""
+    return (2 * plan.length + LANES) * sizeof(cvec)
+
+
+cdef inline cvec rotated(vec re, vec im, const real* by) noexcept nogil:
+    cdef vec cos = splat(by[0]), sin = splat(by[1])
+    return cvec(re * cos - im * sin, re * sin + im * cos)
+
+
+cdef inline void radix_2(cvec* z, Py_ssize_t gap, const real* w, Py_ssize_t turn) noexcept nogil:
+    cdef cvec a = z[0], b = z[gap]
+    z[0] = cvec(a.re + b.re, a.im + b.im)
+    z[gap] = rotated(a.re - b.re, a.im - b.im, w + turn) if turn else cvec(a.re - b.re, a.im - b.im)
+
+
+cdef inline void radix_4(cvec* z, Py_ssize_t gap, const real* w, Py_ssize_t turn) noexcept nogil:
+    cdef vec even_re = z[0].re + z[2 * gap].re, even_im = z[0].im + z[2 * gap].im
+    cdef vec a_re = z[0].re - z[2 * gap].re, a_im = z[0].im - z[2 * gap].im
+    cdef vec odd_re = z[gap].re + z[3 * gap].re, odd_im = z[gap].im + z[3 * gap].im
+    cdef vec b_re = z[gap].re - z[3 * gap].re, b_im = z[gap].im - z[3 * gap].im
+    z[0] = cvec(even_re + odd_re, even_im + odd_im)
+    z[gap] = rotated(a_re + b_im, a_im - b_re, w + turn)
+    z[2 * gap] = rotated(even_re - odd_re, even_im - odd_im, w + 2 * turn)
+    z[3 * gap] = rotated(a_re - b_im, a_im + b_re, w + 3 * turn)
+
+
+cdef inline void radix_odd(
+    cvec* z, Py_ssize_t gap, const real* w, Py_ssize_t turn, int radix, Py_ssize_t unit
+) noexcept nogil:
+    """Outputs q and radix - q share their products, since cosine is even and sine odd."""
+    cdef cvec sums[MAX_RADIX]
+    cdef cvec differences[MAX_RADIX]
+    cdef cvec first = z[0], total = z[0], a, b
+    cdef vec cos, sin
+    cdef int p, q
+    for p in range(1, radix // 2 + 1):
+        a = z[p * gap]
+        b = z[(radix - p) * gap]
+        sums[p] = cvec(a.re + b.re, a.im + b.im)
+        differences[p] = cvec(a.re - b.re, a.im - b.im)
+        total = cvec(total.re + sums[p].re, total.im + sums[p].im)
+    z[0] = total
+    for q in range(1, radix // 2 + 1):
+        a = first
+        b = cvec(splat(0), splat(0))
+        for p in range(1, radix // 2 + 1):
+            cos = splat(w[p * q % radix * unit])
+            sin = splat(w[p * q % radix * unit + 1])
+            a = cvec(a.re + sums[p].re * cos, a.im + sums[p].im * cos)
+            b = cvec(b.re - differences[p].im * sin, b.im + differences[p].re * sin)
+        z[q * gap] = rotated(a.re + b.re, a.im + b.im, w + q * turn)
+        z[(radix - q) * gap] = rotated(a.re - b.re, a.im - b.im, w + (radix - q) * turn)
+
+
+cdef void butterflies(const Fft* plan, cvec* z) noexcept nogil:
+    """Decimation in frequency, in place."""
+    cdef const real* w = plan.twiddles
+    cdef Py_ssize_t span = plan.length, stage, gap, stride, unit, block, j
+    cdef cvec* start
+    cdef int radix
+    for stage in range(plan.n_radices):
+        radix = plan.radices[stage]
+        gap = span // radix
+        stride = 2 * (plan.length // span)
+        unit = 2 * (plan.length // radix)
+        for block in range(plan.length // span):
+            start = z + block * span
+            # A literal radix lets the compiler unroll the common ones.
+            if radix == 4:
+                for j in range(gap):
+                    radix_4(start + j, gap, w, j * stride)
+            elif radix == 2:
+                for j in range(gap):
+                    radix_2(start + j, gap, w, j * stride)
+            elif radix == 5:
+                for j in range(gap):
+                    radix_odd(start + j, gap, w, j * stride, 5, unit)
+            else:
+                for j in range(gap):
+                    radix_odd(start + j, gap, w, j * stride, radix, unit)
+        span = gap
+
+
+cdef void fft(const Fft* plan, cvec* z) noexcept nogil:
+    """Transform z[:nfft], leaving frequency k at z[plan.position[k]]."""
+    if plan.length == plan.nfft:
+        butterflies(plan, z)
+        return
+
+    # Bluestein: a length with a large prime factor becomes a convolution with a chirp.
+    cdef cvec* product = z + plan.length
+    cdef cvec value
+    cdef Py_ssize_t k
+    for k in range(plan.nfft):
+        z[k] = rotated(z[k].re, z[k].im, plan.chirp + 2 * k)
+    memset(z + plan.nfft, 0, (plan.length - plan.nfft) * sizeof(cvec))
+    butterflies(plan, z)
+    for k in range(plan.length):
+        value = z[plan.scrambled[k]]
+        product[k] = rotated(value.re, value.im, plan.chirp_filter + 2 * k)
+    butterflies(plan, product)
+    for k in range(plan.nfft):
+        value = product[plan.scrambled[plan.length - k if k else 0]]
+        z[k] = rotated(value.re, value.im, plan.chirp + 2 * k)

@@ -1,0 +1,56 @@
+# Means and deviations, in double precision whatever the build's.
+
+ctypedef fused sample:
+    int16_t
+    float
+    double
+
+cdef enum:
+    # Independent partial sums let the compiler vectorise without reordering the arithmetic.
+    PARTIALS = 16
+
+cdef enum Weight:
+    PLAIN
+    SQUARED
+    RAMP
+
+
+cdef inline double weighted(double x, double i, Weight weight) noexcept nogil:
+    return x * x if weight == SQUARED else x * i if weight == RAMP else x
+
+
+cdef inline double sum_about(
+    const sample* x, Py_ssize_t n, double origin, Weight weight
+) noexcept nogil:
+    """The sum of (x - origin), of its square, or of its product with the index."""
+    cdef double partial[PARTIALS]
+    cdef double total = 0
+    cdef Py_ssize_t block, i, whole = n // PARTIALS
+    cdef int j
+    for j in range(PARTIALS):
+        partial[j] = 0
+    for block in range(whole):
+        for j in range(PARTIALS):
+            i = block * PARTIALS + j
+            partial[j] += weighted(x[i] - origin, i, weight)
+    for i in range(whole * PARTIALS, n):
+        total += weighted(x[i] - origin, i, weight)
+    for j in range(PARTIALS):
+        total += partial[j]
+    return total
+
+
+cdef inline double mean_of(const sample* x, Py_ssize_t n) noexcept nogil:
+    # Summing about the first sample makes a constant's mean exact, and its deviation zero.
+    return x[0] + sum_about(x, n, x[0], PLAIN) / n
+
+
+def moments(const sample[:, ::1] samples, double[::1] mean, double[::1] deviation):
+    """Each channel's mean and standard deviation."""
+    cdef Py_ssize_t channel, n = samples.shape[1]
+    with nogil:
+        for channel in range(samples.shape[0]):
+            mean[channel] = mean_of(&samples[channel, 0], n)
+            deviation[channel] = sqrt(
+                sum_about(&samples[channel, 0], n, mean[channel], SQUARED) / n
+            )

@@ -1,0 +1,164 @@
+# Calibrate, detrend, window and transform each channel in one pass.
+# delta/spectral/spectra.py describes what comes out.
+
+cdef enum Detrend:  # in the order of delta.spectral.stft.DETRENDS
+    NO_DETREND
+    CONSTANT
+    LINEAR
+
+cdef struct Segments:
+    Fft fft
+    const double* window
+    Detrend detrend
+    Py_ssize_t count
+    Py_ssize_t hop
+    Py_ssize_t padded        # nfft, rounded up to whole vectors
+    Py_ssize_t first_bin
+    Py_ssize_t n_bins
+    Py_ssize_t n_blocks      # vectors of frequencies
+    const real* sidedness    # for each bin, the factor on the amplitude of a one-sided density
+
+
+cdef inline void taper(
+    const sample* x, const Segments* cut, double origin, double gain, real* out
+) noexcept nogil:
+    cdef int i, n = cut.fft.nfft
+    cdef double slope
+    if cut.detrend != NO_DETREND:
+        origin = mean_of(x, n)
+    if cut.detrend == LINEAR:
+        slope = sum_about(x, n, origin, RAMP) * 12 / (n * (<double>n * n - 1))
+        origin -= slope * (n - 1) / 2
+        for i in range(n):
+            out[i] = (x[i] - origin - slope * i) * gain * cut.window[i]
+    else:
+        for i in range(n):
+            out[i] = (x[i] - origin) * gain * cut.window[i]
+
+
+cdef void transform_segments(
+    const Segments* cut, const real* tapered, cvec* z, Py_ssize_t first, cvec* coefficients
+) noexcept nogil:
+    """Transform 2 * LANES real segments, half as the real part and half as the imaginary."""
+    cdef vec re[2][MAX_LANES]
+    cdef vec im[2][MAX_LANES]
+    cdef cvec up, down
+    cdef Py_ssize_t block, k, segment
+    cdef int lane, half
+    for block in range(cut.padded // LANES):
+        for lane in range(LANES):
+            re[0][lane] = load(tapered + lane * cut.padded + block * LANES)
+            im[0][lane] = load(tapered + (LANES + lane) * cut.padded + block * LANES)
+        transpose(re[0])
+        transpose(im[0])
+        for lane in range(LANES):
+            z[block * LANES + lane] = cvec(re[0][lane], im[0][lane])
+    fft(&cut.fft, z)
+
+    for block in range(cut.n_blocks):
+        for lane in range(LANES):
+            k = cut.first_bin + min(block * LANES + lane, cut.n_bins - 1)
+            up = z[cut.fft.position[k]]
+            down = z[cut.fft.position[cut.fft.nfft - k if k else 0]]
+            # Twice each half's spectrum, separated by its symmetry.
+            re[0][lane] = up.re + down.re
+            im[0][lane] = up.im - down.im
+            re[1][lane] = up.im + down.im
+            im[1][lane] = down.re - up.re
+        for half in range(2):
+            transpose(re[half])
+            transpose(im[half])
+            for lane in range(LANES):
+                segment = first + half * LANES + lane
+                if segment < cut.count:
+                    coefficients[block * cut.count + segment] = cvec(re[half][lane], im[half][lane])
+
+
+cdef double whiten(const Segments* cut, cvec* coefficients, real* amplitude) noexcept nogil:
+    """Scale each bin to unit power and the amplitudes to unit norm; return that norm."""
+    cdef Py_ssize_t block, run, segment, k
+    cdef cvec* x
+    cdef vec power, partial, inverse
+    cdef double norm = 0
+    for block in range(cut.n_blocks):
+        x = coefficients + block * cut.count
+        power = splat(0)
+        for run in range(ceil_div(cut.count, SUM_BLOCK)):
+            partial = splat(0)
+            for segment in range(run * SUM_BLOCK, min((run + 1) * SUM_BLOCK, cut.count)):
+                partial += x[segment].re * x[segment].re + x[segment].im * x[segment].im
+            power += partial
+        inverse = if_greater(power, splat(0), splat(1) / root(power), splat(0))
+        for segment in range(cut.count):
+            x[segment] = cvec(x[segment].re * inverse, x[segment].im * inverse)
+        store(amplitude + block * LANES, root(power) * load(cut.sidedness + block * LANES))
+
+    for k in range(cut.n_bins):
+        norm += <double>amplitude[k] * amplitude[k]
+    norm = sqrt(norm)
+    if norm > 0:
+        for k in range(cut.n_bins):
+            amplitude[k] /= norm
+    return norm / 2  # transform_segments() doubled every coefficient
+
+
+cdef double transform_channel(
+    const sample* x, const Segments* cut, double origin, double gain,
+    real* tapered, cvec* z, cvec* coefficients, real* amplitude,
+) noexcept nogil:
+    """Fill one channel's coefficients and amplitude, and return its scale."""
+    cdef Py_ssize_t used = (cut.count - 1) * cut.hop + cut.fft.nfft, batch, first, row, k
+    cdef double centre = origin if cut.detrend == NO_DETREND else mean_of(x, used)
+    # Working in units of the channel's RMS keeps 1e19 and 1e-9 alike within single precision.
+    cdef double rms = sqrt(sum_about(x, used, centre, SQUARED) / used) * fabs(gain)
+    if rms == 0 or not isfinite(rms):
+        memset(coefficients, 0, cut.n_blocks * cut.count * sizeof(cvec))
+        for k in range(cut.n_blocks * LANES):
+            amplitude[k] = 0 if rms == 0 else NAN
+        return 0 if rms == 0 else NAN
+
+    for batch in range(ceil_div(cut.count, 2 * LANES)):
+        first = batch * 2 * LANES
+        for row in range(2 * LANES):
+            if first + row < cut.count:
+                taper(
+                    x + (first + row) * cut.hop, cut, origin, gain / rms, tapered + row * cut.padded
+                )
+            else:
+                memset(tapered + row * cut.padded, 0, cut.padded * sizeof(real))
+        transform_segments(cut, tapered, z, first, coefficients)
+    return rms * whiten(cut, coefficients, amplitude)
+
+
+def stft(
+    const sample[:, ::1] samples,
+    const int32_t[::1] channels,
+    const double[::1] origin,
+    const double[::1] gain,
+    const double[::1] window,
+    Py_ssize_t hop,
+    int detrend,
+    fft_tables,
+    Py_ssize_t first_bin,
+    Py_ssize_t n_bins,
+    const real[::1] sidedness,
+    real[:, :, :, :, ::1] coefficients,
+    real[:, ::1] amplitude,
+    double[::1] scale,
+    int threads,
+):
+    """The spectra of (samples - origin) * gain, for the rows in `channels`."""
+    cdef Py_ssize_t padded = ceil_div(window.shape[0], LANES) * LANES, i, row
+    cdef Segments cut = Segments(
+        fft_from(fft_tables), &window[0], <Detrend>detrend, coefficients.shape[2], hop, padded,
+        first_bin, n_bins, coefficients.shape[1], &sidedness[0],
+    )
+    cdef Scratch tapered = Scratch(threads, 2 * LANES * padded * sizeof(real))
+    cdef Scratch z = Scratch(threads, fft_bytes(&cut.fft))
+    for i in prange(channels.shape[0], nogil=True, num_threads=threads, schedule="dynamic"):
+        row = channels[i]
+        scale[i] = transform_channel(
+            &samples[row, 0], &cut, origin[row], gain[row],
+            <real*>tapered.of(threadid()), <cvec*>z.of(threadid()),
+            <cvec*>&coefficients[i, 0, 0, 0, 0], &amplitude[i, 0],
+        )
