@@ -1,0 +1,106 @@
+"""From a config file and the command line to a Config with absolute paths."""
+
+import logging
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from delta.config.documents import apply_override, read_document
+from delta.config.settings import Config, HopSettings, hops
+from delta.config.validation import convert
+from delta.errors import InputError
+
+log = logging.getLogger(__name__)
+
+# ADIOS2 parameters on which losing nothing depends.
+MANAGED_PARAMS = ("Timeout", "OpenTimeoutSecs", "TransportMode")
+
+
+def load_config(path: Path, overrides: Sequence[str] = (), shot: int | None = None) -> Config:
+    try:
+        document = read_document(path)
+        for override in overrides:
+            apply_override(document, override)
+        if shot is not None:
+            document["shot"] = shot
+        _tidy(document)
+        config = _with_absolute_paths(convert(document, Config), path.absolute().parent)
+        _require_separate_ports(config)
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    return config
+
+
+def _tidy(document: dict[str, Any]) -> None:
+    storage = document.get("storage")
+    if isinstance(storage, dict) and storage.get("backend", "") is None:
+        storage["backend"] = "null"  # YAML reads a bare null as nothing
+    for key in ("transport", "relay"):
+        hop = document.get(key)
+        params = hop.get("params") if isinstance(hop, dict) else None
+        for name in MANAGED_PARAMS if isinstance(params, dict) else ():
+            if params and params.pop(name, None) is not None:
+                log.warning("%s.params.%s is ignored: Delta sets it to lose nothing", key, name)
+
+
+def _with_absolute_paths(config: Config, folder: Path) -> Config:
+    def absolute(key: str, template: str) -> str:
+        if "{shot" in template and config.shot is None:
+            raise InputError(f'{key} has {{shot}} but no shot is given: add "shot", or --shot N')
+        try:
+            text = re.sub(
+                r"\{shot(?::([^}]*))?\}", lambda m: format(config.shot, m[1] or ""), template
+            )
+        except ValueError as error:
+            raise InputError(f"{key}: {error}: write {{shot}} or {{shot:06d}}") from None
+        return str(folder / os.path.expanduser(text))  # noqa: PTH111  (pathlib's raises on ~nobody)
+
+    def with_folder(key: str, hop: HopSettings) -> HopSettings:
+        return replace(hop, path=absolute(f"{key}.path", hop.path or "streams"))
+
+    storage = config.storage
+    if storage.path is not None or storage.backend == "local":
+        storage = replace(storage, path=absolute("storage.path", storage.path or "runs"))
+    return replace(
+        config,
+        source=replace(config.source, path=absolute("source.path", config.source.path)),
+        transport=with_folder("transport", config.transport),
+        relay=config.relay and with_folder("relay", config.relay),
+        storage=storage,
+    )
+
+
+def _require_separate_ports(config: Config) -> None:
+    network = [hop for hop in hops(config) if hop.is_network]
+    if len(network) == 2:
+        first, second = network
+        if first.address == second.address and abs(first.port - second.port) < 2:
+            raise InputError(
+                f"relay.params.Port {second.port} overlaps transport's ports from {first.port}: "
+                "keep the two 100 apart"
+            )
+
+
+def redact(uri: str) -> str:
+    """A connection string without its credentials and options, for logs and records."""
+    scheme, separator, rest = uri.partition("://")
+    if not separator:
+        return "(not a URI)"
+    before_options, _, options = rest.partition("?")
+    if "@" in options:  # a password with a bare '?', or a secret option with an '@'
+        return f"{scheme}://(hidden)"
+    return f"{scheme}://{before_options.rpartition('@')[2]}"
+
+
+def public_config(config: Config) -> dict[str, Any]:
+    """The config as a run records it: without secrets."""
+    storage = config.storage
+    uri = storage.mongo_uri if storage.backend == "mongo" else None
+    public = replace(config, storage=replace(storage, uri=uri and redact(uri)))
+    document: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(public))
+    return document

@@ -1,0 +1,188 @@
+"""The config file, as frozen structs. Whatever can be checked without data is checked here."""
+
+import math
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct, field
+
+from delta.channels import PairRule, Selection
+
+Positive = Annotated[int, Meta(ge=1)]
+Interval = tuple[float, float]
+Engine = Literal["DataMan", "BP5", "BP4"]
+
+PAPER_ANALYSES = ("cross_power", "coherence", "cross_phase", "cross_correlation")
+MONGO_URI_VARIABLE = "DELTA_MONGO_URI"
+PORTS_PER_HOP = 100
+TRANSPORT_PORT, RELAY_PORT = 50001, 50101
+MAX_NFFT = 2**20
+
+# Names become folders and database keys.
+NAME_PATTERN = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}")
+NAME_RULE = "use up to 100 letters, digits, '_', '.' and '-', starting with a letter or digit"
+
+
+class Section(Struct, frozen=True, forbid_unknown_fields=True):
+    """A __post_init__ raises ValueError starting with the key; the loader adds the section."""
+
+
+def _require_rising(key: str, interval: Interval | None) -> None:
+    if interval and not (interval[0] < interval[1] and all(map(math.isfinite, interval))):
+        raise ValueError(
+            f"{key} {list(interval)} is not a range: write [from, to], the lower first"
+        )
+
+
+class SourceSettings(Section, frozen=True, kw_only=True):
+    kind: Literal["kstar_ecei", "array"]
+    path: str
+    chunk_size: Positive = 10_000
+    channels: Selection | None = None
+    time_s: Interval | None = None
+    offset_window_s: Interval | None = None
+    bad_channels: Selection = []
+    mask_bad: bool = True
+    fs: Annotated[float, Meta(gt=0, le=1e15)] | None = None
+    dataset: str | None = None
+
+    def __post_init__(self) -> None:
+        _require_rising("time_s", self.time_s)
+        _require_rising("offset_window_s", self.offset_window_s)
+        for key in ("offset_window_s",) if self.kind == "array" else ("fs", "dataset"):
+            if getattr(self, key) is not None:
+                raise ValueError(f"{key} does not apply to a source of kind {self.kind}: remove it")
+
+
+class HopParams(Section, frozen=True, kw_only=True):
+    address: str = field(name="IPAddress", default="127.0.0.1")
+    port: Annotated[int, Meta(ge=1, le=65536 - PORTS_PER_HOP)] | None = field(
+        name="Port", default=None
+    )
+
+
+class HopSettings(Section, frozen=True, kw_only=True):
+    engine: Engine = "DataMan"
+    params: HopParams = HopParams()
+    path: str | None = None
+
+
+class StftSettings(Section, frozen=True, kw_only=True):
+    nfft: Annotated[int, Meta(ge=8, le=MAX_NFFT)] = 512
+    overlap: Annotated[float, Meta(ge=0, lt=1)] = 0.5
+    window: str | list[str | float] = "hann"
+    detrend: Literal["constant", "linear", "none"] = "constant"
+
+    @property
+    def hop(self) -> int:
+        return self.nfft - int(self.overlap * self.nfft)
+
+    def require_two_segments(self, n_samples: int, what: str) -> None:
+        if self.nfft > n_samples:
+            raise ValueError(f"stft.nfft {self.nfft} exceeds {what}: lower stft.nfft")
+        if self.nfft + self.hop > n_samples:
+            raise ValueError(
+                f"stft.nfft {self.nfft} fits {what} only once, and one segment makes coherence 1 "
+                "everywhere: lower stft.nfft"
+            )
+
+
+class AnalysisSettings(Section, frozen=True, kw_only=True):
+    kind: str
+    name: str | None = None
+    ref: Selection | None = None
+    cmp: Selection | None = None
+    pairs: PairRule = "all"
+    channels: Selection | None = None
+    band_hz: Interval | None = None
+    max_lag_s: Annotated[float, Meta(ge=0, le=1e15)] | None = None
+
+    def __post_init__(self) -> None:
+        _require_rising("band_hz", self.band_hz)
+        if self.name is not None and not NAME_PATTERN.fullmatch(self.name):
+            raise ValueError(f"name {self.name!r} cannot name a folder: {NAME_RULE}")
+        if self.pairs != "all" and (self.ref is not None or self.cmp is not None):
+            raise ValueError(f"pairs {self.pairs!r} conflicts with ref and cmp: keep one or other")
+
+
+class StorageSettings(Section, frozen=True, kw_only=True):
+    backend: Literal["local", "mongo", "null"] = "local"
+    path: str | None = None
+    uri: str | None = None
+    datastore: Literal["gridfs", "files"] = "gridfs"
+
+    def __post_init__(self) -> None:
+        if self.backend == "mongo" and self.datastore == "files" and self.path is None:
+            raise ValueError('path is missing: datastore "files" needs a folder for the arrays')
+
+    @property
+    def mongo_uri(self) -> str | None:
+        return self.uri or os.environ.get(MONGO_URI_VARIABLE)
+
+
+class ProcessorSettings(Section, frozen=True, kw_only=True):
+    threads: Annotated[int, Meta(ge=1, le=1024)] = 1
+    chunks_in_flight: Annotated[int, Meta(ge=1, le=1024)] | None = None
+    arrays: Literal["auto", "mpi"] = "auto"
+
+
+class Config(Section, frozen=True, kw_only=True):
+    shot: Annotated[int, Meta(ge=0, le=10**15)] | None = None
+    source: SourceSettings
+    transport: HopSettings = HopSettings()
+    relay: HopSettings | None = None
+    preprocess: list[dict[str, object]] = []
+    stft: StftSettings = StftSettings()
+    precision: Literal["single", "double"] = "single"
+    analysis: list[AnalysisSettings] = field(
+        default_factory=lambda: [AnalysisSettings(kind=kind) for kind in PAPER_ANALYSES]
+    )
+    storage: StorageSettings = StorageSettings()
+    processor: ProcessorSettings = ProcessorSettings()
+
+    def __post_init__(self) -> None:
+        size = self.source.chunk_size
+        self.stft.require_two_segments(size, f"source.chunk_size {size}")
+        if self.preprocess:
+            raise ValueError(
+                "preprocess has steps, but this version has no filters: remove them "
+                "(an analysis's band_hz selects frequencies)"
+            )
+        if not self.analysis:
+            raise ValueError("analysis is empty: list one, or leave the key out for the usual four")
+
+
+class Hop(Struct, frozen=True):
+    """One hop with its defaults filled in."""
+
+    key: Literal["transport", "relay"]
+    engine: Engine
+    address: str
+    port: int
+    file: Path  # what a file engine writes
+
+    @property
+    def is_network(self) -> bool:
+        return self.engine == "DataMan"
+
+    @property
+    def data_port(self) -> int:
+        """The control connection has `port` itself."""
+        return self.port + 1
+
+    def __str__(self) -> str:
+        return f"{self.engine} at {f'{self.address}:{self.port}' if self.is_network else self.file}"
+
+
+def hops(config: Config) -> list[Hop]:
+    """The hop that leaves the generator and, if there is one, the hop that leaves the middleman."""
+    stem = Path(config.source.path).stem if config.shot is None else f"shot-{config.shot}"
+
+    def resolved(key: Literal["transport", "relay"], hop: HopSettings, port: int) -> Hop:
+        file = Path(hop.path or "streams", f"{stem}.{key}.bp")
+        return Hop(key, hop.engine, hop.params.address, hop.params.port or port, file)
+
+    first = resolved("transport", config.transport, TRANSPORT_PORT)
+    return [first, resolved("relay", config.relay, RELAY_PORT)] if config.relay else [first]

@@ -1,0 +1,93 @@
+"""Turns plain values into settings, and msgspec's complaints into a key, a cause and a remedy."""
+
+import re
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import inspect
+
+from delta.errors import InputError, suggest
+
+T = TypeVar("T")
+
+
+def convert(document: Any, settings: type[T]) -> T:
+    try:
+        return msgspec.convert(document, settings, strict=False)
+    except msgspec.ValidationError as error:
+        cause, _, place = str(error).partition(" - at `")
+        key = place.removesuffix("`").partition("$")[2].lstrip(".")
+        raise InputError(_explain(cause, key, inspect.type_info(settings))) from None
+
+
+def _explain(cause: str, key: str, root: inspect.Type) -> str:
+    expected = _type_at(root, key)
+    prefix = f"{key}." if key else ""
+    if isinstance(expected, inspect.StructType):
+        fields = {field.encode_name: field.type for field in expected.fields}
+        if match := re.fullmatch(r"Object contains unknown field `(.*)`", cause, re.DOTALL):
+            return f"{prefix}{match[1]} is not a known key: {suggest(match[1], fields)}"
+        if match := re.fullmatch(r"Object missing required field `(.*)`", cause):
+            return f"{prefix}{match[1]} is missing: add it, as {_in_words(fields[match[1]])}"
+    if isinstance(expected, inspect.LiteralType) and cause.startswith("Invalid enum value"):
+        value = cause.removeprefix("Invalid enum value ")
+        return f"{key} cannot be {value}: {suggest(value[1:-1], map(str, expected.values))}"
+    if cause.startswith(("Expected", "Invalid", "Number", "Integer")):
+        found = re.search(r", got `(\w+)`", cause)
+        what = _JSON_WORDS.get(found[1], "that") if found else "that value"
+        return f"{key} cannot be {what}: write {_in_words(expected)}"
+    return prefix + cause  # from a section's __post_init__
+
+
+_JSON_WORDS = {
+    "str": "this text",
+    "int": "a number",
+    "float": "this number",
+    "bool": "true or false",
+    "null": "empty",
+    "array": "a list",
+    "object": "a section",
+}
+
+
+def _without_none(kind: inspect.Type) -> inspect.Type:
+    if isinstance(kind, inspect.UnionType):
+        rest = tuple(t for t in kind.types if not isinstance(t, inspect.NoneType))
+        return rest[0] if len(rest) == 1 else inspect.UnionType(rest)
+    return kind
+
+
+def _type_at(kind: inspect.Type, key: str) -> inspect.Type:
+    for part in re.findall(r"\w+", key):
+        if isinstance(kind, inspect.StructType):
+            kind = next(field.type for field in kind.fields if field.encode_name == part)
+        elif isinstance(kind, inspect.ListType):
+            kind = kind.item_type
+        elif isinstance(kind, inspect.TupleType):
+            kind = kind.item_types[int(part)]
+        kind = _without_none(kind)
+    return kind
+
+
+def _in_words(kind: inspect.Type) -> str:
+    match kind:
+        case inspect.IntType() | inspect.FloatType():
+            limits = {"above": kind.gt, "at least": kind.ge, "below": kind.lt, "at most": kind.le}
+            bounds = " and ".join(f"{w} {v:.8g}" for w, v in limits.items() if v is not None)
+            noun = "a whole number" if isinstance(kind, inspect.IntType) else "a number"
+            return f"{noun} that is {bounds}" if bounds else noun
+        case inspect.LiteralType():
+            return "one of " + ", ".join(map(str, kind.values))
+        case inspect.StructType():
+            return "a section with the keys " + ", ".join(f.encode_name for f in kind.fields)
+        case inspect.UnionType():
+            return " or ".join(map(_in_words, kind.types))
+        case inspect.TupleType():
+            return "[from, to]"
+        case inspect.ListType():
+            return "a list"
+        case inspect.BoolType():
+            return "true or false"
+        case inspect.StrType():
+            return "text"
+    return "a section"

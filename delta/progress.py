@@ -1,0 +1,83 @@
+"""Logging and progress: a bar on a terminal, plain lines in a batch log."""
+
+import logging
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+# `run` sets this for its children, and draws one bar from their `@progress DONE TOTAL` lines.
+RELAY_VARIABLE = "DELTA_RELAY_PROGRESS"
+RELAY_MARK = "@progress"
+LINE_EVERY_S = 5.0
+
+Report = Callable[[int, int], None]
+log = logging.getLogger("delta")
+
+
+class _Handler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        level = f"{record.levelname.lower()}: " if record.levelno > logging.INFO else ""
+        record.level = level
+        # Looked up each time, since a progress bar stands in for sys.stderr while it shows.
+        say(self.format(record))
+
+
+def say(line: str) -> None:
+    try:
+        sys.stderr.write(line + "\n")
+        sys.stderr.flush()
+    except OSError:  # the terminal has gone; stopping cleanly matters more than the line
+        pass
+
+
+def start_logging(role: str) -> None:
+    handler = _Handler()
+    handler.setFormatter(logging.Formatter(f"%(asctime)s {role}: %(level)s%(message)s", "%H:%M:%S"))
+    log.handlers = [handler]
+    log.setLevel(logging.INFO)
+    log.propagate = False
+
+
+@contextmanager
+def progress(label: str) -> Iterator[Report]:
+    """Yields a function to call with the chunks done and their total."""
+    if os.environ.get(RELAY_VARIABLE):
+        yield lambda done, total: say(f"{RELAY_MARK} {done} {total}")
+    elif sys.stderr.isatty():
+        with _bar(label) as report:
+            yield report
+    else:
+        yield _lines(label)
+
+
+def _lines(label: str) -> Report:
+    last = time.monotonic()
+
+    def report(done: int, total: int) -> None:
+        nonlocal last
+        if time.monotonic() - last >= LINE_EVERY_S:
+            last = time.monotonic()
+            log.info("%s %d of %d chunks", label, done, total)
+
+    return report
+
+
+@contextmanager
+def _bar(label: str) -> Iterator[Report]:
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    console = Console(stderr=True, soft_wrap=True)
+    with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(label, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+def format_bytes(nbytes: float) -> str:
+    for unit, size in (("TB", 1e12), ("GB", 1e9), ("MB", 1e6)):
+        if nbytes >= size:
+            return f"{nbytes / size:.1f} {unit}"
+    return f"{nbytes / 1e3:.1f} kB"

@@ -1,0 +1,85 @@
+"""What every source offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, Self
+from zipfile import BadZipFile
+from zlib import error as ZlibError
+
+import numpy as np
+from numpy.typing import NDArray
+
+from delta.config.settings import SourceSettings
+from delta.errors import InputError
+from delta.messages import Header
+from delta.timebase import Span
+
+
+class Source(ABC):
+    def __init__(self, settings: SourceSettings, shot: int | None) -> None:
+        self.path = Path(settings.path)
+        if not self.path.is_file():
+            raise InputError(f"{self.path}: no such file: check source.path and the shot number")
+        with ExitStack() as self._resources, self._reading():
+            self.header = self._open(settings, shot)
+            self._resources = self._resources.pop_all()
+
+    @abstractmethod
+    def _open(self, settings: SourceSettings, shot: int | None) -> Header:
+        """Describe the file. Whatever stays open goes into `self._resources`."""
+
+    @abstractmethod
+    def _read(self, first: int, out: NDArray[Any]) -> None:
+        """Fill `out` (channel, time) from sample `first` on."""
+
+    def read(self, span: Span) -> NDArray[Any]:
+        samples = np.empty((len(self.header.channels), span.n_samples), self.header.dtype)
+        with self._reading():
+            self._read(span.first_sample, samples)
+        return samples
+
+    def probe(self) -> None:
+        """Read the last chunk, so that a file cut short is refused before anything connects."""
+        *_, last = self.header.timebase.chunks()
+        self.read(last)
+
+    def close(self) -> None:
+        self._resources.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            raise InputError(f"{self.path}: {error}") from None
+        except (OSError, EOFError, ValueError, BadZipFile, ZlibError) as error:
+            raise InputError(
+                f"{self.path}: cannot be read ({error}): check source.kind, and that the file "
+                "is whole and readable"
+            ) from None
+
+
+def travel_dtype(*dtypes: np.dtype[Any]) -> str:
+    """Samples travel as recorded, little-endian."""
+    for dtype in dtypes:
+        if dtype.kind not in "iuf":
+            raise InputError(f"its samples are of type {dtype}: store integers or real numbers")
+    common = np.result_type(*dtypes)
+    return "<f8" if common.itemsize > 8 else common.newbyteorder("<").str
+
+
+def finite_or_none(values: NDArray[Any]) -> list[float | None]:
+    """JSON has no NaN."""
+    return [float(value) if np.isfinite(value) else None for value in values]
+
+
+def as_text(value: Any) -> str:
+    return (value.decode(errors="replace") if isinstance(value, bytes) else str(value)).strip("\0 ")

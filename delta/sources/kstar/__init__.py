@@ -1,0 +1,1 @@
+"""KSTAR's electron cyclotron emission imaging (ECEI) cameras."""

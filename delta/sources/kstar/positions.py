@@ -1,0 +1,65 @@
+"""Where each channel looks: R from the cold cyclotron resonance, z through the lenses."""
+
+import tomllib
+from functools import cache
+from importlib.resources import files
+from math import pi
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from delta.sources.kstar.layout import COLUMNS, ROWS
+
+ELECTRON_CHARGE_TO_MASS = 1.75882001e11  # C/kg
+MU_0 = 4e-7 * pi
+TF_TURNS = 896
+ANTENNA_PITCH_MM = 14.0
+FIRST_BAND_GHZ, BAND_STEP_GHZ = 2.6, 0.9
+
+
+def positions(
+    device: str, shot: int | None, attributes: dict[str, Any]
+) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """R and z in metres, each (row, column); NaN where the attributes do not determine them."""
+
+    def number(key: str) -> float:
+        try:
+            return float(np.ravel(attributes[key])[0])
+        except (KeyError, IndexError, ValueError):
+            return np.nan
+
+    harmonic = 1 if str(attributes.get("Mode", "X")).upper() == "O" else 2
+    frequency_hz = (number("LoFreq") + FIRST_BAND_GHZ + BAND_STEP_GHZ * np.arange(COLUMNS)) * 1e9
+    field_times_radius = MU_0 * TF_TURNS * number("TFcurrent") * 1e3 / (2 * pi)
+    R = harmonic * ELECTRON_CHARGE_TO_MASS * field_times_radius / (2 * pi * frequency_hz)
+
+    z = np.full((ROWS, COLUMNS), np.nan)
+    for optics in _optics().get(device, []):
+        if shot is not None and optics["first_shot"] <= shot <= optics.get("last_shot", shot):
+            heights_mm = ANTENNA_PITCH_MM * ((ROWS - 1) / 2 - np.arange(ROWS))
+            z = np.outer(
+                heights_mm / 1e3, _magnification(optics, R, number("LensFocus"), number("LensZoom"))
+            )
+    return np.broadcast_to(R, z.shape), z
+
+
+def _magnification(
+    optics: dict[str, Any], R: NDArray[Any], focus: float, zoom: float
+) -> NDArray[np.float64]:
+    """The height at R of a paraxial ray that leaves the array level, at height 1."""
+    gaps = [mm + by_focus * focus + by_zoom * zoom for mm, by_focus, by_zoom in optics["gaps"]]
+    height, slope = 1.0, 0.0
+    for gap, lens in zip(gaps[:0:-1], optics["lenses"][::-1], strict=True):
+        index, thickness, plasma_side, array_side = lens
+        height += gap * slope
+        slope = (slope + (1 - index) * height / array_side) / index
+        height += thickness * slope
+        slope = slope * index + (index - 1) * height / plasma_side
+    magnification: NDArray[np.float64] = height + (gaps[0] - R * 1e3) * slope
+    return magnification
+
+
+@cache
+def _optics() -> dict[str, list[dict[str, Any]]]:
+    return tomllib.loads(files(__package__).joinpath("optics.toml").read_text())

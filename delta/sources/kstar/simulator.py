@@ -1,0 +1,152 @@
+"""Writes a shot file in KSTAR's layout, with physics whose answers are known."""
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from delta.errors import InputError
+from delta.progress import Report
+from delta.sources.kstar.layout import COLUMNS, GROUP, ROWS, VOLTS_PER_COUNT, channel_name
+from delta.sources.kstar.positions import positions
+
+FS = 500e3
+CHUNK_SIZE = 10_000
+START_S = -CHUNK_SIZE / FS  # one chunk before the plasma, for the offsets
+DEVICE = "GT"
+DEFAULT_SHOT = 22289
+OPTICS = {"TFcurrent": 18.0, "LoFreq": 94.0, "LensFocus": 500.0, "LensZoom": 200.0, "Mode": "X"}
+TRUTH_ATTRIBUTE = "delta_simulation"
+
+# Each chunk's turbulence is filtered with this many of its neighbours' samples on either side.
+MARGIN = 1000
+
+
+@dataclass(frozen=True)
+class Physics:
+    """Amplitudes are fractions of the temperature. The mode and the eddies both move upwards."""
+
+    mode_hz: float = 11_700.0
+    mode_amplitude: float = 0.02
+    mode_wavenumber_per_m: float = 9.0
+    mode_column: int = 4  # where it peaks, counted from 1 as in channel names
+    turbulence_rms: float = 0.01
+    turbulence_hz: float = 45e3
+    turbulence_width_hz: float = 15e3
+    turbulence_velocity_m_s: float = 5000.0
+    sawtooth_period_s: float = 0.047
+    sawtooth_amplitude: float = 0.03  # its sign turns over in the middle of the array
+    noise_v: float = 0.004
+    dead_channels: tuple[str, ...] = ("0305", "1708")  # no signal, only noise
+    stuck_channels: tuple[str, ...] = ("2102",)  # on the digitiser's rail
+
+
+class Plasma:
+    def __init__(self, physics: Physics, seed: int) -> None:
+        self.physics, self.seed = physics, seed
+        rng = np.random.default_rng([seed, 0])
+        self.offset_v = rng.uniform(-0.3, 0.3, (ROWS, COLUMNS, 1)).astype(np.float32)
+        self.level_v = rng.uniform(0.8, 1.6, (ROWS, COLUMNS, 1)).astype(np.float32)
+        self.level_v[_among(physics.dead_channels)] = 0
+        self.stuck = _among(physics.stuck_channels)
+
+        z = positions(DEVICE, DEFAULT_SHOT, OPTICS)[1][..., None]
+        column = np.arange(1, COLUMNS + 1)[:, None]
+        envelope = physics.mode_amplitude * np.exp(-(((column - physics.mode_column) / 2.5) ** 2))
+        self.mode = (envelope * np.exp(-1j * physics.mode_wavenumber_per_m * z)).astype("c8")
+        self.sawtooth = physics.sawtooth_amplitude * np.tanh((column - (COLUMNS + 1) / 2) / 2)
+
+        # Frozen eddies: each column sees one band-limited record, delayed by z / velocity.
+        f = np.fft.rfftfreq(CHUNK_SIZE + 2 * MARGIN, 1 / FS)
+        band = np.exp(-(((f - physics.turbulence_hz) / physics.turbulence_width_hz) ** 2) / 2)
+        band *= physics.turbulence_rms / np.sqrt(np.mean(band**2))
+        delay = np.exp(-2j * np.pi * f * z / physics.turbulence_velocity_m_s)
+        self.eddy_filter = (band * delay).astype("c8")
+
+    def counts(self, index: int) -> NDArray[np.int16]:
+        """One chunk as the digitiser records it, (row, column, time)."""
+        rng = np.random.default_rng([self.seed, 1, index])
+        volts = rng.standard_normal((ROWS, COLUMNS, CHUNK_SIZE), np.float32)
+        volts *= self.physics.noise_v
+        volts += self.offset_v
+        if index > 0:
+            volts += self.level_v * (1 + self._fluctuation(index))
+        counts = np.rint(volts / VOLTS_PER_COUNT).clip(-32768, 32767).astype(np.int16)
+        counts[self.stuck] = 32767
+        return counts
+
+    def _fluctuation(self, index: int) -> NDArray[np.float32]:
+        t = START_S + (index * CHUNK_SIZE + np.arange(CHUNK_SIZE)) / FS
+        before, now, after = (
+            np.random.default_rng([self.seed, 2, i]).standard_normal((COLUMNS, CHUNK_SIZE), "f4")
+            for i in (index - 1, index, index + 1)
+        )
+        white = np.concatenate([before[:, -MARGIN:], now, after[:, :MARGIN]], axis=1)
+        total = np.fft.irfft(np.fft.rfft(white) * self.eddy_filter)[..., MARGIN:-MARGIN]
+        total += (self.mode * np.exp(2j * np.pi * self.physics.mode_hz * t).astype("c8")).real
+        total += (self.sawtooth * (t / self.physics.sawtooth_period_s % 1 - 0.5)).astype("f4")
+        return total.astype(np.float32, copy=False)
+
+
+def _among(names: tuple[str, ...]) -> NDArray[np.bool_]:
+    chosen = [channel_name(*place) in names for place in np.ndindex(ROWS, COLUMNS)]
+    return np.reshape(chosen, (ROWS, COLUMNS))
+
+
+def simulate(
+    path: Path,
+    n_chunks: int,
+    *,
+    shot: int = DEFAULT_SHOT,
+    seed: int = 0,
+    physics: Physics = Physics(),  # noqa: B008  (frozen)
+    report: Report | None = None,
+) -> None:
+    """Write the file whole or not at all. It replaces an earlier simulation, and nothing else."""
+    if path.exists() and not _is_simulated(path):
+        raise InputError(f"{path} exists and is not a simulated shot: choose another name")
+    partial = path.with_name(path.name + ".partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with h5py.File(partial, "w") as file:
+                _write(file, n_chunks, shot, Plasma(physics, seed), report)
+            partial.replace(path)
+        finally:
+            partial.unlink(missing_ok=True)
+    except OSError as error:
+        raise InputError(f"cannot write {path} ({error}): choose another folder") from None
+
+
+def _is_simulated(path: Path) -> bool:
+    if not h5py.is_hdf5(path):
+        return False
+    with h5py.File(path) as file:
+        return TRUTH_ATTRIBUTE in file.attrs
+
+
+def _write(
+    file: h5py.File, n_chunks: int, shot: int, plasma: Plasma, report: Report | None
+) -> None:
+    n_samples = n_chunks * CHUNK_SIZE
+    file.attrs[TRUTH_ATTRIBUTE] = json.dumps(asdict(plasma.physics))
+    group = file.create_group(GROUP)
+    group.attrs.update(
+        OPTICS,
+        ShotNum=shot,
+        SampleRate=[FS / 1e3, 0.0],
+        TriggerTime=[START_S, START_S + n_samples / FS],
+    )
+    voltages = {
+        place: group.create_dataset(f"ECEI_{DEVICE}{channel_name(*place)}/Voltage", n_samples, "i2")
+        for place in np.ndindex(ROWS, COLUMNS)
+    }
+    for index in range(n_chunks):
+        counts = plasma.counts(index)
+        for place, voltage in voltages.items():
+            voltage[index * CHUNK_SIZE : (index + 1) * CHUNK_SIZE] = counts[place]
+        if report:
+            report(index + 1, n_chunks)
