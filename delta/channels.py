@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 
 from delta.errors import InputError, suggest
 
+MAX_CHANNELS = 4096
+
 # A channel, a range such as "1203-1405", or a list of them.
 Selection = str | int | list[str | int]
 PairRule = Literal["all", "vertical", "horizontal"]

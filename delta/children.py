@@ -6,9 +6,17 @@ import signal
 import subprocess
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 PR_SET_PDEATHSIG = 1
+
+
+def python_module() -> list[str]:
+    """The start of a command that runs a module of this very package."""
+    # Python looks in the working folder first, where something else may be called delta.
+    in_checkout = Path(__file__).resolve().parents[1] == Path.cwd()
+    return [sys.executable, "-m"] if in_checkout else [sys.executable, "-P", "-m"]
 
 
 def spawn(command: Sequence[str], **options: Any) -> "subprocess.Popen[bytes]":
@@ -20,7 +28,7 @@ def spawn(command: Sequence[str], **options: Any) -> "subprocess.Popen[bytes]":
 
 
 def end_with_parent(parent: int, by: signal.Signals) -> None:
-    """In the child: have the kernel send `by` when process `parent` ends."""
+    """In the child: have the kernel send `by` when process `parent` ends. It holds across exec."""
     if sys.platform == "linux":
         ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, int(by))
     if os.getppid() != parent:  # it ended before we asked

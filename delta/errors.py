@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from difflib import get_close_matches
+from signal import SIGINT, Signals
 
 
 class DeltaError(Exception):
@@ -14,6 +15,12 @@ class InputError(DeltaError, ValueError):
     """A config, file or argument is wrong."""
 
     exit_status = 2
+
+
+class UnknownNameError(InputError, KeyError):
+    """Something looked up by name is not there."""
+
+    __str__ = Exception.__str__  # KeyError's would quote the message
 
 
 class PrecisionError(InputError):
@@ -30,6 +37,10 @@ class StoreError(DeltaError):
 
 class StoppedError(DeltaError):
     """A signal asked this process to stop."""
+
+    def __init__(self, by: int) -> None:
+        super().__init__(f"interrupted by {'Ctrl-C' if by == SIGINT else Signals(by).name}")
+        self.by = by
 
 
 def describe(error: BaseException) -> str:

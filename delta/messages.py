@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 import numpy as np
 from msgspec import Struct
+from numpy.typing import NDArray
 
 from delta.channels import Channels
 from delta.errors import LinkError
@@ -42,6 +43,10 @@ class Header(Struct, frozen=True, tag="header", kw_only=True):
 
     def chunk_bytes(self, n_samples: int) -> int:
         return len(self.channels) * n_samples * np.dtype(self.dtype).itemsize
+
+    def samples_in(self, payload: NDArray[np.uint8]) -> NDArray[Any]:
+        """A chunk's bytes, seen as (channel, time)."""
+        return payload.view(self.dtype).reshape(len(self.channels), -1)
 
 
 class Chunk(Struct, frozen=True, tag="chunk"):

@@ -33,11 +33,14 @@ class Stop:
         if self.reason is not None:
             raise self.reason
 
-    def wait(self, *sources: Pollable, seconds: float | None = None) -> list[Pollable]:
-        """The sources that can be read; none after `seconds`. Raises the reason once tripped."""
+    def wait(
+        self, *sources: Pollable, seconds: float | None = None, event: int = selectors.EVENT_READ
+    ) -> list[Pollable]:
+        """The sources that are ready; none after `seconds`. Raises the reason once tripped."""
         with selectors.PollSelector() as selector:
-            for source in (self._tripped, *sources):
-                selector.register(source, selectors.EVENT_READ, source)
+            selector.register(self._tripped, selectors.EVENT_READ)
+            for source in sources:
+                selector.register(source, event, source)
             ready = [key.data for key, _ in selector.select(seconds)]
         self.check()
         return ready
@@ -52,8 +55,7 @@ def stop_on_signals() -> Iterator[Stop]:
     stop = Stop()
 
     def handle(number: int, _frame: object) -> None:
-        cause = "Ctrl-C" if number == signal.SIGINT else signal.Signals(number).name
-        stop.trip(StoppedError(f"interrupted by {cause}"))
+        stop.trip(StoppedError(number))
 
     # Under nohup, a hang-up stays ignored.
     wanted = [

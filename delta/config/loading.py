@@ -4,6 +4,7 @@ import logging
 import os
 import re
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -21,19 +22,32 @@ log = logging.getLogger(__name__)
 MANAGED_PARAMS = ("Timeout", "OpenTimeoutSecs", "TransportMode")
 
 
-def load_config(path: Path, overrides: Sequence[str] = (), shot: int | None = None) -> Config:
-    try:
-        document = read_document(path)
-        for override in overrides:
-            apply_override(document, override)
-        if shot is not None:
-            document["shot"] = shot
-        _tidy(document)
-        config = _with_absolute_paths(convert(document, Config), path.absolute().parent)
-        _require_separate_ports(config)
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
-    return config
+@dataclass(frozen=True)
+class ConfigFile:
+    """A config as the command line gives it."""
+
+    path: Path
+    overrides: Sequence[str] = ()
+    shot: int | None = None
+
+    def load(self) -> Config:
+        try:
+            document = read_document(self.path)
+            for override in self.overrides:
+                apply_override(document, override)
+            if self.shot is not None:
+                document["shot"] = self.shot
+            _tidy(document)
+            config = _with_absolute_paths(convert(document, Config), self.path.absolute().parent)
+            _require_separate_ports(config)
+        except InputError as error:
+            raise InputError(f"{self.path}: {error}") from None
+        return config
+
+    def arguments(self) -> list[str]:
+        """What gives another command the same config."""
+        shot = [] if self.shot is None else [f"--shot={self.shot}"]
+        return [f"--config={self.path}", *shot, *(f"--set={each}" for each in self.overrides)]
 
 
 def _tidy(document: dict[str, Any]) -> None:

@@ -9,8 +9,11 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct, field
 
 from delta.channels import PairRule, Selection
+from delta.errors import InputError
 
 Positive = Annotated[int, Meta(ge=1)]
+Threads = Annotated[int, Meta(ge=1, le=1024)]
+Rate = Annotated[float, Meta(gt=0, le=1e15)]  # Hz
 Interval = tuple[float, float]
 Engine = Literal["DataMan", "BP5", "BP4"]
 
@@ -45,7 +48,7 @@ class SourceSettings(Section, frozen=True, kw_only=True):
     offset_window_s: Interval | None = None
     bad_channels: Selection = []
     mask_bad: bool = True
-    fs: Annotated[float, Meta(gt=0, le=1e15)] | None = None
+    fs: Rate | None = None
     dataset: str | None = None
 
     def __post_init__(self) -> None:
@@ -81,9 +84,9 @@ class StftSettings(Section, frozen=True, kw_only=True):
 
     def require_two_segments(self, n_samples: int, what: str) -> None:
         if self.nfft > n_samples:
-            raise ValueError(f"stft.nfft {self.nfft} exceeds {what}: lower stft.nfft")
+            raise InputError(f"stft.nfft {self.nfft} exceeds {what}: lower stft.nfft")
         if self.nfft + self.hop > n_samples:
-            raise ValueError(
+            raise InputError(
                 f"stft.nfft {self.nfft} fits {what} only once, and one segment makes coherence 1 "
                 "everywhere: lower stft.nfft"
             )
@@ -123,7 +126,7 @@ class StorageSettings(Section, frozen=True, kw_only=True):
 
 
 class ProcessorSettings(Section, frozen=True, kw_only=True):
-    threads: Annotated[int, Meta(ge=1, le=1024)] = 1
+    threads: Threads = 1
     chunks_in_flight: Annotated[int, Meta(ge=1, le=1024)] | None = None
     arrays: Literal["auto", "mpi"] = "auto"
 

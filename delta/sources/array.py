@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from delta.channels import Channels
+from delta.channels import MAX_CHANNELS, Channels
 from delta.config.settings import SourceSettings
 from delta.errors import InputError
 from delta.messages import Header
@@ -15,7 +15,6 @@ from delta.sources.array_files import Sliceable, open_arrays
 from delta.sources.base import Source, as_text, finite_or_none, travel_dtype
 from delta.timebase import Span, Timebase
 
-MAX_CHANNELS = 4096
 TIME_BLOCK = 2**20
 
 

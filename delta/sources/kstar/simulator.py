@@ -100,7 +100,7 @@ def simulate(
     path: Path,
     n_chunks: int,
     *,
-    shot: int = DEFAULT_SHOT,
+    shot: int | None = None,
     seed: int = 0,
     physics: Physics = Physics(),  # noqa: B008  (frozen)
     report: Report | None = None,
@@ -113,7 +113,13 @@ def simulate(
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with h5py.File(partial, "w") as file:
-                _write(file, n_chunks, shot, Plasma(physics, seed), report)
+                _write(
+                    file,
+                    n_chunks,
+                    DEFAULT_SHOT if shot is None else shot,
+                    Plasma(physics, seed),
+                    report,
+                )
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)

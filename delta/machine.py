@@ -1,0 +1,54 @@
+"""What this process needs to know of its machine."""
+
+import ctypes
+import os
+import shutil
+import socket
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+MFD_CLOEXEC = 1
+
+
+def usable_cores() -> int:
+    """Slurm and cgroups may allow fewer than the machine has."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def process_space() -> str:
+    """Equal for two processes if a process id means the same to both."""
+    parts = [socket.gethostname()]
+    with suppress(OSError):  # outside Linux, the host name has to do
+        parts.append(Path("/proc/sys/kernel/random/boot_id").read_text().strip())
+        parts.append(str(Path("/proc/self/ns/pid").readlink()))
+    return " ".join(parts)
+
+
+def is_alive(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return False
+    except PermissionError:  # another user's
+        pass
+    return True
+
+
+def nameless_memory() -> IO[bytes]:
+    """A file to share memory through. It has no name, so not even `kill -9` can leave it behind."""
+    # conda-forge's Python is built without os.memfd_create.
+    create = getattr(ctypes.CDLL(None), "memfd_create", None)
+    descriptor = create(b"delta", MFD_CLOEXEC) if create else -1
+    return (
+        os.fdopen(descriptor, "r+b", 0) if descriptor >= 0 else tempfile.TemporaryFile(buffering=0)
+    )
+
+
+def nearest_existing(path: Path) -> Path:
+    return next(p for p in (path, *path.parents) if os.path.exists(p))  # noqa: PTH110  (never raises)
+
+
+def free_bytes(folder: Path) -> int:
+    return shutil.disk_usage(nearest_existing(folder)).free

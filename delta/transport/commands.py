@@ -1,0 +1,33 @@
+"""What a role and its ADIOS2 helper say to each other. Payloads go through shared memory."""
+
+from msgspec import Struct
+
+
+class Open(Struct, frozen=True, tag=True):
+    name: str
+    write: bool
+    params: dict[str, str]
+
+
+class Put(Struct, frozen=True, tag=True):
+    message: bytes
+    nbytes: int
+
+
+class Get(Struct, frozen=True, tag=True):
+    pass
+
+
+class Close(Struct, frozen=True, tag=True):
+    pass
+
+
+Command = Open | Put | Get | Close
+
+
+class Reply(Struct, frozen=True):
+    """The helper sends one when it starts, and one for each command."""
+
+    error: str | None = None
+    message: bytes = b""
+    nbytes: int = 0

@@ -1,0 +1,108 @@
+"""The process in which ADIOS2 runs, and the only module that imports it.
+
+ADIOS2 holds the GIL, spins while it waits, and hangs when its peer dies. Out here it can do all
+that, at the lowest priority, while the role stays able to answer signals and to kill it.
+"""
+
+import mmap
+import os
+import signal
+import socket
+import sys
+from typing import Any
+
+import numpy as np
+from adios2 import bindings as adios
+from numpy.typing import NDArray
+
+from delta.children import end_with_parent
+from delta.errors import DeltaError, describe
+from delta.stop import STOP_SIGNALS, Stop
+from delta.transport.commands import Close, Command, Get, Open, Put, Reply
+from delta.transport.wire import MAX_MESSAGE_BYTES, Wire, WireError
+
+LOWEST_PRIORITY = 19
+
+
+class Steps:
+    """A step has the uint8 variables `message` and, for a chunk, `payload`."""
+
+    def __init__(self, engine: str, shared: NDArray[np.uint8]) -> None:
+        self._shared = shared
+        self._adios = adios.ADIOS()
+        self._io = self._adios.DeclareIO("delta")
+        self._io.SetEngine(engine)
+        self._variables: dict[str, Any] = {}
+        if engine == "DataMan":
+            self._require_dataman()
+
+    def carry_out(self, command: Command) -> Reply:
+        match command:
+            case Open(name, write, params):
+                self._io.SetParameters(params)
+                self._engine = self._io.Open(name, adios.Mode.Write if write else adios.Mode.Read)
+            case Put(message, nbytes):
+                self._engine.BeginStep()
+                self._put("message", np.frombuffer(bytearray(message), np.uint8))
+                if nbytes:
+                    self._put("payload", self._shared[:nbytes])
+                self._engine.EndStep()
+            case Get():
+                if self._engine.BeginStep(adios.StepMode.Read, -1.0) != adios.StepStatus.OK:
+                    raise DeltaError("the stream stops short of its end")
+                message = self._get("message", np.empty(MAX_MESSAGE_BYTES // 2, np.uint8)).tobytes()
+                nbytes = len(self._get("payload", self._shared))
+                self._engine.EndStep()
+                return Reply(message=message, nbytes=nbytes)
+            case Close():
+                self._engine.Close()
+        return Reply()
+
+    def _put(self, name: str, data: NDArray[np.uint8]) -> None:
+        shape = [len(data)]
+        if name not in self._variables:
+            self._variables[name] = self._io.DefineVariable(name, data, shape, [0], shape)
+        variable = self._variables[name]
+        variable.SetShape(shape)
+        variable.SetSelection(([0], shape))
+        self._engine.Put(variable, data, adios.Mode.Sync)
+
+    def _get(self, name: str, room: NDArray[np.uint8]) -> NDArray[np.uint8]:
+        variable = self._io.InquireVariable(name)
+        if not variable:
+            return room[:0]
+        shape = variable.Shape()
+        if variable.Type() != "uint8_t" or len(shape) != 1 or shape[0] > len(room):
+            raise DeltaError(f"a step's {name} is not Delta's")
+        variable.SetSelection(([0], shape))
+        self._engine.Get(variable, room[: shape[0]], adios.Mode.Sync)
+        return room[: shape[0]]
+
+    def _require_dataman(self) -> None:
+        try:  # without an address it fails either way, and opens no socket
+            self._io.Open("probe", adios.Mode.Write)
+        except (ValueError, RuntimeError) as error:
+            if "didn't compile" in str(error):
+                raise DeltaError("this build of ADIOS2 has no DataMan engine") from None
+
+
+def main(engine: str, parent: int, connection: int, memory: int) -> None:
+    end_with_parent(parent, signal.SIGKILL)
+    for number in STOP_SIGNALS:  # a batch system signals every process, and the role goes first
+        signal.signal(number, signal.SIG_IGN)
+    wire, never = Wire(socket.socket(fileno=connection)), Stop()
+    try:
+        steps = Steps(engine, np.frombuffer(mmap.mmap(memory, 0), np.uint8))
+        os.nice(LOWEST_PRIORITY)
+        wire.send(Reply())
+        while True:
+            wire.send(steps.carry_out(wire.receive(Command, never)))
+    except WireError:  # the role has gone
+        pass
+    except Exception as error:  # noqa: BLE001  (the role reports it)
+        wire.send(Reply(error=describe(error)))
+    os._exit(0)  # DataMan's destructors wait for the peer for ever
+
+
+if __name__ == "__main__":
+    main(sys.argv[1], *map(int, sys.argv[2:]))
