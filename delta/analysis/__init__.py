@@ -1,0 +1,1 @@
+"""From the config's analyses to work on a chunk's samples."""

@@ -1,0 +1,1 @@
+"""Results as xarray objects: of a stored run, or of an array in memory."""

@@ -1,0 +1,133 @@
+"""`delta.analyze`: the processor's kernels on one array."""
+
+from collections.abc import Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import xarray as xr
+from numpy.typing import ArrayLike, NDArray
+
+from delta.analysis.kinds import KINDS
+from delta.analysis.outputs import declare_output
+from delta.analysis.plan import make_plan
+from delta.channels import MAX_CHANNELS, Channels, PairRule, Selection
+from delta.config.settings import (
+    PAPER_ANALYSES,
+    AnalysisSettings,
+    Rate,
+    Section,
+    StftSettings,
+    Threads,
+)
+from delta.config.validation import convert
+from delta.errors import InputError, suggest
+from delta.spectral.builds import Precision
+from delta.spectral.significance import coherence_significance
+
+T = TypeVar("T")
+
+
+class _Options(Section, frozen=True, kw_only=True):
+    fs: Rate
+    threads: Threads
+    precision: Precision
+
+
+def analyze(
+    samples: ArrayLike,
+    fs: float,
+    nfft: int = 512,
+    *,
+    overlap: float = 0.5,
+    window: str | Sequence[str | float] = "hann",
+    detrend: str = "constant",
+    analyses: str | Sequence[str] = PAPER_ANALYSES,
+    names: Sequence[str] | None = None,
+    ref: Selection | None = None,
+    cmp: Selection | None = None,
+    pairs: PairRule = "all",
+    band_hz: tuple[float, float] | None = None,
+    max_lag_s: float | None = None,
+    precision: Precision = "single",
+    threads: int = 1,
+) -> xr.Dataset:
+    """Cross-power, coherence, cross-phase and cross-correlation of pairs of channels.
+
+    `samples` is (channel, time), taken at `fs` Hz, and is analysed as one chunk, as it is.
+    Channels are called `names`, or else "0", "1", and so on. `analyses` may also name
+    `cross_spectrum` and `auto_power`. The other arguments are the config's keys of the same names.
+    """
+    array = _as_samples(samples)
+    options = _checked(_Options, fs=fs, threads=threads, precision=precision)
+    stft = _checked(StftSettings, nfft=nfft, overlap=overlap, window=window, detrend=detrend)
+    stft.require_two_segments(array.shape[1], f"the {array.shape[1]} samples of each channel")
+    if names is not None and len(names) != len(array):
+        raise InputError(f"{len(names)} names do not fit {len(array)} channels: give one for each")
+    channels = Channels.in_a_line([str(n) for n in (range(len(array)) if names is None else names)])
+    selection = dict(ref=ref, cmp=cmp, pairs=pairs, band_hz=band_hz, max_lag_s=max_lag_s)  # noqa: C408
+    outputs = [
+        declare_output(
+            _checked(AnalysisSettings, kind=kind, **selection),
+            "",
+            channels=channels,
+            fs=options.fs,
+            nfft=stft.nfft,
+            precision=precision,
+            unit="a.u.",
+        )
+        for kind in _kinds(analyses)
+    ]
+
+    plan = make_plan(outputs, stft, options.fs, precision)
+    spectra = plan.stft(array, threads=options.threads)
+    arrays = {output.name: np.empty(output.shape, output.dtype) for output in outputs}
+    coordinates: dict[str, Any] = {"segments": spectra.layout.n_segments}
+    for batch in plan.batches:
+        for error in batch.compute(spectra, arrays, options.threads).values():
+            raise error
+        for output in {output.axis: output for output in batch.outputs}.values():
+            coordinates |= output.coordinates(channels.names)
+    if "coherence" in arrays:
+        coordinates["significance"] = coherence_significance(
+            plan.stft.window, stft.hop, spectra.layout.n_segments
+        )
+    variables = {o.name: (o.dims, arrays[o.name], o.attributes) for o in outputs}
+    return xr.Dataset(variables, coordinates, {"fs": options.fs, "nfft": stft.nfft})
+
+
+def _as_samples(samples: ArrayLike) -> NDArray[Any]:
+    if isinstance(samples, np.ma.MaskedArray):
+        samples = np.ma.filled(samples.astype(float), np.nan)
+    try:
+        array = np.asarray(samples)
+    except ValueError:
+        raise InputError("the channels differ in length: cut them to the shortest") from None
+    if array.ndim != 2 or not array.size or array.dtype.kind not in "iuf":
+        raise InputError(
+            f"samples are {array.dtype} of shape {array.shape}: give real numbers, (channel, time)"
+        )
+    if len(array) > MAX_CHANNELS:
+        raise InputError(
+            f"samples of shape {array.shape} have over {MAX_CHANNELS} channels: "
+            "give them as (channel, time)"
+        )
+    return array
+
+
+def _kinds(analyses: str | Sequence[str]) -> list[str]:
+    kinds = [analyses] if isinstance(analyses, str) else list(dict.fromkeys(analyses))
+    for kind in kinds or [""]:
+        if kind not in KINDS:
+            raise InputError(f"analyses cannot have {kind!r}: {suggest(str(kind), KINDS)}")
+    return kinds
+
+
+def _checked(settings: type[T], **arguments: object) -> T:
+    return convert({key: _plain(value) for key, value in arguments.items()}, settings)
+
+
+def _plain(value: object) -> object:
+    """Arguments are checked as a config's values are, which know nothing of NumPy."""
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    return [_plain(item) for item in value] if isinstance(value, list | tuple | range) else value

@@ -1,0 +1,48 @@
+"""A stored result as an array that xarray reads only when, and where, it is asked to."""
+
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+from xarray.backends import BackendArray
+from xarray.core import indexing
+
+from delta.storage import Store
+from delta.storage.output import Output
+from delta.storage.record import Record
+
+# Rows closer than this are fetched in one read.
+GAP_BYTES = 2**20
+
+
+class _StoredArray(BackendArray):
+    def __init__(self, store: Store, run_id: str, output: Output, n_chunks: int) -> None:
+        self._store, self._run_id, self._output = store, run_id, output
+        self.shape = (n_chunks, *output.shape)
+        self.dtype = np.dtype(output.dtype)
+
+    def __getitem__(self, key: indexing.ExplicitIndexer) -> Any:
+        outer = indexing.IndexingSupport.OUTER
+        return indexing.explicit_indexing_adapter(key, self.shape, outer, self._read)
+
+    def _read(self, key: tuple[Any, ...]) -> NDArray[Any]:
+        picked = [np.arange(size)[part] for size, part in zip(self.shape, key, strict=True)]
+        chunks, rows, columns = map(np.atleast_1d, picked)
+        output = self._output
+        values = np.full((len(chunks), len(rows), len(columns)), output.nan, self.dtype)
+        order = np.argsort(rows, kind="stable")
+        gaps = np.flatnonzero(np.diff(rows[order]) * output.row_bytes > GAP_BYTES)
+        for places in np.split(order, gaps + 1) if values.size else ():
+            span = range(int(rows[places[0]]), int(rows[places[-1]]) + 1)
+            for into, chunk in zip(values, chunks.tolist(), strict=True):
+                block = self._store.get(self._run_id, output, chunk, span)
+                if block is not None:
+                    into[places] = block[rows[places] - span.start][:, columns]
+        return values.reshape([size for part in picked for size in np.shape(part)])
+
+
+def lazy_result(store: Store, run_id: str, record: Record, output: Output) -> xr.DataArray:
+    data = indexing.LazilyIndexedArray(_StoredArray(store, run_id, output, len(record.segments)))
+    variable = xr.Variable(("time", *output.dims), data, output.attributes)
+    return xr.DataArray(variable, record.coordinates(output), name=output.name)

@@ -1,0 +1,111 @@
+"""What `runs` and `status` say."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from contextlib import closing
+from itertools import groupby
+from typing import Any
+
+import msgspec
+
+from delta.errors import StoreError
+from delta.results.run import Run
+from delta.storage import store_at
+from delta.storage.ledger import Entry, tally
+
+Summary = dict[str, Any]
+
+RUN_COLUMNS = ("RUN", "SHOT", "STARTED", "STATUS", "CHUNKS", "ANALYSES")
+MOST_NAMES = 12
+MOST_RANGES = 6
+
+
+def summarise(run: Run, *, with_ledger: bool = False) -> Summary:
+    summary = {
+        "run_id": run.id,
+        "shot": run.shot,
+        "started": run.started.astimezone().isoformat(timespec="seconds"),
+        "status": run.status,
+        "reason": run.reason,
+        "counts": run.counts,
+        "analyses": run.analyses,
+    }
+    return summary | {"ledger": msgspec.to_builtins(run.ledger)} if with_ledger else summary
+
+
+def list_runs(where: str) -> list[Summary]:
+    """Oldest first. A run that cannot be read is listed last, and hides no other."""
+    readable, unreadable = [], []
+    with closing(store_at(where)) as store:
+        for run_id in store.run_ids():
+            try:
+                run = Run(store, run_id)
+                readable.append((run.started, summarise(run)))
+            except StoreError as error:
+                unreadable.append({"run_id": run_id, "status": "unreadable", "reason": str(error)})
+    return [summary for _, summary in sorted(readable, key=lambda each: each[0])] + unreadable
+
+
+def run_row(summary: Summary) -> tuple[str, ...]:
+    if "counts" not in summary:
+        return summary["run_id"], "-", "-", summary["status"], "-", summary["reason"]
+    counts = summary["counts"]
+    return (
+        summary["run_id"],
+        "-" if summary["shot"] is None else summary["shot"],
+        summary["started"][:19].replace("T", " "),
+        summary["status"],
+        f"{counts['stored']}/{sum(counts.values())}",
+        ", ".join(summary["analyses"]),
+    )
+
+
+def status_rows(run: Run) -> list[tuple[str, str]]:
+    ledger, reason = run.ledger, run.reason
+    rows = [
+        ("run", run.id if run.shot is None else f"{run.id}, shot {run.shot}"),
+        ("status", f"{run.status}: {reason}" if reason else run.status),
+        ("ledger", tally(run.counts)),
+    ]
+    fates = defaultdict(list)
+    for entry in ledger:
+        fates[entry.fate, entry.reason].append(entry.chunk)
+    for (fate, why), chunks in fates.items():
+        rows.append((fate, _chunks(chunks, len(chunks)) + (f": {why}" if why else "")))
+    return rows + _bad_channel_rows(ledger) + _timing_rows(ledger)
+
+
+def _bad_channel_rows(ledger: list[Entry]) -> list[tuple[str, str]]:
+    chunks_of = defaultdict(list)
+    for entry in ledger:
+        for name, reasons in entry.bad_channels.items():
+            for reason in reasons:
+                chunks_of[reason, name].append(entry.chunk)
+    names_of = defaultdict(list)
+    for (reason, name), chunks in chunks_of.items():
+        names_of[reason, tuple(chunks)].append(name)
+    return [
+        (
+            reason,
+            (", ".join(names) if len(names) <= MOST_NAMES else f"{len(names)} channels")
+            + f" in {_chunks(when, MOST_RANGES)}",
+        )
+        for (reason, when), names in names_of.items()
+    ]
+
+
+def _timing_rows(ledger: list[Entry]) -> list[tuple[str, str]]:
+    timed = [entry for entry in ledger if entry.timings]
+    seconds: dict[str, float] = defaultdict(float)
+    for timing in (timing for entry in timed for timing in entry.timings):
+        seconds[timing.stage] += timing.seconds
+    means = [f"{stage} {1e3 * total / len(timed):.0f} ms" for stage, total in seconds.items()]
+    return [("a chunk took", ", ".join(means))] if means else []
+
+
+def _chunks(numbers: Iterable[int], most_ranges: int) -> str:
+    """Rising numbers, as in "chunks 0-3, 7"."""
+    runs = [[n for _, n in run] for _, run in groupby(enumerate(numbers), lambda e: e[1] - e[0])]
+    texts = [f"{run[0]}-{run[-1]}" if len(run) > 1 else f"{run[0]}" for run in runs]
+    listed = ", ".join(texts[:most_ranges]) + (", ..." if len(texts) > most_ranges else "")
+    return f"chunk {listed}" if listed.isdecimal() else f"chunks {listed}"

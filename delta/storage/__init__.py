@@ -1,0 +1,40 @@
+"""Where runs are kept. docs/results.md describes the stored format."""
+
+import os
+from pathlib import Path
+
+from delta.config.settings import MONGO_URI_VARIABLE, StorageSettings
+from delta.errors import InputError
+from delta.storage.base import Store
+from delta.storage.local import LocalStore
+from delta.storage.null import NullStore
+
+__all__ = ["Store", "store_at", "store_for"]
+
+
+def store_for(settings: StorageSettings) -> Store:
+    """The store that a config writes to."""
+    folder = Path(settings.path) if settings.path else None
+    if settings.backend == "mongo":
+        if not settings.mongo_uri:
+            raise InputError(f"storage.uri is missing: add it, or set {MONGO_URI_VARIABLE}")
+        return _mongo(settings.mongo_uri, folder if settings.datastore == "files" else None)
+    if folder is None:
+        return NullStore()
+    return LocalStore(folder, keeps_arrays=settings.backend == "local")
+
+
+def store_at(where: str | os.PathLike[str]) -> Store:
+    """The store to read at a folder or a MongoDB URI."""
+    if isinstance(where, str) and "://" in where:
+        return _mongo(where, None)
+    folder = Path(where).expanduser().absolute()
+    if not folder.is_dir():
+        raise InputError(f"{where}: no such folder: give a config's storage.path, or a MongoDB URI")
+    return LocalStore(folder)
+
+
+def _mongo(uri: str, folder: Path | None) -> Store:
+    from delta.storage.mongo import MongoStore  # only its users pay for importing pymongo
+
+    return MongoStore(uri, folder)

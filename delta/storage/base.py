@@ -1,0 +1,118 @@
+"""What every store offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from delta.errors import InputError, StoreError
+from delta.storage.ledger import Entry
+from delta.storage.output import Output
+from delta.storage.record import Record, State
+
+
+class Store(ABC):
+    """Every write is durable when it returns. Stores are pickled to reach the workers."""
+
+    keeps_arrays = True
+
+    @abstractmethod
+    def __str__(self) -> str:
+        """Where it is, without secrets."""
+
+    @abstractmethod
+    def require_writable(self) -> None: ...
+
+    @abstractmethod
+    def free_bytes(self) -> int | None:
+        """The room for arrays, where that is known."""
+
+    @abstractmethod
+    def has(self, run_id: str) -> bool: ...
+
+    @abstractmethod
+    def create(self, record: Record, state: State) -> None:
+        """Of two that race for one run id, only one succeeds."""
+
+    @abstractmethod
+    def put_state(self, run_id: str, state: State) -> None: ...
+
+    @abstractmethod
+    def put_entry(self, run_id: str, entry: Entry) -> None: ...
+
+    @abstractmethod
+    def put(self, run_id: str, output: Output, chunk: int, values: NDArray[Any]) -> None:
+        """Whole or not at all. Doing it twice is as good as once."""
+
+    @abstractmethod
+    def run_ids(self) -> list[str]: ...
+
+    @abstractmethod
+    def record(self, run_id: str) -> Record: ...
+
+    @abstractmethod
+    def state(self, run_id: str) -> State: ...
+
+    @abstractmethod
+    def entries(self, run_id: str) -> list[Entry]: ...
+
+    @abstractmethod
+    def get(self, run_id: str, output: Output, chunk: int, rows: range) -> NDArray[Any] | None:
+        """Consecutive rows of one chunk's result, if it is stored."""
+
+    def close(self) -> None:  # noqa: B027  (most stores hold nothing open)
+        """A closed store reconnects when it is used again."""
+
+    def taken(self, run_id: str) -> InputError:
+        return InputError(
+            f"run {run_id} already exists in {self}: choose another --run-id, or leave it out"
+        )
+
+    def claim_folder(self, parent: Path, run_id: str) -> Path:
+        with writing(parent):
+            parent.mkdir(parents=True, exist_ok=True)
+            try:
+                (parent / run_id).mkdir()
+            except FileExistsError:
+                raise self.taken(run_id) from None
+        return parent / run_id
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StoreError(
+            f"cannot write {path} ({error.strerror or error}): "
+            "mend that, or choose another storage.path"
+        ) from None
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[Path]:
+    try:
+        yield path
+    except (OSError, msgspec.DecodeError) as error:
+        raise StoreError(
+            f"cannot read {path} ({getattr(error, 'strerror', None) or error}): "
+            "check that the run's files are whole and readable"
+        ) from None
+
+
+def as_bytes(values: NDArray[Any]) -> memoryview:
+    return np.ascontiguousarray(values).view(np.uint8).reshape(-1).data
+
+
+def read_rows(file: IO[bytes], offset: int, output: Output, rows: range) -> NDArray[Any]:
+    """From a file that holds a chunk's rows one after another, from `offset` on."""
+    file.seek(offset + rows.start * output.row_bytes)
+    data = file.read(len(rows) * output.row_bytes)
+    if len(data) < len(rows) * output.row_bytes:
+        raise OSError(f"{file.name} is cut short")
+    return np.frombuffer(data, output.dtype).reshape(len(rows), -1)

@@ -1,0 +1,42 @@
+"""Each chunk's fate."""
+
+from collections.abc import Iterable
+from typing import Literal, get_args
+
+from msgspec import Struct
+
+Fate = Literal["stored", "skipped", "failed", "missing"]
+
+
+class Timing(Struct, frozen=True):
+    """A stage of the work on one chunk."""
+
+    stage: str  # queue, stft, kernels or store
+    rank: int
+    start: float  # Unix time
+    seconds: float
+
+
+class Entry(Struct, frozen=True):
+    """One chunk in a run's ledger."""
+
+    chunk: int
+    fate: Fate
+    reason: str | None = None
+    # A failed chunk still has the results of its other analyses.
+    failed_analyses: list[str] = []
+    bad_channels: dict[str, list[str]] = {}  # channel name: reasons
+    timings: list[Timing] = []
+
+
+def count_fates(entries: Iterable[Entry], n_chunks: int) -> dict[Fate, int]:
+    counts: dict[Fate, int] = dict.fromkeys(get_args(Fate), 0)
+    for entry in entries:
+        counts[entry.fate] += 1
+    counts["missing"] += n_chunks - sum(counts.values())
+    return counts
+
+
+def tally(counts: dict[Fate, int]) -> str:
+    others = "".join(f", {n} {fate}" for fate, n in counts.items() if n and fate != "stored")
+    return f"{counts['stored']} of {sum(counts.values())} chunks stored{others}"

@@ -1,0 +1,87 @@
+"""One analysis as a Zarr group, with a shard for each chunk.
+
+The zarr library writes the metadata and coordinates. A shard is uncompressed, so it is just the
+rows and a small index: workers write it as a plain file, without a copy and without that library.
+"""
+
+import warnings
+from math import ceil
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from delta.storage.base import as_bytes
+from delta.storage.output import Output
+from delta.storage.record import Record
+
+# What another Zarr reader loads to get one pair.
+MOST_ROWS_PER_PIECE = 600
+
+
+def group_path(run_folder: Path, output: Output) -> Path:
+    return run_folder / f"{output.name}.zarr"
+
+
+def shard_path(run_folder: Path, output: Output, chunk: int) -> Path:
+    return group_path(run_folder, output) / output.name / f"c.{chunk}.0.0"
+
+
+def write_shard(file: IO[bytes], output: Output, values: NDArray[Any]) -> None:
+    n_pieces, rows = _pieces(output)
+    padding = np.full((n_pieces * rows - len(values), output.axis.count), output.nan, output.dtype)
+    size = rows * output.row_bytes
+    index = np.array([(piece * size, size) for piece in range(n_pieces)], "<u8")
+    for part in (values, padding, index):
+        file.write(as_bytes(part))
+
+
+def create_group(run_folder: Path, record: Record, output: Output) -> None:
+    import zarr
+    from zarr.codecs import BytesCodec, ShardingCodec
+
+    path = group_path(run_folder, output)
+    about = {"delta_format_version": record.version, "run_id": record.run_id}
+    group = zarr.create_group(path, attributes=about)
+    coordinates = record.coordinates(output)
+    for name, (dimension, values, attributes) in coordinates.items():
+        group.create_array(
+            name,
+            shape=values.shape,
+            chunks=values.shape,
+            dtype=str if values.dtype.kind == "U" else values.dtype,
+            dimension_names=[dimension],
+            attributes=dict(attributes),
+        )[:] = values
+
+    n_pieces, rows = _pieces(output)
+    dims = ("time", *output.dims)
+    group.create_array(
+        output.name,
+        shape=(len(record.segments), *output.shape),
+        dtype=output.dtype,
+        chunks=(1, n_pieces * rows, output.axis.count),
+        serializer=ShardingCodec(
+            chunk_shape=(1, rows, output.axis.count),
+            codecs=[BytesCodec(endian="little")],
+            index_codecs=[BytesCodec(endian="little")],
+        ),
+        compressors=None,
+        fill_value=output.nan,
+        chunk_key_encoding={"name": "default", "separator": "."},
+        dimension_names=dims,
+        attributes={
+            **output.attributes,
+            "coordinates": " ".join(name for name in coordinates if name not in dims),
+        },
+    )
+    with warnings.catch_warnings():  # xarray warns if it is missing, and zarr if it is there
+        warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
+        zarr.consolidate_metadata(path)
+
+
+def _pieces(output: Output) -> tuple[int, int]:
+    """How many inner chunks a shard has, and the rows in each."""
+    n_pieces = ceil(output.shape[0] / MOST_ROWS_PER_PIECE)
+    return n_pieces, ceil(output.shape[0] / n_pieces)
