@@ -1,0 +1,1 @@
+"""Benchmarks: ratios of contenders, measured side by side in one run."""

@@ -1,0 +1,97 @@
+"""`demo`: simulate a shot, run it through the chain, and find the planted mode in the results."""
+
+import json
+import logging
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from delta.chain.check import require_engine
+from delta.chain.run import run_chain
+from delta.config.loading import ConfigFile
+from delta.config.settings import Hop
+from delta.errors import InputError
+from delta.files import require_writable_folder
+from delta.progress import format_bytes, progress
+from delta.results.run import Run, open_run
+from delta.sources.kstar.simulator import DEFAULT_SHOT, Physics, simulate
+from delta.stop import Stop
+from delta.storage.ledger import tally
+
+log = logging.getLogger(__name__)
+
+N_CHUNKS = 20
+BAND_HZ, MAX_LAG_S = [0, 60e3], 32e-6
+PAIR = "1204", "1304"  # vertical neighbours, where the mode is strongest
+LOWEST_MODE_HZ = 2e3  # the sawteeth lie below
+
+
+def run_demo(out: Path, stop: Stop) -> list[str]:
+    """Returns what was found, and where it is."""
+    require_writable_folder(out.absolute(), "--out")
+    with tempfile.TemporaryDirectory(prefix="delta-demo-") as scratch:
+        source, file = Path(scratch, f"ECEI.{DEFAULT_SHOT:06d}.GT.h5"), Path(scratch, "demo.json")
+        file.write_text(json.dumps(_config(source, out, _engine(stop))))
+        log.info("simulating %d chunks of shot %d", N_CHUNKS, DEFAULT_SHOT)
+        with progress("simulated") as report:
+            simulate(source, N_CHUNKS, report=report)
+        stop.check()
+        run_id = run_chain(ConfigFile(file), stop)
+
+    run = open_run(out, run_id)
+    nbytes = sum(run[name].nbytes for name in run)
+    bad = run.channels.bad.isel(time=-1)
+    return [
+        f"Run {run.id} is {run.status}: {tally(run.counts)}.",
+        f"{', '.join(run)}: {run['coherence'].sizes['pair']} pairs, {format_bytes(nbytes)}.",
+        _mode(run),
+        f"Bad channels: {', '.join(bad.channel[bad].values)}.",
+        f"The results are in {out / run.id}. In Python:",
+        f"    delta.open_run({str(out)!r}).pair('coherence', {PAIR[0]!r}, {PAIR[1]!r})",
+    ]
+
+
+def _engine(stop: Stop) -> str:
+    try:
+        require_engine(Hop("transport", "DataMan", "127.0.0.1", 0, Path()), stop)
+    except InputError:
+        log.warning(
+            "streaming through BP5 files, because this ADIOS2 has no DataMan: "
+            "PyPI's lacks it, and conda-forge's has it"
+        )
+        return "BP5"
+    return "DataMan"
+
+
+def _config(source: Path, out: Path, engine: str) -> dict[str, Any]:
+    spectra = ("cross_power", "coherence", "cross_phase")
+    return {
+        "shot": DEFAULT_SHOT,
+        "source": {"kind": "kstar_ecei", "path": source.name},
+        "transport": {"engine": engine},
+        "relay": {"engine": engine},
+        "analysis": [
+            *({"kind": kind, "band_hz": BAND_HZ} for kind in spectra),
+            {"kind": "cross_correlation", "max_lag_s": MAX_LAG_S},
+        ],
+        "storage": {"backend": "local", "path": str(out.absolute())},
+    }
+
+
+def _mode(run: Run) -> str:
+    power = run.pair("cross_power", *PAIR).mean("time").sel(frequency=slice(LOWEST_MODE_HZ, None))
+    peak = int(np.argmax(power.values[1:-1])) + 1
+    # A Hann window's peak is near a parabola in log power, which places it between two bins.
+    around = power[peak - 1 : peak + 2]
+    curve = np.polynomial.Polynomial.fit(around.frequency.values, np.log(around.values), 2)
+    mode_hz = curve.deriv().roots().item()
+    coherence, phase = (
+        float(run.pair(name, *PAIR).sel(frequency=mode_hz, method="nearest").median())
+        for name in ("coherence", "cross_phase")
+    )
+    return (
+        f"Mode frequency: {mode_hz / 1e3:.2f} kHz (planted: {Physics().mode_hz / 1e3:.2f} kHz); "
+        f"from {PAIR[0]} to {PAIR[1]}, coherence {coherence:.3f} and phase {phase:+.3f} rad."
+    )

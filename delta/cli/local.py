@@ -1,0 +1,106 @@
+"""Commands that work on this machine alone."""
+
+import json
+from pathlib import Path
+
+import click
+
+from delta.cli.common import (
+    command,
+    config_options,
+    json_option,
+    print_table,
+    realtime_option,
+    run_id_option,
+    slow_option,
+)
+from delta.config.loading import ConfigFile
+from delta.progress import format_bytes, progress
+from delta.stop import stop_on_signals
+
+
+@command
+@config_options
+@run_id_option
+@click.option(
+    "--ranks",
+    type=click.IntRange(1),
+    metavar="N",
+    help="The processor's MPI ranks. By default, one more than the cores, up to 17.",
+)
+@slow_option
+@realtime_option
+def run(
+    file: ConfigFile, run_id: str | None, ranks: int | None, slow: float, realtime: bool
+) -> None:
+    """Run the whole chain on this machine, and print the run's id."""
+    with stop_on_signals() as stop:
+        from delta.chain.run import run_chain
+
+        pacing = [f"--slow={slow}", *["--realtime"] * realtime]
+        click.echo(run_chain(file, stop, run_id=run_id, ranks=ranks, pacing=pacing))
+
+
+@command
+@click.option(
+    "--out", type=Path, default="delta-demo", show_default=True, metavar="DIR", help="The store."
+)
+def demo(out: Path) -> None:
+    """Simulate a shot, run it through the chain, and find its mode."""
+    with stop_on_signals() as stop:
+        from delta.chain.demo import run_demo
+
+        click.echo("\n".join(run_demo(out, stop)))
+
+
+@command
+@click.argument("file", type=Path)
+@click.option(
+    "--chunks",
+    type=click.IntRange(2),
+    default=20,
+    show_default=True,
+    help="Of 10,000 samples. The first comes before the plasma.",
+)
+@click.option("--shot", type=click.IntRange(0, 999_999), metavar="N", help="The shot's number.")
+@click.option("--seed", type=click.IntRange(0), default=0, help="Of the noise and turbulence.")
+def simulate(file: Path, chunks: int, shot: int | None, seed: int) -> None:
+    """Write a KSTAR-layout file with known physics."""
+    from delta.sources.kstar import simulator
+
+    physics = simulator.Physics()
+    with progress("simulated") as report:
+        simulator.simulate(file, chunks, shot=shot, seed=seed, physics=physics, report=report)
+    print_table(
+        [
+            ("file", f"{file}: {chunks} chunks, {format_bytes(file.stat().st_size)}"),
+            ("mode", f"{physics.mode_hz / 1e3:g} kHz, {physics.mode_wavenumber_per_m:g} rad/m"),
+            ("turbulence", f"{physics.turbulence_velocity_m_s:g} m/s upwards"),
+            ("sawteeth", f"every {physics.sawtooth_period_s * 1e3:g} ms"),
+            ("bad channels", ", ".join(physics.dead_channels + physics.stuck_channels)),
+        ]
+    )
+
+
+@command
+@config_options
+def check(file: ConfigFile) -> None:
+    """Validate a config, and say what a run would store."""
+    with stop_on_signals() as stop:
+        from delta.chain.check import check_chain
+
+        print_table(check_chain(file.load(), None, stop))
+
+
+@command
+@click.option("--repeats", type=click.IntRange(1), default=7, show_default=True)
+@json_option
+def bench(repeats: int, as_json: bool) -> None:
+    """Time delta.analyze beside a NumPy and BLAS baseline."""
+    from delta.bench.kernels import compare
+
+    comparison = compare(repeats)
+    if as_json:
+        click.echo(json.dumps(comparison.as_dict(), indent=2))
+    else:
+        print_table(comparison.as_rows())

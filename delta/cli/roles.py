@@ -1,0 +1,46 @@
+"""The three roles."""
+
+from delta.cli.common import command, config_options, realtime_option, run_id_option, slow_option
+from delta.config.loading import ConfigFile
+from delta.stop import stop_on_signals
+
+
+@command
+@config_options
+@slow_option
+@realtime_option
+def generator(file: ConfigFile, slow: float, realtime: bool) -> None:
+    """Read a shot and stream it."""
+    with stop_on_signals() as stop:
+        from delta.generator.role import Pace, run_generator
+
+        run_generator(file.load(), Pace(slow, realtime), stop)
+
+
+@command
+@config_options
+def middleman(file: ConfigFile) -> None:
+    """Relay the stream from the generator to the processor."""
+    with stop_on_signals() as stop:
+        from delta.middleman.role import run_middleman
+
+        run_middleman(file.load(), stop)
+
+
+@command
+@config_options
+@run_id_option
+def processor(file: ConfigFile, run_id: str | None) -> None:
+    """Analyse the stream and store the results.
+
+    \b
+    Under MPI, rank 0 reads and the others work:
+      mpiexec -n 9 python -m mpi4py.futures -m delta.processor --config FILE
+    """
+    from delta.processor.launch import exit_without_abort
+
+    exit_without_abort()
+    with stop_on_signals() as stop:
+        from delta.processor.role import run_processor
+
+        run_processor(file.load(), run_id, stop)

@@ -1,0 +1,1 @@
+"""The role at the experiment: reads a shot and streams it."""

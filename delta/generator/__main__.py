@@ -1,0 +1,4 @@
+from delta.cli.roles import generator
+
+if __name__ == "__main__":
+    generator(prog_name="delta-generator")

@@ -1,0 +1,4 @@
+from delta.cli.roles import middleman
+
+if __name__ == "__main__":
+    middleman(prog_name="delta-middleman")

@@ -1,0 +1,1 @@
+"""The role on the supercomputer: reader -> queue -> STFT pool -> kernel pool -> store."""

@@ -1,0 +1,4 @@
+from delta.cli.roles import processor
+
+if __name__ == "__main__":
+    processor(prog_name="delta-processor")

@@ -1,0 +1,85 @@
+"""How this process was started, and so which executors it has."""
+
+import atexit
+import os
+import sys
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from delta.errors import InputError
+from delta.machine import usable_cores
+
+COMMAND = "python -m mpi4py.futures -m delta.processor --config FILE"
+MOST_THREAD_WORKERS = 8  # each holds a chunk's results
+# Where launchers give the number of ranks that they started.
+SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
+
+
+@dataclass(frozen=True)
+class Launch:
+    under_mpi: bool
+    n_workers: int
+    n_worker_ranks: int  # none, if the workers are threads of this process
+
+    @contextmanager
+    def pools(
+        self, initializer: Callable[..., None], *arguments: Any
+    ) -> Iterator[tuple[Executor, Executor]]:
+        """The STFT pool and the kernel pool. `initializer` has run once on every worker rank."""
+        if not self.under_mpi:
+            with (
+                ThreadPoolExecutor(self.n_workers, "stft") as stft,
+                ThreadPoolExecutor(self.n_workers, "kernels") as kernels,
+            ):
+                yield stft, kernels
+            return
+
+        from mpi4py.futures import MPIPoolExecutor
+
+        # Both draw on all the worker ranks, so one initializer reaches them all.
+        setup = {"initializer": initializer, "initargs": arguments} if self.n_worker_ranks else {}
+        with MPIPoolExecutor(main=False, **setup) as stft_pool:  # type: ignore[arg-type]
+            stft_pool.bootup()
+            with MPIPoolExecutor(main=False) as kernel_pool:
+                yield stft_pool, kernel_pool
+
+
+def _under_futures() -> bool:
+    return any(word.removeprefix("-m") == "mpi4py.futures" for word in sys.orig_argv)
+
+
+def detect_launch(threads: int) -> Launch:
+    sizes = (os.environ.get(name, "") for name in SIZE_VARIABLES)
+    started = next((int(size) for size in sizes if size.isdecimal()), 1)
+    if not _under_futures():
+        if started > 1:
+            raise InputError(
+                f"each of {started} ranks would be a processor: launch them as {COMMAND}"
+            )
+        return Launch(False, min(max(usable_cores() // threads, 1), MOST_THREAD_WORKERS), 0)
+
+    from mpi4py import MPI
+
+    size = MPI.COMM_WORLD.size
+    if size == 1 and started > 1:
+        raise InputError(
+            f"{started} ranks were started, but MPI sees each alone: give srun --mpi=pmi2 "
+            "(or pmix), or use the mpiexec that belongs to mpi4py's MPI"
+        )
+    if size > 1 and MPI.Query_thread() < MPI.THREAD_MULTIPLE:
+        raise InputError(
+            "MPI was started without MPI_THREAD_MULTIPLE: unset MPI4PY_RC_THREAD_LEVEL, "
+            "or use an MPI that supports it"
+        )
+    return Launch(True, max(size - 1, 1), size - 1)
+
+
+def exit_without_abort() -> None:
+    """mpi4py follows a non-zero exit with a noisy MPI_Abort, though the workers have ended."""
+    if _under_futures():
+        from mpi4py.run import set_abort_status
+
+        atexit.register(set_abort_status, 0)
