@@ -14,6 +14,7 @@ from setuptools.errors import CompileError, LinkError
 INSTRUCTION_SETS: dict[str, list[str]] = {"portable": []}
 if platform.machine().lower() in ("x86_64", "amd64"):
     INSTRUCTION_SETS["avx2"] = ["-mavx2", "-mfma"]
+    INSTRUCTION_SETS["avx512"] = ["-mavx512f", "-mavx512dq", "-mfma", "-mprefer-vector-width=512"]
 
 # No -ffast-math: NaN marks the undefined, and must survive.
 FLAGS = ["-O3", "-g0", "-ffp-contract=fast", "-fno-math-errno"]

@@ -4,13 +4,16 @@ cdef extern from *:
     """
     #if defined(__x86_64__)
     #define HAS_AVX2() (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"))
+    #define HAS_AVX512() (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq"))
     #else
     #define HAS_AVX2() 0
+    #define HAS_AVX512() 0
     #endif
     """
     bint HAS_AVX2()
+    bint HAS_AVX512()
 
 
 def instruction_sets():
     """The usable builds, fastest first."""
-    return ("avx2", "portable") if HAS_AVX2() else ("portable",)
+    return ("avx512",) * HAS_AVX512() + ("avx2",) * HAS_AVX2() + ("portable",)

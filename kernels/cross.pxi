@@ -4,6 +4,9 @@
 
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 
+cdef enum:
+    MOST_QUADS_PER_TILE = 64
+
 cdef struct CrossPass:
     const cvec* coefficients     # (channel, block, segment)
     const real* amplitude        # (channel, amplitude_stride)
@@ -21,42 +24,85 @@ cdef struct CrossPass:
     double bin_width
 
 
+cdef inline void add_by_four_products(
+    const cvec* x0, const cvec* x1, const cvec* y0, const cvec* y1, vec* total
+) noexcept nogil:
+    """In an order that needs 14 registers."""
+    cdef vec a = x0.re, b = x1.re, c = y0.re, d = y1.re
+    total[0] += a * c
+    total[2] += a * d
+    total[4] += b * c
+    total[6] += b * d
+    total[1] += x0.im * c
+    total[3] += x0.im * d
+    total[5] += x1.im * c
+    total[7] += x1.im * d
+    c, d = y0.im, y1.im
+    total[0] += x0.im * c
+    total[2] += x0.im * d
+    total[4] += x1.im * c
+    total[6] += x1.im * d
+    total[1] -= a * c
+    total[3] -= a * d
+    total[5] -= b * c
+    total[7] -= b * d
+
+
+cdef inline void add_by_three_products(
+    const cvec* x, const cvec* y, vec* re_re, vec* im_im, vec* mixed
+) noexcept nogil:
+    """Gauss's trick: re is re_re + im_im, and im is mixed - re_re + im_im."""
+    re_re[0] += x.re * y.re
+    im_im[0] += x.im * y.im
+    mixed[0] += (x.re + x.im) * (y.re - y.im)
+
+
 cdef inline void sum_quad(
     const cvec* x0, const cvec* x1, const cvec* y0, const cvec* y1, const cvec* ahead,
     Py_ssize_t start, Py_ssize_t stop, real* sums, Py_ssize_t stride,
 ) noexcept nogil:
     """Sum X conj(Y) over segments start to stop, adding to the earlier segments' sums."""
-    cdef vec total[8]
-    cdef vec a, b, c, d
+    cdef vec total[8]  # re and im of each pair
+    cdef vec im_im[4]
     cdef Py_ssize_t s
     cdef int i
-    for i in range(8):
-        total[i] = splat(0)
+    for i in range(4):
+        total[2 * i] = total[2 * i + 1] = im_im[i] = splat(0)
     for s in range(start, stop):
-        prefetch(ahead + s)
-        a, b, c, d = x0[s].re, x1[s].re, y0[s].re, y1[s].re
-        total[0] += a * c
-        total[2] += a * d
-        total[4] += b * c
-        total[6] += b * d
-        total[1] += x0[s].im * c
-        total[3] += x0[s].im * d
-        total[5] += x1[s].im * c
-        total[7] += x1[s].im * d
-        c, d = y0[s].im, y1[s].im
-        total[0] += x0[s].im * c
-        total[2] += x0[s].im * d
-        total[4] += x1[s].im * c
-        total[6] += x1[s].im * d
-        total[1] -= a * c
-        total[3] -= a * d
-        total[5] -= b * c
-        total[7] -= b * d
+        prefetch(&ahead[s].re)
+        if sizeof(cvec) > CACHE_LINE:
+            prefetch(&ahead[s].im)
+        if REGISTERS > 16:  # fewer products, but 12 sums
+            add_by_three_products(x0 + s, y0 + s, &total[0], &im_im[0], &total[1])
+            add_by_three_products(x0 + s, y1 + s, &total[2], &im_im[1], &total[3])
+            add_by_three_products(x1 + s, y0 + s, &total[4], &im_im[2], &total[5])
+            add_by_three_products(x1 + s, y1 + s, &total[6], &im_im[3], &total[7])
+        else:
+            add_by_four_products(x0 + s, x1 + s, y0 + s, y1 + s, total)
+    if REGISTERS > 16:
+        for i in range(4):
+            total[2 * i + 1] += im_im[i] - total[2 * i]
+            total[2 * i] += im_im[i]
     if start:
         for i in range(8):
             total[i] += load(sums + i * stride)
     for i in range(8):
         store(sums + i * stride, total[i])
+
+
+cdef Py_ssize_t list_channels(
+    const int32_t* quads, Py_ssize_t n_quads, int32_t* channels
+) noexcept nogil:
+    """A tile's channels, once each. Returns their count."""
+    cdef Py_ssize_t count = 0, i, known
+    for i in range(4 * n_quads):
+        for known in range(count):
+            if channels[known] == quads[i]:
+                break
+        else:
+            channels[count] = quads[i]
+            count += 1
+    return count
 
 
 cdef void sum_tile(
@@ -65,6 +111,9 @@ cdef void sum_tile(
     cdef Py_ssize_t per_channel = job.n_blocks * job.n_segments, block, run, q
     cdef const cvec* x
     cdef const int32_t* quad
+    # Each quad fetches one channel's next block, so that between them they fetch all.
+    cdef int32_t ahead[4 * MOST_QUADS_PER_TILE]
+    cdef Py_ssize_t n_ahead = list_channels(quads, n_quads, ahead)
     for block in range(job.first_block, job.stop_block):
         x = job.coefficients + block * job.n_segments
         for run in range(ceil_div(job.n_segments, SUM_BLOCK)):
@@ -73,9 +122,7 @@ cdef void sum_tile(
                 sum_quad(
                     x + quad[0] * per_channel, x + quad[1] * per_channel,
                     x + quad[2] * per_channel, x + quad[3] * per_channel,
-                    # Each quad fetches one of its channels' next block. Taking turns along both
-                    # sides of a tile, whose rows hold 8 quads, they fetch all of them.
-                    x + quad[(q + q // 8) % 4] * per_channel + job.n_segments,
+                    x + ahead[q % n_ahead] * per_channel + job.n_segments,
                     run * SUM_BLOCK, min((run + 1) * SUM_BLOCK, job.n_segments),
                     sums + 8 * q * job.stride + block * LANES, job.stride,
                 )
@@ -127,6 +174,8 @@ def cross(
     int threads,
 ):
     """Fill `outputs`, each a (quantity, first, count, values), from bins first_bin to stop_bin."""
+    if quads_per_tile > MOST_QUADS_PER_TILE:
+        raise ValueError(f"a tile holds {MOST_QUADS_PER_TILE} quads at most")
     cdef CrossPass job
     job.coefficients = <const cvec*>&coefficients[0, 0, 0, 0, 0]
     job.amplitude = &amplitude[0, 0]

@@ -11,8 +11,8 @@ from libc.math cimport M_PI, NAN, fabs, isfinite, sqrt
 from libc.stdint cimport int16_t, int32_t
 from libc.string cimport memset
 from vector cimport (
-    LANES, if_greater, load, magnitude, prefetch, real, root, splat, store, store_first, transpose,
-    vec,
+    LANES, REGISTERS, if_greater, load, magnitude, prefetch, real, root, splat, store, store_first,
+    transpose, vec,
 )
 
 cdef extern from *:
@@ -29,7 +29,8 @@ lanes = LANES
 openmp = HAS_OPENMP
 
 cdef enum:
-    MAX_LANES = 8
+    MAX_LANES = 16
+    CACHE_LINE = 64
     # Sums over segments restart this often, so that a long record keeps single precision.
     SUM_BLOCK = 256
 

@@ -12,7 +12,7 @@ cdef struct Segments:
     Detrend detrend
     Py_ssize_t count
     Py_ssize_t hop
-    Py_ssize_t padded        # nfft, rounded up to whole vectors
+    Py_ssize_t stride        # of the tapered segments
     Py_ssize_t first_bin
     Py_ssize_t n_bins
     Py_ssize_t n_blocks      # vectors of frequencies
@@ -45,10 +45,10 @@ cdef void transform_segments(
     cdef cvec up, down
     cdef Py_ssize_t block, k, segment
     cdef int lane, half
-    for block in range(cut.padded // LANES):
+    for block in range(ceil_div(cut.fft.nfft, LANES)):
         for lane in range(LANES):
-            re[0][lane] = load(tapered + lane * cut.padded + block * LANES)
-            im[0][lane] = load(tapered + (LANES + lane) * cut.padded + block * LANES)
+            re[0][lane] = load(tapered + lane * cut.stride + block * LANES)
+            im[0][lane] = load(tapered + (LANES + lane) * cut.stride + block * LANES)
         transpose(re[0])
         transpose(im[0])
         for lane in range(LANES):
@@ -108,26 +108,26 @@ cdef double transform_channel(
 ) noexcept nogil:
     """Fill one channel's coefficients and amplitude, and return its scale."""
     cdef Py_ssize_t used = (cut.count - 1) * cut.hop + cut.fft.nfft, batch, first, row, k
-    cdef double centre = origin if cut.detrend == NO_DETREND else mean_of(x, used)
-    # Working in units of the channel's RMS keeps 1e19 and 1e-9 alike within single precision.
-    cdef double rms = sqrt(sum_about(x, used, centre, SQUARED) / used) * fabs(gain)
-    if rms == 0 or not isfinite(rms):
+    cdef double centre = origin if cut.detrend == NO_DETREND else x[0]
+    # Working in units of the channel's spread keeps 1e19 and 1e-9 alike within single precision.
+    cdef double spread = sqrt(sum_about(x, used, centre, SQUARED) / used) * fabs(gain)
+    if spread == 0 or not isfinite(spread):
         memset(coefficients, 0, cut.n_blocks * cut.count * sizeof(cvec))
         for k in range(cut.n_blocks * LANES):
-            amplitude[k] = 0 if rms == 0 else NAN
-        return 0 if rms == 0 else NAN
+            amplitude[k] = 0 if spread == 0 else NAN
+        return 0 if spread == 0 else NAN
 
     for batch in range(ceil_div(cut.count, 2 * LANES)):
         first = batch * 2 * LANES
         for row in range(2 * LANES):
             if first + row < cut.count:
                 taper(
-                    x + (first + row) * cut.hop, cut, origin, gain / rms, tapered + row * cut.padded
+                    x + (first + row) * cut.hop, cut, origin, gain / spread, tapered + row * cut.stride
                 )
             else:
-                memset(tapered + row * cut.padded, 0, cut.padded * sizeof(real))
+                memset(tapered + row * cut.stride, 0, cut.stride * sizeof(real))
         transform_segments(cut, tapered, z, first, coefficients)
-    return rms * whiten(cut, coefficients, amplitude)
+    return spread * whiten(cut, coefficients, amplitude)
 
 
 def stft(
@@ -148,12 +148,13 @@ def stft(
     int threads,
 ):
     """The spectra of (samples - origin) * gain, for the rows in `channels`."""
-    cdef Py_ssize_t padded = ceil_div(window.shape[0], LANES) * LANES, i, row
+    # An odd multiple, since rows a power of two apart would evict each other from cache.
+    cdef Py_ssize_t stride = (ceil_div(window.shape[0], MAX_LANES) | 1) * MAX_LANES, i, row
     cdef Segments cut = Segments(
-        fft_from(fft_tables), &window[0], <Detrend>detrend, coefficients.shape[2], hop, padded,
+        fft_from(fft_tables), &window[0], <Detrend>detrend, coefficients.shape[2], hop, stride,
         first_bin, n_bins, coefficients.shape[1], &sidedness[0],
     )
-    cdef Scratch tapered = Scratch(threads, 2 * LANES * padded * sizeof(real))
+    cdef Scratch tapered = Scratch(threads, 2 * LANES * stride * sizeof(real))
     cdef Scratch z = Scratch(threads, fft_bytes(&cut.fft))
     for i in prange(channels.shape[0], nogil=True, num_threads=threads, schedule="dynamic"):
         row = channels[i]

@@ -14,12 +14,15 @@
 #include <arm_neon.h>
 #endif
 
-#if defined(__AVX2__)
+#if defined(__AVX512F__)
+#define VECTOR_BYTES 64
+#elif defined(__AVX2__)
 #define VECTOR_BYTES 32
 #else
 #define VECTOR_BYTES 16
 #endif
 #define LANES (VECTOR_BYTES / REAL_BYTES)
+#define REGISTERS (VECTOR_BYTES == 64 ? 32 : 16) /* that the kernels count on */
 
 #if REAL_BYTES == 4
 typedef float real;
@@ -47,20 +50,31 @@ PRIMITIVE void store_first(real *to, vec x, long count) {
     if (count >= LANES)
         store(to, x);
     else
+#if defined(__AVX512F__)
+        BY_PRECISION(_mm512_mask_storeu_ps, _mm512_mask_storeu_pd)(to, (1 << count) - 1, x);
+#else
         for (int lane = 0; lane < LANES; lane++)
             if (lane < count) to[lane] = x[lane];
+#endif
 }
 
 /* Lane by lane, a > b ? yes : no. A NaN in a or b gives `no`. */
 PRIMITIVE vec if_greater(vec a, vec b, vec yes, vec no) {
+#if defined(__AVX512F__)
+    return BY_PRECISION(_mm512_mask_blend_ps, _mm512_mask_blend_pd)(
+        BY_PRECISION(_mm512_cmp_ps_mask, _mm512_cmp_pd_mask)(a, b, _CMP_GT_OQ), no, yes);
+#else
     mask greater = (mask)(a > b);
     return (vec)(((mask)yes & greater) | ((mask)no & ~greater));
+#endif
 }
 
 PRIMITIVE vec magnitude(vec x) { return (vec)((mask)x & ~(mask)splat(-0.0)); }
 
 PRIMITIVE vec root(vec x) {
-#if defined(__AVX2__)
+#if defined(__AVX512F__)
+    return BY_PRECISION(_mm512_sqrt_ps, _mm512_sqrt_pd)(x);
+#elif defined(__AVX2__)
     return BY_PRECISION(_mm256_sqrt_ps, _mm256_sqrt_pd)(x);
 #elif defined(__x86_64__)
     return BY_PRECISION(_mm_sqrt_ps, _mm_sqrt_pd)(x);
@@ -78,28 +92,43 @@ PRIMITIVE vec root(vec x) {
 #define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (mask){__VA_ARGS__})
 #endif
 
-/* Replace every two rows `step` apart by their shuffles LOW and HIGH. */
-#define EXCHANGE(step, LOW, HIGH)                        \
-    for (int i = 0; i < LANES; i++)                      \
-        if (!(i & step)) {                               \
-            vec a = rows[i], b = rows[i + step];         \
-            rows[i] = SHUFFLE(a, b, LANE_LIST LOW);      \
-            rows[i + step] = SHUFFLE(a, b, LANE_LIST HIGH); \
-        }
-#define LANE_LIST(...) __VA_ARGS__
-
-/* Transpose LANES x LANES values, by swapping ever smaller off-diagonal blocks. */
-PRIMITIVE void transpose(vec *rows) {
-#if LANES == 8
-    EXCHANGE(4, (0, 1, 2, 3, 8, 9, 10, 11), (4, 5, 6, 7, 12, 13, 14, 15))
-    EXCHANGE(2, (0, 1, 8, 9, 4, 5, 12, 13), (2, 3, 10, 11, 6, 7, 14, 15))
-    EXCHANGE(1, (0, 8, 2, 10, 4, 12, 6, 14), (1, 9, 3, 11, 5, 13, 7, 15))
+/* f(step, 0), f(step, 1), and so on for every lane. */
+#define FOR_2(f, step, i) f(step, i), f(step, (i + 1))
+#define FOR_4(f, step, i) FOR_2(f, step, i), FOR_2(f, step, (i + 2))
+#define FOR_8(f, step, i) FOR_4(f, step, i), FOR_4(f, step, (i + 4))
+#define FOR_16(f, step, i) FOR_8(f, step, i), FOR_8(f, step, (i + 8))
+#if LANES == 16
+#define FOR_LANES FOR_16
+#elif LANES == 8
+#define FOR_LANES FOR_8
 #elif LANES == 4
-    EXCHANGE(2, (0, 1, 4, 5), (2, 3, 6, 7))
-    EXCHANGE(1, (0, 4, 2, 6), (1, 5, 3, 7))
+#define FOR_LANES FOR_4
 #else
-    EXCHANGE(1, (0, 2), (1, 3))
+#define FOR_LANES FOR_2
 #endif
+
+/* In every two rows `step` apart, swap the off-diagonal blocks of `step` lanes. */
+#define LOW(step, lane) (lane & step ? LANES + lane - step : lane)
+#define HIGH(step, lane) (lane & step ? LANES + lane : lane + step)
+#define EXCHANGE(step)                                                       \
+    _Pragma("GCC unroll 16") for (int i = 0; i < LANES; i++) if (!(i & step)) { \
+        vec a = rows[i], b = rows[i + step];                                 \
+        rows[i] = SHUFFLE(a, b, FOR_LANES(LOW, step, 0));                    \
+        rows[i + step] = SHUFFLE(a, b, FOR_LANES(HIGH, step, 0));            \
+    }
+
+/* Transpose LANES x LANES values. */
+PRIMITIVE void transpose(vec *rows) {
+#if LANES > 8
+    EXCHANGE(8)
+#endif
+#if LANES > 4
+    EXCHANGE(4)
+#endif
+#if LANES > 2
+    EXCHANGE(2)
+#endif
+    EXCHANGE(1)
 }
 
 #endif

@@ -3,6 +3,7 @@ cdef extern from "vector.h" nogil:
     ctypedef double real
     ctypedef double vec
     enum: LANES
+    enum: REGISTERS
 
     void prefetch(const void* address)
     vec splat(real x)

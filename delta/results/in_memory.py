@@ -1,15 +1,18 @@
 """`delta.analyze`: the processor's kernels on one array."""
 
 from collections.abc import Sequence
+from copy import deepcopy
+from functools import lru_cache
 from typing import Any, TypeVar
 
+import msgspec
 import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike, NDArray
 
 from delta.analysis.kinds import KINDS
 from delta.analysis.outputs import declare_output
-from delta.analysis.plan import make_plan
+from delta.analysis.plan import Plan, make_plan
 from delta.channels import MAX_CHANNELS, Channels, PairRule, Selection
 from delta.config.settings import (
     PAPER_ANALYSES,
@@ -21,8 +24,10 @@ from delta.config.settings import (
 )
 from delta.config.validation import convert
 from delta.errors import InputError, suggest
+from delta.results.recycling import recycled
 from delta.spectral.builds import Precision
 from delta.spectral.significance import coherence_significance
+from delta.storage.output import Coordinate
 
 T = TypeVar("T")
 
@@ -63,36 +68,50 @@ def analyze(
     stft.require_two_segments(array.shape[1], f"the {array.shape[1]} samples of each channel")
     if names is not None and len(names) != len(array):
         raise InputError(f"{len(names)} names do not fit {len(array)} channels: give one for each")
-    channels = Channels.in_a_line([str(n) for n in (range(len(array)) if names is None else names)])
     selection = dict(ref=ref, cmp=cmp, pairs=pairs, band_hz=band_hz, max_lag_s=max_lag_s)  # noqa: C408
+    settings = [_checked(AnalysisSettings, kind=kind, **selection) for kind in _kinds(analyses)]
+    labels = [str(name) for name in (range(len(array)) if names is None else names)]
+    plan, coordinates = _prepare(msgspec.json.encode((options, stft, settings, labels)))
+
+    layout = plan.stft.layout(array.shape[1])
+    buffer = recycled((layout.nbytes,), np.uint8)
+    spectra = plan.stft(array, buffer=buffer, threads=options.threads)
+    arrays = {output.name: recycled(output.shape, output.dtype) for output in plan.outputs}
+    for batch in plan.batches:
+        for error in batch.compute(spectra, arrays, options.threads).values():
+            raise error
+
+    scalars: dict[str, Any] = {"segments": layout.n_segments}
+    if "coherence" in arrays:
+        scalars["significance"] = coherence_significance(
+            plan.stft.window, stft.hop, layout.n_segments
+        )
+    variables = {o.name: (o.dims, arrays[o.name], o.attributes) for o in plan.outputs}
+    attributes = {"fs": options.fs, "nfft": stft.nfft}
+    return xr.Dataset(variables, deepcopy(coordinates) | scalars, attributes)
+
+
+@lru_cache(maxsize=2)
+def _prepare(request: bytes) -> tuple[Plan, dict[str, Coordinate]]:
+    """Chunk after chunk has the same settings. They come as JSON, which can be hashed."""
+    options, stft, analyses, names = msgspec.json.decode(
+        request, type=tuple[_Options, StftSettings, list[AnalysisSettings], list[str]]
+    )
+    channels = Channels.in_a_line(names)
     outputs = [
         declare_output(
-            _checked(AnalysisSettings, kind=kind, **selection),
+            analysis,
             "",
             channels=channels,
             fs=options.fs,
             nfft=stft.nfft,
-            precision=precision,
+            precision=options.precision,
             unit="a.u.",
         )
-        for kind in _kinds(analyses)
+        for analysis in analyses
     ]
-
-    plan = make_plan(outputs, stft, options.fs, precision)
-    spectra = plan.stft(array, threads=options.threads)
-    arrays = {output.name: np.empty(output.shape, output.dtype) for output in outputs}
-    coordinates: dict[str, Any] = {"segments": spectra.layout.n_segments}
-    for batch in plan.batches:
-        for error in batch.compute(spectra, arrays, options.threads).values():
-            raise error
-        for output in {output.axis: output for output in batch.outputs}.values():
-            coordinates |= output.coordinates(channels.names)
-    if "coherence" in arrays:
-        coordinates["significance"] = coherence_significance(
-            plan.stft.window, stft.hop, spectra.layout.n_segments
-        )
-    variables = {o.name: (o.dims, arrays[o.name], o.attributes) for o in outputs}
-    return xr.Dataset(variables, coordinates, {"fs": options.fs, "nfft": stft.nfft})
+    coordinates = {k: v for output in outputs for k, v in output.coordinates(names).items()}
+    return make_plan(outputs, stft, options.fs, options.precision), coordinates
 
 
 def _as_samples(samples: ArrayLike) -> NDArray[Any]:

@@ -10,7 +10,7 @@ from delta.errors import DeltaError
 from delta.spectral.builds import COMPLEX, REAL, kernels
 from delta.spectral.fft_tables import fft_tables
 from delta.spectral.spectra import Spectra, require_range
-from delta.spectral.tiling import QUADS_PER_TILE, Tiling
+from delta.spectral.tiling import Tiling
 
 # In the order of kernels/quantities.pxi.
 QUANTITIES = ("cross_spectrum", "cross_power", "coherence", "cross_phase", "cross_correlation")
@@ -71,7 +71,7 @@ def cross_pass(
         pairs.quads,
         pairs.members,
         pairs.member_starts,
-        QUADS_PER_TILE,
+        pairs.quads_per_tile,
         needed.start,
         needed.stop,
         [_kernel_output(spectra, len(pairs.ref), request) for request in requests],

@@ -5,14 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-# A full tile is 8 ref x 16 cmp channels: at nfft 512 its sums take half of a 512 KiB cache.
-TILE_REFS, TILE_CMPS = 8, 16
-QUADS_PER_TILE = TILE_REFS * TILE_CMPS // 4
+from delta.spectral.builds import instruction_set
+
+# Quads go through a tile's cmp channels with 8 ref channels at a time, which stay in L1 cache.
+STRIP_REFS, TILE_CMPS = 8, 16
 
 
 @dataclass(frozen=True)
 class Tiling:
     n_channels: int
+    quads_per_tile: int
     ref: NDArray[np.int32]
     cmp: NDArray[np.int32]
     quads: NDArray[np.int32]  # (quad, 4): two ref channels, then two cmp channels
@@ -23,8 +25,12 @@ class Tiling:
 def tile_pairs(ref: NDArray[np.int32], cmp: NDArray[np.int32], n_channels: int) -> Tiling:
     if not len(ref) or min(ref.min(), cmp.min()) < 0 or max(ref.max(), cmp.max()) >= n_channels:
         raise ValueError(f"pairs must be given, and lie among {n_channels} channels")
-    tile = (ref // TILE_REFS).astype(np.int64) * n_channels + cmp // TILE_CMPS
-    key = tile * QUADS_PER_TILE + ref % TILE_REFS // 2 * (TILE_CMPS // 2) + cmp % TILE_CMPS // 2
+    # At nfft 512 a tile's sums take half of L2 cache, which is 1 MiB or more where AVX-512 is.
+    tile_refs = STRIP_REFS * (2 if instruction_set() == "avx512" else 1)
+    per_tile = tile_refs * TILE_CMPS // 4
+    tile = (ref // tile_refs).astype(np.int64) * n_channels + cmp // TILE_CMPS
+    column = (ref % tile_refs // STRIP_REFS * TILE_CMPS + cmp % TILE_CMPS) // 2
+    key = tile * per_tile + column * (STRIP_REFS // 2) + ref % STRIP_REFS // 2
     rows = np.argsort(key, kind="stable")
     x, y = ref[rows], cmp[rows]
 
@@ -32,7 +38,10 @@ def tile_pairs(ref: NDArray[np.int32], cmp: NDArray[np.int32], n_channels: int) 
     quad = np.cumsum(opens_quad) - 1
     first_x, first_y = x[opens_quad] & ~1, y[opens_quad] & ~1
     quads = np.stack([first_x, first_x + 1, first_y, first_y + 1], axis=1).clip(max=n_channels - 1)
-    place = quad % QUADS_PER_TILE * 4 + x % 2 * 2 + y % 2
-    starts = np.searchsorted(quad, np.arange(0, len(quads) + QUADS_PER_TILE, QUADS_PER_TILE))
+    place = quad % per_tile * 4 + x % 2 * 2 + y % 2
+    starts = np.searchsorted(quad, np.arange(0, len(quads) + per_tile, per_tile))
     members = np.stack([rows, place, x, y], axis=1, dtype=np.int32, casting="same_kind")
-    return Tiling(n_channels, ref, cmp, quads.astype(np.int32), members, starts.astype(np.int32))
+    members = members[np.argsort(quad // per_tile * len(rows) + rows)]  # to write in order
+    return Tiling(
+        n_channels, per_tile, ref, cmp, quads.astype(np.int32), members, starts.astype(np.int32)
+    )
