@@ -35,8 +35,8 @@ cdef inline double sum_about(
             partial[j] += weighted(x[i] - origin, i, weight)
     for i in range(whole * PARTIALS, n):
         total += weighted(x[i] - origin, i, weight)
-    for j in range(PARTIALS):
-        total += partial[j]
+    for j in range(PARTIALS // 4):
+        total += (partial[j] + partial[j + 4]) + (partial[j + 8] + partial[j + 12])
     return total
 
 

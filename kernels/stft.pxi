@@ -121,6 +121,9 @@ cdef double transform_channel(
         first = batch * 2 * LANES
         for row in range(2 * LANES):
             if first + row < cut.count:
+                # A share of where the coefficients will go, fetched while the arithmetic runs.
+                for k in range(2 * cut.n_blocks):
+                    prefetch(<vec*>(coefficients + (first + row) * cut.n_blocks) + k)
                 taper(
                     x + (first + row) * cut.hop, cut, origin, gain / spread, tapered + row * cut.stride
                 )
