@@ -28,7 +28,11 @@ class PrecisionError(InputError):
 
 
 class LinkError(DeltaError):
-    """A hop broke, or its other end stopped."""
+    """A hop broke."""
+
+
+class PeerError(LinkError):
+    """The role at a hop's other end stopped or failed, and has the cause."""
 
 
 class StoreError(DeltaError):

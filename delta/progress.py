@@ -1,15 +1,13 @@
 """Logging and progress: a bar on a terminal, plain lines in a batch log."""
 
 import logging
-import os
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-# `run` sets this for its children, and draws one bar from their `@progress DONE TOTAL` lines.
-RELAY_VARIABLE = "DELTA_RELAY_PROGRESS"
-RELAY_MARK = "@progress"
+from delta.bulletins import Progressed, bulletin, is_supervised
+
 LINE_EVERY_S = 5.0
 
 Report = Callable[[int, int], None]
@@ -43,8 +41,8 @@ def start_logging(role: str) -> None:
 @contextmanager
 def progress(label: str) -> Iterator[Report]:
     """Yields a function to call with the chunks done and their total."""
-    if os.environ.get(RELAY_VARIABLE):
-        yield lambda done, total: say(f"{RELAY_MARK} {done} {total}")
+    if is_supervised():
+        yield lambda done, total: say(bulletin(Progressed(done, total)))
     elif sys.stderr.isatty():
         with _bar(label) as report:
             yield report

@@ -8,9 +8,10 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from functools import partial
 
+from delta.bulletins import SUPERVISED_VARIABLE, Failed, Progressed, read_bulletin
 from delta.children import end_with_parent, spawn
 from delta.errors import DeltaError, InputError, StoppedError
-from delta.progress import RELAY_MARK, RELAY_VARIABLE, Report, progress, say
+from delta.progress import Report, progress, say
 from delta.stop import Stop
 
 LOOK_EVERY_S = 0.1
@@ -26,12 +27,13 @@ class Child:
             command,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            env={**environment, **os.environ, RELAY_VARIABLE: "1"},
+            env={**environment, **os.environ, SUPERVISED_VARIABLE: "1"},
             preexec_fn=partial(end_with_parent, os.getpid(), signal.SIGTERM),
         )
         assert self.process.stdout
         self._output, self._partial_line = self.process.stdout, b""
         self.is_talking = True
+        self.failure: Failed | None = None
 
     def fileno(self) -> int:
         return self._output.fileno()
@@ -41,11 +43,13 @@ class Child:
         self.is_talking = bool(data)
         *lines, self._partial_line = (self._partial_line + (data or b"\n")).split(b"\n")
         for line in (line.decode(errors="replace") for line in lines):
-            if line.startswith(RELAY_MARK):
-                if self.role == "processor":
-                    report(*map(int, line.split()[1:]))
-            elif line and not line.startswith("[mpiexec@"):  # its advice on Ctrl-C is not ours
-                say(line)
+            match read_bulletin(line):
+                case Progressed(done, total) if self.role == "processor":
+                    report(done, total)
+                case Failed() as failure:
+                    self.failure = failure
+                case None if line and not line.startswith("[mpiexec@"):  # its advice on Ctrl-C
+                    say(line)
 
     def close(self) -> None:
         if self.process.poll() is None:
@@ -64,38 +68,44 @@ def supervise(
             stack.enter_context(closing(Child(*each, environment))) for each in commands.items()
         ]
         with progress("stored") as report, closing(Stop()) as never:
-            culprit = _watch(children, stop, never, report)
-    if culprit is not None or any(child.process.returncode for child in children):
+            _watch(children, stop, never, report)
+    failed = [child for child in children if child.process.returncode]
+    for child in failed:
+        if child.failure and not child.failure.is_echo:
+            error = (
+                InputError if child.failure.exit_status == InputError.exit_status else DeltaError
+            )
+            raise error(f"the {child.role} failed: {child.failure.message}")
+    if failed:
         stop.check()
-    if culprit is not None:
-        status = culprit.process.returncode
-        how = f"was killed by {signal.Signals(-status).name}" if status < 0 else "failed"
-        error = InputError if status == InputError.exit_status else DeltaError
-        raise error(f"the {culprit.role} {how}" + ("" if status < 0 else ": the cause is above"))
+        # Only echoes are left, so a role that said nothing was the first to go.
+        child = min(failed, key=lambda each: each.failure is not None)
+        raise DeltaError(
+            f"the {child.role} failed: {child.failure.message}"
+            if child.failure
+            else f"the {child.role} died with status {child.process.returncode}: see the log "
+            "above, and whether memory ran out"
+        )
 
 
-def _watch(children: list[Child], stop: Stop, never: Stop, report: Report) -> Child | None:
-    """Until all have ended. Returns the first to fail, unless a later one blames its input."""
-    failed: list[Child] = []
-    signal_at, signalled_at = float("inf"), None
+def _watch(children: list[Child], stop: Stop, never: Stop, report: Report) -> None:
+    """Until all have ended, or have had their time to."""
+    signal_at, signalled = float("inf"), False
     while True:
         running = [child for child in children if child.process.poll() is None]
-        failed += [c for c in children if c.process.returncode and c not in failed]
         talking = [child for child in children if child.is_talking]
         ready = never.wait(*talking, seconds=LOOK_EVERY_S if running else 0)
         for child in talking:
             if child in ready:
                 child.relay(report)
         now = time.monotonic()
-        if not (running or ready) or (signalled_at and now > signalled_at + KILL_AFTER_S):
-            refused = [c for c in failed if c.process.returncode == InputError.exit_status]
-            return next(iter(refused + failed), None)
-
-        if failed or stop.reason:
+        if not (running or ready) or now > signal_at + KILL_AFTER_S:
+            return
+        if stop.reason or any(child.process.returncode for child in children):
             signal_at = min(signal_at, now + (0 if stop.reason else SIGNAL_AFTER_S))
-        if now >= signal_at and not signalled_at:
-            signalled_at = now
-            for child in reversed(running):  # the processor first, so that it records this cause
+        if now >= signal_at and not signalled:
+            signalled = True
+            for child in running:
                 child.process.send_signal(signal.SIGINT if _by_ctrl_c(stop) else signal.SIGTERM)
 
 

@@ -9,9 +9,10 @@ from typing import Any
 
 import click
 
+from delta.bulletins import Failed, bulletin, is_supervised
 from delta.config.loading import ConfigFile
-from delta.errors import DeltaError
-from delta.progress import start_logging
+from delta.errors import DeltaError, PeerError, StoppedError
+from delta.progress import say, start_logging
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +31,11 @@ class Command(click.Command):
         try:
             super().invoke(ctx)
         except DeltaError as error:
-            log.error("%s", error)
+            if is_supervised():
+                is_echo = isinstance(error, PeerError | StoppedError)
+                say(bulletin(Failed(str(error), error.exit_status, is_echo)))
+            else:
+                log.error("%s", error)
             ctx.exit(error.exit_status)
         except KeyboardInterrupt:
             log.error("interrupted by Ctrl-C")

@@ -4,7 +4,7 @@ import logging
 
 from delta.analysis.shot import check_config
 from delta.config.settings import Config, hops
-from delta.errors import InputError, LinkError
+from delta.errors import InputError
 from delta.progress import progress
 from delta.stop import Stop
 from delta.transport import open_receiver, open_sender
@@ -35,6 +35,4 @@ def run_middleman(config: Config, stop: Stop) -> None:
         receiver.finish()
 
     log.info("relayed %d chunks", sender.n_sent)
-    if receiver.end.reason:
-        raise LinkError(f"the sender stopped: {receiver.end.reason}")
     sender.require_no_failures()

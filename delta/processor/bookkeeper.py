@@ -30,6 +30,7 @@ class Bookkeeper:
         self._n_chunks = job.shot.header.timebase.n_chunks
         self._counts = count_fates([], self._n_chunks)
         self._first_failure: Entry | None = None
+        self._store_error: StoreError | None = None
         self._writing = threading.Lock()
         self._closing = threading.Event()
         self._heart = threading.Thread(target=self._beat, name="heartbeat")
@@ -43,7 +44,13 @@ class Bookkeeper:
     def enter(self, entry: Entry) -> None:
         """Returns once the entry is durable. Safe from any thread."""
         with self._writing:
-            self._job.store.put_entry(self._job.run_id, entry)
+            if self._store_error:  # each further try would wait out a time-out
+                raise self._store_error
+            try:
+                self._job.store.put_entry(self._job.run_id, entry)
+            except StoreError as error:
+                self._store_error = error
+                raise
             self._counts[entry.fate] += 1
             self._counts["missing"] -= 1
             if entry.fate == "failed":

@@ -80,6 +80,8 @@ def detect_launch(threads: int) -> Launch:
 def exit_without_abort() -> None:
     """mpi4py follows a non-zero exit with a noisy MPI_Abort, though the workers have ended."""
     if _under_futures():
-        from mpi4py.run import set_abort_status
+        from mpi4py import MPI
 
-        atexit.register(set_abort_status, 0)
+        # The public mpi4py.run.set_abort_status ignores a 0.
+        if hasattr(MPI, "_set_abort_status"):
+            atexit.register(MPI._set_abort_status, 0)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from delta.analysis.shot import check_config, check_store, plan_shot
 from delta.config.settings import Config, hops
-from delta.errors import InputError, LinkError
+from delta.errors import InputError
 from delta.processor.arena import Arena
 from delta.processor.bookkeeper import Bookkeeper
 from delta.processor.launch import Launch, detect_launch
@@ -60,9 +60,8 @@ def run_processor(config: Config, run_id: str | None, stop: Stop) -> None:
                 for chunk, samples in receiver.chunks():
                     pipeline.put(chunk, samples)
             if receiver.end.reason:
-                receiver.finish()
-                raise LinkError(f"the sender stopped: {receiver.end.reason}")
-        receiver.finish()
+                receiver.finish()  # raises, and the run records why
+        receiver.finish()  # so a sender that has left means a run that is closed
     bookkeeper.require_no_failures()
 
 

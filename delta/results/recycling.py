@@ -29,7 +29,7 @@ class _Lease:
 
     def __init__(self, block: Block) -> None:
         self.__array_interface__ = block.__array_interface__
-        weakref.finalize(self, _unused.append, block).atexit = False
+        weakref.finalize(self, _unused.append, block)
 
 
 def recycled(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:

@@ -22,9 +22,11 @@ class Source(ABC):
         self.path = Path(settings.path)
         if not self.path.is_file():
             raise InputError(f"{self.path}: no such file: check source.path and the shot number")
-        with ExitStack() as self._resources, self._reading():
+        self._resources = ExitStack()
+        with ExitStack() as unless_opened, self._reading():
+            unless_opened.callback(self.close)
             self.header = self._open(settings, shot)
-            self._resources = self._resources.pop_all()
+            unless_opened.pop_all()
 
     @abstractmethod
     def _open(self, settings: SourceSettings, shot: int | None) -> Header:

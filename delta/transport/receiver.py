@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from delta.config.settings import Hop
-from delta.errors import InputError, LinkError, describe
+from delta.errors import InputError, LinkError, PeerError, describe
 from delta.messages import STREAM_VERSION, Chunk, End, Header, Message
 from delta.stop import Stop
 from delta.transport import control
@@ -44,7 +44,7 @@ class Receiver(ABC):
         self._open(window)
         message, _ = self._next()
         if isinstance(message, End):
-            raise LinkError(f"the sender stopped before its first chunk: {message.reason}")
+            raise PeerError(f"the sender stopped before its first chunk: {message.reason}")
         if not isinstance(message, Header):
             raise self._out_of_turn("the header", message)
         if objection := control.shot_mismatch(self._shot, message.shot):
@@ -75,7 +75,10 @@ class Receiver(ABC):
         self._tell(ack)
 
     def finish(self) -> None:
+        """Lets the sender leave. Raises if it ended the stream early."""
         self._tell(Done())
+        if self.end.reason:
+            raise PeerError(f"the sender stopped: {self.end.reason}")
 
     def __enter__(self) -> Self:
         return self
@@ -151,7 +154,7 @@ class NetworkReceiver(Receiver):
         try:
             message = wire.receive(Sent | Abort, self._stop)
         except WireError as error:
-            raise LinkError(f"lost the sender on {self.hop} ({error}): see its log") from None
+            raise PeerError(f"lost the sender on {self.hop} ({error}): see its log") from None
         if isinstance(message, Abort):
-            raise LinkError(f"the sender stopped: {message.reason}")
+            raise PeerError(f"the sender stopped: {message.reason}")
         self._untaken += 1

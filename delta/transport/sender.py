@@ -11,7 +11,7 @@ from typing import Any, Self
 from numpy.typing import NDArray
 
 from delta.config.settings import Hop
-from delta.errors import DeltaError, InputError, LinkError, describe
+from delta.errors import InputError, LinkError, PeerError, describe
 from delta.files import require_writable_folder, sync_tree
 from delta.messages import Chunk, End, Header, Message
 from delta.stop import Stop
@@ -61,7 +61,7 @@ class Sender(ABC):
 
     def require_no_failures(self) -> None:
         if self._failed:
-            raise DeltaError(
+            raise PeerError(
                 f"the processor failed on {len(self._failed)} of {self.n_sent} chunks, first on "
                 f"chunk {min(self._failed)}: see its log, or the run's ledger"
             )
@@ -184,7 +184,7 @@ class NetworkSender(Sender):
             while not self._done:
                 self._hear(wire.receive(Taken | Ack | Done | Abort, self._stop))
         except WireError as error:
-            self._stop.trip(LinkError(f"lost the receiver on {self.hop} ({error}): see its log"))
+            self._stop.trip(PeerError(f"lost the receiver on {self.hop} ({error}): see its log"))
         except Exception as error:  # noqa: BLE001  (the sending thread raises it)
             self._stop.trip(error)
 
@@ -201,7 +201,7 @@ class NetworkSender(Sender):
             case Done() if not self._unacked:
                 self._done = True
             case Abort(reason):
-                raise LinkError(f"the receiver stopped: {reason}")
+                raise PeerError(f"the receiver stopped: {reason}")
             case _:
                 raise WireError(f"it sent {message} out of turn")
         with suppress(BlockingIOError):  # it has news enough
