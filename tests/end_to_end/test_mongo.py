@@ -1,0 +1,67 @@
+import json
+
+import pymongo
+import pytest
+
+import delta
+from tests.support.mongod import Mongod
+from tests.support.processes import wait_for
+from tests.support.records import check_noise_run, noise_source
+
+
+@pytest.mark.parametrize("datastore", ["gridfs", "files"])
+def test_through_mongodb(launch, configure, noise, mongo_uri, tmp_path, datastore):
+    launch.environment["DELTA_MONGO_URI"] = mongo_uri
+    config = configure(storage={"backend": "mongo", "datastore": datastore, "path": "arrays"})
+    launch.delta("run", "--config", config).ends_with(0)
+    with delta.open_run(mongo_uri) as run:
+        check_noise_run(run, noise[1])
+    assert len(list(tmp_path.glob("arrays/*/*/*.npy"))) == (32 if datastore == "files" else 0)
+    assert "8 of 8 chunks stored" in launch.delta("status", mongo_uri).ends_with(0).out
+
+
+def test_a_password_is_neither_logged_nor_stored(launch, configure, noise, tmp_path):
+    (tmp_path / "db").mkdir()
+    with Mongod(tmp_path / "db", "--auth") as server:
+        address = f"127.0.0.1:{server.port}/shots"
+        with pymongo.MongoClient("127.0.0.1", server.port) as first:
+            first.admin.command("createUser", "me", pwd="hunter2", roles=["root"])
+        uri = f"mongodb://me:hunter2@{address}?authSource=admin"
+        config = configure(storage={"backend": "mongo", "uri": uri})
+        commands = [
+            launch.delta("check", "--config", config).ends_with(0),
+            launch.delta("run", "--config", config).ends_with(0, f"mongodb://{address}"),
+            launch.delta("status", uri, "--json").ends_with(0),
+            launch.delta("runs", uri.replace("hunter2", "hunter22")).ends_with(1, "credentials"),
+        ]
+        with pymongo.MongoClient(uri) as client, delta.open_run(uri) as run:
+            check_noise_run(run, noise[1])
+            stored = json.dumps(list(client.shots.runs.find()))
+    assert "hunter2" not in stored + "".join(command.log + command.out for command in commands)
+
+
+def test_every_write_is_journaled(launch, configure, mongo_uri):
+    with pymongo.MongoClient(mongo_uri) as client:
+        db = client.get_default_database()
+        db.create_collection("system.profile", capped=True, size=10**7)
+        db.command("profile", 2)
+        config = configure(storage={"backend": "mongo", "uri": mongo_uri})
+        launch.delta("run", "--config", config).ends_with(0)
+        inserts = list(db.system.profile.find({"op": "insert"}))
+    assert len(inserts) > 32
+    assert all(insert["command"]["writeConcern"]["j"] for insert in inserts)
+
+
+def test_a_server_that_dies_ends_the_run_with_the_cause(launch, configure, tmp_path):
+    (tmp_path / "db").mkdir()
+    source, _ = noise_source(tmp_path, n_samples=1_000_000)
+    with Mongod(tmp_path / "db") as server, pymongo.MongoClient("127.0.0.1", server.port) as client:
+        uri = f"{server.new_database()}?serverSelectionTimeoutMS=2000"
+        config = configure(source=source, storage={"backend": "mongo", "uri": uri})
+        command = launch.delta("run", "--config", config, "--slow", 0.2)
+        wait_for(client.test0.ledger.find_one, "a chunk to be stored")
+        client.close()
+        server.kill()
+    command.ends_with(1, "the processor failed: MongoDB at", "check that it runs")
+    assert not launch.survivors()
+    launch.delta("check", "--config", config).ends_with(1, "check that it runs")

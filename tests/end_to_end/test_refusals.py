@@ -1,0 +1,107 @@
+"""What is wrong is refused with one message, before anything connects."""
+
+import numpy as np
+import pytest
+
+import delta
+from tests.support.parts import program
+from tests.support.processes import hop
+from tests.support.records import check_noise_run
+
+
+def refused(command, *phrases):
+    command.ends_with(2, *phrases)
+    assert "waiting for" not in command.log
+    assert command.log.count("error:") == 1
+
+
+@pytest.mark.parametrize("command", ["generator", "middleman", "processor", "run", "check"])
+def test_a_wrong_key(launch, configure, command):
+    config = configure(stft={"nftt": 64}, relay=hop())
+    refused(launch.delta(command, "--config", config), "shot.json", "stft.nftt", "mean 'nfft'")
+
+
+@pytest.mark.parametrize("command", ["generator", "processor", "run", "check"])
+def test_a_channel_that_the_shot_lacks(launch, configure, command):
+    config = configure(analysis=[{"kind": "coherence", "ref": "9"}])
+    refused(launch.delta(command, "--config", config), "analysis[0].ref: '9'", "from 0 to 4")
+
+
+@pytest.mark.parametrize("command", ["generator", "run", "check"])
+def test_an_unreadable_file(launch, configure, noise, tmp_path, command):
+    config = configure()
+    noise[0]["path"].write_bytes(b"PK not an archive")
+    refused(launch.delta(command, "--config", config), "noise.npz: cannot be read", "check")
+    assert not (tmp_path / "runs").exists()
+
+
+def test_under_mpi_the_message_comes_once(launch, tmp_path):
+    refused(launch.role("processor", tmp_path / "none.json", ranks=3), "none.json: cannot read it")
+
+
+def test_ranks_without_mpi4py_futures(launch, configure):
+    ranks = launch.start(
+        program("mpiexec"), "-n", 2, program("delta-processor"), "--config", configure()
+    )
+    ranks.ends_with(2, "-m mpi4py.futures")
+
+
+def test_tasks_that_mpi_does_not_join(launch, configure):
+    launch.environment["SLURM_STEP_NUM_TASKS"] = "4"
+    words = ["-m", "mpi4py.futures", "-m", "delta.processor", "--config", configure()]
+    refused(launch.start(program("python"), *words), "4 ranks were started", "--mpi=pmi2")
+
+
+def test_a_middleman_without_a_relay(launch, configure):
+    refused(launch.role("middleman", configure()), "relay is missing")
+
+
+@pytest.mark.parametrize(
+    ("storage", "phrase"),
+    [
+        ({"path": "noise.npz/runs"}, "is a file, not a folder"),
+        ({"backend": "mongo"}, "DELTA_MONGO_URI"),
+        ({"backend": "mongo", "uri": "mongodb://me:hunter2@@127.0.0.1:1"}, "percent-encoded"),
+    ],
+)
+def test_a_store_that_cannot_work(launch, configure, storage, phrase):
+    command = launch.role("processor", configure(storage=storage))
+    refused(command, phrase)
+    assert "hunter2" not in command.log
+
+
+def test_results_that_do_not_fit(launch, tmp_path):
+    np.lib.format.open_memmap(tmp_path / "wide.npy", "w+", "i1", (4096, 10**6))  # a sparse file
+    source = {"kind": "array", "path": "wide.npy", "fs": 1e6, "chunk_size": 1000}
+    config = launch.config(source=source, transport={"engine": "BP5"})
+    refused(launch.delta("check", "--config", config), "TB", "band_hz")
+
+
+def test_a_used_run_id_leaves_its_run_alone(launch, configure, noise, tmp_path):
+    config = configure()
+    launch.delta("run", "--config", config, "--run-id", "once").ends_with(0)
+    for command in ("run", "processor"):
+        again = launch.delta(
+            command, "--config", config, "--run-id", "once", "--set", "stft.nfft=32"
+        )
+        refused(again, "run once already exists")
+    refused(launch.delta("run", "--config", config, "--run-id", "../up"), "cannot be a run id")
+    check_noise_run(delta.open_run(tmp_path / "runs", "once"), noise[1])
+
+
+def test_a_processor_far_from_the_file_tells_the_generator_why_it_refuses(launch, configure, noise):
+    transport = hop()
+    generator = launch.role("generator", configure(transport=transport))
+    far = configure(
+        "far.json",
+        source=noise[0] | {"path": "at/the/experiment.npz"},
+        transport=transport,
+        analysis=[{"kind": "coherence", "ref": "9"}],
+    )
+    launch.role("processor", far).ends_with(2, "analysis[0].ref")
+    generator.ends_with(1, "the receiver stopped: analysis[0].ref")
+
+
+@pytest.mark.parametrize("command", ["runs", "status"])
+def test_a_store_that_is_not_there(launch, command):
+    refused(launch.delta(command, "nowhere"), "nowhere: no such folder")

@@ -1,0 +1,15 @@
+import subprocess
+import sys
+
+import pytest
+
+HEAVY = {"xarray", "zarr", "scipy", "pymongo", "adios2", "mpi4py"}
+
+
+@pytest.mark.parametrize(
+    "module", ["delta.cli", "delta.processor.tasks", "delta.generator.role", "delta.middleman.role"]
+)
+def test_workers_and_senders_import_nothing_heavy(module):
+    program = f"import sys, {module}; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert not HEAVY & set(loaded)

@@ -1,0 +1,47 @@
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+
+from delta.analysis.shot import plan_shot
+from delta.messages import Chunk
+from delta.processor import tasks
+from delta.processor.arena import Arena
+from delta.processor.pipeline import Pipeline
+from delta.processor.tasks import Job, Worker
+from delta.sources import open_source
+from delta.storage.null import NullStore
+from tests.support.records import load, noise_source
+
+
+@pytest.mark.parametrize(
+    ("task", "lost"), [("transform", ["coherence", "auto_power"]), ("analyse", ["auto_power"])]
+)
+def test_a_task_that_raises_fails_only_what_needs_it(tmp_path, stop, monkeypatch, task, lost):
+    sound = getattr(tasks, task)
+
+    def faulty(ticket, *batch):
+        if ticket.chunk.index == 3 and batch != (0,):
+            raise ZeroDivisionError("a bug")
+        return sound(ticket, *batch)
+
+    monkeypatch.setattr(tasks, task, faulty)
+    analysis = [{"kind": "coherence"}, {"kind": "auto_power"}]
+    config = load(tmp_path, source=noise_source(tmp_path)[0], analysis=analysis)
+    entries = {}
+
+    def settle(entry, may_ack):
+        assert may_ack
+        entries[entry.chunk] = entry
+
+    with open_source(config) as source, closing(Arena()) as arena, ThreadPoolExecutor(2) as pool:
+        monkeypatch.setattr(Worker, "current", Worker(arena, 0), raising=False)
+        job = Job("run", plan_shot(config, source.header), NullStore(), 1)
+        with Pipeline(job, arena, (pool, pool), 3, stop, settle) as pipeline:
+            for index, span in enumerate(source.header.timebase.chunks()):
+                pipeline.put(Chunk(index, span.first_sample, span.n_samples), source.read(span))
+
+    failed = entries.pop(3)
+    assert (failed.fate, failed.reason) == ("failed", "ZeroDivisionError: a bug")
+    assert failed.failed_analyses == lost
+    assert [entry.fate for entry in entries.values()] == ["stored"] * 7

@@ -1,0 +1,149 @@
+import numpy as np
+import pytest
+import scipy.signal
+from hypothesis import given
+from hypothesis import strategies as st
+
+import delta
+from tests.support.oracle import Oracle, mixed_noise
+
+FS = 5e5
+OF_PAIRS = ["cross_spectrum", "cross_power", "coherence", "cross_phase", "cross_correlation"]
+
+
+def check(samples, nfft, *, stft=None, oracle_stft=None, tighten=1.0, **options):
+    stft = stft or {}
+    found = delta.analyze(samples, FS, nfft, analyses=OF_PAIRS, **stft, **options)
+    ref, cmp = found.ref.values.astype(int), found.cmp.values.astype(int)
+    oracle = Oracle(samples, ref, cmp, FS, nfft, tighten=tighten, **(oracle_stft or stft))
+    for name in OF_PAIRS:
+        oracle.check(name, found[name])
+    return found
+
+
+@pytest.mark.parametrize("nfft", [8, 9, 34, 64, 273, 500, 509, 512, 1024, 4096])
+@pytest.mark.parametrize(("precision", "tighten"), [("single", 1), ("double", 1e-7)])
+def test_any_nfft_in_every_build(instruction_set, nfft, precision, tighten):
+    found = check(mixed_noise(7, 9 * nfft + 3), nfft, precision=precision, tighten=tighten)
+    assert found.coherence.dtype == {"single": np.float32, "double": np.float64}[precision]
+
+
+def test_the_papers_chunk(instruction_set):
+    samples = mixed_noise(192, 10_000).astype(np.float32)
+    found = delta.analyze(samples, FS, threads=2)
+    assert dict(found.sizes) == {"pair": 18_528, "frequency": 257, "lag": 512}
+    assert found.segments == 38
+    some = found.isel(pair=np.random.default_rng(0).choice(18_528, 400, replace=False))
+    oracle = Oracle(samples, some.ref.values.astype(int), some.cmp.values.astype(int), FS, 512)
+    for name in found:
+        oracle.check(name, some[name])
+
+
+@given(data=st.data(), n_channels=st.integers(1, 40), nfft=st.integers(8, 100))
+def test_any_pairs_band_and_lags(data, n_channels, nfft):
+    channels = st.lists(st.integers(0, n_channels - 1), min_size=1, unique=True)
+    low = data.draw(st.integers(1, nfft // 2 - 1))
+    high = data.draw(st.integers(low + 1, nfft // 2))
+    most_lag = data.draw(st.integers(0, (nfft - 1) // 2))
+    found = check(
+        mixed_noise(n_channels, 6 * nfft),
+        nfft,
+        ref=data.draw(channels),
+        cmp=data.draw(channels),
+        band_hz=(low * FS / nfft, high * FS / nfft),
+        max_lag_s=most_lag / FS,
+        threads=data.draw(st.integers(1, 3)),
+    )
+    assert (found.sizes["frequency"], found.sizes["lag"]) == (high - low + 1, 2 * most_lag + 1)
+
+
+@pytest.mark.parametrize("name", OF_PAIRS[:-1])
+def test_a_band_alone_is_computed_without_the_other_bins(instruction_set, name):
+    samples = mixed_noise(5, 3000)
+    found = delta.analyze(samples, FS, 256, analyses=name, band_hz=(37e3, 151e3))
+    ref, cmp = np.triu_indices(5)
+    Oracle(samples, ref, cmp, FS, 256).check(name, found[name])
+
+
+@pytest.mark.parametrize(
+    "stft",
+    [
+        {"overlap": 0.0},
+        {"overlap": 0.9},
+        {"window": "hamming"},
+        {"window": "boxcar"},
+        {"window": ("kaiser", 14)},
+        {"detrend": "linear"},
+        {"detrend": "none"},
+    ],
+    ids=str,
+)
+def test_stft_settings(instruction_set, stft):
+    check(mixed_noise(4, 3000) + np.linspace(1, 4, 3000), 100, stft=stft)
+
+
+def test_a_symmetric_window():
+    window = scipy.signal.windows.hann(100, sym=True)
+    check(
+        mixed_noise(3, 2000), 100, stft={"window": "hann_symmetric"}, oracle_stft={"window": window}
+    )
+
+
+@pytest.mark.parametrize("dtype", ["i1", "u2", ">i2", "i4", "i8", "f2", ">f4", "f8"])
+def test_any_sample_type_and_memory_order(dtype):
+    samples = (mixed_noise(4, 4000) * 8 + 60).astype(dtype)
+    check(np.asfortranarray(samples)[:, ::2], 64)
+
+
+@pytest.mark.parametrize(
+    "samples",
+    [
+        pytest.param(1e4 * (1 + 1e-4 * mixed_noise(4, 10_000)), id="0.01 % on a large mean"),
+        pytest.param(1e19 * (1 + 0.01 * mixed_noise(4, 10_000)), id="densities"),
+        pytest.param(1e-9 * mixed_noise(4, 10_000), id="nanovolts"),
+        pytest.param(mixed_noise(2, 10_000) * [[1e17], [1e-9]], id="both at once"),
+    ],
+)
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_single_precision_holds_at_any_scale(instruction_set, samples, dtype):
+    check(samples.astype(dtype), 512)
+
+
+def test_a_record_of_many_segments(instruction_set):
+    check(mixed_noise(3, 160_000).astype(np.float32), 16)
+
+
+def test_auto_power(instruction_set):
+    samples = mixed_noise(5, 3000)
+    found = delta.analyze(samples, FS, 128, analyses=["auto_power"]).auto_power
+    assert found.dims == ("channel", "frequency")
+    np.testing.assert_allclose(found, scipy.signal.welch(samples, FS, nperseg=128)[1], rtol=1e-4)
+
+
+@pytest.mark.parametrize("fault", [np.nan, np.inf])
+def test_undefined_values_spoil_only_their_own_pairs(instruction_set, fault):
+    samples = mixed_noise(20, 2000)
+    samples[3, 700] = fault
+    samples[8] = 0.1
+    found = delta.analyze(samples, FS, 64)
+    ref, cmp = found.ref.values.astype(int), found.cmp.values.astype(int)
+    broken, constant = (ref == 3) | (cmp == 3), (ref == 8) | (cmp == 8)
+    sound = ~broken & ~constant
+    oracle = Oracle(np.nan_to_num(samples, posinf=0), ref[sound], cmp[sound], FS, 64)
+    for name in found:
+        oracle.check(name, found[name][sound])
+        assert found[name][broken].isnull().all()
+    for name in ("coherence", "cross_phase"):
+        assert found[name][constant].isnull().all()
+    for name in ("cross_power", "cross_correlation"):
+        assert (found[name][constant & ~broken] == 0).all()
+
+
+@pytest.mark.parametrize("scale", [1e25, 1e-22])
+def test_a_result_beyond_single_precision_is_refused(scale):
+    samples = scale * mixed_noise(2, 2000)
+    with pytest.raises(delta.InputError, match='"precision": "double"'):
+        delta.analyze(samples, FS, 64)
+    check(samples, 64, precision="double")
+    coherence = delta.analyze(samples, FS, 64, analyses="coherence").coherence
+    Oracle(samples, [0, 0, 1], [0, 1, 1], FS, 64).check("coherence", coherence)

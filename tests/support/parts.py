@@ -1,0 +1,41 @@
+"""The real parts that a user's machine may lack."""
+
+import os
+import shutil
+import sys
+from contextlib import closing
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+from delta.chain.check import require_engine
+from delta.config.settings import Hop
+from delta.errors import InputError
+from delta.stop import Stop
+
+
+def missing(part):
+    if os.environ.get("CI"):
+        pytest.fail(f"{part} is missing, and CI skips nothing")
+    pytest.skip(f"{part} is not installed")
+
+
+def program(name):
+    folders = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    return shutil.which(name, path=folders) or missing(name)
+
+
+@cache
+def has_dataman():
+    try:
+        with closing(Stop()) as stop:
+            require_engine(Hop("transport", "DataMan", "127.0.0.1", 0, Path()), stop)
+    except InputError:
+        return False
+    return True
+
+
+def need_engine(engine):
+    if engine == "DataMan" and not has_dataman():
+        missing("ADIOS2's DataMan engine")

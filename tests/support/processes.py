@@ -1,0 +1,129 @@
+"""Commands run as a user runs them."""
+
+import json
+import os
+import secrets
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from itertools import count
+
+import psutil
+
+from tests.support.parts import need_engine, program
+
+PATIENCE_S = 120
+MARK = "DELTA_TEST_MARK"
+
+_ports = count(10_000 + os.getpid() % 80 * 100, 2)
+
+
+def free_port():
+    """Two in a row, below the ports of outgoing connections, and never the same ones twice."""
+    while True:
+        port = next(_ports)
+        with suppress(OSError):
+            for each in (port, port + 1):
+                socket.create_server(("127.0.0.1", each)).close()
+            return port
+
+
+def hop(engine="DataMan"):
+    need_engine(engine)
+    return {"engine": engine, "params": {"IPAddress": "127.0.0.1", "Port": free_port()}}
+
+
+def wait_for(condition, what):
+    deadline = time.monotonic() + PATIENCE_S
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.05)
+    return result
+
+
+class Command:
+    def __init__(self, words, folder, number, environment):
+        self._out, self._err = folder / f"{number}.out", folder / f"{number}.err"
+        with self._out.open("w") as out, self._err.open("w") as err:
+            self.process = subprocess.Popen(
+                words,
+                stdin=subprocess.DEVNULL,
+                stdout=out,
+                stderr=err,
+                cwd=folder,
+                env=environment,
+                start_new_session=True,
+            )
+
+    @property
+    def out(self):
+        return self._out.read_text()
+
+    @property
+    def log(self):
+        return self._err.read_text()
+
+    def wait_for_log(self, text):
+        wait_for(lambda: text in self.log or self.process.poll() is not None, repr(text))
+        assert text in self.log
+
+    def signal(self, number):
+        """As a terminal does: to the whole foreground group."""
+        os.killpg(self.process.pid, number)
+
+    def ends_with(self, status, *phrases):
+        assert self.process.wait(PATIENCE_S) == status, self.log
+        assert "Traceback" not in self.log
+        assert "Abort" not in self.log
+        for phrase in phrases:
+            assert phrase in self.log
+        return self
+
+
+class Launcher:
+    def __init__(self, folder):
+        self.folder = folder
+        self.environment = {MARK: secrets.token_hex(8)}
+        self._commands = []
+
+    def config(self, name="shot.json", **settings):
+        path = self.folder / name
+        path.write_text(json.dumps(settings, default=str))
+        return path
+
+    def start(self, *words):
+        environment = os.environ | self.environment
+        self._commands.append(
+            Command(list(map(str, words)), self.folder, len(self._commands), environment)
+        )
+        return self._commands[-1]
+
+    def delta(self, *words):
+        return self.start(sys.executable, "-m", "delta", *words)
+
+    def role(self, role, config, *words, ranks=None):
+        python = [sys.executable, "-m"]
+        if ranks:
+            python = [program("mpiexec"), "-n", ranks, *python, "mpi4py.futures", "-m"]
+        return self.start(*python, f"delta.{role}", "--config", config, *words)
+
+    def survivors(self):
+        """Every process that came of these commands, however far removed, has their mark."""
+        mark = self.environment[MARK]
+        everyone = psutil.process_iter(["environ"])
+        return [
+            process for process in everyone if (process.info["environ"] or {}).get(MARK) == mark
+        ]
+
+    def leaves_nothing(self):
+        wait_for(lambda: not self.survivors(), "the last process to end")
+
+    def end_all(self):
+        for process in self.survivors():
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        for command in self._commands:
+            command.process.kill()
+            command.process.wait()

@@ -1,0 +1,58 @@
+"""Small sources and configs, and the check of a whole run against SciPy."""
+
+import json
+
+import h5py
+import numpy as np
+
+from delta.config.loading import ConfigFile
+from tests.support.oracle import Oracle, mixed_noise
+
+FS = 1e5
+
+
+def load(folder, **settings):
+    path = folder / "config.json"
+    path.write_text(json.dumps(settings, default=str))
+    return ConfigFile(path).load()
+
+
+def noise_source(folder, n_channels=5, n_samples=8000, chunk_size=1000):
+    """A config's `source`, and its samples."""
+    samples = mixed_noise(n_channels, n_samples).astype(np.float32)
+    np.savez(folder / "noise.npz", data=samples, fs=FS)
+    return {"kind": "array", "path": folder / "noise.npz", "chunk_size": chunk_size}, samples
+
+
+def normalised(shot_file, names, chunk):
+    """dT/T of a simulated shot's chunk, worked out from the file with h5py alone."""
+    with h5py.File(shot_file) as file:
+        volts = np.array([file[f"ECEI/ECEI_GT{name}/Voltage"][:] for name in names]) * 1e-4
+    signal = volts[:, chunk * 10_000 : (chunk + 1) * 10_000]
+    signal = signal - np.median(volts[:, 500:5500], axis=1, keepdims=True)
+    return signal / signal.mean(axis=1, keepdims=True) - 1
+
+
+def check_chunk(run, chunk, samples, names, fs, nfft, bad=()):
+    """Every analysis agrees with SciPy, but for the pairs of `bad` channels, which are NaN."""
+    row = {name: i for i, name in enumerate(names)}
+    oracles = {}
+    for name in run:
+        found = run[name].isel(time=chunk).load()
+        ref, cmp = (np.array([row[n] for n in found[end].values]) for end in ("ref", "cmp"))
+        spoilt = np.isin(ref, bad) | np.isin(cmp, bad)
+        assert found[spoilt].isnull().all()
+        assert found[~spoilt].notnull().all()
+        key = ref.tobytes(), cmp.tobytes()
+        if key not in oracles:
+            oracles[key] = Oracle(samples, ref[~spoilt], cmp[~spoilt], fs, nfft)
+        oracles[key].check(found.attrs["kind"], found[~spoilt])
+
+
+def check_noise_run(run, samples, chunk_size=1000, nfft=64):
+    n_chunks = samples.shape[1] // chunk_size
+    assert run.status == "complete"
+    assert [entry.fate for entry in run.ledger] == ["stored"] * n_chunks
+    names = [str(i) for i in range(len(samples))]
+    for chunk, part in enumerate(np.split(samples, n_chunks, axis=1)):
+        check_chunk(run, chunk, part, names, FS, nfft)
