@@ -16,6 +16,7 @@ dependencies:
   - mpich
   - msgspec>=0.19
   - numpy>=2.0
+  - psutil>=5.9
   - pymongo>=4.7
   - pyyaml
   - rich>=13
@@ -31,7 +32,6 @@ dependencies:
   - cython-lint
   - hypothesis
   - mypy
-  - psutil
   - pytest
   - pytest-timeout
   - ruff

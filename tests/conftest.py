@@ -1,9 +1,18 @@
 import importlib
+import os
+import runpy
+import sys
+from functools import partial
+from pathlib import Path
+from types import ModuleType
 
 import pytest
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
 
+import delta
+from delta.results import in_memory
 from delta.sources.kstar.simulator import simulate
+from delta.spectral import card
 from delta.spectral._cpu import instruction_sets
 from delta.stop import Stop
 
@@ -11,7 +20,14 @@ pytest.register_assert_rewrite("tests.support")
 mongod = importlib.import_module("tests.support.mongod")
 processes = importlib.import_module("tests.support.processes")
 
-settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=60,
+    suppress_health_check=[HealthCheck.function_scoped_fixture],
+)
 settings.load_profile("seeded")
 
 
@@ -21,10 +37,37 @@ def _no_outside_settings(monkeypatch):
     monkeypatch.delenv("DELTA_MONGO_URI", raising=False)
 
 
-@pytest.fixture(params=instruction_sets())
-def instruction_set(request, monkeypatch):
-    monkeypatch.setenv("DELTA_INSTRUCTION_SET", request.param)
-    return request.param
+@pytest.fixture
+def stand_in_gpu(monkeypatch):
+    """The GPU path on NumPy, in this process and in those that it starts."""
+    folder = Path(__file__).parent / "support/numpy_as_cupy"
+    monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
+    monkeypatch.setattr(card, "_cards", card._Cards())
+    for name in ("cupyx", "cupy"):
+        module = ModuleType(name)
+        vars(module).update(runpy.run_path(str(folder / f"{name}.py")))
+        monkeypatch.setitem(sys.modules, name, module)
+    return module
+
+
+@pytest.fixture
+def gpu(request):
+    """A real one where there is one, and else the stand-in."""
+    try:
+        card.require_gpu()
+    except delta.InputError:
+        request.getfixturevalue("stand_in_gpu")
+
+
+@pytest.fixture(params=[*instruction_sets(), "gpu"])
+def every_build(request, monkeypatch):
+    """Has delta.analyze use each build of the kernels that this machine can run, and the GPU."""
+    if request.param == "gpu":
+        request.getfixturevalue("gpu")
+        monkeypatch.setattr(delta, "analyze", partial(delta.analyze, device="gpu"), raising=False)
+    else:
+        monkeypatch.setenv("DELTA_INSTRUCTION_SET", request.param)
+    in_memory._prepare.cache_clear()
 
 
 @pytest.fixture

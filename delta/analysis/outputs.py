@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from math import ceil, floor
 
+import numpy as np
 from msgspec.structs import fields
 
 from delta.analysis.kinds import KINDS, Kind
@@ -55,19 +56,19 @@ def declare_output(
     kind = KINDS[analysis.kind]
     if kind.over == "pair":
         ref, cmp = _pairs(analysis, key, channels)
-        rows = pack(ref, rising=False), pack(cmp, rising=True)
     else:
-        rows = pack(channels.select(analysis.channels, f"{key}channels"), rising=True), []
+        ref, cmp = channels.select(analysis.channels, f"{key}channels"), np.empty(0, np.int32)
     return Output(
         name=analysis.name or analysis.kind,
         kind=analysis.kind,
         unit=kind.unit.format(unit),
         dtype=(COMPLEX if kind.is_complex else REAL)[precision].str,
         over=kind.over,
-        ref=rows[0],
-        cmp=rows[1],
+        ref=pack(ref, rising=kind.over == "channel"),
+        cmp=pack(cmp, rising=True),
         axis=_axis(kind, analysis, key, fs, nfft),
         swap=kind.swap,
+        part_rows=len(ref),
     )
 
 

@@ -87,4 +87,5 @@ def plan_shot(config: Config, header: Header) -> ShotPlan:
     ]
     listed = channels.select(config.source.bad_channels, "source.bad_channels", required=False)
     screen = Screen(channels.names, header.calibration, listed, config.source.mask_bad)
-    return ShotPlan(header, screen, make_plan(outputs, config.stft, fs, config.precision))
+    plan = make_plan(outputs, config.stft, fs, config.precision, config.processor.batch_mb * 1e6)
+    return ShotPlan(header, screen, plan)

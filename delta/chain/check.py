@@ -6,6 +6,7 @@ from delta.analysis.shot import ShotPlan, check_store, plan_shot
 from delta.config.settings import Config, Hop, hops
 from delta.progress import format_bytes
 from delta.sources import open_source
+from delta.spectral.card import require_gpu
 from delta.stop import Stop
 from delta.storage import store_for
 from delta.transport import open_receiver
@@ -20,6 +21,8 @@ def check_chain(config: Config, run_id: str | None, stop: Stop) -> list[tuple[st
         check_store(store, run_id)
         shot.require_room(store)
         free = store.free_bytes()
+    if config.device == "gpu":
+        require_gpu()
     for hop in {hop.engine: hop for hop in hops(config)}.values():
         require_engine(hop, stop)
 

@@ -15,6 +15,7 @@ Positive = Annotated[int, Meta(ge=1)]
 Threads = Annotated[int, Meta(ge=1, le=1024)]
 Rate = Annotated[float, Meta(gt=0, le=1e15)]  # Hz
 Interval = tuple[float, float]
+Device = Literal["cpu", "gpu"]
 Engine = Literal["DataMan", "BP5", "BP4"]
 
 PAPER_ANALYSES = ("cross_power", "coherence", "cross_phase", "cross_correlation")
@@ -128,6 +129,7 @@ class StorageSettings(Section, frozen=True, kw_only=True):
 class ProcessorSettings(Section, frozen=True, kw_only=True):
     threads: Threads = 1
     chunks_in_flight: Annotated[int, Meta(ge=1, le=1024)] | None = None
+    batch_mb: Annotated[float, Meta(gt=0, le=1e6)] = 100.0
     arrays: Literal["auto", "mpi"] = "auto"
 
 
@@ -139,6 +141,7 @@ class Config(Section, frozen=True, kw_only=True):
     preprocess: list[dict[str, object]] = []
     stft: StftSettings = StftSettings()
     precision: Literal["single", "double"] = "single"
+    device: Device = "cpu"
     analysis: list[AnalysisSettings] = field(
         default_factory=lambda: [AnalysisSettings(kind=kind) for kind in PAPER_ANALYSES]
     )

@@ -55,7 +55,7 @@ class Pipeline:
         pickled = np.frombuffer(pickle.dumps(job), np.uint8)
         self._job_handle = arena.allocate(len(pickled))
         arena.read(self._job_handle)[:] = pickled
-        sizes = self._slot_sizes(job.shot.header.timebase.longest_chunk)
+        sizes = job.slot_bytes(job.shot.header.timebase.longest_chunk)
         self._threads = [
             threading.Thread(target=self._serve, args=[arena.allocate(size) for size in sizes])
             for _ in range(n_threads)
@@ -78,10 +78,6 @@ class Pipeline:
         if self._fault is not None:
             raise self._fault
 
-    def _slot_sizes(self, n_samples: int) -> tuple[int, int]:
-        shot = self._job.shot
-        return shot.header.chunk_bytes(n_samples), shot.plan.stft.layout(n_samples).nbytes
-
     def _serve(self, *slot: Handle) -> None:
         while (queued := self._queue.get()) is not None:
             try:
@@ -102,7 +98,7 @@ class Pipeline:
         if self._fault is not None:
             return _entry(chunk, [_failed(plan.outputs, self._fault)])
 
-        sizes = zip(slot, self._slot_sizes(chunk.n_samples), strict=True)
+        sizes = zip(slot, self._job.slot_bytes(chunk.n_samples), strict=True)
         ticket = Ticket(self._job_handle, chunk, *(Handle(h.offset, size) for h, size in sizes))
         self._job.shot.header.samples_in(self._arena.read(ticket.samples))[...] = queued.samples
         outcomes = [Outcome([Timing("queue", 0, queued.since, time.time() - queued.since)])]

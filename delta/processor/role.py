@@ -16,6 +16,7 @@ from delta.processor.pipeline import QUEUE_LENGTH, Pipeline
 from delta.processor.tasks import Job, Worker, start_worker_rank
 from delta.progress import format_bytes, progress
 from delta.sources import open_source
+from delta.spectral.card import require_gpu
 from delta.stop import Stop
 from delta.storage import Store, store_for
 from delta.storage.ledger import Entry
@@ -38,12 +39,16 @@ def run_processor(config: Config, run_id: str | None, stop: Stop) -> None:
         arena, pools = stack.enter_context(_workers(launch, config))
         store = stack.enter_context(closing(store_for(config.storage)))
         _check(config, store, run_id)
+        if config.device == "gpu":
+            pools[-1].submit(require_gpu).result()  # rank 0 itself needs none
         receiver = stack.enter_context(open_receiver(hops(config)[-1], stop, config.shot))
 
         header = receiver.connect(window=in_flight + QUEUE_LENGTH)
         shot = plan_shot(config, header)
         shot.require_room(store)
-        job = Job(run_id or new_run_id(header.shot), shot, store, config.processor.threads)
+        job = Job(
+            run_id or new_run_id(header.shot), shot, store, config.processor.threads, config.device
+        )
         log.info(
             "run %s: %d chunks, %s of results, %s",
             *(job.run_id, header.timebase.n_chunks, format_bytes(shot.result_bytes)),

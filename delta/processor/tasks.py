@@ -13,16 +13,19 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from delta.analysis.plan import Batch
 from delta.analysis.shot import ShotPlan
+from delta.config.settings import Device
 from delta.errors import StoreError, describe
 from delta.messages import Chunk
 from delta.processor.arena import Address, Arena, Bytes, Handle
 from delta.processor.scratch import Scratch
+from delta.spectral.card import workers_card
+from delta.spectral.on_card import CardSpectra
 from delta.spectral.spectra import Spectra, whole_lines
 from delta.stop import STOP_SIGNALS
-from delta.storage import Store
+from delta.storage import Place, Store
 from delta.storage.ledger import Timing
-from delta.storage.output import Output
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,16 @@ class Job:
     shot: ShotPlan
     store: Store
     threads: int
+    device: Device = "cpu"
+
+    def slot_bytes(self, n_samples: int) -> tuple[int, int]:
+        """Of a chunk's samples, and of what the STFT pool leaves for the kernel pool."""
+        header = self.shot.header
+        if self.device == "gpu":
+            return header.chunk_bytes(n_samples), 2 * len(header.channels) * np.dtype(
+                float
+            ).itemsize
+        return header.chunk_bytes(n_samples), self.shot.plan.stft.layout(n_samples).nbytes
 
 
 class Ticket(NamedTuple):
@@ -74,11 +87,23 @@ class Worker:
                 self._jobs[handle] = pickle.loads(self.memory.read(handle).data)
             return self._jobs[handle]
 
-    def result_arrays(self, outputs: list[Output]) -> dict[str, NDArray[Any]]:
-        *starts, end = accumulate((whole_lines(o.nbytes) for o in outputs), initial=0)
+    def spectra(self, job: Job, ticket: Ticket) -> Spectra | CardSpectra:
+        stft, handed_on = job.shot.plan.stft, self.memory.read(ticket.spectra)
+        if job.device == "cpu":
+            return Spectra(stft.layout(ticket.chunk.n_samples), handed_on)
+        origin, gain = handed_on.view(float).reshape(2, -1).copy()
+        samples = job.shot.header.samples_in(self.memory.read(ticket.samples))
+        return CardSpectra(workers_card(), stft, samples, origin, gain)
+
+    def result_arrays(self, job: Job, batch: Batch) -> dict[str, NDArray[Any]]:
+        outputs = batch.outputs
+        if job.device == "gpu":
+            return {o.name: workers_card().host_array(batch.shape(o), o.dtype) for o in outputs}
+        sizes = (whole_lines(o.part_rows * o.row_bytes) for o in outputs)
+        *starts, end = accumulate(sizes, initial=0)
         memory = self._results.take(end)
         places = zip(outputs, starts, strict=True)
-        return {o.name: np.ndarray(o.shape, o.dtype, memory, start) for o, start in places}
+        return {o.name: np.ndarray(batch.shape(o), o.dtype, memory, at) for o, at in places}
 
     @contextmanager
     def timed(self, stage: str, outcome: Outcome) -> Iterator[None]:
@@ -110,8 +135,11 @@ def transform(ticket: Ticket) -> Outcome:
         samples = job.shot.header.samples_in(worker.memory.read(ticket.samples))
         origin, gain, outcome.bad_channels = job.shot.screen(samples)
         with worker.memory.write(ticket.spectra) as buffer:
-            stft = job.shot.plan.stft
-            stft(samples, origin=origin, gain=gain, buffer=buffer, threads=job.threads)
+            if job.device == "gpu":  # spectra stay on the card, so the kernel task makes them
+                buffer.view(float).reshape(2, -1)[:] = origin, gain
+            else:
+                stft = job.shot.plan.stft
+                stft(samples, origin=origin, gain=gain, buffer=buffer, threads=job.threads)
     return outcome
 
 
@@ -119,19 +147,17 @@ def analyse(ticket: Ticket, batch_number: int) -> Outcome:
     """For the kernel pool: compute one batch of analyses, and store it."""
     worker, outcome = Worker.current, Outcome()
     job = worker.job(ticket.job)
-    plan = job.shot.plan
-    batch = plan.batches[batch_number]
+    batch = job.shot.plan.batches[batch_number]
     with worker.timed("kernels", outcome):
-        layout = plan.stft.layout(ticket.chunk.n_samples)
-        spectra = Spectra(layout, worker.memory.read(ticket.spectra))
-        arrays = worker.result_arrays(batch.outputs)
-        refused = batch.compute(spectra, arrays, job.threads)
+        arrays = worker.result_arrays(job, batch)
+        refused = batch.compute(worker.spectra(job, ticket), arrays, job.threads)
     outcome.failures = {name: describe(error) for name, error in refused.items()}
     with worker.timed("store", outcome):
         for output in (output for output in batch.outputs if output.name not in refused):
             if outcome.store_error is None:
                 try:
-                    job.store.put(job.run_id, output, ticket.chunk.index, arrays[output.name])
+                    place = Place(job.run_id, output, ticket.chunk.index, batch.part)
+                    job.store.put(place, arrays[output.name])
                 except StoreError as error:
                     outcome.store_error = error
             if outcome.store_error is not None:

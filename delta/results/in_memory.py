@@ -17,6 +17,7 @@ from delta.channels import MAX_CHANNELS, Channels, PairRule, Selection
 from delta.config.settings import (
     PAPER_ANALYSES,
     AnalysisSettings,
+    Device,
     Rate,
     Section,
     StftSettings,
@@ -26,7 +27,10 @@ from delta.config.validation import convert
 from delta.errors import InputError, suggest
 from delta.results.recycling import recycled
 from delta.spectral.builds import Precision
+from delta.spectral.card import current_card
+from delta.spectral.on_card import CardSpectra
 from delta.spectral.significance import coherence_significance
+from delta.spectral.spectra import Spectra
 from delta.storage.output import Coordinate
 
 T = TypeVar("T")
@@ -36,6 +40,7 @@ class _Options(Section, frozen=True, kw_only=True):
     fs: Rate
     threads: Threads
     precision: Precision
+    device: Device
 
 
 def analyze(
@@ -55,6 +60,7 @@ def analyze(
     max_lag_s: float | None = None,
     precision: Precision = "single",
     threads: int = 1,
+    device: Device = "cpu",
 ) -> xr.Dataset:
     """Cross-power, coherence, cross-phase and cross-correlation of pairs of channels.
 
@@ -63,7 +69,7 @@ def analyze(
     `cross_spectrum` and `auto_power`. The other arguments are the config's keys of the same names.
     """
     array = _as_samples(samples)
-    options = _checked(_Options, fs=fs, threads=threads, precision=precision)
+    options = _checked(_Options, fs=fs, threads=threads, precision=precision, device=device)
     stft = _checked(StftSettings, nfft=nfft, overlap=overlap, window=window, detrend=detrend)
     stft.require_two_segments(array.shape[1], f"the {array.shape[1]} samples of each channel")
     if names is not None and len(names) != len(array):
@@ -74,9 +80,14 @@ def analyze(
     plan, coordinates = _prepare(msgspec.json.encode((options, stft, settings, labels)))
 
     layout = plan.stft.layout(array.shape[1])
-    buffer = recycled((layout.nbytes,), np.uint8)
-    spectra = plan.stft(array, buffer=buffer, threads=options.threads)
-    arrays = {output.name: recycled(output.shape, output.dtype) for output in plan.outputs}
+    spectra: Spectra | CardSpectra
+    if options.device == "gpu":
+        card = current_card()
+        spectra, empty = CardSpectra(card, plan.stft, array), card.host_array
+    else:
+        buffer = recycled((layout.nbytes,), np.uint8)
+        spectra, empty = plan.stft(array, buffer=buffer, threads=options.threads), recycled
+    arrays = {output.name: empty(output.shape, output.dtype) for output in plan.outputs}
     for batch in plan.batches:
         for error in batch.compute(spectra, arrays, options.threads).values():
             raise error

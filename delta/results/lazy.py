@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from xarray.backends import BackendArray
 from xarray.core import indexing
 
-from delta.storage import Store
+from delta.storage import Place, Store
 from delta.storage.output import Output
 from delta.storage.record import Record
 
@@ -32,13 +32,17 @@ class _StoredArray(BackendArray):
         output = self._output
         values = np.full((len(chunks), len(rows), len(columns)), output.nan, self.dtype)
         order = np.argsort(rows, kind="stable")
-        gaps = np.flatnonzero(np.diff(rows[order]) * output.row_bytes > GAP_BYTES)
-        for places in np.split(order, gaps + 1) if values.size else ():
-            span = range(int(rows[places[0]]), int(rows[places[-1]]) + 1)
+        parts, within = np.divmod(rows, output.part_rows)
+        apart = np.diff(rows[order]) * output.row_bytes > GAP_BYTES
+        breaks = np.flatnonzero(apart | (np.diff(parts[order]) > 0)) + 1
+        for near in np.split(order, breaks) if values.size else ():
+            span = range(int(within[near[0]]), int(within[near[-1]]) + 1)
             for into, chunk in zip(values, chunks.tolist(), strict=True):
-                block = self._store.get(self._run_id, output, chunk, span)
+                block = self._store.get(
+                    Place(self._run_id, output, chunk, int(parts[near[0]])), span
+                )
                 if block is not None:
-                    into[places] = block[rows[places] - span.start][:, columns]
+                    into[near] = block[within[near] - span.start][:, columns]
         return values.reshape([size for part in picked for size in np.shape(part)])
 
 

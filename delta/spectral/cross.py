@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from delta.errors import DeltaError
 from delta.spectral.builds import COMPLEX, REAL, kernels
 from delta.spectral.fft_tables import fft_tables
-from delta.spectral.spectra import Spectra, require_range
+from delta.spectral.spectra import Amplitudes, Spectra, require_range
 from delta.spectral.tiling import Tiling
 
 # In the order of kernels/quantities.pxi.
@@ -38,7 +38,7 @@ def hull(spans: Sequence[range]) -> range:
     return range(min(span.start for span in spans), max(span.stop for span in spans))
 
 
-def check_range(spectra: Spectra, pairs: Tiling, request: Request) -> None:
+def check_range(spectra: Amplitudes, pairs: Tiling, request: Request) -> None:
     """Raise PrecisionError unless the precision can hold sqrt(Sxx Syy), which bounds the result."""
     layout = spectra.layout
     if request.quantity == "cross_correlation":

@@ -53,24 +53,12 @@ class SpectraLayout:
         return sum(whole_lines(prod(shape) * dtype.itemsize) for shape, dtype in self.parts)
 
 
-class Spectra:
-    """X = coefficients * amplitude * scale, scaled so that the sum of X conj(Y) is S.
+class Amplitudes:
+    """Each channel's sqrt(Sxx), as amplitude * scale."""
 
-    The coefficients have unit power in every bin, so their sums of products are the coherency
-    itself. The amplitude has unit norm over the bins. Only `scale`, a double for each channel,
-    carries the unit, so nothing overflows on the way to a result that can be held.
-    A constant channel has scale 0; a masked or non-finite one has NaN.
-    """
-
-    def __init__(self, layout: SpectraLayout, buffer: NDArray[np.uint8] | None = None) -> None:
-        self.layout = layout
-        memory = aligned_bytes(layout.nbytes) if buffer is None else buffer
-        views: list[NDArray[Any]] = []
-        offset = 0
-        for shape, dtype in layout.parts:
-            views.append(np.ndarray(shape, dtype, memory, offset))
-            offset += whole_lines(views[-1].nbytes)
-        self.coefficients, self.amplitude, self.scale = views
+    layout: SpectraLayout
+    amplitude: NDArray[Any]
+    scale: NDArray[np.float64]
 
     def columns(self, bins: range) -> slice:
         """Where the given frequency bins lie along `amplitude`."""
@@ -88,6 +76,26 @@ class Spectra:
         require_range("auto_power", self.peak_amplitude(bins)[channels] ** 2, self.layout.precision)
         amplitude = self.amplitude[channels, self.columns(bins)] * self.scale[channels, None]
         np.square(amplitude, out=out, casting="same_kind")
+
+
+class Spectra(Amplitudes):
+    """X = coefficients * amplitude * scale, scaled so that the sum of X conj(Y) is S.
+
+    The coefficients have unit power in every bin, so their sums of products are the coherency
+    itself. The amplitude has unit norm over the bins. Only `scale`, a double for each channel,
+    carries the unit, so nothing overflows on the way to a result that can be held.
+    A constant channel has scale 0; a masked or non-finite one has NaN.
+    """
+
+    def __init__(self, layout: SpectraLayout, buffer: NDArray[np.uint8] | None = None) -> None:
+        self.layout = layout
+        memory = aligned_bytes(layout.nbytes) if buffer is None else buffer
+        views: list[NDArray[Any]] = []
+        offset = 0
+        for shape, dtype in layout.parts:
+            views.append(np.ndarray(shape, dtype, memory, offset))
+            offset += whole_lines(views[-1].nbytes)
+        self.coefficients, self.amplitude, self.scale = views
 
 
 def require_range(quantity: str, peaks: NDArray[np.float64], precision: Precision) -> None:

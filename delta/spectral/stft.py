@@ -81,6 +81,7 @@ class Stft:
             raise ValueError(f"samples of shape {samples.shape} do not fit {layout}")
         spectra = Spectra(layout, buffer)
         spectra.amplitude[:] = 0
+        padded_bins = range(self.bins.start, self.bins.start + layout.n_blocks * layout.lanes)
         kernels(self.precision).stft(
             kernel_samples(samples),
             self.channels,
@@ -92,17 +93,21 @@ class Stft:
             fft_tables(self.nfft, self.precision),
             self.bins.start,
             len(self.bins),
-            self._sidedness(layout),
+            sidedness(padded_bins, self.nfft).astype(REAL[self.precision]),
             spectra.coefficients,
             spectra.amplitude,
             spectra.scale,
             threads,
         )
-        spectra.scale /= np.sqrt(self.fs * layout.n_segments * np.sum(self.window**2))
+        spectra.scale *= self.density_factor(layout)
         return spectra
 
-    def _sidedness(self, layout: SpectraLayout) -> NDArray[Any]:
-        """A one-sided density doubles the power of every bin but zero and Nyquist."""
-        bins = self.bins.start + np.arange(layout.n_blocks * layout.lanes)
-        doubled = (bins > 0) & (2 * bins < self.nfft)
-        return np.where(doubled, np.sqrt(2), 1).astype(REAL[self.precision])
+    def density_factor(self, layout: SpectraLayout) -> float:
+        """On each channel's amplitude, to make a sum over segments a mean density."""
+        return float(1 / np.sqrt(self.fs * layout.n_segments * np.sum(self.window**2)))
+
+
+def sidedness(bins: range, nfft: int) -> NDArray[np.float64]:
+    """On each bin's amplitude: a one-sided density doubles all power but at zero and Nyquist."""
+    k = np.arange(bins.start, bins.stop)
+    return np.where((k > 0) & (2 * k < nfft), np.sqrt(2), 1.0)

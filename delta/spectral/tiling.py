@@ -11,7 +11,7 @@ from delta.spectral.builds import instruction_set
 STRIP_REFS, TILE_CMPS = 8, 16
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Tiling:
     n_channels: int
     quads_per_tile: int

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -14,6 +14,15 @@ from delta.errors import InputError, StoreError
 from delta.storage.ledger import Entry
 from delta.storage.output import Output
 from delta.storage.record import Record, State
+
+
+class Place(NamedTuple):
+    """One part of one chunk's result."""
+
+    run_id: str
+    output: Output
+    chunk: int
+    part: int
 
 
 class Store(ABC):
@@ -46,7 +55,7 @@ class Store(ABC):
     def put_entry(self, run_id: str, entry: Entry) -> None: ...
 
     @abstractmethod
-    def put(self, run_id: str, output: Output, chunk: int, values: NDArray[Any]) -> None:
+    def put(self, place: Place, values: NDArray[Any]) -> None:
         """Whole or not at all. Doing it twice is as good as once."""
 
     @abstractmethod
@@ -62,8 +71,8 @@ class Store(ABC):
     def entries(self, run_id: str) -> list[Entry]: ...
 
     @abstractmethod
-    def get(self, run_id: str, output: Output, chunk: int, rows: range) -> NDArray[Any] | None:
-        """Consecutive rows of one chunk's result, if it is stored."""
+    def get(self, place: Place, rows: range) -> NDArray[Any] | None:
+        """Consecutive rows, counted within the part, if that is stored."""
 
     def close(self) -> None:  # noqa: B027  (most stores hold nothing open)
         """A closed store reconnects when it is used again."""

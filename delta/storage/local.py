@@ -11,9 +11,8 @@ from numpy.typing import NDArray
 from delta.files import durable_file, require_writable_folder, sync_tree
 from delta.machine import free_bytes
 from delta.storage import shards
-from delta.storage.base import Store, read_rows, reading, writing
+from delta.storage.base import Place, Store, read_rows, reading, writing
 from delta.storage.ledger import Entry
-from delta.storage.output import Output
 from delta.storage.record import Record, State, decode_record
 
 RECORD, STATE, LEDGER = "run.json", "state.json", "ledger.jsonl"
@@ -54,11 +53,11 @@ class LocalStore(Store):
             ledger.flush()
             os.fsync(ledger.fileno())
 
-    def put(self, run_id: str, output: Output, chunk: int, values: NDArray[Any]) -> None:
+    def put(self, place: Place, values: NDArray[Any]) -> None:
         if self.keeps_arrays:
-            path = shards.shard_path(self._folder / run_id, output, chunk)
+            path = self._shard(place)
             with writing(path), durable_file(path) as file:
-                shards.write_shard(file, output, values)
+                shards.write_shard(file, place.output, values)
 
     def run_ids(self) -> list[str]:
         with reading(self._folder):
@@ -77,12 +76,15 @@ class LocalStore(Store):
             whole_lines, _, _being_written = path.read_bytes().rpartition(b"\n")
             return msgspec.json.Decoder(Entry).decode_lines(whole_lines)
 
-    def get(self, run_id: str, output: Output, chunk: int, rows: range) -> NDArray[Any] | None:
-        with reading(shards.shard_path(self._folder / run_id, output, chunk)) as path:
+    def get(self, place: Place, rows: range) -> NDArray[Any] | None:
+        with reading(self._shard(place)) as path:
             if not path.exists():
                 return None
             with path.open("rb") as file:
-                return read_rows(file, 0, output, rows)
+                return read_rows(file, 0, place.output, rows)
+
+    def _shard(self, place: Place) -> Path:
+        return shards.shard_path(self._folder / place.run_id, place.output, place.chunk, place.part)
 
     def _furnish(self, run: Path, record: Record, state: State) -> None:
         for output in record.outputs if self.keeps_arrays else ():

@@ -22,9 +22,8 @@ from delta.config.loading import redact
 from delta.errors import DeltaError, InputError, StoreError
 from delta.files import durable_file, require_writable_folder
 from delta.machine import free_bytes
-from delta.storage.base import Store, as_bytes, read_rows, reading, writing
+from delta.storage.base import Place, Store, as_bytes, read_rows, reading, writing
 from delta.storage.ledger import Entry
-from delta.storage.output import Output
 from delta.storage.record import Record, State, decode_record
 
 DEFAULT_DATABASE = "delta"
@@ -55,7 +54,9 @@ class MongoStore(Store):
         with self._database() as db:
             db.runs.create_index([("shot", 1), ("started", 1)])
             db.ledger.create_index([("run", 1), ("chunk", 1)], unique=True)
-            db.results.create_index([("run", 1), ("analysis", 1), ("chunk", 1)], unique=True)
+            db.results.create_index(
+                [("run", 1), ("analysis", 1), ("chunk", 1), ("part", 1)], unique=True
+            )
 
     def free_bytes(self) -> int | None:
         if self._folder:
@@ -107,9 +108,15 @@ class MongoStore(Store):
         with self._database() as db:
             db.ledger.replace_one({"_id": f"{run_id}/{entry.chunk}"}, line, upsert=True)
 
-    def put(self, run_id: str, output: Output, chunk: int, values: NDArray[Any]) -> None:
-        key, head = _key(run_id, output, chunk), _npy_header(values)
-        result = {"run": run_id, "analysis": output.name, "chunk": chunk, "offset": len(head)}
+    def put(self, place: Place, values: NDArray[Any]) -> None:
+        key, head = _key(place), _npy_header(values)
+        result = {
+            "run": place.run_id,
+            "analysis": place.output.name,
+            "chunk": place.chunk,
+            "part": place.part,
+            "offset": len(head),
+        }
         with self._database() as db:
             if self._folder:
                 result["path"] = str(path := self._folder / f"{key}.npy")
@@ -137,18 +144,18 @@ class MongoStore(Store):
             lines = db.ledger.find({"run": run_id})
             return [msgspec.json.decode(line["entry"], type=Entry) for line in lines]
 
-    def get(self, run_id: str, output: Output, chunk: int, rows: range) -> NDArray[Any] | None:
-        key = _key(run_id, output, chunk)
+    def get(self, place: Place, rows: range) -> NDArray[Any] | None:
+        key = _key(place)
         with self._database() as db:
             result = db.results.find_one({"_id": key})
             if result is None:
                 return None
             if "path" in result:
                 with reading(Path(result["path"])) as path, path.open("rb") as file:
-                    return read_rows(file, result["offset"], output, rows)
+                    return read_rows(file, result["offset"], place.output, rows)
             array: Any
             with GridFS(db, BUCKET).get(key) as array:
-                return read_rows(array, result["offset"], output, rows)
+                return read_rows(array, result["offset"], place.output, rows)
 
     def close(self) -> None:
         client, self._client = self._client, None
@@ -195,8 +202,8 @@ class MongoStore(Store):
             ) from None
 
 
-def _key(run_id: str, output: Output, chunk: int) -> str:
-    return f"{run_id}/{output.name}/{chunk:06d}"
+def _key(place: Place) -> str:
+    return f"{place.run_id}/{place.output.name}/{place.chunk:06d}.{place.part}"
 
 
 def _npy_header(values: NDArray[Any]) -> bytes:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from math import ceil
 from typing import Any, Literal
 
 import numpy as np
@@ -42,6 +43,8 @@ class Output(Struct, frozen=True, dict=True, kw_only=True):
     cmp: list[tuple[int, int]]
     axis: Axis
     swap: Swap
+    # A chunk's result is computed and stored in parts of this many rows; the last may be shorter.
+    part_rows: int
 
     @property
     def dims(self) -> tuple[str, str]:
@@ -50,6 +53,13 @@ class Output(Struct, frozen=True, dict=True, kw_only=True):
     @cached_property
     def shape(self) -> tuple[int, int]:
         return sum(count for _, count in self.ref), self.axis.count
+
+    @property
+    def n_parts(self) -> int:
+        return ceil(self.shape[0] / self.part_rows)
+
+    def rows(self, part: int) -> range:
+        return range(self.shape[0])[part * self.part_rows : (part + 1) * self.part_rows]
 
     @property
     def row_bytes(self) -> int:

@@ -1,11 +1,11 @@
-"""One analysis as a Zarr group, with a shard for each chunk.
+"""One analysis as a Zarr group, with a shard for each part of each chunk.
 
 The zarr library writes the metadata and coordinates. A shard is uncompressed, so it is just the
 rows and a small index: workers write it as a plain file, without a copy and without that library.
 """
 
 import warnings
-from math import ceil
+from math import ceil, prod
 from pathlib import Path
 from typing import IO, Any
 
@@ -18,23 +18,30 @@ from delta.storage.record import Record
 
 # What another Zarr reader loads to get one pair.
 MOST_ROWS_PER_PIECE = 600
+ABSENT = 2**64 - 1  # in a shard's index
 
 
 def group_path(run_folder: Path, output: Output) -> Path:
     return run_folder / f"{output.name}.zarr"
 
 
-def shard_path(run_folder: Path, output: Output, chunk: int) -> Path:
-    return group_path(run_folder, output) / output.name / f"c.{chunk}.0.0"
+def shard_path(run_folder: Path, output: Output, chunk: int, part: int) -> Path:
+    return group_path(run_folder, output) / output.name / f"c.{chunk}.{part}.0"
 
 
 def write_shard(file: IO[bytes], output: Output, values: NDArray[Any]) -> None:
-    n_pieces, rows = _pieces(output)
-    padding = np.full((n_pieces * rows - len(values), output.axis.count), output.nan, output.dtype)
-    size = rows * output.row_bytes
-    index = np.array([(piece * size, size) for piece in range(n_pieces)], "<u8")
-    for part in (values, padding, index):
-        file.write(as_bytes(part))
+    n_pieces, rows = _pieces(output.part_rows)
+    filled, size = ceil(len(values) / rows), rows * output.row_bytes
+    padding = np.full((filled * rows - len(values), output.axis.count), output.nan, output.dtype)
+    index = np.full((n_pieces, 2), ABSENT, "<u8")
+    index[:filled] = [(piece * size, size) for piece in range(filled)]
+    for array in (values, padding, index):
+        file.write(as_bytes(array))
+
+
+def whole_pieces(rows: int) -> int:
+    """The least number from `rows` up that a shard can have. Parts must be of such a size."""
+    return prod(_pieces(rows))
 
 
 def create_group(run_folder: Path, record: Record, output: Output) -> None:
@@ -55,7 +62,7 @@ def create_group(run_folder: Path, record: Record, output: Output) -> None:
             attributes=dict(attributes),
         )[:] = values
 
-    n_pieces, rows = _pieces(output)
+    n_pieces, rows = _pieces(output.part_rows)
     dims = ("time", *output.dims)
     group.create_array(
         output.name,
@@ -81,7 +88,7 @@ def create_group(run_folder: Path, record: Record, output: Output) -> None:
         zarr.consolidate_metadata(path)
 
 
-def _pieces(output: Output) -> tuple[int, int]:
+def _pieces(part_rows: int) -> tuple[int, int]:
     """How many inner chunks a shard has, and the rows in each."""
-    n_pieces = ceil(output.shape[0] / MOST_ROWS_PER_PIECE)
-    return n_pieces, ceil(output.shape[0] / n_pieces)
+    n_pieces = ceil(part_rows / MOST_ROWS_PER_PIECE)
+    return n_pieces, ceil(part_rows / n_pieces)

@@ -23,6 +23,15 @@ def test_the_papers_four_take_one_pass_and_95_mb_a_chunk(tmp_path, shot_file):
     assert shot.result_bytes == 6 * 18_528 * (3 * 257 + 512) * 4
 
 
+@pytest.mark.parametrize("batch_mb", [0.001, 1, 7.3, 30, 95])
+def test_a_batchs_results_stay_within_the_limit(tmp_path, shot_file, batch_mb):
+    source = {"channels": "0101-0208"} if batch_mb < 1 else {}
+    plan = planned(tmp_path, shot_file, source, processor={"batch_mb": batch_mb}).plan
+    rows = [len(batch.rows.ref) for batch in plan.batches]
+    assert sum(rows) == plan.outputs[0].shape[0]
+    assert max(rows) == 1 or batch_mb / 2 < max(rows) * (3 * 257 + 512) * 4 / 1e6 <= batch_mb
+
+
 def test_a_selection_saves_work(tmp_path, shot_file):
     analysis = [{"kind": "coherence", "ref": "1204", "cmp": "1304-1404", "band_hz": [5e3, 2e4]}]
     shot = planned(tmp_path, shot_file, analysis=analysis)

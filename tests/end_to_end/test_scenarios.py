@@ -115,7 +115,7 @@ def test_a_kstar_shot_is_normalised_and_screened(launch, shot_file, tmp_path, ar
                 "max_lag_s": 1e-4,
             },
         ],
-        processor={"arrays": arrays, "threads": 2},
+        processor={"arrays": arrays, "threads": 2, "batch_mb": 0.1},
     )
     command = launch.delta("run", "--config", config, "--ranks", 3).ends_with(0)
     run = delta.open_run(tmp_path / "runs", command.out.strip())

@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 import delta
 from tests.support.oracle import Oracle, mixed_noise
 
+pytestmark = pytest.mark.usefixtures("every_build")
+
 FS = 5e5
 OF_PAIRS = ["cross_spectrum", "cross_power", "coherence", "cross_phase", "cross_correlation"]
 
@@ -23,12 +25,12 @@ def check(samples, nfft, *, stft=None, oracle_stft=None, tighten=1.0, **options)
 
 @pytest.mark.parametrize("nfft", [8, 9, 34, 64, 273, 500, 509, 512, 1024, 4096])
 @pytest.mark.parametrize(("precision", "tighten"), [("single", 1), ("double", 1e-7)])
-def test_any_nfft_in_every_build(instruction_set, nfft, precision, tighten):
+def test_any_nfft(nfft, precision, tighten):
     found = check(mixed_noise(7, 9 * nfft + 3), nfft, precision=precision, tighten=tighten)
     assert found.coherence.dtype == {"single": np.float32, "double": np.float64}[precision]
 
 
-def test_the_papers_chunk(instruction_set):
+def test_the_papers_chunk():
     samples = mixed_noise(192, 10_000).astype(np.float32)
     found = delta.analyze(samples, FS, threads=2)
     assert dict(found.sizes) == {"pair": 18_528, "frequency": 257, "lag": 512}
@@ -58,7 +60,7 @@ def test_any_pairs_band_and_lags(data, n_channels, nfft):
 
 
 @pytest.mark.parametrize("name", OF_PAIRS[:-1])
-def test_a_band_alone_is_computed_without_the_other_bins(instruction_set, name):
+def test_a_band_alone_is_computed_without_the_other_bins(name):
     samples = mixed_noise(5, 3000)
     found = delta.analyze(samples, FS, 256, analyses=name, band_hz=(37e3, 151e3))
     ref, cmp = np.triu_indices(5)
@@ -78,7 +80,7 @@ def test_a_band_alone_is_computed_without_the_other_bins(instruction_set, name):
     ],
     ids=str,
 )
-def test_stft_settings(instruction_set, stft):
+def test_stft_settings(stft):
     check(mixed_noise(4, 3000) + np.linspace(1, 4, 3000), 100, stft=stft)
 
 
@@ -105,15 +107,15 @@ def test_any_sample_type_and_memory_order(dtype):
     ],
 )
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
-def test_single_precision_holds_at_any_scale(instruction_set, samples, dtype):
+def test_single_precision_holds_at_any_scale(samples, dtype):
     check(samples.astype(dtype), 512)
 
 
-def test_a_record_of_many_segments(instruction_set):
+def test_a_record_of_many_segments():
     check(mixed_noise(3, 160_000).astype(np.float32), 16)
 
 
-def test_auto_power(instruction_set):
+def test_auto_power():
     samples = mixed_noise(5, 3000)
     found = delta.analyze(samples, FS, 128, analyses=["auto_power"]).auto_power
     assert found.dims == ("channel", "frequency")
@@ -121,7 +123,7 @@ def test_auto_power(instruction_set):
 
 
 @pytest.mark.parametrize("fault", [np.nan, np.inf])
-def test_undefined_values_spoil_only_their_own_pairs(instruction_set, fault):
+def test_undefined_values_spoil_only_their_own_pairs(fault):
     samples = mixed_noise(20, 2000)
     samples[3, 700] = fault
     samples[8] = 0.1

@@ -19,7 +19,7 @@ from delta.analysis.shot import plan_shot
 from delta.errors import InputError, StoreError
 from delta.results.summaries import list_runs
 from delta.sources import open_source
-from delta.storage import store_for
+from delta.storage import Place, store_for
 from delta.storage.ledger import Entry, Timing
 from delta.storage.record import Record, State
 from tests.support.records import load, noise_source
@@ -30,18 +30,26 @@ with_ledger = pytest.mark.parametrize("backend", [*KEEPERS, "null"])
 
 
 class Case:
-    """A store with a run of 4 chunks and 703 pairs, which is more than one piece of a shard."""
+    """A store with a run of 4 chunks and 1,891 pairs: two parts, of two pieces of a shard each."""
 
     def __init__(self, folder, storage):
         self.where = storage.get("uri") or storage["path"]
-        source, _ = noise_source(folder, 37, 400, 100)
+        source, _ = noise_source(folder, 61, 400, 100)
         kinds = ["coherence", "cross_spectrum", "cross_phase", "cross_correlation", "auto_power"]
         analysis = [{"kind": kind} for kind in kinds]
-        config = load(folder, source=source, stft={"nfft": 16}, analysis=analysis, storage=storage)
+        config = load(
+            folder,
+            source=source,
+            stft={"nfft": 16},
+            analysis=analysis,
+            storage=storage,
+            processor={"batch_mb": 0.3},
+        )
         with open_source(config) as opened:
             shot = plan_shot(config, opened.header)
         self.store = store_for(config.storage)
         self.outputs = {output.name: output for output in shot.plan.outputs}
+        assert [output.part_rows for output in shot.plan.outputs] == [946] * 4 + [61]
         self.record = Record(
             run_id="first",
             started=time.time(),
@@ -60,7 +68,8 @@ class Case:
         output = self.outputs[name]
         parts = np.random.default_rng([chunk, seed]).random((2, *output.shape), np.float32)
         values = parts[0] + 1j * parts[1] if name == "cross_spectrum" else parts[0]
-        self.store.put(run_id, output, chunk, values)
+        for part in range(output.n_parts):
+            self.store.put(Place(run_id, output, chunk, part), values[output.rows(part)])
         return values
 
 
@@ -94,8 +103,8 @@ def test_any_selection_reads_as_numpy_would(case):
     for key in [
         (1, 702, 3),
         (slice(None), 650),
-        (slice(None, None, -2), slice(590, 610, 3), slice(2, None)),
-        ([3, 0, 0], [700, 5, 5, 2], [8, 0]),
+        (slice(None, None, -2), slice(460, 970, 3), slice(2, None)),
+        ([3, 0, 0], [1890, 5, 946, 5, 945], [8, 0]),
         (-1, slice(0, 0)),
     ]:
         np.testing.assert_array_equal(found[key], expected[key])
@@ -238,17 +247,17 @@ def test_mongodb_is_indexed_and_holds_plain_npy(case):
     values = case.put("coherence", 3)
     with pymongo.MongoClient(case.where) as client:
         db = client.get_default_database()
-        assert "run_1_analysis_1_chunk_1" in db.results.index_information()
+        assert "run_1_analysis_1_chunk_1_part_1" in db.results.index_information()
         assert "run_1_chunk_1" in db.ledger.index_information()
         assert json.loads(db.runs.find_one()["record"])["version"] == 1
-        with gridfs.GridFS(db, "arrays").get("first/coherence/000003") as file:
-            np.testing.assert_array_equal(np.load(io.BytesIO(file.read())), values)
+        with gridfs.GridFS(db, "arrays").get("first/coherence/000003.1") as file:
+            np.testing.assert_array_equal(np.load(io.BytesIO(file.read())), values[946:])
 
 
 @pytest.mark.parametrize("backend", ["gridfs"])
 def test_what_a_killed_upload_left_does_not_block_the_next(case):
     with pymongo.MongoClient(case.where) as client:
-        orphan = {"files_id": "first/coherence/000000", "n": 0, "data": b"junk"}
+        orphan = {"files_id": "first/coherence/000000.0", "n": 0, "data": b"junk"}
         client.get_default_database()["arrays.chunks"].insert_one(orphan)
     values = case.put("coherence", 0)
     np.testing.assert_array_equal(delta.open_run(case.where)["coherence"][0], values)

@@ -1,0 +1,51 @@
+import sys
+
+import numpy as np
+import pytest
+
+import delta
+from tests.support.records import check_chunk, check_noise_run, normalised
+
+
+@pytest.mark.parametrize("arrays", ["auto", "mpi"])
+def test_a_kstar_shot_on_the_gpu(launch, shot_file, tmp_path, gpu, arrays):
+    config = launch.config(
+        source={"kind": "kstar_ecei", "path": shot_file, "channels": "0101-0408"},
+        transport={"engine": "BP5"},
+        device="gpu",
+        processor={"arrays": arrays, "batch_mb": 1},
+    )
+    launch.delta("run", "--config", config).ends_with(0)
+    run = delta.open_run(tmp_path / "runs")
+    names = run.channels.channel.values.tolist()
+    check_chunk(run, 3, normalised(shot_file, names, 3), names, 5e5, 512, [names.index("0305")])
+
+
+def test_ranks_spread_over_a_nodes_cards(launch, configure, noise, tmp_path, stand_in_gpu):
+    launch.environment |= {"CARDS": "4", "CARDS_USED": str(tmp_path)}
+    config = configure(device="gpu", processor={"batch_mb": 0.002})
+    launch.delta("run", "--config", config, "--ranks", 5).ends_with(0)
+    run = delta.open_run(tmp_path / "runs")
+    check_noise_run(run, noise[1])
+    ranks = {t.rank for entry in run.ledger for t in entry.timings if t.stage == "kernels"}
+    assert {path.name for path in tmp_path.glob("card-*")} == {f"card-{r % 4}" for r in ranks}
+    assert len(ranks) > 1
+
+
+@pytest.mark.parametrize("ranks", [None, 2])
+def test_without_a_card_the_processor_refuses_to_start(launch, configure, stand_in_gpu, ranks):
+    launch.environment["CARDS"] = "0"
+    processor = launch.role("processor", configure(device="gpu"), ranks=ranks)
+    assert "waiting for" not in processor.ends_with(2, "finds no GPU", '"cpu"').log
+
+
+def test_without_cupy(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    with pytest.raises(delta.InputError, match=r'CuPy cannot be imported.*extra "gpu"'):
+        delta.analyze(np.ones((2, 2000)), 1e3, device="gpu")
+
+
+def test_samples_go_up_as_recorded(stand_in_gpu):
+    delta.analyze(np.ones((3, 2000), np.int16), 1e3, device="gpu")
+    large = [(dtype, shape) for dtype, shape in stand_in_gpu.uploaded if np.prod(shape) > 600]
+    assert large == [(np.int16, (3, 2000))]

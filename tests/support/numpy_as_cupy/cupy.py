@@ -1,0 +1,106 @@
+"""NumPy under CuPy's name, for running the GPU path where there is no GPU.
+
+It is strict where CuPy is. Host and card arrays do not mix, and a copy that does not block happens
+only when its stream is synchronised.
+"""
+
+import os
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+
+
+class ndarray(np.ndarray):
+    def __array_ufunc__(self, ufunc, method, *inputs, out=(), **options):
+        if out:
+            options["out"] = tuple(map(_unwrap, out))
+        return _wrap(getattr(ufunc, method)(*map(_unwrap, inputs), **options))
+
+    def __getitem__(self, key):
+        return _wrap(_unwrap(self)[key])
+
+
+def _unwrap(value):
+    if isinstance(value, ndarray):
+        return value.view(np.ndarray)
+    if isinstance(value, np.ndarray | list):
+        raise TypeError("a host array was used on the card")
+    return value
+
+
+def _wrap(value):
+    return np.asarray(value).view(ndarray)
+
+
+def _on_card(function):
+    return lambda *arguments, **options: _wrap(function(*map(_unwrap, arguments), **options))
+
+
+abs, angle, arange, ascontiguousarray, isfinite, minimum, sqrt, where = map(
+    _on_card,
+    [np.abs, np.angle, np.arange, np.ascontiguousarray, np.isfinite, np.minimum, np.sqrt, np.where],
+)
+fft = SimpleNamespace(rfft=_on_card(np.fft.rfft), irfft=_on_card(np.fft.irfft))
+
+uploaded = []
+
+
+def asarray(host):
+    uploaded.append((host.dtype, host.shape))
+    return _wrap(np.array(host))
+
+
+def asnumpy(values, stream=None, out=None, *, blocking=True):
+    if blocking:
+        return _unwrap(values).copy()
+    assert (values.dtype, values.shape) == (out.dtype, out.shape)
+    assert values.flags.c_contiguous
+    assert out.flags.c_contiguous
+    assert stream.waited, "the copy could overtake the work"
+    stream.waited = False
+    stream.pending.append((values, out))
+    return out
+
+
+class _Context:
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        pass
+
+
+class Device(_Context):
+    def __init__(self, number):
+        if folder := os.environ.get("CARDS_USED"):
+            Path(folder, f"card-{number}").touch()
+
+
+class Stream(_Context):
+    def __init__(self, non_blocking):
+        self.pending, self.waited = [], False
+
+    def record(self):
+        return "event"
+
+    def wait_event(self, event):
+        self.waited = event == "event"
+
+    def synchronize(self):
+        while self.pending:
+            values, out = self.pending.pop()
+            out[...] = _unwrap(values)
+
+
+def _count():
+    return int(os.environ.get("CARDS", "1"))
+
+
+cuda = SimpleNamespace(
+    Device=Device,
+    Stream=Stream,
+    is_available=lambda: _count() > 0,
+    runtime=SimpleNamespace(getDevice=lambda: 0, getDeviceCount=_count),
+    memory=SimpleNamespace(OutOfMemoryError=MemoryError),
+)
