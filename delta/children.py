@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,13 @@ def spawn(command: Sequence[str], **options: Any) -> "subprocess.Popen[bytes]":
     Call it from a thread that outlives the child: Linux takes that thread for the parent.
     """
     return subprocess.Popen(command, stdin=subprocess.DEVNULL, process_group=0, **options)
+
+
+def spawn_bound(command: Sequence[str], **options: Any) -> "subprocess.Popen[bytes]":
+    """As `spawn`, for any program, which gets SIGTERM if we die. It forks, so not under MPI."""
+    return spawn(
+        command, preexec_fn=partial(end_with_parent, os.getpid(), signal.SIGTERM), **options
+    )
 
 
 def end_with_parent(parent: int, by: signal.Signals) -> None:

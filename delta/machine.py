@@ -4,6 +4,7 @@ import ctypes
 import os
 import shutil
 import socket
+import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
@@ -15,6 +16,12 @@ MFD_CLOEXEC = 1
 def usable_cores() -> int:
     """Slurm and cgroups may allow fewer than the machine has."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def find_program(name: str) -> str | None:
+    """One that lies beside Python comes first: it belongs with the libraries that are loaded."""
+    folders = [str(Path(sys.executable).parent), os.environ.get("PATH", "")]
+    return shutil.which(name, path=os.pathsep.join(folders))
 
 
 def process_space() -> str:

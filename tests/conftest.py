@@ -1,6 +1,7 @@
 import importlib
 import os
 import runpy
+import secrets
 import sys
 from functools import partial
 from pathlib import Path
@@ -87,13 +88,13 @@ def shot_file(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def mongo_server(tmp_path_factory):
-    with mongod.Mongod(tmp_path_factory.mktemp("mongod")) as server:
+    with mongod.small_server(tmp_path_factory.mktemp("mongod")) as server:
         yield server
 
 
 @pytest.fixture
 def mongo_uri(mongo_server):
-    return mongo_server.new_database()
+    return mongo_server.uri(f"test_{secrets.token_hex(4)}")
 
 
 @pytest.fixture

@@ -1,96 +1,131 @@
-"""`delta.analyze` against the baseline, on one chunk of the paper's size."""
+"""`delta.analyze` on one chunk: beside other ways, with more threads, and at other sizes."""
 
-import time
-from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass
-from statistics import median
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
+from delta.bench import rivals
+from delta.bench.agreement import Results, require_agreement
 from delta.bench.baseline import baseline
-from delta.errors import DeltaError
+from delta.bench.table import Row, Table, in_turns, milliseconds
+from delta.errors import InputError
+from delta.machine import usable_cores
 from delta.results.in_memory import analyze
 from delta.spectral.builds import instruction_set
+from delta.spectral.card import require_gpu
 
-N_CHANNELS, N_SAMPLES, FS, NFFT = 192, 10_000, 5e5, 512
-TOLERANCES = {
-    "cross_power": 1e-4,
-    "coherence": 1e-4,
-    "cross_phase": 1e-3,
-    "cross_correlation": 1e-4,
-}
-
-Results = Mapping[Any, Any]
+N_CHANNELS, MANY_CHANNELS, N_SAMPLES, FS, NFFT = 192, 608, 10_000, 5e5, 512
 
 
-@dataclass(frozen=True)
-class Comparison:
-    instruction_set: str
-    repeats: int
-    baseline_ms: float
-    delta_ms: float
-    largest_differences: dict[str, float]
-
-    @property
-    def speedup(self) -> float:
-        return self.baseline_ms / self.delta_ms
-
-    def as_dict(self) -> dict[str, Any]:
-        return {"kernels": asdict(self) | {"speedup": self.speedup}}
-
-    def as_rows(self) -> list[tuple[str, str]]:
-        worst = ", ".join(f"{name} {d:.0e}" for name, d in self.largest_differences.items())
-        return [
-            ("chunk", f"{N_CHANNELS} x {N_SAMPLES}, nfft {NFFT}, all pairs, four quantities"),
-            ("method", f"one thread, in turns, median of {self.repeats}"),
-            ("baseline", f"{self.baseline_ms:.0f} ms (NumPy, SciPy and BLAS)"),
-            ("delta.analyze", f"{self.delta_ms:.0f} ms ({self.instruction_set})"),
-            ("speed-up", f"{self.speedup:.2f}x"),
-            ("differences", worst),
-        ]
+def chunk(n_channels: int = N_CHANNELS) -> NDArray[np.float32]:
+    """Counts of a digitiser, with a part in common so that there is a phase to compare."""
+    noise = np.random.default_rng(0).standard_normal((n_channels + 1, N_SAMPLES), np.float32)
+    return np.asarray(np.rint(1000 * (noise[1:] + noise[0])))
 
 
-def compare(repeats: int) -> Comparison:
-    rng = np.random.default_rng(0)
-    samples = rng.standard_normal((N_CHANNELS, N_SAMPLES), np.float32)
-    samples += rng.standard_normal(N_SAMPLES, np.float32)  # a common part, for a phase to compare
-    contenders: list[Callable[[], Results]] = [
-        lambda: baseline(samples, FS, NFFT),
-        lambda: analyze(samples, FS, NFFT, threads=1),
-    ]
+def baseline_ms(repeats: int) -> float:
     with threadpool_limits(1):
-        differences = largest_differences(*(contender() for contender in contenders))
-        rounds = [[_milliseconds(contender) for contender in contenders] for _ in range(repeats)]
-    for name, difference in differences.items():
-        if not difference <= TOLERANCES[name]:
-            raise DeltaError(
-                f"{name} differs from the baseline's by {difference:.1e}, so no time is given: "
-                "rebuild the kernels, and run the tests"
-            )
-    baseline_ms, delta_ms = map(median, zip(*rounds, strict=True))
-    return Comparison(instruction_set(), repeats, baseline_ms, delta_ms, differences)
+        return in_turns({"baseline": partial(baseline, chunk(), FS, NFFT)}, repeats)["baseline"]
 
 
-def largest_differences(expected: Results, found: Results) -> dict[str, float]:
-    """Each on the scale of its tolerance in docs/maths.md."""
-
-    def gap(name: str) -> NDArray[Any]:
-        return np.asarray(np.abs(np.asarray(found[name]) - expected[name]))
-
-    phase = gap("cross_phase")[expected["coherence"] > 0.1]
-    relative = {
-        "cross_power": gap("cross_power") * expected["coherence"] / expected["cross_power"],
-        "coherence": gap("coherence"),
-        "cross_phase": np.minimum(phase, np.abs(2 * np.pi - phase)),
-        "cross_correlation": gap("cross_correlation") / expected["cross_correlation"].max(),
+def kernels(repeats: int) -> Iterator[Table]:
+    samples = chunk()
+    contenders: dict[str, Callable[[], Results]] = {
+        "baseline": partial(baseline, samples, FS, NFFT),
+        "delta.analyze": partial(analyze, samples, FS, NFFT),
     }
-    return {name: float(values.max()) for name, values in relative.items()}
+    if _has_gpu():
+        counts = samples.astype(np.int16)
+        contenders["delta.analyze, GPU"] = partial(analyze, counts, FS, NFFT, device="gpu")
+    with threadpool_limits(1):
+        expected = contenders["baseline"]()
+        gaps = {who: require_agreement(who, work(), expected) for who, work in contenders.items()}
+        del gaps["baseline"]
+        product, flops = rivals.sgemm()
+        times = in_turns({**contenders, "sgemm": product}, repeats)
+        gflop_s = flops / times.pop("sgemm") / 1e6
+        terms = expected["coherence"].size * ((N_SAMPLES - NFFT) // (NFFT // 2) + 1)
+        times[f"floor: S at {gflop_s:.0f} GFLOP/s"] = rivals.FLOPS_PER_TERM * terms / gflop_s / 1e6
+        for who, ms, gap in _rivals(samples, expected):
+            times[who], gaps[who] = ms, gap
+    rows = [
+        {"contender": who, "ms": ms, "speedup": times["baseline"] / ms, "difference": gaps.get(who)}
+        for who, ms in times.items()
+    ]
+    what = f"{N_CHANNELS} x {N_SAMPLES}, nfft {NFFT}, all pairs, four quantities"
+    yield Table("kernels", f"One thread ({instruction_set()}): {what}", rows)
 
 
-def _milliseconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    return 1e3 * (time.perf_counter() - start)
+def _rivals(samples: NDArray[Any], expected: Results) -> Iterator[tuple[str, float, float]]:
+    """They take seconds, so each is timed once."""
+    found: list[Any] = []
+    ms = milliseconds(lambda: found.append(rivals.scipy_csd(samples, FS, NFFT)))
+    yield "scipy.signal.csd, S only", ms, require_agreement("SciPy", found.pop(), expected)
+    if find_spec("acoular"):
+        with warnings.catch_warnings(action="ignore"):  # about BLAS threads, which are limited here
+            rivals.acoular_csm(samples[:2], FS, NFFT)  # compiles it
+            ms = milliseconds(lambda: found.append(rivals.acoular_csm(samples, FS, NFFT)))
+        alike = analyze(samples, FS, NFFT, window="hann_symmetric", detrend="none")
+        coherence = {"coherence": rivals.coherence_of(found.pop())}
+        yield "Acoular, S only", ms, require_agreement("Acoular", coherence, alike)
+
+
+def threads(repeats: int) -> Iterator[Table]:
+    samples = chunk()
+    contenders = {n: partial(analyze, samples, FS, threads=n) for n in doublings(usable_cores())}
+    expected = contenders[1]()
+    for n, work in contenders.items():
+        require_agreement(f"{n} threads", work(), expected)
+    times = in_turns(contenders, 3 * repeats)
+    rows = [{"threads": n, "ms": ms, "speedup": times[1] / ms} for n, ms in times.items()]
+    yield Table("threads", "delta.analyze on the same chunk", rows)
+
+
+def shapes(repeats: int) -> Iterator[Table]:
+    usual, wide = chunk(), chunk(MANY_CHANNELS)
+    cases = {f"nfft {nfft}": (usual, nfft) for nfft in (NFFT, 500, 1024, 4096)}
+    cases[f"{MANY_CHANNELS} channels"] = wide, NFFT
+    contenders: dict[Any, Callable[[], Any]] = {}
+    pairs = {}
+    with threadpool_limits(1):
+        for case, (samples, nfft) in cases.items():
+            ours = contenders[case, "ours"] = partial(analyze, samples, FS, nfft)
+            theirs = contenders[case, "baseline"] = partial(baseline, samples, FS, nfft)
+            require_agreement(case, found := ours(), theirs())
+            pairs[case] = found.sizes["pair"]
+            del found
+        expected = baseline(usual, FS, NFFT)
+        for case, n_cmp in (("one ref", N_CHANNELS), ("a few pairs", 8)):
+            ours = contenders[case, "ours"] = partial(
+                analyze, usual, FS, ref=0, cmp=f"0-{n_cmp - 1}"
+            )
+            require_agreement(case, ours(), {name: all_[:n_cmp] for name, all_ in expected.items()})
+            pairs[case] = n_cmp
+        # Case by case, as a user would call it: chunk after chunk of one size.
+        times: dict[Any, float] = {}
+        for case in pairs:
+            times |= in_turns({k: work for k, work in contenders.items() if k[0] == case}, repeats)
+    rows: list[Row] = []
+    for case, n_pairs in pairs.items():
+        ms, theirs_ms = times[case, "ours"], times.get((case, "baseline"))
+        rows.append({"case": case, "pairs": n_pairs, "ms": ms, "baseline_ms": theirs_ms})
+        rows[-1]["speedup"] = theirs_ms and theirs_ms / ms
+    yield Table("shapes", "delta.analyze at other sizes, one thread", rows)
+
+
+def doublings(most: int) -> list[int]:
+    return sorted({2**k for k in range(most.bit_length())} | {most})
+
+
+def _has_gpu() -> bool:
+    try:
+        require_gpu()
+    except InputError:
+        return False
+    return True

@@ -2,25 +2,22 @@
 
 import json
 import logging
-import os
 import random
-import shutil
-import sys
+import socket
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from pathlib import Path
-
-from msgspec.structs import replace
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import cycle, islice
 
 from delta.chain.check import check_chain
 from delta.chain.supervisor import supervise
 from delta.children import python_module
 from delta.config.loading import ConfigFile
 from delta.config.settings import Config, Hop, hops
-from delta.errors import InputError
+from delta.errors import LinkError
 from delta.files import require_writable_folder
-from delta.machine import usable_cores
+from delta.machine import find_program, usable_cores
+from delta.progress import progress, say
 from delta.stop import Stop
 from delta.storage.record import new_run_id
 from delta.transport.control import listen
@@ -30,11 +27,7 @@ log = logging.getLogger(__name__)
 MOST_WORKERS = 16
 # Below the ports that the kernel hands to outgoing connections.
 PORTS = range(20_000, 32_000, 2)
-# Rank 0 mostly waits, so it needs no core of its own. MPICH allows that; Open MPI has to be asked.
-OVERSUBSCRIBE = {
-    "OMPI_MCA_rmaps_base_oversubscribe": "1",
-    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
-}
+_ports = cycle(random.sample(PORTS, len(PORTS)))
 
 
 def run_chain(
@@ -49,23 +42,44 @@ def run_chain(
     config = file.load()
     check_chain(config, run_id, stop)
     run_id = run_id or new_run_id(config.shot)
+    with role_commands(file, run_id, ranks) as commands, progress("stored") as report:
+        commands["generator"] += pacing
+        supervise(commands, stop, report, say)
+    return run_id
+
+
+@contextmanager
+def role_commands(
+    file: ConfigFile, run_id: str, ranks: int | None
+) -> Iterator[dict[str, list[str]]]:
+    """Each role's command line, with ports or stream folders of this run's own."""
+    config, arguments = file.load(), file.arguments()
     with ExitStack() as stack:
-        arguments = file.arguments()
-        with ExitStack() as reserved:
-            for hop in hops(config):
-                if hop.is_network:
-                    own = f"params.Port={reserved.enter_context(_port(hop, config))}"
-                else:
-                    own = f"path={json.dumps(stack.enter_context(_folder(hop)))}"
-                arguments += ["--set", f"{hop.key}.{own}"]
+        for hop in hops(config):
+            if not hop.is_network:
+                folder = stack.enter_context(_folder(hop))
+                arguments.append(f"--set={hop.key}.path={json.dumps(folder, ensure_ascii=False)}")
+            elif getattr(config, hop.key).params.port is None:
+                arguments.append(f"--set={hop.key}.params.Port={free_port()}")
+            else:
+                listen(hop).close()
         python = python_module()
-        commands = {"generator": [*python, "delta.generator", *arguments, *pacing]}
+        commands = {"generator": [*python, "delta.generator", *arguments]}
         if config.relay:
             commands["middleman"] = [*python, "delta.middleman", *arguments]
         launcher = _launcher(python, ranks or _default_ranks(config))
         commands["processor"] = [*launcher, "delta.processor", *arguments, f"--run-id={run_id}"]
-        supervise(commands, stop, OVERSUBSCRIBE)
-    return run_id
+        yield commands
+
+
+def free_port() -> int:
+    """The first of two free ports, and not the same as last time."""
+    for port in islice(_ports, len(PORTS)):
+        with suppress(OSError):
+            for each in (port, port + 1):
+                socket.create_server(("127.0.0.1", each)).close()
+            return port
+    raise LinkError(f"no port from {PORTS.start} to {PORTS.stop} is free: give the hops a Port")
 
 
 def _default_ranks(config: Config) -> int:
@@ -73,30 +87,11 @@ def _default_ranks(config: Config) -> int:
 
 
 def _launcher(python: list[str], ranks: int) -> list[str]:
-    # The one beside Python belongs to the MPI that mpi4py was built for.
-    folders = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
-    mpiexec = shutil.which("mpiexec", path=folders)
+    mpiexec = find_program("mpiexec")
     if mpiexec is None:
         log.warning("mpiexec is not installed, so the processor uses threads: install MPICH")
         return python
     return [mpiexec, "-n", str(ranks), *python, "mpi4py.futures", "-m"]
-
-
-@contextmanager
-def _port(hop: Hop, config: Config) -> Iterator[int]:
-    """The configured port, or else a free one. It is held, so that two hops get two."""
-    configured = getattr(config, hop.key).params.port
-    candidates = [configured] if configured else random.sample(PORTS, 50)
-    for port in candidates:
-        try:
-            listener = listen(replace(hop, port=port))
-        except InputError:
-            if port == candidates[-1]:
-                raise
-        else:
-            with listener:
-                yield port
-            return
 
 
 @contextmanager

@@ -4,31 +4,36 @@ import os
 import signal
 import subprocess
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
-from functools import partial
 
 from delta.bulletins import SUPERVISED_VARIABLE, Failed, Progressed, read_bulletin
-from delta.children import end_with_parent, spawn
+from delta.children import spawn_bound
 from delta.errors import DeltaError, InputError, StoppedError
-from delta.progress import Report, progress, say
+from delta.progress import Report
 from delta.stop import Stop
 
 LOOK_EVERY_S = 0.1
 # A role that fails tells its neighbours why, and they end by themselves, if they had connected.
 SIGNAL_AFTER_S = 3.0
 KILL_AFTER_S = 60.0
+# Rank 0 mostly waits, so it needs no core of its own. MPICH allows that; Open MPI has to be asked.
+OVERSUBSCRIBE = {
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+}
+
+Show = Callable[[str], None]
 
 
 class Child:
-    def __init__(self, role: str, command: Sequence[str], environment: Mapping[str, str]) -> None:
-        self.role = role
-        self.process = spawn(
+    def __init__(self, role: str, command: Sequence[str], show: Show) -> None:
+        self.role, self._show = role, show
+        self.process = spawn_bound(
             command,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            env={**environment, **os.environ, SUPERVISED_VARIABLE: "1"},
-            preexec_fn=partial(end_with_parent, os.getpid(), signal.SIGTERM),
+            env={**OVERSUBSCRIBE, **os.environ, SUPERVISED_VARIABLE: "1"},
         )
         assert self.process.stdout
         self._output, self._partial_line = self.process.stdout, b""
@@ -49,7 +54,7 @@ class Child:
                 case Failed() as failure:
                     self.failure = failure
                 case None if line and not line.startswith("[mpiexec@"):  # its advice on Ctrl-C
-                    say(line)
+                    self._show(line)
 
     def close(self) -> None:
         if self.process.poll() is None:
@@ -60,15 +65,12 @@ class Child:
 
 
 def supervise(
-    commands: Mapping[str, Sequence[str]], stop: Stop, environment: Mapping[str, str]
+    commands: Mapping[str, Sequence[str]], stop: Stop, report: Report, show: Show
 ) -> None:
-    """Returns if every role succeeds. `environment` has defaults for the roles' variables."""
+    """Returns if every role succeeds. `report` gets the processor's progress, `show` the logs."""
     with ExitStack() as stack:
-        children = [
-            stack.enter_context(closing(Child(*each, environment))) for each in commands.items()
-        ]
-        with progress("stored") as report, closing(Stop()) as never:
-            _watch(children, stop, never, report)
+        children = [stack.enter_context(closing(Child(*each, show))) for each in commands.items()]
+        _watch(children, stop, stack.enter_context(closing(Stop())), report)
     failed = [child for child in children if child.process.returncode]
     for child in failed:
         if child.failure and not child.failure.is_echo:

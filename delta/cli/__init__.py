@@ -3,7 +3,7 @@
 import click
 
 import delta
-from delta.cli import local, results, roles
+from delta.cli import bench, local, results, roles
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -17,7 +17,7 @@ def main() -> None:
 
 for _command in (
     *(roles.generator, roles.middleman, roles.processor),
-    *(local.run, local.demo, local.simulate, local.check, local.bench),
+    *(local.run, local.demo, local.simulate, local.check, bench.bench),
     *(results.runs, results.status),
 ):
     main.add_command(_command)

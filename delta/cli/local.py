@@ -1,6 +1,5 @@
 """Commands that work on this machine alone."""
 
-import json
 from pathlib import Path
 
 import click
@@ -8,7 +7,6 @@ import click
 from delta.cli.common import (
     command,
     config_options,
-    json_option,
     print_table,
     realtime_option,
     run_id_option,
@@ -90,17 +88,3 @@ def check(file: ConfigFile) -> None:
         from delta.chain.check import check_chain
 
         print_table(check_chain(file.load(), None, stop))
-
-
-@command
-@click.option("--repeats", type=click.IntRange(1), default=7, show_default=True)
-@json_option
-def bench(repeats: int, as_json: bool) -> None:
-    """Time delta.analyze beside a NumPy and BLAS baseline."""
-    from delta.bench.kernels import compare
-
-    comparison = compare(repeats)
-    if as_json:
-        click.echo(json.dumps(comparison.as_dict(), indent=2))
-    else:
-        print_table(comparison.as_rows())

@@ -4,7 +4,7 @@ import pymongo
 import pytest
 
 import delta
-from tests.support.mongod import Mongod
+from tests.support.mongod import small_server
 from tests.support.processes import wait_for
 from tests.support.records import check_noise_run, noise_source
 
@@ -22,7 +22,7 @@ def test_through_mongodb(launch, configure, noise, mongo_uri, tmp_path, datastor
 
 def test_a_password_is_neither_logged_nor_stored(launch, configure, noise, tmp_path):
     (tmp_path / "db").mkdir()
-    with Mongod(tmp_path / "db", "--auth") as server:
+    with small_server(tmp_path / "db", "--auth") as server:
         address = f"127.0.0.1:{server.port}/shots"
         with pymongo.MongoClient("127.0.0.1", server.port) as first:
             first.admin.command("createUser", "me", pwd="hunter2", roles=["root"])
@@ -55,8 +55,11 @@ def test_every_write_is_journaled(launch, configure, mongo_uri):
 def test_a_server_that_dies_ends_the_run_with_the_cause(launch, configure, tmp_path):
     (tmp_path / "db").mkdir()
     source, _ = noise_source(tmp_path, n_samples=1_000_000)
-    with Mongod(tmp_path / "db") as server, pymongo.MongoClient("127.0.0.1", server.port) as client:
-        uri = f"{server.new_database()}?serverSelectionTimeoutMS=2000"
+    with (
+        small_server(tmp_path / "db") as server,
+        pymongo.MongoClient("127.0.0.1", server.port) as client,
+    ):
+        uri = f"{server.uri('test0')}?serverSelectionTimeoutMS=2000"
         config = configure(source=source, storage={"backend": "mongo", "uri": uri})
         command = launch.delta("run", "--config", config, "--slow", 0.2)
         wait_for(client.test0.ledger.find_one, "a chunk to be stored")

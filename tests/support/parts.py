@@ -1,8 +1,6 @@
 """The real parts that a user's machine may lack."""
 
 import os
-import shutil
-import sys
 from contextlib import closing
 from functools import cache
 from pathlib import Path
@@ -12,6 +10,7 @@ import pytest
 from delta.chain.check import require_engine
 from delta.config.settings import Hop
 from delta.errors import InputError
+from delta.machine import find_program
 from delta.stop import Stop
 
 
@@ -22,8 +21,7 @@ def missing(part):
 
 
 def program(name):
-    folders = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    return shutil.which(name, path=folders) or missing(name)
+    return find_program(name) or missing(name)
 
 
 @cache

@@ -1,0 +1,27 @@
+"""Runs the parts of `bench` that are asked for."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from delta.bench import kernels
+from delta.bench.chain import ChainBench
+from delta.bench.table import Table
+from delta.files import require_writable_folder
+from delta.stop import stop_on_signals
+
+OF_ONE_CHUNK = {"kernels": kernels.kernels, "threads": kernels.threads, "shapes": kernels.shapes}
+
+
+def run_parts(parts: Sequence[str], folder: Path, n_chunks: int, repeats: int) -> Iterator[Table]:
+    for part in parts:
+        if part in OF_ONE_CHUNK:
+            yield from OF_ONE_CHUNK[part](repeats)
+            continue
+        require_writable_folder(folder, "--dir")
+        folder.mkdir(parents=True, exist_ok=True)
+        with (
+            stop_on_signals() as stop,
+            tempfile.TemporaryDirectory(prefix="delta-bench-", dir=folder) as scratch,
+        ):
+            yield from getattr(ChainBench(Path(scratch), n_chunks, repeats, stop), part)()

@@ -1,0 +1,44 @@
+"""The `bench` command."""
+
+import json
+from pathlib import Path
+
+import click
+
+from delta.cli.common import command, json_option, print_table
+
+PARTS = ("kernels", "threads", "shapes", "chain", "ranks", "stores", "scale")
+
+
+@command
+@click.argument("parts", nargs=-1, type=click.Choice([*PARTS, "all"]), metavar="[PART]...")
+@click.option(
+    "--chunks", type=click.IntRange(10, 5000), default=500, show_default=True, help="In a shot."
+)
+@click.option("--repeats", type=click.IntRange(1), default=9, show_default=True, help="Of a call.")
+@click.option("--dir", "folder", type=Path, default=".", help="On the disk to be measured.")
+@json_option
+def bench(parts: tuple[str, ...], chunks: int, repeats: int, folder: Path, as_json: bool) -> None:
+    """Measure speed and memory, side by side with the alternatives.
+
+    \b
+    kernels  delta.analyze, a NumPy baseline, SciPy, Acoular, the floor (default)
+    threads  delta.analyze on 1 to N threads (default)
+    shapes   other nfft, 608 channels, a few pairs
+    chain    a shot from a file, through two roles, and through three
+    ranks    2 to N ranks, with arrays by shared memory and by MPI
+    stores   null, local and mongo, beside the disk's own rate
+    scale    ten times the chunks, and ten times the pairs
+    all      all of these, which takes about ten minutes on two cores
+    """
+    from delta.bench.suite import run_parts
+
+    chosen = PARTS if "all" in parts else parts or PARTS[:2]
+    tables = run_parts(chosen, folder.absolute(), chunks, repeats)
+    if as_json:
+        click.echo(json.dumps({table.key: table.rows for table in tables}, indent=2))
+        return
+    for table in tables:
+        click.echo(f"{table.title}\n")
+        print_table(table.cells())
+        click.echo()
