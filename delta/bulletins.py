@@ -12,6 +12,12 @@ SUPERVISED_VARIABLE = "DELTA_SUPERVISED"
 MARK = "@delta "
 
 
+class Ready(Struct, frozen=True, tag=True):
+    """From now on, a signal to this process stops the role cleanly."""
+
+    pid: int
+
+
 class Progressed(Struct, frozen=True, tag=True):
     done: int
     total: int
@@ -23,19 +29,22 @@ class Failed(Struct, frozen=True, tag=True):
     is_echo: bool  # of another role's failure, or of a signal
 
 
+Bulletin = Ready | Progressed | Failed
+
+
 def is_supervised() -> bool:
     return SUPERVISED_VARIABLE in os.environ
 
 
-def bulletin(news: Progressed | Failed) -> str:
+def bulletin(news: Bulletin) -> str:
     return MARK + msgspec.json.encode(news).decode()
 
 
-def read_bulletin(line: str) -> Progressed | Failed | None:
+def read_bulletin(line: str) -> Bulletin | None:
     if not line.startswith(MARK):
         return None
     try:
-        news: Progressed | Failed = msgspec.json.decode(line[len(MARK) :], type=Progressed | Failed)
+        news: Bulletin = msgspec.json.decode(line[len(MARK) :], type=Bulletin)
     except msgspec.DecodeError:  # another rank's output cut into it
         return None
     return news

@@ -10,6 +10,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
+from msgspec import Struct
+
 MFD_CLOEXEC = 1
 
 
@@ -33,14 +35,27 @@ def process_space() -> str:
     return " ".join(parts)
 
 
-def is_alive(pid: int) -> bool:
-    try:
-        os.kill(pid, 0)
-    except ProcessLookupError:
-        return False
-    except PermissionError:  # another user's
-        pass
-    return True
+class Process(Struct, frozen=True):
+    pid: int
+    space: str
+
+    @classmethod
+    def this(cls) -> "Process":
+        return cls(os.getpid(), process_space())
+
+    @property
+    def is_known_dead(self) -> bool:
+        """Of a process on another machine, nothing is known."""
+        if self.space != process_space():
+            return False
+        import psutil
+
+        try:
+            return bool(psutil.Process(self.pid).status() == psutil.STATUS_ZOMBIE)
+        except psutil.NoSuchProcess:
+            return True
+        except psutil.AccessDenied:
+            return False
 
 
 def nameless_memory() -> IO[bytes]:

@@ -35,6 +35,7 @@ class Header(Struct, frozen=True, tag="header", kw_only=True):
     dtype: str  # of the samples as they travel, with byte order
     calibration: Calibration | None = None  # without one, samples are analysed as they are
     attributes: dict[str, Any] = {}
+    settings: dict[str, Any] = {}  # those of the sender's `source` that shaped the stream
 
     @property
     def unit(self) -> str:

@@ -1,15 +1,19 @@
 """One reason to stop, shared by a process's threads and signal handlers."""
 
+import math
 import selectors
 import signal
 import socket
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Protocol
 
 from delta.errors import StoppedError
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+# A terminal and a launcher may both deliver one key press.
+SAME_CTRL_C_WITHIN_S = 1.0
 
 
 class Pollable(Protocol):
@@ -33,6 +37,15 @@ class Stop:
         if self.reason is not None:
             raise self.reason
 
+    def checking(self, report: Callable[[int, int], None]) -> Callable[[int, int], None]:
+        """A progress report that also raises the reason, for work that never waits."""
+
+        def checked(done: int, total: int) -> None:
+            self.check()
+            report(done, total)
+
+        return checked
+
     def wait(
         self, *sources: Pollable, seconds: float | None = None, event: int = selectors.EVENT_READ
     ) -> list[Pollable]:
@@ -50,12 +63,22 @@ class Stop:
         self._trigger.close()
 
 
+def _raise_keyboard_interrupt() -> None:
+    raise KeyboardInterrupt
+
+
 @contextmanager
-def stop_on_signals() -> Iterator[Stop]:
-    stop = Stop()
+def stop_on_signals(quit_at_once: Callable[[], None] = _raise_keyboard_interrupt) -> Iterator[Stop]:
+    """A signal trips the Stop. A second Ctrl-C calls `quit_at_once`."""
+    stop, first_ctrl_c = Stop(), math.inf
 
     def handle(number: int, _frame: object) -> None:
+        nonlocal first_ctrl_c
         stop.trip(StoppedError(number))
+        if number == signal.SIGINT:
+            if time.monotonic() > first_ctrl_c + SAME_CTRL_C_WITHIN_S:
+                quit_at_once()
+            first_ctrl_c = min(first_ctrl_c, time.monotonic())
 
     # Under nohup, a hang-up stays ignored.
     wanted = [

@@ -30,16 +30,21 @@ def check_analyses(analyses: Sequence[AnalysisSettings]) -> None:
             raise InputError(
                 f"{key}.kind cannot be {analysis.kind!r}: {suggest(analysis.kind, KINDS)}"
             )
-        for field in fields(analysis):
-            if field.name not in kind.keys and getattr(analysis, field.name) != field.default:
-                raise InputError(
-                    f"{key}.{field.name} does not apply to {analysis.kind}: "
-                    f"remove it, or use one of {', '.join(sorted(kind.keys - {'kind', 'name'}))}"
-                )
+        for idle in sorted(idle_keys(analysis)):
+            raise InputError(
+                f"{key}.{idle} does not apply to {analysis.kind}: "
+                f"remove it, or use one of {', '.join(sorted(kind.keys - {'kind', 'name'}))}"
+            )
         name = analysis.name or analysis.kind
         if name.lower() in taken:  # some file systems ignore case
             raise InputError(f"{key}: the name {name!r} is taken: give this analysis another name")
         taken.add(name.lower())
+
+
+def idle_keys(analysis: AnalysisSettings) -> set[str]:
+    """Those that are set, but mean nothing to its kind."""
+    given = {f.name for f in fields(analysis) if getattr(analysis, f.name) != f.default}
+    return given - KINDS[analysis.kind].keys
 
 
 def declare_output(

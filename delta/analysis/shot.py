@@ -16,6 +16,8 @@ from delta.storage import Store
 from delta.storage.record import require_run_id
 
 FEWEST_SEGMENTS = 2
+# Rank 0 holds this much for every chunk in flight.
+MAX_SPECTRA_BYTES = 10**9
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,9 @@ def check_store(store: Store, run_id: str | None) -> None:
 def plan_shot(config: Config, header: Header) -> ShotPlan:
     check_analyses(config.analysis)
     channels, fs, longest = header.channels, header.timebase.fs, header.timebase.longest_chunk
-    config.stft.require_two_segments(longest, f"the {longest} samples of the longest chunk")
+    config.stft.require_two_segments(
+        longest, f"the {longest} samples of the longest chunk", len(channels)
+    )
     outputs = [
         declare_output(
             analysis,
@@ -88,4 +92,9 @@ def plan_shot(config: Config, header: Header) -> ShotPlan:
     listed = channels.select(config.source.bad_channels, "source.bad_channels", required=False)
     screen = Screen(channels.names, header.calibration, listed, config.source.mask_bad)
     plan = make_plan(outputs, config.stft, fs, config.precision, config.processor.batch_mb * 1e6)
+    if (nbytes := plan.stft.layout(longest).nbytes) > MAX_SPECTRA_BYTES:
+        raise InputError(
+            f"a chunk's spectra take {format_bytes(nbytes)}, and the limit is "
+            f"{format_bytes(MAX_SPECTRA_BYTES)}: lower source.chunk_size or stft.overlap"
+        )
     return ShotPlan(header, screen, plan)

@@ -30,14 +30,15 @@ LOWEST_MODE_HZ = 2e3  # the sawteeth lie below
 
 def run_demo(out: Path, stop: Stop) -> list[str]:
     """Returns what was found, and where it is."""
+    if "{shot" in str(out):
+        raise InputError("--out cannot have {shot}: choose a plain name")
     require_writable_folder(out.absolute(), "--out")
     with tempfile.TemporaryDirectory(prefix="delta-demo-") as scratch:
         source, file = Path(scratch, f"ECEI.{DEFAULT_SHOT:06d}.GT.h5"), Path(scratch, "demo.json")
         file.write_text(json.dumps(_config(source, out, _engine(stop))))
         log.info("simulating %d chunks of shot %d", N_CHUNKS, DEFAULT_SHOT)
         with progress("simulated") as report:
-            simulate(source, N_CHUNKS, report=report)
-        stop.check()
+            simulate(source, N_CHUNKS, report=stop.checking(report))
         run_id = run_chain(ConfigFile(file), stop)
 
     run = open_run(out, run_id)

@@ -1,5 +1,6 @@
 """Runs the roles as child processes, shows their output, and leaves none behind."""
 
+import logging
 import os
 import signal
 import subprocess
@@ -7,16 +8,18 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 
-from delta.bulletins import SUPERVISED_VARIABLE, Failed, Progressed, read_bulletin
+from delta.bulletins import SUPERVISED_VARIABLE, Failed, Progressed, Ready, read_bulletin
 from delta.children import spawn_bound
 from delta.errors import DeltaError, InputError, StoppedError
 from delta.progress import Report
 from delta.stop import Stop
 
+log = logging.getLogger(__name__)
+
 LOOK_EVERY_S = 0.1
 # A role that fails tells its neighbours why, and they end by themselves, if they had connected.
 SIGNAL_AFTER_S = 3.0
-KILL_AFTER_S = 60.0
+SAY_AFTER_S = 2.0
 # Rank 0 mostly waits, so it needs no core of its own. MPICH allows that; Open MPI has to be asked.
 OVERSUBSCRIBE = {
     "OMPI_MCA_rmaps_base_oversubscribe": "1",
@@ -39,6 +42,8 @@ class Child:
         self._output, self._partial_line = self.process.stdout, b""
         self.is_talking = True
         self.failure: Failed | None = None
+        self.has_streamed = False
+        self._unsignalled: int | None = None
 
     def fileno(self) -> int:
         return self._output.fileno()
@@ -49,12 +54,28 @@ class Child:
         *lines, self._partial_line = (self._partial_line + (data or b"\n")).split(b"\n")
         for line in (line.decode(errors="replace") for line in lines):
             match read_bulletin(line):
-                case Progressed(done, total) if self.role == "processor":
-                    report(done, total)
+                case Ready(pid):
+                    self._unsignalled = pid
+                case Progressed(done, total):
+                    self.has_streamed = True
+                    if self.role == "processor":
+                        report(done, total)
                 case Failed() as failure:
                     self.failure = failure
-                case None if line and not line.startswith("[mpiexec@"):  # its advice on Ctrl-C
+                case None if line:
                     self._show(line)
+
+    def stop(self, by: signal.Signals) -> None:
+        """Only the role itself, and once it is ready: MPI cannot take a signal as it starts."""
+        pid, self._unsignalled = self._unsignalled, None
+        if pid is not None:
+            with suppress(ProcessLookupError):
+                os.kill(pid, by)
+
+    @property
+    def strands_the_others(self) -> bool:
+        """A stream that has begun carries a failure downstream, behind its last chunks."""
+        return bool(self.process.returncode) and (self.role == "processor" or not self.has_streamed)
 
     def close(self) -> None:
         if self.process.poll() is None:
@@ -91,8 +112,7 @@ def supervise(
 
 
 def _watch(children: list[Child], stop: Stop, never: Stop, report: Report) -> None:
-    """Until all have ended, or have had their time to."""
-    signal_at, signalled = float("inf"), False
+    signal_at, has_said = float("inf"), False
     while True:
         running = [child for child in children if child.process.poll() is None]
         talking = [child for child in children if child.is_talking]
@@ -101,14 +121,15 @@ def _watch(children: list[Child], stop: Stop, never: Stop, report: Report) -> No
             if child in ready:
                 child.relay(report)
         now = time.monotonic()
-        if not (running or ready) or now > signal_at + KILL_AFTER_S:
+        if not (running or ready):
             return
-        if stop.reason or any(child.process.returncode for child in children):
+        if stop.reason or any(child.strands_the_others for child in children):
             signal_at = min(signal_at, now + (0 if stop.reason else SIGNAL_AFTER_S))
-        if now >= signal_at and not signalled:
-            signalled = True
-            for child in running:
-                child.process.send_signal(signal.SIGINT if _by_ctrl_c(stop) else signal.SIGTERM)
+        for child in running if now >= signal_at else ():
+            child.stop(signal.SIGINT if _by_ctrl_c(stop) else signal.SIGTERM)
+        if now > signal_at + SAY_AFTER_S and not has_said:
+            has_said = True
+            log.info("finishing the chunks in flight; a second Ctrl-C gives them up")
 
 
 def _by_ctrl_c(stop: Stop) -> bool:

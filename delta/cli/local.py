@@ -67,8 +67,8 @@ def simulate(file: Path, chunks: int, shot: int | None, seed: int) -> None:
     from delta.sources.kstar import simulator
 
     physics = simulator.Physics()
-    with progress("simulated") as report:
-        simulator.simulate(file, chunks, shot=shot, seed=seed, physics=physics, report=report)
+    with stop_on_signals() as stop, progress("simulated") as report:
+        simulator.simulate(file, chunks, shot=shot, seed=seed, report=stop.checking(report))
     print_table(
         [
             ("file", f"{file}: {chunks} chunks, {format_bytes(file.stat().st_size)}"),

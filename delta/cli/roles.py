@@ -1,8 +1,23 @@
 """The three roles."""
 
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from delta.bulletins import Ready, bulletin, is_supervised
 from delta.cli.common import command, config_options, realtime_option, run_id_option, slow_option
 from delta.config.loading import ConfigFile
-from delta.stop import stop_on_signals
+from delta.progress import say
+from delta.stop import Stop, stop_on_signals
+
+
+@contextmanager
+def _stoppable() -> Iterator[Stop]:
+    # Unwinding would wait for the very workers that the user has given up on.
+    with stop_on_signals(quit_at_once=lambda: os._exit(1)) as stop:
+        if is_supervised():
+            say(bulletin(Ready(os.getpid())))
+        yield stop
 
 
 @command
@@ -11,7 +26,7 @@ from delta.stop import stop_on_signals
 @realtime_option
 def generator(file: ConfigFile, slow: float, realtime: bool) -> None:
     """Read a shot and stream it."""
-    with stop_on_signals() as stop:
+    with _stoppable() as stop:
         from delta.generator.role import Pace, run_generator
 
         run_generator(file.load(), Pace(slow, realtime), stop)
@@ -21,7 +36,7 @@ def generator(file: ConfigFile, slow: float, realtime: bool) -> None:
 @config_options
 def middleman(file: ConfigFile) -> None:
     """Relay the stream from the generator to the processor."""
-    with stop_on_signals() as stop:
+    with _stoppable() as stop:
         from delta.middleman.role import run_middleman
 
         run_middleman(file.load(), stop)
@@ -40,7 +55,7 @@ def processor(file: ConfigFile, run_id: str | None) -> None:
     from delta.processor.launch import exit_without_abort
 
     exit_without_abort()
-    with stop_on_signals() as stop:
+    with _stoppable() as stop:
         from delta.processor.role import run_processor
 
         run_processor(file.load(), run_id, stop)

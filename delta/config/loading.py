@@ -12,7 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from delta.config.documents import apply_override, read_document
-from delta.config.settings import Config, HopSettings, hops
+from delta.config.settings import PAPER_ANALYSES, Config, HopSettings, hops
 from delta.config.validation import convert
 from delta.errors import InputError
 
@@ -33,6 +33,7 @@ class ConfigFile:
     def load(self) -> Config:
         try:
             document = read_document(self.path)
+            document.setdefault("analysis", [{"kind": kind} for kind in PAPER_ANALYSES])
             for override in self.overrides:
                 apply_override(document, override)
             if self.shot is not None:
@@ -54,6 +55,10 @@ def _tidy(document: dict[str, Any]) -> None:
     storage = document.get("storage")
     if isinstance(storage, dict) and storage.get("backend", "") is None:
         storage["backend"] = "null"  # YAML reads a bare null as nothing
+    if isinstance(storage, dict) and storage.get("uri") and "backend" not in storage:
+        raise InputError('storage.uri is given without a backend: add "backend": "mongo"')
+    if isinstance(shot := document.get("shot"), str) and re.fullmatch("[0-9]{1,15}", shot):
+        document["shot"] = int(shot)  # with the leading zeros of a file's name
     for key in ("transport", "relay"):
         hop = document.get(key)
         params = hop.get("params") if isinstance(hop, dict) else None

@@ -4,8 +4,9 @@ import math
 import os
 import re
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
+import msgspec
 from msgspec import Meta, Struct, field
 
 from delta.channels import PairRule, Selection
@@ -59,6 +60,13 @@ class SourceSettings(Section, frozen=True, kw_only=True):
             if getattr(self, key) is not None:
                 raise ValueError(f"{key} does not apply to a source of kind {self.kind}: remove it")
 
+    def as_streamed(self) -> dict[str, Any]:
+        """All but the settings that the processor applies, as they read back from JSON."""
+        document = msgspec.json.decode(msgspec.json.encode(self))
+        return {
+            key: value for key, value in document.items() if key not in ("bad_channels", "mask_bad")
+        }
+
 
 class HopParams(Section, frozen=True, kw_only=True):
     address: str = field(name="IPAddress", default="127.0.0.1")
@@ -83,7 +91,12 @@ class StftSettings(Section, frozen=True, kw_only=True):
     def hop(self) -> int:
         return self.nfft - int(self.overlap * self.nfft)
 
-    def require_two_segments(self, n_samples: int, what: str) -> None:
+    def require_two_segments(self, n_samples: int, what: str, n_channels: int = 0) -> None:
+        if n_samples < self.nfft + self.hop <= n_channels:
+            raise InputError(
+                f"there are {n_channels} channels of {n_samples} samples: give the samples as "
+                "(channel, time), or lower stft.nfft"
+            )
         if self.nfft > n_samples:
             raise InputError(f"stft.nfft {self.nfft} exceeds {what}: lower stft.nfft")
         if self.nfft + self.hop > n_samples:
@@ -118,6 +131,8 @@ class StorageSettings(Section, frozen=True, kw_only=True):
     datastore: Literal["gridfs", "files"] = "gridfs"
 
     def __post_init__(self) -> None:
+        if "://" in (self.path or ""):
+            raise ValueError('path is a folder: give a URI as "uri", with "backend": "mongo"')
         if self.backend == "mongo" and self.datastore == "files" and self.path is None:
             raise ValueError('path is missing: datastore "files" needs a folder for the arrays')
 
@@ -177,6 +192,11 @@ class Hop(Struct, frozen=True):
     def data_port(self) -> int:
         """The control connection has `port` itself."""
         return self.port + 1
+
+    @property
+    def writer_file(self) -> Path:
+        """Names the process that writes `file`."""
+        return self.file / "delta-writer.json"
 
     def __str__(self) -> str:
         return f"{self.engine} at {f'{self.address}:{self.port}' if self.is_network else self.file}"

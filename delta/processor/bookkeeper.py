@@ -5,7 +5,8 @@ import platform
 import threading
 import time
 from importlib.metadata import PackageNotFoundError, version
-from typing import Self
+from pathlib import Path
+from typing import Any, Self
 
 import delta
 from delta.config.loading import public_config
@@ -30,6 +31,7 @@ class Bookkeeper:
         self._n_chunks = job.shot.header.timebase.n_chunks
         self._counts = count_fates([], self._n_chunks)
         self._first_failure: Entry | None = None
+        self._always_bad: dict[str, list[str]] | None = None
         self._store_error: StoreError | None = None
         self._writing = threading.Lock()
         self._closing = threading.Event()
@@ -55,6 +57,9 @@ class Bookkeeper:
             self._counts["missing"] -= 1
             if entry.fate == "failed":
                 self._first_failure = self._first_failure or entry
+            if entry.fate == "stored":
+                so_far = entry.bad_channels if self._always_bad is None else self._always_bad
+                self._always_bad = {n: why for n, why in entry.bad_channels.items() if n in so_far}
             self._report(self._n_chunks - self._counts["missing"], self._n_chunks)
 
     def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
@@ -68,7 +73,9 @@ class Bookkeeper:
             if error is None:
                 raise
             log.warning("the run's status could not be stored: %s", unwritten)
-        log.info("run %s is %s: %s, in %.1f s", job.run_id, status, tally(self._counts), seconds)
+        self._tell_of_bad_channels()
+        counts = tally(self._counts) + ("" if job.store.keeps_arrays else " (null store)")
+        log.info("run %s is %s: %s, in %.1f s", job.run_id, status, counts, seconds)
 
     def require_no_failures(self) -> None:
         if self._first_failure:
@@ -102,13 +109,35 @@ class Bookkeeper:
             run_id=self._job.run_id,
             started=time.time(),
             header=shot.header,
-            config=public_config(self._config),
+            config=self._config_as_run(),
             software=_software(),
             outputs=shot.plan.outputs,
             keeps_arrays=self._job.store.keeps_arrays,
             segments=shot.segments,
             significance=shot.significance,
         )
+
+    def _config_as_run(self) -> dict[str, Any]:
+        """The generator may have had another config, as an old stream file's often had."""
+        config, streamed = public_config(self._config), self._job.shot.header.settings
+        for key, theirs in streamed.items():
+            ours = config["source"].get(key)
+            if Path(ours).name != Path(theirs).name if key == "path" else ours != theirs:
+                log.warning("the stream was made with source.%s %s, not %s", key, theirs, ours)
+        config["source"] |= streamed
+        return config
+
+    def _tell_of_bad_channels(self) -> None:
+        bad, names = self._always_bad or {}, self._job.shot.header.channels.names
+        reasons = ", ".join(sorted({reason for each in bad.values() for reason in each}))
+        if len(bad) == len(names):
+            log.warning(
+                "every channel is bad in every chunk (%s): check source.time_s and "
+                "source.offset_window_s, or set source.mask_bad to false",
+                reasons,
+            )
+        elif bad:
+            log.info("%d of %d channels are bad in every chunk: %s", len(bad), len(names), reasons)
 
 
 def _software() -> dict[str, str]:

@@ -2,11 +2,13 @@
 
 import atexit
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from delta.errors import InputError
@@ -75,6 +77,15 @@ def detect_launch(threads: int) -> Launch:
             "or use an MPI that supports it"
         )
     return Launch(True, max(size - 1, 1), size - 1)
+
+
+def unname_mpich_memory() -> None:
+    """Once every rank has started. MPICH keeps a name in /dev/shm that a killed job would leave."""
+    with suppress(OSError):  # outside Linux, or another rank of this node came first
+        for name in set(
+            re.findall(r"/dev/shm/mpich_\w+$", Path("/proc/self/maps").read_text(), re.M)
+        ):
+            Path(name).unlink(missing_ok=True)
 
 
 def exit_without_abort() -> None:

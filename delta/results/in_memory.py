@@ -11,7 +11,7 @@ import xarray as xr
 from numpy.typing import ArrayLike, NDArray
 
 from delta.analysis.kinds import KINDS
-from delta.analysis.outputs import declare_output
+from delta.analysis.outputs import declare_output, idle_keys
 from delta.analysis.plan import Plan, make_plan
 from delta.channels import MAX_CHANNELS, Channels, PairRule, Selection
 from delta.config.settings import (
@@ -56,6 +56,7 @@ def analyze(
     ref: Selection | None = None,
     cmp: Selection | None = None,
     pairs: PairRule = "all",
+    channels: Selection | None = None,
     band_hz: tuple[float, float] | None = None,
     max_lag_s: float | None = None,
     precision: Precision = "single",
@@ -71,11 +72,20 @@ def analyze(
     array = _as_samples(samples)
     options = _checked(_Options, fs=fs, threads=threads, precision=precision, device=device)
     stft = _checked(StftSettings, nfft=nfft, overlap=overlap, window=window, detrend=detrend)
-    stft.require_two_segments(array.shape[1], f"the {array.shape[1]} samples of each channel")
+    stft.require_two_segments(
+        array.shape[1], f"the {array.shape[1]} samples of each channel", len(array)
+    )
     if names is not None and len(names) != len(array):
         raise InputError(f"{len(names)} names do not fit {len(array)} channels: give one for each")
-    selection = dict(ref=ref, cmp=cmp, pairs=pairs, band_hz=band_hz, max_lag_s=max_lag_s)  # noqa: C408
-    settings = [_checked(AnalysisSettings, kind=kind, **selection) for kind in _kinds(analyses)]
+    settings = _analyses(
+        analyses,
+        ref=ref,
+        cmp=cmp,
+        pairs=pairs,
+        channels=channels,
+        band_hz=band_hz,
+        max_lag_s=max_lag_s,
+    )
     labels = [str(name) for name in (range(len(array)) if names is None else names)]
     plan, coordinates = _prepare(msgspec.json.encode((options, stft, settings, labels)))
 
@@ -144,12 +154,15 @@ def _as_samples(samples: ArrayLike) -> NDArray[Any]:
     return array
 
 
-def _kinds(analyses: str | Sequence[str]) -> list[str]:
+def _analyses(analyses: str | Sequence[str], **selection: object) -> list[AnalysisSettings]:
     kinds = [analyses] if isinstance(analyses, str) else list(dict.fromkeys(analyses))
     for kind in kinds or [""]:
         if kind not in KINDS:
             raise InputError(f"analyses cannot have {kind!r}: {suggest(str(kind), KINDS)}")
-    return kinds
+    settings = [_checked(AnalysisSettings, kind=kind, **selection) for kind in kinds]
+    for key in set.intersection(*map(idle_keys, settings)):
+        raise InputError(f"{key} does not apply to {' or '.join(kinds)}: leave it out")
+    return settings
 
 
 def _checked(settings: type[T], **arguments: object) -> T:

@@ -1,5 +1,6 @@
 """A stored result as an array that xarray reads only when, and where, it is asked to."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 from xarray.backends import BackendArray
 from xarray.core import indexing
 
+from delta.errors import StoreError
 from delta.storage import Place, Store
 from delta.storage.output import Output
 from delta.storage.record import Record
@@ -31,6 +33,7 @@ class _StoredArray(BackendArray):
         chunks, rows, columns = map(np.atleast_1d, picked)
         output = self._output
         values = np.full((len(chunks), len(rows), len(columns)), output.nan, self.dtype)
+        stored = cache(self._stored_chunks)
         order = np.argsort(rows, kind="stable")
         parts, within = np.divmod(rows, output.part_rows)
         apart = np.diff(rows[order]) * output.row_bytes > GAP_BYTES
@@ -38,12 +41,28 @@ class _StoredArray(BackendArray):
         for near in np.split(order, breaks) if values.size else ():
             span = range(int(within[near[0]]), int(within[near[-1]]) + 1)
             for into, chunk in zip(values, chunks.tolist(), strict=True):
-                block = self._store.get(
-                    Place(self._run_id, output, chunk, int(parts[near[0]])), span
-                )
+                place = Place(self._run_id, output, chunk, int(parts[near[0]]))
+                block = self._store.get(place, span)
+                if block is None and chunk in stored():
+                    block = self._get_stored(place, span)
                 if block is not None:
                     into[near] = block[within[near] - span.start][:, columns]
         return values.reshape([size for part in picked for size in np.shape(part)])
+
+    def _stored_chunks(self) -> set[int]:
+        return {
+            entry.chunk for entry in self._store.entries(self._run_id) if entry.fate == "stored"
+        }
+
+    def _get_stored(self, place: Place, rows: range) -> NDArray[Any]:
+        """In a live run, it may have come since the first look."""
+        block = self._store.get(place, rows)
+        if block is None:
+            raise StoreError(
+                f"chunk {place.chunk} of {place.output.name} was stored, and is gone from "
+                f"{self._store}: restore run {place.run_id} from a copy"
+            )
+        return block
 
 
 def lazy_result(store: Store, run_id: str, record: Record, output: Output) -> xr.DataArray:

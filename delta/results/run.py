@@ -1,15 +1,19 @@
 """`delta.open_run`: a stored run, read lazily."""
 
 import os
+import warnings
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from delta.errors import InputError, UnknownNameError, suggest
+from delta.errors import InputError, StoreError, UnknownNameError, suggest
 from delta.storage import Store, store_at
 from delta.storage.ledger import Entry, Fate, count_fates, tally
+from delta.storage.local import RECORD
 from delta.storage.output import Output
 from delta.storage.record import State, Status
 
@@ -146,17 +150,30 @@ class Run:
 
 
 def open_run(where: str | os.PathLike[str], run_id: str | None = None) -> Run:
-    """A run in a folder or at a mongodb:// URI; the latest to start, if no id is given."""
+    """A run in a folder or at a mongodb:// URI; the latest to start, if no id is given.
+
+    `where` may also be the run's own folder.
+    """
+    if run_id is None and os.path.isfile(Path(where, RECORD)):  # noqa: PTH113  (a URI may be too long for pathlib's)
+        where, run_id = (folder := Path(where).resolve()).parent, folder.name
     store = store_at(where)
     try:
         run_ids = store.run_ids()
         if not run_ids:
             raise InputError(f"{store} holds no runs: give the config's storage.path or URI")
         if run_id is None:
-            return Run(store, max(run_ids, key=lambda each: store.record(each).started))
+            return Run(store, max(run_ids, key=partial(_started, store)))
         if run_id not in run_ids:
             raise InputError(f"{store} has no run {run_id!r}: {suggest(str(run_id), run_ids)}")
         return Run(store, run_id)
     except BaseException:
         store.close()
         raise
+
+
+def _started(store: Store, run_id: str) -> float:
+    try:
+        return store.record(run_id).started
+    except StoreError as error:
+        warnings.warn(f"a run that may be the latest is passed over: {error}", stacklevel=3)
+        return 0.0

@@ -9,6 +9,7 @@ from zipfile import BadZipFile
 from zlib import error as ZlibError
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from delta.config.settings import SourceSettings
@@ -25,7 +26,7 @@ class Source(ABC):
         self._resources = ExitStack()
         with ExitStack() as unless_opened, self._reading():
             unless_opened.callback(self.close)
-            self.header = self._open(settings, shot)
+            self.header = replace(self._open(settings, shot), settings=settings.as_streamed())
             unless_opened.pop_all()
 
     @abstractmethod

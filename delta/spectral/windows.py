@@ -1,6 +1,7 @@
 """Tapers, by SciPy's names."""
 
 from collections.abc import Sequence
+from textwrap import shorten
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,7 +24,8 @@ def make_window(spec: str | Sequence[str | float], nfft: int) -> NDArray[np.floa
             raise ValueError("its values are all zero or not finite")
     except (ValueError, TypeError) as error:
         raise InputError(
-            f"stft.window {spec!r} is not usable ({error}): name a window of "
+            f"stft.window {shorten(repr(spec), 40)} is not usable "
+            f"({shorten(str(error), 120)}): name a window of "
             'scipy.signal.get_window, such as "hann", "hamming" or ["kaiser", 14]'
         ) from None
     return np.asarray(window, np.float64)

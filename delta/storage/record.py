@@ -1,6 +1,5 @@
 """What is known of a run when it starts, and its state since."""
 
-import os
 import secrets
 import time
 from typing import Any, Literal
@@ -11,7 +10,7 @@ from msgspec import Struct
 
 from delta.config.settings import NAME_PATTERN, NAME_RULE
 from delta.errors import InputError, StoreError
-from delta.machine import is_alive, process_space
+from delta.machine import Process
 from delta.messages import Header, Versioned
 from delta.storage.output import Coordinate, Output
 
@@ -59,21 +58,17 @@ class State(Struct, frozen=True):
     status: Status
     reason: str | None
     updated: float  # Unix time
-    pid: int
-    process_space: str
+    processor: Process
 
     @classmethod
     def now(cls, status: Status, reason: str | None = None) -> "State":
-        return cls(status, reason, time.time(), os.getpid(), process_space())
+        return cls(status, reason, time.time(), Process.this())
 
     @property
     def is_abandoned(self) -> bool:
         """A processor that was killed could not say so."""
-        if self.status != "running":
-            return False
-        if self.process_space == process_space() and not is_alive(self.pid):
-            return True
-        return time.time() - self.updated > DEAD_AFTER_S
+        is_silent = time.time() - self.updated > DEAD_AFTER_S
+        return self.status == "running" and (is_silent or self.processor.is_known_dead)
 
 
 def new_run_id(shot: int | None) -> str:

@@ -15,7 +15,9 @@ class Put(Struct, frozen=True, tag=True):
 
 
 class Get(Struct, frozen=True, tag=True):
-    pass
+    """The reply has no message if no step comes in time."""
+
+    within_s: float = -1.0
 
 
 class Close(Struct, frozen=True, tag=True):

@@ -26,6 +26,8 @@ from delta.transport.wire import Wire, WireError
 NEVER = str(2_000_000)
 EXIT_WITHIN_S = 5.0
 
+Step = tuple[Message, NDArray[np.uint8]]
+
 
 class Engine:
     def __init__(self, hop: Hop, stop: Stop) -> None:
@@ -82,12 +84,14 @@ class Engine:
             self._shared[:nbytes].view(samples.dtype).reshape(samples.shape)[...] = samples
         self._carry_out(Put(messages.encode(message), nbytes))
 
-    def ask_for_step(self) -> None:
-        self._wire.send(Get())
+    def ask_for_step(self, within_s: float = -1.0) -> None:
+        self._wire.send(Get(within_s))
 
-    def step(self) -> tuple[Message, NDArray[np.uint8]]:
-        """The step that was asked for. Its payload lasts until the next is."""
+    def step(self) -> Step | None:
+        """The step that was asked for, if it came in time. Its payload lasts until the next."""
         reply = self.reply()
+        if not reply.message:
+            return None
         return messages.decode(reply.message), self._shared[: reply.nbytes]
 
     def close_file(self) -> None:

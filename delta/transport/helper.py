@@ -47,8 +47,11 @@ class Steps:
                 if nbytes:
                     self._put("payload", self._shared[:nbytes])
                 self._engine.EndStep()
-            case Get():
-                if self._engine.BeginStep(adios.StepMode.Read, -1.0) != adios.StepStatus.OK:
+            case Get(within_s):
+                status = self._engine.BeginStep(adios.StepMode.Read, within_s)
+                if status == adios.StepStatus.NotReady:
+                    return Reply()
+                if status != adios.StepStatus.OK:
                     raise DeltaError("the stream stops short of its end")
                 message = self._get("message", np.empty(MAX_MESSAGE_BYTES // 2, np.uint8)).tobytes()
                 nbytes = len(self._get("payload", self._shared))

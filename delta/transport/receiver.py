@@ -6,23 +6,23 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing
 from typing import Any, Self
 
-import numpy as np
+import msgspec
 from numpy.typing import NDArray
 
 from delta.config.settings import Hop
 from delta.errors import InputError, LinkError, PeerError, describe
+from delta.machine import Process
 from delta.messages import STREAM_VERSION, Chunk, End, Header, Message
 from delta.stop import Stop
 from delta.transport import control
 from delta.transport.control import Abort, Ack, Done, Hello, Sent, Taken
-from delta.transport.engine import Engine
+from delta.transport.engine import Engine, Step
 from delta.transport.wire import Wire, WireError
 
 log = logging.getLogger(__name__)
 
 LOOK_FOR_FILE_EVERY_S = 0.05
-
-Step = tuple[Message, NDArray[np.uint8]]
+LOOK_FOR_WRITER_EVERY_S = 1.0
 
 
 class Receiver(ABC):
@@ -43,8 +43,6 @@ class Receiver(ABC):
         log.info("waiting for a stream on %s", self.hop)
         self._open(window)
         message, _ = self._next()
-        if isinstance(message, End):
-            raise PeerError(f"the sender stopped before its first chunk: {message.reason}")
         if not isinstance(message, Header):
             raise self._out_of_turn("the header", message)
         if objection := control.shot_mismatch(self._shot, message.shot):
@@ -110,8 +108,22 @@ class FileReceiver(Receiver):
         self._engine.reply()
 
     def _next(self) -> Step:
-        self._engine.ask_for_step()
-        return self._engine.step()
+        writer_is_dead = False
+        while True:
+            self._engine.ask_for_step(LOOK_FOR_WRITER_EVERY_S)
+            if step := self._engine.step():
+                return step
+            if writer_is_dead:  # and was before that last look, so no step was missed
+                raise PeerError(f"the writer of {self.hop.file} died: delete it, and send again")
+            writer_is_dead = self._writer_is_dead()
+
+    def _writer_is_dead(self) -> bool:
+        try:
+            return msgspec.json.decode(
+                self.hop.writer_file.read_bytes(), type=Process
+            ).is_known_dead
+        except (OSError, msgspec.DecodeError):  # not written yet
+            return False
 
     def _tell(self, message: Ack | Done | Abort) -> None:
         """The file keeps the stream, so its writer waits for nobody."""
@@ -137,6 +149,7 @@ class NetworkReceiver(Receiver):
         self._engine.ask_for_step()
         self._await_engine(self._wire)
         step = self._engine.step()
+        assert step
         self._untaken -= 1
         self._wire.send(Taken())
         return step

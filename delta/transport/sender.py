@@ -8,11 +8,13 @@ from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from typing import Any, Self
 
+import msgspec
 from numpy.typing import NDArray
 
 from delta.config.settings import Hop
 from delta.errors import InputError, LinkError, PeerError, describe
 from delta.files import require_writable_folder, sync_tree
+from delta.machine import Process
 from delta.messages import Chunk, End, Header, Message
 from delta.stop import Stop
 from delta.transport import control
@@ -88,13 +90,13 @@ class FileSender(Sender):
             )
 
     def connect(self) -> int:
-        self._engine.open(write=True)
-        self._engine.reply()
-        self._writing = True
         return FILE_WINDOW
 
     def send(self, message: Header | Chunk, samples: NDArray[Any] | None = None) -> None:
         self._stop.check()
+        if isinstance(message, Header):  # only now, so that a wait given up leaves no file
+            self._engine.open(write=True)
+            self._engine.reply()
         self._write(message, samples)
         if isinstance(message, Chunk):
             self.n_sent += 1
@@ -113,6 +115,8 @@ class FileSender(Sender):
         if isinstance(message, End):
             self._engine.close_file()
         try:
+            if isinstance(message, Header):
+                self.hop.writer_file.write_bytes(msgspec.json.encode(Process.this()))
             sync_tree(self.hop.file)  # ADIOS2 never does
         except OSError as error:
             raise LinkError(f"cannot write {self.hop.file} ({error}): check the disk") from None

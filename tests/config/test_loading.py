@@ -72,6 +72,8 @@ def test_the_command_line_overrides_the_file(tmp_path):
         ({"transport": {"engine": "dataman2"}}, "transport.engine.*did you mean 'DataMan'"),
         ({"transport": {"params": {"Port": 70000}}}, "transport.params.Port cannot.*at most"),
         ({"relay": {"params": {"Port": 50002}}}, "relay.params.Port 50002 overlaps"),
+        ({"storage": {"path": "mongodb://me:pw@db"}}, "storage.path is a folder: give a URI as"),
+        ({"storage": {"uri": "mongodb://db"}}, "storage.uri is given without a backend"),
         ({"analysis": []}, "analysis is empty"),
         ({"analysis": [{"kind": "coherense"}]}, r"analysis\[0\].kind.*did you mean 'coherence'"),
         (
@@ -107,7 +109,7 @@ def test_a_broken_file(tmp_path, name, text, message):
         from_text(tmp_path, name, text)
 
 
-@pytest.mark.parametrize("override", ["nfft", "=1", "source.kind.x=1", "analysis.3.kind=coherence"])
+@pytest.mark.parametrize("override", ["nfft", "=1", "source.kind.x=1", "analysis.4.kind=coherence"])
 def test_a_broken_override(tmp_path, override):
     with pytest.raises(InputError, match="--set"):
         from_text(tmp_path, "c.json", json.dumps({"source": SOURCE}), override)

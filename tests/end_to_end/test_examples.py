@@ -39,6 +39,19 @@ def test_simulate_writes_what_check_reads(launch):
 
 
 def test_bench_compares_like_with_like(launch):
-    report = json.loads(launch.delta("bench", "--repeats", 1, "--json").ends_with(0).out)["kernels"]
-    assert max(report["largest_differences"].values()) < 1e-4
-    assert report["speedup"] == report["baseline_ms"] / report["delta_ms"]
+    report = json.loads(launch.delta("bench", "--repeats", 1, "--json").ends_with(0).out)
+    baseline, ours, *_ = report["kernels"]
+    assert (baseline["contender"], ours["contender"]) == ("baseline", "delta.analyze")
+    assert ours["difference"] < 1e-4
+    assert ours["speedup"] == baseline["ms"] / ours["ms"]
+    assert report["threads"][0]["threads"] == 1
+
+
+def test_bench_runs_the_papers_scenarios_and_cleans_up(launch, tmp_path):
+    need_engine("DataMan")
+    words = ["chain", "--chunks", 10, "--repeats", 1, "--json", "--dir", "scratch"]
+    report = json.loads(launch.delta("bench", *words).ends_with(0).out)
+    stored = {row["scenario"]: row["stored"] for row in report["chain"]}
+    assert stored == {"file": 10, "two roles": 10, "three roles": 10}
+    assert {"rank 0", "workers"} <= {row["process"] for row in report["usage"]}
+    assert not list((tmp_path / "scratch").iterdir())

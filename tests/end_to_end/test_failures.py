@@ -48,6 +48,42 @@ def start_roles(launch, config):
     }
 
 
+def named_shared_memory(launch):
+    """Only what has a name can outlive its processes."""
+    mapped = {m.path for process in launch.survivors() for m in process.memory_maps()}
+    return [path for path in mapped if path.startswith("/dev/shm") and Path(path).exists()]
+
+
+def rank(launch, number):
+    def is_it(process):
+        return (
+            process.environ().get("PMI_RANK") == str(number)
+            and "delta.processor" in process.cmdline()
+        )
+
+    return next(filter(is_it, launch.survivors()), None)
+
+
+def test_ctrl_c_while_mpi_starts(launch, configure):
+    command = launch.delta("run", "--config", configure(relay=hop()), "--slow", 0.2)
+    wait_for(lambda: len(launch.survivors()) >= 5, "the roles to be launched")
+    command.signal(signal.SIGINT)
+    command.ends_with(1, "interrupted by Ctrl-C")
+    assert not launch.survivors()
+
+
+def test_a_second_ctrl_c_gives_up_on_a_stuck_worker(launch, configure, tmp_path):
+    command = launch.delta("run", "--config", configure(), "--slow", 0.2, "--ranks", 2)
+    run = run_under_way(tmp_path / "runs")
+    rank(launch, 1).suspend()
+    command.signal(signal.SIGINT)
+    command.wait_for_log("a second Ctrl-C")
+    command.signal(signal.SIGINT)
+    command.ends_with(1, "Ctrl-C")
+    launch.leaves_nothing()
+    assert run.status == "incomplete"
+
+
 @pytest.mark.parametrize(
     ("number", "reason"), [(signal.SIGINT, "by Ctrl-C"), (signal.SIGTERM, "by SIGTERM")]
 )
@@ -55,12 +91,11 @@ def test_interrupting_run(launch, configure, noise, tmp_path, number, reason):
     command = launch.delta("run", "--config", configure(relay=hop()), "--slow", 0.2)
     run = run_under_way(tmp_path / "runs")
     assert run.status == "running"
-    mapped = {m.path for process in launch.survivors() for m in process.memory_maps()}
+    assert not named_shared_memory(launch)
     command.signal(number)
     command.ends_with(1, reason)
     assert command.log.count("error:") == 1
     assert not launch.survivors()
-    assert not [path for path in mapped if path.startswith("/dev/shm") and Path(path).exists()]
     check_cut_short(run, noise[1], reason)
 
 
@@ -82,12 +117,7 @@ def test_when_one_role_ends_the_others_say_so(launch, configure, noise, tmp_path
         victim.signal(number)
         victim.ends_with(1, "Ctrl-C")
     elif role == "processor":
-        (rank_0,) = [
-            p
-            for p in launch.survivors()
-            if p.environ().get("PMI_RANK") == "0" and "delta.processor" in p.cmdline()
-        ]
-        rank_0.kill()
+        rank(launch, 0).kill()
     else:
         victim.signal(number)
     for other in roles.values():
@@ -100,23 +130,33 @@ def test_when_one_role_ends_the_others_say_so(launch, configure, noise, tmp_path
 
 @pytest.mark.parametrize("role", ["generator", "middleman", "processor"])
 def test_ctrl_c_while_waiting(launch, configure, tmp_path, role):
-    command = launch.role(role, configure(relay=hop()), ranks=2 if role == "processor" else None)
+    command = launch.role(
+        role,
+        configure(relay=hop("BP5" if role == "middleman" else "DataMan")),
+        ranks=2 if role == "processor" else None,
+    )
     command.wait_for_log("waiting for")
     command.signal(signal.SIGINT)
     command.ends_with(1, "interrupted by Ctrl-C")
     launch.leaves_nothing()
     assert not (tmp_path / "runs").exists()
+    assert not (tmp_path / "streams").exists()
 
 
-def test_an_interrupted_stream_file_says_so(launch, configure, noise, tmp_path):
-    config = configure(transport={"engine": "BP5"})
+@pytest.mark.parametrize("engine", ["BP5", "BP4"])
+@pytest.mark.parametrize(
+    ("number", "reason"), [(signal.SIGINT, "Ctrl-C"), (signal.SIGKILL, "died")]
+)
+def test_a_stream_file_whose_writer_stops(
+    launch, configure, noise, tmp_path, engine, number, reason
+):
+    config = configure(transport={"engine": engine})
     generator = launch.role("generator", config, "--slow", 0.2)
     processor = launch.role("processor", config)
     run = run_under_way(tmp_path / "runs")
-    generator.signal(signal.SIGINT)
-    generator.ends_with(1)
-    processor.ends_with(1, "the sender stopped: interrupted by Ctrl-C")
-    check_cut_short(run, noise[1], "Ctrl-C")
+    generator.signal(number)
+    processor.ends_with(1, reason)
+    check_cut_short(run, noise[1], reason)
 
 
 def test_a_failed_analysis_fails_its_own_chunk_alone(launch, configure, tmp_path):
@@ -153,7 +193,8 @@ def test_a_store_that_fails_ends_the_run(launch, configure, tmp_path):
     assert "cannot write" in run.ledger[doomed].reason
 
 
-def test_what_was_read_before_a_corrupt_chunk_is_stored(launch, configure, tmp_path):
+@pytest.mark.parametrize("engine", ["DataMan", "BP5"])
+def test_what_was_read_before_a_corrupt_chunk_is_stored(launch, configure, tmp_path, engine):
     samples = mixed_noise(5, 6000)
     with h5py.File(tmp_path / "a.h5", "w") as file:
         data = file.create_dataset("data", data=samples, chunks=(5, 1000), fletcher32=True)
@@ -162,7 +203,9 @@ def test_what_was_read_before_a_corrupt_chunk_is_stored(launch, configure, tmp_p
         file.seek(offset)
         file.write(b"garbage")
     source = {"kind": "array", "path": "a.h5", "fs": FS, "chunk_size": 1000}
-    launch.delta("run", "--config", configure(source=source, relay=hop())).ends_with(2, "a.h5")
+    launch.delta(
+        "run", "--config", configure(source=source, transport=hop(engine), relay=hop(engine))
+    ).ends_with(2, "a.h5")
     run = delta.open_run(tmp_path / "runs")
     assert run.counts["stored"] == 3
     check_cut_short(run, samples, "a.h5: cannot be read")

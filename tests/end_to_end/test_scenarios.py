@@ -19,8 +19,17 @@ def test_from_a_bp_file_after_the_generator_has_left(launch, configure, noise, t
     config = configure(transport={"engine": "BP5"})
     launch.role("generator", config).ends_with(0, "sent 8 chunks")
     noise[0]["path"].unlink()
-    launch.role("processor", config).ends_with(0, "8 of 8 chunks stored")
-    check_noise_run(delta.open_run(tmp_path / "runs"), noise[1])
+    processor = launch.role("processor", config, "--set", "source.chunk_size=500")
+    processor.ends_with(0, "8 of 8 chunks stored", "made with source.chunk_size 1000, not 500")
+    run = delta.open_run(tmp_path / "runs")
+    check_noise_run(run, noise[1])
+    assert run.config["source"]["chunk_size"] == 1000
+
+
+def test_a_run_with_no_good_channel_warns(launch, shot_file):
+    source = {"kind": "kstar_ecei", "path": shot_file, "channels": "0101-0102", "time_s": [-1, 0]}
+    config = launch.config(source=source, transport={"engine": "BP5"})
+    launch.delta("run", "--config", config).ends_with(0, "warning: every channel is bad")
 
 
 @pytest.mark.parametrize(

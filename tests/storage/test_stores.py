@@ -17,6 +17,7 @@ from msgspec.structs import replace
 import delta
 from delta.analysis.shot import plan_shot
 from delta.errors import InputError, StoreError
+from delta.machine import Process
 from delta.results.summaries import list_runs
 from delta.sources import open_source
 from delta.storage import Place, store_for
@@ -175,9 +176,9 @@ def test_a_run_whose_processor_is_gone_is_incomplete(case):
     with subprocess.Popen([sys.executable, "-c", ""]) as ended:
         pass
     run, now = delta.open_run(case.where), State.now("running")
-    elsewhere = replace(now, pid=ended.pid, process_space="another node")
+    elsewhere = replace(now, processor=Process(ended.pid, "another node"))
     for state, status in [
-        (replace(now, pid=ended.pid), "incomplete"),
+        (replace(now, processor=replace(now.processor, pid=ended.pid)), "incomplete"),
         (elsewhere, "running"),
         (replace(elsewhere, updated=now.updated - 600), "incomplete"),
     ]:
@@ -191,6 +192,15 @@ def test_a_newer_format_is_refused_and_hides_no_other_run(case):
     with pytest.raises(StoreError, match=r"format version 99.*newer release"):
         delta.open_run(case.where, "newer")
     assert [run["status"] for run in list_runs(str(case.where))] == ["running", "unreadable"]
+    with pytest.warns(UserWarning, match="passed over"):
+        assert delta.open_run(case.where).id == "first"
+
+
+@keepers
+def test_a_result_that_was_stored_and_is_gone_does_not_read_as_nan(case):
+    case.store.put_entry("first", Entry(1, "stored"))
+    with pytest.raises(StoreError, match="chunk 1 of coherence was stored, and is gone"):
+        delta.open_run(case.where)["coherence"].load()
 
 
 @with_ledger
@@ -234,7 +244,7 @@ def test_a_half_written_line_is_ignored_and_a_cut_shard_is_not(case):
     case.store.put_entry("first", Entry(0, "stored"))
     with (case.where / "first/ledger.jsonl").open("a") as ledger:
         ledger.write('{"chunk": 1, "fa')
-    run = delta.open_run(case.where)
+    run = delta.open_run(case.where / "first")
     assert run.counts["stored"] == 1
     case.put("coherence", 0)
     (case.where / "first/coherence.zarr/coherence/c.0.0.0").write_bytes(b"1234")

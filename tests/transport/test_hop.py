@@ -94,9 +94,10 @@ def test_every_chunk_arrives_whole_and_is_acked(hop, producer, stop):
 @every_engine
 def test_an_early_end_gives_its_reason(hop, producer, stop):
     sending = producer.start(chunks=CHUNKS[:4], reason="the disk broke")
-    _, samples, end = receive_all(hop, stop)
+    with pytest.raises(LinkError, match="the sender stopped: the disk broke"):
+        receive_all(hop, stop)
     sending.result()
-    assert (samples.shape[1], end.reason) == (400, "the disk broke")
+    assert [ack.index for ack in producer.acks] == [0, 1, 2, 3]
 
 
 @every_engine
