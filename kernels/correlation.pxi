@@ -54,7 +54,7 @@ cdef void write_correlation(
     cdef int lane
     for p in range(count):
         scale[p] = pairs[p].ref_scale * pairs[p].cmp_scale * bin_width / 2
-        out[p] = output.values + pairs[p].row * output.count
+        out[p] = output.values[<int>CROSS_CORRELATION] + pairs[p].row * output.count
     for block in range(ceil_div(output.count, LANES)):
         i = block * LANES
         for lane in range(LANES):

@@ -148,14 +148,15 @@ cdef void write_tile(
             )
             if member[2] == member[3]:  # fused multiply-adds leave a rounding error here
                 memset(pairs[p].im, 0, job.stride * sizeof(real))
+        for o in range(job.n_outputs):
+            if not job.outputs[o].values[<int>CROSS_CORRELATION]:
+                for p in range(count):
+                    write_spectral(pairs[p], job.outputs[o])
         if job.correlates:
             correlate(&job.fft, pairs, count, z)
         for o in range(job.n_outputs):
-            if job.outputs[o].quantity == CROSS_CORRELATION:
+            if job.outputs[o].values[<int>CROSS_CORRELATION]:
                 write_correlation(&job.fft, z, pairs, count, job.outputs[o], job.bin_width)
-            else:
-                for p in range(count):
-                    write_spectral(pairs[p], job.outputs[o])
 
 
 def cross(
@@ -173,7 +174,7 @@ def cross(
     double bin_width,
     int threads,
 ):
-    """Fill `outputs`, each a (quantity, first, count, values), from bins first_bin to stop_bin."""
+    """Fill `outputs`, each (first, count, {quantity: values}), from bins first_bin to stop_bin."""
     if quads_per_tile > MOST_QUADS_PER_TILE:
         raise ValueError(f"a tile holds {MOST_QUADS_PER_TILE} quads at most")
     cdef CrossPass job
@@ -187,20 +188,23 @@ def cross(
     job.stop_block = ceil_div(stop_bin, LANES)
     job.stride = (job.n_blocks + 1) * LANES  # a band's last load may pass the last bin
     job.n_outputs = len(outputs)
-    job.correlates = any([output[0] == CROSS_CORRELATION for output in outputs])
+    job.correlates = any([CROSS_CORRELATION in output[2] for output in outputs])
     job.fft = fft_from(fft_tables)
     job.bin_width = bin_width
 
     cdef Scratch sums = Scratch(threads, 8 * quads_per_tile * job.stride * sizeof(real))
     cdef Scratch z = Scratch(threads, fft_bytes(&job.fft))
-    cdef Py_ssize_t o, tile, first
+    cdef Py_ssize_t o, tile
     cdef real[:, ::1] values
     cdef Output* table = <Output*>PyMem_Malloc(job.n_outputs * sizeof(Output))
     if table is NULL:
         raise MemoryError
     try:
-        for o, (quantity, first, count, values) in enumerate(outputs):
-            table[o] = Output(quantity, first, count, &values[0, 0])
+        memset(table, 0, job.n_outputs * sizeof(Output))
+        for o in range(job.n_outputs):
+            table[o].first, table[o].count, arrays = outputs[o]
+            for quantity, values in arrays.items():
+                table[o].values[<int>quantity] = &values[0, 0]
         job.outputs = table
         for tile in prange(
             member_starts.shape[0] - 1, nogil=True, num_threads=threads, schedule="dynamic"

@@ -9,7 +9,6 @@ cdef enum:
 cdef struct Fft:
     Py_ssize_t nfft
     Py_ssize_t length           # of the transform carried out: nfft, or Bluestein's padded length
-    Py_ssize_t n_radices
     const int32_t* radices
     const real* twiddles        # exp(-2 pi i k / length), as (re, im)
     const int32_t* scrambled    # where the butterflies leave frequency k
@@ -25,7 +24,7 @@ cdef Fft fft_from(tables):
     cdef const real[::1] twiddles = tables.twiddles
     cdef const real[::1] chirp = tables.chirp, chirp_filter = tables.chirp_filter
     return Fft(
-        position.shape[0], scrambled.shape[0], radices.shape[0], &radices[0], &twiddles[0],
+        position.shape[0], scrambled.shape[0], &radices[0], &twiddles[0],
         &scrambled[0], &position[0], &chirp[0], &chirp_filter[0],
     )
 
@@ -40,10 +39,14 @@ cdef inline cvec rotated(vec re, vec im, const real* by) noexcept nogil:
     return cvec(re * cos - im * sin, re * sin + im * cos)
 
 
+cdef inline cvec turned(vec re, vec im, const real* twiddles, Py_ssize_t turn) noexcept nogil:
+    return rotated(re, im, twiddles + turn) if turn else cvec(re, im)
+
+
 cdef inline void radix_2(cvec* z, Py_ssize_t gap, const real* w, Py_ssize_t turn) noexcept nogil:
     cdef cvec a = z[0], b = z[gap]
     z[0] = cvec(a.re + b.re, a.im + b.im)
-    z[gap] = rotated(a.re - b.re, a.im - b.im, w + turn) if turn else cvec(a.re - b.re, a.im - b.im)
+    z[gap] = turned(a.re - b.re, a.im - b.im, w, turn)
 
 
 cdef inline void radix_4(cvec* z, Py_ssize_t gap, const real* w, Py_ssize_t turn) noexcept nogil:
@@ -52,9 +55,9 @@ cdef inline void radix_4(cvec* z, Py_ssize_t gap, const real* w, Py_ssize_t turn
     cdef vec odd_re = z[gap].re + z[3 * gap].re, odd_im = z[gap].im + z[3 * gap].im
     cdef vec b_re = z[gap].re - z[3 * gap].re, b_im = z[gap].im - z[3 * gap].im
     z[0] = cvec(even_re + odd_re, even_im + odd_im)
-    z[gap] = rotated(a_re + b_im, a_im - b_re, w + turn)
-    z[2 * gap] = rotated(even_re - odd_re, even_im - odd_im, w + 2 * turn)
-    z[3 * gap] = rotated(a_re - b_im, a_im + b_re, w + 3 * turn)
+    z[gap] = turned(a_re + b_im, a_im - b_re, w, turn)
+    z[2 * gap] = turned(even_re - odd_re, even_im - odd_im, w, 2 * turn)
+    z[3 * gap] = turned(a_re - b_im, a_im + b_re, w, 3 * turn)
 
 
 cdef inline void radix_odd(
@@ -85,39 +88,59 @@ cdef inline void radix_odd(
         z[(radix - q) * gap] = rotated(a.re - b.re, a.im - b.im, w + (radix - q) * turn)
 
 
-cdef void butterflies(const Fft* plan, cvec* z) noexcept nogil:
-    """Decimation in frequency, in place."""
+cdef inline void radix_8_leaf(cvec* z) noexcept nogil:
+    """Radix 4 and then radix 2, as the last two stages, whose twiddles are known."""
+    cdef real w[8]
+    w[:] = [1, 0, sqrt(0.5), -sqrt(0.5), 0, -1, -sqrt(0.5), -sqrt(0.5)]
+    cdef cvec held[8]
+    cdef int i
+    for i in range(8):
+        held[i] = z[i]
+    radix_4(held, 2, w, 0)
+    radix_4(held + 1, 2, w, 2)
+    for i in range(4):
+        radix_2(held + 2 * i, 1, w, 0)
+    for i in range(8):
+        z[i] = held[i]
+
+
+cdef void butterflies(
+    const Fft* plan, cvec* z, Py_ssize_t span, Py_ssize_t stage, Py_ssize_t stride
+) noexcept nogil:
+    """Decimation in frequency, in place. Depth first, so that the later stages run in L1 cache."""
     cdef const real* w = plan.twiddles
-    cdef Py_ssize_t span = plan.length, stage, gap, stride, unit, block, j
-    cdef cvec* start
-    cdef int radix
-    for stage in range(plan.n_radices):
-        radix = plan.radices[stage]
-        gap = span // radix
-        stride = 2 * (plan.length // span)
-        unit = 2 * (plan.length // radix)
-        for block in range(plan.length // span):
-            start = z + block * span
-            # A literal radix lets the compiler unroll the common ones.
-            if radix == 4:
-                for j in range(gap):
-                    radix_4(start + j, gap, w, j * stride)
-            elif radix == 2:
-                for j in range(gap):
-                    radix_2(start + j, gap, w, j * stride)
-            elif radix == 5:
-                for j in range(gap):
-                    radix_odd(start + j, gap, w, j * stride, 5, unit)
-            else:
-                for j in range(gap):
-                    radix_odd(start + j, gap, w, j * stride, radix, unit)
-        span = gap
+    cdef int radix = plan.radices[stage]
+    cdef Py_ssize_t gap = span // radix, j
+    # A literal radix lets the compiler unroll the common ones.
+    if radix == 4:
+        radix_4(z, gap, w, 0)
+        for j in range(1, gap):
+            radix_4(z + j, gap, w, j * stride)
+    elif radix == 2:
+        for j in range(gap):
+            radix_2(z + j, gap, w, j * stride)
+    elif radix == 5:
+        for j in range(gap):
+            radix_odd(z + j, gap, w, j * stride, 5, gap * stride)
+    else:
+        for j in range(gap):
+            radix_odd(z + j, gap, w, j * stride, radix, gap * stride)
+
+    if gap == 8:
+        for j in range(radix):
+            radix_8_leaf(z + j * gap)
+    elif gap == 4:
+        for j in range(radix):
+            radix_4(z + j * gap, 1, w, 0)
+    elif gap > 1:
+        for j in range(radix):
+            butterflies(plan, z + j * gap, gap, stage + 1, stride * radix)
 
 
 cdef void fft(const Fft* plan, cvec* z) noexcept nogil:
     """Transform z[:nfft], leaving frequency k at z[plan.position[k]]."""
     if plan.length == plan.nfft:
-        butterflies(plan, z)
+        butterflies(plan, z, plan.length, 0, 2)
         return
 
     # Bluestein: a length with a large prime factor becomes a convolution with a chirp.
@@ -127,11 +150,11 @@ cdef void fft(const Fft* plan, cvec* z) noexcept nogil:
     for k in range(plan.nfft):
         z[k] = rotated(z[k].re, z[k].im, plan.chirp + 2 * k)
     memset(z + plan.nfft, 0, (plan.length - plan.nfft) * sizeof(cvec))
-    butterflies(plan, z)
+    butterflies(plan, z, plan.length, 0, 2)
     for k in range(plan.length):
         value = z[plan.scrambled[k]]
         product[k] = rotated(value.re, value.im, plan.chirp_filter + 2 * k)
-    butterflies(plan, product)
+    butterflies(plan, product, plan.length, 0, 2)
     for k in range(plan.nfft):
         value = product[plan.scrambled[plan.length - k if k else 0]]
         z[k] = rotated(value.re, value.im, plan.chirp + 2 * k)

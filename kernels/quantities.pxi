@@ -6,12 +6,13 @@ cdef enum Quantity:  # in the order of delta.spectral.cross.QUANTITIES
     COHERENCE
     CROSS_PHASE
     CROSS_CORRELATION
+    N_QUANTITIES
 
+# Quantities over the same columns, which are worked out together.
 cdef struct Output:
-    Quantity quantity
-    Py_ssize_t first     # bin, counted from the spectra's first; or lag, in samples
+    Py_ssize_t first              # bin, counted from the spectra's first; or lag, in samples
     Py_ssize_t count
-    real* values         # (pair, count)
+    real* values[N_QUANTITIES]    # each (pair, count), or NULL
 
 cdef struct Pair:
     Py_ssize_t row
@@ -42,46 +43,40 @@ cdef inline vec arctan2(vec y, vec x) noexcept nogil:
     return if_greater(zero, y, -angle, angle)
 
 
-cdef inline vec coherence_at(const Pair* pair, Py_ssize_t k) noexcept nogil:
-    cdef vec re = load(pair.re + k), im = load(pair.im + k)
-    return root(re * re + im * im)
-
-
 cdef inline vec amplitudes_at(const Pair* pair, Py_ssize_t k) noexcept nogil:
     return load(pair.ref_amplitude + k) * load(pair.cmp_amplitude + k)
 
 
-cdef void write_spectral(Pair pair, Output output) noexcept nogil:
-    cdef Py_ssize_t block, i, k, n = output.count, n_blocks = ceil_div(output.count, LANES)
-    cdef real* out = output.values + pair.row * n
-    # Applied one after the other, because their product can overflow where the result does not.
-    cdef real ref_scale = pair.ref_scale, cmp_scale = pair.cmp_scale, power
-    cdef vec value
+cdef inline void write_bins(
+    const Pair* pair, const Output* output, Py_ssize_t i, Py_ssize_t count
+) noexcept nogil:
+    """One vector of bins. In one loop, the root, the division and the series overlap."""
+    cdef Py_ssize_t k = output.first + i, at = pair.row * output.count + i, lane
+    cdef vec re = load(pair.re + k), im = load(pair.im + k), amplitudes = amplitudes_at(pair, k)
+    cdef vec coherence = root(re * re + im * im)
+    # One scale after the other, because their product can overflow where the result does not.
+    cdef vec norm = amplitudes * splat(pair.ref_scale) * splat(pair.cmp_scale)
+    cdef real parts[2][MAX_LANES]
+    if output.values[<int>CROSS_POWER]:
+        store_first(output.values[<int>CROSS_POWER] + at, coherence * norm, count)
+    if output.values[<int>COHERENCE]:
+        coherence = if_greater(coherence, splat(1), splat(1), coherence)  # rounding can pass 1
+        coherence = if_greater(amplitudes, splat(0), coherence, splat(NAN))
+        store_first(output.values[<int>COHERENCE] + at, coherence, count)
+    if output.values[<int>CROSS_PHASE]:
+        # Where S is zero, as for a channel without power, 0 / 0 makes this NaN.
+        store_first(output.values[<int>CROSS_PHASE] + at, arctan2(im, re), count)
+    if output.values[<int>CROSS_SPECTRUM]:
+        store(parts[0], re * norm)
+        store(parts[1], im * norm)
+        for lane in range(count):
+            output.values[<int>CROSS_SPECTRUM][2 * (at + lane)] = parts[0][lane]
+            output.values[<int>CROSS_SPECTRUM][2 * (at + lane) + 1] = parts[1][lane]
 
-    if output.quantity == CROSS_POWER:
-        for block in range(n_blocks):
-            i = block * LANES
-            k = output.first + i
-            value = coherence_at(&pair, k) * amplitudes_at(&pair, k)
-            store_first(out + i, value * splat(ref_scale) * splat(cmp_scale), n - i)
-    elif output.quantity == COHERENCE:
-        for block in range(n_blocks):
-            i = block * LANES
-            k = output.first + i
-            value = coherence_at(&pair, k)
-            value = if_greater(value, splat(1), splat(1), value)  # rounding can pass 1
-            value = if_greater(amplitudes_at(&pair, k), splat(0), value, splat(NAN))
-            store_first(out + i, value, n - i)
-    elif output.quantity == CROSS_PHASE:
-        for block in range(n_blocks):
-            i = block * LANES
-            k = output.first + i
-            # Where S is zero, as for a channel without power, 0 / 0 makes this NaN.
-            store_first(out + i, arctan2(load(pair.im + k), load(pair.re + k)), n - i)
-    elif output.quantity == CROSS_SPECTRUM:
-        out = output.values + 2 * pair.row * n
-        for i in range(n):
-            k = output.first + i
-            power = pair.ref_amplitude[k] * pair.cmp_amplitude[k] * ref_scale * cmp_scale
-            out[2 * i] = pair.re[k] * power
-            out[2 * i + 1] = pair.im[k] * power
+
+cdef void write_spectral(Pair pair, Output output) noexcept nogil:
+    cdef Py_ssize_t block, whole = output.count // LANES
+    for block in range(whole):
+        write_bins(&pair, &output, block * LANES, LANES)
+    if output.count % LANES:
+        write_bins(&pair, &output, whole * LANES, output.count % LANES)

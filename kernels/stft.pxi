@@ -6,6 +6,9 @@ cdef enum Detrend:  # in the order of delta.spectral.stft.DETRENDS
     CONSTANT
     LINEAR
 
+cdef enum:
+    GROUP = 4  # channels
+
 cdef struct Segments:
     Fft fft
     const double* window
@@ -37,18 +40,21 @@ cdef inline void taper(
 
 
 cdef void transform_segments(
-    const Segments* cut, const real* tapered, cvec* z, Py_ssize_t first, cvec* coefficients
+    const Segments* cut, const real* tapered, cvec* z, cvec** targets
 ) noexcept nogil:
-    """Transform 2 * LANES real segments, half as the real part and half as the imaginary."""
+    """Transform 2 * LANES real segments, two to a lane as its real and imaginary parts.
+
+    Each one's coefficients go to its target, unless that is NULL.
+    """
     cdef vec re[2][MAX_LANES]
     cdef vec im[2][MAX_LANES]
     cdef cvec up, down
-    cdef Py_ssize_t block, k, segment
+    cdef Py_ssize_t block, k, row
     cdef int lane, half
     for block in range(ceil_div(cut.fft.nfft, LANES)):
         for lane in range(LANES):
-            re[0][lane] = load(tapered + lane * cut.stride + block * LANES)
-            im[0][lane] = load(tapered + (LANES + lane) * cut.stride + block * LANES)
+            re[0][lane] = load(tapered + 2 * lane * cut.stride + block * LANES)
+            im[0][lane] = load(tapered + (2 * lane + 1) * cut.stride + block * LANES)
         transpose(re[0])
         transpose(im[0])
         for lane in range(LANES):
@@ -69,9 +75,9 @@ cdef void transform_segments(
             transpose(re[half])
             transpose(im[half])
             for lane in range(LANES):
-                segment = first + half * LANES + lane
-                if segment < cut.count:
-                    coefficients[block * cut.count + segment] = cvec(re[half][lane], im[half][lane])
+                row = 2 * lane + half
+                if targets[row]:
+                    targets[row][block * cut.count] = cvec(re[half][lane], im[half][lane])
 
 
 cdef double whiten(const Segments* cut, cvec* coefficients, real* amplitude) noexcept nogil:
@@ -102,35 +108,63 @@ cdef double whiten(const Segments* cut, cvec* coefficients, real* amplitude) noe
     return norm / 2  # transform_segments() doubled every coefficient
 
 
-cdef double transform_channel(
-    const sample* x, const Segments* cut, double origin, double gain,
-    real* tapered, cvec* z, cvec* coefficients, real* amplitude,
+cdef inline void leave_empty(
+    const Segments* cut, real* tapered, cvec** targets, Py_ssize_t row
 ) noexcept nogil:
-    """Fill one channel's coefficients and amplitude, and return its scale."""
-    cdef Py_ssize_t used = (cut.count - 1) * cut.hop + cut.fft.nfft, batch, first, row, k
-    cdef double centre = origin if cut.detrend == NO_DETREND else x[0]
-    # Working in units of the channel's spread keeps 1e19 and 1e-9 alike within single precision.
-    cdef double spread = sqrt(sum_about(x, used, centre, SQUARED) / used) * fabs(gain)
-    if spread == 0 or not isfinite(spread):
-        memset(coefficients, 0, cut.n_blocks * cut.count * sizeof(cvec))
-        for k in range(cut.n_blocks * LANES):
-            amplitude[k] = 0 if spread == 0 else NAN
-        return 0 if spread == 0 else NAN
+    memset(tapered + row * cut.stride, 0, cut.stride * sizeof(real))
+    targets[row] = NULL
 
-    for batch in range(ceil_div(cut.count, 2 * LANES)):
-        first = batch * 2 * LANES
-        for row in range(2 * LANES):
-            if first + row < cut.count:
+
+cdef void transform_channels(
+    const sample* samples, Py_ssize_t n_samples, const int32_t* channels, Py_ssize_t n_channels,
+    const Segments* cut, const double* origin, const double* gain, real* tapered, cvec* z,
+    cvec* coefficients, real* amplitude, Py_ssize_t amplitude_stride, double* scale,
+) noexcept nogil:
+    """A few channels at once, so that their segments fill the lanes between them."""
+    cdef Py_ssize_t used = (cut.count - 1) * cut.hop + cut.fft.nfft, waiting = 0, i, segment, k
+    cdef Py_ssize_t per_channel = cut.n_blocks * cut.count, row
+    cdef cvec* targets[2 * MAX_LANES]
+    cdef cvec* own
+    cdef const sample* x
+    cdef double centre
+    for i in range(n_channels):
+        row = channels[i]
+        x, own = samples + row * n_samples, coefficients + i * per_channel
+        centre = origin[row] if cut.detrend == NO_DETREND else x[0]
+        # Working in units of the channel's spread keeps 1e19 and 1e-9 within single precision.
+        scale[i] = sqrt(sum_about(x, used, centre, SQUARED) / used) * fabs(gain[row])
+        if scale[i] == 0 or not isfinite(scale[i]):
+            scale[i] = 0 if scale[i] == 0 else NAN
+            memset(own, 0, per_channel * sizeof(cvec))
+            for k in range(cut.n_blocks * LANES):
+                amplitude[i * amplitude_stride + k] = scale[i]
+            continue
+        # An even count, since two channels in one lane would share their rounding errors.
+        for segment in range(cut.count + cut.count % 2):
+            if segment < cut.count:
                 # A share of where the coefficients will go, fetched while the arithmetic runs.
                 for k in range(2 * cut.n_blocks):
-                    prefetch(<vec*>(coefficients + (first + row) * cut.n_blocks) + k)
+                    prefetch(<vec*>(own + segment * cut.n_blocks) + k)
                 taper(
-                    x + (first + row) * cut.hop, cut, origin, gain / spread, tapered + row * cut.stride
+                    x + segment * cut.hop, cut, origin[row], gain[row] / scale[i],
+                    tapered + waiting * cut.stride,
                 )
+                targets[waiting] = own + segment
             else:
-                memset(tapered + row * cut.stride, 0, cut.stride * sizeof(real))
-        transform_segments(cut, tapered, z, first, coefficients)
-    return spread * whiten(cut, coefficients, amplitude)
+                leave_empty(cut, tapered, targets, waiting)
+            waiting += 1
+            if waiting == 2 * LANES:
+                transform_segments(cut, tapered, z, targets)
+                waiting = 0
+    if waiting:
+        for row in range(waiting, 2 * LANES):
+            leave_empty(cut, tapered, targets, row)
+        transform_segments(cut, tapered, z, targets)
+    for i in range(n_channels):
+        if scale[i] > 0:
+            scale[i] *= whiten(
+                cut, coefficients + i * per_channel, amplitude + i * amplitude_stride
+            )
 
 
 def stft(
@@ -152,17 +186,18 @@ def stft(
 ):
     """The spectra of (samples - origin) * gain, for the rows in `channels`."""
     # An odd multiple, since rows a power of two apart would evict each other from cache.
-    cdef Py_ssize_t stride = (ceil_div(window.shape[0], MAX_LANES) | 1) * MAX_LANES, i, row
+    cdef Py_ssize_t stride = (ceil_div(window.shape[0], MAX_LANES) | 1) * MAX_LANES, group, i
     cdef Segments cut = Segments(
         fft_from(fft_tables), &window[0], <Detrend>detrend, coefficients.shape[2], hop, stride,
         first_bin, n_bins, coefficients.shape[1], &sidedness[0],
     )
     cdef Scratch tapered = Scratch(threads, 2 * LANES * stride * sizeof(real))
     cdef Scratch z = Scratch(threads, fft_bytes(&cut.fft))
-    for i in prange(channels.shape[0], nogil=True, num_threads=threads, schedule="dynamic"):
-        row = channels[i]
-        scale[i] = transform_channel(
-            &samples[row, 0], &cut, origin[row], gain[row],
-            <real*>tapered.of(threadid()), <cvec*>z.of(threadid()),
-            <cvec*>&coefficients[i, 0, 0, 0, 0], &amplitude[i, 0],
+    cdef Py_ssize_t n = channels.shape[0]
+    for group in prange(ceil_div(n, GROUP), nogil=True, num_threads=threads, schedule="dynamic"):
+        i = group * GROUP
+        transform_channels(
+            &samples[0, 0], samples.shape[1], &channels[i], min(<Py_ssize_t>GROUP, n - i), &cut,
+            &origin[0], &gain[0], <real*>tapered.of(threadid()), <cvec*>z.of(threadid()),
+            <cvec*>&coefficients[i, 0, 0, 0, 0], &amplitude[i, 0], amplitude.shape[1], &scale[i],
         )

@@ -19,6 +19,7 @@ COORDINATES = {"time", "frequency", "lag", "pair", "channel", "ref", "cmp", "seg
 RESERVED_NAMES = COORDINATES | {"significance", "zarr.json"}
 # In bins or samples: keeps a limit that falls on one from rounding past it.
 ALLOWANCE = 1e-6
+DEFAULTS = {field.name: field.default for field in fields(AnalysisSettings)}
 
 
 def check_analyses(analyses: Sequence[AnalysisSettings]) -> None:
@@ -43,7 +44,7 @@ def check_analyses(analyses: Sequence[AnalysisSettings]) -> None:
 
 def idle_keys(analysis: AnalysisSettings) -> set[str]:
     """Those that are set, but mean nothing to its kind."""
-    given = {f.name for f in fields(analysis) if getattr(analysis, f.name) != f.default}
+    given = {key for key, default in DEFAULTS.items() if getattr(analysis, key) != default}
     return given - KINDS[analysis.kind].keys
 
 

@@ -1,5 +1,6 @@
 """The quantities of pairs of channels, all from one pass over the cross-spectrum S."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 from delta.errors import DeltaError
 from delta.spectral.builds import COMPLEX, REAL, kernels
 from delta.spectral.fft_tables import fft_tables
-from delta.spectral.spectra import Amplitudes, Spectra, require_range
+from delta.spectral.spectra import Amplitudes, Spectra, in_range, require_range
 from delta.spectral.tiling import Tiling
 
 # In the order of kernels/quantities.pxi.
@@ -47,7 +48,8 @@ def check_range(spectra: Amplitudes, pairs: Tiling, request: Request) -> None:
         peak = spectra.peak_amplitude(request.span)
     else:
         return
-    require_range(request.quantity, peak[pairs.ref] * peak[pairs.cmp], layout.precision)
+    if not in_range(peak**2, layout.precision):  # if every channel's own is, so is every pair's
+        require_range(request.quantity, peak[pairs.ref] * peak[pairs.cmp], layout.precision)
 
 
 def cross_pass(
@@ -74,16 +76,31 @@ def cross_pass(
         pairs.quads_per_tile,
         needed.start,
         needed.stop,
-        [_kernel_output(spectra, len(pairs.ref), request) for request in requests],
+        _kernel_outputs(spectra, len(pairs.ref), requests),
         fft_tables(layout.nfft, layout.precision),
         layout.fs / layout.nfft,
         threads,
     )
 
 
-def _kernel_output(
-    spectra: Spectra, n_pairs: int, request: Request
-) -> tuple[int, int, int, NDArray[Any]]:
+def _kernel_outputs(
+    spectra: Spectra, n_pairs: int, requests: Sequence[Request]
+) -> list[tuple[int, int, dict[int, NDArray[Any]]]]:
+    """Different quantities over the same band go together."""
+    groups: dict[object, tuple[int, int, dict[int, NDArray[Any]]]] = {}
+    repeats: Counter[tuple[str, range]] = Counter()
+    for request in requests:
+        quantity, span, out = request
+        first = _first_column(spectra, n_pairs, request)
+        repeats[quantity, span] += 1
+        key = quantity == "cross_correlation", span, repeats[quantity, span]
+        arrays = groups.setdefault(key, (first, len(span), {}))[2]
+        arrays[QUANTITIES.index(quantity)] = out.view(REAL[spectra.layout.precision])
+    return list(groups.values())
+
+
+def _first_column(spectra: Spectra, n_pairs: int, request: Request) -> int:
+    """Also refuses what would make the kernel write out of bounds."""
     quantity, span, out = request
     layout = spectra.layout
     dtype = (COMPLEX if quantity == "cross_spectrum" else REAL)[layout.precision]
@@ -93,7 +110,5 @@ def _kernel_output(
         lags = all_lags(layout.nfft)
         if not span or hull([span, lags]) != lags:
             raise ValueError(f"nfft {layout.nfft} gives lags {lags}, not {span}")
-        first = span.start
-    else:
-        first = spectra.columns(span).start
-    return QUANTITIES.index(quantity), first, len(span), out.view(REAL[layout.precision])
+        return span.start
+    return spectra.columns(span).start

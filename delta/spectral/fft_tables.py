@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from delta.spectral.builds import COMPLEX, REAL, Precision
 
+# 2 comes last, so that a last 4 or 8 points are radix 4, or 4 and then 2, as the kernel assumes.
 RADICES = (4, 13, 11, 7, 5, 3, 2)
 
 

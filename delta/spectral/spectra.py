@@ -98,16 +98,18 @@ class Spectra(Amplitudes):
         self.coefficients, self.amplitude, self.scale = views
 
 
-def require_range(quantity: str, peaks: NDArray[np.float64], precision: Precision) -> None:
-    """Refuse results whose largest values, `peaks`, would overflow or lose their digits."""
-    peaks = peaks[peaks > 0]
-    if precision == "double" or not peaks.size:
-        return
-    limits = np.finfo(np.float32)
+def in_range(peaks: NDArray[np.float64], precision: Precision) -> bool:
+    """Whether results whose largest values are `peaks` neither overflow nor lose their digits."""
+    peaks, limits = peaks[peaks > 0], np.finfo(np.float32)
     # Accuracy is promised down to 40 dB below a peak.
-    too_small = peaks.min() * 1e-4 < float(limits.smallest_normal)
-    if too_small or peaks.max() > float(limits.max):
+    lowest, highest = 1e4 * float(limits.smallest_normal), float(limits.max)
+    return precision == "double" or bool(np.all((peaks >= lowest) & (peaks <= highest)))
+
+
+def require_range(quantity: str, peaks: NDArray[np.float64], precision: Precision) -> None:
+    if not in_range(peaks, precision):
+        peaks = peaks[peaks > 0]
         raise PrecisionError(
-            f"{quantity} is of order {peaks.min() if too_small else peaks.max():.0e}, which single "
+            f"{quantity} is of order {peaks[np.argmax(np.abs(np.log(peaks)))]:.0e}, which single "
             'precision cannot hold: set "precision": "double"'
         )
