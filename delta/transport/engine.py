@@ -25,6 +25,13 @@ from delta.transport.wire import Wire, WireError
 # In seconds, 23 days. DataMan takes a time-out for the end of the stream.
 NEVER = str(2_000_000)
 EXIT_WITHIN_S = 5.0
+HELPER_ENVIRONMENT = {
+    "OPENBLAS_NUM_THREADS": "1",
+    # DataMan allocates several buffers a step. Kept in one heap, they need no fresh pages.
+    "MALLOC_ARENA_MAX": "1",
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+    "MALLOC_TRIM_THRESHOLD_": str(2**27),
+}
 
 Step = tuple[Message, NDArray[np.uint8]]
 
@@ -125,7 +132,7 @@ class Engine:
             self._helper = spawn(
                 [*python_module(), "delta.transport.helper", *map(str, arguments)],
                 pass_fds=passed,
-                env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
+                env=os.environ | HELPER_ENVIRONMENT,
             )
         resources.callback(self._helper.wait)
         resources.callback(self._helper.kill)

@@ -1,5 +1,6 @@
 """The HDF5 layout of shots up to 35000: /ECEI/ECEI_<device><VVHH>/Voltage."""
 
+import os
 import re
 from contextlib import ExitStack
 from pathlib import Path, PurePosixPath
@@ -84,8 +85,13 @@ class EceiFile:
         return self._siblings[path]
 
     def _open(self, path: Path) -> h5py.File:
+        access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
         # HDF5 keeps a cache for each of 192 datasets, so each has to be small.
-        return self._resources.enter_context(h5py.File(path, rdcc_nbytes=2**20))
+        access.set_cache(0, 521, 2**20, 0.75)
+        # Or it would read 64 kB for each channel's 20 kB.
+        access.set_sieve_buf_size(0)
+        file = h5py.File(h5py.h5f.open(os.fsencode(path), h5py.h5f.ACC_RDONLY, access))
+        return self._resources.enter_context(file)
 
 
 def _plain(value: Any) -> Any:

@@ -3,6 +3,7 @@
 import logging
 from typing import Any
 
+import h5py
 import numpy as np
 from numpy.typing import NDArray
 
@@ -57,8 +58,13 @@ class KstarSource(Source):
         )
 
     def _read(self, first: int, out: NDArray[Any]) -> None:
+        # h5py's low level, since its slicing takes longer than reading 20 kB does.
+        n_samples, dtype = out.shape[1], h5py.h5t.py_create(out.dtype)
+        memory = h5py.h5s.create_simple((n_samples,))
         for row, voltage in zip(out, self._voltages, strict=True):
-            row[:] = voltage[first : first + len(row)]
+            on_file = voltage.id.get_space()
+            on_file.select_hyperslab((first,), (n_samples,))
+            voltage.id.read(memory, on_file, row, dtype)
 
     def _calibrate(self, timebase: Timebase, window_s: tuple[float, float]) -> Calibration:
         """The window may span chunks, or lie outside the times that are analysed."""
