@@ -13,6 +13,7 @@ from typing import IO
 from msgspec import Struct
 
 MFD_CLOEXEC = 1
+PAGE = 4096  # direct writes start on one
 
 
 def usable_cores() -> int:

@@ -41,6 +41,13 @@ cdef inline double sum_about(
 
 
 cdef inline double mean_of(const sample* x, Py_ssize_t n) noexcept nogil:
+    cdef int32_t counts = 0
+    cdef Py_ssize_t i
+    if sample is int16_t:
+        if n <= 2**16:  # so the sum fits, and is exact
+            for i in range(n):
+                counts += x[i]
+            return counts / <double>n
     # Summing about the first sample makes a constant's mean exact, and its deviation zero.
     return x[0] + sum_about(x, n, x[0], PLAIN) / n
 

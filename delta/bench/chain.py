@@ -1,13 +1,12 @@
 """The real roles on this machine: the paper's scenarios, ranks, stores, and larger shots."""
 
 import logging
-import os
 import tempfile
-import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
+from itertools import repeat
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +15,14 @@ import numpy as np
 from delta.bench import kernels
 from delta.bench.mongod import Mongod
 from delta.bench.shots import looped_shot, noise_shot
-from delta.bench.table import Row, Table
+from delta.bench.table import Row, Table, milliseconds
 from delta.bench.watch import Measured, measure
 from delta.chain.run import free_port
 from delta.errors import DeltaError, InputError
+from delta.files import write_durably
 from delta.machine import find_program, free_bytes, usable_cores
 from delta.progress import format_bytes
+from delta.spectral.spectra import aligned_bytes
 from delta.stop import Stop
 
 log = logging.getLogger(__name__)
@@ -69,16 +70,20 @@ class ChainBench:
         yield Table("ranks", "Two roles into the null store; ms are for a chunk", rows)
 
     def stores(self) -> Iterator[Table]:
-        n_chunks = max(self.n_chunks // 10, 10)
-        needed = 2 * n_chunks * RESULTS_MB * 1e6
+        n_chunks = max(self.n_chunks // 5, 10)
+        needed = 2.5 * n_chunks * RESULTS_MB * 1e6
         if needed > free_bytes(self.folder):
             raise InputError(f"the stores need {format_bytes(needed)}: give --dir a larger disk")
         source, rows, samples = looped_shot(self.folder, n_chunks), [], []
         with ExitStack() as stack:
             for name, storage in self._storages(stack).items():
                 log.info("measuring the disk, and the store %s", name)
-                disk_mb_s = None if name == "null" else _disk_mb_s(self.folder, n_chunks // 2)
-                with measure({"source": source, "storage": storage}, self.folder, self.stop) as got:
+                disk_mb_s = None if name == "null" else _disk_mb_s(self.folder, n_chunks // 4)
+                with measure(
+                    {"source": source, "storage": storage} | SCENARIOS["file"],
+                    self.folder,
+                    self.stop,
+                ) as got:
                     rows.append({"store": name, **_pace(got), **_stages(got)})
                     if disk_mb_s:
                         mb_s = 1e3 * RESULTS_MB / got.chunk_ms
@@ -88,14 +93,14 @@ class ChainBench:
         if not all(np.array_equal(each, samples[0], equal_nan=True) for each in samples):
             raise DeltaError("the stores returned different results: run the tests")
         yield Table(
-            "stores", "Two roles, beside the disk's own synced writes; ms are for a chunk", rows
+            "stores", "From a file, beside the disk's own synced writes; ms are for a chunk", rows
         )
 
     def scale(self) -> Iterator[Table]:
         few = max(self.n_chunks // 10, 10)
         sources = {
             **{
-                f"{n} chunks": looped_shot(self.folder, n)
+                f"{n} chunks": looped_shot(self.folder, n, by_reference=True)
                 for n in (self.n_chunks, 10 * self.n_chunks)
             },
             **{
@@ -151,17 +156,19 @@ def _usage(labels: Row, measured: Measured) -> list[Row]:
 
 
 def _disk_mb_s(folder: Path, n_chunks: int) -> float:
-    """Plain writes of as many bytes, each synced, from as many threads as there are cores."""
-    block = np.random.default_rng(0).bytes(int(RESULTS_MB * 1e6 / 4))
+    """Synced files of the results' size, with nothing else to do. The best of several ways."""
+    nbytes = int(RESULTS_MB * 1e6 / 4)
+    aligned = aligned_bytes(nbytes + 1)
+    aligned[:] = np.random.default_rng(0).integers(256, size=len(aligned), dtype=np.uint8)
 
-    def write(path: Path) -> None:
-        with path.open("wb") as file:
-            file.write(block)
-            file.flush()
-            os.fsync(file.fileno())
+    def rate(block: memoryview, n_threads: int) -> float:
+        with (
+            tempfile.TemporaryDirectory(dir=folder) as scratch,
+            ThreadPoolExecutor(n_threads) as pool,
+        ):
+            paths = [Path(scratch, str(i)) for i in range(4 * n_chunks)]
+            ms = milliseconds(lambda: list(pool.map(write_durably, paths, repeat(block))))
+        return 1e3 * n_chunks * RESULTS_MB / ms
 
-    with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        started = time.perf_counter()
-        with ThreadPoolExecutor(usable_cores()) as pool:
-            list(pool.map(write, (Path(scratch, str(i)) for i in range(4 * n_chunks))))
-        return n_chunks * RESULTS_MB / (time.perf_counter() - started)
+    direct, cached = aligned[:-1].data, aligned[1:].data
+    return max(rate(direct, 2), rate(direct, 4), rate(cached, 2))

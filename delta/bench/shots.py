@@ -1,4 +1,4 @@
-"""Sources of any length that take no room, so that a benchmark times Delta and not the disk."""
+"""Long sources, made quickly by repeating a short one."""
 
 from pathlib import Path
 from typing import Any
@@ -7,14 +7,18 @@ import h5py
 import numpy as np
 
 from delta.bench.kernels import FS, chunk
+from delta.files import sync
 from delta.sources.kstar.layout import GROUP
 from delta.sources.kstar.simulator import CHUNK_SIZE, START_S, simulate
 
 LOOP = 20  # chunks of plasma
 
 
-def looped_shot(folder: Path, n_chunks: int) -> dict[str, Any]:
-    """A config's `source`: a KSTAR file whose channels repeat a short simulated shot's plasma."""
+def looped_shot(folder: Path, n_chunks: int, *, by_reference: bool = False) -> dict[str, Any]:
+    """A config's `source`: a KSTAR file whose channels repeat a short simulated shot's plasma.
+
+    By reference it takes no room, and is a little slower to read.
+    """
     short, path = folder / "short.h5", folder / f"looped-{n_chunks}.h5"
     if not short.exists():
         simulate(short, 1 + LOOP)
@@ -24,14 +28,16 @@ def looped_shot(folder: Path, n_chunks: int) -> dict[str, Any]:
         group.attrs["TriggerTime"] = [START_S, START_S + n_chunks * CHUNK_SIZE / FS]
         for name, channel in original[GROUP].items():
             voltage = channel["Voltage"]
-            start, size = voltage.id.get_offset(), CHUNK_SIZE * voltage.dtype.itemsize
-            loops = [(short, start + size, LOOP * size)] * (n_chunks // LOOP + 1)
-            group.create_dataset(
-                f"{name}/Voltage",
-                n_chunks * CHUNK_SIZE,
-                voltage.dtype,
-                external=[(short, start, size), *loops],
-            )
+            key, n_samples = f"{name}/Voltage", n_chunks * CHUNK_SIZE
+            if by_reference:
+                start, size = voltage.id.get_offset(), CHUNK_SIZE * voltage.dtype.itemsize
+                loops = [(short, start + size, LOOP * size)] * (n_chunks // LOOP + 1)
+                places = [(short, start, size), *loops]
+                group.create_dataset(key, n_samples, voltage.dtype, external=places)
+            else:
+                plasma = np.resize(voltage[CHUNK_SIZE:], n_samples - CHUNK_SIZE)
+                group[key] = np.concatenate([voltage[:CHUNK_SIZE], plasma])
+    sync(path)  # now, so that the disk is quiet during the run
     return {"kind": "kstar_ecei", "path": str(path)}
 
 

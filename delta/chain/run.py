@@ -83,7 +83,9 @@ def free_port() -> int:
 
 
 def _default_ranks(config: Config) -> int:
-    return 1 + min(max(usable_cores() // config.processor.threads, 1), MOST_WORKERS)
+    # A worker that waits for the store leaves its core to a second one.
+    per_core = 1 if config.storage.backend == "null" else 2
+    return 1 + min(per_core * max(usable_cores() // config.processor.threads, 1), MOST_WORKERS)
 
 
 def _launcher(python: list[str], ranks: int) -> list[str]:

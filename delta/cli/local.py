@@ -24,7 +24,7 @@ from delta.stop import stop_on_signals
     "--ranks",
     type=click.IntRange(1),
     metavar="N",
-    help="The processor's MPI ranks. By default, one more than the cores, up to 17.",
+    help="The processor's MPI ranks. By default, two workers a core and rank 0; 17 at most.",
 )
 @slow_option
 @realtime_option

@@ -23,7 +23,7 @@ from delta.processor.launch import unname_mpich_memory
 from delta.processor.scratch import Scratch
 from delta.spectral.card import workers_card
 from delta.spectral.on_card import CardSpectra
-from delta.spectral.spectra import Spectra, whole_lines
+from delta.spectral.spectra import Spectra, whole_pages
 from delta.stop import STOP_SIGNALS
 from delta.storage import Place, Store
 from delta.storage.ledger import Timing
@@ -100,7 +100,7 @@ class Worker:
         outputs = batch.outputs
         if job.device == "gpu":
             return {o.name: workers_card().host_array(batch.shape(o), o.dtype) for o in outputs}
-        sizes = (whole_lines(o.part_rows * o.row_bytes) for o in outputs)
+        sizes = (whole_pages(o.part_rows * o.row_bytes) for o in outputs)
         *starts, end = accumulate(sizes, initial=0)
         memory = self._results.take(end)
         places = zip(outputs, starts, strict=True)

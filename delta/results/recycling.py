@@ -33,7 +33,7 @@ class _Lease:
 
 
 def recycled(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
-    """Like np.empty, but starting on a cache line."""
+    """Like np.empty, but starting on a page."""
     nbytes = prod(shape) * np.dtype(dtype).itemsize
     block = _block(nbytes)
     if nbytes <= LARGEST_KEPT_BYTES:

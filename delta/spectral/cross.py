@@ -111,4 +111,4 @@ def _first_column(spectra: Spectra, n_pairs: int, request: Request) -> int:
         if not span or hull([span, lags]) != lags:
             raise ValueError(f"nfft {layout.nfft} gives lags {lags}, not {span}")
         return span.start
-    return spectra.columns(span).start
+    return int(spectra.columns(span).start)

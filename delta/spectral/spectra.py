@@ -8,18 +8,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from delta.errors import PrecisionError
+from delta.machine import PAGE
 from delta.spectral.builds import REAL, Precision
 
-CACHE_LINE = 64
 
-
-def whole_lines(nbytes: int) -> int:
-    return -(-nbytes // CACHE_LINE) * CACHE_LINE
+def whole_pages(nbytes: int) -> int:
+    return -(-nbytes // PAGE) * PAGE
 
 
 def aligned_bytes(nbytes: int) -> NDArray[np.uint8]:
-    memory = np.empty(nbytes + CACHE_LINE, np.uint8)
-    start = -memory.ctypes.data % CACHE_LINE
+    memory = np.empty(nbytes + PAGE, np.uint8)
+    start = -memory.ctypes.data % PAGE
     return memory[start : start + nbytes]
 
 
@@ -50,7 +49,7 @@ class SpectraLayout:
 
     @property
     def nbytes(self) -> int:
-        return sum(whole_lines(prod(shape) * dtype.itemsize) for shape, dtype in self.parts)
+        return sum(whole_pages(prod(shape) * dtype.itemsize) for shape, dtype in self.parts)
 
 
 class Amplitudes:
@@ -94,7 +93,7 @@ class Spectra(Amplitudes):
         offset = 0
         for shape, dtype in layout.parts:
             views.append(np.ndarray(shape, dtype, memory, offset))
-            offset += whole_lines(views[-1].nbytes)
+            offset += whole_pages(views[-1].nbytes)
         self.coefficients, self.amplitude, self.scale = views
 
 

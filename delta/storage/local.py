@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 from numpy.typing import NDArray
 
-from delta.files import durable_file, require_writable_folder, sync_tree
+from delta.files import require_writable_folder, sync_tree, write_durably
 from delta.machine import free_bytes
 from delta.storage import shards
 from delta.storage.base import Place, Store, read_rows, reading, writing
@@ -56,8 +56,8 @@ class LocalStore(Store):
     def put(self, place: Place, values: NDArray[Any]) -> None:
         if self.keeps_arrays:
             path = self._shard(place)
-            with writing(path), durable_file(path) as file:
-                shards.write_shard(file, place.output, values)
+            with writing(path):
+                write_durably(path, *shards.shard_blocks(place.output, values))
 
     def run_ids(self) -> list[str]:
         with reading(self._folder):
@@ -96,5 +96,5 @@ class LocalStore(Store):
 
 
 def _write_json(path: Path, value: msgspec.Struct) -> None:
-    with writing(path), durable_file(path) as file:
-        file.write(msgspec.json.encode(value) + b"\n")
+    with writing(path):
+        write_durably(path, msgspec.json.encode(value) + b"\n")

@@ -1,6 +1,5 @@
 """Runs in MongoDB. Each result is a .npy file, in GridFS or on a file system."""
 
-import io
 import threading
 import warnings
 import weakref
@@ -20,8 +19,8 @@ from pymongo.errors import DuplicateKeyError, OperationFailure, PyMongoError
 
 from delta.config.loading import redact
 from delta.errors import DeltaError, InputError, StoreError
-from delta.files import durable_file, require_writable_folder
-from delta.machine import free_bytes
+from delta.files import require_writable_folder, write_durably
+from delta.machine import PAGE, free_bytes
 from delta.storage.base import Place, Store, as_bytes, read_rows, reading, writing
 from delta.storage.ledger import Entry
 from delta.storage.record import Record, State, decode_record
@@ -120,8 +119,8 @@ class MongoStore(Store):
         with self._database() as db:
             if self._folder:
                 result["path"] = str(path := self._folder / f"{key}.npy")
-                with writing(path), durable_file(path) as file:
-                    file.writelines([head, as_bytes(values)])
+                with writing(path):
+                    write_durably(path, head, as_bytes(values))
             else:
                 arrays = GridFS(db, BUCKET)
                 arrays.delete(key)  # what a killed upload left would block this one
@@ -207,8 +206,7 @@ def _key(place: Place) -> str:
 
 
 def _npy_header(values: NDArray[Any]) -> bytes:
-    head = io.BytesIO()
-    npy.write_array_header_1_0(
-        head, npy.header_data_from_array_1_0(values) | {"fortran_order": False}
-    )
-    return head.getvalue()
+    """Padded to a page, so that the values can be written directly."""
+    fields = {"descr": values.dtype.str, "fortran_order": False, "shape": values.shape}
+    text = repr(fields).ljust(PAGE - npy.MAGIC_LEN - 3).encode() + b"\n"
+    return npy.magic(1, 0) + len(text).to_bytes(2, "little") + text

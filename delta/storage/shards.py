@@ -7,7 +7,7 @@ rows and a small index: workers write it as a plain file, without a copy and wit
 import warnings
 from math import ceil, prod
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,14 +29,13 @@ def shard_path(run_folder: Path, output: Output, chunk: int, part: int) -> Path:
     return group_path(run_folder, output) / output.name / f"c.{chunk}.{part}.0"
 
 
-def write_shard(file: IO[bytes], output: Output, values: NDArray[Any]) -> None:
+def shard_blocks(output: Output, values: NDArray[Any]) -> list[memoryview]:
     n_pieces, rows = _pieces(output.part_rows)
     filled, size = ceil(len(values) / rows), rows * output.row_bytes
     padding = np.full((filled * rows - len(values), output.axis.count), output.nan, output.dtype)
     index = np.full((n_pieces, 2), ABSENT, "<u8")
     index[:filled] = [(piece * size, size) for piece in range(filled)]
-    for array in (values, padding, index):
-        file.write(as_bytes(array))
+    return [as_bytes(array) for array in (values, padding, index)]
 
 
 def whole_pieces(rows: int) -> int:
