@@ -28,6 +28,7 @@ from delta.stop import Stop
 log = logging.getLogger(__name__)
 
 SAMPLES_MB, RESULTS_MB = 3.84, 95.1  # of a chunk
+TRIAL_CHUNKS = 8
 SCENARIOS: dict[str, dict[str, Any]] = {
     "file": {"transport": {"engine": "BP5"}},
     "two roles": {},
@@ -78,7 +79,7 @@ class ChainBench:
         with ExitStack() as stack:
             for name, storage in self._storages(stack).items():
                 log.info("measuring the disk, and the store %s", name)
-                disk_mb_s = None if name == "null" else _disk_mb_s(self.folder, n_chunks // 4)
+                disk_mb_s = None if name == "null" else _disk_mb_s(self.folder, n_chunks)
                 with measure(
                     {"source": source, "storage": storage} | SCENARIOS["file"],
                     self.folder,
@@ -156,12 +157,12 @@ def _usage(labels: Row, measured: Measured) -> list[Row]:
 
 
 def _disk_mb_s(folder: Path, n_chunks: int) -> float:
-    """Synced files of the results' size, with nothing else to do. The best of several ways."""
+    """As many synced files as the results make, written the way that a short trial finds best."""
     nbytes = int(RESULTS_MB * 1e6 / 4)
     aligned = aligned_bytes(nbytes + 1)
     aligned[:] = np.random.default_rng(0).integers(256, size=len(aligned), dtype=np.uint8)
 
-    def rate(block: memoryview, n_threads: int) -> float:
+    def rate(block: memoryview, n_threads: int, n_chunks: int) -> float:
         with (
             tempfile.TemporaryDirectory(dir=folder) as scratch,
             ThreadPoolExecutor(n_threads) as pool,
@@ -171,4 +172,5 @@ def _disk_mb_s(folder: Path, n_chunks: int) -> float:
         return 1e3 * n_chunks * RESULTS_MB / ms
 
     direct, cached = aligned[:-1].data, aligned[1:].data
-    return max(rate(direct, 2), rate(direct, 4), rate(cached, 2))
+    best = max([(direct, 2), (direct, 4), (cached, 2)], key=lambda way: rate(*way, TRIAL_CHUNKS))
+    return rate(*best, n_chunks)

@@ -1,5 +1,6 @@
 """Named arrays in .npy, .npz and HDF5 files, read a slice at a time."""
 
+import os
 import shutil
 import tempfile
 import zipfile
@@ -12,6 +13,7 @@ from typing import IO, Any, Protocol
 import h5py
 import numpy as np
 from numpy.lib import format as npy
+from numpy.typing import NDArray
 
 from delta.errors import InputError, suggest
 
@@ -26,7 +28,7 @@ class Sliceable(Protocol):
 
 
 class NpyArray:
-    """Maps its file anew for each slice: one lasting map would grow to the file's size."""
+    """Holds no lasting map of its file, which would grow to the file's size."""
 
     def __init__(self, head: IO[bytes], mappable: Callable[[], IO[bytes]]) -> None:
         first_version = npy.read_magic(head) == (1, 0)
@@ -42,10 +44,21 @@ class NpyArray:
     def __getitem__(self, key: Any) -> Any:
         if self.dtype.hasobject:
             raise InputError("it holds pickled objects: save plain numbers and strings instead")
+        if isinstance(key, tuple) and not self._fortran:
+            return self._pieces_of_rows(*key)
         mapped = np.memmap(
             self._file, self.dtype, "r", self._offset, self.shape, "F" if self._fortran else "C"
         )
         return np.array(mapped[key])
+
+    def _pieces_of_rows(self, rows: NDArray[np.int32], columns: slice) -> NDArray[Any]:
+        """Not mapped, since the system would map megabytes around each row's piece."""
+        pieces = np.empty((len(rows), columns.stop - columns.start), self.dtype)
+        for piece, row in zip(pieces, rows.tolist(), strict=True):
+            start = self._offset + (row * self.shape[1] + columns.start) * self.dtype.itemsize
+            if os.preadv(self._file.fileno(), [piece.view(np.uint8).data], start) < piece.nbytes:
+                raise EOFError("it is cut short")
+        return pieces
 
 
 def open_arrays(
