@@ -1,7 +1,6 @@
 """`delta.analyze`: the processor's kernels on one array."""
 
 from collections.abc import Sequence
-from copy import deepcopy
 from functools import lru_cache
 from typing import Any, TypeVar
 
@@ -31,7 +30,6 @@ from delta.spectral.card import current_card
 from delta.spectral.on_card import CardSpectra
 from delta.spectral.significance import coherence_significance
 from delta.spectral.spectra import Spectra
-from delta.storage.output import Coordinate
 
 T = TypeVar("T")
 
@@ -87,34 +85,28 @@ def analyze(
         max_lag_s=max_lag_s,
     )
     labels = [str(name) for name in (range(len(array)) if names is None else names)]
-    plan, coordinates = _prepare(msgspec.json.encode((options, stft, settings, labels)))
+    plan, blank = _prepare(msgspec.json.encode((options, stft, settings, labels)), array.shape[1])
 
-    layout = plan.stft.layout(array.shape[1])
     spectra: Spectra | CardSpectra
     if options.device == "gpu":
         card = current_card()
         spectra, empty = CardSpectra(card, plan.stft, array), card.host_array
     else:
-        buffer = recycled((layout.nbytes,), np.uint8)
+        buffer = recycled((plan.stft.layout(array.shape[1]).nbytes,), np.uint8)
         spectra, empty = plan.stft(array, buffer=buffer, threads=options.threads), recycled
     arrays = {output.name: empty(output.shape, output.dtype) for output in plan.outputs}
     for batch in plan.batches:
         for error in batch.compute(spectra, arrays, options.threads).values():
             raise error
-
-    scalars: dict[str, Any] = {"segments": layout.n_segments}
-    if "coherence" in arrays:
-        scalars["significance"] = coherence_significance(
-            plan.stft.window, stft.hop, layout.n_segments
-        )
-    variables = {o.name: (o.dims, arrays[o.name], o.attributes) for o in plan.outputs}
-    attributes = {"fs": options.fs, "nfft": stft.nfft}
-    return xr.Dataset(variables, deepcopy(coordinates) | scalars, attributes)
+    return blank.copy(data=arrays)
 
 
 @lru_cache(maxsize=2)
-def _prepare(request: bytes) -> tuple[Plan, dict[str, Coordinate]]:
-    """Chunk after chunk has the same settings. They come as JSON, which can be hashed."""
+def _prepare(request: bytes, n_samples: int) -> tuple[Plan, xr.Dataset]:
+    """The plan, and the result with all but its values. Chunk after chunk has the same.
+
+    The settings come as JSON, which can be hashed.
+    """
     options, stft, analyses, names = msgspec.json.decode(
         request, type=tuple[_Options, StftSettings, list[AnalysisSettings], list[str]]
     )
@@ -131,8 +123,18 @@ def _prepare(request: bytes) -> tuple[Plan, dict[str, Coordinate]]:
         )
         for analysis in analyses
     ]
-    coordinates = {k: v for output in outputs for k, v in output.coordinates(names).items()}
-    return make_plan(outputs, stft, options.fs, options.precision), coordinates
+    plan = make_plan(outputs, stft, options.fs, options.precision)
+    n_segments = plan.stft.n_segments(n_samples)
+    blank = xr.Dataset(
+        {o.name: (o.dims, np.broadcast_to(np.nan, o.shape), o.attributes) for o in outputs},
+        {name: each for o in outputs for name, each in o.coordinates(names).items()},
+        {"fs": options.fs, "nfft": stft.nfft},
+    ).assign_coords(segments=n_segments)
+    if "coherence" in blank:
+        blank.coords["significance"] = coherence_significance(
+            plan.stft.window, stft.hop, n_segments
+        )
+    return plan, blank
 
 
 def _as_samples(samples: ArrayLike) -> NDArray[Any]:
