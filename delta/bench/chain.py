@@ -172,5 +172,6 @@ def _disk_mb_s(folder: Path, n_chunks: int) -> float:
         return 1e3 * n_chunks * RESULTS_MB / ms
 
     direct, cached = aligned[:-1].data, aligned[1:].data
-    best = max([(direct, 2), (direct, 4), (cached, 2)], key=lambda way: rate(*way, TRIAL_CHUNKS))
+    ways = [(direct, 2), (direct, 4), (cached, 2)]
+    best = max(ways, key=lambda way: rate(way[0], way[1], TRIAL_CHUNKS))
     return rate(*best, n_chunks)

@@ -23,7 +23,7 @@ def check_chain(config: Config, run_id: str | None, stop: Stop) -> list[tuple[st
         free = store.free_bytes()
     if config.device == "gpu":
         require_gpu()
-    for hop in {hop.engine: hop for hop in hops(config)}.values():
+    for hop in {hop.engine: hop for hop in reversed(hops(config))}.values():
         require_engine(hop, stop)
 
     room = f" into {store}" + ("" if free is None else f", which has {format_bytes(free)} free")
