@@ -41,10 +41,11 @@ def bulletin(news: Bulletin) -> str:
 
 
 def read_bulletin(line: str) -> Bulletin | None:
-    if not line.startswith(MARK):
+    _, marked, text = line.partition(MARK)  # all ranks share the line
+    if not marked:
         return None
     try:
-        news: Bulletin = msgspec.json.decode(line[len(MARK) :], type=Bulletin)
+        news: Bulletin = msgspec.json.decode(text, type=Bulletin)
     except msgspec.DecodeError:  # another rank's output cut into it
         return None
     return news

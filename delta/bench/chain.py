@@ -3,32 +3,34 @@
 import logging
 import tempfile
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
-from itertools import repeat
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 
 from delta.bench import kernels
+from delta.bench.agreement import require_agreement
+from delta.bench.baseline import baseline
+from delta.bench.disk import disk_rate
 from delta.bench.mongod import Mongod
 from delta.bench.shots import looped_shot, noise_shot
-from delta.bench.table import Row, Table, milliseconds
+from delta.bench.table import Row, Table
 from delta.bench.watch import Measured, measure
 from delta.chain.run import free_port
-from delta.errors import DeltaError, InputError
-from delta.files import write_durably
+from delta.config.settings import Config
+from delta.errors import InputError
 from delta.machine import find_program, free_bytes, usable_cores
 from delta.progress import format_bytes
-from delta.spectral.spectra import aligned_bytes
+from delta.results.run import Run
+from delta.sources import open_source
 from delta.stop import Stop
 
 log = logging.getLogger(__name__)
 
 SAMPLES_MB, RESULTS_MB = 3.84, 95.1  # of a chunk
-TRIAL_CHUNKS = 8
 SCENARIOS: dict[str, dict[str, Any]] = {
     "file": {"transport": {"engine": "BP5"}},
     "two roles": {},
@@ -54,7 +56,11 @@ class ChainBench:
                 | {"speedup": baseline_ms / measured.chunk_ms, **_stages(measured)}
             )
             usage += _usage({"scenario": scenario}, measured)
-        yield Table("chain", "The paper's workload into the null store; ms are for a chunk", rows)
+        yield Table(
+            "chain",
+            "The paper's workload into the null store, in ms a chunk; the file is written first",
+            rows,
+        )
         yield Table("usage", "CPU time a chunk, and the peak memory of one process", usage)
 
     def ranks(self) -> Iterator[Table]:
@@ -68,18 +74,24 @@ class ChainBench:
                     {"ranks": n, "arrays": arrays, **_pace(measured), **_stages(measured)}
                     | {"rank_0_cpu_ms": measured.cpu_ms.get("rank 0")}
                 )
-        yield Table("ranks", "Two roles into the null store; ms are for a chunk", rows)
+        yield Table(
+            "ranks",
+            "Two roles into the null store, in ms a chunk; MPI stays within this node",
+            rows,
+        )
 
     def stores(self) -> Iterator[Table]:
         n_chunks = max(self.n_chunks // 5, 10)
         needed = 2.5 * n_chunks * RESULTS_MB * 1e6
         if needed > free_bytes(self.folder):
             raise InputError(f"the stores need {format_bytes(needed)}: give --dir a larger disk")
-        source, rows, samples = looped_shot(self.folder, n_chunks), [], []
+        source, rows = looped_shot(self.folder, n_chunks), []
         with ExitStack() as stack:
             for name, storage in self._storages(stack).items():
                 log.info("measuring the disk, and the store %s", name)
-                disk_mb_s = None if name == "null" else _disk_mb_s(self.folder, n_chunks)
+                disk_mb_s = (
+                    None if name == "null" else disk_rate(self.folder, n_chunks * RESULTS_MB)
+                )
                 with measure(
                     {"source": source, "storage": storage} | SCENARIOS["file"],
                     self.folder,
@@ -90,9 +102,7 @@ class ChainBench:
                         mb_s = 1e3 * RESULTS_MB / got.chunk_ms
                         rows[-1] |= {"results_MB_s": mb_s, "disk_MB_s": disk_mb_s}
                         rows[-1]["of_disk"] = mb_s / disk_mb_s
-                        samples.append(got.run["cross_phase"][-1].to_numpy())
-        if not all(np.array_equal(each, samples[0], equal_nan=True) for each in samples):
-            raise DeltaError("the stores returned different results: run the tests")
+                        _require_last_chunk_right(name, got.run, source)
         yield Table(
             "stores", "From a file, beside the disk's own synced writes; ms are for a chunk", rows
         )
@@ -156,22 +166,14 @@ def _usage(labels: Row, measured: Measured) -> list[Row]:
     ]
 
 
-def _disk_mb_s(folder: Path, n_chunks: int) -> float:
-    """As many synced files as the results make, written the way that a short trial finds best."""
-    nbytes = int(RESULTS_MB * 1e6 / 4)
-    aligned = aligned_bytes(nbytes + 1)
-    aligned[:] = np.random.default_rng(0).integers(256, size=len(aligned), dtype=np.uint8)
-
-    def rate(block: memoryview, n_threads: int, n_chunks: int) -> float:
-        with (
-            tempfile.TemporaryDirectory(dir=folder) as scratch,
-            ThreadPoolExecutor(n_threads) as pool,
-        ):
-            paths = [Path(scratch, str(i)) for i in range(4 * n_chunks)]
-            ms = milliseconds(lambda: list(pool.map(write_durably, paths, repeat(block))))
-        return 1e3 * n_chunks * RESULTS_MB / ms
-
-    direct, cached = aligned[:-1].data, aligned[1:].data
-    ways = [(direct, 2), (direct, 4), (cached, 2)]
-    best = max(ways, key=lambda way: rate(way[0], way[1], TRIAL_CHUNKS))
-    return rate(*best, n_chunks)
+def _require_last_chunk_right(store: str, run: Run, source: dict[str, Any]) -> None:
+    """Coherence and phase need no normalising, so the baseline can take the counts as they are."""
+    with open_source(msgspec.convert({"source": source}, Config)) as opened:
+        *_, last = opened.header.timebase.chunks()
+        counts = opened.read(last).astype(np.float32)
+    with np.errstate(divide="ignore", invalid="ignore"):  # the stuck channel
+        expected = baseline(counts - counts.mean(axis=1, keepdims=True), kernels.FS, kernels.NFFT)
+    good = ~run.channels.bad[-1].to_numpy()
+    rows = np.outer(good, good)[np.triu_indices(len(good))]
+    found = {name: run[name][-1].to_numpy()[rows] for name in ("coherence", "cross_phase")}
+    require_agreement(store, found, {name: values[rows] for name, values in expected.items()})

@@ -21,8 +21,9 @@ from delta.stop import Stop
 log = logging.getLogger(__name__)
 
 ROLES = ("generator", "middleman", "processor")
-# As shares of the shot. CPU time is counted between two looks, which leaves start-up out.
-LOOKS = (0.1, 0.3, 0.5, 0.7)
+# As shares of the shot. CPU time counts from the first look to the last but one, which leaves
+# out the start, and the end, when the generator is idle.
+LOOKS = (0.1, 0.5, 0.8, 0.96)
 
 
 class Usage(NamedTuple):
@@ -54,13 +55,14 @@ class Watcher:
 
     def by_kind(self) -> tuple[dict[str, float], dict[str, float]]:
         """CPU in ms a chunk, and the peak memory of one process in MB."""
-        (start, first), (stop, last) = self.looks[0], self.looks[-1]
+        (start, first), (stop, last) = self.looks[0], self.looks[-2]
         cpu_ms: dict[str, float] = defaultdict(float)
         peak_mb: dict[str, float] = defaultdict(float)
         for process in sorted(first.keys() & last.keys()):
             kind, used_s = process[0], last[process].cpu_s - first[process].cpu_s
             cpu_ms[kind] += 1e3 * used_s / max(stop - start, 1)
-            peak_mb[kind] = max(peak_mb[kind], last[process].peak_bytes / 1e6)
+            peak = max(look[process].peak_bytes for _, look in self.looks if process in look)
+            peak_mb[kind] = max(peak_mb[kind], peak / 1e6)
         return dict(cpu_ms), dict(peak_mb)
 
 

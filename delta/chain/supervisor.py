@@ -20,6 +20,7 @@ LOOK_EVERY_S = 0.1
 # A role that fails tells its neighbours why, and they end by themselves, if they had connected.
 SIGNAL_AFTER_S = 3.0
 SAY_AFTER_S = 2.0
+KILL_UNREADY_AFTER_S = 20.0
 # Rank 0 mostly waits, so it needs no core of its own. MPICH allows that; Open MPI has to be asked.
 OVERSUBSCRIBE = {
     "OMPI_MCA_rmaps_base_oversubscribe": "1",
@@ -42,7 +43,7 @@ class Child:
         self._output, self._partial_line = self.process.stdout, b""
         self.is_talking = True
         self.failure: Failed | None = None
-        self.has_streamed = False
+        self.is_ready = self.has_streamed = False
         self._unsignalled: int | None = None
 
     def fileno(self) -> int:
@@ -55,7 +56,7 @@ class Child:
         for line in (line.decode(errors="replace") for line in lines):
             match read_bulletin(line):
                 case Ready(pid):
-                    self._unsignalled = pid
+                    self.is_ready, self._unsignalled = True, pid
                 case Progressed(done, total):
                     self.has_streamed = True
                     if self.role == "processor":
@@ -77,10 +78,13 @@ class Child:
         """A stream that has begun carries a failure downstream, behind its last chunks."""
         return bool(self.process.returncode) and (self.role == "processor" or not self.has_streamed)
 
-    def close(self) -> None:
+    def kill(self) -> None:
         if self.process.poll() is None:
             with suppress(ProcessLookupError):
                 os.killpg(self.process.pid, signal.SIGKILL)
+
+    def close(self) -> None:
+        self.kill()
         self.process.wait()
         self._output.close()
 
@@ -127,6 +131,8 @@ def _watch(children: list[Child], stop: Stop, never: Stop, report: Report) -> No
             signal_at = min(signal_at, now + (0 if stop.reason else SIGNAL_AFTER_S))
         for child in running if now >= signal_at else ():
             child.stop(signal.SIGINT if _by_ctrl_c(stop) else signal.SIGTERM)
+            if not child.is_ready and now > signal_at + KILL_UNREADY_AFTER_S:
+                child.kill()
         if now > signal_at + SAY_AFTER_S and not has_said:
             has_said = True
             log.info("finishing the chunks in flight; a second Ctrl-C gives them up")

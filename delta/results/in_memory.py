@@ -98,7 +98,10 @@ def analyze(
     for batch in plan.batches:
         for error in batch.compute(spectra, arrays, options.threads).values():
             raise error
-    return blank.copy(data=arrays)
+    found = blank.copy(data=arrays)
+    for name in found.coords.keys() - found.xindexes.keys():  # the copy shares these with `blank`
+        found.variables[name].data = found.variables[name].data.copy()
+    return found
 
 
 @lru_cache(maxsize=2)

@@ -1,6 +1,5 @@
 """A stored result as an array that xarray reads only when, and where, it is asked to."""
 
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -33,7 +32,7 @@ class _StoredArray(BackendArray):
         chunks, rows, columns = map(np.atleast_1d, picked)
         output = self._output
         values = np.full((len(chunks), len(rows), len(columns)), output.nan, self.dtype)
-        stored = cache(self._stored_chunks)
+        stored = self._stored_chunks()
         order = np.argsort(rows, kind="stable")
         parts, within = np.divmod(rows, output.part_rows)
         apart = np.diff(rows[order]) * output.row_bytes > GAP_BYTES
@@ -41,21 +40,20 @@ class _StoredArray(BackendArray):
         for near in np.split(order, breaks) if values.size else ():
             span = range(int(within[near[0]]), int(within[near[-1]]) + 1)
             for into, chunk in zip(values, chunks.tolist(), strict=True):
-                place = Place(self._run_id, output, chunk, int(parts[near[0]]))
-                block = self._store.get(place, span)
-                if block is None and chunk in stored():
-                    block = self._get_stored(place, span)
-                if block is not None:
+                if chunk in stored:
+                    block = self._get(Place(self._run_id, output, chunk, int(parts[near[0]])), span)
                     into[near] = block[within[near] - span.start][:, columns]
         return values.reshape([size for part in picked for size in np.shape(part)])
 
     def _stored_chunks(self) -> set[int]:
+        """The ledger decides, since a chunk that failed or is under way may have some parts."""
         return {
-            entry.chunk for entry in self._store.entries(self._run_id) if entry.fate == "stored"
+            entry.chunk
+            for entry in self._store.entries(self._run_id)
+            if entry.fate != "skipped" and self._output.name not in entry.failed_analyses
         }
 
-    def _get_stored(self, place: Place, rows: range) -> NDArray[Any]:
-        """In a live run, it may have come since the first look."""
+    def _get(self, place: Place, rows: range) -> NDArray[Any]:
         block = self._store.get(place, rows)
         if block is None:
             raise StoreError(

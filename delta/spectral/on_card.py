@@ -105,6 +105,8 @@ class CardSpectra(Amplitudes):
         is_coherence = request.quantity == "coherence"
         values = xp.minimum(xp.abs(coherency), 1) if is_coherence else xp.angle(coherency)
         defined = (amplitudes > 0) & (ref_scale > 0) & (cmp_scale > 0)
+        if not is_coherence:
+            defined &= coherency != 0
         return xp.where(defined, values, real.type(np.nan))
 
 

@@ -64,10 +64,13 @@ def test_later_calls_leave_whatever_is_kept_of_a_result_alone():
     first = delta.analyze(SAMPLES, 1e3, 100)
     row, copy = first.coherence.values[1, 3:], first.coherence.values[1, 3:].copy()
     first.ref.values[0] = "x"
+    level = first.significance.item()
+    first["significance"] **= 2
     del first
     later = [delta.analyze(mixed_noise(3, 2000, seed), 1e3, 100) for seed in range(1, 15)]
     np.testing.assert_array_equal(row, copy)
     assert later[0].ref.values[0] == "0"
+    assert later[0].significance == level
 
 
 def test_memory_is_reused_once_nothing_refers_to_it():

@@ -65,12 +65,13 @@ class Case:
         self.store.require_writable()
         self.store.create(self.record, State.now("running"))
 
-    def put(self, name, chunk, run_id="first", seed=0):
+    def put(self, name, chunk, run_id="first", seed=0, entry=None):
         output = self.outputs[name]
         parts = np.random.default_rng([chunk, seed]).random((2, *output.shape), np.float32)
         values = parts[0] + 1j * parts[1] if name == "cross_spectrum" else parts[0]
         for part in range(output.n_parts):
             self.store.put(Place(run_id, output, chunk, part), values[output.rows(part)])
+        self.store.put_entry(run_id, entry or Entry(chunk, "stored"))
         return values
 
 
@@ -197,6 +198,17 @@ def test_a_newer_format_is_refused_and_hides_no_other_run(case):
 
 
 @keepers
+def test_what_the_ledger_does_not_vouch_for_reads_as_nan(case):
+    failed = Entry(0, "failed", "in one part", ["coherence"])
+    case.put("coherence", 0, entry=failed)
+    phase = case.put("cross_phase", 0, entry=failed)
+    case.put("coherence", 1, entry=failed)
+    run = delta.open_run(case.where)
+    assert run["coherence"].isnull().all()
+    np.testing.assert_array_equal(run["cross_phase"][0], phase)
+
+
+@keepers
 def test_a_result_that_was_stored_and_is_gone_does_not_read_as_nan(case):
     case.store.put_entry("first", Entry(1, "stored"))
     with pytest.raises(StoreError, match="chunk 1 of coherence was stored, and is gone"):
@@ -241,12 +253,11 @@ def test_xarray_opens_a_local_run_without_delta(case, name):
 
 @pytest.mark.parametrize("backend", ["local"])
 def test_a_half_written_line_is_ignored_and_a_cut_shard_is_not(case):
-    case.store.put_entry("first", Entry(0, "stored"))
+    case.put("coherence", 0)
     with (case.where / "first/ledger.jsonl").open("a") as ledger:
         ledger.write('{"chunk": 1, "fa')
     run = delta.open_run(case.where / "first")
     assert run.counts["stored"] == 1
-    case.put("coherence", 0)
     (case.where / "first/coherence.zarr/coherence/c.0.0.0").write_bytes(b"1234")
     with pytest.raises(StoreError, match="cut short"):
         run["coherence"].load()
