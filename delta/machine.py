@@ -6,6 +6,7 @@ import shutil
 import socket
 import sys
 import tempfile
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
@@ -19,6 +20,16 @@ PAGE = 4096  # direct writes start on one
 def usable_cores() -> int:
     """Slurm and cgroups may allow fewer than the machine has."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def workers_that_fit(threads: int) -> int:
+    return max(usable_cores() // threads, 1)
+
+
+def launcher_number(variables: Iterable[str], default: int) -> int:
+    """MPI launchers give a rank or a count each under its own name. The first one set stands."""
+    values = (os.environ.get(name, "") for name in variables)
+    return next((int(value) for value in values if value.isdecimal()), default)
 
 
 def find_program(name: str) -> str | None:

@@ -76,8 +76,9 @@ def measure(
         path = Path(scratch, "config.json")
         path.write_text(json.dumps(settings | {"storage": storage}))
         file, watcher, run_id = ConfigFile(path), Watcher(), f"bench-{path.parent.name}"
-        with role_commands(file, run_id, ranks) as commands:
-            if file.load().transport.engine != "DataMan":
+        config = file.load()
+        with role_commands(file, config, run_id, ranks) as commands:
+            if config.transport.engine != "DataMan":
                 supervise({"generator": commands.pop("generator")}, stop, watcher, log.debug)
             supervise(commands, stop, watcher, log.debug)
 

@@ -16,7 +16,7 @@ from delta.config.loading import ConfigFile
 from delta.config.settings import Config, Hop, hops
 from delta.errors import LinkError
 from delta.files import require_writable_folder
-from delta.machine import find_program, usable_cores
+from delta.machine import find_program, workers_that_fit
 from delta.progress import progress, say
 from delta.stop import Stop
 from delta.storage.record import new_run_id
@@ -42,7 +42,7 @@ def run_chain(
     config = file.load()
     check_chain(config, run_id, stop)
     run_id = run_id or new_run_id(config.shot)
-    with role_commands(file, run_id, ranks) as commands, progress("stored") as report:
+    with role_commands(file, config, run_id, ranks) as commands, progress("stored") as report:
         commands["generator"] += pacing
         supervise(commands, stop, report, say)
     return run_id
@@ -50,10 +50,10 @@ def run_chain(
 
 @contextmanager
 def role_commands(
-    file: ConfigFile, run_id: str, ranks: int | None
+    file: ConfigFile, config: Config, run_id: str, ranks: int | None
 ) -> Iterator[dict[str, list[str]]]:
     """Each role's command line, with ports or stream folders of this run's own."""
-    config, arguments = file.load(), file.arguments()
+    arguments = file.arguments()
     with ExitStack() as stack:
         for hop in hops(config):
             if not hop.is_network:
@@ -72,9 +72,9 @@ def role_commands(
         yield commands
 
 
-def free_port() -> int:
+def free_port(candidates: Iterator[int] = _ports) -> int:
     """The first of two free ports, and not the same as last time."""
-    for port in islice(_ports, len(PORTS)):
+    for port in islice(candidates, len(PORTS)):
         with suppress(OSError):
             for each in (port, port + 1):
                 socket.create_server(("127.0.0.1", each)).close()
@@ -85,7 +85,7 @@ def free_port() -> int:
 def _default_ranks(config: Config) -> int:
     # A worker that waits for the store leaves its core to a second one.
     per_core = 1 if config.storage.backend == "null" else 2
-    return 1 + min(per_core * max(usable_cores() // config.processor.threads, 1), MOST_WORKERS)
+    return 1 + min(per_core * workers_that_fit(config.processor.threads), MOST_WORKERS)
 
 
 def _launcher(python: list[str], ranks: int) -> list[str]:

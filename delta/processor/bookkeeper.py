@@ -122,7 +122,9 @@ class Bookkeeper:
         config, streamed = public_config(self._config), self._job.shot.header.settings
         for key, theirs in streamed.items():
             ours = config["source"].get(key)
-            if Path(ours).name != Path(theirs).name if key == "path" else ours != theirs:
+            # Each site keeps the file in a folder of its own.
+            same = Path(ours).name == Path(theirs).name if key == "path" else ours == theirs
+            if not same:
                 log.warning("the stream was made with source.%s %s, not %s", key, theirs, ours)
         config["source"] |= streamed
         return config

@@ -1,7 +1,6 @@
 """How this process was started, and so which executors it has."""
 
 import atexit
-import os
 import re
 import sys
 from collections.abc import Callable, Iterator
@@ -12,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from delta.errors import InputError
-from delta.machine import usable_cores
+from delta.machine import launcher_number, workers_that_fit
 
 COMMAND = "python -m mpi4py.futures -m delta.processor --config FILE"
 MOST_THREAD_WORKERS = 8  # each holds a chunk's results
@@ -54,14 +53,13 @@ def _under_futures() -> bool:
 
 
 def detect_launch(threads: int) -> Launch:
-    sizes = (os.environ.get(name, "") for name in SIZE_VARIABLES)
-    started = next((int(size) for size in sizes if size.isdecimal()), 1)
+    started = launcher_number(SIZE_VARIABLES, default=1)
     if not _under_futures():
         if started > 1:
             raise InputError(
                 f"each of {started} ranks would be a processor: launch them as {COMMAND}"
             )
-        return Launch(False, min(max(usable_cores() // threads, 1), MOST_THREAD_WORKERS), 0)
+        return Launch(False, min(workers_that_fit(threads), MOST_THREAD_WORKERS), 0)
 
     from mpi4py import MPI
 

@@ -42,11 +42,11 @@ class Job:
     def slot_bytes(self, n_samples: int) -> tuple[int, int]:
         """Of a chunk's samples, and of what the STFT pool leaves for the kernel pool."""
         header = self.shot.header
-        if self.device == "gpu":
-            return header.chunk_bytes(n_samples), 2 * len(header.channels) * np.dtype(
-                float
-            ).itemsize
-        return header.chunk_bytes(n_samples), self.shot.plan.stft.layout(n_samples).nbytes
+        if self.device == "gpu":  # each channel's origin and gain
+            handed_on = 2 * len(header.channels) * np.dtype(float).itemsize
+        else:
+            handed_on = self.shot.plan.stft.layout(n_samples).nbytes
+        return header.chunk_bytes(n_samples), handed_on
 
 
 class Ticket(NamedTuple):

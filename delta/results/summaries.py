@@ -11,7 +11,7 @@ import msgspec
 from delta.errors import StoreError
 from delta.results.run import Run
 from delta.storage import store_at
-from delta.storage.ledger import Entry, tally
+from delta.storage.ledger import Entry, count_fates, tally
 
 Summary = dict[str, Any]
 
@@ -65,7 +65,7 @@ def status_rows(run: Run) -> list[tuple[str, str]]:
     rows = [
         ("run", run.id if run.shot is None else f"{run.id}, shot {run.shot}"),
         ("status", f"{run.status}: {reason}" if reason else run.status),
-        ("ledger", tally(run.counts)),
+        ("ledger", tally(count_fates(ledger, len(ledger)))),
     ]
     fates = defaultdict(list)
     for entry in ledger:

@@ -1,6 +1,5 @@
 """A GPU, through CuPy: its two streams, and the transfers to and from it."""
 
-import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,6 +10,7 @@ from typing import Any
 from numpy.typing import DTypeLike, NDArray
 
 from delta.errors import DeltaError, InputError
+from delta.machine import launcher_number
 
 # Where launchers give a rank's number within its node.
 LOCAL_RANK_VARIABLES = ("MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID")
@@ -74,8 +74,7 @@ def current_card() -> Card:
 def workers_card() -> Card:
     """A node's ranks, or a process's threads, take its cards in turn."""
     if _cards.share is None:
-        ranks = (os.environ.get(name, "") for name in LOCAL_RANK_VARIABLES)
-        turn = next((int(rank) for rank in ranks if rank.isdecimal()), 0) + next(_worker_threads)
+        turn = launcher_number(LOCAL_RANK_VARIABLES, default=0) + next(_worker_threads)
         _cards.share = turn % _cupy().cuda.runtime.getDeviceCount()
     return _card(_cards.share)
 

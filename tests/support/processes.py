@@ -3,7 +3,6 @@
 import json
 import os
 import secrets
-import socket
 import subprocess
 import sys
 import time
@@ -12,6 +11,7 @@ from itertools import count
 
 import psutil
 
+from delta.chain import run
 from tests.support.parts import need_engine, program
 
 PATIENCE_S = 120
@@ -22,12 +22,7 @@ _ports = count(10_000 + os.getpid() % 80 * 100, 2)
 
 def free_port():
     """Two in a row, below the ports of outgoing connections, and never the same ones twice."""
-    while True:
-        port = next(_ports)
-        with suppress(OSError):
-            for each in (port, port + 1):
-                socket.create_server(("127.0.0.1", each)).close()
-            return port
+    return run.free_port(_ports)
 
 
 def hop(engine="DataMan"):
