@@ -10,6 +10,7 @@ dependencies:
   # Run time
   - adios2>=2.10=nompi*
   - click>=8.2
+  - cryptography>=47
   - h5py>=3.10=nompi*
   - mongodb
   - mpi4py>=4.0
@@ -18,6 +19,7 @@ dependencies:
   - numpy>=2.0
   - psutil>=5.9
   - pymongo>=4.7
+  - python-xxhash>=3
   - pyyaml
   - rich>=13
   - scipy>=1.13

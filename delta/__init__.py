@@ -9,17 +9,21 @@ from typing import TYPE_CHECKING, Any
 from delta.errors import DeltaError, InputError
 
 if TYPE_CHECKING:
+    from delta.live.opening import open_stream
+    from delta.live.stream import Stream
     from delta.results.in_memory import analyze
     from delta.results.run import Run, open_run
 
 __version__ = "0.1.0"
-__all__ = ["DeltaError", "InputError", "Run", "analyze", "open_run"]
+__all__ = ["DeltaError", "InputError", "Run", "Stream", "analyze", "open_run", "open_stream"]
 
 # Every MPI rank imports this package, and only readers of results need xarray.
 _LAZY = {
     "analyze": "delta.results.in_memory",
     "open_run": "delta.results.run",
+    "open_stream": "delta.live.opening",
     "Run": "delta.results.run",
+    "Stream": "delta.live.stream",
 }
 
 

@@ -8,6 +8,8 @@ import os
 import msgspec
 from msgspec import Struct
 
+from delta.errors import DeltaError, InputError
+
 SUPERVISED_VARIABLE = "DELTA_SUPERVISED"
 MARK = "@delta "
 
@@ -23,13 +25,21 @@ class Progressed(Struct, frozen=True, tag=True):
     total: int
 
 
+class Delivered(Struct, frozen=True, tag=True):
+    """The next role needs nothing more of this one."""
+
+
 class Failed(Struct, frozen=True, tag=True):
     message: str
     exit_status: int
     is_echo: bool  # of another role's failure, or of a signal
 
+    def as_error(self, prefix: str = "") -> DeltaError:
+        kind = InputError if self.exit_status == InputError.exit_status else DeltaError
+        return kind(prefix + self.message)
 
-Bulletin = Ready | Progressed | Failed
+
+Bulletin = Ready | Progressed | Delivered | Failed
 
 
 def is_supervised() -> bool:

@@ -2,7 +2,11 @@
 
 import errno
 import fcntl
+import glob
+import logging
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from io import FileIO
 from itertools import takewhile
 from pathlib import Path
@@ -11,6 +15,8 @@ import numpy as np
 
 from delta.errors import InputError
 from delta.machine import PAGE, nearest_existing
+
+log = logging.getLogger(__name__)
 
 O_DIRECT = getattr(os, "O_DIRECT", 0)
 LEAST_DIRECT_BYTES = 2**20
@@ -26,15 +32,35 @@ def sync(path: Path) -> None:
 
 
 def sync_tree(folder: Path) -> None:
-    for path in (*folder.rglob("*"), folder, folder.parent):
+    # A partial file's writer sees to it, and may rename it at any time.
+    inside = (path for path in folder.rglob("*") if path.suffix != ".partial")
+    for path in (*inside, folder, folder.parent):
         sync(path)
 
 
-def write_durably(path: Path, *blocks: bytes | memoryview) -> None:
-    """The blocks appear under `path`, one after another, once they are all on the disk."""
-    new_folders = list(takewhile(lambda folder: not folder.exists(), path.parents))
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
+def partial_path(path: Path) -> Path:
+    """Where this process builds `path`. A process that was given up for dead may do so too."""
+    return path.with_name(f".{path.name}.{os.getpid()}.partial")
+
+
+def partial_paths(path: Path) -> Iterator[Path]:
+    return path.parent.glob(f".{glob.escape(path.name)}.*.partial")
+
+
+def sweep(folder: Path) -> None:
+    """Remove what killed processes were writing."""
+    for path in folder.rglob("*.partial"):
+        if path.is_file():
+            path.unlink(missing_ok=True)
+
+
+def write_durably(path: Path, *blocks: bytes | memoryview, replace: bool = True) -> None:
+    """The blocks appear under `path`, one after another, once they are all on the disk.
+
+    Without `replace`, a file that is there already gives FileExistsError.
+    """
+    make_folder(path.parent)
+    partial = partial_path(path)
     try:
         with partial.open("wb", buffering=0) as file:
             for block in (memoryview(each) for each in blocks):
@@ -42,11 +68,38 @@ def write_durably(path: Path, *blocks: bytes | memoryview) -> None:
                 while rest:
                     rest = rest[file.write(rest) :]
             os.fsync(file.fileno())
-        partial.replace(path)
+        (os.replace if replace else os.link)(partial, path)
     finally:
         partial.unlink(missing_ok=True)
-    for changed in (path, *new_folders):
-        sync(changed.parent)
+    sync(path.parent)
+
+
+def make_folder(folder: Path) -> None:
+    new_folders = list(takewhile(lambda each: not each.exists(), (folder, *folder.parents)))
+    folder.mkdir(parents=True, exist_ok=True)
+    for new in new_folders:
+        sync(new.parent)
+
+
+def remove_if_empty(folder: Path) -> None:
+    with suppress(OSError):
+        folder.rmdir()
+
+
+@contextmanager
+def locked(folder: Path, remedy: str) -> Iterator[None]:
+    """Keeps other processes out of a folder. The lock ends with this one, however that ends."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise InputError(f"{folder} is in use by another process: {remedy}") from None
+        except OSError as error:
+            log.warning("%s cannot be locked (%s): let one process use it", folder, error.strerror)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def _write_direct(file: FileIO, block: memoryview) -> int:

@@ -55,6 +55,9 @@ class Process(Struct, frozen=True):
     def this(cls) -> "Process":
         return cls(os.getpid(), process_space())
 
+    def __str__(self) -> str:
+        return f"process {self.pid} on {self.space.split()[0]}"
+
     @property
     def is_known_dead(self) -> bool:
         """Of a process on another machine, nothing is known."""

@@ -1,20 +1,25 @@
 """A stream is a Header, numbered Chunks, and an End. docs/stream.md describes the format."""
 
-from typing import Any
+import re
+from typing import Any, NamedTuple
 
 import msgspec
 import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
+from xxhash import xxh3_64_hexdigest
 
-from delta.channels import Channels
+from delta.channels import MAX_CHANNELS, Channels
+from delta.chunkset import MAX_CHUNKS, ChunkSet, Count, Index, Ranges
 from delta.errors import LinkError
+from delta.progress import format_bytes
 from delta.timebase import Timebase
 
 STREAM_VERSION = 1
 
 # DataMan's reader crashes on a step over 128 MiB.
 MAX_CHUNK_BYTES = 120 * 2**20
+SAMPLE_TYPES = re.compile(r"\|[iu]1|<[iuf][248]")
 
 
 class Calibration(Struct, frozen=True):
@@ -28,6 +33,8 @@ class Calibration(Struct, frozen=True):
 
 class Header(Struct, frozen=True, tag="header", kw_only=True):
     version: int = STREAM_VERSION
+    # Equal for two streams of the same samples, so that one can fill the other's gaps.
+    identity: str = ""
     shot: int | None
     source: str  # the file's name
     channels: Channels
@@ -49,27 +56,128 @@ class Header(Struct, frozen=True, tag="header", kw_only=True):
         """A chunk's bytes, seen as (channel, time)."""
         return payload.view(self.dtype).reshape(len(self.channels), -1)
 
+    def with_length(self, n_samples: int) -> "Header":
+        """A live stream's, once more of it is known."""
+        return msgspec.structs.replace(self, timebase=self.timebase.with_length(n_samples))
+
+    def contrast(self, other: "Header") -> str:
+        """How a stream with another identity differs from this one."""
+        if self.timebase.is_live or other.timebase.is_live:
+            return "each live stream is a source of its own"
+        if self.source != other.source:
+            return f"{other.source}, not {self.source}"
+        for key, value in self.settings.items():
+            if key != "path" and other.settings.get(key) != value:
+                return f"source.{key} is {other.settings.get(key)}, not {value}"
+        return f"this {other.source} holds other samples"
+
+    def beyond_limits(self) -> str | None:
+        """What is wrong, if anything. Memory is allocated by these sizes."""
+        timebase, n_channels = self.timebase, len(self.channels)
+        if not 1 <= n_channels <= MAX_CHANNELS:
+            return f"{n_channels} channels, where 1 to {MAX_CHANNELS} are allowed"
+        if not SAMPLE_TYPES.fullmatch(self.dtype):
+            return f"samples of type {self.dtype!r}, where integers and real numbers are allowed"
+        if not timebase.is_sound:
+            return "a time base without a rate, a chunk size or samples"
+        if (nbytes := self.chunk_bytes(timebase.longest_chunk)) > MAX_CHUNK_BYTES:
+            return (
+                f"chunks of {format_bytes(nbytes)}, where a step holds "
+                f"{format_bytes(MAX_CHUNK_BYTES)} at most"
+            )
+        if timebase.n_chunks > MAX_CHUNKS:
+            return f"{timebase.n_chunks} chunks, where {MAX_CHUNKS} are allowed"
+        if (of := self.calibration) and {len(of.offset_v), len(of.offset_deviation_v)} != {
+            n_channels
+        }:
+            return "offsets for another number of channels"
+        return None
+
 
 class Chunk(Struct, frozen=True, tag="chunk"):
     """Its payload is the samples, (channel, time)."""
 
-    index: int
+    index: Index
     first_sample: int
     n_samples: int
+    checksum: str = ""
+
+
+class Parcel(NamedTuple):
+    """A chunk with its samples, which are contiguous."""
+
+    chunk: Chunk
+    samples: NDArray[Any]
+
+    @classmethod
+    def pack(cls, header: Header, index: int, samples: NDArray[Any]) -> "Parcel":
+        """The checksum is made once, at the source, and holds over every hop and spool."""
+        samples = np.ascontiguousarray(samples, header.dtype)
+        first = header.timebase.chunk(index).first_sample
+        return cls(Chunk(index, first, samples.shape[1], checksum(samples.data, index)), samples)
+
+    @classmethod
+    def unpack(cls, header: Header, chunk: Chunk, payload: NDArray[np.uint8]) -> "Parcel | None":
+        """None if it is damaged, or not of this stream."""
+        is_sound = (
+            header.timebase.has_chunk(chunk.index, chunk.first_sample, chunk.n_samples)
+            and len(payload) == header.chunk_bytes(chunk.n_samples)
+            and checksum(payload.data, chunk.index) == chunk.checksum
+        )
+        return cls(chunk, header.samples_in(payload)) if is_sound else None
+
+
+class Gap(Struct, frozen=True):
+    """Chunks that will not come."""
+
+    chunks: Ranges
+    reason: str
 
 
 class End(Struct, frozen=True, tag="end"):
-    n_chunks: int  # how many were sent
-    reason: str | None = None  # why the source stopped early
+    n_chunks: Count  # in the whole stream, whoever sent them
+    n_samples: int
+    gaps: list[Gap] = []
+    reason: str | None = None  # why a live source stopped early
+
+    @classmethod
+    def of(cls, timebase: Timebase, gaps: list[Gap], reason: str | None = None) -> "End":
+        return cls(timebase.n_chunks, timebase.n_samples, gaps, reason)
+
+    @property
+    def lost(self) -> ChunkSet:
+        return ChunkSet.from_ranges(run for gap in self.gaps for run in gap.chunks)
+
+    def fits(self, timebase: Timebase) -> bool:
+        if timebase.is_live:
+            return self.n_samples >= 0 and self.n_chunks == -(
+                -self.n_samples // timebase.chunk_size
+            )
+        return (self.n_chunks, self.n_samples) == (timebase.n_chunks, timebase.n_samples)
 
 
 Message = Header | Chunk | End
+
+
+def due(header: Header, end: End | None) -> ChunkSet | None:
+    """The chunks that can be had. Of a live stream, that is not known before its end."""
+    if end is not None:
+        return ChunkSet.below(end.n_chunks) - end.lost
+    return None if header.timebase.is_live else ChunkSet.below(header.timebase.n_chunks)
+
+
+def checksum(data: bytes | memoryview, seed: int = 0) -> str:
+    return xxh3_64_hexdigest(data, seed)
 
 
 class Versioned(Struct):
     """The one field that every version of a format has."""
 
     version: int | None = None
+
+
+class MalformedError(LinkError):
+    """A message is damaged, or was never Delta's."""
 
 
 def encode(message: Message) -> bytes:
@@ -85,6 +193,10 @@ def decode(data: bytes) -> Message:
                 f"{STREAM_VERSION}: install the sender's release here"
             )
         message: Message = msgspec.json.decode(data, type=Message)
-    except msgspec.DecodeError as error:
-        raise LinkError(f"a step is not Delta's ({error}): check what feeds this hop") from None
+    except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
+        raise MalformedError(
+            f"a step is not Delta's ({error}): check what feeds this hop"
+        ) from None
+    if isinstance(message, Header) and (excess := message.beyond_limits()):
+        raise MalformedError(f"the stream's header has {excess}: check what feeds this hop")
     return message

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from delta.bulletins import Progressed, bulletin, is_supervised
+from delta.bulletins import Bulletin, Progressed, bulletin, is_supervised
 
 LINE_EVERY_S = 5.0
 
@@ -28,6 +28,11 @@ def say(line: str) -> None:
         sys.stderr.flush()
     except OSError:  # the terminal has gone; stopping cleanly matters more than the line
         pass
+
+
+def announce(news: Bulletin) -> None:
+    if is_supervised():
+        say(bulletin(news))
 
 
 def start_logging(role: str) -> None:

@@ -6,7 +6,7 @@ import signal
 import socket
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Protocol
 
 from delta.errors import StoppedError
@@ -14,28 +14,57 @@ from delta.errors import StoppedError
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 # A terminal and a launcher may both deliver one key press.
 SAME_CTRL_C_WITHIN_S = 1.0
+LONGEST_S = 2e6  # poll() takes no more than 24 days
 
 
 class Pollable(Protocol):
     def fileno(self) -> int: ...
 
 
+class Bell:
+    """Wakes a thread that waits for it in `Stop.wait`. Safe from any thread or signal handler."""
+
+    def __init__(self) -> None:
+        self._heard, self._rung = socket.socketpair()
+        self._heard.setblocking(False)
+        self._rung.setblocking(False)
+
+    def fileno(self) -> int:
+        return self._heard.fileno()
+
+    def ring(self) -> None:
+        with suppress(OSError):  # it rings already, or nobody listens any more
+            self._rung.send(b"!")
+
+    def hush(self) -> None:
+        """Call it before looking for news, so that none is missed."""
+        with suppress(BlockingIOError):
+            self._heard.recv(2**16)
+
+    def close(self) -> None:
+        self._heard.close()
+        self._rung.close()
+
+
 class Stop:
     """Every blocking wait goes through `wait`, so a role stops between steps, never within one."""
 
-    def __init__(self) -> None:
+    def __init__(self, *parents: "Stop") -> None:
+        """It also stops when one of its `parents` does."""
         self.reason: BaseException | None = None
-        self._tripped, self._trigger = socket.socketpair()
+        self._bell = Bell()
+        self._line: list[Stop] = [stop for parent in parents for stop in parent._line] + [self]
 
     def trip(self, reason: BaseException) -> None:
         """The first reason stands. Safe from any thread and from a signal handler."""
         if self.reason is None:
             self.reason = reason
-            self._trigger.send(b"!")
+            self._bell.ring()
 
     def check(self) -> None:
-        if self.reason is not None:
-            raise self.reason
+        for stop in self._line:
+            if stop.reason is not None:
+                raise stop.reason
 
     def checking(self, report: Callable[[int, int], None]) -> Callable[[int, int], None]:
         """A progress report that also raises the reason, for work that never waits."""
@@ -51,16 +80,16 @@ class Stop:
     ) -> list[Pollable]:
         """The sources that are ready; none after `seconds`. Raises the reason once tripped."""
         with selectors.PollSelector() as selector:
-            selector.register(self._tripped, selectors.EVENT_READ)
+            for stop in self._line:
+                selector.register(stop._bell, selectors.EVENT_READ)
             for source in sources:
                 selector.register(source, event, source)
-            ready = [key.data for key, _ in selector.select(seconds)]
+            ready = [key.data for key, _ in selector.select(seconds and min(seconds, LONGEST_S))]
         self.check()
         return ready
 
     def close(self) -> None:
-        self._tripped.close()
-        self._trigger.close()
+        self._bell.close()
 
 
 def _raise_keyboard_interrupt() -> None:

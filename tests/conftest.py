@@ -18,6 +18,7 @@ from delta.spectral._cpu import instruction_sets
 from delta.stop import Stop
 
 pytest.register_assert_rewrite("tests.support")
+disk = importlib.import_module("tests.support.disk")
 mongod = importlib.import_module("tests.support.mongod")
 processes = importlib.import_module("tests.support.processes")
 
@@ -36,6 +37,7 @@ settings.load_profile("seeded")
 def _no_outside_settings(monkeypatch):
     """A developer's own database must never be written to."""
     monkeypatch.delenv("DELTA_MONGO_URI", raising=False)
+    monkeypatch.delenv("DELTA_SECRET", raising=False)
 
 
 @pytest.fixture
@@ -95,6 +97,12 @@ def mongo_server(tmp_path_factory):
 @pytest.fixture
 def mongo_uri(mongo_server):
     return mongo_server.uri(f"test_{secrets.token_hex(4)}")
+
+
+@pytest.fixture
+def small_disk(tmp_path):
+    with disk.SmallDisk(tmp_path / "disk") as made:
+        yield made
 
 
 @pytest.fixture

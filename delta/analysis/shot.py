@@ -13,7 +13,6 @@ from delta.progress import format_bytes
 from delta.spectral.significance import coherence_significance
 from delta.spectral.windows import make_window
 from delta.storage import Store
-from delta.storage.record import require_run_id
 
 FEWEST_SEGMENTS = 2
 # Rank 0 holds this much for every chunk in flight.
@@ -34,10 +33,10 @@ class ShotPlan:
     @property
     def significance(self) -> list[float | None]:
         """For each chunk."""
-        stft = self.plan.stft
-        return list(
-            map(cache(lambda n: coherence_significance(stft.window, stft.hop, n)), self.segments)
-        )
+        return list(map(cache(self.significance_of), self.segments))
+
+    def significance_of(self, n_segments: int) -> float | None:
+        return coherence_significance(self.plan.stft.window, self.plan.stft.hop, n_segments)
 
     @property
     def n_analysed(self) -> int:
@@ -47,11 +46,12 @@ class ShotPlan:
     def result_bytes(self) -> int:
         return self.n_analysed * sum(output.nbytes for output in self.plan.outputs)
 
-    def require_room(self, store: Store) -> None:
+    def require_room(self, store: Store, n_stored: int = 0) -> None:
         free = store.free_bytes() if store.keeps_arrays else None
-        if free is not None and self.result_bytes > free:
+        needed = self.result_bytes - n_stored * sum(output.nbytes for output in self.plan.outputs)
+        if free is not None and needed > free:
             raise InputError(
-                f"the results take {format_bytes(self.result_bytes)}, and {store} has "
+                f"the results take {format_bytes(needed)}, and {store} has "
                 f"{format_bytes(free)} free: make room, or store less with an analysis's ref, "
                 "cmp, pairs, band_hz or max_lag_s, or with source.time_s"
             )
@@ -61,14 +61,6 @@ def check_config(config: Config) -> None:
     """All that can be checked without the shot."""
     check_analyses(config.analysis)
     make_window(config.stft.window, config.stft.nfft)
-
-
-def check_store(store: Store, run_id: str | None) -> None:
-    if run_id is not None:
-        require_run_id(run_id)
-    store.require_writable()
-    if run_id is not None and store.has(run_id):
-        raise store.taken(run_id)
 
 
 def plan_shot(config: Config, header: Header) -> ShotPlan:

@@ -17,7 +17,8 @@ class Mongod:
         self.port = port
         self._command = [
             program,
-            *("--dbpath", str(folder), "--logpath", str(folder / "log"), "--nounixsocket"),
+            *("--dbpath", str(folder), "--logpath", str(folder / "log"), "--logappend"),
+            "--nounixsocket",
             *("--bind_ip", "127.0.0.1", "--port", str(port), *options),
         ]
 
@@ -25,6 +26,10 @@ class Mongod:
         return f"mongodb://127.0.0.1:{self.port}/{database}"
 
     def __enter__(self) -> Self:
+        self.start()
+        return self
+
+    def start(self) -> None:
         self._process = spawn_bound(self._command, stdout=subprocess.DEVNULL)
         deadline = time.monotonic() + START_WITHIN_S
         try:
@@ -35,7 +40,6 @@ class Mongod:
         except BaseException:
             self.kill()
             raise
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.kill()

@@ -2,34 +2,44 @@
 
 from contextlib import closing
 
-from delta.analysis.shot import ShotPlan, check_store, plan_shot
-from delta.config.settings import Config, Hop, hops
+from delta.analysis.resuming import earlier_run, require_same_source, wait_until_free
+from delta.analysis.shot import ShotPlan, plan_shot
+from delta.config.hops import Hop, hops
+from delta.config.settings import Config, HopSettings
 from delta.progress import format_bytes
 from delta.sources import open_source
 from delta.spectral.card import require_gpu
 from delta.stop import Stop
 from delta.storage import store_for
 from delta.transport import open_receiver
+from delta.transport.addresses import senders_secret
+from delta.transport.engine import Engine
 
 
 def check_chain(config: Config, run_id: str | None, stop: Stop) -> list[tuple[str, str]]:
     """Returns what a run would do, as labelled lines."""
     with open_source(config) as source:
         shot = plan_shot(config, source.header)
-        source.probe()
+        header = source.identified()
     with closing(store_for(config.storage)) as store:
-        check_store(store, run_id)
-        shot.require_room(store)
+        n_stored = 0
+        if record := earlier_run(store, run_id, config):
+            require_same_source(record, header)
+            wait_until_free(store, record.run_id, stop)
+            n_stored = sum(entry.fate == "stored" for entry in store.entries(record.run_id))
+        shot.require_room(store, n_stored)
         free = store.free_bytes()
     if config.device == "gpu":
         require_gpu()
-    for hop in {hop.engine: hop for hop in reversed(hops(config))}.values():
-        require_engine(hop, stop)
+    sealed = {hop.key for hop in hops(config) if hop.is_network and senders_secret(hop)}
+    for hop in hops(config):
+        with open_receiver(hop, stop, None) as receiver:
+            receiver.require_archivable(header)
 
     room = f" into {store}" + ("" if free is None else f", which has {format_bytes(free)} free")
     return [
         *_describe(shot),
-        *((hop.key, str(hop)) for hop in hops(config)),
+        *((hop.key, f"{hop}{', encrypted' * (hop.key in sealed)}") for hop in hops(config)),
         (
             "results",
             format_bytes(shot.result_bytes) + (room if store.keeps_arrays else ", discarded"),
@@ -37,9 +47,8 @@ def check_chain(config: Config, run_id: str | None, stop: Stop) -> list[tuple[st
     ]
 
 
-def require_engine(hop: Hop, stop: Stop) -> None:
-    with open_receiver(hop, stop, None):
-        pass
+def require_dataman(stop: Stop) -> None:
+    Engine(Hop("transport", HopSettings()), stop).close()
 
 
 def _describe(shot: ShotPlan) -> list[tuple[str, str]]:

@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from delta.chain.check import require_engine
+from delta.chain.check import require_dataman
 from delta.chain.run import run_chain
 from delta.config.loading import ConfigFile
-from delta.config.settings import Hop
 from delta.errors import InputError
 from delta.files import require_writable_folder
 from delta.progress import format_bytes, progress
@@ -56,7 +55,7 @@ def run_demo(out: Path, stop: Stop) -> list[str]:
 
 def _engine(stop: Stop) -> str:
     try:
-        require_engine(Hop("transport", "DataMan", "127.0.0.1", 0, Path()), stop)
+        require_dataman(stop)
     except InputError:
         log.warning(
             "streaming through BP5 files, because this ADIOS2 has no DataMan: "

@@ -3,24 +3,26 @@
 import json
 import logging
 import random
+import shutil
 import socket
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from itertools import cycle, islice
+from pathlib import Path
 
 from delta.chain.check import check_chain
 from delta.chain.supervisor import supervise
 from delta.children import python_module
+from delta.config.hops import hops
 from delta.config.loading import ConfigFile
-from delta.config.settings import Config, Hop, hops
+from delta.config.settings import Config
 from delta.errors import LinkError
-from delta.files import require_writable_folder
+from delta.files import locked, make_folder, remove_if_empty, require_writable_folder
 from delta.machine import find_program, workers_that_fit
 from delta.progress import progress, say
 from delta.stop import Stop
 from delta.storage.record import new_run_id
-from delta.transport.control import listen
+from delta.transport.addresses import listen
 
 log = logging.getLogger(__name__)
 
@@ -52,13 +54,19 @@ def run_chain(
 def role_commands(
     file: ConfigFile, config: Config, run_id: str, ranks: int | None
 ) -> Iterator[dict[str, list[str]]]:
-    """Each role's command line, with ports or stream folders of this run's own."""
+    """Each role's command line, with ports and folders of this run's own."""
     arguments = file.arguments()
     with ExitStack() as stack:
+
+        def lend_folder(key: str, parent: Path) -> None:
+            folder = stack.enter_context(_folder(parent / f"run-{run_id}.{key}", f"{key}.path"))
+            arguments.append(f"--set={key}.path={json.dumps(str(folder), ensure_ascii=False)}")
+
+        if config.relay:
+            lend_folder("spool", Path(config.spool.path))
         for hop in hops(config):
             if not hop.is_network:
-                folder = stack.enter_context(_folder(hop))
-                arguments.append(f"--set={hop.key}.path={json.dumps(folder, ensure_ascii=False)}")
+                lend_folder(hop.key, hop.file.parent)
             elif getattr(config, hop.key).params.port is None:
                 arguments.append(f"--set={hop.key}.params.Port={free_port()}")
             else:
@@ -97,10 +105,15 @@ def _launcher(python: list[str], ranks: int) -> list[str]:
 
 
 @contextmanager
-def _folder(hop: Hop) -> Iterator[str]:
-    """A stream file of this run's own, which goes with it: the source can give it again."""
-    parent = hop.file.parent
-    require_writable_folder(parent, f"{hop.key}.path")
-    parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix="run-", dir=parent) as folder:
-        yield folder
+def _folder(folder: Path, key: str) -> Iterator[Path]:
+    """For a stream file or a spool, which goes with this command: the source can give it again."""
+    require_writable_folder(folder, key)
+    make_folder(folder)
+    with locked(folder, "end that run, or choose another --run-id"):
+        own = folder / "chunks"
+        shutil.rmtree(own, ignore_errors=True)  # what a killed run has left
+        try:
+            yield own
+        finally:
+            shutil.rmtree(folder)
+            remove_if_empty(folder.parent)

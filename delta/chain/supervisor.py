@@ -7,18 +7,19 @@ import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
+from itertools import pairwise
 
-from delta.bulletins import SUPERVISED_VARIABLE, Failed, Progressed, Ready, read_bulletin
+from delta.bulletins import SUPERVISED_VARIABLE, Delivered, Failed, Progressed, Ready, read_bulletin
 from delta.children import spawn_bound
-from delta.errors import DeltaError, InputError, StoppedError
+from delta.errors import DeltaError, StoppedError
 from delta.progress import Report
 from delta.stop import Stop
 
 log = logging.getLogger(__name__)
 
 LOOK_EVERY_S = 0.1
-# A role that fails tells its neighbours why, and they end by themselves, if they had connected.
-SIGNAL_AFTER_S = 3.0
+# Roles wait for one that has ended, and here it will not be back.
+SIGNAL_AFTER_S = 2.0
 SAY_AFTER_S = 2.0
 KILL_UNREADY_AFTER_S = 20.0
 # Rank 0 mostly waits, so it needs no core of its own. MPICH allows that; Open MPI has to be asked.
@@ -43,7 +44,7 @@ class Child:
         self._output, self._partial_line = self.process.stdout, b""
         self.is_talking = True
         self.failure: Failed | None = None
-        self.is_ready = self.has_streamed = False
+        self.is_ready = self.has_delivered = False
         self._unsignalled: int | None = None
 
     def fileno(self) -> int:
@@ -58,9 +59,10 @@ class Child:
                 case Ready(pid):
                     self.is_ready, self._unsignalled = True, pid
                 case Progressed(done, total):
-                    self.has_streamed = True
                     if self.role == "processor":
                         report(done, total)
+                case Delivered():
+                    self.has_delivered = True
                 case Failed() as failure:
                     self.failure = failure
                 case None if line:
@@ -74,9 +76,8 @@ class Child:
                 os.kill(pid, by)
 
     @property
-    def strands_the_others(self) -> bool:
-        """A stream that has begun carries a failure downstream, behind its last chunks."""
-        return bool(self.process.returncode) and (self.role == "processor" or not self.has_streamed)
+    def has_ended(self) -> bool:
+        return self.process.returncode is not None
 
     def kill(self) -> None:
         if self.process.poll() is None:
@@ -92,21 +93,19 @@ class Child:
 def supervise(
     commands: Mapping[str, Sequence[str]], stop: Stop, report: Report, show: Show
 ) -> None:
-    """Returns if every role succeeds. `report` gets the processor's progress, `show` the logs."""
+    """Commands come in the stream's order. `report` gets the processor's progress."""
     with ExitStack() as stack:
         children = [stack.enter_context(closing(Child(*each, show))) for each in commands.items()]
         _watch(children, stop, stack.enter_context(closing(Stop())), report)
     failed = [child for child in children if child.process.returncode]
     for child in failed:
         if child.failure and not child.failure.is_echo:
-            error = (
-                InputError if child.failure.exit_status == InputError.exit_status else DeltaError
-            )
-            raise error(f"the {child.role} failed: {child.failure.message}")
-    if failed:
+            raise child.failure.as_error(f"the {child.role} failed: ")
+    processor = next((child for child in children if child.role == "processor"), None)
+    if failed and (processor is None or processor in failed):
         stop.check()
-        # Only echoes are left, so a role that said nothing was the first to go.
-        child = min(failed, key=lambda each: each.failure is not None)
+        # Only echoes are left. A role that said nothing was the first to go.
+        child = next((each for each in failed if each.failure is None), failed[-1])
         raise DeltaError(
             f"the {child.role} failed: {child.failure.message}"
             if child.failure
@@ -127,8 +126,10 @@ def _watch(children: list[Child], stop: Stop, never: Stop, report: Report) -> No
         now = time.monotonic()
         if not (running or ready):
             return
-        if stop.reason or any(child.strands_the_others for child in children):
+        if stop.reason or _is_broken(children):
             signal_at = min(signal_at, now + (0 if stop.reason else SIGNAL_AFTER_S))
+        else:  # the bulletin of a delivery may come after the end that it explains
+            signal_at = float("inf")
         for child in running if now >= signal_at else ():
             child.stop(signal.SIGINT if _by_ctrl_c(stop) else signal.SIGTERM)
             if not child.is_ready and now > signal_at + KILL_UNREADY_AFTER_S:
@@ -136,6 +137,14 @@ def _watch(children: list[Child], stop: Stop, never: Stop, report: Report) -> No
         if now > signal_at + SAY_AFTER_S and not has_said:
             has_said = True
             log.info("finishing the chunks in flight; a second Ctrl-C gives them up")
+
+
+def _is_broken(children: list[Child]) -> bool:
+    """Whether a role has ended while a hop of its own has not."""
+    return any(
+        not sender.has_delivered and (sender.has_ended or receiver.has_ended)
+        for sender, receiver in pairwise(children)
+    )
 
 
 def _by_ctrl_c(stop: Stop) -> bool:

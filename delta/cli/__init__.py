@@ -16,7 +16,7 @@ def main() -> None:
 
 
 for _command in (
-    *(roles.generator, roles.middleman, roles.processor),
+    *(roles.generator, roles.middleman, roles.processor, roles.flush),
     *(local.run, local.demo, local.simulate, local.check, bench.bench),
     *(results.runs, results.status),
 ):

@@ -77,7 +77,9 @@ realtime_option = click.option(
     "--realtime", is_flag=True, help="Send no faster than the shot was recorded."
 )
 run_id_option = click.option(
-    "--run-id", metavar="ID", help="The run's name. By default, the shot and the time."
+    "--run-id",
+    metavar="ID",
+    help="The run's name, by default the shot and the time. A used one is resumed.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 

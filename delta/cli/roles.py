@@ -1,13 +1,13 @@
-"""The three roles."""
+"""The three roles, and the command that stands in for a producer that has ended."""
 
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from delta.bulletins import Ready, bulletin, is_supervised
+from delta.bulletins import Ready
 from delta.cli.common import command, config_options, realtime_option, run_id_option, slow_option
 from delta.config.loading import ConfigFile
-from delta.progress import say
+from delta.progress import announce
 from delta.stop import Stop, stop_on_signals
 
 
@@ -15,8 +15,7 @@ from delta.stop import Stop, stop_on_signals
 def _stoppable() -> Iterator[Stop]:
     # Unwinding would wait for the very workers that the user has given up on.
     with stop_on_signals(quit_at_once=lambda: os._exit(1)) as stop:
-        if is_supervised():
-            say(bulletin(Ready(os.getpid())))
+        announce(Ready(os.getpid()))
         yield stop
 
 
@@ -27,7 +26,8 @@ def _stoppable() -> Iterator[Stop]:
 def generator(file: ConfigFile, slow: float, realtime: bool) -> None:
     """Read a shot and stream it."""
     with _stoppable() as stop:
-        from delta.generator.role import Pace, run_generator
+        from delta.generator.role import run_generator
+        from delta.generator.supply import Pace
 
         run_generator(file.load(), Pace(slow, realtime), stop)
 
@@ -35,11 +35,11 @@ def generator(file: ConfigFile, slow: float, realtime: bool) -> None:
 @command
 @config_options
 def middleman(file: ConfigFile) -> None:
-    """Relay the stream from the generator to the processor."""
+    """Store the generator's stream on the disk, and forward it to the processor."""
     with _stoppable() as stop:
         from delta.middleman.role import run_middleman
 
-        run_middleman(file.load(), stop)
+        run_middleman(file.load(may_be_live=True), stop)
 
 
 @command
@@ -58,4 +58,14 @@ def processor(file: ConfigFile, run_id: str | None) -> None:
     with _stoppable() as stop:
         from delta.processor.role import run_processor
 
-        run_processor(file.load(), run_id, stop)
+        run_processor(file.load(may_be_live=True), run_id, stop)
+
+
+@command
+@config_options
+def flush(file: ConfigFile) -> None:
+    """Send what a live producer has left in its spool."""
+    with _stoppable() as stop:
+        from delta.live.flush import flush
+
+        flush(file.load(may_be_live=True), stop)

@@ -12,7 +12,8 @@ import msgspec
 from msgspec.structs import replace
 
 from delta.config.documents import apply_override, read_document
-from delta.config.settings import PAPER_ANALYSES, Config, HopSettings, hops
+from delta.config.hops import hops
+from delta.config.settings import PAPER_ANALYSES, Config, HopSettings
 from delta.config.validation import convert
 from delta.errors import InputError
 
@@ -30,7 +31,8 @@ class ConfigFile:
     overrides: Sequence[str] = ()
     shot: int | None = None
 
-    def load(self) -> Config:
+    def load(self, *, may_be_live: bool = False) -> Config:
+        """A config that `may_be_live` needs no source."""
         try:
             document = read_document(self.path)
             document.setdefault("analysis", [{"kind": kind} for kind in PAPER_ANALYSES])
@@ -38,17 +40,25 @@ class ConfigFile:
                 apply_override(document, override)
             if self.shot is not None:
                 document["shot"] = self.shot
-            _tidy(document)
-            config = _with_absolute_paths(convert(document, Config), self.path.absolute().parent)
-            _require_separate_ports(config)
+            return config_from(document, self.path.absolute().parent, may_be_live=may_be_live)
         except InputError as error:
             raise InputError(f"{self.path}: {error}") from None
-        return config
 
     def arguments(self) -> list[str]:
         """What gives another command the same config."""
         shot = [] if self.shot is None else [f"--shot={self.shot}"]
         return [f"--config={self.path}", *shot, *(f"--set={each}" for each in self.overrides)]
+
+
+def config_from(document: dict[str, Any], folder: Path, *, may_be_live: bool = False) -> Config:
+    """Paths are relative to `folder`. The document is changed."""
+    source = document.setdefault("source", {}) if may_be_live else None
+    if isinstance(source, dict) and "path" not in source:
+        source.setdefault("kind", "live")
+    _tidy(document)
+    config = _with_absolute_paths(convert(document, Config), folder)
+    _require_separate_ports(config)
+    return config
 
 
 def _tidy(document: dict[str, Any]) -> None:
@@ -80,14 +90,20 @@ def _with_absolute_paths(config: Config, folder: Path) -> Config:
         return str(folder / os.path.expanduser(text))  # noqa: PTH111  (pathlib's raises on ~nobody)
 
     def with_folder(key: str, hop: HopSettings) -> HopSettings:
-        return replace(hop, path=absolute(f"{key}.path", hop.path or "streams"))
+        return replace(
+            hop,
+            path=absolute(f"{key}.path", hop.path or "streams"),
+            secret_file=hop.secret_file and absolute(f"{key}.secret_file", hop.secret_file),
+            archive=hop.archive and absolute(f"{key}.archive", hop.archive),
+        )
 
-    storage = config.storage
+    source, storage = config.source, config.storage
     if storage.path is not None or storage.backend == "local":
         storage = replace(storage, path=absolute("storage.path", storage.path or "runs"))
     return replace(
         config,
-        source=replace(config.source, path=absolute("source.path", config.source.path)),
+        source=replace(source, path=source.path and absolute("source.path", source.path)),
+        spool=replace(config.spool, path=absolute("spool.path", config.spool.path)),
         transport=with_folder("transport", config.transport),
         relay=config.relay and with_folder("relay", config.relay),
         storage=storage,

@@ -3,7 +3,6 @@
 import math
 import os
 import re
-from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -16,18 +15,25 @@ Positive = Annotated[int, Meta(ge=1)]
 Threads = Annotated[int, Meta(ge=1, le=1024)]
 Rate = Annotated[float, Meta(gt=0, le=1e15)]  # Hz
 Interval = tuple[float, float]
+Seconds = Annotated[float, Meta(ge=0, le=1e9)]
 Device = Literal["cpu", "gpu"]
 Engine = Literal["DataMan", "BP5", "BP4"]
 
 PAPER_ANALYSES = ("cross_power", "coherence", "cross_phase", "cross_correlation")
 MONGO_URI_VARIABLE = "DELTA_MONGO_URI"
+SECRET_VARIABLE = "DELTA_SECRET"
 PORTS_PER_HOP = 100
-TRANSPORT_PORT, RELAY_PORT = 50001, 50101
 MAX_NFFT = 2**20
 
 # Names become folders and database keys.
 NAME_PATTERN = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}")
 NAME_RULE = "use up to 100 letters, digits, '_', '.' and '-', starting with a letter or digit"
+
+NOT_FOR_SOURCE = {
+    "kstar_ecei": ("fs", "dataset"),
+    "array": ("offset_window_s",),
+    "live": ("path", "channels", "time_s", "offset_window_s", "fs", "dataset"),
+}
 
 
 class Section(Struct, frozen=True, forbid_unknown_fields=True):
@@ -42,8 +48,8 @@ def _require_rising(key: str, interval: Interval | None) -> None:
 
 
 class SourceSettings(Section, frozen=True, kw_only=True):
-    kind: Literal["kstar_ecei", "array"]
-    path: str
+    kind: Literal["kstar_ecei", "array", "live"]
+    path: str = ""
     chunk_size: Positive = 10_000
     channels: Selection | None = None
     time_s: Interval | None = None
@@ -56,8 +62,10 @@ class SourceSettings(Section, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         _require_rising("time_s", self.time_s)
         _require_rising("offset_window_s", self.offset_window_s)
-        for key in ("offset_window_s",) if self.kind == "array" else ("fs", "dataset"):
-            if getattr(self, key) is not None:
+        if not self.path and self.kind != "live":
+            raise ValueError("path is missing: add it, as the file's name")
+        for key in NOT_FOR_SOURCE[self.kind]:
+            if getattr(self, key) not in (None, ""):
                 raise ValueError(f"{key} does not apply to a source of kind {self.kind}: remove it")
 
     def as_streamed(self) -> dict[str, Any]:
@@ -79,6 +87,16 @@ class HopSettings(Section, frozen=True, kw_only=True):
     engine: Engine = "DataMan"
     params: HopParams = HopParams()
     path: str | None = None
+    dead_after_s: Annotated[float, Meta(ge=1, le=1e5)] = 10.0
+    redial_s: Seconds | None = 600.0  # None is for ever
+    secret_file: str | None = None
+    insecure: bool = False
+    archive: str | None = None
+
+
+class SpoolSettings(Section, frozen=True, kw_only=True):
+    path: str = "spool"
+    max_gb: Annotated[float, Meta(gt=0, le=1e9)] = 20.0
 
 
 class StftSettings(Section, frozen=True, kw_only=True):
@@ -129,6 +147,7 @@ class StorageSettings(Section, frozen=True, kw_only=True):
     path: str | None = None
     uri: str | None = None
     datastore: Literal["gridfs", "files"] = "gridfs"
+    retry_s: Seconds = 60.0
 
     def __post_init__(self) -> None:
         if "://" in (self.path or ""):
@@ -153,6 +172,7 @@ class Config(Section, frozen=True, kw_only=True):
     source: SourceSettings
     transport: HopSettings = HopSettings()
     relay: HopSettings | None = None
+    spool: SpoolSettings = SpoolSettings()
     preprocess: list[dict[str, object]] = []
     stft: StftSettings = StftSettings()
     precision: Literal["single", "double"] = "single"
@@ -173,42 +193,3 @@ class Config(Section, frozen=True, kw_only=True):
             )
         if not self.analysis:
             raise ValueError("analysis is empty: list one, or leave the key out for the usual four")
-
-
-class Hop(Struct, frozen=True):
-    """One hop with its defaults filled in."""
-
-    key: Literal["transport", "relay"]
-    engine: Engine
-    address: str
-    port: int
-    file: Path  # what a file engine writes
-
-    @property
-    def is_network(self) -> bool:
-        return self.engine == "DataMan"
-
-    @property
-    def data_port(self) -> int:
-        """The control connection has `port` itself."""
-        return self.port + 1
-
-    @property
-    def writer_file(self) -> Path:
-        """Names the process that writes `file`."""
-        return self.file / "delta-writer.json"
-
-    def __str__(self) -> str:
-        return f"{self.engine} at {f'{self.address}:{self.port}' if self.is_network else self.file}"
-
-
-def hops(config: Config) -> list[Hop]:
-    """The hop that leaves the generator and, if there is one, the hop that leaves the middleman."""
-    stem = Path(config.source.path).stem if config.shot is None else f"shot-{config.shot}"
-
-    def resolved(key: Literal["transport", "relay"], hop: HopSettings, port: int) -> Hop:
-        file = Path(hop.path or "streams", f"{stem}.{key}.bp")
-        return Hop(key, hop.engine, hop.params.address, hop.params.port or port, file)
-
-    first = resolved("transport", config.transport, TRANSPORT_PORT)
-    return [first, resolved("relay", config.relay, RELAY_PORT)] if config.relay else [first]

@@ -1,13 +1,24 @@
-"""Joins the two hops. It acks a chunk only when the far end has."""
+"""Stores and forwards. A chunk is acked once it is in the spool, so the generator can leave."""
 
 import logging
+import threading
+from contextlib import ExitStack, closing
+from pathlib import Path
+
+import msgspec
 
 from delta.analysis.shot import check_config
-from delta.config.settings import Config, hops
+from delta.bulletins import Delivered
+from delta.config.hops import hops, stream_stem
+from delta.config.settings import Config
 from delta.errors import InputError
-from delta.progress import progress
+from delta.files import remove_if_empty
+from delta.messages import End, checksum
+from delta.middleman.relay import Relay
+from delta.progress import announce, format_bytes, progress
 from delta.stop import Stop
-from delta.transport import open_receiver, open_sender
+from delta.transport import Receiver, Sender, open_receiver, open_sender
+from delta.transport.spool import Spool
 
 log = logging.getLogger(__name__)
 
@@ -20,19 +31,84 @@ def run_middleman(config: Config, stop: Stop) -> None:
         )
     check_config(config)
     upstream, downstream = hops(config)
-    with (
-        open_receiver(upstream, stop, config.shot) as receiver,
-        open_sender(downstream, stop, config.shot, receiver.ack) as sender,
-    ):
-        # One window spans both hops, so nothing piles up here.
-        header = receiver.connect(window=sender.connect())
-        sender.send(header)
-        with progress("relayed") as report:
-            for chunk, samples in receiver.chunks():
-                sender.send(chunk, samples)
-                report(sender.n_sent, header.timebase.n_chunks)
-        sender.finish(receiver.end.reason)
-        receiver.finish()
+    with ExitStack() as stack:
+        folder, max_bytes = _spool_folder(config), config.spool.max_gb * 1e9
+        spool = stack.enter_context(closing(Spool(folder, "spool.path", max_bytes)))
+        if not (spool.held or spool.end):  # the generator has all that it knew
+            spool.remove()
+        if spool.held:
+            log.info("%s holds %s, %s", folder, spool.held, format_bytes(spool.nbytes))
+        stack.callback(_tell_what_is_left, spool)
+        receiver = stack.enter_context(open_receiver(upstream, stop, config.shot))
+        sender = stack.enter_context(open_sender(downstream, stop, config.shot))
+        report = stack.enter_context(progress("relayed"))
+        relay = stack.enter_context(closing(Relay(spool, report, receiver.renew)))
+        _store_and_forward(receiver, spool, relay, sender, stop)
+        spool.remove()
+        remove_if_empty(folder.parent)
 
-    log.info("relayed %d chunks", sender.n_sent)
-    sender.require_no_failures()
+    log.info("relayed %d chunks", sender.delivery.n_sent)
+    sender.delivery.require_no_failure()
+
+
+def _store_and_forward(
+    receiver: Receiver, spool: Spool, relay: Relay, sender: Sender, stop: Stop
+) -> None:
+    # Neither side gives up while the other still does good.
+    receiver.is_strict = spool.header is None
+    receiver.patience.reason_to_wait = lambda: bool(spool.held)
+    sender.patience.reason_to_wait = lambda: receiver.is_receiving and not relay.is_full
+    is_delivered = threading.Event()
+
+    def forward() -> None:
+        try:
+            relay.resume(sender.deliver(relay).have)
+            announce(Delivered())
+        except BaseException as error:  # noqa: BLE001  (the main thread raises it)
+            stop.trip(error)
+        is_delivered.set()
+        relay.change.ring()
+
+    forwarding = threading.Thread(target=forward, name="forward")
+    forwarding.start()
+    try:
+        _store(receiver, spool, relay, is_delivered, stop)
+    except BaseException as error:
+        stop.trip(error)
+        raise
+    finally:
+        forwarding.join()
+
+
+def _store(
+    receiver: Receiver, spool: Spool, relay: Relay, is_delivered: threading.Event, stop: Stop
+) -> None:
+    header = spool.header or receiver.connect()
+    receiver.expect(header, relay.have, spool.end)
+    if spool.header is None:
+        relay.begin(header)
+    while True:
+        for parcel in receiver.chunks():
+            relay.put(parcel, stop)
+            receiver.ack(parcel.chunk.index)
+        relay.put_end(receiver.end or End.of(header.timebase, []))
+        receiver.finish()
+        # The far end may yet turn out to lack what has passed already.
+        while receiver.is_whole:
+            if is_delivered.is_set():
+                stop.check()
+                return
+            stop.wait(relay.change)
+            relay.change.hush()
+
+
+def _spool_folder(config: Config) -> Path:
+    """A config with another source gets another, so that leftovers are never taken for it."""
+    source = config.source.as_streamed() | {"path": Path(config.source.path).name}
+    mark = checksum(msgspec.json.encode(source))[:8]
+    return Path(config.spool.path, f"{stream_stem(config)}.relay-{mark}")
+
+
+def _tell_what_is_left(spool: Spool) -> None:
+    if spool.held:
+        log.info("%s keeps %s: start the middleman again to send them", spool.folder, spool.held)

@@ -1,66 +1,104 @@
 """Rank 0 alone writes a run's record, its ledger and its state."""
 
+import dataclasses
 import logging
-import platform
 import threading
 import time
-from importlib.metadata import PackageNotFoundError, version
-from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
-import delta
-from delta.config.loading import public_config
-from delta.config.settings import Config
-from delta.errors import DeltaError, LinkError, StoppedError, StoreError, describe
+from msgspec.structs import replace
+
+from delta.chunkset import ChunkSet
+from delta.errors import (
+    DeltaError,
+    InputError,
+    LinkError,
+    PeerError,
+    StoppedError,
+    StoreError,
+    describe,
+)
+from delta.messages import End
 from delta.processor.tasks import Job
 from delta.progress import Report
-from delta.spectral.builds import instruction_set
-from delta.storage.ledger import Entry, count_fates, tally
+from delta.stop import Stop
+from delta.storage.ledger import FINAL_FATES, Entry, Fate, tally
 from delta.storage.record import HEARTBEAT_EVERY_S, Record, State, Status
 
 log = logging.getLogger(__name__)
 
-LIBRARIES = ("numpy", "scipy", "adios2", "mpi4py", "zarr", "pymongo")
+
+class SupersededError(StoreError):
+    """A later attempt has begun."""
 
 
 class Bookkeeper:
-    """Entering creates the run. Leaving gives it the status that it has earned."""
+    """Entering starts the heartbeat. Leaving gives the run the status that it has earned."""
 
-    def __init__(self, job: Job, config: Config, report: Report) -> None:
-        self._job, self._config, self._report = job, config, report
-        self._n_chunks = job.shot.header.timebase.n_chunks
-        self._counts = count_fates([], self._n_chunks)
-        self._first_failure: Entry | None = None
+    def __init__(self, job: Job, record: Record, attempt: int, report: Report, stop: Stop) -> None:
+        """The attempt has begun in the store."""
+        entries, self._stop = job.store.entries(job.run_id) if attempt else [], stop
+        self._job, self._record, self._attempt, self._report = job, record, attempt, report
+        self._final = {
+            fate: ChunkSet.of(*(entry.chunk for entry in entries if entry.fate == fate))
+            for fate in FINAL_FATES
+        }
+        self._failed = {entry.chunk: entry for entry in entries if entry.fate == "failed"}
+        # What is not asked for again. An earlier attempt's failures are.
+        self.settled = self._final["stored"] | self._final["skipped"]
+        self._n_chunks = len(record.covering(entries).segments)
+        self._shortfall = _shortfall(record.end, self.settled) if record.end else None
         self._always_bad: dict[str, list[str]] | None = None
         self._store_error: StoreError | None = None
-        self._writing = threading.Lock()
+        self._writing = threading.RLock()
         self._closing = threading.Event()
         self._heart = threading.Thread(target=self._beat, name="heartbeat")
 
     def __enter__(self) -> Self:
         self._started = time.monotonic()
-        self._job.store.create(self._record(), State.now("running"))
         self._heart.start()
         return self
 
-    def enter(self, entry: Entry) -> None:
+    def enter(self, entry: Entry, *, settles: bool) -> None:
         """Returns once the entry is durable. Safe from any thread."""
         with self._writing:
-            if self._store_error:  # each further try would wait out a time-out
-                raise self._store_error
-            try:
-                self._job.store.put_entry(self._job.run_id, entry)
-            except StoreError as error:
-                self._store_error = error
-                raise
-            self._counts[entry.fate] += 1
-            self._counts["missing"] -= 1
-            if entry.fate == "failed":
-                self._first_failure = self._first_failure or entry
-            if entry.fate == "stored":
-                so_far = entry.bad_channels if self._always_bad is None else self._always_bad
-                self._always_bad = {n: why for n, why in entry.bad_channels.items() if n in so_far}
-            self._report(self._n_chunks - self._counts["missing"], self._n_chunks)
+            if (earlier := self._failed.get(entry.chunk)) and entry.fate == "failed":
+                # What the earlier attempt did store still stands.
+                still = [name for name in entry.failed_analyses if name in earlier.failed_analyses]
+                bad = entry.bad_channels or earlier.bad_channels
+                entry = replace(entry, failed_analyses=still, bad_channels=bad)
+                entry = entry if still else replace(entry, fate="stored", reason=None)
+            self._write(entry)
+            self._count(entry)
+            if settles:
+                self.settled |= ChunkSet.of(entry.chunk)
+            self._report(len(self.settled), self._n_chunks)
+
+    def note_length(self, n_samples: int, end: End | None = None) -> None:
+        """Of a live stream, as far as it is known."""
+        with self._writing:
+            self._require_latest()
+            header = self._record.header.with_length(n_samples)
+            shot = dataclasses.replace(self._job.shot, header=header)
+            self._record = replace(
+                self._record,
+                header=header,
+                segments=shot.segments,
+                significance=shot.significance,
+                end=end,
+            )
+            self._job.store.put_record(self._record)
+            self._n_chunks = header.timebase.n_chunks
+
+    def note_end(self, end: End) -> None:
+        """Names each chunk that will not come."""
+        for gap in end.gaps:
+            lost = ChunkSet.from_ranges(gap.chunks) & ChunkSet.below(end.n_chunks)
+            for chunk in lost - self.settled - ChunkSet.of(*self._failed):
+                self._write(Entry(chunk, "missing", gap.reason))
+        if self._record.header.timebase.is_live:
+            self.note_length(end.n_samples, end)
+        self._shortfall = _shortfall(end, self.settled)
 
     def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
         self._closing.set()
@@ -68,66 +106,93 @@ class Bookkeeper:
         status, reason = self._verdict(error)
         job, seconds = self._job, time.monotonic() - self._started
         try:
-            job.store.put_state(job.run_id, State.now(status, reason))
+            job.store.put_state(job.run_id, State.now(status, reason, self._attempt))
+            if self._n_chunks > len(self._record.segments):  # a live run that stops midway
+                self.note_length(self._n_chunks * self._record.header.timebase.chunk_size)
         except StoreError as unwritten:
             if error is None:
                 raise
-            log.warning("the run's status could not be stored: %s", unwritten)
+            if unwritten is not error:
+                log.warning("the run's status could not be stored: %s", unwritten)
+        if isinstance(error, SupersededError):
+            return
         self._tell_of_bad_channels()
-        counts = tally(self._counts) + ("" if job.store.keeps_arrays else " (null store)")
+        counts = tally(self._counts()) + ("" if job.store.keeps_arrays else " (null store)")
         log.info("run %s is %s: %s, in %.1f s", job.run_id, status, counts, seconds)
+        if error is not None and status != "complete" and job.store.keeps_ledger:
+            log.info("to go on, start again with --run-id %s", job.run_id)
 
-    def require_no_failures(self) -> None:
-        if self._first_failure:
-            raise DeltaError(self._failures(self._first_failure))
-
-    def _verdict(self, error: BaseException | None) -> tuple[Status, str | None]:
-        if error is not None and not isinstance(error, StoppedError | LinkError):
-            return "failed", describe(error)
-        if self._first_failure:
-            stopped = f"; then {describe(error)}" if error else ""
-            return "failed", self._failures(self._first_failure) + stopped
-        if error is not None and self._counts["missing"]:
-            return "incomplete", describe(error)
-        return "complete", None
-
-    def _failures(self, first: Entry) -> str:
-        count = f"{self._counts['failed']} of {self._n_chunks} chunks failed"
+    @property
+    def failure(self) -> str | None:
+        if not self._failed:
+            return None
+        first = self._failed[min(self._failed)]
+        count = f"{len(self._failed)} of {self._n_chunks} chunks failed"
         return f"{count}; chunk {first.chunk}: {first.reason}"
 
+    def require_completeness(self) -> None:
+        if self.failure:
+            raise DeltaError(self.failure)
+        if self._shortfall:
+            raise PeerError(self._shortfall)
+
+    def _write(self, entry: Entry) -> None:
+        if self._store_error:  # a line may be cut, and each further try may wait out a time-out
+            raise self._store_error
+        try:
+            self._require_latest()
+            self._job.store.put_entry(self._job.run_id, entry)
+        except StoreError as error:
+            self._store_error = error
+            raise
+
+    def _require_latest(self) -> None:
+        if not self._job.store.is_latest(self._job.run_id, self._attempt):
+            raise SupersededError(
+                f"another processor has taken over run {self._job.run_id}, because this one was "
+                "silent: leave the run to that one"
+            )
+
+    def _count(self, entry: Entry) -> None:
+        self._n_chunks = max(self._n_chunks, entry.chunk + 1)
+        if entry.fate == "failed":
+            self._failed[entry.chunk] = entry
+            return
+        self._failed.pop(entry.chunk, None)
+        self._final[entry.fate] |= ChunkSet.of(entry.chunk)
+        if entry.fate == "stored":
+            so_far = entry.bad_channels if self._always_bad is None else self._always_bad
+            self._always_bad = {n: why for n, why in entry.bad_channels.items() if n in so_far}
+
+    def _counts(self) -> dict[Fate, int]:
+        counts = {fate: len(chunks) for fate, chunks in self._final.items()}
+        counts["failed"] = len(self._failed)
+        return counts | {"missing": self._n_chunks - sum(counts.values())}
+
+    def _verdict(self, error: BaseException | None) -> tuple[Status, str | None]:
+        if error is not None and not isinstance(error, StoppedError | LinkError | InputError):
+            return "failed", describe(error)
+        if self.failure:
+            return "failed", self.failure + (f"; then {describe(error)}" if error else "")
+        runs_on = self._record.header.timebase.is_live and self._record.end is None
+        if error is not None and (self._counts()["missing"] or runs_on):
+            return "incomplete", describe(error)
+        return ("incomplete", self._shortfall) if self._shortfall else ("complete", None)
+
     def _beat(self) -> None:
-        """Lets a reader on another machine tell a live run from one whose processor was killed."""
+        """Lets another machine tell a live run from one whose processor was killed."""
+        job, is_failing = self._job, False
         while not self._closing.wait(HEARTBEAT_EVERY_S):
             try:
-                self._job.store.put_state(self._job.run_id, State.now("running"))
+                job.store.put_state(job.run_id, State.now("running", None, self._attempt))
+                self._require_latest()
+                is_failing = False
+            except SupersededError as error:
+                self._stop.trip(error)
             except StoreError as error:  # the next result to be stored decides what follows
-                log.warning("%s", error)
-
-    def _record(self) -> Record:
-        shot = self._job.shot
-        return Record(
-            run_id=self._job.run_id,
-            started=time.time(),
-            header=shot.header,
-            config=self._config_as_run(),
-            software=_software(),
-            outputs=shot.plan.outputs,
-            keeps_arrays=self._job.store.keeps_arrays,
-            segments=shot.segments,
-            significance=shot.significance,
-        )
-
-    def _config_as_run(self) -> dict[str, Any]:
-        """The generator may have had another config, as an old stream file's often had."""
-        config, streamed = public_config(self._config), self._job.shot.header.settings
-        for key, theirs in streamed.items():
-            ours = config["source"].get(key)
-            # Each site keeps the file in a folder of its own.
-            same = Path(ours).name == Path(theirs).name if key == "path" else ours == theirs
-            if not same:
-                log.warning("the stream was made with source.%s %s, not %s", key, theirs, ours)
-        config["source"] |= streamed
-        return config
+                if not is_failing:
+                    log.warning("%s", error)
+                is_failing = True
 
     def _tell_of_bad_channels(self) -> None:
         bad, names = self._always_bad or {}, self._job.shot.header.channels.names
@@ -142,15 +207,7 @@ class Bookkeeper:
             log.info("%d of %d channels are bad in every chunk: %s", len(bad), len(names), reasons)
 
 
-def _software() -> dict[str, str]:
-    found = {
-        "delta": delta.__version__,
-        "instruction_set": instruction_set(),
-        "python": platform.python_version(),
-    }
-    for library in LIBRARIES:
-        try:
-            found[library] = version(library)
-        except PackageNotFoundError:  # a site's own build may have no metadata
-            found[library] = "unknown"
-    return found
+def _shortfall(end: End, settled: ChunkSet) -> str | None:
+    lost = ((ChunkSet.from_ranges(gap.chunks) - settled, gap.reason) for gap in end.gaps)
+    causes = [f"{chunks} did not come: {reason}" for chunks, reason in lost if chunks]
+    return "; ".join([*filter(None, [end.reason]), *causes[:3]]) or None

@@ -50,7 +50,7 @@ class _StoredArray(BackendArray):
         return {
             entry.chunk
             for entry in self._store.entries(self._run_id)
-            if entry.fate != "skipped" and self._output.name not in entry.failed_analyses
+            if entry.fate in ("stored", "failed") and self._output.name not in entry.failed_analyses
         }
 
     def _get(self, place: Place, rows: range) -> NDArray[Any]:

@@ -15,7 +15,7 @@ from delta.storage import Store, store_at
 from delta.storage.ledger import Entry, Fate, count_fates, tally
 from delta.storage.local import RECORD
 from delta.storage.output import Output
-from delta.storage.record import State, Status
+from delta.storage.record import Record, State, Status
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -54,24 +54,27 @@ class Run:
         """An entry for every chunk of the shot, in order."""
         state = self._state()
         why = "not stored yet" if state.status == "running" else state.reason
-        known = {entry.chunk: entry for entry in self._store.entries(self.id)}
-        return [known.get(i) or Entry(i, "missing", why) for i in range(self._n_chunks)]
+        record, entries = self._so_far()
+        known = {entry.chunk: entry for entry in entries}
+        return [known.get(i) or Entry(i, "missing", why) for i in range(len(record.segments))]
 
     @property
     def counts(self) -> dict[Fate, int]:
         """How many chunks are stored, skipped, failed and missing."""
-        return count_fates(self._store.entries(self.id), self._n_chunks)
+        record, entries = self._so_far()
+        return count_fates(entries, len(record.segments))
 
     @property
     def channels(self) -> "xr.Dataset":
         """Each channel's R and z, and for each chunk whether it was bad, and why."""
         import xarray as xr
 
-        header = self._record.header
+        record, entries = self._so_far()
+        header = record.header
         names = header.channels.names
         column = {name: i for i, name in enumerate(names)}
-        why = np.full((self._n_chunks, len(names)), "", object)
-        for entry in self._store.entries(self.id):
+        why = np.full((len(record.segments), len(names)), "", object)
+        for entry in entries:
             for name, reasons in entry.bad_channels.items():
                 why[entry.chunk, column[name]] = ", ".join(reasons)
         R, z = np.array([(c.R, c.z) for c in header.channels.streamed], float).T
@@ -95,7 +98,8 @@ class Run:
                 f"run {self.id} went to the null store, which keeps the ledger alone: "
                 'run it again with storage.backend "local" or "mongo"'
             )
-        return lazy_result(self._store, self.id, self._record, output)
+        record = self._so_far()[0] if self._record.whole_chunk else self._record
+        return lazy_result(self._store, self.id, record, output)
 
     def pair(self, analysis: str, ref: str | int, cmp: str | int) -> "xr.DataArray":
         """One pair's values, (time, frequency or lag), whichever order it was stored in."""
@@ -131,9 +135,11 @@ class Run:
     def __repr__(self) -> str:
         return f"<Run {self.id}: {self.status}, {tally(self.counts)}; {', '.join(self.analyses)}>"
 
-    @property
-    def _n_chunks(self) -> int:
-        return len(self._record.segments)
+    def _so_far(self) -> tuple[Record, list[Entry]]:
+        entries = self._store.entries(self.id)
+        if self._record.whole_chunk and self._record.end is None:  # a live run grows
+            self._record = self._store.record(self.id)
+        return self._record.covering(entries), entries
 
     def _state(self) -> State:
         state = self._store.state(self.id)

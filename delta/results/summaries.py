@@ -1,13 +1,12 @@
 """What `runs` and `status` say."""
 
 from collections import defaultdict
-from collections.abc import Iterable
 from contextlib import closing
-from itertools import groupby
 from typing import Any
 
 import msgspec
 
+from delta.chunkset import ChunkSet
 from delta.errors import StoreError
 from delta.results.run import Run
 from delta.storage import store_at
@@ -17,7 +16,6 @@ Summary = dict[str, Any]
 
 RUN_COLUMNS = ("RUN", "SHOT", "STARTED", "STATUS", "CHUNKS", "ANALYSES")
 MOST_NAMES = 12
-MOST_RANGES = 6
 
 
 def summarise(run: Run, *, with_ledger: bool = False) -> Summary:
@@ -71,7 +69,9 @@ def status_rows(run: Run) -> list[tuple[str, str]]:
     for entry in ledger:
         fates[entry.fate, entry.reason].append(entry.chunk)
     for (fate, why), chunks in fates.items():
-        rows.append((fate, _chunks(chunks, len(chunks)) + (f": {why}" if why else "")))
+        rows.append(
+            (fate, ChunkSet.of(*chunks).in_words(len(chunks)) + (f": {why}" if why else ""))
+        )
     return rows + _bad_channel_rows(ledger) + _timing_rows(ledger)
 
 
@@ -88,7 +88,7 @@ def _bad_channel_rows(ledger: list[Entry]) -> list[tuple[str, str]]:
         (
             reason,
             (", ".join(names) if len(names) <= MOST_NAMES else f"{len(names)} channels")
-            + f" in {_chunks(when, MOST_RANGES)}",
+            + f" in {ChunkSet.of(*when)}",
         )
         for (reason, when), names in names_of.items()
     ]
@@ -101,11 +101,3 @@ def _timing_rows(ledger: list[Entry]) -> list[tuple[str, str]]:
         seconds[timing.stage] += timing.seconds
     means = [f"{stage} {1e3 * total / len(timed):.0f} ms" for stage, total in seconds.items()]
     return [("a chunk took", ", ".join(means))] if means else []
-
-
-def _chunks(numbers: Iterable[int], most_ranges: int) -> str:
-    """Rising numbers, as in "chunks 0-3, 7"."""
-    runs = [[n for _, n in run] for _, run in groupby(enumerate(numbers), lambda e: e[1] - e[0])]
-    texts = [f"{run[0]}-{run[-1]}" if len(run) > 1 else f"{run[0]}" for run in runs]
-    listed = ", ".join(texts[:most_ranges]) + (", ..." if len(texts) > most_ranges else "")
-    return f"chunk {listed}" if listed.isdecimal() else f"chunks {listed}"

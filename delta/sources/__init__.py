@@ -1,9 +1,10 @@
 """Where samples come from. Each kind gives a header, and reads one chunk at a time."""
 
+from pathlib import Path
+
 from delta.config.settings import Config
 from delta.errors import InputError
-from delta.messages import MAX_CHUNK_BYTES
-from delta.progress import format_bytes
+from delta.sources.archive import ArchiveSource, is_archive
 from delta.sources.array import ArraySource
 from delta.sources.base import Source
 from delta.sources.kstar.source import KstarSource
@@ -14,12 +15,15 @@ KINDS: dict[str, type[Source]] = {"kstar_ecei": KstarSource, "array": ArraySourc
 
 
 def open_source(config: Config) -> Source:
-    source = KINDS[config.source.kind](config.source, config.shot)
-    nbytes = source.header.chunk_bytes(source.header.timebase.longest_chunk)
-    if nbytes > MAX_CHUNK_BYTES:
-        source.close()
+    settings = config.source
+    if settings.kind == "live":
         raise InputError(
-            f"source.chunk_size gives chunks of {format_bytes(nbytes)}, and a step holds "
-            f"{format_bytes(MAX_CHUNK_BYTES)} at most: lower it"
+            'source.kind is "live", so there is no file to read: feed it with delta.open_stream, '
+            "or send what a producer has left with the command flush"
         )
+    kind = ArchiveSource if is_archive(Path(settings.path)) else KINDS[settings.kind]
+    source = kind(settings, config.shot)
+    if excess := source.header.beyond_limits():
+        source.close()
+        raise InputError(f"the source gives {excess}: change source.chunk_size")
     return source

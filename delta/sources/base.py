@@ -8,13 +8,14 @@ from typing import Any, Self
 from zipfile import BadZipFile
 from zlib import error as ZlibError
 
+import msgspec
 import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from delta.config.settings import SourceSettings
 from delta.errors import InputError
-from delta.messages import Header
+from delta.messages import Header, checksum
 from delta.timebase import Span
 
 
@@ -43,10 +44,17 @@ class Source(ABC):
             self._read(span.first_sample, samples)
         return samples
 
-    def probe(self) -> None:
-        """Read the last chunk, so that a file cut short is refused before anything connects."""
-        *_, last = self.header.timebase.chunks()
-        self.read(last)
+    def identified(self) -> Header:
+        """The header to send. It reads the last chunk, so a file cut short is refused here."""
+        header, timebase = self.header, self.header.timebase
+        ends = [self.read(timebase.chunk(index)) for index in (0, timebase.n_chunks - 1)]
+        # Not the file's name or its layout, which a copy or an archive need not share.
+        marks = [
+            *(header.shot, header.channels.names, header.dtype, header.calibration),
+            *(timebase.fs, timebase.chunk_size, [(s.start_s, s.n_samples) for s in timebase.spans]),
+            *(checksum(samples.data) for samples in ends),
+        ]
+        return replace(header, identity=checksum(msgspec.json.encode(marks)))
 
     def close(self) -> None:
         self._resources.close()

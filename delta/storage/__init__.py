@@ -18,7 +18,8 @@ def store_for(settings: StorageSettings) -> Store:
     if settings.backend == "mongo":
         if not settings.mongo_uri:
             raise InputError(f"storage.uri is missing: add it, or set {MONGO_URI_VARIABLE}")
-        return _mongo(settings.mongo_uri, folder if settings.datastore == "files" else None)
+        folder = folder if settings.datastore == "files" else None
+        return _mongo(settings.mongo_uri, folder, settings.retry_s)
     if folder is None:
         return NullStore()
     return LocalStore(folder, keeps_arrays=settings.backend == "local")
@@ -34,7 +35,7 @@ def store_at(where: str | os.PathLike[str]) -> Store:
     return LocalStore(folder)
 
 
-def _mongo(uri: str, folder: Path | None) -> Store:
+def _mongo(uri: str, folder: Path | None, retry_s: float = 0.0) -> Store:
     from delta.storage.mongo import MongoStore  # only its users pay for importing pymongo
 
-    return MongoStore(uri, folder)
+    return MongoStore(uri, folder, retry_s)

@@ -28,7 +28,7 @@ class Place(NamedTuple):
 class Store(ABC):
     """Every write is durable when it returns. Stores are pickled to reach the workers."""
 
-    keeps_arrays = True
+    keeps_arrays = keeps_ledger = True
 
     @abstractmethod
     def __str__(self) -> str:
@@ -49,17 +49,31 @@ class Store(ABC):
         """Of two that race for one run id, only one succeeds."""
 
     @abstractmethod
-    def put_state(self, run_id: str, state: State) -> None: ...
+    def take_over(self, run_id: str, state: State) -> bool:
+        """Begin the attempt that `state` names. Of two that race for it, only one succeeds."""
+
+    def is_latest(self, run_id: str, attempt: int) -> bool:
+        return self.state(run_id).attempt == attempt
 
     @abstractmethod
-    def put_entry(self, run_id: str, entry: Entry) -> None: ...
+    def put_record(self, record: Record) -> None:
+        """For a live run, whose length was not known when it began."""
+
+    @abstractmethod
+    def put_state(self, run_id: str, state: State) -> None:
+        """It has no effect once a later attempt has begun."""
+
+    @abstractmethod
+    def put_entry(self, run_id: str, entry: Entry) -> None:
+        """It replaces an earlier attempt's entry for the chunk."""
 
     @abstractmethod
     def put(self, place: Place, values: NDArray[Any]) -> None:
         """Whole or not at all. Doing it twice is as good as once."""
 
     @abstractmethod
-    def run_ids(self) -> list[str]: ...
+    def run_ids(self) -> list[str]:
+        """A name that the store `has` may be something else's."""
 
     @abstractmethod
     def record(self, run_id: str) -> Record: ...
@@ -78,18 +92,7 @@ class Store(ABC):
         """A closed store reconnects when it is used again."""
 
     def taken(self, run_id: str) -> InputError:
-        return InputError(
-            f"run {run_id} already exists in {self}: choose another --run-id, or leave it out"
-        )
-
-    def claim_folder(self, parent: Path, run_id: str) -> Path:
-        with writing(parent):
-            parent.mkdir(parents=True, exist_ok=True)
-            try:
-                (parent / run_id).mkdir()
-            except FileExistsError:
-                raise self.taken(run_id) from None
-        return parent / run_id
+        return InputError(f"the name {run_id} is taken in {self}: choose another --run-id")
 
 
 @contextmanager

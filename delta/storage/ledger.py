@@ -6,6 +6,8 @@ from typing import Literal, get_args
 from msgspec import Struct
 
 Fate = Literal["stored", "skipped", "failed", "missing"]
+# A chunk with one of these fates is not worked on again.
+FINAL_FATES: tuple[Fate, ...] = ("stored", "skipped")
 
 
 class Timing(Struct, frozen=True):

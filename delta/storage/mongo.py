@@ -1,111 +1,113 @@
 """Runs in MongoDB. Each result is a .npy file, in GridFS or on a file system."""
 
-import threading
-import warnings
-import weakref
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
-from urllib.parse import parse_qs
 
 import msgspec
-import pymongo
 from gridfs import GridFS
 from numpy.lib import format as npy
 from numpy.typing import NDArray
-from pymongo.database import Database
-from pymongo.errors import DuplicateKeyError, OperationFailure, PyMongoError
+from pymongo.errors import DuplicateKeyError, OperationFailure
 
-from delta.config.loading import redact
-from delta.errors import DeltaError, InputError, StoreError
-from delta.files import require_writable_folder, write_durably
+from delta.errors import StoreError
+from delta.files import make_folder, require_writable_folder, sweep, write_durably
 from delta.machine import PAGE, free_bytes
 from delta.storage.base import Place, Store, as_bytes, read_rows, reading, writing
 from delta.storage.ledger import Entry
+from delta.storage.mongo_server import Db, Server
 from delta.storage.record import Record, State, decode_record
 
-DEFAULT_DATABASE = "delta"
 BUCKET = "arrays"
 GRIDFS_PIECE_BYTES = 2**20
-# Unless the URI sets its own.
-TIMEOUTS = {"serverSelectionTimeoutMS": 10_000, "socketTimeoutMS": 120_000}
-
-Document = dict[str, Any]
 
 
 class MongoStore(Store):
-    def __init__(self, uri: str, folder: Path | None = None) -> None:
-        """Arrays are written under `folder`, or else into GridFS."""
-        self._uri, self._folder = uri, folder
-        self._client: pymongo.MongoClient[Document] | None = None
-        self._connecting = threading.Lock()
+    """Whatever it asks of the server may be asked again, after an outage, to the same effect."""
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return MongoStore, (self._uri, self._folder)  # a client cannot travel
+    def __init__(self, uri: str, folder: Path | None = None, retry_s: float = 0.0) -> None:
+        """Arrays are written under `folder`, or else into GridFS."""
+        self._server, self._folder = Server(uri, retry_s), folder
 
     def __str__(self) -> str:
-        return redact(self._uri)
+        return str(self._server)
 
     def require_writable(self) -> None:
-        if self._folder:
-            require_writable_folder(self._folder, "storage.path")
-        with self._database() as db:
+        def index(db: Db) -> None:
             db.runs.create_index([("shot", 1), ("started", 1)])
             db.ledger.create_index([("run", 1), ("chunk", 1)], unique=True)
             db.results.create_index(
                 [("run", 1), ("analysis", 1), ("chunk", 1), ("part", 1)], unique=True
             )
 
-    def free_bytes(self) -> int | None:
         if self._folder:
-            return free_bytes(self._folder)
-        with self._database() as db:
+            require_writable_folder(self._folder, "storage.path")
+        self._server.do(index)
+
+    def free_bytes(self) -> int | None:
+        def ask(db: Db) -> int | None:
             try:
                 stats = db.command("dbStats")
             except OperationFailure:  # this user may not ask
                 return None
-        total = stats.get("fsTotalSize")
-        return int(total - stats["fsUsedSize"]) if total else None
+            total = stats.get("fsTotalSize")
+            return int(total - stats["fsUsedSize"]) if total else None
+
+        return free_bytes(self._folder) if self._folder else self._server.do(ask)
 
     def has(self, run_id: str) -> bool:
         # Another database may keep its arrays in the same folder.
         if self._folder and (self._folder / run_id).exists():
             return True
-        with self._database() as db:
-            return db.runs.find_one({"_id": run_id}, ["_id"]) is not None
+        return self._server.do(lambda db: db.runs.find_one({"_id": run_id}, ["_id"])) is not None
 
     def create(self, record: Record, state: State) -> None:
+        run_id = record.run_id
         run = {
-            "_id": record.run_id,
+            "_id": run_id,
             "version": record.version,
             "shot": record.header.shot,
             "started": record.started,
-            # As text, since BSON would mangle dotted keys in the config and the attributes.
-            "record": msgspec.json.encode(record).decode(),
+            "record": _text(record),
             "state": msgspec.to_builtins(state),
         }
-        with self._database() as db:
+
+        def insert(db: Db) -> None:
             try:
                 db.runs.insert_one(run)
             except DuplicateKeyError:
-                raise self.taken(record.run_id) from None
-            try:
-                if self._folder:
-                    self.claim_folder(self._folder, record.run_id)
-            except DeltaError:
-                db.runs.delete_one({"_id": record.run_id})
-                raise
+                if not db.runs.count_documents({"_id": run_id, "state": run["state"]}):
+                    raise self.taken(run_id) from None
+
+        self._server.do(insert)
+        if self._folder:
+            with writing(self._folder):
+                make_folder(self._folder)
+                try:
+                    (self._folder / run_id).mkdir()
+                except FileExistsError:
+                    self._server.do(lambda db: db.runs.delete_one({"_id": run_id}))
+                    raise self.taken(run_id) from None
+
+    def take_over(self, run_id: str, state: State) -> bool:
+        self._set_state(run_id, state, over_attempt=state.attempt - 1)
+        if self.state(run_id) != state:
+            return False
+        if self._folder:
+            with writing(self._folder):
+                sweep(self._folder / run_id)
+        return True
+
+    def put_record(self, record: Record) -> None:
+        change = {"$set": {"record": _text(record)}}
+        self._server.do(lambda db: db.runs.update_one({"_id": record.run_id}, change))
 
     def put_state(self, run_id: str, state: State) -> None:
-        with self._database() as db:
-            db.runs.update_one({"_id": run_id}, {"$set": {"state": msgspec.to_builtins(state)}})
+        self._set_state(run_id, state, over_attempt=state.attempt)
 
     def put_entry(self, run_id: str, entry: Entry) -> None:
-        line = {"run": run_id, "chunk": entry.chunk, "fate": entry.fate}
-        line["entry"] = msgspec.json.encode(entry).decode()
-        with self._database() as db:
-            db.ledger.replace_one({"_id": f"{run_id}/{entry.chunk}"}, line, upsert=True)
+        key = {"_id": f"{run_id}/{entry.chunk}"}
+        line = {"run": run_id, "chunk": entry.chunk, "fate": entry.fate, "entry": _text(entry)}
+        self._server.do(lambda db: db.ledger.replace_one(key, line, upsert=True))
 
     def put(self, place: Place, values: NDArray[Any]) -> None:
         key, head = _key(place), _npy_header(values)
@@ -116,21 +118,27 @@ class MongoStore(Store):
             "part": place.part,
             "offset": len(head),
         }
-        with self._database() as db:
-            if self._folder:
-                result["path"] = str(path := self._folder / f"{key}.npy")
-                with writing(path):
-                    write_durably(path, head, as_bytes(values))
-            else:
+
+        def enter(db: Db) -> None:
+            db.results.replace_one({"_id": key}, result, upsert=True)
+
+        def upload(db: Db) -> None:
+            # GridFS cannot replace a file in one step, and a reader may rely on one that is whole.
+            if db.results.find_one({"_id": key}, ["_id"]) is None:
                 arrays = GridFS(db, BUCKET)
                 arrays.delete(key)  # what a killed upload left would block this one
                 data = b"".join([head, as_bytes(values)])
                 arrays.put(data, _id=key, filename=f"{key}.npy", chunkSize=GRIDFS_PIECE_BYTES)
-            db.results.replace_one({"_id": key}, result, upsert=True)
+                enter(db)
+
+        if self._folder:
+            result["path"] = str(path := self._folder / f"{key}.npy")
+            with writing(path):
+                write_durably(path, head, as_bytes(values))
+        self._server.do(enter if self._folder else upload)
 
     def run_ids(self) -> list[str]:
-        with self._database() as db:
-            return sorted(db.runs.distinct("_id"))
+        return sorted(self._server.do(lambda db: db.runs.distinct("_id")))
 
     def record(self, run_id: str) -> Record:
         return decode_record(self._of_run(run_id, "record"), run_id)
@@ -139,66 +147,41 @@ class MongoStore(Store):
         return msgspec.convert(self._of_run(run_id, "state"), State)
 
     def entries(self, run_id: str) -> list[Entry]:
-        with self._database() as db:
-            lines = db.ledger.find({"run": run_id})
-            return [msgspec.json.decode(line["entry"], type=Entry) for line in lines]
+        lines = self._server.do(lambda db: list(db.ledger.find({"run": run_id})))
+        return [msgspec.json.decode(line["entry"], type=Entry) for line in lines]
 
     def get(self, place: Place, rows: range) -> NDArray[Any] | None:
-        key = _key(place)
-        with self._database() as db:
-            result = db.results.find_one({"_id": key})
+        def read(db: Db) -> NDArray[Any] | None:
+            result = db.results.find_one({"_id": _key(place)})
             if result is None:
                 return None
             if "path" in result:
                 with reading(Path(result["path"])) as path, path.open("rb") as file:
                     return read_rows(file, result["offset"], place.output, rows)
             array: Any
-            with GridFS(db, BUCKET).get(key) as array:
+            with GridFS(db, BUCKET).get(_key(place)) as array:
                 return read_rows(array, result["offset"], place.output, rows)
 
+        return self._server.do(read)
+
     def close(self) -> None:
-        client, self._client = self._client, None
-        if client is not None:
-            client.close()
+        self._server.close()
+
+    def _set_state(self, run_id: str, state: State, over_attempt: int) -> None:
+        which = {"_id": run_id, "state.attempt": over_attempt}
+        change = {"$set": {"state": msgspec.to_builtins(state)}}
+        self._server.do(lambda db: db.runs.update_one(which, change))
 
     def _of_run(self, run_id: str, field: str) -> Any:
-        with self._database() as db:
-            run = db.runs.find_one({"_id": run_id}, [field])
+        run = self._server.do(lambda db: db.runs.find_one({"_id": run_id}, [field]))
         if run is None:
             raise StoreError(f"run {run_id} is no longer in {self}: open another")
         return run[field]
 
-    @contextmanager
-    def _database(self) -> Iterator[Database[Document]]:
-        with self._connecting:
-            if self._client is None:
-                self._client = self._connect()
-                weakref.finalize(self, self._client.close)
-            client = self._client
-        try:
-            yield client.get_default_database(DEFAULT_DATABASE)
-        except PyMongoError as error:
-            cause = str(error).split(" (configured timeouts")[0].split(", full error")[0]
-            raise StoreError(
-                f"MongoDB at {self} failed ({cause}): check that it runs, and the URI's "
-                "address and credentials"
-            ) from None
 
-    def _connect(self) -> pymongo.MongoClient[Document]:
-        given = {name.lower() for name in parse_qs(self._uri.partition("?")[2])}
-        options: Document = {k: ms for k, ms in TIMEOUTS.items() if k.lower() not in given}
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("error", UserWarning)  # pymongo only warns of a bad option
-                # Without the journal, a crash loses writes that the server has acknowledged.
-                return pymongo.MongoClient(self._uri, journal=True, connect=False, **options)
-        except (PyMongoError, ValueError, UserWarning):
-            # pymongo's message may quote the password.
-            raise InputError(
-                "the MongoDB URI is not valid: write mongodb://USER:PASSWORD@HOST:PORT/DATABASE, "
-                "with special characters in the user and password percent-encoded, and check "
-                "any options after '?'"
-            ) from None
+def _text(value: msgspec.Struct) -> str:
+    """BSON would mangle the dotted keys of configs, attributes and channel names."""
+    return msgspec.json.encode(value).decode()
 
 
 def _key(place: Place) -> str:

@@ -9,7 +9,7 @@ from delta.storage.base import Store
 class NullStore(Store):
     """Given a path, the null backend is instead a LocalStore that keeps the ledger alone."""
 
-    keeps_arrays = False
+    keeps_arrays = keeps_ledger = False
 
     def __str__(self) -> str:
         return "the null store"
@@ -20,6 +20,9 @@ class NullStore(Store):
     def has(self, run_id: str) -> bool:
         return False
 
+    def is_latest(self, run_id: str, attempt: int) -> bool:
+        return True
+
     def run_ids(self) -> list[str]:
         return []
 
@@ -29,5 +32,5 @@ class NullStore(Store):
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         raise StoreError("the null store keeps nothing: give it a storage.path to keep the ledger")
 
-    require_writable = create = put_state = put_entry = put = _discard
-    record = state = entries = get = _refuse
+    require_writable = create = put_record = put_state = put_entry = put = _discard
+    take_over = record = state = entries = get = _refuse

@@ -43,29 +43,45 @@ def whole_pieces(rows: int) -> int:
     return prod(_pieces(rows))
 
 
-def create_group(run_folder: Path, record: Record, output: Output) -> None:
+def describe_group(run_folder: Path, record: Record, output: Output) -> None:
+    """Writes the metadata and coordinates, or writes them again for a live run's new length."""
     import zarr
-    from zarr.codecs import BytesCodec, ShardingCodec
 
     path = group_path(run_folder, output)
-    about = {"delta_format_version": record.version, "run_id": record.run_id}
-    group = zarr.create_group(path, attributes=about)
+    about: dict[str, Any] = {"delta_format_version": record.version, "run_id": record.run_id}
+    group = zarr.open_group(path, mode="a", attributes=about, use_consolidated=False)
     coordinates = record.coordinates(output)
     for name, (dimension, values, attributes) in coordinates.items():
         group.create_array(
             name,
             shape=values.shape,
-            chunks=values.shape,
+            chunks=(max(len(values), 1),),
             dtype=str if values.dtype.kind == "U" else values.dtype,
             dimension_names=[dimension],
             attributes=dict(attributes),
+            overwrite=True,
         )[:] = values
+
+    shape = (len(record.segments), *output.shape)
+    if isinstance(results := group.get(output.name), zarr.Array):
+        results.resize(shape)
+    else:
+        _create_results(group, output, shape, list(coordinates))
+    with warnings.catch_warnings():  # xarray warns if it is missing, and zarr if it is there
+        warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
+        zarr.consolidate_metadata(path)
+
+
+def _create_results(
+    group: Any, output: Output, shape: tuple[int, ...], coordinates: list[str]
+) -> None:
+    from zarr.codecs import BytesCodec, ShardingCodec
 
     n_pieces, rows = _pieces(output.part_rows)
     dims = ("time", *output.dims)
     group.create_array(
         output.name,
-        shape=(len(record.segments), *output.shape),
+        shape=shape,
         dtype=output.dtype,
         chunks=(1, n_pieces * rows, output.axis.count),
         serializer=ShardingCodec(
@@ -82,9 +98,6 @@ def create_group(run_folder: Path, record: Record, output: Output) -> None:
             "coordinates": " ".join(name for name in coordinates if name not in dims),
         },
     )
-    with warnings.catch_warnings():  # xarray warns if it is missing, and zarr if it is there
-        warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
-        zarr.consolidate_metadata(path)
 
 
 def _pieces(part_rows: int) -> tuple[int, int]:

@@ -1,23 +1,24 @@
 """A hop: ADIOS2 steps one way, acks the other. docs/stream.md describes the protocol."""
 
-from collections.abc import Callable
-
-from delta.config.settings import Hop
+from delta.config.hops import Hop
 from delta.stop import Stop
-from delta.transport.control import Ack
-from delta.transport.receiver import FileReceiver, NetworkReceiver, Receiver
-from delta.transport.sender import FileSender, NetworkSender, Sender
+from delta.transport.file_receiver import FileReceiver
+from delta.transport.file_sender import FileSender
+from delta.transport.network_receiver import NetworkReceiver
+from delta.transport.network_sender import NetworkSender
+from delta.transport.receiver import Receiver
+from delta.transport.sender import Sender, Supply
 
-__all__ = ["Ack", "Receiver", "Sender", "open_receiver", "open_sender"]
+__all__ = ["Receiver", "Sender", "Supply", "open_receiver", "open_sender"]
 
-
-def open_sender(
-    hop: Hop, stop: Stop, shot: int | None, on_ack: Callable[[Ack], None] = lambda _: None
-) -> Sender:
-    """Refuses a hop that cannot work. Nothing connects before `connect`."""
-    return (NetworkSender if hop.is_network else FileSender)(hop, stop, shot, on_ack)
+DEFAULT_WINDOW = 8
 
 
-def open_receiver(hop: Hop, stop: Stop, shot: int | None) -> Receiver:
-    """Refuses a hop that cannot work. Nothing connects before `connect`."""
-    return (NetworkReceiver if hop.is_network else FileReceiver)(hop, stop, shot)
+def open_sender(hop: Hop, stop: Stop, shot: int | None) -> Sender:
+    """Refuses a hop that cannot work."""
+    return (NetworkSender if hop.is_network else FileSender)(hop, stop, shot)
+
+
+def open_receiver(hop: Hop, stop: Stop, shot: int | None, window: int = DEFAULT_WINDOW) -> Receiver:
+    """Refuses a hop that cannot work. The sender may be `window` chunks ahead of the acks."""
+    return (NetworkReceiver if hop.is_network else FileReceiver)(hop, stop, shot, window)

@@ -31,5 +31,6 @@ class Reply(Struct, frozen=True):
     """The helper sends one when it starts, and one for each command."""
 
     error: str | None = None
-    message: bytes = b""
+    message: bytes | None = None
     nbytes: int = 0
+    is_end: bool = False

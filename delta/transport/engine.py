@@ -5,26 +5,28 @@ import os
 import re
 import signal
 import socket
-from contextlib import ExitStack, closing
-from typing import Any
+from contextlib import AbstractContextManager, ExitStack, closing, suppress
+from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
 
-from delta import messages
 from delta.children import python_module, spawn
-from delta.config.settings import Hop
-from delta.errors import InputError, LinkError
+from delta.config.hops import Hop
+from delta.errors import InputError
 from delta.machine import nameless_memory
-from delta.messages import MAX_CHUNK_BYTES, Message
+from delta.messages import MAX_CHUNK_BYTES, Header, Message, Parcel
 from delta.stop import Stop
-from delta.transport.commands import Close, Command, Get, Open, Put, Reply
-from delta.transport.control import resolve
-from delta.transport.wire import Wire, WireError
+from delta.transport.addresses import resolve
+from delta.transport.commands import Close, Get, Open, Put, Reply
+from delta.transport.outages import DamageError
+from delta.transport.secret import TAG_BYTES, Cipher, ForgeryError
+from delta.transport.wire import SilenceError, Wire, WireError
 
 # In seconds, 23 days. DataMan takes a time-out for the end of the stream.
 NEVER = str(2_000_000)
 EXIT_WITHIN_S = 5.0
+SLOWEST_BYTES_PER_S = 1e6
 HELPER_ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",
     # DataMan allocates several buffers a step. Kept in one heap, they need no fresh pages.
@@ -33,18 +35,36 @@ HELPER_ENVIRONMENT = {
     "MALLOC_TRIM_THRESHOLD_": str(2**27),
 }
 
-Step = tuple[Message, NDArray[np.uint8]]
+Bytes = NDArray[np.uint8]
+Step = tuple[Message, Bytes]
+
+
+class EndOfFileError(DamageError):
+    """A stream file's writer has closed it. DataMan has no true end."""
+
+
+class KilledError(DamageError):
+    """Something has killed the helper. Another may do."""
+
+
+def step_within_s(hop: Hop, header: Header | None) -> float:
+    """A step that takes longer than this is lost."""
+    nbytes = header.chunk_bytes(header.timebase.longest_chunk) if header else 0
+    return hop.settings.dead_after_s + nbytes / SLOWEST_BYTES_PER_S
 
 
 class Engine:
+    _cipher: Cipher | None = None
+
     def __init__(self, hop: Hop, stop: Stop) -> None:
         """Refuses an engine that this ADIOS2 lacks."""
-        self._hop, self._stop = hop, stop
+        self.hop = hop
         with ExitStack() as resources:
             self._start(resources)
             try:
                 reply = self._wire.receive(Reply, stop)
             except WireError:
+                self._exit_status()
                 raise InputError(
                     "ADIOS2 cannot be loaded (the cause is above): install conda-forge's adios2"
                 ) from None
@@ -55,54 +75,83 @@ class Engine:
                 )
             self._resources = resources.pop_all()
 
-    def fileno(self) -> int:
-        """Readable when a reply is due."""
-        return self._wire.fileno()
-
-    def open(self, *, write: bool) -> None:
-        """Starts to open; the first step waits for that."""
-        hop = self._hop
-        if hop.is_network:
+    def open(self, *, write: bool, file: Path | None = None, cipher: Cipher | None = None) -> None:
+        """Starts to open a file, or else the network. Wait for the `reply`."""
+        self._cipher = cipher
+        if cipher and not write:
+            self._plain = np.frombuffer(mmap.mmap(-1, MAX_CHUNK_BYTES), np.uint8)
+        if file is None:
             params = {
-                "IPAddress": resolve(hop),
-                "Port": str(hop.data_port),
+                "IPAddress": resolve(self.hop),
+                "Port": str(self.hop.data_port),
                 "TransportMode": "reliable",
                 "Timeout": NEVER,
             }
         else:
-            params = {} if write else {"OpenTimeoutSecs": NEVER}
+            params = {} if write else {"OpenTimeoutSecs": f"{self.hop.settings.dead_after_s:.0f}"}
             params["BeginStepPollingFrequencySecs"] = "0.01"
-        self._wire.send(Open("delta" if hop.is_network else str(hop.file), write, params))
+        self._wire.send(Open(str(file or "delta"), write, params))
 
-    def reply(self, stop: Stop | None = None) -> Reply:
+    def reply(self, stop: Stop | None, within_s: float | None = None) -> Reply:
+        """Without a `stop`, the work is finished even while the role stops."""
+        if stop is None:
+            with closing(Stop()) as never:
+                return self.reply(never, within_s)
         try:
-            reply: Reply = self._wire.receive(Reply, stop or self._stop)
+            reply: Reply = self._wire.receive(Reply, stop, within_s)
+        except SilenceError:
+            raise DamageError(
+                f"no step got through in {within_s:.0f} s; is port {self.hop.data_port} open?"
+            ) from None
         except WireError:
-            status = self._helper.wait(EXIT_WITHIN_S)
-            reply = Reply(error=f"its process ended with status {status}")
+            reply = Reply(error=f"its process ended with status {self._exit_status()}")
         if reply.error:
             cause = " ".join(re.sub(r"\x1b\[[0-9;]*m", "", reply.error).split())
-            raise LinkError(f"{self._hop} failed ({cause}): mend that, and send the shot again")
+            raise DamageError(f"ADIOS2 failed: {cause}")
         return reply
 
-    def put(self, message: Message, samples: NDArray[Any] | None = None) -> None:
-        nbytes = 0 if samples is None else samples.nbytes
-        if samples is not None:
-            self._shared[:nbytes].view(samples.dtype).reshape(samples.shape)[...] = samples
-        self._carry_out(Put(messages.encode(message), nbytes))
+    def put(
+        self,
+        message: bytes,
+        parcel: Parcel | None,
+        stop: Stop | None = None,
+        within_s: float | None = None,
+    ) -> None:
+        nbytes, cipher = 0, self._cipher
+        message = cipher.seal(message) if cipher else message
+        if parcel:
+            payload = parcel.samples.reshape(-1).view(np.uint8)
+            if cipher:
+                nbytes = cipher.seal_into(payload.data, self._shared.data)
+            else:
+                nbytes = len(payload)
+                self._shared[:nbytes] = payload
+        self._wire.send(Put(message, nbytes))
+        self.reply(stop, within_s)
 
-    def ask_for_step(self, within_s: float = -1.0) -> None:
-        self._wire.send(Get(within_s))
-
-    def step(self) -> Step | None:
-        """The step that was asked for, if it came in time. Its payload lasts until the next."""
-        reply = self.reply()
-        if not reply.message:
+    def get(
+        self, stop: Stop, within_s: float | None = None, look_s: float = -1.0
+    ) -> tuple[bytes, Bytes] | None:
+        """A step's message and payload, which lasts until the next. None after `look_s`."""
+        self._wire.send(Get(look_s))
+        reply = self.reply(stop, within_s)
+        if reply.is_end:
+            raise EndOfFileError("ADIOS2 takes the stream for ended")
+        if reply.message is None:
             return None
-        return messages.decode(reply.message), self._shared[: reply.nbytes]
+        payload, cipher = self._shared[: reply.nbytes], self._cipher
+        if cipher is None:
+            return reply.message, payload
+        try:
+            message = cipher.open(reply.message)
+            nbytes = cipher.open_into(payload.data, self._plain.data) if reply.nbytes else 0
+        except ForgeryError:
+            raise DamageError("a step is corrupt, forged, missing or doubled") from None
+        return message, self._plain[:nbytes]
 
     def close_file(self) -> None:
-        self._carry_out(Close())
+        self._wire.send(Close())
+        self.reply(None)
 
     def freeze(self) -> None:
         self._helper.send_signal(signal.SIGSTOP)
@@ -113,22 +162,20 @@ class Engine:
     def close(self) -> None:
         self._resources.close()
 
-    def _carry_out(self, command: Command) -> None:
-        self._wire.send(command)
-        if self._hop.is_network:
-            self.reply()
-        else:  # a file's step needs no peer, so it is finished even while the role stops
-            with closing(Stop()) as never:
-                self.reply(never)
+    def _exit_status(self) -> int:
+        status = self._helper.wait(EXIT_WITHIN_S)
+        if status in (-signal.SIGKILL, -signal.SIGTERM):
+            raise KilledError("ADIOS2's process was killed")
+        return status
 
     def _start(self, resources: ExitStack) -> None:
         ours, theirs = socket.socketpair()
         self._wire = Wire(resources.enter_context(ours))
         with theirs, nameless_memory() as memory:
-            memory.truncate(MAX_CHUNK_BYTES)  # only the pages that are used take memory
+            memory.truncate(MAX_CHUNK_BYTES + TAG_BYTES)  # only pages that are used take memory
             self._shared = np.frombuffer(mmap.mmap(memory.fileno(), 0), np.uint8)
             passed = (theirs.fileno(), memory.fileno())
-            arguments = (self._hop.engine, os.getpid(), *passed)
+            arguments = (self.hop.engine, os.getpid(), *passed)
             self._helper = spawn(
                 [*python_module(), "delta.transport.helper", *map(str, arguments)],
                 pass_fds=passed,
@@ -136,3 +183,27 @@ class Engine:
             )
         resources.callback(self._helper.wait)
         resources.callback(self._helper.kill)
+
+
+class Engines:
+    """An engine serves one connection or file, since nothing mends one that has gone wrong."""
+
+    def __init__(self, hop: Hop, stop: Stop) -> None:
+        self._hop, self._stop = hop, stop
+        self._spare: Engine | None = self._new()
+
+    def have_one_ready(self) -> None:
+        self._spare = self._spare or self._new()
+
+    def fresh(self) -> AbstractContextManager[Engine]:
+        engine, self._spare = self._spare or self._new(), None
+        return closing(engine)
+
+    def close(self) -> None:
+        if self._spare:
+            self._spare.close()
+
+    def _new(self) -> Engine:
+        with suppress(KilledError):
+            return Engine(self._hop, self._stop)
+        return Engine(self._hop, self._stop)

@@ -52,7 +52,7 @@ class Steps:
                 if status == adios.StepStatus.NotReady:
                     return Reply()
                 if status != adios.StepStatus.OK:
-                    raise DeltaError("the stream stops short of its end")
+                    return Reply(is_end=True)
                 message = self._get("message", np.empty(MAX_MESSAGE_BYTES // 2, np.uint8)).tobytes()
                 nbytes = len(self._get("payload", self._shared))
                 self._engine.EndStep()

@@ -1,173 +1,150 @@
 """The end of a hop that reads steps."""
 
 import logging
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import ExitStack, closing
-from typing import Any, Self
+from pathlib import Path
+from typing import Self
 
-import msgspec
-from numpy.typing import NDArray
-
-from delta.config.settings import Hop
-from delta.errors import InputError, LinkError, PeerError, describe
-from delta.machine import Process
-from delta.messages import STREAM_VERSION, Chunk, End, Header, Message
+from delta.config.hops import Hop
+from delta.errors import InputError
+from delta.messages import End, Header, Message, Parcel
 from delta.stop import Stop
 from delta.transport import control
-from delta.transport.control import Abort, Ack, Done, Hello, Sent, Taken
-from delta.transport.engine import Engine, Step
-from delta.transport.wire import Wire, WireError
+from delta.transport.accounts import Have, Intake
+from delta.transport.archiver import Archiver
+from delta.transport.control import Done
+from delta.transport.engine import Engines
+from delta.transport.outages import Patience
 
 log = logging.getLogger(__name__)
 
-LOOK_FOR_FILE_EVERY_S = 0.05
-LOOK_FOR_WRITER_EVERY_S = 1.0
+
+class WrongStreamError(InputError):
+    """A sender offers other samples than those that are being received."""
 
 
 class Receiver(ABC):
-    """Call `connect`, go through `chunks` and `ack` each, then `finish`."""
+    """`connect` to learn of a new stream, `expect` it, `ack` each of `chunks`, and `finish`."""
 
-    header: Header
-    end: End  # once `chunks` is exhausted
+    _intake: Intake
+    _header: Header | None = None
+    _archiver: Archiver | None = None
 
-    def __init__(self, hop: Hop, stop: Stop, shot: int | None) -> None:
-        self.hop, self._stop, self._shot = hop, stop, shot
-        if hop.is_network:
-            control.resolve(hop)
-        self._resources = ExitStack()
-        self._engine = self._resources.enter_context(closing(Engine(hop, stop)))
+    def __init__(self, hop: Hop, stop: Stop, shot: int | None, window: int) -> None:
+        self.hop, self._stop, self._shot, self._window = hop, stop, shot, window
+        self.patience = Patience(hop, "sender")
+        # Whether a wrong first sender is an error here, or is turned away like any later one.
+        self.is_strict = True
+        self._accounting = threading.RLock()
+        with ExitStack() as self._resources:
+            self._prepare()
+            if hop.settings.archive:
+                archiver = Archiver(Path(hop.settings.archive), f"{hop.key}.archive")
+                self._archiver = self._resources.enter_context(closing(archiver))
+            self._engines = self._resources.enter_context(closing(Engines(hop, stop)))
+            self._resources = self._resources.pop_all()
 
-    def connect(self, window: int) -> Header:
-        """Wait for the sender, who may then be `window` chunks ahead of the acks."""
+    def connect(self) -> Header:
+        """Wait for a sender, however late it starts."""
         log.info("waiting for a stream on %s", self.hop)
-        self._open(window)
-        message, _ = self._next()
-        if not isinstance(message, Header):
-            raise self._out_of_turn("the header", message)
-        if objection := control.shot_mismatch(self._shot, message.shot):
-            raise InputError(f"{self.hop}: {objection}")
-        self.header = message
-        return message
+        while self._header is None:
+            self._advance()
+        return self._header
 
-    def chunks(self) -> Iterator[tuple[Chunk, NDArray[Any]]]:
-        """Each chunk, once and in order. Its samples last until the next is asked for."""
-        header = self.header
-        count = 0
-        message, payload = self._next()
-        for index, span in enumerate(header.timebase.chunks()):
-            if isinstance(message, End) and message.reason:
-                break
-            chunk = Chunk(index, span.first_sample, span.n_samples)
-            if message != chunk or len(payload) != header.chunk_bytes(span.n_samples):
-                raise self._out_of_turn(f"{chunk}", message)
-            yield chunk, header.samples_in(payload)
-            count += 1
-            message, payload = self._next()
-        if not isinstance(message, End) or message.n_chunks != count:
-            raise self._out_of_turn(f"the end, after {count} chunks,", message)
-        self.end = message
+    def require_archivable(self, header: Header) -> None:
+        if self._archiver:
+            self._archiver.begin(header)
 
-    def ack(self, ack: Ack) -> None:
-        """Safe from any thread."""
-        self._tell(ack)
+    def expect(self, header: Header, have: Have, end: End | None = None) -> None:
+        """`have` gives the chunks that are durable here. `end` is one that came earlier."""
+        is_met, self._header, archiver = self._header is not None, header, self._archiver
+        self.require_archivable(header)
+        self._intake = Intake(header, end, (lambda: have() & archiver.held) if archiver else have)
+        if not (is_met or self.is_whole):
+            log.info("waiting for the rest of the stream on %s", self.hop)
 
-    def finish(self) -> None:
-        """Lets the sender leave. Raises if it ended the stream early."""
-        self._tell(Done())
-        if self.end.reason:
-            raise PeerError(f"the sender stopped: {self.end.reason}")
+    @property
+    def end(self) -> End | None:
+        """A stream of known length needs none, unless it has gaps."""
+        return self._intake.end
+
+    @property
+    def is_whole(self) -> bool:
+        return hasattr(self, "_intake") and self._intake.is_whole
+
+    @property
+    def is_receiving(self) -> bool:
+        return self.patience.is_in_touch and not self.is_whole
+
+    def chunks(self) -> Iterator[Parcel]:
+        """Each lacking chunk once, in any order. Its samples last until the next is asked for."""
+        while not self.is_whole:
+            if parcel := self._advance():
+                yield from self._take(parcel)
+
+    def ack(self, index: int) -> None:
+        """Call it once `have` includes the chunk. Safe from any thread."""
+        with self._accounting:
+            self._intake.release(index)
+            self._send_ack(index)
+
+    def finish(self, failure: str | None = None) -> None:
+        """Lets the sender leave."""
+        if self._archiver:
+            self._archiver.assemble(self.end, self._stop)
+        self._part(Done(self._intake.resume().have, failure))
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
         with self._resources:
-            if error is not None:
-                self._tell(Abort(describe(error)))
+            self._hang_up(error)
 
-    def _out_of_turn(self, due: str, message: Message) -> LinkError:
-        found = "a header" if isinstance(message, Header) else message
-        return LinkError(f"{self.hop}: {due} was due, and {found} came: check what feeds this hop")
+    def _take(self, parcel: Parcel) -> Iterator[Parcel]:
+        index = parcel.chunk.index
+        if self._archiver:
+            self._archiver.put(parcel)
+        with self._accounting:
+            is_new = self._intake.take(index)
+            if not is_new and index not in self._intake.in_hand:
+                self._send_ack(index)
+        if is_new:
+            yield parcel
+
+    def _accept_header(self, message: Message) -> None:
+        if not isinstance(message, Header):
+            raise WrongStreamError(f"{self.hop} does not start with a header: check what feeds it")
+        if objection := control.shot_mismatch(self._shot, message.shot):
+            raise WrongStreamError(f"{self.hop}: {objection}")
+        known = self._header = self._header or message
+        if message.identity != known.identity:
+            raise WrongStreamError(
+                f"{self.hop} offers another source than the one that is partly received "
+                f"({known.contrast(message)}): send that one, or else give the processor a new "
+                "--run-id and delete a middleman's spool"
+            )
 
     @abstractmethod
-    def _open(self, window: int) -> None: ...
+    def renew(self) -> None:
+        """`have` has changed, and not by an ack. Safe from any thread."""
 
     @abstractmethod
-    def _next(self) -> Step: ...
+    def _prepare(self) -> None:
+        """Refuse settings that cannot work."""
 
     @abstractmethod
-    def _tell(self, message: Ack | Done | Abort) -> None: ...
+    def _advance(self) -> Parcel | None:
+        """Take one step, or one try at a connection."""
 
+    @abstractmethod
+    def _send_ack(self, index: int) -> None: ...
 
-class FileReceiver(Receiver):
-    def _open(self, window: int) -> None:
-        while not self.hop.file.exists():
-            self._stop.wait(seconds=LOOK_FOR_FILE_EVERY_S)
-        self._engine.open(write=False)
-        self._engine.reply()
+    @abstractmethod
+    def _part(self, done: Done) -> None: ...
 
-    def _next(self) -> Step:
-        writer_is_dead = False
-        while True:
-            self._engine.ask_for_step(LOOK_FOR_WRITER_EVERY_S)
-            if step := self._engine.step():
-                return step
-            if writer_is_dead:  # and was before that last look, so no step was missed
-                raise PeerError(f"the writer of {self.hop.file} died: delete it, and send again")
-            writer_is_dead = self._writer_is_dead()
-
-    def _writer_is_dead(self) -> bool:
-        try:
-            return msgspec.json.decode(
-                self.hop.writer_file.read_bytes(), type=Process
-            ).is_known_dead
-        except (OSError, msgspec.DecodeError):  # not written yet
-            return False
-
-    def _tell(self, message: Ack | Done | Abort) -> None:
-        """The file keeps the stream, so its writer waits for nobody."""
-
-
-class NetworkReceiver(Receiver):
-    """DataMan cannot tell a pause from an end, so it is only asked for steps known to be sent."""
-
-    _wire: Wire | None = None
-    _untaken = 0
-
-    def _open(self, window: int) -> None:
-        wire = control.dial(self.hop, Hello(STREAM_VERSION, self._shot, window), self._stop)
-        self._wire = self._resources.enter_context(closing(wire))
-        self._engine.open(write=False)
-        self._await_engine(wire)
-        self._engine.reply()
-
-    def _next(self) -> Step:
-        assert self._wire
-        while not self._untaken:
-            self._hear(self._wire)
-        self._engine.ask_for_step()
-        self._await_engine(self._wire)
-        step = self._engine.step()
-        assert step
-        self._untaken -= 1
-        self._wire.send(Taken())
-        return step
-
-    def _tell(self, message: Ack | Done | Abort) -> None:
-        if self._wire:
-            self._wire.send(message)
-
-    def _await_engine(self, wire: Wire) -> None:
-        """DataMan would wait for a dead sender for ever."""
-        while self._engine not in self._stop.wait(self._engine, wire):
-            self._hear(wire)
-
-    def _hear(self, wire: Wire) -> None:
-        try:
-            message = wire.receive(Sent | Abort, self._stop)
-        except WireError as error:
-            raise PeerError(f"lost the sender on {self.hop} ({error}): see its log") from None
-        if isinstance(message, Abort):
-            raise PeerError(f"the sender stopped: {message.reason}")
-        self._untaken += 1
+    @abstractmethod
+    def _hang_up(self, error: BaseException | None) -> None: ...

@@ -3,8 +3,8 @@ import json
 import pytest
 
 from delta.analysis.shot import check_config
+from delta.config.hops import hops
 from delta.config.loading import ConfigFile, public_config, redact
-from delta.config.settings import hops
 from delta.errors import InputError
 from tests.support.records import load
 

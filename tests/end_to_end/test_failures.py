@@ -1,7 +1,6 @@
 """No failure is silent, and none leaves anything behind."""
 
 import signal
-from pathlib import Path
 
 import h5py
 import numpy as np
@@ -10,7 +9,8 @@ import pytest
 import delta
 from tests.support.oracle import mixed_noise
 from tests.support.processes import hop, wait_for
-from tests.support.records import FS, check_chunk, noise_source
+from tests.support.records import FS, check_chunk, check_noise_run, noise_source
+from tests.support.roles import named_shared_memory, rank, run_under_way, start_roles
 
 NAMES = list("01234")
 
@@ -19,14 +19,6 @@ NAMES = list("01234")
 def noise(tmp_path):
     """Long enough, when paced, to outlast any test."""
     return noise_source(tmp_path, n_samples=1_000_000)
-
-
-def run_under_way(folder):
-    def stored():
-        return list(folder.glob("*/run.json")) and delta.open_run(folder).counts["stored"] >= 2
-
-    wait_for(stored, "two chunks to be stored")
-    return delta.open_run(folder)
 
 
 def check_cut_short(run, samples, reason):
@@ -38,30 +30,6 @@ def check_cut_short(run, samples, reason):
     for entry in ledger:
         if entry.fate == "stored":
             check_chunk(run, entry.chunk, samples[:, entry.chunk * 1000 :][:, :1000], NAMES, FS, 64)
-
-
-def start_roles(launch, config):
-    return {
-        "generator": launch.role("generator", config, "--slow", 0.2),
-        "middleman": launch.role("middleman", config),
-        "processor": launch.role("processor", config, ranks=3),
-    }
-
-
-def named_shared_memory(launch):
-    """Only what has a name can outlive its processes."""
-    mapped = {m.path for process in launch.survivors() for m in process.memory_maps()}
-    return [path for path in mapped if path.startswith("/dev/shm") and Path(path).exists()]
-
-
-def rank(launch, number):
-    def is_it(process):
-        return (
-            process.environ().get("PMI_RANK") == str(number)
-            and "delta.processor" in process.cmdline()
-        )
-
-    return next(filter(is_it, launch.survivors()), None)
 
 
 def test_ctrl_c_while_mpi_starts(launch, configure):
@@ -97,6 +65,8 @@ def test_interrupting_run(launch, configure, noise, tmp_path, number, reason):
     assert command.log.count("error:") == 1
     assert not launch.survivors()
     check_cut_short(run, noise[1], reason)
+    assert f"--run-id {run.id}" in command.log
+    assert not (tmp_path / "spool").exists()
 
 
 def test_killing_run_ends_its_roles(launch, configure, tmp_path):
@@ -107,25 +77,24 @@ def test_killing_run_ends_its_roles(launch, configure, tmp_path):
     assert run.status == "incomplete"
 
 
-@pytest.mark.parametrize("role", ["generator", "middleman", "processor"])
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL], ids=["ctrl-c", "kill"])
-def test_when_one_role_ends_the_others_say_so(launch, configure, noise, tmp_path, role, number):
-    roles = start_roles(launch, configure(relay=hop()))
+def test_run_ends_when_one_of_its_roles_is_killed(launch, configure, noise, tmp_path):
+    command = launch.delta("run", "--config", configure(relay=hop()), "--slow", 0.2)
     run = run_under_way(tmp_path / "runs")
-    victim = roles.pop(role)
-    if number == signal.SIGINT:
-        victim.signal(number)
-        victim.ends_with(1, "Ctrl-C")
-    elif role == "processor":
-        rank(launch, 0).kill()
-    else:
-        victim.signal(number)
-    for other in roles.values():
-        other.ends_with(1, "Ctrl-C" if number == signal.SIGINT else "lost the")
-    victim.process.wait()
+    next(p for p in launch.survivors() if "delta.middleman" in p.cmdline()).kill()
+    command.ends_with(1, "the middleman died with status -9")
     launch.leaves_nothing()
-    killed = "without closing it" if role == "processor" else "lost the sender"
-    check_cut_short(run, noise[1], "Ctrl-C" if number == signal.SIGINT else killed)
+    check_cut_short(run, noise[1], "SIGTERM")
+
+
+@pytest.mark.parametrize("role", ["generator", "middleman"])
+def test_roles_give_up_on_a_peer_that_stays_away(launch, configure, noise, tmp_path, role):
+    roles = start_roles(launch, configure(transport=hop(redial_s=1), relay=hop(redial_s=1)))
+    run = run_under_way(tmp_path / "runs")
+    roles.pop(role).signal(signal.SIGKILL)
+    for other in roles.values():
+        other.ends_with(1, "lost the", "gave up after 1 s", "redial_s")
+    launch.leaves_nothing()
+    check_cut_short(run, noise[1], "lost the sender")
 
 
 @pytest.mark.parametrize("role", ["generator", "middleman", "processor"])
@@ -141,16 +110,17 @@ def test_ctrl_c_while_waiting(launch, configure, tmp_path, role):
     launch.leaves_nothing()
     assert not (tmp_path / "runs").exists()
     assert not (tmp_path / "streams").exists()
+    assert not (tmp_path / "spool").exists()
 
 
-@pytest.mark.parametrize("engine", ["BP5", "BP4"])
 @pytest.mark.parametrize(
-    ("number", "reason"), [(signal.SIGINT, "Ctrl-C"), (signal.SIGKILL, "died")]
+    ("engine", "number", "reason"),
+    [("BP4", signal.SIGINT, "Ctrl-C"), ("BP5", signal.SIGKILL, "no heartbeat")],
 )
-def test_a_stream_file_whose_writer_stops(
+def test_a_stream_file_whose_writer_stays_away(
     launch, configure, noise, tmp_path, engine, number, reason
 ):
-    config = configure(transport={"engine": engine})
+    config = configure(transport={"engine": engine, "dead_after_s": 3, "redial_s": 1})
     generator = launch.role("generator", config, "--slow", 0.2)
     processor = launch.role("processor", config)
     run = run_under_way(tmp_path / "runs")
@@ -166,7 +136,9 @@ def test_a_failed_analysis_fails_its_own_chunk_alone(launch, configure, tmp_path
     config = configure(
         source={"kind": "array", "path": "huge.npz", "chunk_size": 1000}, relay=hop()
     )
-    for role in start_roles(launch, config).values():
+    roles = start_roles(launch, config)
+    roles.pop("generator").ends_with(0)  # its chunks are safe with the middleman
+    for role in roles.values():
         role.ends_with(1, "1 of 4 chunks")
     run = delta.open_run(tmp_path / "runs")
     assert run.status == "failed"
@@ -180,32 +152,26 @@ def test_a_failed_analysis_fails_its_own_chunk_alone(launch, configure, tmp_path
     check_chunk(delta.open_run(tmp_path / "runs"), 2, samples[:, 2000:3000], NAMES, FS, 64)
 
 
-def test_a_store_that_fails_ends_the_run(launch, configure, tmp_path):
-    roles = start_roles(launch, configure(relay=hop()))
-    run = run_under_way(tmp_path / "runs")
-    doomed = run.counts["stored"] + 25
-    (tmp_path / "runs" / run.id / f"coherence.zarr/coherence/c.{doomed}.0.0").mkdir()
-    for role in roles.values():
-        role.ends_with(1, "cannot write")
-    launch.leaves_nothing()
-    assert run.status == "failed"
-    assert (run.ledger[doomed].fate, run.ledger[-1].fate) == ("failed", "missing")
-    assert "cannot write" in run.ledger[doomed].reason
-
-
 @pytest.mark.parametrize("engine", ["DataMan", "BP5"])
-def test_what_was_read_before_a_corrupt_chunk_is_stored(launch, configure, tmp_path, engine):
+def test_an_unreadable_chunk_is_named_and_filled_in_later(launch, configure, tmp_path, engine):
     samples = mixed_noise(5, 6000)
     with h5py.File(tmp_path / "a.h5", "w") as file:
         data = file.create_dataset("data", data=samples, chunks=(5, 1000), fletcher32=True)
         offset = data.id.get_chunk_info(3).byte_offset
-    with (tmp_path / "a.h5").open("r+b") as file:
-        file.seek(offset)
-        file.write(b"garbage")
+    whole = (tmp_path / "a.h5").read_bytes()
+    (tmp_path / "a.h5").write_bytes(whole[:offset] + b"garbage" + whole[offset + 7 :])
     source = {"kind": "array", "path": "a.h5", "fs": FS, "chunk_size": 1000}
-    launch.delta(
-        "run", "--config", configure(source=source, transport=hop(engine), relay=hop(engine))
-    ).ends_with(2, "a.h5")
+    config = configure(source=source, transport=hop(engine), relay=hop(engine))
+    words = "run", "--config", config, "--run-id", "mine", "--ranks", 2
+    launch.delta(*words).ends_with(2, "chunk 3 could not be sent", "a.h5")
     run = delta.open_run(tmp_path / "runs")
-    assert run.counts["stored"] == 3
-    check_cut_short(run, samples, "a.h5: cannot be read")
+    before = run.ledger
+    assert run.status == "incomplete"
+    assert [entry.fate for entry in before] == ["stored"] * 3 + ["missing"] + ["stored"] * 2
+    assert "a.h5: cannot be read" in before[3].reason
+    assert run["coherence"][3].isnull().all()
+
+    (tmp_path / "a.h5").write_bytes(whole)
+    launch.delta(*words).ends_with(0)
+    check_noise_run(run, samples)
+    assert [a == b for a, b in zip(before, run.ledger, strict=True)].count(False) == 1

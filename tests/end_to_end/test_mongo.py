@@ -52,7 +52,7 @@ def test_every_write_is_journaled(launch, configure, mongo_uri):
     assert all(insert["command"]["writeConcern"]["j"] for insert in inserts)
 
 
-def test_a_server_that_dies_ends_the_run_with_the_cause(launch, configure, tmp_path):
+def test_a_server_that_stays_down_ends_the_run_with_the_cause(launch, configure, tmp_path):
     (tmp_path / "db").mkdir()
     source, _ = noise_source(tmp_path, n_samples=1_000_000)
     with (
@@ -60,7 +60,7 @@ def test_a_server_that_dies_ends_the_run_with_the_cause(launch, configure, tmp_p
         pymongo.MongoClient("127.0.0.1", server.port) as client,
     ):
         uri = f"{server.uri('test0')}?serverSelectionTimeoutMS=2000"
-        config = configure(source=source, storage={"backend": "mongo", "uri": uri})
+        config = configure(source=source, storage={"backend": "mongo", "uri": uri, "retry_s": 1})
         command = launch.delta("run", "--config", config, "--slow", 0.2)
         wait_for(client.test0.ledger.find_one, "a chunk to be stored")
         client.close()

@@ -6,7 +6,7 @@ import pytest
 import delta
 from tests.support.parts import program
 from tests.support.processes import hop
-from tests.support.records import check_noise_run
+from tests.support.records import FS, check_noise_run
 
 
 def refused(command, *phrases):
@@ -80,13 +80,24 @@ def test_results_that_do_not_fit(launch, tmp_path):
 def test_a_used_run_id_leaves_its_run_alone(launch, configure, noise, tmp_path):
     config = configure()
     launch.delta("run", "--config", config, "--run-id", "once").ends_with(0)
+    np.savez(tmp_path / "other.npz", data=noise[1][::-1], fs=FS)
     for command in ("run", "processor"):
-        again = launch.delta(
-            command, "--config", config, "--run-id", "once", "--set", "stft.nfft=32"
-        )
-        refused(again, "run once already exists")
+        for change, phrase in [
+            ("stft.nfft=32", "was begun with stft.nfft 64, not 32"),
+            ("source.path=other.npz", "another source (other.npz, not noise.npz)"),
+        ]:
+            again = launch.delta(command, "--config", config, "--run-id", "once", "--set", change)
+            refused(again, "run once exists", phrase, "another --run-id")
     refused(launch.delta("run", "--config", config, "--run-id", "../up"), "cannot be a run id")
+    (tmp_path / "runs/notes").mkdir()
+    refused(launch.delta("run", "--config", config, "--run-id", "notes"), "notes is taken")
     check_noise_run(delta.open_run(tmp_path / "runs", "once"), noise[1])
+
+
+@pytest.mark.parametrize("command", ["generator", "check"])
+def test_listening_beyond_loopback_without_a_secret(launch, configure, command):
+    config = configure(transport={"params": {"IPAddress": "0.0.0.0", "Port": 1}})
+    refused(launch.delta(command, "--config", config), "beyond loopback", "transport.insecure")
 
 
 def test_a_processor_far_from_the_file_tells_the_generator_why_it_refuses(launch, configure, noise):
@@ -99,7 +110,9 @@ def test_a_processor_far_from_the_file_tells_the_generator_why_it_refuses(launch
         analysis=[{"kind": "coherence", "ref": "9"}],
     )
     launch.role("processor", far).ends_with(2, "analysis[0].ref")
-    generator.ends_with(1, "the receiver stopped: analysis[0].ref")
+    generator.wait_for_log("left before it took a chunk: analysis[0].ref")
+    launch.role("processor", far, "--set", "analysis.0.ref=4").ends_with(0)
+    generator.ends_with(0)
 
 
 @pytest.mark.parametrize("command", ["runs", "status"])

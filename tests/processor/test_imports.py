@@ -7,7 +7,14 @@ HEAVY = {"xarray", "zarr", "scipy", "pymongo", "adios2", "mpi4py"}
 
 
 @pytest.mark.parametrize(
-    "module", ["delta.cli", "delta.processor.tasks", "delta.generator.role", "delta.middleman.role"]
+    "module",
+    [
+        "delta.cli",
+        "delta.processor.tasks",
+        "delta.generator.role",
+        "delta.middleman.role",
+        "delta.live.opening",
+    ],
 )
 def test_workers_and_senders_import_nothing_heavy(module):
     program = f"import sys, {module}; print(*sys.modules)"

@@ -3,6 +3,7 @@
 import io
 import json
 import pickle
+import shutil
 import subprocess
 import sys
 import time
@@ -65,9 +66,9 @@ class Case:
         self.store.require_writable()
         self.store.create(self.record, State.now("running"))
 
-    def put(self, name, chunk, run_id="first", seed=0, entry=None):
+    def put(self, name, chunk, run_id="first", entry=None):
         output = self.outputs[name]
-        parts = np.random.default_rng([chunk, seed]).random((2, *output.shape), np.float32)
+        parts = np.random.default_rng(chunk).random((2, *output.shape), np.float32)
         values = parts[0] + 1j * parts[1] if name == "cross_spectrum" else parts[0]
         for part in range(output.n_parts):
             self.store.put(Place(run_id, output, chunk, part), values[output.rows(part)])
@@ -121,20 +122,51 @@ def test_nothing_is_read_until_it_is_asked_for(case):
 
 @keepers
 def test_a_write_may_be_repeated_from_another_process(case):
-    case.put("coherence", 0, seed=1)
+    case.put("coherence", 0)
     case.store.close()
     case.store = pickle.loads(pickle.dumps(case.store))
-    values = case.put("coherence", 0, seed=2)
+    values = case.put("coherence", 0)
     np.testing.assert_array_equal(delta.open_run(case.where)["coherence"][0], values)
 
 
 @with_ledger
-def test_a_run_id_is_never_reused(case):
+def test_a_run_is_never_created_twice(case):
     case.store.put_entry("first", Entry(0, "stored"))
-    with pytest.raises(InputError, match=r"run first already exists.*--run-id"):
+    with pytest.raises(InputError, match=r"first is taken.*--run-id"):
         case.store.create(replace(case.record, config={}), State.now("running"))
     run = delta.open_run(case.where, "first")
     assert (run.config, run.counts["stored"]) == ({"dotted.key": 1}, 1)
+
+
+@with_ledger
+def test_one_attempt_takes_over_and_the_one_before_loses_its_voice(case):
+    store, second = case.store, State.now("running", attempt=1)
+    store.put_entry("first", Entry(0, "failed", "a reason", ["coherence"]))
+    assert store.take_over("first", second)
+    assert not store.take_over("first", State.now("running", attempt=1))
+    store.put_state("first", State.now("failed", "too late"))
+    assert (store.state("first"), store.is_latest("first", 0)) == (second, False)
+    store.put_entry("first", Entry(0, "stored"))
+    assert store.entries("first") == [Entry(0, "stored")]
+
+
+@pytest.mark.parametrize("backend", ["local"])
+def test_taking_over_clears_what_a_kill_left(case):
+    run = case.where / "first"
+    (run / "ledger.jsonl").write_text('{"chunk": 0, "fate": "skipped"}\n{"chunk": 1, "fa')
+    (half := run / "coherence.zarr/coherence/.c.1.0.0.77.partial").write_bytes(b"half")
+    case.store.take_over("first", State.now("running", attempt=1))
+    case.put("coherence", 2)
+    assert [entry.chunk for entry in case.store.entries("first")] == [0, 2]
+    assert not half.exists()
+
+
+@pytest.mark.parametrize("backend", ["local"])
+def test_a_run_that_was_killed_while_it_was_created_is_no_run(case):
+    shutil.copytree(case.where / "first", half := case.where / ".second.77.partial")
+    assert case.store.run_ids() == ["first"]
+    case.store.create(replace(case.record, run_id="second"), State.now("running"))
+    assert (case.store.run_ids(), half.exists()) == (["first", "second"], False)
 
 
 @keepers

@@ -3,12 +3,10 @@
 import os
 from contextlib import closing
 from functools import cache
-from pathlib import Path
 
 import pytest
 
-from delta.chain.check import require_engine
-from delta.config.settings import Hop
+from delta.chain.check import require_dataman
 from delta.errors import InputError
 from delta.machine import find_program
 from delta.stop import Stop
@@ -28,7 +26,7 @@ def program(name):
 def has_dataman():
     try:
         with closing(Stop()) as stop:
-            require_engine(Hop("transport", "DataMan", "127.0.0.1", 0, Path()), stop)
+            require_dataman(stop)
     except InputError:
         return False
     return True

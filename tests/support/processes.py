@@ -25,9 +25,9 @@ def free_port():
     return run.free_port(_ports)
 
 
-def hop(engine="DataMan"):
+def hop(engine="DataMan", **settings):
     need_engine(engine)
-    return {"engine": engine, "params": {"IPAddress": "127.0.0.1", "Port": free_port()}}
+    return {"engine": engine, "params": {"IPAddress": "127.0.0.1", "Port": free_port()}, **settings}
 
 
 def wait_for(condition, what):
@@ -36,6 +36,13 @@ def wait_for(condition, what):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(0.05)
     return result
+
+
+def words_of(process):
+    """Its command line, or none if it has ended."""
+    with suppress(psutil.NoSuchProcess):
+        return process.cmdline()
+    return []
 
 
 class Command:
@@ -63,6 +70,13 @@ class Command:
     def wait_for_log(self, text):
         wait_for(lambda: text in self.log or self.process.poll() is not None, repr(text))
         assert text in self.log
+
+    def family(self):
+        """None of them, once it has ended."""
+        with suppress(psutil.NoSuchProcess):
+            if self.process.poll() is None:
+                return [(head := psutil.Process(self.process.pid)), *head.children(recursive=True)]
+        return []
 
     def signal(self, number):
         """As a terminal does: to the whole foreground group."""
@@ -114,6 +128,10 @@ class Launcher:
 
     def leaves_nothing(self):
         wait_for(lambda: not self.survivors(), "the last process to end")
+
+    def require_no_traceback(self):
+        for command in self._commands:
+            assert "Traceback" not in command.log, command.log
 
     def end_all(self):
         for process in self.survivors():

@@ -1,0 +1,99 @@
+"""Whether a run id names a run that this config may go on with, and who may write it."""
+
+import logging
+import time
+from typing import Any
+
+import msgspec
+
+from delta.config.settings import Config
+from delta.errors import InputError
+from delta.messages import Header
+from delta.stop import Stop
+from delta.storage import Store
+from delta.storage.record import Record, State, require_run_id
+
+log = logging.getLogger(__name__)
+
+# What shapes the results, or how they are stored.
+FIXED_KEYS = (
+    *("preprocess", "stft", "precision", "analysis", "source.bad_channels", "source.mask_bad"),
+    *("storage.backend", "storage.datastore", "processor.batch_mb"),
+)
+HAND_OVER_WITHIN_S = 5.0  # a processor that has just been told to stop is still finishing
+SILENT_FOR_S = 30.0  # after which one whose death cannot be seen from here is taken for dead
+LOOK_EVERY_S = 0.2
+
+
+def earlier_run(store: Store, run_id: str | None, config: Config) -> Record | None:
+    """The run to resume, if there is one. Refuses a store or a config that cannot serve."""
+    if run_id is not None:
+        require_run_id(run_id)
+    store.require_writable()
+    if run_id is None or not store.has(run_id):
+        return None
+    if run_id not in store.run_ids():
+        raise store.taken(run_id)
+    record = store.record(run_id)
+    then, now = map(msgspec.to_builtins, (msgspec.convert(record.config, Config), config))
+    for key in FIXED_KEYS:
+        if difference := _difference(key, _at(then, key), _at(now, key)):
+            raise _refusal(record, f"was begun with {difference}")
+    if None not in (config.shot, record.header.shot) and config.shot != record.header.shot:
+        raise _refusal(record, f"is of shot {record.header.shot}, not {config.shot}")
+    return record
+
+
+def require_same_source(record: Record, header: Header) -> None:
+    if header.identity != record.header.identity:
+        raise _refusal(record, f"is of another source ({record.header.contrast(header)})")
+
+
+def wait_until_free(store: Store, run_id: str, stop: Stop) -> State:
+    """The last state of a run that no processor is writing."""
+    first = state = store.state(run_id)
+    started = time.monotonic()
+    if not _is_free(state):
+        log.info("run %s has a processor, %s; waiting to see if it lives", run_id, state.processor)
+    while not _is_free(state):
+        waited_s = time.monotonic() - started
+        if state == first and waited_s > SILENT_FOR_S:  # by our clock, which its own need not match
+            break
+        if state != first and waited_s > HAND_OVER_WITHIN_S:
+            raise InputError(
+                f"run {run_id} is being written by {state.processor}: end that processor, "
+                "or choose another --run-id"
+            )
+        stop.wait(seconds=LOOK_EVERY_S)
+        state = store.state(run_id)
+    return state
+
+
+def _is_free(state: State) -> bool:
+    return state.status != "running" or state.is_abandoned
+
+
+def _refusal(record: Record, cause: str) -> InputError:
+    return InputError(
+        f"run {record.run_id} exists and {cause}: resume it as it was, or choose another --run-id"
+    )
+
+
+def _at(document: Any, key: str) -> Any:
+    for part in key.split("."):
+        document = document[part]
+    return document
+
+
+def _difference(key: str, then: Any, now: Any) -> str | None:
+    """The first."""
+    if isinstance(then, dict) and isinstance(now, dict):
+        inner = [(f"{key}.{name}", then.get(name), now.get(name)) for name in then | now]
+    elif key == "analysis" and len(then) == len(now):
+        inner = [(f"{key}[{i}]", *both) for i, both in enumerate(zip(then, now, strict=True))]
+    elif key == "analysis":
+        return f"{len(then)} analyses, not {len(now)}"
+    else:
+        then, now = (msgspec.json.encode(each).decode() for each in (then, now))
+        return None if then == now else f"{key} {then}, not {now}"
+    return next(filter(None, (_difference(*each) for each in inner)), None)

@@ -1,0 +1,58 @@
+"""A config's hops, with their defaults filled in."""
+
+from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
+
+from delta.config.settings import Config, HopSettings
+
+TRANSPORT_PORT, RELAY_PORT = 50001, 50101
+
+
+class Hop(Struct, frozen=True):
+    key: Literal["transport", "relay"]
+    settings: HopSettings
+    port: int = TRANSPORT_PORT
+    stem: str = "stream"
+
+    @property
+    def engine(self) -> str:
+        return self.settings.engine
+
+    @property
+    def is_network(self) -> bool:
+        return self.engine == "DataMan"
+
+    @property
+    def address(self) -> str:
+        return self.settings.params.address
+
+    @property
+    def data_port(self) -> int:
+        """The control connection has `port` itself."""
+        return self.port + 1
+
+    @property
+    def file(self) -> Path:
+        """What a file engine writes."""
+        return Path(self.settings.path or "streams", f"{self.stem}.{self.key}.bp")
+
+    def __str__(self) -> str:
+        return f"{self.engine} at {f'{self.address}:{self.port}' if self.is_network else self.file}"
+
+
+def stream_stem(config: Config) -> str:
+    """What a stream's files and spools are named after."""
+    if config.shot is not None:
+        return f"shot-{config.shot}"
+    return Path(config.source.path).stem or "live"
+
+
+def hops(config: Config) -> list[Hop]:
+    """The hop that leaves the generator and, if there is one, the hop that leaves the middleman."""
+    stem, first, second = stream_stem(config), config.transport, config.relay
+    found = [Hop("transport", first, first.params.port or TRANSPORT_PORT, stem)]
+    if second:
+        found.append(Hop("relay", second, second.params.port or RELAY_PORT, stem))
+    return found

@@ -1,0 +1,48 @@
+"""`flush`: sends what live producers have left in the spool."""
+
+import logging
+from contextlib import closing
+from pathlib import Path
+
+from delta.config.hops import hops
+from delta.config.settings import Config
+from delta.errors import InputError
+from delta.files import remove_if_empty
+from delta.live.backlog import Backlog, presumed_end, spools_left
+from delta.stop import Stop
+from delta.transport import open_sender
+from delta.transport.spool import Spool
+
+log = logging.getLogger(__name__)
+
+
+def flush(config: Config, stop: Stop) -> None:
+    """Oldest first. Each stream makes a run of its own."""
+    folders, refusals = spools_left(config), []
+    if not folders:
+        log.info("nothing of this config's waits in %s", config.spool.path)
+    for folder in folders:
+        try:
+            _send(folder, config, stop)
+        except InputError as error:  # a receiver may be waiting for the rest of a later one
+            stop.check()
+            log.warning("%s is left as it is", folder)
+            refusals.append(error)
+    if refusals:
+        raise refusals[0]
+
+
+def _send(folder: Path, config: Config, stop: Stop) -> None:
+    with closing(Spool(folder, "spool.path")) as spool:
+        if spool.header is None:  # its courier has delivered it since we looked
+            return
+        log.info("sending %s, which holds %d chunks", folder, len(spool.held))
+        with (
+            closing(Backlog(spool, spool.end or presumed_end(spool))) as backlog,
+            open_sender(hops(config)[0], stop, spool.header.shot) as sender,
+        ):
+            delivery = sender.deliver(backlog)
+        spool.remove()
+    remove_if_empty(folder.parent)
+    log.info("sent %d chunks", delivery.n_sent)
+    delivery.require_no_failure()

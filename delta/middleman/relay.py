@@ -1,0 +1,103 @@
+"""What lies between the middleman's two hops: a spool, and what the far end is known to have."""
+
+import logging
+import threading
+from collections.abc import Callable
+
+from delta.chunkset import NO_CHUNKS, ChunkSet
+from delta.messages import End, Header, Parcel, due
+from delta.progress import Report
+from delta.stop import Bell, Stop
+from delta.transport import Supply
+from delta.transport.spool import Spool, SpoolFullError
+
+log = logging.getLogger(__name__)
+
+LOOK_FOR_ROOM_EVERY_S = 1.0  # others may free the disk
+
+
+class Relay(Supply):
+    """One thread fills it from upstream, and another sends from it."""
+
+    def __init__(self, spool: Spool, report: Report, renew: Callable[[], None]) -> None:
+        """`renew` is called when `have` changes in a way that upstream cannot know of."""
+        super().__init__()
+        self._spool, self._report, self._renew = spool, report, renew
+        self.header = spool.header
+        # Never stored: after a restart the far end may be a new run, which needs them all.
+        self._passed = NO_CHUNKS
+        self._lock = threading.Lock()
+        self.change = Bell()  # for the thread that fills it
+        self.is_full = False
+        self._has_been_full = False
+
+    def have(self) -> ChunkSet:
+        with self._lock:
+            return self._spool.held | self._passed
+
+    def begin(self, header: Header) -> None:
+        self._spool.begin(header)
+        self.header = header
+        self.news.ring()
+
+    def put(self, parcel: Parcel, stop: Stop) -> None:
+        """Waits for room."""
+        while True:
+            self.change.hush()
+            was_empty = not self._spool.held
+            try:
+                self._spool.put(parcel)
+                break
+            except SpoolFullError as error:
+                if was_empty:  # no ack will make room
+                    raise
+                if not self._has_been_full:
+                    log.warning("the generator has to wait, since %s", error)
+                self.is_full = self._has_been_full = True
+                stop.wait(self.change, seconds=LOOK_FOR_ROOM_EVERY_S)
+        self.is_full = False
+        with self._lock:
+            self._spool.discard(self._passed)  # it may have passed while it was written
+        self.news.ring()
+
+    def put_end(self, end: End) -> None:
+        if end != self._spool.end:
+            self._spool.put_end(end)
+        self.news.ring()
+
+    def next(self, covered: ChunkSet) -> Parcel | End | None:
+        assert self.header
+        while left := self._spool.held - covered:
+            if parcel := self._spool.get(left.first):
+                return parcel
+            self._ask_again()
+        end = self._spool.end
+        wanted = due(self.header, end)
+        if wanted is None or wanted - covered:
+            return None
+        return end or End.of(self.header.timebase, [])
+
+    def resume(self, have: ChunkSet) -> None:
+        before = self.have()
+        self._pass(have)
+        if self.have() != before:
+            self._ask_again()
+
+    def ack(self, index: int) -> None:
+        self._pass(self._passed | ChunkSet.of(index))
+        total = self.header.timebase.n_chunks if self.header else 0
+        self._report(len(self._passed), max(total, self.have().extent))
+
+    def close(self) -> None:
+        super().close()
+        self.change.close()
+
+    def _pass(self, passed: ChunkSet) -> None:
+        with self._lock:
+            self._passed = passed
+            self._spool.discard(passed)
+        self.change.ring()
+
+    def _ask_again(self) -> None:
+        self._renew()
+        self.change.ring()

@@ -1,0 +1,61 @@
+"""Where a network hop's sender listens."""
+
+import errno
+import os
+import socket
+from ipaddress import ip_address
+
+from delta.config.hops import Hop
+from delta.config.settings import SECRET_VARIABLE
+from delta.errors import InputError
+from delta.transport.secret import read_secret
+
+
+class PortInUseError(InputError):
+    pass
+
+
+def resolve(hop: Hop) -> str:
+    """DataMan takes a numeric IPv4 address only."""
+    try:
+        return socket.gethostbyname(hop.address)
+    except (OSError, UnicodeError, TypeError) as error:
+        raise InputError(
+            f"{hop.key}.params.IPAddress {hop.address!r} is not known ({error}): "
+            "give the sender's IPv4 address or host name"
+        ) from None
+
+
+def senders_secret(hop: Hop) -> bytes | None:
+    """Beyond loopback there has to be one, unless the config says otherwise."""
+    secret = read_secret(hop)
+    if not (secret or hop.settings.insecure or ip_address(resolve(hop)).is_loopback):
+        raise InputError(
+            f"{hop.key}.params.IPAddress {hop.address} is beyond loopback, where anyone could take "
+            f"the stream: give both ends {hop.key}.secret_file or {SECRET_VARIABLE}, or set "
+            f"{hop.key}.insecure to true"
+        )
+    return secret
+
+
+def listen(hop: Hop) -> socket.socket:
+    """Also makes sure that DataMan will get its port."""
+    address = resolve(hop)
+    try:
+        socket.create_server((address, hop.data_port)).close()
+        return socket.create_server((address, hop.port))
+    except OSError as error:
+        if error.errno == errno.EADDRNOTAVAIL:
+            raise InputError(
+                f"{hop.key}.params.IPAddress {hop.address} is not an address of this machine: "
+                "give the address of the machine that sends on this hop"
+            ) from None
+        raise (PortInUseError if error.errno == errno.EADDRINUSE else InputError)(
+            f"{hop.key}.params.Port: cannot listen on {hop.port} and {hop.data_port} "
+            f"({os.strerror(error.errno or 0)}): end what uses them, or choose another Port"
+        ) from None
+
+
+def tune(connection: socket.socket, hop: Hop) -> None:
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    connection.settimeout(hop.settings.dead_after_s)  # of a send to a peer that reads nothing

@@ -1,0 +1,85 @@
+"""Keeps what a receiver takes, and makes one HDF5 file of it at the end.
+
+HDF5 does not survive a kill while it is written, so until then the chunks lie in a spool.
+"""
+
+import logging
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+
+from delta.chunkset import NO_CHUNKS, ChunkSet
+from delta.errors import InputError, StoreError
+from delta.files import partial_paths, require_writable_folder
+from delta.messages import End, Header, Parcel
+from delta.stop import Stop
+from delta.transport.spool import Spool
+
+log = logging.getLogger(__name__)
+
+
+class Archiver:
+    def __init__(self, path: Path, key: str) -> None:
+        from delta.sources.archive import archive_contents, is_archive  # h5py is slow to import
+
+        require_writable_folder(path.parent, key)
+        self._path, self._key = path, key
+        if path.exists() and not is_archive(path):
+            raise self._in_the_way(path)
+        self._identity: str | None = None
+        self._assembled = NO_CHUNKS
+        if path.exists():
+            self._identity, self._assembled = archive_contents(path)
+        self._parts = Spool(path.with_name(f"{path.name}.parts"), key)
+
+    @property
+    def held(self) -> ChunkSet:
+        return self._parts.held if self._parts.header else self._assembled
+
+    def begin(self, header: Header) -> None:
+        if self._identity not in (None, header.identity):
+            raise self._in_the_way(self._path)
+        if self._parts.header and self._parts.header.identity != header.identity:
+            raise self._in_the_way(self._parts.folder)
+        self._header = header
+
+    def put(self, parcel: Parcel) -> None:
+        if parcel.chunk.index in self.held:
+            return
+        if self._parts.header is None:
+            self._parts.begin(self._header)
+        self._parts.put(parcel)
+
+    def assemble(self, end: End | None, stop: Stop) -> None:
+        from delta.sources.archive import write_archive
+
+        def read(index: int) -> NDArray[Any]:
+            stop.check()
+            if (parcel := parts.get(index)) is None:
+                raise StoreError(f"chunk {index} is corrupt in {parts.folder}: send it again")
+            return parcel.samples
+
+        parts, header = self._parts, self._header
+        if end and header.timebase.is_live:
+            header = header.with_length(end.n_samples)
+        if parts.held - self._assembled:
+            try:
+                for leftover in partial_paths(self._path):
+                    leftover.unlink()
+                write_archive(self._path, header, parts.held, read)
+            except (OSError, RuntimeError) as error:  # HDF5's own are of both kinds
+                raise StoreError(
+                    f"cannot write {self._path} ({error}): mend that, and start again"
+                ) from None
+            self._assembled = parts.held
+            log.info("archived %s in %s", parts.held, self._path)
+        # A file may yet give what it could not this time.
+        if header.timebase.is_live or len(parts.held) == header.timebase.n_chunks:
+            parts.remove()
+
+    def close(self) -> None:
+        self._parts.close()
+
+    def _in_the_way(self, path: Path) -> InputError:
+        return InputError(f"{path} holds other samples: move it, or change {self._key}")

@@ -1,0 +1,187 @@
+"""Receives over DataMan. Whatever goes wrong, it calls again and says what it has."""
+
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+
+from delta import messages
+from delta.errors import InputError, PeerError
+from delta.messages import Chunk, End, Header, MalformedError, Parcel
+from delta.stop import Stop
+from delta.transport.addresses import resolve
+from delta.transport.control import Abort, Ack, Bye, Done, Request, Sent, Taken
+from delta.transport.dialling import BusyError, StrangerError, dial
+from delta.transport.engine import Engine, Step, step_within_s
+from delta.transport.link import Link
+from delta.transport.outages import DamageError, OutageError
+from delta.transport.receiver import Receiver, WrongStreamError
+from delta.transport.secret import read_secret
+
+REDIAL_AFTER_S = 0.1
+REDIAL_REFUSED_AFTER_S = 1.0
+MOST_DOUBLINGS = 6
+
+
+class Call:
+    """DataMan cannot tell a pause from an end, so it is only asked for steps known to be sent."""
+
+    def __init__(self, link: Link, engine: Engine, stop: Stop) -> None:
+        self.link, self._engine, self._stop = link, engine, stop
+        self.has_resumed = self._is_open = False
+
+    def take(self, within_s: float) -> Step:
+        sent = self._hear()
+        if not isinstance(sent, Sent):
+            raise OutageError("it said goodbye out of turn")
+        if not self._is_open:
+            self._engine.open(write=False, cipher=self.link.steps)
+            self._engine.reply(self._stop, within_s)
+            self._is_open = True
+        step = self._engine.get(self._stop, within_s)
+        if step is None or messages.checksum(step[0]) != sent.checksum:
+            raise DamageError("a step is corrupt, missing or doubled")
+        self.link.send(Taken())
+        return messages.decode(step[0]), step[1]
+
+    def part(self, done: Done) -> None:
+        self.link.send(done)
+        while not isinstance(self._hear(), Bye):
+            pass
+
+    def _hear(self) -> Sent | Bye:
+        while True:
+            is_lost = self.link.lost.reason is not None  # first: a message may come just before
+            message: Sent | Bye | None = self.link.read()
+            if message is not None:
+                return message
+            try:
+                self._stop.wait(self.link.news)
+            except OutageError:
+                if is_lost:
+                    raise
+
+
+class NetworkReceiver(Receiver):
+    _call: Call | None = None
+    _busy_since: float | None = None
+    _has_parted = False
+    _n_damaged = 0  # connections in a row
+
+    def renew(self) -> None:
+        with self._accounting:
+            if self._call and self._call.has_resumed:
+                self._call.link.drop("the receiver calls again for other chunks")
+
+    def _prepare(self) -> None:
+        self._address, self._secret = resolve(self.hop), read_secret(self.hop)
+        self._request = Request(self._shot, self._window, secrets.token_hex(8))
+        self._of_call = ExitStack()
+
+    def _advance(self) -> Parcel | None:
+        if self._has_parted:
+            self._has_parted = False
+            self.patience.lose(f"it has left, and {self._intake.lacking} must be sent again")
+        with self._riding_out_outages():
+            if self._call is None:
+                self._dial()
+                return None
+            self._resume(self._call)
+            message, payload = self._call.take(self._within_s())
+            header = self._intake.header
+            if isinstance(message, Chunk):
+                if not (parcel := Parcel.unpack(header, message, payload)):
+                    raise DamageError(f"chunk {message.index} is corrupt")
+                self._n_damaged = 0
+                self.patience.regain()
+                return parcel
+            if not (isinstance(message, End) and message.fits(header.timebase)):
+                raise DamageError("its end does not fit its header")
+            self._intake.end = message
+            if lacking := self._intake.lacking:
+                raise DamageError(f"it ended without {lacking}")
+        return None
+
+    def _send_ack(self, index: int) -> None:
+        """Without a connection, the next one's Resume says as much."""
+        if self._call and self._call.has_resumed:
+            self._call.link.send(Ack(index))
+
+    def _part(self, done: Done) -> None:
+        # One that we have not met may have left long ago, so it gets only a moment.
+        deadline = time.monotonic() + self.hop.settings.dead_after_s
+        while self.is_whole and not self._has_parted:
+            if not (self._call or self.patience.has_met or time.monotonic() < deadline):
+                return
+            try:
+                with self._riding_out_outages():
+                    if self._call is None:
+                        self._dial()
+                        continue
+                    self._call.part(done)
+                    self._hang_up(None)
+                    self._has_parted = True
+            except PeerError:  # nothing is lacking here, and the sender has its own limit
+                return
+
+    def _hang_up(self, error: BaseException | None) -> None:
+        with self._accounting:
+            call, self._call = self._call, None
+        self._of_call.close()  # first, or its DataMan could take the next connection's steps
+        if call:
+            call.link.close(error)
+
+    @contextmanager
+    def _riding_out_outages(self) -> Iterator[None]:
+        try:
+            yield
+        except OutageError as outage:
+            self._n_damaged += isinstance(outage, DamageError)
+            self._hang_up(outage)
+            self.patience.lose(outage)
+        except (InputError, StrangerError, MalformedError) as refusal:
+            if self.is_strict and not self.patience.has_met:
+                raise
+            if self._call and isinstance(refusal, WrongStreamError):
+                self._call.link.send(Abort(str(refusal), "refused"))
+            self._hang_up(refusal)
+            if self._header:
+                self.patience.lose(refusal)
+            self._stop.wait(seconds=REDIAL_REFUSED_AFTER_S)
+
+    def _dial(self) -> None:
+        """On success, the header has been read."""
+        self.patience.check()
+        self._engines.have_one_ready()
+        if not (link := self._try_to_get_through()):
+            self._stop.wait(seconds=REDIAL_AFTER_S)
+            return
+        engine = self._of_call.enter_context(self._engines.fresh())
+        call = Call(link, engine, self._of_call.enter_context(closing(Stop(self._stop, link.lost))))
+        self._call = call
+        self._accept_header(call.take(self._within_s())[0])
+        if not self._n_damaged:  # or a link that damages every chunk would be tried for ever
+            self.patience.regain()
+
+    def _try_to_get_through(self) -> Link | None:
+        try:
+            link = dial(self.hop, self._address, self._secret, self._request, self._stop)
+        except BusyError:
+            # If we replace a dead receiver, the sender will soon notice.
+            self._busy_since = self._busy_since or time.monotonic()
+            if time.monotonic() - self._busy_since > 2 * self.hop.settings.dead_after_s:
+                raise
+            return None
+        self._busy_since = None
+        return link
+
+    def _resume(self, call: Call) -> None:
+        with self._accounting:
+            if not call.has_resumed:
+                call.link.send(self._intake.resume())
+                call.has_resumed = True
+
+    def _within_s(self) -> float:
+        """It grows, so that the slowest link gets a step through in the end."""
+        header: Header | None = self._header
+        return step_within_s(self.hop, header) * float(2 ** min(self._n_damaged, MOST_DOUBLINGS))

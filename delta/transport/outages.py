@@ -1,0 +1,68 @@
+"""What interrupts a hop, and how long its ends wait for each other afterwards."""
+
+import logging
+import time
+from collections.abc import Callable
+
+from delta.config.hops import Hop
+from delta.errors import LinkError, PeerError
+
+log = logging.getLogger(__name__)
+
+
+class OutageError(LinkError):
+    """A new connection may mend it."""
+
+
+class DamageError(OutageError):
+    """The peer is there, but steps do not arrive as they were sent."""
+
+
+class DepartureError(OutageError):
+    """The peer has said why it left."""
+
+
+class GaveUpError(PeerError):
+    """The peer has been away for longer than the hop allows."""
+
+
+class Patience:
+    """The first wait for a peer has no limit. After an outage it has the hop's `redial_s`."""
+
+    def __init__(self, hop: Hop, peer: str) -> None:
+        self._hop, self._peer = hop, peer
+        self.has_met = False
+        # While it returns True, the limit does not apply.
+        self.reason_to_wait: Callable[[], bool] = lambda: False
+        self._outage: tuple[float, str] | None = None  # since when, and the latest cause
+
+    @property
+    def is_in_touch(self) -> bool:
+        return self.has_met and self._outage is None
+
+    def lose(self, cause: object) -> None:
+        since, known = self._outage or (time.monotonic(), None)
+        if str(cause) != known:
+            limit_s = self._hop.settings.redial_s
+            how_long = "" if limit_s is None else f" up to {limit_s:g} s"
+            log.warning("%s; waiting%s for it", self._account(cause), how_long)
+        self.has_met, self._outage = True, (since, str(cause))
+
+    def regain(self) -> None:
+        if self._outage:
+            log.info("the %s on %s is back", self._peer, self._hop)
+        self.has_met, self._outage = True, None
+
+    def check(self) -> None:
+        limit_s = self._hop.settings.redial_s
+        if self._outage is None or limit_s is None or self.reason_to_wait():
+            return
+        since, cause = self._outage
+        if time.monotonic() - since >= limit_s:
+            raise GaveUpError(
+                f"{self._account(cause)} and gave up after {limit_s:g} s: start the same commands "
+                f"again to go on, and raise {self._hop.key}.redial_s to wait longer"
+            )
+
+    def _account(self, cause: object) -> str:
+        return f"lost the {self._peer} on {self._hop} ({cause})"

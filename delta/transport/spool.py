@@ -1,0 +1,151 @@
+"""Chunks kept on a disk until they are acked. docs/stream.md describes the folder."""
+
+import errno
+import logging
+import re
+import shutil
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import numpy as np
+
+from delta import messages
+from delta.chunkset import NO_CHUNKS, ChunkSet
+from delta.errors import InputError, LinkError, StoreError
+from delta.files import locked, make_folder, require_writable_folder, sweep, write_durably
+from delta.messages import Chunk, End, Header, Message, Parcel
+from delta.progress import format_bytes
+
+log = logging.getLogger(__name__)
+
+HEADER, END = "header.json", "end.json"
+CHUNK_FILE = re.compile(r"(\d{6})-([0-9a-f]{16})\.samples")
+
+
+class SpoolFullError(StoreError):
+    """It has reached its limit, or the disk's."""
+
+
+class Spool:
+    """Whatever it holds is durable. One thread may put while another gets and discards."""
+
+    def __init__(self, folder: Path, key: str, max_bytes: float = float("inf")) -> None:
+        """`key` is the setting that names the folder. Nothing is created before `begin`."""
+        require_writable_folder(folder, key)
+        self.folder, self._key, self._max_bytes = folder, key, max_bytes
+        self.header: Header | None = None
+        self.end: End | None = None
+        self.held, self.nbytes = NO_CHUNKS, 0
+        self._files: dict[int, tuple[str, int]] = {}  # each chunk's checksum and size
+        self._lock = threading.Lock()
+        with ExitStack() as self._claim, self._using():
+            if (folder / HEADER).exists():
+                self._open()
+            self._claim = self._claim.pop_all()
+
+    def begin(self, header: Header) -> None:
+        with self._using():
+            make_folder(self.folder)
+            self._lock_folder()
+            for leftover in self.folder.iterdir():
+                if leftover.name == END or CHUNK_FILE.fullmatch(leftover.name):
+                    leftover.unlink()
+            write_durably(self.folder / HEADER, messages.encode(header))
+        self.header = header
+
+    def put(self, parcel: Parcel) -> None:
+        """An empty spool has room for one chunk, whatever its limit."""
+        index, nbytes = parcel.chunk.index, parcel.samples.nbytes
+        if index in self.held:
+            return
+        if self.held and self.nbytes + nbytes > self._max_bytes:
+            raise SpoolFullError(
+                f"the spool {self.folder} has reached {format_bytes(self._max_bytes)}: "
+                "raise spool.max_gb"
+            )
+        with self._using():
+            payload = parcel.samples.reshape(-1).view(np.uint8).data
+            write_durably(self._path(index, parcel.chunk.checksum), payload)
+        with self._lock:
+            self._files[index] = parcel.chunk.checksum, nbytes
+            self.held, self.nbytes = self.held | ChunkSet.of(index), self.nbytes + nbytes
+
+    def get(self, index: int) -> Parcel | None:
+        """None if it is no longer held. A chunk that the disk has damaged is discarded."""
+        header, (checksum, nbytes) = self.header, self._files.get(index, (None, 0))
+        if header is None or checksum is None:
+            return None
+        first, n_samples = (
+            header.timebase.chunk(index).first_sample,
+            nbytes // header.chunk_bytes(1),
+        )
+        path, parcel = self._path(index, checksum), None
+        with self._using(), suppress(FileNotFoundError):
+            payload = np.fromfile(path, np.uint8, min(nbytes, messages.MAX_CHUNK_BYTES))
+            parcel = Parcel.unpack(header, Chunk(index, first, n_samples, checksum), payload)
+        if parcel is None and index in self.held:
+            log.warning("chunk %d is corrupt in the spool %s", index, self.folder)
+            self.discard(ChunkSet.of(index))
+        return parcel
+
+    def discard(self, chunks: ChunkSet) -> None:
+        with self._lock, self._using():
+            for index in self.held & chunks:
+                checksum, nbytes = self._files.pop(index)
+                self.held, self.nbytes = self.held - ChunkSet.of(index), self.nbytes - nbytes
+                self._path(index, checksum).unlink(missing_ok=True)
+
+    def put_end(self, end: End) -> None:
+        with self._using():
+            write_durably(self.folder / END, messages.encode(end))
+        self.end = end
+
+    def remove(self) -> None:
+        if self.header is not None:
+            with self._using():
+                (self.folder / HEADER).unlink()  # first, since it is what makes the folder a spool
+                shutil.rmtree(self.folder)
+        self.header, self.end, self.held, self.nbytes = None, None, NO_CHUNKS, 0
+        self._files.clear()
+        self._claim.close()
+
+    def close(self) -> None:
+        self._claim.close()
+
+    def _open(self) -> None:
+        self._lock_folder()
+        header = self._read(HEADER)
+        end = self._read(END) if (self.folder / END).exists() else None
+        if not (isinstance(header, Header) and isinstance(end, End | None)):
+            raise InputError(f"{self.folder} is not a spool: delete it, or change {self._key}")
+        for path in self.folder.iterdir():
+            if match := CHUNK_FILE.fullmatch(path.name):
+                self._files[int(match[1])] = match[2], path.stat().st_size
+        self.header, self.end, self.held = header, end, ChunkSet.of(*self._files)
+        self.nbytes = sum(nbytes for _, nbytes in self._files.values())
+
+    def _lock_folder(self) -> None:
+        self._claim.enter_context(locked(self.folder, f"end that one, or change {self._key}"))
+        sweep(self.folder)
+
+    def _read(self, name: str) -> Message:
+        try:
+            return messages.decode((self.folder / name).read_bytes())
+        except LinkError as error:
+            raise InputError(f"{self.folder / name} cannot be used: {error}") from None
+
+    def _path(self, index: int, checksum: str) -> Path:
+        return self.folder / f"{index:06d}-{checksum}.samples"
+
+    @contextmanager
+    def _using(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            is_full = error.errno in (errno.ENOSPC, errno.EDQUOT)
+            raise (SpoolFullError if is_full else StoreError)(
+                f"cannot use {self.folder} ({error.strerror or error}): "
+                f"mend that, or change {self._key}"
+            ) from None

@@ -1,0 +1,52 @@
+"""A file hop's folder. A sender that starts again adds a segment, and never touches an old one."""
+
+import logging
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from delta import messages
+from delta.config.hops import Hop
+from delta.stop import Stop
+from delta.transport.engine import EndOfFileError, Engines, Step
+
+log = logging.getLogger(__name__)
+
+MANIFEST = "delta-stream.json"
+LOOK_EVERY_S = 0.25
+
+
+class Manifest(Struct, frozen=True):
+    n_segments: int = 0  # that have their header on the disk
+    heartbeat: float = 0.0  # Unix time
+    last_words: str | None = None  # of a sender that stopped early
+
+
+def read_manifest(hop: Hop) -> Manifest | None:
+    try:
+        return msgspec.json.decode((hop.file / MANIFEST).read_bytes(), type=Manifest)
+    except (OSError, msgspec.DecodeError):
+        return None
+
+
+def segment_path(hop: Hop, number: int) -> Path:
+    return hop.file / f"resumed-{number}.bp" if number else hop.file
+
+
+def read_segment(
+    engines: Engines, number: int, stop: Stop, is_over: Callable[[], bool]
+) -> Iterator[Step | None]:
+    """Its steps, and None now and then while there is none. A killed writer leaves no end."""
+    with engines.fresh() as engine:
+        engine.open(write=False, file=segment_path(engine.hop, number))
+        engine.reply(stop)
+        was_over = is_over()
+        try:
+            while (step := engine.get(stop, look_s=LOOK_EVERY_S)) or not was_over:
+                if step is None:
+                    was_over = is_over()  # before one more look, so that no step is missed
+                yield step and (messages.decode(step[0]), step[1])
+        except EndOfFileError:
+            return

@@ -1,0 +1,82 @@
+"""Streams shot after shot through three roles while doing them harm, and checks every result.
+
+scripts/run python scripts/soak.py --faults 200
+"""
+
+import itertools
+import json
+import secrets
+import shutil
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+import click
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+
+from tests.support.processes import Launcher
+from tests.support.storm import Chain
+
+N_CHUNKS, SLOW_S = 150, 0.15
+DATAMAN = ("DataMan", "DataMan")
+# The store, each hop's engine, and whether there is a secret.
+SETUPS = [
+    ("local", DATAMAN, False),
+    ("gridfs", DATAMAN, True),
+    ("files", DATAMAN, False),
+    ("local", ("BP5", "DataMan"), True),
+    ("gridfs", ("DataMan", "BP4"), False),
+]
+
+
+def shot(folder: Path, seed: int, setup: tuple[str, tuple[str, str], bool]) -> Chain:
+    store, engines, has_secret = setup
+    launch = Launcher(folder)
+    if has_secret:
+        launch.environment["DELTA_SECRET"] = secrets.token_hex(16)
+    try:
+        with Chain(
+            launch, seed, n_chunks=N_CHUNKS, slow_s=SLOW_S, store=store, engines=engines
+        ) as chain:
+            while not chain.has_ended:
+                chain.strike(*chain.random.choice(chain.menu()))
+                # The others land while the chain is still recovering, or starting.
+                if chain.random.random() < 0.6:
+                    chain.await_progress()
+                time.sleep(chain.random.uniform(0, 0.7))
+            chain.finish()
+    finally:
+        launch.end_all()
+    return chain
+
+
+@click.command(help=__doc__)
+@click.option("--faults", default=200, show_default=True, help="At least this many.")
+@click.option("--seed", default=0, help="Of the first shot. Each later one has the next.")
+def main(faults: int, seed: int) -> None:
+    started, done, n_unneeded = time.monotonic(), Counter[str](), 0
+    for n_shots in itertools.count(1):
+        folder, number = Path(tempfile.mkdtemp(prefix="delta-soak-")), seed + n_shots - 1
+        setup = SETUPS[number % len(SETUPS)]
+        click.echo(f"seed {number}: {setup}; a failure leaves its logs in {folder}", err=True)
+        chain = shot(folder, number, setup)
+        shutil.rmtree(folder)
+        done, n_unneeded = done + chain.faults, n_unneeded + chain.n_unneeded
+        if done.total() >= faults:
+            break
+    result = {
+        "shots": n_shots,
+        "chunks_stored_once": n_shots * N_CHUNKS,
+        "faults": done.total(),
+        "by_kind": dict(done.most_common()),
+        "senders_restarted_after_their_run_was_complete": n_unneeded,
+        "minutes": round((time.monotonic() - started) / 60, 1),
+    }
+    click.echo(json.dumps(result, indent=2))
+
+
+if __name__ == "__main__":
+    main()

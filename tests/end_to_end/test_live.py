@@ -1,0 +1,230 @@
+"""delta.open_stream, with this process or one of its own as the producer."""
+
+import signal
+import sys
+
+import h5py
+import numpy as np
+import psutil
+import pytest
+import xarray as xr
+
+import delta
+from tests.support.oracle import mixed_noise
+from tests.support.processes import hop, wait_for, words_of
+from tests.support.proxy import Proxy
+from tests.support.records import FS, check_chunk, check_noise_run
+from tests.support.roles import run_under_way
+
+NAMES = list("01234")
+SAMPLES = mixed_noise(5, 30_000).astype(np.float32)
+FOUR_CHUNKS_MB = 0.08
+PRODUCER = """
+import sys, time, numpy, delta
+stream = delta.open_stream(sys.argv[1], fs=1e5, channels=5, linger_s=float(sys.argv[2]))
+samples = numpy.load("samples.npy")
+stream.write(samples[:, :3000])
+print("written", file=sys.stderr, flush=True)
+while stream.status.delivered < int(sys.argv[3]):
+    time.sleep(0.01)
+stream.write(samples[:, 3000:5500])
+print("and more", file=sys.stderr, flush=True)
+time.sleep(1000)
+"""
+
+
+@pytest.fixture
+def live(configure):
+    def write(**settings):
+        return configure(source={"chunk_size": 1000}, **settings)
+
+    yield write
+    assert not couriers(psutil.Process().children())
+
+
+def couriers(processes):
+    return [p for p in processes if "delta.live.courier" in words_of(p)]
+
+
+def write_unevenly(stream, samples):
+    cuts = np.sort(np.random.default_rng(0).integers(0, samples.shape[1], 12))
+    for block in np.split(samples, [0, 1, *cuts], axis=1):
+        block = block.copy()
+        stream.write(block)
+        block[...] = np.nan  # the producer may use its array again at once
+
+
+@pytest.mark.parametrize("way", ["direct", "middleman", "BP5", "mongo"])
+def test_blocks_of_any_length_make_a_run(launch, live, tmp_path, request, way):
+    where, settings = tmp_path / "runs", {"transport": hop("BP5" if way == "BP5" else "DataMan")}
+    settings["transport"]["archive"] = "raw.h5"
+    if way == "middleman":
+        settings["relay"] = hop()
+    if way == "mongo":
+        where = request.getfixturevalue("mongo_uri")
+        settings["storage"] = {"backend": "mongo", "uri": where}
+    config = live(**settings)
+    roles = [launch.role("processor", config, "--run-id", "live", ranks=2)]
+    roles += [launch.role("middleman", config)] if way == "middleman" else []
+    with delta.open_stream(
+        config, fs=FS, channels=NAMES, start_s=2, z=range(5), linger_s=None
+    ) as s:
+        write_unevenly(s, SAMPLES[:, :3200])
+        roles[0].wait_for_log("a live stream")
+        run = delta.open_run(where, "live")
+        wait_for(lambda: run.counts["stored"] == 3, "the whole chunks to be stored")
+        assert (run.status, run["coherence"].sizes["time"]) == ("running", 3)
+        check_chunk(run, 2, SAMPLES[:, 2000:3000], NAMES, FS, 64)
+        write_unevenly(s, SAMPLES[:, 3200:7400])
+    for role in roles:
+        role.ends_with(0)
+
+    assert s.status == (8, 8, 0, 0)
+    assert (run.status, run.counts["stored"]) == ("complete", 8)
+    for chunk in range(8):
+        check_chunk(run, chunk, SAMPLES[:, :7400][:, 1000 * chunk :][:, :1000], NAMES, FS, 64)
+    np.testing.assert_allclose(run["coherence"].time[-2:], [2.065, 2.072])
+    assert run["coherence"].segments.values.tolist() == [30] * 7 + [11]
+    assert run.channels.z.values.tolist() == [0, 1, 2, 3, 4]
+    with h5py.File(tmp_path / "raw.h5") as archive:
+        np.testing.assert_array_equal(archive["data"], SAMPLES[:, :7400])
+    if way != "mongo":
+        with xr.open_zarr(where / "live/coherence.zarr", chunks=None) as group:
+            assert group.coherence.load().equals(run["coherence"].load())
+    run.close()
+    assert not (tmp_path / "spool").exists()
+
+
+def test_what_spills_in_an_outage_is_sent_when_the_link_is_back(launch, live, tmp_path):
+    config = live(transport=(transport := hop()))
+    with (
+        Proxy(transport["params"]["Port"]) as proxy,
+        delta.open_stream(config, FS, 5, buffer_mb=FOUR_CHUNKS_MB, linger_s=None) as stream,
+    ):
+        words = "--run-id", "live", "--set", f"transport.params.Port={proxy.port}"
+        processor = launch.role("processor", config, *words)
+        stream.write(SAMPLES[:, :2000])
+        run = run_under_way(tmp_path / "runs")
+        proxy.stall()  # not even a broken connection tells of it
+        stream.write(SAMPLES[:, 2000:12_000])
+        assert len(list(tmp_path.glob("spool/*/*.samples"))) >= 6
+        proxy.cut(stay_down=True)
+        wait_for(lambda: stream.status.spooled >= 10, "the rest to be spilled")
+
+        # Neither the death of its courier nor that of the processor loses any.
+        couriers(psutil.Process().children())[0].kill()
+        processor.signal(signal.SIGKILL)
+        stream.write(SAMPLES[:, 12_000:])
+        proxy.mend()
+        processor = launch.role("processor", config, *words)
+        wait_for(lambda: stream.status == (30, 30, 0, 0), "the spool to be sent")
+    processor.ends_with(0)
+    check_noise_run(run, SAMPLES)
+
+
+def test_flush_sends_what_is_left_after_the_producer_has_ended(launch, live, tmp_path, caplog):
+    config = live()
+    with delta.open_stream(config, FS, 5, buffer_mb=FOUR_CHUNKS_MB, linger_s=0) as stream:
+        stream.write(SAMPLES)
+    assert stream.status == (30, 0, 30, 0)
+    assert "python -m delta flush" in caplog.text
+    launch.role("generator", config).ends_with(2, "source.kind")
+
+    flush = launch.delta("flush", "--config", config)
+    launch.role("processor", config).ends_with(0)
+    flush.ends_with(0, "sent 30 chunks")
+    check_noise_run(delta.open_run(tmp_path / "runs"), SAMPLES)
+    launch.delta("flush", "--config", config).ends_with(0, "nothing")
+    assert not (tmp_path / "spool").exists()
+
+
+def test_when_the_spool_is_full_too_the_ledger_names_what_was_lost(launch, live, tmp_path):
+    config = live(spool={"max_gb": 100e-6})
+    stream = delta.open_stream(config, FS, 5, buffer_mb=FOUR_CHUNKS_MB, linger_s=0)
+    stream.write(SAMPLES)
+    with pytest.raises(delta.DeltaError, match=r"25 chunks were lost.*raise spool\.max_gb"):
+        stream.close()
+    launch.delta("flush", "--config", config)
+    launch.role("processor", config).ends_with(1, "chunks 5-29 did not come")
+    run = delta.open_run(tmp_path / "runs")
+    assert run.status == "incomplete"
+    assert [entry.fate for entry in run.ledger] == ["stored"] * 5 + ["missing"] * 25
+    assert "buffer overflowed" in run.ledger[29].reason
+    assert run["coherence"][5:].isnull().all()
+
+
+@pytest.mark.parametrize("with_its_courier", [False, True])
+def test_a_producer_that_is_killed_loses_nothing_that_was_safe(
+    launch, live, tmp_path, with_its_courier
+):
+    config = live()
+    np.save(tmp_path / "samples.npy", SAMPLES)
+    processor = launch.role("processor", config)
+    producer = launch.start(sys.executable, "-c", PRODUCER, config, 100, 3)
+    producer.wait_for_log("and more")
+    if with_its_courier:
+        run_under_way(tmp_path / "runs", 5)
+        couriers(launch.survivors())[0].kill()
+    producer.signal(signal.SIGKILL)
+    if with_its_courier:
+        producer.process.wait()
+        launch.delta("flush", "--config", config).ends_with(0)
+    processor.ends_with(1, "the producer ended without closing its stream")
+    launch.leaves_nothing()
+    run = delta.open_run(tmp_path / "runs")
+    assert run.status == "incomplete"
+    assert [entry.fate for entry in run.ledger] == ["stored"] * (5 if with_its_courier else 6)
+    for chunk in range(len(run.ledger)):
+        check_chunk(run, chunk, SAMPLES[:, :5500][:, 1000 * chunk :][:, :1000], NAMES, FS, 64)
+    assert not (tmp_path / "spool").exists()
+
+
+@pytest.mark.parametrize(("n_samples", "fates"), [(0, []), (1010, ["stored", "skipped"])])
+def test_a_producer_that_raises_says_so_in_the_run(launch, live, tmp_path, n_samples, fates):
+    config = live()
+    processor = launch.role("processor", config)
+    stream = delta.open_stream(config, FS, 5, linger_s=None)
+    stream.write(SAMPLES[:, :n_samples])
+    with pytest.raises(ZeroDivisionError), stream:
+        raise ZeroDivisionError("in the solver")
+    processor.ends_with(1, "the producer failed: ZeroDivisionError: in the solver")
+    run = delta.open_run(tmp_path / "runs")
+    assert (run.status, [entry.fate for entry in run.ledger]) == ("incomplete", fates)
+    assert run["coherence"].load().sizes["time"] == len(fates)
+    assert "incomplete" in launch.delta("status", "runs").ends_with(0).out
+
+
+@pytest.mark.parametrize(
+    ("arguments", "phrase"),
+    [
+        ({"fs": 0}, "fs cannot be 0"),
+        ({"channels": "abc"}, "channels must be a list"),
+        ({"channels": ["a", "a"]}, "two channels are named 'a'"),
+        ({"dtype": complex}, "integer or real"),
+        ({"dtype": "f8", "buffer_mb": 0.1}, "raise buffer_mb"),
+        ({"R": [1.0]}, "R must be 5 numbers"),
+        ({"config": {"analysis": [{"kind": "coherence", "ref": "9"}]}}, r"analysis\[0\]\.ref"),
+        ({"config": {"transport": {"params": {"IPAddress": "0.0.0.0"}}}}, "beyond loopback"),
+        ({"config": "nowhere.json"}, "nowhere.json: cannot read it"),
+    ],
+)
+def test_wrong_arguments(live, tmp_path, monkeypatch, arguments, phrase):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(delta.InputError, match=phrase):
+        delta.open_stream(**{"config": {"transport": hop()}, "fs": FS, "channels": 5} | arguments)
+    assert not list(tmp_path.glob("spool"))
+
+
+def test_a_wrong_block_is_refused_and_spoils_nothing(launch, live, tmp_path):
+    config = live(transport=hop("BP5"))
+    with delta.open_stream(config, FS, 5, linger_s=None) as stream:
+        stream.write(SAMPLES[:, :500])
+        with pytest.raises(delta.InputError, match=r"shape \(500, 5\).*\(channel, time\)"):
+            stream.write(SAMPLES[:, :500].T)
+        with pytest.raises(delta.InputError, match="is float64 and the stream float32"):
+            stream.write(SAMPLES.astype(float))
+        stream.write(np.asfortranarray(SAMPLES[:, 500:2000].astype(">f4")))
+    with pytest.raises(delta.InputError, match="closed"):
+        stream.write(SAMPLES)
+    launch.role("processor", config).ends_with(0)
+    check_noise_run(delta.open_run(tmp_path / "runs"), SAMPLES[:, :2000])

@@ -1,0 +1,35 @@
+"""A real file system that can be filled: 8 MB of tmpfs, in a namespace of its own."""
+
+import errno
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support.parts import missing, program
+
+MOUNT = 'mount -t tmpfs -o size=8m none "$0" && echo mounted && exec cat'
+
+
+class SmallDisk:
+    def __init__(self, folder):
+        folder.mkdir()
+        words = [program("unshare"), "--map-root-user", "--mount", "sh", "-c", MOUNT, folder]
+        self._holder = subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        self.path = Path(f"/proc/{self._holder.pid}/root{folder}")
+
+    def __enter__(self):
+        if not self._holder.stdout.readline():
+            self.__exit__()
+            missing("a user namespace")
+        return self
+
+    def __exit__(self, *_):
+        self._holder.communicate()
+
+    def fill(self):
+        with pytest.raises(OSError, match=f"Errno {errno.ENOSPC}"):
+            (self.path / "filler").write_bytes(bytes(2**24))
+
+    def clear(self):
+        (self.path / "filler").unlink()

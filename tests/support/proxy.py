@@ -1,0 +1,106 @@
+"""A link on loopback that can be cut, stalled and made to flip a bit."""
+
+import socket
+import threading
+from contextlib import suppress
+
+from tests.support.processes import free_port
+
+CONTROL, DATA = 0, 1
+
+
+class Proxy:
+    """The receiver dials `port` in place of the sender's."""
+
+    def __init__(self, senders_port, *, records=False):
+        self.port, self._senders_port = free_port(), senders_port
+        self.traffic = bytearray() if records else None
+        self.n_flips = 0
+        self._flips = {CONTROL: None, DATA: None}
+        self._flowing = {CONTROL: threading.Event(), DATA: threading.Event()}
+        self._is_down = False
+        self._open = {CONTROL: set(), DATA: set()}
+        self._threads = []
+        self._listeners = [socket.create_server(("127.0.0.1", self.port + n)) for n in self._open]
+        self.mend()
+        for which, listener in enumerate(self._listeners):
+            self._start(self._accept, listener, which)
+
+    def cut(self, *which, stay_down=False):
+        self._is_down = stay_down
+        for end in [end for each in which or self._open for end in list(self._open[each])]:
+            hang_up(end)
+
+    def stall(self, *which):
+        """As a dead router does: nothing passes, and nobody is told."""
+        for each in which or self._open:
+            self._flowing[each].clear()
+
+    def flip(self, which=DATA, least_bytes=2000):
+        """One bit, amid the next burst of that size from the sender."""
+        self._flips[which] = least_bytes
+
+    def mend(self):
+        self._is_down = False
+        for flowing in self._flowing.values():
+            flowing.set()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.mend()
+        for listener in self._listeners:
+            hang_up(listener)
+        for accepting in self._threads[:2]:
+            accepting.join()
+        self.cut()
+        for thread in self._threads:
+            thread.join()
+
+    def _start(self, work, *arguments):
+        self._threads.append(threading.Thread(target=work, args=arguments, daemon=True))
+        self._threads[-1].start()
+
+    def _accept(self, listener, which):
+        with listener, suppress(OSError):
+            while True:
+                near, far = listener.accept()[0], socket.socket()
+                if self._is_down or far.connect_ex(("127.0.0.1", self._senders_port + which)):
+                    near.close()
+                    far.close()
+                    continue
+                self._open[which] |= {near, far}
+                self._start(self._join, near, far, which)
+
+    def _join(self, near, far, which):
+        with near, far:
+            for end in (near, far):
+                end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            back = threading.Thread(target=self._pump, args=(near, far, which, False), daemon=True)
+            back.start()
+            self._pump(far, near, which, True)
+            back.join()
+            self._open[which] -= {near, far}
+
+    def _pump(self, source, sink, which, from_sender):
+        try:
+            while data := bytearray(source.recv(2**20)):
+                self._flowing[which].wait()
+                if from_sender and len(data) >= (self._flips[which] or float("inf")):
+                    data[len(data) // 2] ^= 1
+                    self._flips[which] = None
+                    self.n_flips += 1
+                if self.traffic is not None:
+                    self.traffic += data
+                sink.sendall(data)
+            self._flowing[which].wait()
+            sink.shutdown(socket.SHUT_WR)
+        except OSError:
+            hang_up(source)
+            hang_up(sink)
+
+
+def hang_up(end):
+    with suppress(OSError):
+        end.shutdown(socket.SHUT_RDWR)
