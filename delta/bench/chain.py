@@ -1,6 +1,7 @@
 """The real roles on this machine: the paper's scenarios, ranks, stores, and larger shots."""
 
 import logging
+import secrets
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack
@@ -31,10 +32,14 @@ from delta.stop import Stop
 log = logging.getLogger(__name__)
 
 SAMPLES_MB, RESULTS_MB = 3.84, 95.1  # of a chunk
+# With a small spool the generator works for as long as the others, and can be measured with them.
+THREE_ROLES: dict[str, Any] = {"relay": {}, "spool": {"max_gb": 0.1}}
 SCENARIOS: dict[str, dict[str, Any]] = {
     "file": {"transport": {"engine": "BP5"}},
     "two roles": {},
-    "three roles": {"relay": {}},
+    "three roles": THREE_ROLES,
+    "three roles, encrypted": THREE_ROLES
+    | {hop: {"secret_file": "../secret"} for hop in ("transport", "relay")},
 }
 
 
@@ -47,6 +52,8 @@ class ChainBench:
 
     def chain(self) -> Iterator[Table]:
         source, rows, usage = looped_shot(self.folder, self.n_chunks), [], []
+        (secret := self.folder / "secret").write_text(secrets.token_hex(32))
+        secret.chmod(0o600)
         for scenario, settings in SCENARIOS.items():
             before = kernels.baseline_ms(self.repeats)
             measured = self._measure(scenario, source=source, **settings)
@@ -121,7 +128,7 @@ class ChainBench:
         }
         rows = []
         for case, source in sources.items():
-            measured = self._measure(case, source=source, relay={})
+            measured = self._measure(case, source=source, **THREE_ROLES)
             peaks = {f"{kind.replace(' ', '_')}_MB": mb for kind, mb in measured.peak_mb.items()}
             rows.append(
                 {"case": case, "stored": measured.n_stored, "ms": measured.chunk_ms, **peaks}

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from delta.bench import kernels
 from delta.bench.chain import ChainBench
+from delta.bench.live import live
 from delta.bench.table import Table
 from delta.files import require_writable_folder
 from delta.stop import stop_on_signals
@@ -24,4 +25,7 @@ def run_parts(parts: Sequence[str], folder: Path, n_chunks: int, repeats: int) -
             stop_on_signals() as stop,
             tempfile.TemporaryDirectory(prefix="delta-bench-", dir=folder) as scratch,
         ):
-            yield from getattr(ChainBench(Path(scratch), n_chunks, repeats, stop), part)()
+            if part == "live":
+                yield from live(Path(scratch), repeats, stop)
+            else:
+                yield from getattr(ChainBench(Path(scratch), n_chunks, repeats, stop), part)()

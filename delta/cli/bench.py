@@ -7,7 +7,7 @@ import click
 
 from delta.cli.common import command, json_option, print_table
 
-PARTS = ("kernels", "threads", "shapes", "chain", "ranks", "stores", "scale")
+PARTS = ("kernels", "threads", "shapes", "chain", "ranks", "stores", "scale", "live")
 
 
 @command
@@ -29,6 +29,7 @@ def bench(parts: tuple[str, ...], chunks: int, repeats: int, folder: Path, as_js
     ranks    2 to N ranks, with arrays by shared memory and by MPI
     stores   null, local and mongo, beside the disk's own rate
     scale    ten times the chunks, and ten times the pairs
+    live     what delta.open_stream costs a simulation that makes 12 MB/s
     all      all of these, which takes about ten minutes on two cores
     """
     from delta.bench.suite import run_parts

@@ -49,9 +49,15 @@ def test_bench_compares_like_with_like(launch):
 
 def test_bench_runs_the_papers_scenarios_and_cleans_up(launch, tmp_path):
     need_engine("DataMan")
-    words = ["chain", "--chunks", 10, "--repeats", 1, "--json", "--dir", "scratch"]
+    words = ["chain", "live", "--chunks", 10, "--repeats", 1, "--json", "--dir", "scratch"]
     report = json.loads(launch.delta("bench", *words).ends_with(0).out)
     stored = {row["scenario"]: row["stored"] for row in report["chain"]}
-    assert stored == {"file": 10, "two roles": 10, "three roles": 10}
+    assert stored == dict.fromkeys(
+        ["file", "two roles", "three roles", "three roles, encrypted"], 10
+    )
+    assert [(row["link"], row["chunks"] > 8) for row in report["live"]] == [
+        ("up", True),
+        ("down", True),
+    ]
     assert {"rank 0", "workers"} <= {row["process"] for row in report["usage"]}
     assert not list((tmp_path / "scratch").iterdir())
