@@ -33,6 +33,7 @@ dependencies:
   # Tests and checks
   - cython-lint
   - hypothesis
+  - jsonschema
   - mypy
   - pytest
   - pytest-timeout

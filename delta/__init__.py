@@ -13,14 +13,25 @@ if TYPE_CHECKING:
     from delta.live.stream import Stream
     from delta.results.in_memory import analyze
     from delta.results.run import Run, open_run
+    from delta.sources.kstar.lazy import open_shot
 
 __version__ = "0.1.0"
-__all__ = ["DeltaError", "InputError", "Run", "Stream", "analyze", "open_run", "open_stream"]
+__all__ = [
+    "DeltaError",
+    "InputError",
+    "Run",
+    "Stream",
+    "analyze",
+    "open_run",
+    "open_shot",
+    "open_stream",
+]
 
 # Every MPI rank imports this package, and only readers of results need xarray.
 _LAZY = {
     "analyze": "delta.results.in_memory",
     "open_run": "delta.results.run",
+    "open_shot": "delta.sources.kstar.lazy",
     "open_stream": "delta.live.opening",
     "Run": "delta.results.run",
     "Stream": "delta.live.stream",

@@ -1,7 +1,7 @@
 """A diagnostic's channels, and how users pick channels and pairs by name."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Literal
 
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from delta.errors import InputError, suggest
 
 MAX_CHANNELS = 4096
+LONGEST_NAME = 1000  # that can be the start of a range
 
 # A channel, a range such as "1203-1405", or a list of them.
 Selection = str | int | list[str | int]
@@ -69,7 +70,7 @@ class Channels(Struct, frozen=True, dict=True):
         if selection is None:
             return np.arange(len(self), dtype=np.int32)
         rows: list[int] = []
-        for item in selection if isinstance(selection, list | tuple) else [selection]:
+        for item in self._items(selection):
             found = self._rectangle(*self._corners(str(item).strip(), key))
             if required and not found:
                 raise InputError(
@@ -102,10 +103,17 @@ class Channels(Struct, frozen=True, dict=True):
     @cached_property
     def _by_name(self) -> dict[str, Channel]:
         everything = self.streamed + self.omitted
-        aliases = {(p + c.name).upper(): c for p in ["", *self.prefixes] for c in everything}
+        spellings = Counter(c.name.upper() for c in everything)
+        plain = [c for c in everything if spellings[c.name.upper()] == 1]  # not "Te" beside "TE"
+        aliases = {(p + c.name).upper(): c for p in ["", *self.prefixes] for c in plain}
         if self.prefixes:  # the number 101 for "0101"
             aliases |= {c.name.lstrip("0"): c for c in everything}
         return aliases | {c.name: c for c in everything}
+
+    def _items(self, selection: Selection) -> Iterator[str | int]:
+        for item in selection if isinstance(selection, list | tuple) else [selection]:
+            is_list = isinstance(item, str) and "," in item and not self._find(item)
+            yield from str(item).split(",") if is_list else [item]
 
     def _find(self, name: str) -> Channel | None:
         return self._by_name.get(name.strip()) or self._by_name.get(name.strip().upper())
@@ -113,7 +121,7 @@ class Channels(Struct, frozen=True, dict=True):
     def _corners(self, text: str, key: str) -> tuple[Channel, Channel]:
         if channel := self._find(text):  # first, since names may hold hyphens
             return channel, channel
-        for i in (i for i, letter in enumerate(text) if letter == "-"):
+        for i in (i for i, letter in enumerate(text[:LONGEST_NAME]) if letter == "-"):
             first, last = self._find(text[:i]), self._find(text[i + 1 :])
             if first and last:
                 return first, last

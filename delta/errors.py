@@ -49,7 +49,9 @@ class StoppedError(DeltaError):
 
 def describe(error: BaseException) -> str:
     """One line for a ledger or a peer; an unexpected error keeps its type."""
-    return str(error) if isinstance(error, DeltaError) else f"{type(error).__name__}: {error}"
+    if isinstance(error, DeltaError):
+        return str(error)
+    return f"{type(error).__name__}: {error}".removesuffix(": ")
 
 
 def suggest(word: str, choices: Iterable[str], most: int = 12) -> str:

@@ -5,6 +5,7 @@ import fcntl
 import glob
 import logging
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from io import FileIO
@@ -18,6 +19,7 @@ from delta.machine import PAGE, nearest_existing
 
 log = logging.getLogger(__name__)
 
+VARIABLE = re.compile(r"\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})")
 O_DIRECT = getattr(os, "O_DIRECT", 0)
 LEAST_DIRECT_BYTES = 2**20
 
@@ -121,8 +123,15 @@ def _write_direct(file: FileIO, block: memoryview) -> int:
 
 def require_writable_folder(folder: Path, key: str) -> None:
     """The folder need not exist yet."""
+    require_expanded(folder, key)
     existing = nearest_existing(folder)
     if not existing.is_dir():
         raise InputError(f"{key}: {existing} is a file, not a folder: choose another path")
     if not os.access(existing, os.W_OK | os.X_OK):
         raise InputError(f"{key}: {existing} cannot be written to: choose another folder")
+
+
+def require_expanded(path: Path, key: str) -> None:
+    """A name that only looks like a variable will do, if the file or folder is there."""
+    if match := VARIABLE.search(str(path.relative_to(nearest_existing(path)))):
+        raise InputError(f"{key} has {match[0]}, which is not set here: set it, or write it out")

@@ -84,3 +84,7 @@ def format_bytes(nbytes: float) -> str:
         if nbytes >= size:
             return f"{nbytes / size:.1f} {unit}"
     return f"{nbytes / 1e3:.1f} kB"
+
+
+def count_of(n_chunks: int) -> str:
+    return "1 chunk" if n_chunks == 1 else f"{n_chunks} chunks"

@@ -32,27 +32,44 @@ class Span(Struct, frozen=True):
         return self.start_s + self.n_samples / fs
 
 
+def first_samples(spans: list[Span], n_samples: int) -> list[Span]:
+    """The spans, as far as they take to hold so many."""
+    before = accumulate((span.n_samples for span in spans), initial=0)
+    return [
+        Span(span.first_sample, min(span.n_samples, n_samples - count), span.start_s)
+        for span, count in zip(spans, before, strict=False)
+        if count < n_samples
+    ]
+
+
 class Timebase(Struct, frozen=True, dict=True):
     fs: float
     chunk_size: int
     spans: list[Span]
-    # A live recording has one span, which is as long as is known so far.
+    # A live recording's spans are as long as is known so far.
     is_live: bool = False
+    # Of a live recording with pauses: its spans, should it go on. All are of whole chunks.
+    pulses: list[Span] = []
 
     @classmethod
     def live(cls, fs: float, chunk_size: int, start_s: float) -> "Timebase":
         return cls(fs, chunk_size, [Span(0, 0, start_s)], is_live=True)
 
     def with_length(self, n_samples: int) -> "Timebase":
-        return Timebase(self.fs, self.chunk_size, [Span(0, n_samples, self.spans[0].start_s)], True)
+        *earlier, last = first_samples(self.pulses, n_samples) or self.spans[:1]
+        last = Span(last.first_sample, n_samples - last.first_sample, last.start_s)
+        return Timebase(self.fs, self.chunk_size, [*earlier, last], True, self.pulses)
+
+    def first_chunks(self, count: int | None) -> "Timebase":
+        if count is None or count >= self.n_chunks:
+            return self
+        n_samples = sum(self.chunk(index).n_samples for index in range(count))
+        return Timebase(self.fs, self.chunk_size, first_samples(self.spans, n_samples))
 
     @property
     def is_sound(self) -> bool:
-        if self.is_live:
-            has_samples = len(self.spans) == 1 and self.n_samples >= 0
-        else:
-            has_samples = min((span.n_samples for span in self.spans), default=0) > 0
-        return has_samples and self.fs > 0 and self.chunk_size > 0
+        shortest = min((span.n_samples for span in self.spans), default=-1)
+        return shortest >= (not self.is_live) and self.fs > 0 and self.chunk_size > 0
 
     @property
     def n_samples(self) -> int:
@@ -60,7 +77,7 @@ class Timebase(Struct, frozen=True, dict=True):
 
     @property
     def n_chunks(self) -> int:
-        return self._first_chunks[-1]
+        return self._chunks_before[-1]
 
     @property
     def longest_chunk(self) -> int:
@@ -70,8 +87,10 @@ class Timebase(Struct, frozen=True, dict=True):
 
     def chunk(self, index: int) -> Span:
         """No chunk crosses a gap, so each span's last may be short. A live one runs on."""
-        number = min(bisect_right(self._first_chunks, index), len(self.spans)) - 1
-        span, offset = self.spans[number], (index - self._first_chunks[number]) * self.chunk_size
+        if self.is_live and index >= self.n_chunks:
+            return self.with_length((index + 1) * self.chunk_size).chunk(index)
+        number = min(bisect_right(self._chunks_before, index), len(self.spans)) - 1
+        span, offset = self.spans[number], (index - self._chunks_before[number]) * self.chunk_size
         left = span.n_samples - offset
         n_samples = left if 0 < left < self.chunk_size else self.chunk_size
         return Span(span.first_sample + offset, n_samples, span.start_s + offset / self.fs)
@@ -101,7 +120,7 @@ class Timebase(Struct, frozen=True, dict=True):
         return Timebase(self.fs, self.chunk_size, [part for part in parts if part.n_samples])
 
     @cached_property
-    def _first_chunks(self) -> list[int]:
-        """Of each span, and then the count of all."""
+    def _chunks_before(self) -> list[int]:
+        """Each span, and then the end."""
         counts = (-(-span.n_samples // self.chunk_size) for span in self.spans)
         return list(accumulate(counts, initial=0))

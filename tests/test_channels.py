@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from delta.channels import Channel, Channels, cross_pairs
@@ -67,3 +67,17 @@ def test_a_pair_is_kept_once_as_first_met(ref, cmp):
         expected += [(x, y) for y in cmp if (y, x) not in expected]
     found = cross_pairs(np.array(ref, np.int32), np.array(cmp, np.int32))
     assert list(zip(*found, strict=True)) == expected
+
+
+PIECES = ["0101", "1204", "2408", "2409", "101", "GT", "gt", "ECEI_", "-", "--", " ", ",", "\u0663"]
+
+
+@settings(max_examples=300)
+@given(st.lists(st.sampled_from(PIECES) | st.text(max_size=2), max_size=6).map("".join))
+def test_any_text_gives_channels_that_it_names_or_a_refusal(text):
+    try:
+        found = names(text)
+    except InputError:
+        return
+    assert len(set(found)) == len(found) > 0
+    assert any(name.lstrip("0") in text for name in found)

@@ -2,12 +2,13 @@
 
 import logging
 import time
+from contextlib import suppress
 from typing import Any
 
 import msgspec
 
 from delta.config.settings import Config
-from delta.errors import InputError
+from delta.errors import InputError, StoreError
 from delta.messages import Header
 from delta.stop import Stop
 from delta.storage import Store
@@ -44,6 +45,16 @@ def earlier_run(store: Store, run_id: str | None, config: Config) -> Record | No
     return record
 
 
+def unfinished_run_of(store: Store, header: Header) -> str | None:
+    """One that has part of this very stream."""
+    for run_id in reversed(store.run_ids()):
+        with suppress(StoreError):  # of a newer release, or being deleted
+            is_unfinished = store.state(run_id).status != "complete"
+            if is_unfinished and store.record(run_id).header.identity == header.identity:
+                return run_id
+    return None
+
+
 def require_same_source(record: Record, header: Header) -> None:
     if header.identity != record.header.identity:
         raise _refusal(record, f"is of another source ({record.header.contrast(header)})")
@@ -70,7 +81,7 @@ def wait_until_free(store: Store, run_id: str, stop: Stop) -> State:
 
 
 def _is_free(state: State) -> bool:
-    return state.status != "running" or state.is_abandoned
+    return state.status != "running" or state.processor.is_known_dead
 
 
 def _refusal(record: Record, cause: str) -> InputError:

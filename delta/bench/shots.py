@@ -8,7 +8,7 @@ import numpy as np
 
 from delta.bench.kernels import FS, chunk
 from delta.files import sync
-from delta.sources.kstar.layout import GROUP
+from delta.sources.kstar.recorded import GROUP
 from delta.sources.kstar.simulator import CHUNK_SIZE, START_S, simulate
 
 LOOP = 20  # chunks of plasma

@@ -3,9 +3,10 @@
 from contextlib import closing
 
 from delta.analysis.resuming import earlier_run, require_same_source, wait_until_free
-from delta.analysis.shot import ShotPlan, plan_shot
+from delta.analysis.shot import ShotPlan, check_config, plan_shot
 from delta.config.hops import Hop, hops
 from delta.config.settings import Config, HopSettings
+from delta.messages import Header
 from delta.progress import format_bytes
 from delta.sources import open_source
 from delta.spectral.card import require_gpu
@@ -31,20 +32,37 @@ def check_chain(config: Config, run_id: str | None, stop: Stop) -> list[tuple[st
         free = store.free_bytes()
     if config.device == "gpu":
         require_gpu()
-    sealed = {hop.key for hop in hops(config) if hop.is_network and senders_secret(hop)}
-    for hop in hops(config):
-        with open_receiver(hop, stop, None) as receiver:
-            receiver.require_archivable(header)
+    hop_lines = _check_hops(config, header, stop)
 
     room = f" into {store}" + ("" if free is None else f", which has {format_bytes(free)} free")
     return [
         *_describe(shot),
-        *((hop.key, f"{hop}{', encrypted' * (hop.key in sealed)}") for hop in hops(config)),
+        *hop_lines,
         (
             "results",
             format_bytes(shot.result_bytes) + (room if store.keeps_arrays else ", discarded"),
         ),
     ]
+
+
+def check_live_chain(config: Config, stop: Stop) -> list[tuple[str, str]]:
+    """Without a producer there are no channels to hold the analyses against."""
+    check_config(config)
+    with closing(store_for(config.storage)) as store:
+        store.require_writable()
+    source = f"live, in chunks of {config.source.chunk_size}; open_stream checks the analyses"
+    return [("source", source), *_check_hops(config, None, stop), ("results", f"into {store}")]
+
+
+def _check_hops(config: Config, header: Header | None, stop: Stop) -> list[tuple[str, str]]:
+    lines: list[tuple[str, str]] = []
+    for hop in hops(config):
+        is_sealed = hop.is_network and not hop.is_plain and senders_secret(hop)
+        with open_receiver(hop, stop, None) as receiver:
+            if header and not hop.is_plain:
+                receiver.require_archivable(header)
+        lines.append((hop.key, f"{hop}, encrypted" if is_sealed else str(hop)))
+    return lines
 
 
 def require_dataman(stop: Stop) -> None:

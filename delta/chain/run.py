@@ -73,6 +73,8 @@ def role_commands(
                 listen(hop).close()
         python = python_module()
         commands = {"generator": [*python, "delta.generator", *arguments]}
+        if file.is_original():  # it is to write the section that the processor reads
+            commands["generator"].append("--kstar")
         if config.relay:
             commands["middleman"] = [*python, "delta.middleman", *arguments]
         launcher = _launcher(python, ranks or _default_ranks(config))

@@ -42,7 +42,9 @@ class Command(click.Command):
             ctx.exit(1)
 
 
-command = click.command(cls=Command)
+def command(function: Function) -> Command:
+    # A decorator of click's that is used twice keeps the first function's help.
+    return click.command(cls=Command)(function)
 
 
 def config_options(function: Function) -> Function:
@@ -78,6 +80,7 @@ realtime_option = click.option(
 )
 run_id_option = click.option(
     "--run-id",
+    "--run_id",
     metavar="ID",
     help="The run's name, by default the shot and the time. A used one is resumed.",
 )

@@ -85,6 +85,8 @@ def simulate(file: Path, chunks: int, shot: int | None, seed: int) -> None:
 def check(file: ConfigFile) -> None:
     """Validate a config, and say what a run would store."""
     with stop_on_signals() as stop:
-        from delta.chain.check import check_chain
+        from delta.chain.check import check_chain, check_live_chain
 
-        print_table(check_chain(file.load(), None, stop))
+        config = file.load()
+        is_live = config.source.kind == "live"
+        print_table(check_live_chain(config, stop) if is_live else check_chain(config, None, stop))

@@ -1,14 +1,23 @@
 """The three roles, and the command that stands in for a producer that has ended."""
 
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
+
+import click
 
 from delta.bulletins import Ready
 from delta.cli.common import command, config_options, realtime_option, run_id_option, slow_option
 from delta.config.loading import ConfigFile
+from delta.config.original import RECEIVING, SENDING, Sections
 from delta.progress import announce
 from delta.stop import Stop, stop_on_signals
+
+log = logging.getLogger(__name__)
+
+ORIGINAL = "With a config of the original Delta:"
 
 
 @contextmanager
@@ -23,8 +32,10 @@ def _stoppable() -> Iterator[Stop]:
 @config_options
 @slow_option
 @realtime_option
-def generator(file: ConfigFile, slow: float, realtime: bool) -> None:
+@click.option("--kstar", is_flag=True, help=f"{ORIGINAL} write transport_rx, not transport_tx.")
+def generator(file: ConfigFile, slow: float, realtime: bool, kstar: bool) -> None:
     """Read a shot and stream it."""
+    file = replace(file, sections=Sections(RECEIVING if kstar else SENDING))
     with _stoppable() as stop:
         from delta.generator.role import run_generator
         from delta.generator.supply import Pace
@@ -34,8 +45,15 @@ def generator(file: ConfigFile, slow: float, realtime: bool) -> None:
 
 @command
 @config_options
-def middleman(file: ConfigFile) -> None:
+@click.option(
+    "--transport_rx", default=RECEIVING, metavar="NAME", help=f"{ORIGINAL} read this section."
+)
+@click.option(
+    "--transport_tx", default=SENDING, metavar="NAME", help=f"{ORIGINAL} write this section."
+)
+def middleman(file: ConfigFile, transport_rx: str, transport_tx: str) -> None:
     """Store the generator's stream on the disk, and forward it to the processor."""
+    file = replace(file, sections=Sections(transport_rx, transport_tx))
     with _stoppable() as stop:
         from delta.middleman.role import run_middleman
 
@@ -45,7 +63,21 @@ def middleman(file: ConfigFile) -> None:
 @command
 @config_options
 @run_id_option
-def processor(file: ConfigFile, run_id: str | None) -> None:
+@click.option(
+    "--transport", default=RECEIVING, metavar="NAME", help=f"{ORIGINAL} read this section."
+)
+@click.option(
+    "--num_queue_threads", type=int, metavar="N", help="The original's processor.chunks_in_flight."
+)
+@click.option("--num_ranks_preprocess", type=int, hidden=True)
+@click.option("--num_ranks_analysis", type=int, hidden=True)
+def processor(
+    file: ConfigFile,
+    run_id: str | None,
+    transport: str,
+    num_queue_threads: int | None,
+    **pool_sizes: int | None,
+) -> None:
     """Analyse the stream and store the results.
 
     \b
@@ -55,6 +87,14 @@ def processor(file: ConfigFile, run_id: str | None) -> None:
     from delta.processor.launch import exit_without_abort
 
     exit_without_abort()
+    in_flight = (
+        [] if num_queue_threads is None else [f"processor.chunks_in_flight={num_queue_threads}"]
+    )
+    file = replace(file, overrides=[*in_flight, *file.overrides], sections=Sections(transport))
+    if any(pool_sizes.values()):
+        log.info(
+            "--num_ranks_preprocess and --num_ranks_analysis are ignored: pools share the ranks"
+        )
     with _stoppable() as stop:
         from delta.processor.role import run_processor
 

@@ -7,9 +7,11 @@ from typing import Any
 
 import yaml
 
+from delta.config.spelling import respell
 from delta.errors import InputError
 
 MAX_CONFIG_BYTES = 2**22
+MAX_DEPTH, MAX_VALUES = 32, 200_000
 
 
 def _without_doubles(items: list[tuple[Any, Any]]) -> dict[Any, Any]:
@@ -22,30 +24,63 @@ def _without_doubles(items: list[tuple[Any, Any]]) -> dict[Any, Any]:
 
 
 class _Loader(yaml.SafeLoader):
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        _without_doubles([(str(key.value), None) for key, _ in node.value])
-        return super().construct_mapping(node, deep)
+    def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
+        node, seen = super().compose_mapping_node(anchor), set()
+        for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
+            if key.value in seen:
+                problem = f"the key {key.value!r} appears twice in one section"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+            seen.add(key.value)
+        return node
 
-    def construct_digits(self, node: yaml.ScalarNode) -> int | str:
-        """YAML takes 0101 for octal. It is a channel here, so it stays text."""
-        return node.value if re.fullmatch(r"0\d+", node.value) else self.construct_yaml_int(node)
+    def flatten_mapping(self, node: yaml.MappingNode) -> None:
+        super().flatten_mapping(node)
+        if len(node.value) > MAX_VALUES:  # merges of merges multiply
+            raise _too_many()
+
+    def construct_number(self, node: yaml.ScalarNode) -> int | float | str:
+        """YAML takes 0101 for octal, and 12:04 for minutes. They may be channels, and stay text."""
+        if re.fullmatch(r"[-+]?0[\d_]+|.*:.*", node.value):
+            return str(node.value)
+        is_whole = node.tag.endswith("int")
+        return self.construct_yaml_int(node) if is_whole else self.construct_yaml_float(node)
 
 
-_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_digits)
+for _tag in ("int", "float"):
+    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_number)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: str(node.value))
+# What PyYAML lets through from a value with a wrong tag, or a number of thousands of digits.
+UNREADABLE = (ValueError, LookupError, TypeError, AttributeError, yaml.YAMLError)
+
+
+def is_yaml(path: Path) -> bool:
+    return path.suffix.lower() in (".yaml", ".yml")
+
+
+def read_text(path: Path, most_bytes: int) -> str:
+    """UTF-8, or UTF-16 or 32 as Windows writes them, with or without a byte-order mark."""
+    try:
+        with path.open("rb") as file:
+            data = file.read(most_bytes + 1)
+        if len(data) > most_bytes:
+            raise InputError(f"it has over {most_bytes // 2**20} MiB: check the path")
+        return data.decode(json.detect_encoding(data))
+    except OSError as error:
+        raise InputError(f"cannot read it ({error.strerror}): check the path") from None
+    except UnicodeError:
+        raise InputError("it is not Unicode text: save it as UTF-8") from None
 
 
 def read_document(path: Path) -> dict[str, Any]:
+    text = read_text(path, MAX_CONFIG_BYTES)
+    looks_like_json = path.suffix.lower() == ".json" or text.lstrip().startswith("{")
     try:
-        with path.open("rb") as file:
-            data = file.read(MAX_CONFIG_BYTES + 1)
-        if len(data) > MAX_CONFIG_BYTES:
-            raise InputError("it is too large to be a config: give --config a JSON or YAML file")
-        if path.suffix.lower() in (".yaml", ".yml"):
-            document = yaml.load(data, _Loader)
+        if looks_like_json and not is_yaml(path):
+            document = json.loads(text, object_pairs_hook=_without_doubles)
         else:
-            document = json.loads(data, object_pairs_hook=_without_doubles)
-    except OSError as error:
-        raise InputError(f"cannot read it ({error.strerror}): check the path") from None
+            document = yaml.load(text, _Loader)
+    except InputError:
+        raise
     # Neither message quotes the line, which may hold a password.
     except json.JSONDecodeError as error:
         raise InputError(
@@ -55,11 +90,39 @@ def read_document(path: Path) -> dict[str, Any]:
         mark = error.problem_mark
         where = f"line {mark.line + 1}, column {mark.column + 1}: " if mark else ""
         raise InputError(f"{where}{error.problem}: mend the YAML there") from None
-    except (UnicodeError, yaml.YAMLError, RecursionError):
-        raise InputError("it is not JSON or YAML text: save it as UTF-8") from None
+    except RecursionError:
+        raise _too_deep() from None
+    except UNREADABLE:
+        raise InputError("it has a character or a value that cannot be read: retype it") from None
     if not isinstance(document, dict):
         raise InputError('it holds no settings: start from {"source": {"kind": ..., "path": ...}}')
+    require_modest(document)
     return document
+
+
+def require_modest(document: Any) -> None:
+    """A few lines of YAML can stand for endless values, or contain themselves."""
+    level, count = [document], 0
+    for _ in range(MAX_DEPTH + 1):
+        inner: list[Any] = []
+        for value in level:
+            if isinstance(value, str) and re.search("[\ud800-\udfff]", value):
+                raise InputError("it has half a Unicode character: retype it")
+            if isinstance(value, dict | list):
+                inner += [*value, *value.values()] if isinstance(value, dict) else value
+            if count + len(inner) > MAX_VALUES:
+                raise _too_many()
+        level, count = inner, count + len(inner)
+    if level:
+        raise _too_deep()
+
+
+def _too_deep() -> InputError:
+    return InputError(f"it is nested more than {MAX_DEPTH} deep: check its brackets and anchors")
+
+
+def _too_many() -> InputError:
+    return InputError(f"it has more than {MAX_VALUES} values: name channels by ranges")
 
 
 def apply_override(document: dict[str, Any], override: str) -> None:
@@ -70,13 +133,13 @@ def apply_override(document: dict[str, Any], override: str) -> None:
         raise InputError("--set takes dotted.key=value: write, say, --set stft.nfft=1024")
     try:
         value = yaml.load(text, _Loader)
-    except (yaml.YAMLError, ValueError):
+    except (*UNREADABLE, RecursionError):
         value = text
 
     node: Any = document
     for depth, key in enumerate(keys):
-        place: str | int = key
-        if isinstance(node, list) and key.isdecimal() and int(key) < len(node):
+        place: str | int = respell(key, node) if isinstance(node, dict) else key
+        if isinstance(node, list) and key.isdecimal() and len(key) < 9 and int(key) < len(node):
             place = int(key)
         elif not isinstance(node, dict):
             parent = ".".join(keys[:depth])
@@ -85,6 +148,6 @@ def apply_override(document: dict[str, Any], override: str) -> None:
             )
         if depth == len(keys) - 1:
             node[place] = value
-        elif isinstance(node, dict) and node.get(key) is None:
-            node[key] = [] if keys[depth + 1].isdecimal() else {}
+        elif isinstance(node, dict) and node.get(place) is None:
+            node[place] = [] if keys[depth + 1].isdecimal() else {}
         node = node[place]

@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from delta.config.settings import Config, HopSettings
+from delta.config.settings import Config, HopSettings, SourceSettings
 
 TRANSPORT_PORT, RELAY_PORT = 50001, 50101
 
@@ -15,6 +15,9 @@ class Hop(Struct, frozen=True):
     settings: HopSettings
     port: int = TRANSPORT_PORT
     stem: str = "stream"
+    # The receiver's own, for the original Delta's stream, which says too little of itself.
+    source: SourceSettings = SourceSettings(kind="live")
+    is_only: bool = False
 
     @property
     def engine(self) -> str:
@@ -25,21 +28,31 @@ class Hop(Struct, frozen=True):
         return self.engine == "DataMan"
 
     @property
+    def is_plain(self) -> bool:
+        return self.settings.protocol == "plain"
+
+    @property
     def address(self) -> str:
         return self.settings.params.address
 
     @property
     def data_port(self) -> int:
-        """The control connection has `port` itself."""
-        return self.port + 1
+        """The control connection, if there is one, has `port` itself."""
+        return self.port if self.is_plain else self.port + 1
 
     @property
     def file(self) -> Path:
         """What a file engine writes."""
         return Path(self.settings.path or "streams", f"{self.stem}.{self.key}.bp")
 
+    @property
+    def other_files(self) -> list[Path]:
+        """With the original's configs, a processor cannot tell whether a middleman feeds it."""
+        return [self.file.with_name(f"{self.stem}.relay.bp")] if self.is_only else []
+
     def __str__(self) -> str:
-        return f"{self.engine} at {f'{self.address}:{self.port}' if self.is_network else self.file}"
+        file = self.file.parent if self.is_plain else self.file
+        return f"{self.engine} at {f'{self.address}:{self.port}' if self.is_network else file}"
 
 
 def stream_stem(config: Config) -> str:
@@ -52,7 +65,11 @@ def stream_stem(config: Config) -> str:
 def hops(config: Config) -> list[Hop]:
     """The hop that leaves the generator and, if there is one, the hop that leaves the middleman."""
     stem, first, second = stream_stem(config), config.transport, config.relay
-    found = [Hop("transport", first, first.params.port or TRANSPORT_PORT, stem)]
+    found = [
+        Hop(
+            "transport", first, first.params.port or TRANSPORT_PORT, stem, config.source, not second
+        )
+    ]
     if second:
-        found.append(Hop("relay", second, second.params.port or RELAY_PORT, stem))
+        found.append(Hop("relay", second, second.params.port or RELAY_PORT, stem, config.source))
     return found

@@ -2,22 +2,28 @@
 
 import logging
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec import inspect
 from msgspec.structs import replace
 
-from delta.config.documents import apply_override, read_document
+from delta.bulletins import is_supervised
+from delta.config import original
+from delta.config.documents import apply_override, read_document, require_modest
 from delta.config.hops import hops
-from delta.config.settings import PAPER_ANALYSES, Config, HopSettings
+from delta.config.paths import with_absolute_paths
+from delta.config.settings import ANALYSIS_KINDS, NOT_FOR_SOURCE, PAPER_ANALYSES, Config
+from delta.config.spelling import loose, respell, tidy
 from delta.config.validation import convert
 from delta.errors import InputError
 
 log = logging.getLogger(__name__)
+
+Document = dict[str, Any]
 
 # ADIOS2 parameters on which losing nothing depends.
 MANAGED_PARAMS = ("Timeout", "OpenTimeoutSecs", "TransportMode")
@@ -30,84 +36,103 @@ class ConfigFile:
     path: Path
     overrides: Sequence[str] = ()
     shot: int | None = None
+    sections: original.Sections | None = None  # of the original Delta's forms
 
     def load(self, *, may_be_live: bool = False) -> Config:
         """A config that `may_be_live` needs no source."""
         try:
-            document = read_document(self.path)
+            document, folder = read_document(self.path), self.path.absolute().parent
+            if original.is_original(document):
+                document, folder = self._as_todays(), Path.cwd()
+            document = _tidy(document)
             document.setdefault("analysis", [{"kind": kind} for kind in PAPER_ANALYSES])
             for override in self.overrides:
                 apply_override(document, override)
             if self.shot is not None:
                 document["shot"] = self.shot
-            return config_from(document, self.path.absolute().parent, may_be_live=may_be_live)
+            return config_from(document, folder, may_be_live=may_be_live)
         except InputError as error:
             raise InputError(f"{self.path}: {error}") from None
+
+    def is_original(self) -> bool:
+        try:
+            return original.is_original(read_document(self.path))
+        except InputError as error:
+            raise InputError(f"{self.path}: {error}") from None
+
+    def translation(self) -> original.Translation:
+        translation = original.translate(
+            read_document(self.path), self.sections or original.Sections()
+        )
+        source = translation.document["source"]
+        beside = self.path.parent / str(source["path"])
+        if not os.path.exists(str(source["path"])) and os.path.exists(beside):  # noqa: PTH110  (never raises)
+            source["path"] = str(beside)
+        return translation
 
     def arguments(self) -> list[str]:
         """What gives another command the same config."""
         shot = [] if self.shot is None else [f"--shot={self.shot}"]
         return [f"--config={self.path}", *shot, *(f"--set={each}" for each in self.overrides)]
 
+    def _as_todays(self) -> Document:
+        translation = self.translation()
+        storage = translation.document.get("storage", {})
+        if storage.get("backend") == "mongo":
+            storage["uri"] = original.mongo_uri([Path.cwd(), self.path.parent])
+        if not is_supervised():
+            log.info(
+                "%s is in the original Delta's form. Its coherence, cross-phase, cross-power and "
+                "cross-correlation are corrected here, and differ: see docs/migration.md",
+                self.path,
+            )
+            if translation.ignored:
+                log.info("switched off or unknown, and ignored: %s", ", ".join(translation.ignored))
+            for warning in translation.warnings:
+                log.warning("%s", warning)
+        return translation.document
 
-def config_from(document: dict[str, Any], folder: Path, *, may_be_live: bool = False) -> Config:
-    """Paths are relative to `folder`. The document is changed."""
+
+def config_from(document: Document, folder: Path, *, may_be_live: bool = False) -> Config:
+    """Paths are relative to `folder`."""
+    require_modest(document)
+    document = _tidy(document)
     source = document.setdefault("source", {}) if may_be_live else None
     if isinstance(source, dict) and "path" not in source:
         source.setdefault("kind", "live")
-    _tidy(document)
-    config = _with_absolute_paths(convert(document, Config), folder)
+    storage = document.get("storage")
+    if isinstance(storage, dict) and storage.get("uri") and "backend" not in storage:
+        raise InputError('storage.uri is given without a backend: add "backend": "mongo"')
+    config = with_absolute_paths(convert(document, Config), folder)
     _require_separate_ports(config)
     return config
 
 
-def _tidy(document: dict[str, Any]) -> None:
-    storage = document.get("storage")
-    if isinstance(storage, dict) and storage.get("backend", "") is None:
-        storage["backend"] = "null"  # YAML reads a bare null as nothing
-    if isinstance(storage, dict) and storage.get("uri") and "backend" not in storage:
-        raise InputError('storage.uri is given without a backend: add "backend": "mongo"')
-    if isinstance(shot := document.get("shot"), str) and re.fullmatch("[0-9]{1,15}", shot):
-        document["shot"] = int(shot)  # with the leading zeros of a file's name
+def _tidy(typed: Document) -> Document:
+    """What the types alone cannot say."""
+    given = {key: value for key, value in typed.items() if key != "$schema"}
+    for key, value in given.items():
+        if loose(key) == "analysis" and isinstance(value, str | dict | list):
+            listed = value if isinstance(value, list) else [value]
+            given[key] = [{"kind": each} if isinstance(each, str) else each for each in listed]
+    document: Document = tidy(given, inspect.type_info(Config))
+    analyses = document.get("analysis")
+    for section, kinds in [
+        (document.get("source"), NOT_FOR_SOURCE),
+        *((each, ANALYSIS_KINDS) for each in (analyses if isinstance(analyses, list) else ())),
+    ]:
+        if isinstance(section, dict) and "kind" in section:
+            section["kind"] = respell(section["kind"], kinds)
+    if isinstance(stft := document.get("stft"), dict) and isinstance(stft.get("window"), str):
+        stft["window"] = stft["window"].strip().lower()
     for key in ("transport", "relay"):
         hop = document.get(key)
         params = hop.get("params") if isinstance(hop, dict) else None
-        for name in MANAGED_PARAMS if isinstance(params, dict) else ():
-            if params and params.pop(name, None) is not None:
+        for name in list(params) if isinstance(params, dict) else ():
+            if params and respell(name, MANAGED_PARAMS) in MANAGED_PARAMS:
+                del params[name]
                 log.warning("%s.params.%s is ignored: Delta sets it to lose nothing", key, name)
-
-
-def _with_absolute_paths(config: Config, folder: Path) -> Config:
-    def absolute(key: str, template: str) -> str:
-        if "{shot" in template and config.shot is None:
-            raise InputError(f'{key} has {{shot}} but no shot is given: add "shot", or --shot N')
-        try:
-            text = re.sub(
-                r"\{shot(?::([^}]*))?\}", lambda m: format(config.shot, m[1] or ""), template
-            )
-        except ValueError as error:
-            raise InputError(f"{key}: {error}: write {{shot}} or {{shot:06d}}") from None
-        return str(folder / os.path.expanduser(text))  # noqa: PTH111  (pathlib's raises on ~nobody)
-
-    def with_folder(key: str, hop: HopSettings) -> HopSettings:
-        return replace(
-            hop,
-            path=absolute(f"{key}.path", hop.path or "streams"),
-            secret_file=hop.secret_file and absolute(f"{key}.secret_file", hop.secret_file),
-            archive=hop.archive and absolute(f"{key}.archive", hop.archive),
-        )
-
-    source, storage = config.source, config.storage
-    if storage.path is not None or storage.backend == "local":
-        storage = replace(storage, path=absolute("storage.path", storage.path or "runs"))
-    return replace(
-        config,
-        source=replace(source, path=source.path and absolute("source.path", source.path)),
-        spool=replace(config.spool, path=absolute("spool.path", config.spool.path)),
-        transport=with_folder("transport", config.transport),
-        relay=config.relay and with_folder("relay", config.relay),
-        storage=storage,
-    )
+    return document
 
 
 def _require_separate_ports(config: Config) -> None:

@@ -11,7 +11,7 @@ from msgspec import Meta, Struct, field
 from delta.channels import PairRule, Selection
 from delta.errors import InputError
 
-Positive = Annotated[int, Meta(ge=1)]
+Positive = Annotated[int, Meta(ge=1, le=10**15)]
 Threads = Annotated[int, Meta(ge=1, le=1024)]
 Rate = Annotated[float, Meta(gt=0, le=1e15)]  # Hz
 Interval = tuple[float, float]
@@ -20,20 +20,27 @@ Device = Literal["cpu", "gpu"]
 Engine = Literal["DataMan", "BP5", "BP4"]
 
 PAPER_ANALYSES = ("cross_power", "coherence", "cross_phase", "cross_correlation")
+ANALYSIS_KINDS = (*PAPER_ANALYSES, "cross_spectrum", "auto_power")
 MONGO_URI_VARIABLE = "DELTA_MONGO_URI"
 SECRET_VARIABLE = "DELTA_SECRET"
 PORTS_PER_HOP = 100
 MAX_NFFT = 2**20
+MAX_ANALYSES = 256
 
 # Names become folders and database keys.
 NAME_PATTERN = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}")
 NAME_RULE = "use up to 100 letters, digits, '_', '.' and '-', starting with a letter or digit"
 
 NOT_FOR_SOURCE = {
-    "kstar_ecei": ("fs", "dataset"),
-    "array": ("offset_window_s",),
-    "live": ("path", "channels", "time_s", "offset_window_s", "fs", "dataset"),
+    "kstar_ecei": ("dataset", "axes", "options"),
+    "array": ("offset_window_s", "attributes", "options"),
+    "live": (
+        *("path", "channels", "time_s", "max_chunks", "offset_window_s", "fs", "dataset", "axes"),
+        *("positions", "attributes", "options"),
+    ),
 }
+NOT_FOR_OTHER_SOURCES = ("offset_window_s", "attributes", "dataset")
+Axis = Literal["channel", "time"]
 
 
 class Section(Struct, frozen=True, forbid_unknown_fields=True):
@@ -48,24 +55,31 @@ def _require_rising(key: str, interval: Interval | None) -> None:
 
 
 class SourceSettings(Section, frozen=True, kw_only=True):
-    kind: Literal["kstar_ecei", "array", "live"]
+    kind: str  # a package may add its own
     path: str = ""
     chunk_size: Positive = 10_000
     channels: Selection | None = None
     time_s: Interval | None = None
+    max_chunks: Positive | None = None
     offset_window_s: Interval | None = None
     bad_channels: Selection = []
     mask_bad: bool = True
     fs: Rate | None = None
     dataset: str | None = None
+    axes: tuple[Axis, Axis] | None = None
+    positions: str | dict[str, tuple[float, float]] | None = None  # a file, or name: (R, z)
+    attributes: dict[str, Any] = {}
+    options: dict[str, Any] = {}
 
     def __post_init__(self) -> None:
         _require_rising("time_s", self.time_s)
         _require_rising("offset_window_s", self.offset_window_s)
-        if not self.path and self.kind != "live":
+        if not self.path and self.kind in ("kstar_ecei", "array"):
             raise ValueError("path is missing: add it, as the file's name")
-        for key in NOT_FOR_SOURCE[self.kind]:
-            if getattr(self, key) not in (None, ""):
+        if self.axes and self.axes[0] == self.axes[1]:
+            raise ValueError('axes names one twice: write ["time", "channel"], or the reverse')
+        for key in NOT_FOR_SOURCE.get(self.kind, NOT_FOR_OTHER_SOURCES):
+            if getattr(self, key) not in (None, "", {}):
                 raise ValueError(f"{key} does not apply to a source of kind {self.kind}: remove it")
 
     def as_streamed(self) -> dict[str, Any]:
@@ -85,6 +99,7 @@ class HopParams(Section, frozen=True, kw_only=True):
 
 class HopSettings(Section, frozen=True, kw_only=True):
     engine: Engine = "DataMan"
+    protocol: Literal["delta", "plain"] = "delta"
     params: HopParams = HopParams()
     path: str | None = None
     dead_after_s: Annotated[float, Meta(ge=1, le=1e5)] = 10.0
@@ -92,6 +107,10 @@ class HopSettings(Section, frozen=True, kw_only=True):
     secret_file: str | None = None
     insecure: bool = False
     archive: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.protocol == "plain" and self.secret_file:
+            raise ValueError('secret_file cannot protect protocol "plain": remove one of them')
 
 
 class SpoolSettings(Section, frozen=True, kw_only=True):
@@ -173,7 +192,7 @@ class Config(Section, frozen=True, kw_only=True):
     transport: HopSettings = HopSettings()
     relay: HopSettings | None = None
     spool: SpoolSettings = SpoolSettings()
-    preprocess: list[dict[str, object]] = []
+    preprocess: list[dict[str, Any]] = []
     stft: StftSettings = StftSettings()
     precision: Literal["single", "double"] = "single"
     device: Device = "cpu"
@@ -190,6 +209,10 @@ class Config(Section, frozen=True, kw_only=True):
             raise ValueError(
                 "preprocess has steps, but this version has no filters: remove them "
                 "(an analysis's band_hz selects frequencies)"
+            )
+        if len(self.analysis) > MAX_ANALYSES:
+            raise ValueError(
+                f"analysis lists over {MAX_ANALYSES}: join some, with lists of channels"
             )
         if not self.analysis:
             raise ValueError("analysis is empty: list one, or leave the key out for the usual four")

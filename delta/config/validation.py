@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import inspect
 
+from delta.config.spelling import without_none
 from delta.errors import InputError, suggest
 
 T = TypeVar("T")
@@ -50,22 +51,19 @@ _JSON_WORDS = {
 }
 
 
-def _without_none(kind: inspect.Type) -> inspect.Type:
-    if isinstance(kind, inspect.UnionType):
-        rest = tuple(t for t in kind.types if not isinstance(t, inspect.NoneType))
-        return rest[0] if len(rest) == 1 else inspect.UnionType(rest)
-    return kind
-
-
 def _type_at(kind: inspect.Type, key: str) -> inspect.Type:
-    for part in re.findall(r"\w+", key):
-        if isinstance(kind, inspect.StructType):
+    for part in re.findall(r"\w+|\.\.\.", key):
+        if isinstance(kind, inspect.UnionType):  # it is inside the one that has parts
+            kind = kind.types[-1]
+        if isinstance(kind, inspect.DictType):
+            kind = kind.value_type
+        elif isinstance(kind, inspect.StructType):
             kind = next(field.type for field in kind.fields if field.encode_name == part)
         elif isinstance(kind, inspect.ListType):
             kind = kind.item_type
         elif isinstance(kind, inspect.TupleType):
             kind = kind.item_types[int(part)]
-        kind = _without_none(kind)
+        kind = without_none(kind)
     return kind
 
 
@@ -83,7 +81,7 @@ def _in_words(kind: inspect.Type) -> str:
         case inspect.UnionType():
             return " or ".join(map(_in_words, kind.types))
         case inspect.TupleType():
-            return "[from, to]"
+            return "two numbers in brackets"
         case inspect.ListType():
             return "a list"
         case inspect.BoolType():

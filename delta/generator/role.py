@@ -11,7 +11,7 @@ from delta.config.hops import hops
 from delta.config.settings import Config
 from delta.errors import InputError, PeerError
 from delta.generator.supply import Pace, SourceSupply
-from delta.progress import announce, format_bytes, progress
+from delta.progress import announce, count_of, format_bytes, progress
 from delta.sources import open_source
 from delta.stop import Stop
 from delta.transport import open_sender
@@ -31,10 +31,9 @@ def run_generator(config: Config, pace: Pace, stop: Stop) -> None:
             delivery = sender.deliver(supply)
             announce(Delivered())
 
-    seconds = time.monotonic() - (supply.started or time.monotonic())
-    log.info(
-        "sent %d chunks, %s, in %.1f s", delivery.n_sent, format_bytes(delivery.nbytes), seconds
-    )
+    seconds = time.monotonic() - supply.started if supply.started else 0.0
+    sent = count_of(delivery.n_sent), format_bytes(delivery.nbytes)
+    log.info("sent %s, %s, in %.1f s", *sent, seconds)
     if left := ChunkSet.below(header.timebase.n_chunks) - delivery.have:
         if cause := supply.unreadable.get(left.first):
             raise InputError(f"{left} could not be sent: {cause}")

@@ -1,39 +1,39 @@
 """What a live stream has in its spool, as a sender takes it."""
 
-import logging
 from contextlib import suppress
 from pathlib import Path
 
 from delta.chunkset import NO_CHUNKS, ChunkSet
 from delta.config.hops import stream_stem
 from delta.config.settings import Config
-from delta.messages import End, Gap, Parcel
+from delta.messages import End, Parcel
 from delta.transport import Supply
 from delta.transport.spool import HEADER, Spool
 
-log = logging.getLogger(__name__)
-
 LENGTH = "length"
 KILLED = "the producer ended without closing its stream"
-GONE = "the producer no longer has it: it went to an earlier run, or was lost with the producer"
+GONE = (
+    "the producer no longer has the samples: a receiver has acked them, or they were lost in a kill"
+)
 
 
 def spool_folder(config: Config, mark: str) -> Path:
     return Path(config.spool.path, f"{stream_stem(config)}.live-{mark}")
 
 
-def spools_left(config: Config) -> list[Path]:
+def spools_left(config: Config, *, of_any_shot: bool = False) -> list[Path]:
     """Oldest first, since a mark starts with the time."""
-    pattern = spool_folder(config, "")
-    found = pattern.parent.glob(f"*/{HEADER}")
-    return sorted(path.parent for path in found if path.parent.name.startswith(pattern.name))
+    own = spool_folder(config, "")
+    found = sorted(path.parent for path in own.parent.glob(f"*.live-*/{HEADER}"))
+    return [folder for folder in found if of_any_shot or folder.name.startswith(own.name)]
 
 
 def note_length(spool: Spool, n_samples: int) -> None:
     """So that, should the courier be killed too, the chunks lost with it can be named."""
-    with suppress(OSError), (spool.folder / LENGTH).open("a+b") as file:
-        file.truncate(0)
-        file.write(b"%d" % n_samples)
+    with suppress(OSError):
+        (path := spool.folder / LENGTH).touch()
+        with path.open("r+b") as file:  # over the last, so that no kill leaves it empty
+            file.write(b"%20d" % n_samples)
 
 
 def presumed_end(spool: Spool) -> End:
@@ -62,9 +62,7 @@ class Backlog(Supply):
         timebase = self.header.timebase
         if covered.extent > end.n_chunks:  # a presumed end may fall short
             end = End(covered.extent, covered.extent * timebase.chunk_size, end.gaps, end.reason)
-        gone = ChunkSet.below(end.n_chunks) - covered - end.lost
-        gaps = [*end.gaps, Gap(gone.ranges(), GONE)] if gone else end.gaps
-        return End(end.n_chunks, end.n_samples, gaps, end.reason)
+        return self._spool.naming_gaps(end, covered, GONE)
 
     def resume(self, have: ChunkSet) -> None:
         self.have = have

@@ -35,6 +35,12 @@ log = logging.getLogger("delta.live")
 # The ring is polled, so that a write needs no system call.
 LOOK_EVERY_S = 0.005
 RETRY_AFTER_S = 1.0
+ORPHANS_LINGER_S = 10.0
+
+
+class LeavingError(StoppedError):
+    def __init__(self, why: str) -> None:
+        DeltaError.__init__(self, why)
 
 
 class Orders(Struct, frozen=True):
@@ -51,6 +57,7 @@ class Courier:
         self._orders, self._board, self._spool = orders, ring.board, spool
         self.keeper, self._stop = Keeper(ring, spool, orders.header), Stop()
         self._fault: Exception | None = None
+        self._is_signalled = False
 
     def work(self, *, is_first: bool) -> None:
         """The first courier of a stream refuses a hop that cannot work."""
@@ -60,7 +67,7 @@ class Courier:
             with suppress(StoppedError):
                 self._send(is_first)
         finally:
-            self._stop.trip(StoppedError(signal.SIGTERM))
+            self._stop.trip(LeavingError("the stream has ended"))
             tending.join()
         if self._fault:
             raise self._fault
@@ -68,6 +75,10 @@ class Courier:
         if self._board.is_delivered:
             self._spool.remove()
             remove_if_empty(self._spool.folder.parent)
+
+    def hear_signal(self, *_: object) -> None:
+        """The producer decides when the stream ends, but a kill may be next."""
+        self._is_signalled = self.keeper.is_urgent = True
 
     def _send(self, is_first: bool) -> None:
         said = None
@@ -97,11 +108,16 @@ class Courier:
                 is_orphan = os.getppid() != self._orders.producer
                 is_closed = bool(board.is_closed)
                 reason = (board.why_closed.decode() or None) if is_closed else KILLED
+                if (is_closed or is_orphan) and not board.written:  # so no run is used up on it
+                    board.is_delivered = True
+                    raise LeavingError("the producer has written nothing")
                 self.keeper.tend(has_ended=is_closed or is_orphan, reason=reason)
-                if (is_closed or is_orphan) and linger_s is not None:
-                    deadline = deadline or time.monotonic() + linger_s
-                    if time.monotonic() >= deadline:
-                        raise StoppedError(signal.SIGTERM)
+                if is_orphan or (is_closed and linger_s is not None):
+                    # Nobody would end an orphan, and it would keep `flush` from its spool.
+                    most_s = ORPHANS_LINGER_S if linger_s is None else linger_s
+                    deadline = deadline or time.monotonic() + most_s
+                    if time.monotonic() >= deadline or (is_orphan and self._is_signalled):
+                        raise LeavingError("the producer has ended: send the rest with flush")
                 self._stop.wait(seconds=LOOK_EVERY_S)
         except StoppedError as stopped:
             self._stop.trip(stopped)
@@ -125,8 +141,8 @@ def main(orders_file: int, ring_file: int, is_first: int) -> None:
     try:
         with closing(Spool(Path(orders.spool), "spool.path", orders.max_bytes)) as spool:
             courier = Courier(orders, Ring(ring_file), spool)
-            for number in STOP_SIGNALS:  # the producer decides when the stream ends
-                signal.signal(number, lambda *_: setattr(courier.keeper, "is_urgent", True))
+            for number in STOP_SIGNALS:
+                signal.signal(number, courier.hear_signal)
             courier.work(is_first=bool(is_first))
             if spool.held and os.getppid() != orders.producer:
                 log.warning(

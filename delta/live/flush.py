@@ -6,9 +6,10 @@ from pathlib import Path
 
 from delta.config.hops import hops
 from delta.config.settings import Config
-from delta.errors import InputError
+from delta.errors import InputError, StoreError
 from delta.files import remove_if_empty
 from delta.live.backlog import Backlog, presumed_end, spools_left
+from delta.progress import count_of
 from delta.stop import Stop
 from delta.transport import open_sender
 from delta.transport.spool import Spool
@@ -19,6 +20,11 @@ log = logging.getLogger(__name__)
 def flush(config: Config, stop: Stop) -> None:
     """Oldest first. Each stream makes a run of its own."""
     folders, refusals = spools_left(config), []
+    if not folders and (others := spools_left(config, of_any_shot=True)):
+        raise InputError(
+            f"no stream of this shot waits in {config.spool.path}, but "
+            f"{', '.join(folder.name for folder in others[:3])} do: give --shot N, or their config"
+        )
     if not folders:
         log.info("nothing of this config's waits in %s", config.spool.path)
     for folder in folders:
@@ -36,7 +42,7 @@ def _send(folder: Path, config: Config, stop: Stop) -> None:
     with closing(Spool(folder, "spool.path")) as spool:
         if spool.header is None:  # its courier has delivered it since we looked
             return
-        log.info("sending %s, which holds %d chunks", folder, len(spool.held))
+        log.info("sending %s, which holds %s", folder, count_of(len(spool.held)))
         with (
             closing(Backlog(spool, spool.end or presumed_end(spool))) as backlog,
             open_sender(hops(config)[0], stop, spool.header.shot) as sender,
@@ -44,5 +50,7 @@ def _send(folder: Path, config: Config, stop: Stop) -> None:
             delivery = sender.deliver(backlog)
         spool.remove()
     remove_if_empty(folder.parent)
-    log.info("sent %d chunks", delivery.n_sent)
+    log.info("sent %s", count_of(delivery.n_sent))
+    if rotten := spool.corrupt - delivery.have:
+        raise StoreError(f"{rotten} had become corrupt in {folder}: check that disk")
     delivery.require_no_failure()

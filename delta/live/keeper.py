@@ -31,9 +31,11 @@ class Keeper(Backlog):
 
     def tend(self, *, has_ended: bool, reason: str | None) -> None:
         """Read `has_ended` before calling, so that no sample can come after it."""
-        if self.header is None and not self._begin(has_ended):
+        if not self._board.written:
             return
-        assert self.header
+        if self.header is None:
+            self.header = self._begin()
+            self.news.ring()
         written, timebase = self._board.written, self.header.timebase
         n_samples = written if has_ended else written - written % timebase.chunk_size
         if n_samples > self._n_samples:
@@ -65,18 +67,15 @@ class Keeper(Backlog):
     def pause(self) -> None:
         self._is_in_touch = False
 
-    def _begin(self, has_ended: bool) -> bool:
-        if not (self._board.is_typed or has_ended):
-            return False
-        header = replace(self._untyped, dtype=self._board.dtype.decode() or self._untyped.dtype)
+    def _begin(self) -> Header:
+        header = replace(self._untyped, dtype=self._board.dtype.decode())
         self._slots = self._ring.slots(header)
-        self.header = header
         try:
-            self._open_spool()
+            if self._spool.header is None:
+                self._spool.begin(header)
         except StoreError as error:  # it is tried again when it is needed
             log.warning("%s", error)
-        self.news.ring()
-        return True
+        return header
 
     def _open_spool(self) -> None:
         if self._spool.header is None and self.header:
@@ -116,7 +115,9 @@ class Keeper(Backlog):
                 board.released = index + 1
         self._spool.discard(self.have)  # some may have been acked while they were written
         board.delivered, board.spooled = len(self.have), len(self._spool.held)
-        board.lost = self._lost_earlier + len(self._lost - self.have)
+        if (rotten := self._spool.corrupt - self.have) and not board.why_lost:
+            board.why_lost = as_board_text(f"they were corrupt in {self._spool.folder}")
+        board.lost = self._lost_earlier + len((self._lost | rotten) - self.have)
 
     def _lose(self, index: int, error: StoreError) -> None:
         if not self._lost:

@@ -4,6 +4,7 @@ import logging
 import math
 import os
 import secrets
+import shlex
 import time
 from collections.abc import Callable, Mapping, Sequence
 from numbers import Integral, Real
@@ -73,7 +74,8 @@ def open_stream(
     require_writable_folder(Path(settings.spool.path), "spool.path")
     for folder in spools_left(settings):
         log.warning("%s holds an earlier stream: send it with the command flush", folder)
-    hop = hops(settings)[0]
+    if (hop := hops(settings)[0]).is_plain:
+        raise InputError('protocol "plain" cannot carry a live stream: remove transport.protocol')
     orders = Orders(
         producer=os.getpid(),
         header=header,
@@ -82,7 +84,11 @@ def open_stream(
         max_bytes=settings.spool.max_gb * 1e9,
         linger_s=None if linger_s is None else float(linger_s),
     )
-    return Stream(orders, int(buffer_mb * 1e6), is_typed=dtype is not None)
+    file = os.fspath(config) if isinstance(config, str | os.PathLike) else "FILE"
+    flush = f"python -m delta flush --config {shlex.quote(file)}" + (
+        f" --shot {shot}" if shot is not None else ""
+    )
+    return Stream(orders, int(buffer_mb * 1e6), flush, is_typed=dtype is not None)
 
 
 def _load(config: str | os.PathLike[str] | Mapping[str, Any], shot: int | None) -> Config:

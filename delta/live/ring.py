@@ -19,7 +19,6 @@ class Board(ctypes.Structure):
     _fields_ = (
         # The producer's.
         ("written", ctypes.c_int64),  # samples of each channel
-        ("is_typed", ctypes.c_int64),
         ("is_closed", ctypes.c_int64),
         ("dtype", ctypes.c_char * 8),
         ("why_closed", ctypes.c_char * TEXT_BYTES),

@@ -19,7 +19,7 @@ from delta.errors import DeltaError, InputError, describe
 from delta.live.courier import Orders
 from delta.live.ring import Ring, as_board_text
 from delta.machine import PAGE, nameless_memory
-from delta.progress import format_bytes
+from delta.progress import count_of, format_bytes
 from delta.sources.base import travel_dtype
 
 log = logging.getLogger(__name__)
@@ -40,9 +40,11 @@ class StreamStatus(NamedTuple):
 class Stream:
     """A live stream, from `open_stream`. One thread at a time may write to it."""
 
-    def __init__(self, orders: Orders, buffer_bytes: int, *, is_typed: bool) -> None:
+    def __init__(
+        self, orders: Orders, buffer_bytes: int, flush_command: str, *, is_typed: bool
+    ) -> None:
         self._orders, self._header, self._buffer_bytes = orders, orders.header, buffer_bytes
-        self._may_round = is_typed
+        self._may_round, self._flush_command = is_typed, flush_command
         self._slots: NDArray[Any] | None = None
         self._is_closed = False
         self._futile_restarts, self._released_at_restart = 0, -1
@@ -111,8 +113,8 @@ class Stream:
         if self._is_closed:
             raise InputError("the stream is closed: open another")
         samples, n_channels = np.asarray(block), len(self._header.channels)
-        if samples.ndim == 1 and n_channels == 1:
-            samples = samples[None]
+        if samples.ndim == 1 and n_channels in (1, len(samples)):  # one channel, or one sample
+            samples = samples.reshape(n_channels, -1)
         if samples.ndim != 2 or len(samples) != n_channels:
             raise InputError(
                 f"the block has shape {samples.shape}: give it as (channel, time), "
@@ -148,7 +150,6 @@ class Stream:
             )
         self._header, self._slots = header, self._ring.slots(header)
         self._board.dtype = header.dtype.encode()
-        self._board.is_typed = True
         return self._slots
 
     def _close(self, reason: str | None) -> None:
@@ -164,9 +165,8 @@ class Stream:
         self._board, self._ring, self._slots = type(board).from_buffer_copy(board), None, None
         if not board.is_delivered:
             log.warning(
-                "the stream is not delivered yet, and %d chunks wait in %s: send it with "
-                "`python -m delta flush --config FILE`",
-                *(board.spooled, self._orders.spool),
+                "the stream is not delivered yet, and %s holds %s of it: send it with `%s`",
+                *(self._orders.spool, count_of(board.spooled), self._flush_command),
             )
         if board.lost:
             raise DeltaError(f"{board.lost} chunks were lost: {board.why_lost.decode()}")

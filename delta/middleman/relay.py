@@ -14,14 +14,18 @@ from delta.transport.spool import Spool, SpoolFullError
 log = logging.getLogger(__name__)
 
 LOOK_FOR_ROOM_EVERY_S = 1.0  # others may free the disk
+GONE = "the middleman no longer has the samples: a processor has acked them before"
 
 
 class Relay(Supply):
     """One thread fills it from upstream, and another sends from it."""
 
-    def __init__(self, spool: Spool, report: Report, renew: Callable[[], None]) -> None:
+    def __init__(
+        self, spool: Spool, report: Report, renew: Callable[[], None], can_ask_again: bool = False
+    ) -> None:
         """`renew` is called when `have` changes in a way that upstream cannot know of."""
         super().__init__()
+        self._can_ask_again = can_ask_again
         self._spool, self._report, self._renew = spool, report, renew
         self.header = spool.header
         # Never stored: after a restart the far end may be a new run, which needs them all.
@@ -32,6 +36,9 @@ class Relay(Supply):
         self._has_been_full = False
 
     def have(self) -> ChunkSet:
+        """What upstream need not send."""
+        if end := self._final_end():
+            return ChunkSet.below(end.n_chunks)
         with self._lock:
             return self._spool.held | self._passed
 
@@ -67,11 +74,13 @@ class Relay(Supply):
 
     def next(self, covered: ChunkSet) -> Parcel | End | None:
         assert self.header
+        final_end, end = self._final_end(), self._spool.end  # first, so that no chunk slips between
         while left := self._spool.held - covered:
             if parcel := self._spool.get(left.first):
                 return parcel
             self._ask_again()
-        end = self._spool.end
+        if final_end:
+            return self._spool.naming_gaps(final_end, covered, GONE)
         wanted = due(self.header, end)
         if wanted is None or wanted - covered:
             return None
@@ -91,6 +100,11 @@ class Relay(Supply):
     def close(self) -> None:
         super().close()
         self.change.close()
+
+    def _final_end(self) -> End | None:
+        """A live producer keeps nothing that has been acked, so after its end nothing can come."""
+        is_live = self.header is not None and self.header.timebase.is_live
+        return self._spool.end if is_live and not self._can_ask_again else None
 
     def _pass(self, passed: ChunkSet) -> None:
         with self._lock:

@@ -15,7 +15,7 @@ from delta.errors import InputError
 from delta.files import remove_if_empty
 from delta.messages import End, checksum
 from delta.middleman.relay import Relay
-from delta.progress import announce, format_bytes, progress
+from delta.progress import announce, count_of, format_bytes, progress
 from delta.stop import Stop
 from delta.transport import Receiver, Sender, open_receiver, open_sender
 from delta.transport.spool import Spool
@@ -38,24 +38,28 @@ def run_middleman(config: Config, stop: Stop) -> None:
             spool.remove()
         if spool.held:
             log.info("%s holds %s, %s", folder, spool.held, format_bytes(spool.nbytes))
+        _tell_of_others(folder)
         stack.callback(_tell_what_is_left, spool)
         receiver = stack.enter_context(open_receiver(upstream, stop, config.shot))
         sender = stack.enter_context(open_sender(downstream, stop, config.shot))
         report = stack.enter_context(progress("relayed"))
-        relay = stack.enter_context(closing(Relay(spool, report, receiver.renew)))
+        relay = stack.enter_context(
+            closing(Relay(spool, report, receiver.renew, receiver.can_ask_again))
+        )
         _store_and_forward(receiver, spool, relay, sender, stop)
         spool.remove()
         remove_if_empty(folder.parent)
 
-    log.info("relayed %d chunks", sender.delivery.n_sent)
+    log.info("relayed %s", count_of(sender.delivery.n_sent))
     sender.delivery.require_no_failure()
 
 
 def _store_and_forward(
     receiver: Receiver, spool: Spool, relay: Relay, sender: Sender, stop: Stop
 ) -> None:
-    # Neither side gives up while the other still does good.
     receiver.is_strict = spool.header is None
+    receiver.other_remedy = f"end the middleman and delete {spool.folder}"
+    # Neither side gives up while the other still does good.
     receiver.patience.reason_to_wait = lambda: bool(spool.held)
     sender.patience.reason_to_wait = lambda: receiver.is_receiving and not relay.is_full
     is_delivered = threading.Event()
@@ -112,3 +116,9 @@ def _spool_folder(config: Config) -> Path:
 def _tell_what_is_left(spool: Spool) -> None:
     if spool.held:
         log.info("%s keeps %s: start the middleman again to send them", spool.folder, spool.held)
+
+
+def _tell_of_others(folder: Path) -> None:
+    for other in sorted(set(folder.parent.glob("*.relay-*")) - {folder}):
+        if any(other.glob("*.samples")):
+            log.info("%s holds another stream, for a middleman with that one's config", other)

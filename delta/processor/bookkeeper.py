@@ -96,8 +96,12 @@ class Bookkeeper:
             lost = ChunkSet.from_ranges(gap.chunks) & ChunkSet.below(end.n_chunks)
             for chunk in lost - self.settled - ChunkSet.of(*self._failed):
                 self._write(Entry(chunk, "missing", gap.reason))
-        if self._record.header.timebase.is_live:
-            self.note_length(end.n_samples, end)
+        if (timebase := self._record.header.timebase).is_live:
+            # The original Delta's stream does not know what an earlier attempt was sent.
+            is_short = end.n_chunks < self._n_chunks
+            self.note_length(
+                self._n_chunks * timebase.chunk_size if is_short else end.n_samples, end
+            )
         self._shortfall = _shortfall(end, self.settled)
 
     def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
@@ -118,7 +122,8 @@ class Bookkeeper:
             return
         self._tell_of_bad_channels()
         counts = tally(self._counts()) + ("" if job.store.keeps_arrays else " (null store)")
-        log.info("run %s is %s: %s, in %.1f s", job.run_id, status, counts, seconds)
+        verb = "has" if status == "failed" else "is"
+        log.info("run %s %s %s: %s, in %.1f s", job.run_id, verb, status, counts, seconds)
         if error is not None and status != "complete" and job.store.keeps_ledger:
             log.info("to go on, start again with --run-id %s", job.run_id)
 

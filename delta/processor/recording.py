@@ -47,8 +47,8 @@ def _config_as_run(config: Config, header: Header) -> dict[str, Any]:
     document = public_config(config)
     for key, theirs in () if header.timebase.is_live else header.settings.items():
         ours = document["source"].get(key)
-        if key == "path":  # each site keeps the file in a folder of its own
-            ours, theirs = Path(ours).name, Path(str(theirs)).name
+        if key in ("path", "positions"):  # each site keeps its files in a folder of its own
+            ours, theirs = (Path(v).name if isinstance(v, str) else v for v in (ours, theirs))
         if ours != theirs:
             log.warning("the stream was made with source.%s %s, not %s", key, theirs, ours)
     document["source"] |= header.settings

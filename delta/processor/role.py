@@ -4,29 +4,23 @@ import logging
 from collections.abc import Iterator
 from concurrent.futures import Executor
 from contextlib import ExitStack, closing, contextmanager
-from pathlib import Path
 
-from delta.analysis.resuming import earlier_run, require_same_source, wait_until_free
-from delta.analysis.shot import check_config, plan_shot
-from delta.chunkset import ChunkSet
+from delta.analysis.shot import plan_shot
 from delta.config.hops import hops
 from delta.config.settings import Config
-from delta.errors import InputError
-from delta.messages import Header
+from delta.processor import starting
 from delta.processor.arena import Arena
 from delta.processor.bookkeeper import Bookkeeper
 from delta.processor.launch import Launch, detect_launch
 from delta.processor.pipeline import QUEUE_LENGTH, Pipeline
-from delta.processor.recording import new_record
 from delta.processor.tasks import Job, Worker, start_worker_rank
-from delta.progress import format_bytes, progress
-from delta.sources import open_source
+from delta.progress import progress
 from delta.spectral.card import require_gpu
 from delta.stop import Stop
-from delta.storage import Store, store_for
+from delta.storage import store_for
 from delta.storage.ledger import Entry
-from delta.storage.record import Record, State, new_run_id
-from delta.transport import Receiver, open_receiver
+from delta.storage.record import new_run_id
+from delta.transport import open_receiver
 
 log = logging.getLogger(__name__)
 
@@ -43,20 +37,27 @@ def run_processor(config: Config, run_id: str | None, stop: Stop) -> None:
         # First, so that the workers ignore signals from as early on as can be.
         arena, pools = stack.enter_context(_workers(launch, config))
         store = stack.enter_context(closing(store_for(config.storage)))
-        record = _check(config, store, run_id)
+        record, visible = starting.check(config, store, run_id)
         if config.device == "gpu":
             pools[-1].submit(require_gpu).result()  # rank 0 itself needs none
         hop, window = hops(config)[-1], in_flight + QUEUE_LENGTH
         receiver = stack.enter_context(open_receiver(hop, stop, config.shot, window))
 
-        if record and _is_complete(store, record):
-            _confirm(record, receiver)
+        if record and starting.is_complete(store, record):
+            starting.confirm(record, receiver)
             return
-        shot = plan_shot(config, record.header if record else receiver.connect())
-        run_id = run_id or new_run_id(shot.header.shot)
+        if record is None:
+            header = starting.with_shot(receiver.connect(), config)
+            starting.compare(header, visible)
+            record = starting.run_begun_with(header, receiver, store, run_id, config)
+        shot = plan_shot(config, record.header if record else header)
+        run_id = record.run_id if record else run_id or new_run_id(shot.header.shot)
         job = Job(run_id, shot, store, config.processor.threads, config.device)
         receiver.require_archivable(shot.header)
-        record, attempt = _resume(job, stop) if record else (_begin(job, config), 0)
+        record, attempt = starting.resume(job, stop) if record else (starting.begin(job, config), 0)
+
+        # `flush` may offer an older stream first, and goes on to the next if it is turned away.
+        receiver.is_strict = not (attempt and starting.is_sent_once(record.header, receiver))
 
         def settle(entry: Entry, may_ack: bool) -> None:
             bookkeeper.enter(entry, settles=may_ack)
@@ -78,67 +79,6 @@ def run_processor(config: Config, run_id: str | None, stop: Stop) -> None:
                 bookkeeper.note_end(receiver.end)
         receiver.finish(bookkeeper.failure)  # so a sender that has left means a run that is closed
     bookkeeper.require_completeness()
-
-
-def _check(config: Config, store: Store, run_id: str | None) -> Record | None:
-    """Refuse what can be refused before connecting. Returns the run to resume, if there is one."""
-    check_config(config)
-    record = earlier_run(store, run_id, config)
-    if record is None:
-        if header := _header_from_here(config):
-            plan_shot(config, header).require_room(store)
-    elif _is_complete(store, record) and not record.header.timebase.is_live:  # noqa: SIM102
-        # Otherwise the stream has the last word, since the file here need not be its source.
-        if header := _header_from_here(config, identified=True):
-            require_same_source(record, header)
-    return record
-
-
-def _is_complete(store: Store, record: Record) -> bool:
-    return store.state(record.run_id).status == "complete"
-
-
-def _header_from_here(config: Config, *, identified: bool = False) -> Header | None:
-    if not Path(config.source.path).is_file():  # often it is at the experiment alone
-        return None
-    try:
-        with open_source(config) as source:
-            return source.identified() if identified else source.header
-    except InputError as error:
-        log.warning("the config is checked once the stream starts, since %s", error)
-        return None
-
-
-def _begin(job: Job, config: Config) -> Record:
-    shot, store, record = job.shot, job.store, new_record(job, config)
-    shot.require_room(store)
-    store.create(record, State.now("running"))
-    timebase = shot.header.timebase
-    size = f"{timebase.n_chunks} chunks, {format_bytes(shot.result_bytes)} of results"
-    where = f"into {store}" if store.keeps_arrays else "discarded by the null store"
-    log.info("run %s: %s, %s", job.run_id, "a live stream" if timebase.is_live else size, where)
-    return record
-
-
-def _resume(job: Job, stop: Stop) -> tuple[Record, int]:
-    store, run_id = job.store, job.run_id
-    while True:
-        attempt = wait_until_free(store, run_id, stop).attempt + 1
-        n_stored = sum(entry.fate == "stored" for entry in store.entries(run_id))
-        job.shot.require_room(store, n_stored)
-        if store.take_over(run_id, State.now("running", None, attempt)):
-            log.info("run %s: resuming in %s, with %d chunks stored", run_id, store, n_stored)
-            return store.record(run_id), attempt
-
-
-def _confirm(record: Record, receiver: Receiver) -> None:
-    """The processor that completed the run may have died before it told its sender."""
-    log.info("run %s is complete already", record.run_id)
-    everything = ChunkSet.below(len(record.segments))
-    receiver.expect(record.header, lambda: everything, record.end)
-    for _ in receiver.chunks():  # there are none, but an archive may still take some
-        pass
-    receiver.finish()
 
 
 @contextmanager

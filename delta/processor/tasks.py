@@ -21,6 +21,7 @@ from delta.messages import Chunk
 from delta.processor.arena import Address, Arena, Bytes, Handle
 from delta.processor.launch import unname_mpich_memory
 from delta.processor.scratch import Scratch
+from delta.progress import start_logging
 from delta.spectral.card import workers_card
 from delta.spectral.on_card import CardSpectra
 from delta.spectral.spectra import Spectra, whole_pages
@@ -125,6 +126,7 @@ def start_worker_rank(address: Address | None) -> None:
     for number in STOP_SIGNALS:  # launchers signal every rank, and rank 0 decides when to stop
         signal.signal(number, signal.SIG_IGN)
     unname_mpich_memory()
+    start_logging(f"worker {MPI.COMM_WORLD.rank}")
     arena = Arena.attach(address) if address else None
     Worker.current = Worker(arena or RemoteArena(), MPI.COMM_WORLD.rank)
 

@@ -2,8 +2,9 @@
 
 from pathlib import Path
 
-from delta.config.settings import Config
-from delta.errors import InputError
+from delta.config.settings import Config, SourceSettings
+from delta.errors import InputError, suggest
+from delta.sources import plugins
 from delta.sources.archive import ArchiveSource, is_archive
 from delta.sources.array import ArraySource
 from delta.sources.base import Source
@@ -21,9 +22,17 @@ def open_source(config: Config) -> Source:
             'source.kind is "live", so there is no file to read: feed it with delta.open_stream, '
             "or send what a producer has left with the command flush"
         )
-    kind = ArchiveSource if is_archive(Path(settings.path)) else KINDS[settings.kind]
-    source = kind(settings, config.shot)
+    source = _kind(settings)(settings, config.shot)
     if excess := source.header.beyond_limits():
         source.close()
         raise InputError(f"the source gives {excess}: change source.chunk_size")
     return source
+
+
+def _kind(settings: SourceSettings) -> type[Source]:
+    if settings.kind not in KINDS and not plugins.find(settings.kind):
+        remedy = suggest(settings.kind, [*KINDS, *plugins.installed()])
+        raise InputError(f"source.kind cannot be {settings.kind!r}: {remedy}")
+    if is_archive(Path(settings.path)):
+        return ArchiveSource
+    return KINDS.get(settings.kind, plugins.PluginSource)

@@ -74,14 +74,15 @@ class ArchiveSource(Source):
         if settings.fs not in (None, header.timebase.fs):
             raise InputError(f"its sample rate is {header.timebase.fs:g} Hz: remove source.fs")
         self._rows = header.channels.select(settings.channels, "source.channels")
-        timebase = replace(header.timebase, chunk_size=settings.chunk_size)
         return replace(
             header,
             shot=header.shot if shot is None else shot,
             source=self.path.name,
             channels=header.channels.subset(self._rows),
-            timebase=timebase.between(settings.time_s, "source.time_s"),
-            calibration=None if settings.kind == "array" else self._calibration(header, settings),
+            timebase=replace(header.timebase, chunk_size=settings.chunk_size),
+            calibration=self._calibration(header, settings)
+            if settings.kind == "kstar_ecei"
+            else None,
         )
 
     def _read(self, first: int, out: NDArray[Any]) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from math import isclose, isfinite
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,35 +14,53 @@ from delta.errors import InputError
 from delta.messages import Header
 from delta.sources.array_files import Sliceable, open_arrays
 from delta.sources.base import Source, as_text, finite_or_none, travel_dtype
+from delta.sources.clock import even_rate
 from delta.timebase import Span, Timebase
 
-TIME_BLOCK = 2**20
+TRANSPOSE = "store the samples as (channel, time), or state their order in source.axes"
 
 
 class ArraySource(Source):
+    BESIDE = ("fs", "time", "names", "R", "z")
+
     def _open(self, settings: SourceSettings, shot: int | None) -> Header:
-        self._samples, beside = open_arrays(self.path, settings.dataset, self._resources)
-        shape = self._samples.shape
-        if len(shape or ()) != 2 or 0 in shape or shape[0] > MAX_CHANNELS:
+        self._samples, beside = self._arrays(settings, shot)
+        self._is_time_major = settings.axes == ("time", "channel")
+        stored = tuple(self._samples.shape or ())
+        shape = (1, *stored) if len(stored) == 1 else stored[:: -1 if self._is_time_major else 1]
+        if len(shape) != 2 or 0 in shape:
+            raise InputError(f"its samples have shape {stored}: store them as (channel, time)")
+        # A record with more channels than samples is far more often a transposed one.
+        if shape[0] > MAX_CHANNELS or (shape[0] > shape[1] and settings.axes is None):
             raise InputError(
-                f"its samples have shape {shape}: store them as (channel, time), "
-                f"with {MAX_CHANNELS} channels at most"
+                f"its samples have shape {stored}, which would be {shape[0]} channels: "
+                + (TRANSPOSE if settings.axes is None else f"{MAX_CHANNELS} are allowed")
             )
         channels = _channels(beside, shape[0])
         self._rows = channels.select(settings.channels, "source.channels")
         fs, start_s = _clock(beside, settings.fs, shape[1])
-        timebase = Timebase(fs, settings.chunk_size, [Span(0, shape[1], start_s)])
         return Header(
             shot=shot,
-            source=self.path.name,
+            source=Path(self.name).name,
             channels=channels.subset(self._rows),
-            timebase=timebase.between(settings.time_s, "source.time_s"),
-            dtype=travel_dtype(self._samples.dtype),
+            timebase=Timebase(fs, settings.chunk_size, [Span(0, shape[1], start_s)]),
+            dtype=travel_dtype(np.dtype(self._samples.dtype)),
         )
 
+    def _arrays(
+        self, settings: SourceSettings, shot: int | None
+    ) -> tuple[Sliceable, Mapping[str, Sliceable]]:
+        return open_arrays(self.path, settings.dataset, self._resources)
+
     def _read(self, first: int, out: NDArray[Any]) -> None:
-        order = np.argsort(self._rows)  # h5py takes rising indices only
-        out[order] = self._samples[self._rows[order], first : first + out.shape[1]]
+        when = slice(first, first + out.shape[1])
+        if len(self._samples.shape) == 1:
+            out[0] = self._samples[when]
+        elif self._is_time_major:
+            out[...] = np.asarray(self._samples[when]).T[self._rows]
+        else:
+            order = np.argsort(self._rows)  # h5py takes rising indices only
+            out[order] = self._samples[self._rows[order], when]
 
 
 def _channels(beside: Mapping[str, Sliceable], count: int) -> Channels:
@@ -51,7 +70,7 @@ def _channels(beside: Mapping[str, Sliceable], count: int) -> Channels:
         if beside[key].shape != (count,):
             raise InputError(
                 f"{key} has shape {beside[key].shape} but there are {count} channels: give one "
-                "value for each, and store the samples as (channel, time)"
+                f"value for each; {TRANSPOSE}"
             )
         return np.asarray(beside[key][...])
 
@@ -75,7 +94,12 @@ def _clock(
         fs = float(values[0])
     start_s = 0.0
     if "time" in beside:
-        fs, start_s = _even_time_axis(beside["time"], fs, n_samples)
+        if beside["time"].shape != (n_samples,):
+            raise InputError(
+                f"time has shape {beside['time'].shape} but there are {n_samples} samples: give "
+                f"one value for each; {TRANSPOSE}"
+            )
+        fs, start_s = even_rate(beside["time"], fs)
     if fs is None:
         if configured is None:
             raise InputError("it gives no sample rate: store fs or time in it, or set source.fs")
@@ -83,27 +107,3 @@ def _clock(
     if configured is not None and not isclose(configured, fs, rel_tol=1e-4):
         raise InputError(f"its sample rate is {fs:g} Hz, not {configured:g}: remove source.fs")
     return fs, start_s
-
-
-def _even_time_axis(time: Sliceable, fs: float | None, n_samples: int) -> tuple[float, float]:
-    if time.shape != (n_samples,):
-        raise InputError(
-            f"time has shape {time.shape} but there are {n_samples} samples: give one value for "
-            "each, and store the samples as (channel, time)"
-        )
-    first, last = float(time[0]), float(time[n_samples - 1])
-    if not (first < last and isfinite(last - first)):
-        raise InputError("time does not rise: store each sample's time in seconds")
-    rate = fs or (n_samples - 1) / (last - first)
-    for start in range(0, n_samples, TIME_BLOCK):
-        block = np.asarray(time[start : start + TIME_BLOCK], float)
-        # Many time axes have passed through single precision, whatever their type is now.
-        rounded = np.allclose(block, block.astype(np.float32), rtol=1e-9, atol=0)
-        allowed = 0.25 / rate + rounded * 2.0**-22 * max(abs(first), abs(last))
-        even = first + (start + np.arange(len(block))) / rate
-        if not (np.abs(block - even) <= allowed).all():
-            raise InputError(
-                f"time is not evenly spaced at {rate:g} Hz: resample the record, cut it at its "
-                "gaps, or correct fs"
-            )
-    return rate, first

@@ -1,8 +1,9 @@
 """What every source offers."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Self
 from zipfile import BadZipFile
@@ -15,24 +16,36 @@ from numpy.typing import NDArray
 
 from delta.config.settings import SourceSettings
 from delta.errors import InputError
+from delta.files import require_expanded
 from delta.messages import Header, checksum
+from delta.sources.corrections import corrected
 from delta.timebase import Span
 
 
 class Source(ABC):
+    needs_file = True
+
     def __init__(self, settings: SourceSettings, shot: int | None) -> None:
-        self.path = Path(settings.path)
-        if not self.path.is_file():
+        self.path, self.name = Path(settings.path), settings.path or settings.kind
+        require_expanded(self.path, "source.path")
+        if self.needs_file and not os.path.isfile(self.path):  # noqa: PTH113  (never raises)
             raise InputError(f"{self.path}: no such file: check source.path and the shot number")
         self._resources = ExitStack()
         with ExitStack() as unless_opened, self._reading():
             unless_opened.callback(self.close)
-            self.header = replace(self._open(settings, shot), settings=settings.as_streamed())
+            whole = self._open(settings, shot)
+            timebase = whole.timebase.between(settings.time_s, "source.time_s")
+            self.header = replace(
+                whole,
+                channels=corrected(whole.channels, settings.positions),
+                timebase=timebase.first_chunks(settings.max_chunks),
+                settings=settings.as_streamed(),
+            )
             unless_opened.pop_all()
 
     @abstractmethod
     def _open(self, settings: SourceSettings, shot: int | None) -> Header:
-        """Describe the file. Whatever stays open goes into `self._resources`."""
+        """Describe the whole time of the chosen channels. Keep files in `self._resources`."""
 
     @abstractmethod
     def _read(self, first: int, out: NDArray[Any]) -> None:
@@ -65,17 +78,22 @@ class Source(ABC):
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    @contextmanager
-    def _reading(self) -> Iterator[None]:
-        try:
-            yield
-        except InputError as error:
-            raise InputError(f"{self.path}: {error}") from None
-        except (OSError, EOFError, ValueError, BadZipFile, ZlibError) as error:
-            raise InputError(
-                f"{self.path}: cannot be read ({error}): check source.kind, and that the file "
-                "is whole and readable"
-            ) from None
+    def _reading(self) -> AbstractContextManager[None]:
+        return reading(self.name)
+
+
+@contextmanager
+def reading(name: str) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{name}: {error}") from None
+    # h5py reports a damaged file in several ways.
+    except (OSError, EOFError, ValueError, KeyError, RuntimeError, BadZipFile, ZlibError) as error:
+        raise InputError(
+            f"{name}: cannot be read ({error}): check source.kind, and that the file "
+            "is whole and readable"
+        ) from None
 
 
 def travel_dtype(*dtypes: np.dtype[Any]) -> str:
@@ -93,4 +111,6 @@ def finite_or_none(values: NDArray[Any]) -> list[float | None]:
 
 
 def as_text(value: Any) -> str:
-    return (value.decode(errors="replace") if isinstance(value, bytes) else str(value)).strip("\0 ")
+    return (value.decode(errors="replace") if isinstance(value, bytes) else str(value)).strip(
+        "\0 \t\r\n"
+    )

@@ -2,11 +2,24 @@
 
 from collections.abc import Sequence
 from textwrap import shorten
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from delta.errors import InputError
+
+# The flat top of Heinzel, Ruediger and Schilling (2002).
+HFT248D = (
+    *(1, 1.985844164102, 1.791176438506, 1.282075284005, 0.667777530266, 0.240160796576),
+    *(0.056656381764, 0.008134974479, 0.000624544650, 0.000019808998, 0.000000132974),
+)
+# The original Delta's names.
+ALIASES: dict[str, list[Any]] = {
+    "rectwin": ["boxcar"],
+    "hamm": ["hamming"],
+    "hft248d": ["general_cosine", HFT248D],
+}
 
 
 def make_window(spec: str | Sequence[str | float], nfft: int) -> NDArray[np.float64]:
@@ -18,14 +31,21 @@ def make_window(spec: str | Sequence[str | float], nfft: int) -> NDArray[np.floa
 
     try:
         first, *parameters = [spec] if isinstance(spec, str) else spec
-        name = str(first).removesuffix("_symmetric")
-        window = get_window((name, *parameters) if parameters else name, nfft, name == first)
+        spelt = str(first).strip().lower().replace("-", "_")
+        name = spelt.removesuffix("_symmetric")
+        terms = [*ALIASES.get(name, [name]), *map(_number, parameters)]
+        window = get_window(tuple(terms) if terms[1:] else terms[0], nfft, name == spelt)
         if not np.isfinite(window).all() or not window.any():
             raise ValueError("its values are all zero or not finite")
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, ArithmeticError, MemoryError) as error:
         raise InputError(
             f"stft.window {shorten(repr(spec), 40)} is not usable "
             f"({shorten(str(error), 120)}): name a window of "
             'scipy.signal.get_window, such as "hann", "hamming" or ["kaiser", 14]'
         ) from None
     return np.asarray(window, np.float64)
+
+
+def _number(parameter: str | float) -> float:
+    """Some windows count, and take no 4.0 for 4."""
+    return int(value) if (value := float(parameter)).is_integer() else value

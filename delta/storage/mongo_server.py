@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 DEFAULT_DATABASE = "delta"
 # Unless the URI sets its own.
 TIMEOUTS = {"serverSelectionTimeoutMS": 10_000, "socketTimeoutMS": 120_000}
-RETRY_AFTER_S = 0.25
+RETRY_AFTER_S, CLOSE_WITHIN_S = 0.25, 1.0
 LEFT_ALONE_FOR_S = 30.0  # once given up, so that the run ends without a time-out for each write
 # What a server answers as it shuts down or steps down.
 PASSING_CODES = {6, 7, 43, 89, 91, 189, 237, 262, 9001, 10107, 11600, 11601, 11602, 13435, 13436}
@@ -52,6 +52,7 @@ class Server:
         while True:
             if self._given_up and time.monotonic() < self._given_up[0]:
                 raise StoreError(self._given_up[1])
+            asked = time.monotonic()
             try:
                 result = work(self._database())
             except PyMongoError as error:
@@ -62,7 +63,7 @@ class Server:
                 )
                 if not self._is_outage(error):
                     raise StoreError(message) from None
-                if self._down_for_s() >= self._retry_s:
+                if self._down_for_s(asked) >= self._retry_s:
                     self._given_up = time.monotonic() + LEFT_ALONE_FOR_S, message
                 time.sleep(RETRY_AFTER_S)
             else:
@@ -72,7 +73,7 @@ class Server:
     def close(self) -> None:
         client, self._client = self._client, None
         if client is not None:
-            client.close()
+            _close(client)
 
     def _is_outage(self, error: PyMongoError) -> bool:
         may_pass = (
@@ -80,9 +81,9 @@ class Server:
         )
         return may_pass and self._has_answered and self._retry_s > 0
 
-    def _down_for_s(self) -> float:
+    def _down_for_s(self, asked: float) -> float:
         if (since := self._down_since) is None:
-            self._down_since = since = time.monotonic()
+            self._down_since = since = asked
             log.warning("MongoDB at %s is down; waiting up to %g s for it", self, self._retry_s)
         return time.monotonic() - since
 
@@ -90,7 +91,7 @@ class Server:
         with self._connecting:
             if self._client is None:
                 self._client = self._connect()
-                weakref.finalize(self, self._client.close)
+                weakref.finalize(self, _close, self._client)
             return self._client.get_default_database(DEFAULT_DATABASE)
 
     def _connect(self) -> pymongo.MongoClient[Document]:
@@ -108,3 +109,8 @@ class Server:
                 "with special characters in the user and password percent-encoded, and check "
                 "any options after '?'"
             ) from None
+
+
+def _close(client: pymongo.MongoClient[Document]) -> None:
+    with pymongo.timeout(CLOSE_WITHIN_S):  # it says goodbye, even to a server that is down
+        client.close()

@@ -20,11 +20,24 @@ class Get(Struct, frozen=True, tag=True):
     within_s: float = -1.0
 
 
+class PlainStep(Struct, frozen=True, tag=True):
+    """As a command it is written. As the message of a reply it has been read."""
+
+    variable: str
+    shape: tuple[int, ...]  # of float64 values
+    stream_attrs: str | None
+    number: int = 0
+
+
+class GetPlain(Struct, frozen=True, tag=True):
+    within_s: float
+
+
 class Close(Struct, frozen=True, tag=True):
     pass
 
 
-Command = Open | Put | Get | Close
+Command = Open | Put | Get | PlainStep | GetPlain | Close
 
 
 class Reply(Struct, frozen=True):

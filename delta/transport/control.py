@@ -81,8 +81,8 @@ class Abort(Struct, frozen=True, tag="abort"):
 
     reason: str
     # away: it may be back. gone: it will not. refused: the hearer is the wrong peer.
-    # busy: the sender has a receiver.
-    kind: Literal["away", "gone", "refused", "busy"] = "away"
+    # busy: the sender has a receiver. again: the receiver calls back at once.
+    kind: Literal["away", "gone", "refused", "busy", "again"] = "away"
 
 
 FromSender = Beat | Sent | Bye | Abort

@@ -8,6 +8,7 @@ import socket
 from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from pathlib import Path
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -18,7 +19,7 @@ from delta.machine import nameless_memory
 from delta.messages import MAX_CHUNK_BYTES, Header, Message, Parcel
 from delta.stop import Stop
 from delta.transport.addresses import resolve
-from delta.transport.commands import Close, Get, Open, Put, Reply
+from delta.transport.commands import Close, Get, GetPlain, Open, PlainStep, Put, Reply
 from delta.transport.outages import DamageError
 from delta.transport.secret import TAG_BYTES, Cipher, ForgeryError
 from delta.transport.wire import SilenceError, Wire, WireError
@@ -84,9 +85,9 @@ class Engine:
             params = {
                 "IPAddress": resolve(self.hop),
                 "Port": str(self.hop.data_port),
-                "TransportMode": "reliable",
                 "Timeout": NEVER,
             }
+            params |= {"TransportMode": "reliable"} if write else {}  # a reader is told
         else:
             params = {} if write else {"OpenTimeoutSecs": f"{self.hop.settings.dead_after_s:.0f}"}
             params["BeginStepPollingFrequencySecs"] = "0.01"
@@ -134,9 +135,7 @@ class Engine:
     ) -> tuple[bytes, Bytes] | None:
         """A step's message and payload, which lasts until the next. None after `look_s`."""
         self._wire.send(Get(look_s))
-        reply = self.reply(stop, within_s)
-        if reply.is_end:
-            raise EndOfFileError("ADIOS2 takes the stream for ended")
+        reply = self._step_reply(stop, within_s)
         if reply.message is None:
             return None
         payload, cipher = self._shared[: reply.nbytes], self._cipher
@@ -149,9 +148,33 @@ class Engine:
             raise DamageError("a step is corrupt, forged, missing or doubled") from None
         return message, self._plain[:nbytes]
 
-    def close_file(self) -> None:
+    def put_plain(
+        self, variable: str, volts: NDArray[np.float64], stream_attrs: str, stop: Stop
+    ) -> None:
+        np.ndarray(volts.shape, np.float64, self._shared)[...] = volts
+        self._wire.send(PlainStep(variable, volts.shape, stream_attrs))
+        self.reply(stop)
+
+    def get_plain(self, stop: Stop, look_s: float) -> tuple[PlainStep, NDArray[np.float64]] | None:
+        """As `get`, of the original Delta's stream."""
+        self._wire.send(GetPlain(look_s))
+        if (message := self._step_reply(stop).message) is None:
+            return None
+        step = msgspec.json.decode(message, type=PlainStep)
+        return step, np.ndarray(step.shape, np.float64, self._shared)
+
+    def close_stream(self, stop: Stop | None = None, within_s: float | None = None) -> None:
         self._wire.send(Close())
-        self.reply(None)
+        self.reply(stop, within_s)
+
+    def fileno(self) -> int:
+        """Readable when a reply is due."""
+        return self._wire.fileno()
+
+    def resident_bytes(self) -> int:
+        import psutil
+
+        return int(psutil.Process(self._helper.pid).memory_info().rss)
 
     def freeze(self) -> None:
         self._helper.send_signal(signal.SIGSTOP)
@@ -161,6 +184,11 @@ class Engine:
 
     def close(self) -> None:
         self._resources.close()
+
+    def _step_reply(self, stop: Stop, within_s: float | None = None) -> Reply:
+        if (reply := self.reply(stop, within_s)).is_end:
+            raise EndOfFileError("ADIOS2 takes the stream for ended")
+        return reply
 
     def _exit_status(self) -> int:
         status = self._helper.wait(EXIT_WITHIN_S)
@@ -189,7 +217,7 @@ class Engines:
     """An engine serves one connection or file, since nothing mends one that has gone wrong."""
 
     def __init__(self, hop: Hop, stop: Stop) -> None:
-        self._hop, self._stop = hop, stop
+        self.hop, self._stop = hop, stop
         self._spare: Engine | None = self._new()
 
     def have_one_ready(self) -> None:
@@ -205,5 +233,5 @@ class Engines:
 
     def _new(self) -> Engine:
         with suppress(KilledError):
-            return Engine(self._hop, self._stop)
-        return Engine(self._hop, self._stop)
+            return Engine(self.hop, self._stop)
+        return Engine(self.hop, self._stop)

@@ -41,7 +41,7 @@ class FileSender(Sender):
     def _claim(self) -> None:
         file = self.hop.file
         require_writable_folder(file, f"{self.hop.key}.path")
-        if read_manifest(self.hop) is None and any(file.glob("[!.]*")):
+        if read_manifest(self.hop.file) is None and any(file.glob("[!.]*")):
             raise self._in_the_way()
 
     def deliver(self, supply: Supply) -> Delivery:
@@ -69,7 +69,7 @@ class FileSender(Sender):
 
     def _add_segment(self, header: Header, supply: Supply) -> None:
         sweep(self.hop.file)
-        number = (read_manifest(self.hop) or Manifest()).n_segments
+        number = (read_manifest(self.hop.file) or Manifest()).n_segments
         has_end = self._take_stock(header, number)
         supply.resume(self.delivery.have)
         wanted = messages.due(header, None)
@@ -78,14 +78,14 @@ class FileSender(Sender):
             return
         self._write_manifest(number)
         if number:  # a sender that was killed may have begun it
-            shutil.rmtree(segment_path(self.hop, number), ignore_errors=True)
+            shutil.rmtree(segment_path(self.hop.file, number), ignore_errors=True)
         with self._engines.fresh() as engine:
-            engine.open(write=True, file=segment_path(self.hop, number))
+            engine.open(write=True, file=segment_path(self.hop.file, number))
             engine.reply(self._stop)
             self._write(engine, header)
             with self._beating(number + 1):
                 self._write_chunks(engine, supply)
-                engine.close_file()
+                engine.close_stream()
                 sync_tree(self.hop.file)
 
     def _take_stock(self, header: Header, n_segments: int) -> bool:
@@ -93,7 +93,8 @@ class FileSender(Sender):
         has_end, self.delivery.have = False, NO_CHUNKS
         for number in range(n_segments):
             try:
-                for step in filter(None, read_segment(self._engines, number, self._stop, _yes)):
+                segment = segment_path(self.hop.file, number)
+                for step in filter(None, read_segment(self._engines, segment, self._stop, _yes)):
                     match step[0]:
                         case Header(identity=identity) if identity != header.identity:
                             raise self._in_the_way()

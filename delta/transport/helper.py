@@ -9,8 +9,11 @@ import os
 import signal
 import socket
 import sys
+import time
+from math import prod
 from typing import Any
 
+import msgspec
 import numpy as np
 from adios2 import bindings as adios
 from numpy.typing import NDArray
@@ -18,10 +21,12 @@ from numpy.typing import NDArray
 from delta.children import end_with_parent
 from delta.errors import DeltaError, describe
 from delta.stop import STOP_SIGNALS, Stop
-from delta.transport.commands import Close, Command, Get, Open, Put, Reply
+from delta.transport.commands import Close, Command, Get, GetPlain, Open, PlainStep, Put, Reply
 from delta.transport.wire import MAX_MESSAGE_BYTES, Wire, WireError
 
 LOWEST_PRIORITY = 19
+STREAM_ATTRS = "stream_attrs"
+PLAIN_TYPES = {"double": np.float64, "float": np.float32}
 
 
 class Steps:
@@ -57,17 +62,51 @@ class Steps:
                 nbytes = len(self._get("payload", self._shared))
                 self._engine.EndStep()
                 return Reply(message=message, nbytes=nbytes)
+            case PlainStep(variable, shape, stream_attrs):
+                self._engine.BeginStep()
+                if not self._variables:  # DataMan carries no attribute that is defined later
+                    self._io.DefineAttribute(STREAM_ATTRS, stream_attrs)
+                self._put(variable, np.ndarray(shape, np.float64, self._shared))
+                self._engine.EndStep()
+            case GetPlain(within_s):
+                return self._get_plain(within_s)
             case Close():
                 self._engine.Close()
         return Reply()
 
-    def _put(self, name: str, data: NDArray[np.uint8]) -> None:
-        shape = [len(data)]
+    def _get_plain(self, within_s: float) -> Reply:
+        asked = time.monotonic()
+        status = self._engine.BeginStep(adios.StepMode.Read, within_s)
+        if status != adios.StepStatus.OK:
+            # DataMan answers a time-out as it does an end, but an end at once.
+            is_prompt = time.monotonic() - asked < within_s
+            return Reply(is_end=status != adios.StepStatus.NotReady and is_prompt)
+        reply, names = Reply(), list(self._io.AvailableVariables())
+        if names:
+            variable = self._io.InquireVariable(names[0])
+            shape, dtype = variable.Shape(), PLAIN_TYPES.get(variable.Type())
+            if len(names) > 1 or not (dtype and 0 < 8 * prod(shape) <= len(self._shared) and shape):
+                raise DeltaError(f"a step with {', '.join(names[:3])} is not the original Delta's")
+            volts = np.ndarray(shape, np.float64, self._shared)
+            room = volts if dtype is np.float64 else np.empty(shape, dtype)
+            variable.SetSelection(([0] * len(shape), shape))
+            self._engine.Get(variable, room, adios.Mode.Sync)
+            if room is not volts:
+                volts[...] = room
+            about = self._io.InquireAttribute(STREAM_ATTRS)
+            text = about.DataString()[0] if about else None
+            step = PlainStep(names[0], tuple(shape), text, self._engine.CurrentStep())
+            reply = Reply(message=msgspec.json.encode(step))
+        self._engine.EndStep()
+        return reply
+
+    def _put(self, name: str, data: NDArray[Any]) -> None:
+        shape, start = list(data.shape), [0] * data.ndim
         if name not in self._variables:
-            self._variables[name] = self._io.DefineVariable(name, data, shape, [0], shape)
+            self._variables[name] = self._io.DefineVariable(name, data, shape, start, shape)
         variable = self._variables[name]
         variable.SetShape(shape)
-        variable.SetSelection(([0], shape))
+        variable.SetSelection((start, shape))
         self._engine.Put(variable, data, adios.Mode.Sync)
 
     def _get(self, name: str, room: NDArray[np.uint8]) -> NDArray[np.uint8]:

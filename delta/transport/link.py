@@ -11,7 +11,7 @@ from msgspec import Struct
 from delta.errors import DeltaError, InputError, PeerError, describe
 from delta.stop import Bell, Stop
 from delta.transport.control import MAX_WINDOW, Abort, Beat
-from delta.transport.outages import DepartureError, GaveUpError, OutageError
+from delta.transport.outages import DepartureError, GaveUpError, OutageError, RenewalError
 from delta.transport.secret import Cipher, ForgeryError
 from delta.transport.wire import MAX_MESSAGE_BYTES, Wire, WireError
 
@@ -93,4 +93,4 @@ class Link:
             return PeerError(f"the {self._peer} stopped: {abort.reason}")
         if abort.kind == "refused":
             return InputError(f"the {self._peer} refuses: {abort.reason}")
-        return DepartureError(abort.reason)
+        return (RenewalError if abort.kind == "again" else DepartureError)(abort.reason)

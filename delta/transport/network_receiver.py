@@ -1,5 +1,6 @@
 """Receives over DataMan. Whatever goes wrong, it calls again and says what it has."""
 
+import logging
 import secrets
 import time
 from collections.abc import Iterator
@@ -14,9 +15,11 @@ from delta.transport.control import Abort, Ack, Bye, Done, Request, Sent, Taken
 from delta.transport.dialling import BusyError, StrangerError, dial
 from delta.transport.engine import Engine, Step, step_within_s
 from delta.transport.link import Link
-from delta.transport.outages import DamageError, OutageError
+from delta.transport.outages import DamageError, DepartureError, OutageError, RenewalError
 from delta.transport.receiver import Receiver, WrongStreamError
 from delta.transport.secret import read_secret
+
+log = logging.getLogger(__name__)
 
 REDIAL_AFTER_S = 0.1
 REDIAL_REFUSED_AFTER_S = 1.0
@@ -65,13 +68,15 @@ class Call:
 class NetworkReceiver(Receiver):
     _call: Call | None = None
     _busy_since: float | None = None
-    _has_parted = False
+    _has_parted = _has_left = False
+    _last_refusal = ""
     _n_damaged = 0  # connections in a row
 
     def renew(self) -> None:
         with self._accounting:
             if self._call and self._call.has_resumed:
-                self._call.link.drop("the receiver calls again for other chunks")
+                self._call.link.send(Abort("it calls again", "again"))
+                self._call.link.lost.trip(RenewalError("it calls again"))
 
     def _prepare(self) -> None:
         self._address, self._secret = resolve(self.hop), read_secret(self.hop)
@@ -81,7 +86,9 @@ class NetworkReceiver(Receiver):
     def _advance(self) -> Parcel | None:
         if self._has_parted:
             self._has_parted = False
-            self.patience.lose(f"it has left, and {self._intake.lacking} must be sent again")
+            self.patience.lose(
+                f"it has left, and {self._intake.lacking} must be sent again: start it"
+            )
         with self._riding_out_outages():
             if self._call is None:
                 self._dial()
@@ -108,10 +115,11 @@ class NetworkReceiver(Receiver):
             self._call.link.send(Ack(index))
 
     def _part(self, done: Done) -> None:
-        # One that we have not met may have left long ago, so it gets only a moment.
-        deadline = time.monotonic() + self.hop.settings.dead_after_s
+        since = time.monotonic()
         while self.is_whole and not self._has_parted:
-            if not (self._call or self.patience.has_met or time.monotonic() < deadline):
+            # One that we have not met, or that has said it leaves, gets only a moment.
+            may_be_back = self._call or (self.patience.has_met and not self._has_left)
+            if not may_be_back and time.monotonic() - since > self.hop.settings.dead_after_s:
                 return
             try:
                 with self._riding_out_outages():
@@ -137,6 +145,9 @@ class NetworkReceiver(Receiver):
             yield
         except OutageError as outage:
             self._n_damaged += isinstance(outage, DamageError)
+            self._has_left = isinstance(outage, DepartureError)
+            if not isinstance(outage, DamageError) and self._call and self._call.has_resumed:
+                self.patience.forget()  # an earlier outage, which no chunk has followed
             self._hang_up(outage)
             self.patience.lose(outage)
         except (InputError, StrangerError, MalformedError) as refusal:
@@ -145,8 +156,11 @@ class NetworkReceiver(Receiver):
             if self._call and isinstance(refusal, WrongStreamError):
                 self._call.link.send(Abort(str(refusal), "refused"))
             self._hang_up(refusal)
-            if self._header:
+            if self.patience.has_met:
                 self.patience.lose(refusal)
+            elif str(refusal) != self._last_refusal:
+                log.warning("%s", refusal)
+            self._last_refusal = str(refusal)
             self._stop.wait(seconds=REDIAL_REFUSED_AFTER_S)
 
     def _dial(self) -> None:

@@ -22,6 +22,10 @@ class DepartureError(OutageError):
     """The peer has said why it left."""
 
 
+class RenewalError(OutageError):
+    """The receiver calls again, since it needs other chunks than it has said."""
+
+
 class GaveUpError(PeerError):
     """The peer has been away for longer than the hop allows."""
 
@@ -31,7 +35,7 @@ class Patience:
 
     def __init__(self, hop: Hop, peer: str) -> None:
         self._hop, self._peer = hop, peer
-        self.has_met = False
+        self.has_met = self._has_warned = False
         # While it returns True, the limit does not apply.
         self.reason_to_wait: Callable[[], bool] = lambda: False
         self._outage: tuple[float, str] | None = None  # since when, and the latest cause
@@ -42,16 +46,20 @@ class Patience:
 
     def lose(self, cause: object) -> None:
         since, known = self._outage or (time.monotonic(), None)
-        if str(cause) != known:
+        if str(cause) != known and not isinstance(cause, RenewalError):
+            self._has_warned = True
             limit_s = self._hop.settings.redial_s
             how_long = "" if limit_s is None else f" up to {limit_s:g} s"
             log.warning("%s; waiting%s for it", self._account(cause), how_long)
         self.has_met, self._outage = True, (since, str(cause))
 
     def regain(self) -> None:
-        if self._outage:
+        if self._has_warned:
             log.info("the %s on %s is back", self._peer, self._hop)
-        self.has_met, self._outage = True, None
+        self.has_met, self._has_warned, self._outage = True, False, None
+
+    def forget(self) -> None:
+        self._outage = None
 
     def check(self) -> None:
         limit_s = self._hop.settings.redial_s

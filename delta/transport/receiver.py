@@ -38,6 +38,7 @@ class Receiver(ABC):
         self.patience = Patience(hop, "sender")
         # Whether a wrong first sender is an error here, or is turned away like any later one.
         self.is_strict = True
+        self.other_remedy = "give the processor a new --run-id"
         self._accounting = threading.RLock()
         with ExitStack() as self._resources:
             self._prepare()
@@ -74,6 +75,11 @@ class Receiver(ABC):
     @property
     def is_whole(self) -> bool:
         return hasattr(self, "_intake") and self._intake.is_whole
+
+    @property
+    def can_ask_again(self) -> bool:
+        """For a chunk of a live stream that has been acked. Only a file still has it."""
+        return False
 
     @property
     def is_receiving(self) -> bool:
@@ -123,9 +129,8 @@ class Receiver(ABC):
         known = self._header = self._header or message
         if message.identity != known.identity:
             raise WrongStreamError(
-                f"{self.hop} offers another source than the one that is partly received "
-                f"({known.contrast(message)}): send that one, or else give the processor a new "
-                "--run-id and delete a middleman's spool"
+                f"{self.hop} offers another source than the one that was begun "
+                f"({known.contrast(message)}): send that one, or else {self.other_remedy}"
             )
 
     @abstractmethod

@@ -10,12 +10,13 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
+from msgspec.structs import replace
 
 from delta import messages
 from delta.chunkset import NO_CHUNKS, ChunkSet
 from delta.errors import InputError, LinkError, StoreError
 from delta.files import locked, make_folder, require_writable_folder, sweep, write_durably
-from delta.messages import Chunk, End, Header, Message, Parcel
+from delta.messages import Chunk, End, Gap, Header, Message, Parcel
 from delta.progress import format_bytes
 
 log = logging.getLogger(__name__)
@@ -37,7 +38,7 @@ class Spool:
         self.folder, self._key, self._max_bytes = folder, key, max_bytes
         self.header: Header | None = None
         self.end: End | None = None
-        self.held, self.nbytes = NO_CHUNKS, 0
+        self.held, self.corrupt, self.nbytes = NO_CHUNKS, NO_CHUNKS, 0
         self._files: dict[int, tuple[str, int]] = {}  # each chunk's checksum and size
         self._lock = threading.Lock()
         with ExitStack() as self._claim, self._using():
@@ -88,7 +89,18 @@ class Spool:
         if parcel is None and index in self.held:
             log.warning("chunk %d is corrupt in the spool %s", index, self.folder)
             self.discard(ChunkSet.of(index))
+            self.corrupt |= ChunkSet.of(index)
         return parcel
+
+    def naming_gaps(self, end: End, covered: ChunkSet, why_gone: str) -> End:
+        """The end, with a reason for every chunk that the receiver lacks."""
+        left = ChunkSet.below(end.n_chunks) - covered - end.lost
+        causes = {
+            f"corrupt in the spool {self.folder}": left & self.corrupt,
+            why_gone: left - self.corrupt,
+        }
+        gaps = [Gap(chunks.ranges(), why) for why, chunks in causes.items() if chunks]
+        return replace(end, gaps=[*end.gaps, *gaps])
 
     def discard(self, chunks: ChunkSet) -> None:
         with self._lock, self._using():

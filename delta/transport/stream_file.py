@@ -1,6 +1,5 @@
 """A file hop's folder. A sender that starts again adds a segment, and never touches an old one."""
 
-import logging
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -8,11 +7,8 @@ import msgspec
 from msgspec import Struct
 
 from delta import messages
-from delta.config.hops import Hop
 from delta.stop import Stop
 from delta.transport.engine import EndOfFileError, Engines, Step
-
-log = logging.getLogger(__name__)
 
 MANIFEST = "delta-stream.json"
 LOOK_EVERY_S = 0.25
@@ -24,23 +20,23 @@ class Manifest(Struct, frozen=True):
     last_words: str | None = None  # of a sender that stopped early
 
 
-def read_manifest(hop: Hop) -> Manifest | None:
+def read_manifest(file: Path) -> Manifest | None:
     try:
-        return msgspec.json.decode((hop.file / MANIFEST).read_bytes(), type=Manifest)
+        return msgspec.json.decode((file / MANIFEST).read_bytes(), type=Manifest)
     except (OSError, msgspec.DecodeError):
         return None
 
 
-def segment_path(hop: Hop, number: int) -> Path:
-    return hop.file / f"resumed-{number}.bp" if number else hop.file
+def segment_path(file: Path, number: int) -> Path:
+    return file / f"resumed-{number}.bp" if number else file
 
 
 def read_segment(
-    engines: Engines, number: int, stop: Stop, is_over: Callable[[], bool]
+    engines: Engines, segment: Path, stop: Stop, is_over: Callable[[], bool]
 ) -> Iterator[Step | None]:
     """Its steps, and None now and then while there is none. A killed writer leaves no end."""
     with engines.fresh() as engine:
-        engine.open(write=False, file=segment_path(engine.hop, number))
+        engine.open(write=False, file=segment)
         engine.reply(stop)
         was_over = is_over()
         try:

@@ -9,6 +9,9 @@ from delta.errors import InputError
 from tests.support.records import load
 
 SOURCE = {"kind": "kstar_ecei", "path": "shot.h5"}
+BILLION_VALUES = "a0: &a0 1\n" + "".join(
+    f"a{n}: &a{n} [{', '.join([f'*a{n - 1}'] * 10)}]\n" for n in range(1, 10)
+)
 
 
 def from_text(folder, name, text, *overrides, shot=None):
@@ -59,9 +62,8 @@ def test_the_command_line_overrides_the_file(tmp_path):
     ("settings", "message"),
     [
         ({"source": {"kind": "array"}}, "source.path is missing: add it"),
-        ({"source": SOURCE | {"kind": "kstar"}}, "source.kind cannot be 'kstar'"),
         ({"source": SOURCE | {"time_s": [2, 1]}}, r"source.time_s .* the lower first"),
-        ({"source": SOURCE | {"fs": 5e5}}, "source.fs does not apply"),
+        ({"source": SOURCE | {"dataset": "a"}}, "source.dataset does not apply"),
         ({"source": SOURCE | {"path": "{shot}.h5"}}, "no shot is given.*--shot"),
         ({"stfft": {}}, "stfft is not a known key: did you mean 'stft'"),
         ({"stft": {"nfft": "many"}}, "stft.nfft cannot be this text: write a whole number"),
@@ -74,6 +76,10 @@ def test_the_command_line_overrides_the_file(tmp_path):
         ({"relay": {"params": {"Port": 50002}}}, "relay.params.Port 50002 overlaps"),
         ({"storage": {"path": "mongodb://me:pw@db"}}, "storage.path is a folder: give a URI as"),
         ({"storage": {"uri": "mongodb://db"}}, "storage.uri is given without a backend"),
+        ({"analysis": ["coherence"] * 257}, "analysis lists over 256"),
+        ({"stft": {"nfft": 2**21}}, "stft.nfft cannot.*at most 1048576"),
+        ({"stft": {"nfft": 512.5}}, "stft.nfft cannot be this number"),
+        ({"source": SOURCE | {"positions": {"1204": [1]}}}, "source.positions.*two numbers"),
         ({"analysis": []}, "analysis is empty"),
         ({"analysis": [{"kind": "coherense"}]}, r"analysis\[0\].kind.*did you mean 'coherence'"),
         (
@@ -98,11 +104,19 @@ def test_a_wrong_setting_gives_its_key_the_cause_and_the_remedy(tmp_path, settin
     [
         ("c.json", '{\n"shot": 1,,}', "c.json: line 2, column 11"),
         ("c.json", '{"shot": 1, "shot": 2}', "'shot' appears twice"),
-        ("c.yaml", "shot: 1\nshot: 2", "'shot' appears twice"),
+        ("c.yaml", "shot: 1\nshot: 2", "line 2, column 1: the key 'shot' appears twice"),
+        ("c.json", '{"shot": 1, "Shot": 2}', "shot appears twice, also as 'Shot'"),
+        ("c.json", '{"a": ' + "[" * 40 + "]" * 40 + "}", "nested more than 32 deep"),
+        ("c.json", '{"a": ' + "[" * 10**5, "nested more than 32 deep"),
+        ("c.yaml", "a: &a [*a]", "nested more than 32 deep"),
+        ("c.yaml", BILLION_VALUES, "more than 200000 values"),
+        ("c.json", " " * (2**22 + 1), "over 4 MiB"),
+        ("c.json", '{"shot": ' + "9" * 5000 + "}", "cannot be read"),
         ("c.yaml", "shot: [1", "c.yaml: line 1"),
         ("c.yaml", "", "holds no settings"),
         ("c.yaml", "shot: !!python/name:os.getpid ''", "c.yaml: line 1"),
     ],
+    ids=lambda value: value[:30],
 )
 def test_a_broken_file(tmp_path, name, text, message):
     with pytest.raises(InputError, match=message):

@@ -6,9 +6,11 @@ from pathlib import Path
 
 import pytest
 
+from delta.cli import main
 from tests.support.parts import need_engine
 
 CONFIGS = sorted(Path(__file__).parents[2].glob("configs/*.[jy]*"))
+CONFIGS = [path for path in CONFIGS if "schema" not in path.name]
 
 
 @pytest.mark.parametrize("config", CONFIGS, ids=lambda path: path.name)
@@ -61,3 +63,8 @@ def test_bench_runs_the_papers_scenarios_and_cleans_up(launch, tmp_path):
     ]
     assert {"rank 0", "workers"} <= {row["process"] for row in report["usage"]}
     assert not list((tmp_path / "scratch").iterdir())
+
+
+def test_each_command_has_its_own_help():
+    helps = [command.help for command in main.commands.values()]
+    assert len(set(helps)) == len(helps) > 10

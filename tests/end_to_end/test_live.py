@@ -179,19 +179,92 @@ def test_a_producer_that_is_killed_loses_nothing_that_was_safe(
     assert not (tmp_path / "spool").exists()
 
 
-@pytest.mark.parametrize(("n_samples", "fates"), [(0, []), (1010, ["stored", "skipped"])])
-def test_a_producer_that_raises_says_so_in_the_run(launch, live, tmp_path, n_samples, fates):
+def test_flush_finds_its_shot_and_the_stream_that_a_resumed_run_lacks(
+    launch, live, tmp_path, caplog
+):
     config = live()
-    processor = launch.role("processor", config)
+    with delta.open_stream(config, FS, 5, shot=7, linger_s=0) as older:
+        older.write(-SAMPLES[:, :2000])
+    processor = launch.role("processor", config, "--run-id", "later")
+    with delta.open_stream(config, FS, 5, shot=7, linger_s=0) as stream:
+        stream.write(SAMPLES[:, :2000])
+        run = run_under_way(tmp_path / "runs")
+        processor.signal(signal.SIGKILL)
+        processor.process.wait()
+        stream.write(SAMPLES[:, 2000:4000])
+    assert f"flush --config {config} --shot 7" in caplog.text
+    launch.delta("flush", "--config", config).ends_with(2, "shot-7.live", "give --shot N")
+
+    processor = launch.role("processor", config, "--run-id", "later")
+    launch.delta("flush", "--config", config, "--shot", 7).ends_with(2, "is left as it is")
+    processor.ends_with(0)
+    check_noise_run(run, SAMPLES[:, :4000])
+    assert len(list(tmp_path.glob("spool/*/*.samples"))) == 2
+
+
+@pytest.mark.parametrize("whose", ["producer", "middleman"])
+def test_a_chunk_that_rots_in_a_spool_is_named(launch, live, tmp_path, whose):
+    config = live(relay=hop()) if whose == "middleman" else live()
+    holder = launch.role("middleman", config) if whose == "middleman" else None
+    with delta.open_stream(config, FS, 5, linger_s=None if holder else 0) as stream:
+        stream.write(SAMPLES[:, :3000])
+    (rotten,) = tmp_path.glob("spool/*/000001-*")
+    rotten.write_bytes(rotten.read_bytes()[::-1])
+    holder = holder or launch.delta("flush", "--config", config)
+    launch.role("processor", config).ends_with(1, "chunk 1 did not come: corrupt in the spool")
+    holder.ends_with(int(whose == "producer"), "chunk 1 is corrupt")
+    fates = [entry.fate for entry in delta.open_run(tmp_path / "runs").ledger]
+    assert fates == ["stored", "missing", "stored"]
+    assert not list(tmp_path.glob("spool/*"))
+
+
+def test_the_courier_of_a_killed_producer_spools_and_ends(launch, live, tmp_path):
+    np.save(tmp_path / "samples.npy", SAMPLES)
+    producer = launch.start(sys.executable, "-c", PRODUCER, live(), 1000, 0)
+    producer.wait_for_log("and more")
+    producer.signal(signal.SIGKILL)
+    producer.process.wait()
+    couriers(launch.survivors())[0].terminate()
+    launch.leaves_nothing()
+    assert len(list(tmp_path.glob("spool/*/*.samples"))) == 6
+
+
+def test_a_producer_that_raises_says_so_in_the_run(launch, live, tmp_path):
+    config = live()
+    processor = launch.role("processor", config, "--shot", 9)
+    processor.wait_for_log("waiting for")
+    with delta.open_stream(config, FS, 5, linger_s=None):
+        pass  # a stream without samples makes no run
     stream = delta.open_stream(config, FS, 5, linger_s=None)
-    stream.write(SAMPLES[:, :n_samples])
+    stream.write(SAMPLES[:, :1009])
+    stream.write(SAMPLES[:, 1009])
     with pytest.raises(ZeroDivisionError), stream:
         raise ZeroDivisionError("in the solver")
     processor.ends_with(1, "the producer failed: ZeroDivisionError: in the solver")
     run = delta.open_run(tmp_path / "runs")
-    assert (run.status, [entry.fate for entry in run.ledger]) == ("incomplete", fates)
-    assert run["coherence"].load().sizes["time"] == len(fates)
-    assert "incomplete" in launch.delta("status", "runs").ends_with(0).out
+    assert (run.status, run.shot) == ("incomplete", 9)
+    assert [entry.fate for entry in run.ledger] == ["stored", "skipped"]
+    assert "too short: 10 samples" in launch.delta("status", "runs").ends_with(0).out
+    assert (
+        "live"
+        in launch.delta("check", "--config", config, "--set", "source.kind=live").ends_with(0).out
+    )
+
+
+def test_a_live_stream_is_never_split_between_two_runs(launch, live, tmp_path):
+    config = live(relay=hop())
+    middleman, processor = (launch.role(role, config) for role in ("middleman", "processor"))
+    with delta.open_stream(config, FS, 5, linger_s=None) as stream:
+        stream.write(SAMPLES[:, :3000])
+        run = run_under_way(tmp_path / "runs", 3)
+        processor.signal(signal.SIGKILL)
+        stream.write(SAMPLES[:, 3000:6000])
+    launch.role("processor", config, "--run-id", "new").ends_with(
+        2, f"go on with --run-id {run.id}"
+    )
+    launch.role("processor", config).ends_with(0, f"run {run.id}: resuming")
+    middleman.ends_with(0)
+    check_noise_run(run, SAMPLES[:, :6000])
 
 
 @pytest.mark.parametrize(

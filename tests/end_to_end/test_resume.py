@@ -55,7 +55,7 @@ def test_run_is_resumed_after_kill_9(launch, configure, noise, tmp_path):
     run = run_under_way(tmp_path / "runs", 1)
     launch.end_all()
     first = run.ledger[0]
-    launch.delta(*words).ends_with(0, "with 1 chunks stored")
+    launch.delta(*words).ends_with(0, "with 1 chunk stored")
     check_noise_run(run, noise[1])
     assert run.ledger[0] == first
     launch.delta(*words).ends_with(0, "complete already")
@@ -179,5 +179,5 @@ delta.cli.main()
 
     generator = launch.role("generator", config)
     launch.role("processor", config, *MINE).ends_with(0)
-    generator.ends_with(0, "sent 1 chunks")
+    generator.ends_with(0, "sent 1 chunk")
     check_noise_run(run, noise[1])

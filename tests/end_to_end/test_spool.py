@@ -60,10 +60,24 @@ def test_a_chunk_that_rots_in_the_spool_is_fetched_again(launch, configure, nois
     processor = launch.role("processor", config)
     middleman.wait_for_log("chunk 2 must be sent again")
     wait_for(lambda: not spooled(tmp_path), "what is acked to be deleted")
-    launch.role("generator", config).ends_with(0, "sent 1 chunks")
+    launch.role("generator", config).ends_with(0, "sent 1 chunk")
     for role in (processor, middleman):
         role.ends_with(0)
     check_noise_run(delta.open_run(tmp_path / "runs"), noise[1])
+
+
+def test_a_spool_that_is_older_than_its_source(launch, configure, noise, tmp_path):
+    config = configure(transport=hop(dead_after_s=2), relay=hop())
+    middleman = launch.role("middleman", config)
+    launch.role("generator", config).ends_with(0)
+    middleman.signal(signal.SIGTERM)
+    middleman.ends_with(1, "keeps chunks 0-7")
+    np.savez(noise[0]["path"], data=-noise[1], fs=FS)
+    middleman = launch.role("middleman", config)
+    launch.role("generator", config).ends_with(2, f"delete {spooled(tmp_path)[0].parent}")
+    launch.role("processor", config).ends_with(0, "not those of the noise.npz that is here")
+    middleman.ends_with(0)
+    assert not (tmp_path / "spool").exists()
 
 
 @pytest.mark.parametrize("key", ["transport", "relay"])

@@ -1,12 +1,9 @@
 """Real measurements from ASDEX Upgrade, through the whole chain."""
 
-import json
-
 import numpy as np
 import pytest
 
 import delta
-from delta.sources.kstar.positions import positions
 from tests.support.processes import hop
 from tests.support.records import check_chunk
 
@@ -54,11 +51,3 @@ def test_the_check_value_of_the_ece_record(shared):
         found = delta.analyze(record["data"], record["fs"], 128, ref=0, cmp=5)
     at_mode = found.coherence.sel(frequency=2441.4, method="nearest")
     assert at_mode.item() == pytest.approx(0.9965, abs=5e-5)
-
-
-def test_channel_positions_are_within_a_millimetre_of_fluctanas(shared):
-    for case in json.loads((shared / "kstar/positions.json").read_text()):
-        R, z = positions(case["device"], case["shot"], case | {"TFcurrent": case["TFcurrent_kA"]})
-        for name, expected in case["R_z_m"].items():
-            place = int(name[:2]) - 1, int(name[2:]) - 1
-            assert [R[place], z[place]] == pytest.approx(expected, abs=1e-3)

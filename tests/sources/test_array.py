@@ -59,7 +59,7 @@ def test_channels_and_times_are_selected(tmp_path):
         ({"data": DATA, "fs": -1}, {}, "fs is not one positive number"),
         ({"data": DATA, "time": TIME**2}, {}, "not evenly spaced"),
         ({"data": DATA.T, "time": TIME}, {}, r"\(channel, time\)"),
-        ({"data": DATA[0], "fs": 1}, {}, r"shape \(2500,\)"),
+        ({"data": DATA[None], "fs": 1}, {}, r"shape \(1, 3, 2500\)"),
         ({"data": DATA * 1j, "fs": 1}, {}, "complex128"),
         ({"date": DATA, "fs": 1}, {}, "no array 'data'.*did you mean 'date'"),
         ({"data": DATA, "fs": 1, "names": np.array([1, "b", None])}, {}, "pickled objects"),

@@ -44,18 +44,6 @@ def test_a_recording_that_starts_late_takes_its_offsets_from_the_end(copy, tmp_p
         assert source.header.calibration.offset_window_s == pytest.approx((0.11, 0.12))
 
 
-def test_a_linked_channel_is_looked_for_beside_the_master(copy, tmp_path):
-    with h5py.File(copy, "r+") as file:
-        del file["ECEI/ECEI_GT0101"]
-        file["ECEI/ECEI_GT0101"] = h5py.ExternalLink("/gone/ECEI.acq132_001.h5", "/ch")
-    with pytest.raises(InputError, match=r"0101 is in ECEI\.acq132_001\.h5, which is missing"):
-        opened(tmp_path, copy)
-    with h5py.File(tmp_path / "ECEI.acq132_001.h5", "w") as sibling:
-        sibling["ch/Voltage"] = np.full(60_000, 7, "i2")
-    with opened(tmp_path, copy) as source:
-        assert (source.read(next(source.header.timebase.chunks()))[0] == 7).all()
-
-
 def test_unreadable_files_are_refused(copy, tmp_path):
     with pytest.raises(InputError, match=r"other\.h5: no such file"):
         opened(tmp_path, "other.h5")

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from delta.sources.kstar.layout import COLUMNS, ROWS
+from delta.sources.kstar.attributes import Attributes
+from delta.sources.kstar.grid import COLUMNS, ROWS
 
 ELECTRON_CHARGE_TO_MASS = 1.75882001e11  # C/kg
 MU_0 = 4e-7 * pi
@@ -19,20 +20,16 @@ FIRST_BAND_GHZ, BAND_STEP_GHZ = 2.6, 0.9
 
 
 def positions(
-    device: str, shot: int | None, attributes: dict[str, Any]
+    device: str, shot: int | None, attributes: Attributes
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """R and z in metres, each (row, column); NaN where the attributes do not determine them."""
-
-    def number(key: str) -> float:
-        try:
-            return float(np.ravel(attributes[key])[0])
-        except (KeyError, IndexError, ValueError):
-            return np.nan
-
-    harmonic = 1 if str(attributes.get("Mode", "X")).upper() == "O" else 2
+    number, harmonic = attributes.number, attributes.harmonic
     frequency_hz = (number("LoFreq") + FIRST_BAND_GHZ + BAND_STEP_GHZ * np.arange(COLUMNS)) * 1e9
-    field_times_radius = MU_0 * TF_TURNS * number("TFcurrent") * 1e3 / (2 * pi)
-    R = harmonic * ELECTRON_CHARGE_TO_MASS * field_times_radius / (2 * pi * frequency_hz)
+    # The field may run either way. A zero is a setting that was never written.
+    current_a = abs(number("TFcurrent")) * 1e3 or np.nan
+    field_times_radius = MU_0 * TF_TURNS * current_a / (2 * pi) if number("LoFreq") > 0 else np.nan
+    with np.errstate(all="ignore"):
+        R = harmonic * ELECTRON_CHARGE_TO_MASS * field_times_radius / (2 * pi * frequency_hz)
 
     z = np.full((ROWS, COLUMNS), np.nan)
     for optics in _optics().get(device, []):

@@ -10,8 +10,10 @@ from numpy.typing import NDArray
 
 from delta.errors import InputError
 from delta.progress import Report
-from delta.sources.kstar.layout import COLUMNS, GROUP, ROWS, VOLTS_PER_COUNT, channel_name
+from delta.sources.kstar.attributes import Attributes
+from delta.sources.kstar.grid import COLUMNS, ROWS, channel_name
 from delta.sources.kstar.positions import positions
+from delta.sources.kstar.recorded import GROUP, VOLTS_PER_COUNT
 
 FS = 500e3
 CHUNK_SIZE = 10_000
@@ -53,7 +55,7 @@ class Plasma:
         self.level_v[_among(physics.dead_channels)] = 0
         self.stuck = _among(physics.stuck_channels)
 
-        z = positions(DEVICE, DEFAULT_SHOT, OPTICS)[1][..., None]
+        z = positions(DEVICE, DEFAULT_SHOT, Attributes(OPTICS))[1][..., None]
         column = np.arange(1, COLUMNS + 1)[:, None]
         envelope = physics.mode_amplitude * np.exp(-(((column - physics.mode_column) / 2.5) ** 2))
         self.mode = (envelope * np.exp(-1j * physics.mode_wavenumber_per_m * z)).astype("c8")

@@ -1,60 +1,65 @@
 """One device's shot file as a source."""
 
-import logging
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
+from math import isclose
+from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from delta.channels import Channel, Channels
 from delta.config.settings import SourceSettings
 from delta.errors import InputError
 from delta.messages import Calibration, Header
 from delta.sources.base import Source, finite_or_none, travel_dtype
-from delta.sources.kstar.layout import COLUMNS, ROWS, VOLTS_PER_COUNT, EceiFile, channel_name
-from delta.sources.kstar.positions import positions
-from delta.sources.kstar.timing import default_offset_window, recording_spans
+from delta.sources.kstar.exported import TIME, ExportedFile
+from delta.sources.kstar.file import EceiFile, open_hdf5
+from delta.sources.kstar.recorded import GROUP, RecordedFile
 from delta.timebase import Timebase
 
-log = logging.getLogger(__name__)
+OFFSET_KEY = "source.offset_window_s"
+
+
+def open_ecei_file(path: Path, stand_ins: Mapping[str, Any], resources: ExitStack) -> EceiFile:
+    file = open_hdf5(path, resources)
+    if isinstance(file.get(GROUP), h5py.Group):
+        return RecordedFile(path, file, stand_ins, resources)
+    if TIME in file:
+        return ExportedFile(path, file, stand_ins, resources)
+    raise InputError(
+        f'it has neither /{GROUP} nor /{TIME}: check source.path, or use source.kind "array"'
+    )
 
 
 class KstarSource(Source):
     def _open(self, settings: SourceSettings, shot: int | None) -> Header:
-        file = EceiFile(self.path, self._resources)
-        recorded_shot = int(file.numbers("ShotNum")[0]) if "ShotNum" in file.attributes else shot
-        if shot is not None and shot != recorded_shot:
-            log.warning("%s says that it is shot %s, not %d", self.path.name, recorded_shot, shot)
-
-        channels = _channels(file, recorded_shot)
+        file = open_ecei_file(self.path, settings.attributes, self._resources)
+        require_rate(file.fs, settings)
+        recorded_shot = file.shot(shot)
+        channels = file.channels(recorded_shot)
         channels = channels.subset(channels.select(settings.channels, "source.channels"))
-        self._voltages = [file.voltage(name) for name in channels.names]
-        lengths = [len(voltage) for voltage in self._voltages]
-        shortest = channels.names[int(np.argmin(lengths))]
-        if not min(lengths):
-            raise InputError(f"channel {shortest} is empty: leave it out of source.channels")
-        if min(lengths) < max(lengths):
-            log.warning(
-                "channel %s has %d samples and others %d: the shot ends with the shortest",
-                *(shortest, min(lengths), max(lengths)),
-            )
+        self._voltages = file.voltages(channels.names)
+        dtype = travel_dtype(*(voltage.dtype for voltage in self._voltages))
+        n_samples = file.common_length(channels.names, self._voltages)
 
-        fs = file.numbers("SampleRate")[0] * 1e3
-        if fs <= 0:
-            raise InputError(f"SampleRate is {fs:g}: restore it from the shot's log")
-        spans = recording_spans(file.numbers("TriggerTime"), fs, min(lengths))
-        timebase = Timebase(fs, settings.chunk_size, spans)
+        # One channel that is cut short must not move the others' window into the plasma.
+        whole = Timebase(file.fs, settings.chunk_size, file.spans(max(map(len, self._voltages))))
+        window_s = settings.offset_window_s or file.offset_window(whole)
+        spans = whole.between(window_s, OFFSET_KEY).spans
+        quiet = (
+            np.concatenate([voltage[s.first_sample : s.first_sample + s.n_samples] for s in spans])
+            for voltage in self._voltages
+        )
         return Header(
             shot=recorded_shot if shot is None else shot,
             source=self.path.name,
             channels=channels,
-            timebase=timebase.between(settings.time_s, "source.time_s"),
-            dtype=travel_dtype(*(voltage.dtype for voltage in self._voltages)),
-            calibration=self._calibrate(
-                timebase, settings.offset_window_s or default_offset_window(timebase)
-            ),
-            attributes={"device": file.device, **file.attributes},
+            timebase=Timebase(file.fs, settings.chunk_size, file.spans(n_samples)),
+            dtype=dtype,
+            calibration=calibration(quiet, file.volts_per_count, window_s),
+            attributes={**file.attributes, "device": file.device},
         )
 
     def _read(self, first: int, out: NDArray[Any]) -> None:
@@ -66,33 +71,20 @@ class KstarSource(Source):
             on_file.select_hyperslab((first,), (n_samples,))
             voltage.id.read(memory, on_file, row, dtype)
 
-    def _calibrate(self, timebase: Timebase, window_s: tuple[float, float]) -> Calibration:
-        """The window may span chunks, or lie outside the times that are analysed."""
-        spans = timebase.between(window_s, "source.offset_window_s").spans
-        offset, deviation = np.empty((2, len(self._voltages)))
-        for i, voltage in enumerate(self._voltages):
-            parts = [voltage[s.first_sample : s.first_sample + s.n_samples] for s in spans]
-            volts = np.concatenate(parts, dtype=float) * VOLTS_PER_COUNT
-            with np.errstate(invalid="ignore"):  # the processor flags a non-finite offset
-                offset[i], deviation[i] = np.median(volts), volts.std()
-        return Calibration(
-            VOLTS_PER_COUNT, window_s, finite_or_none(offset), finite_or_none(deviation)
-        )
 
-
-def _channels(file: EceiFile, shot: int | None) -> Channels:
-    R, z = positions(file.device, shot, file.attributes)
-    grid = [
-        Channel(channel_name(*place), *place, *finite_or_none(np.array([R[place], z[place]])))
-        for place in np.ndindex(ROWS, COLUMNS)
-    ]
-    if strangers := file.names - {channel.name for channel in grid}:
+def require_rate(fs: float, settings: SourceSettings) -> None:
+    if settings.fs is not None and not isclose(settings.fs, fs, rel_tol=1e-4):
         raise InputError(
-            f"channel {min(strangers)} lies outside the {ROWS} x {COLUMNS} array: "
-            'use source.kind "array" for other cameras'
+            f"its sample rate is {fs:g} Hz, and the config says {settings.fs:g}: correct or "
+            "remove the config's fs"
         )
-    return Channels(
-        streamed=[channel for channel in grid if channel.name in file.names],
-        omitted=[channel for channel in grid if channel.name not in file.names],
-        prefixes=[file.device, f"ECEI_{file.device}"],
-    )
+
+
+def calibration(
+    quiet: Iterable[NDArray[Any]], volts_per_count: float, window_s: tuple[float, float]
+) -> Calibration:
+    """From each channel's samples in the offset window. The processor flags one that has none."""
+    with np.errstate(invalid="ignore", over="ignore"):
+        volts = (counts.astype(float) * volts_per_count for counts in quiet)
+        found = np.array([(np.median(v), v.std()) if len(v) else (np.nan,) * 2 for v in volts])
+    return Calibration(volts_per_count, window_s, *map(finite_or_none, found.T))

@@ -1,9 +1,26 @@
 """The recording windows that /ECEI's TriggerTime describes, and the offset window among them."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 from delta.errors import InputError
+from delta.sources.clock import MOST_SPANS
+from delta.sources.kstar.attributes import Attributes
 from delta.timebase import Span, Timebase
+
+RATES_HZ = (1.0, 1e8)
+LONGEST_S = 1e6
+
+
+def sample_rate(attributes: Attributes, unit_hz: float) -> float:
+    """A rate in the wrong unit would put every frequency out by a thousand."""
+    fs = attributes.required("SampleRate")[0] * unit_hz
+    if not RATES_HZ[0] <= fs < RATES_HZ[1]:
+        raise InputError(
+            f"SampleRate gives {fs:g} Hz: restore it from the shot's log, "
+            f"in {'Hz' if unit_hz == 1 else 'kHz'}"
+        )
+    return fs
 
 
 def recording_spans(trigger: list[float], fs: float, n_samples: int) -> list[Span]:
@@ -11,26 +28,45 @@ def recording_spans(trigger: list[float], fs: float, n_samples: int) -> list[Spa
 
     The samples on file decide where the recording ends.
     """
+    if max(map(abs, trigger)) > LONGEST_S:
+        raise _unusable(trigger, "is not in seconds")
     if len(trigger) <= 2:
         return [Span(0, n_samples, trigger[0])]
     if len(trigger) % 3:
-        raise InputError(
-            f"TriggerTime {trigger} is neither (start, end) nor triples of "
-            "(start, pulse length, end): restore it from the shot's log"
+        raise _unusable(
+            trigger, "is neither (start, end) nor triples of (start, pulse length, end)"
         )
     spans: list[Span] = []
     first = 0
     for start_s, length in _pulses(trigger, fs):
+        if spans and start_s < spans[-1].end_s(fs) - 0.5 / fs:
+            raise _unusable(trigger, "has windows that overlap or go back")
+        if len(spans) == MOST_SPANS:
+            raise _unusable(trigger, f"has over {MOST_SPANS} pulses")
         spans.append(Span(first, min(length, n_samples - first), start_s))
         first += length
         if first >= n_samples:
             return spans
     if len(spans) == 1:  # without gaps, surplus samples have only one possible time
         return [Span(0, n_samples, spans[0].start_s)]
-    raise InputError(
-        f"TriggerTime {trigger} accounts for {first} of the {n_samples} samples: "
-        "restore it from the shot's log"
+    raise _unusable(trigger, f"accounts for {first} of the {n_samples} samples")
+
+
+def planned_spans(trigger: list[float], fs: float) -> list[Span]:
+    """For a stream whose length is not known yet."""
+    pulses = list(islice(_pulses(trigger, fs), MOST_SPANS + 1)) if _is_pulsed(trigger) else []
+    n_samples = sum(length for _, length in pulses) or round(
+        min(max(trigger[-1] - trigger[0], 0), LONGEST_S) * fs
     )
+    return recording_spans(trigger, fs, n_samples if n_samples > 0 else round(LONGEST_S * fs))
+
+
+def _is_pulsed(trigger: list[float]) -> bool:
+    return len(trigger) % 3 == 0 and max(map(abs, trigger)) <= LONGEST_S
+
+
+def _unusable(trigger: list[float], why: str) -> InputError:
+    return InputError(f"TriggerTime {trigger[:12]} {why}: restore it from the shot's log")
 
 
 def _pulses(trigger: list[float], fs: float) -> Iterator[tuple[float, int]]:

@@ -1,0 +1,22 @@
+"""The settings as a JSON Schema, for editors. It has the clean forms only."""
+
+from typing import Any
+
+import msgspec
+
+from delta.config.settings import ANALYSIS_KINDS, NOT_FOR_SOURCE, Config
+
+
+def config_schema() -> dict[str, Any]:
+    sections = msgspec.json.schema(Config)["$defs"]
+    root = sections.pop("Config")
+    root["properties"]["$schema"] = {"type": "string"}
+    sections["AnalysisSettings"]["properties"]["kind"] = {"enum": list(ANALYSIS_KINDS)}
+    # A package may add others.
+    sections["SourceSettings"]["properties"]["kind"]["examples"] = list(NOT_FOR_SOURCE)
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        **root,
+        "title": "A Delta config",
+        "$defs": sections,
+    }

@@ -1,0 +1,125 @@
+"""How a processor comes by its run: a new one, or one that it resumes."""
+
+import logging
+import os
+
+from msgspec.structs import replace
+
+from delta.analysis.resuming import (
+    earlier_run,
+    require_same_source,
+    unfinished_run_of,
+    wait_until_free,
+)
+from delta.analysis.shot import check_config, plan_shot
+from delta.chunkset import ChunkSet
+from delta.config.settings import Config
+from delta.errors import InputError
+from delta.messages import Header
+from delta.processor.recording import new_record
+from delta.processor.tasks import Job
+from delta.progress import count_of, format_bytes
+from delta.sources import open_source
+from delta.stop import Stop
+from delta.storage import Store
+from delta.storage.record import Record, State
+from delta.transport import Receiver
+
+log = logging.getLogger(__name__)
+
+
+def check(config: Config, store: Store, run_id: str | None) -> tuple[Record | None, Header | None]:
+    """Refuses what can be refused before connecting.
+
+    Returns the run to resume, and the header of the source if that can be seen from here.
+    """
+    check_config(config)
+    record, visible = earlier_run(store, run_id, config), _header_from_here(config)
+    if visible and record is None:
+        plan_shot(config, visible).require_room(store)
+    # Of a run that is not complete the stream has the last word: this file need not be its source.
+    if visible and record and is_complete(store, record) and not record.header.timebase.is_live:
+        require_same_source(record, visible)
+    return record, visible
+
+
+def is_complete(store: Store, record: Record) -> bool:
+    return store.state(record.run_id).status == "complete"
+
+
+def is_sent_once(header: Header, receiver: Receiver) -> bool:
+    """A live producer does not keep what has been acked."""
+    return header.timebase.is_live and receiver.hop.is_network and not receiver.hop.is_plain
+
+
+def with_shot(header: Header, config: Config) -> Header:
+    return replace(header, shot=config.shot) if header.shot is None else header
+
+
+def compare(header: Header, visible: Header | None) -> None:
+    if visible and header.settings == visible.settings and header.identity != visible.identity:
+        log.warning(
+            "the stream's samples are not those of the %s that is here: it may come from a spool "
+            "or a stream file that was left earlier",
+            visible.source,
+        )
+
+
+def run_begun_with(
+    header: Header, receiver: Receiver, store: Store, run_id: str | None, config: Config
+) -> Record | None:
+    """The run to resume though it was not named, since a new one would split a live stream."""
+    if (begun := unfinished_run_of(store, header)) is None:
+        return None
+    if not is_sent_once(header, receiver):
+        log.info("run %s has part of this source, and --run-id %s would resume it", begun, begun)
+        return None
+    if run_id is not None:
+        raise InputError(
+            f"run {begun} has part of this live stream, which cannot be sent again: "
+            f"go on with --run-id {begun}"
+        )
+    return earlier_run(store, begun, config)
+
+
+def begin(job: Job, config: Config) -> Record:
+    shot, store, record = job.shot, job.store, new_record(job, config)
+    shot.require_room(store)
+    store.create(record, State.now("running"))
+    timebase = shot.header.timebase
+    size = f"{count_of(timebase.n_chunks)}, {format_bytes(shot.result_bytes)} of results"
+    where = f"into {store}" if store.keeps_arrays else "discarded by the null store"
+    log.info("run %s: %s, %s", job.run_id, "a live stream" if timebase.is_live else size, where)
+    return record
+
+
+def resume(job: Job, stop: Stop) -> tuple[Record, int]:
+    store, run_id = job.store, job.run_id
+    while True:
+        attempt = wait_until_free(store, run_id, stop).attempt + 1
+        n_stored = sum(entry.fate == "stored" for entry in store.entries(run_id))
+        job.shot.require_room(store, n_stored)
+        if store.take_over(run_id, State.now("running", None, attempt)):
+            log.info("run %s: resuming in %s, with %s stored", run_id, store, count_of(n_stored))
+            return store.record(run_id), attempt
+
+
+def confirm(record: Record, receiver: Receiver) -> None:
+    """The processor that completed the run may have died before it told its sender."""
+    log.info("run %s is complete already", record.run_id)
+    everything = ChunkSet.below(len(record.segments))
+    receiver.expect(record.header, lambda: everything, record.end)
+    for _ in receiver.chunks():  # there are none, but an archive may still take some
+        pass
+    receiver.finish()
+
+
+def _header_from_here(config: Config) -> Header | None:
+    if not os.path.isfile(config.source.path):  # noqa: PTH113  (often it is at the experiment alone)
+        return None
+    try:
+        with open_source(config) as source:
+            return source.identified()
+    except InputError as error:
+        log.warning("the config is checked once the stream starts, since %s", error)
+        return None

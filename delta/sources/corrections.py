@@ -1,0 +1,72 @@
+"""Channel positions that the user knows better than the file does."""
+
+import math
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from delta.channels import Channels
+from delta.config.documents import MAX_CONFIG_BYTES, read_text
+from delta.errors import InputError
+from delta.files import require_expanded
+
+Positions = Mapping[str, tuple[float, float]]
+
+KEY = "source.positions"
+FARTHEST_M = 100.0  # beyond that they are millimetres or centimetres
+
+
+def corrected(channels: Channels, positions: str | Positions | None) -> Channels:
+    """Channels that are not listed keep their own."""
+    if positions is None:
+        return channels
+    everything = Channels(channels.streamed + channels.omitted, [], channels.prefixes)
+    known: dict[str, tuple[float, float]] = {}
+    listed = _read(Path(positions)) if isinstance(positions, str) else list(positions.items())
+    for name, place in listed:
+        rows = everything.select(name, KEY)
+        if len(rows) > 1 or everything.names[rows[0]] in known:
+            raise InputError(f"{KEY}: {name!r} is a range, or is listed twice: list each once")
+        if not all(abs(value) < FARTHEST_M or math.isnan(value) for value in place):
+            raise InputError(f"{KEY}: {name} is at {list(place)}: give R and z in metres")
+        known[everything.names[rows[0]]] = place
+    streamed = [
+        replace(channel, **_fields(*known[channel.name])) if channel.name in known else channel
+        for channel in channels.streamed
+    ]
+    return replace(channels, streamed=streamed)
+
+
+def _fields(R: float, z: float) -> dict[str, float | None]:
+    return {key: None if math.isnan(value) else value for key, value in (("R", R), ("z", z))}
+
+
+def _read(path: Path) -> list[tuple[str, tuple[float, float]]]:
+    """Lines of a name, R and z. A heading may give them another order."""
+    require_expanded(path, KEY)
+    try:
+        lines = read_text(path, MAX_CONFIG_BYTES).splitlines()
+    except InputError as error:
+        raise InputError(f"{KEY} {path}: {error}") from None
+    listed: list[tuple[str, tuple[float, float]]] = []
+    order = 0, 1, 2
+    for number, line in enumerate(lines, 1):
+        text = line.partition("#")[0].strip()
+        cells = [
+            cell.strip(' "') for cell in re.split(r"[,;\t]" if "," in text else r"[;\s]+", text)
+        ]
+        heads = [re.split(r"[\s_(\[]", cell.lower())[0] for cell in cells]
+        if not listed and len(cells) == 3 and {"r", "z"} <= set(heads):
+            R, z = heads.index("r"), heads.index("z")
+            order = 3 - R - z, R, z
+        elif text:
+            try:
+                name, R_text, z_text = (cells[i] for i in order) if len(cells) == 3 else cells
+                listed.append((name, (float(R_text), float(z_text))))
+            except ValueError:
+                raise InputError(
+                    f"{KEY} {path}, line {number}: write a channel, R and z in metres"
+                ) from None
+    return listed

@@ -1,0 +1,78 @@
+"""The layout of shots up to 35000: /ECEI/ECEI_<device><VVHH>/Voltage."""
+
+import os
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import h5py
+
+from delta.errors import InputError
+from delta.sources.kstar.attributes import Attributes
+from delta.sources.kstar.file import EceiFile, open_hdf5
+from delta.sources.kstar.grid import as_ranges
+from delta.sources.kstar.timing import default_offset_window, recording_spans, sample_rate
+from delta.timebase import Span, Timebase
+
+VOLTS_PER_COUNT = 1e-4
+GROUP = "ECEI"
+
+
+class RecordedFile(EceiFile):
+    volts_per_count = VOLTS_PER_COUNT
+
+    def __init__(
+        self, path: Path, file: h5py.File, stand_ins: Mapping[str, Any], resources: ExitStack
+    ) -> None:
+        self._group = file[GROUP]
+        super().__init__(path, self._group, resources)
+        self.attributes = Attributes.read(self._group.attrs, stand_ins, path.name)
+        self.fs = sample_rate(self.attributes, unit_hz=1e3)
+        self._siblings: dict[str, h5py.File | None] = {}
+
+    def spans(self, n_samples: int) -> list[Span]:
+        return recording_spans(self.attributes.required("TriggerTime"), self.fs, n_samples)
+
+    def offset_window(self, timebase: Timebase) -> tuple[float, float]:
+        return default_offset_window(timebase)
+
+    def _datasets(self, names: Sequence[str]) -> list[Any]:
+        datasets, missing = [], defaultdict(list)
+        for name in names:
+            item = self._group
+            for key in (f"ECEI_{self.device}{name}", "Voltage"):
+                link = item.get(key, getlink=True) if isinstance(item, h5py.Group) else None
+                if not isinstance(link, h5py.ExternalLink):
+                    item = link and item.get(key)
+                elif (sibling := self._sibling(link.filename)) is not None:
+                    item = sibling.get(link.path)
+                else:
+                    missing[PurePosixPath(link.filename).name].append(name)
+                    break
+            datasets.append(item)
+        if missing:
+            listed = "; ".join(f"{file}, with {as_ranges(held)}" for file, held in missing.items())
+            raise InputError(
+                f"linked files are missing ({listed}): copy them beside this one, or leave "
+                "their channels out of source.channels"
+            )
+        return datasets
+
+    def _sibling(self, target: str) -> h5py.File | None:
+        if target not in self._siblings:
+            # Links name the folder in which the shot was recorded, which is usually gone.
+            name, folders = (
+                PurePosixPath(target).name,
+                (self.path.parent, self.path.resolve().parent),
+            )
+            places = (*(folder / name for folder in folders), self.path.parent / target)
+            path = next((place for place in places if os.path.isfile(place)), None)  # noqa: PTH113  (never raises)
+            try:
+                self._siblings[target] = path and open_hdf5(path, self._resources)
+            except OSError as error:
+                raise InputError(
+                    f"the linked file {path} cannot be read ({error}): copy it again"
+                ) from None
+        return self._siblings[target]

@@ -1,0 +1,138 @@
+"""Reads the original Delta's stream, and gives it the header, numbers and end that it lacks."""
+
+import logging
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+from numpy.typing import NDArray
+
+from delta.chunkset import MAX_CHUNKS, NO_CHUNKS, ChunkSet
+from delta.config.settings import SourceSettings
+from delta.errors import InputError
+from delta.messages import End, Gap, Header, Message, Parcel
+from delta.progress import format_bytes
+from delta.sources.kstar.plain import PlainShot
+from delta.stop import Stop
+from delta.transport.engine import EndOfFileError, Engines, Step
+
+log = logging.getLogger(__name__)
+
+LOOK_EVERY_S = 0.25
+MOST_HELD_BYTES = 10**9
+DROPPED = "the original Delta's stream did not bring it, and cannot be asked again"
+
+Numbered = tuple[int, NDArray[Any]]
+NO_PAYLOAD = np.empty(0, np.uint8)
+
+
+@dataclass
+class PlainReader:
+    engines: Engines
+    file: Path | None  # or else DataMan
+    settings: SourceSettings
+    shot: int | None
+    stop: Stop
+    _about: PlainShot | None = None
+
+    def steps(self, known: Header | None) -> Iterator[Step | None]:
+        """None now and then, while there is nothing. A `known` header has the offsets already."""
+        with self._naming_the_stream():
+            source, held = self._chunks(), list[Numbered]()
+            try:
+                header = yield from self._until_header(source, known, held)
+                yield header, NO_PAYLOAD
+                if self.file:  # which can be read twice, so that its offsets may lie anywhere
+                    source.close()
+                    source, held = self._chunks(), []
+                seen = NO_CHUNKS
+                for numbered in _drained(held, source):
+                    if numbered:
+                        seen |= ChunkSet.of(numbered[0])
+                    yield numbered and _as_step(Parcel.pack(header, *numbered))
+            finally:
+                source.close()
+        lost = ChunkSet.below(seen.extent) - seen
+        whole = header.timebase.with_length(seen.extent * header.timebase.chunk_size)
+        yield End.of(whole, [Gap(lost.ranges(), DROPPED)] if lost else []), NO_PAYLOAD
+
+    def _until_header(
+        self, source: Iterator[Numbered | None], known: Header | None, held: list[Numbered]
+    ) -> Generator[None, None, Header]:
+        for numbered in source:
+            if numbered and self._about:
+                index, volts = numbered
+                if not self.file:
+                    held.append(numbered)
+                if known:
+                    return replace(known, identity=self._about.identity)
+                last = self._about.quiet_chunks.extent - 1
+                if not self.file and (nbytes := (last - index) * volts.nbytes) > MOST_HELD_BYTES:
+                    raise InputError(
+                        f"its offset window comes after {format_bytes(nbytes)}, which is more than "
+                        "can be held back: set source.offset_window_s earlier, or stream to a file"
+                    )
+                self._about.collect(index, volts)
+                if index >= last:
+                    break
+            yield None
+        if self._about is None:
+            raise InputError("it ended without a step: check what feeds this hop")
+        return self._about.header()
+
+    def _chunks(self) -> Generator[Numbered | None, None, None]:
+        name = self.file.name if self.file else "the original Delta's stream"
+        most, first = min(self.settings.max_chunks or MAX_CHUNKS, MAX_CHUNKS), None
+        with self.engines.fresh() as engine:
+            engine.open(write=False, file=self.file)
+            while not self.stop.wait(engine, seconds=LOOK_EVERY_S):  # for the writer
+                yield None
+            engine.reply(self.stop)
+            while True:
+                try:
+                    got = engine.get_plain(self.stop, LOOK_EVERY_S)
+                except EndOfFileError:
+                    return
+                if got is None:
+                    yield None
+                    continue
+                step, volts = got
+                if first is None:
+                    first = step
+                    self._about = self._about or PlainShot(
+                        name,
+                        step.variable,
+                        volts.shape,
+                        step.stream_attrs,
+                        self.settings,
+                        self.shot,
+                    )
+                if step.number >= most:
+                    return
+                if (step.variable, step.shape) != (first.variable, first.shape):
+                    log.warning("step %d is left out: it has another shape or name", step.number)
+                elif self._about:
+                    yield step.number, volts[self._about.rows]
+                if step.number == most - 1:
+                    return
+
+    @contextmanager
+    def _naming_the_stream(self) -> Iterator[None]:
+        try:
+            yield
+        except InputError as error:
+            raise InputError(f"{self.file or self.engines.hop}: {error}") from None
+
+
+def _drained(held: list[Numbered], rest: Iterator[Numbered | None]) -> Iterator[Numbered | None]:
+    while held:
+        yield held.pop(0)
+    yield from rest
+
+
+def _as_step(parcel: Parcel) -> tuple[Message, NDArray[np.uint8]]:
+    return parcel.chunk, parcel.samples.reshape(-1).view(np.uint8)

@@ -1,0 +1,166 @@
+"""The original Delta's two forms give what today's clean form does."""
+
+import copy
+import json
+import logging
+
+import numpy as np
+import pytest
+import scipy.signal
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from delta.config.loading import ConfigFile
+from delta.config.original import Sections
+from delta.errors import InputError
+from delta.spectral.windows import make_window
+from tests.support.mangling import mangled
+from tests.support.originals import FORM_2020, FORM_2022
+from tests.support.records import load
+
+SOURCE = {"kind": "kstar_ecei", "path": "a.h5", "chunk_size": 1000, "max_chunks": 500}
+SOURCE |= {"offset_window_s": [-0.099, -0.089]}
+CLEAN = {"shot": 22289, "transport": {"engine": "BP4", "path": "."}, "storage": {"path": "out"}}
+CLEAN_2022 = CLEAN | {
+    "source": SOURCE | {"channels": "1203-1304", "fs": 5e4},
+    "stft": {"nfft": 64},
+    "analysis": [
+        {"kind": "cross_correlation", "ref": "1203-1204", "cmp": "1203-1304"},
+        {"kind": "coherence", "ref": "1203-1304", "cmp": "1203-1304"},
+    ],
+}
+CLEAN_2020 = CLEAN | {
+    "source": SOURCE
+    | {"channels": "GT1203-1304", "attributes": {"TFcurrent": 18.0, "SampleRate": 50, "Mode": "X"}},
+    "stft": {"nfft": 64},
+    "analysis": [
+        {"kind": "cross_phase", "ref": "GT1203-1204", "cmp": "GT1203-1304"},
+        {"kind": "cross_phase", "name": "cross_phase_2", "ref": "GT1304", "cmp": "GT1303"},
+    ],
+}
+
+
+@pytest.fixture(autouse=True)
+def _in_the_users_folder(tmp_path, monkeypatch, caplog):
+    monkeypatch.chdir(tmp_path)
+    caplog.set_level(logging.INFO)
+
+
+def changed(form, **changes):
+    """Keys are joined by __. A value of ... removes one."""
+    document = copy.deepcopy(form)
+    for dotted, value in changes.items():
+        *parents, key = dotted.split("__")
+        node = document
+        for parent in parents:
+            node = node[int(parent) if parent.isdecimal() else parent]
+        node.pop(key) if value is ... else node.update({key: value})
+    return document
+
+
+@pytest.mark.parametrize(("form", "clean"), [(FORM_2022, CLEAN_2022), (FORM_2020, CLEAN_2020)])
+def test_each_form_is_the_clean_one_and_converts_to_it(launch, tmp_path, caplog, form, clean):
+    expected = load(tmp_path, **clean)
+    assert load(tmp_path, **form) == expected
+    assert caplog.text.count("corrected here") == 1
+
+    launch.config("old.json", **form)
+    (tmp_path / "printed.json").write_text(
+        launch.delta("convert-config", "old.json").ends_with(0).out
+    )
+    assert ConfigFile(tmp_path / "printed.json").load() == expected
+    (tmp_path / "new").mkdir()
+    words = "convert-config", "--config", "old.json", "--out", "new/c.yaml"
+    launch.delta(*words).ends_with(0)
+    moved = ConfigFile(tmp_path / "new/c.yaml").load()
+    assert (moved.source.path, moved.analysis) == (f"{tmp_path}/new/../a.h5", expected.analysis)
+    launch.delta(*words).ends_with(2, "File exists")
+    launch.delta("convert-config", "new/c.yaml").ends_with(2, "today's form already")
+
+
+def test_what_is_switched_off_is_listed(tmp_path, caplog):
+    off = dict.fromkeys(
+        ["analysis___crosspower", "analysis__crossphase_off", "preprocess__xx_plot"], 1
+    )
+    load(tmp_path, **changed(FORM_2022, **off))
+    for name in ("storage_null", "analysis_gpu", "preprocess.no_wavelet", "analysis._crosspower"):
+        assert name in caplog.text.partition("ignored: ")[2]
+
+
+@pytest.mark.parametrize(
+    ("form", "changes", "phrase"),
+    [
+        (FORM_2022, {"analysis__coherense": {}}, "analysis.coherense.*did you mean 'coherence'"),
+        (FORM_2022, {"analysis__coherence_cx": {}}, "did you mean 'coherence_c"),
+        (FORM_2022, {"preprocess__bandpas_fir": {}}, "did you mean 'bandpass_fir'"),
+        (FORM_2022, {"preprocess__stft__nftt": 8}, "did you mean 'nfft'"),
+        (FORM_2022, {"storrage": {}}, "did you mean 'storage'"),
+        (FORM_2022, {"preprocess__bandpass_fir": {}}, "not in this version.*no_bandpass_fir"),
+        (FORM_2022, {"analysis__null": {}}, "not in this version"),
+        (FORM_2022, {"analysis": ...}, "no analysis is switched on"),
+        (FORM_2022, {"diagnostic__name": "nstxgpi"}, "write kstarecei"),
+        (FORM_2022, {"storage__backend": "numphy"}, "use numpy, mongo or null"),
+        (FORM_2020, {"task_list__0__analysis": "cross_fase"}, "did you mean 'cross_phase'"),
+        (FORM_2020, {"task_list__0__analysis": "skw"}, "not in this version"),
+        (FORM_2020, {"source__source_file": ...}, "source.source_file is missing"),
+    ],
+)
+def test_a_near_miss_or_a_lacking_step_is_refused(tmp_path, form, changes, phrase):
+    with pytest.raises(InputError, match=phrase):
+        load(tmp_path, **changed(form, **changes))
+
+
+def test_gpu_kernels(tmp_path):
+    config = load(tmp_path, **changed(FORM_2022, analysis=FORM_2022["analysis_gpu"]))
+    assert config.device == "gpu"
+    assert [each.kind for each in config.analysis] == ["coherence", "cross_phase", "cross_power"]
+
+
+@pytest.mark.parametrize(
+    ("name", "scipys"), [("rectwin", "boxcar"), ("hamm", "hamming"), ("kaiser", ("kaiser", 30))]
+)
+def test_windows_and_detrending_by_number(tmp_path, name, scipys):
+    changes = {"ECEI": FORM_2020["ECEI_cfg"], "ECEI_cfg": ..., "fft_params__detrend": 1}
+    stft = load(tmp_path, **changed(FORM_2020, fft_params__window=name, **changes)).stft
+    np.testing.assert_allclose(make_window(stft.window, 64), scipy.signal.get_window(scipys, 64))
+    assert stft.detrend == "linear"
+
+
+def test_hft248d_has_the_published_bandwidth_and_side_lobes():
+    window = make_window("HFT248D", 1000)
+    assert len(window) * (window**2).sum() / window.sum() ** 2 == pytest.approx(5.6512, abs=1e-4)
+    response = np.abs(np.fft.rfft(window, 16_000)) / window.sum()
+    assert 20 * np.log10(response[16 * 11 :].max()) == pytest.approx(-248.4, abs=0.5)
+
+
+def test_sections_are_chosen_by_name_and_a_far_address_is_warned_of(tmp_path, caplog):
+    far = {"engine": "dataman", "params": {"IPAddress": "192.0.2.7", "Port": "50055"}}
+    (tmp_path / "c.json").write_text(json.dumps(changed(FORM_2022, transport_nersc=far)))
+    config = ConfigFile(
+        tmp_path / "c.json", sections=Sections("transport_rx", "transport_nersc")
+    ).load()
+    assert (config.transport.engine, config.relay.params.port) == ("BP4", 50055)
+    assert config.relay.insecure
+    assert "192.0.2.7, and this form has no secret" in caplog.text
+    with pytest.raises(InputError, match="no section transport_kstar"):
+        ConfigFile(tmp_path / "c.json", sections=Sections("transport_kstar")).load()
+
+
+def test_the_mongo_secret_is_used_and_never_copied(launch, tmp_path):
+    (tmp_path / "mongo_secret").write_text("kim\r\nhunter@2\r\nmongodb://127.0.0.1:1/delta\r\n")
+    form = changed(FORM_2022, storage={"backend": "mongo", "datastore": "adios2", "datadir": "/d"})
+    storage = load(tmp_path, **form).storage
+    assert storage.uri == "mongodb://kim:hunter%402@127.0.0.1:1/delta"
+    assert (storage.datastore, storage.path) == ("files", "/d")
+    command = launch.delta("convert-config", "config.json").ends_with(0, "DELTA_MONGO_URI")
+    assert "hunter" not in command.out + command.log
+
+
+@settings(max_examples=300)
+@given(st.sampled_from([FORM_2020, FORM_2022]), st.data())
+def test_any_settings_give_a_config_or_a_refusal(tmp_path, form, data):
+    try:
+        config = load(tmp_path, **mangled(copy.deepcopy(form), data))
+    except InputError:
+        return
+    assert config.source.kind == "kstar_ecei"

@@ -1,0 +1,81 @@
+"""A real master file, fluctana's positions, and the original Delta's own configs."""
+
+import json
+import shutil
+from pathlib import PurePosixPath
+
+import h5py
+import numpy as np
+import pytest
+
+import delta
+from tests.support.ecei_files import recorded
+
+
+def test_the_real_master_file_opens_through_its_siblings(shared, launch, tmp_path):
+    master = shutil.copy(shared / "data/ECEI.013728.GFS.h5", tmp_path)
+    with pytest.raises(delta.InputError, match=r"acq132_125\.h5, with 0101-0408; .*2101-2408\)"):
+        delta.open_shot(master)
+    counts = np.random.default_rng(0).integers(0, 100, (192, 60_000), "i2")
+    counts[:, 50_000:] += 10_000
+    with h5py.File(master) as file:
+        for key, row in zip(sorted(file["ECEI"]), counts, strict=True):
+            link = file["ECEI"].get(key, getlink=True)
+            with h5py.File(tmp_path / PurePosixPath(link.filename).name, "a") as sibling:
+                sibling[f"{link.path}/Voltage"] = row
+    with delta.open_shot(master) as shot:
+        assert (shot.shot, shot.device, shot.fs, shot.time[0]) == (13728, "G", 5e5, -0.1)
+        np.testing.assert_array_equal(shot, counts * 1e-4)
+        assert np.isfinite([shot.R, shot.z]).all()
+    source = {"kind": "kstar_ecei", "path": master, "time_s": [0, 1]}
+    analysis = [{"kind": "coherence", "ref": "G1204"}]
+    config = launch.config(source=source, analysis=analysis, transport={"engine": "BP5"})
+    launch.delta("run", "--config", config, "--ranks", 2).ends_with(0, "1 of 1 chunks stored")
+    assert delta.open_run(tmp_path / "runs")["coherence"].notnull().all()
+
+
+def test_channel_positions_are_within_a_millimetre_of_fluctanas(shared, tmp_path):
+    for case in json.loads((shared / "kstar/positions.json").read_text()):
+        optics = {key: case[key] for key in ("Mode", "LoFreq", "LensFocus", "LensZoom")}
+        optics |= {"ShotNum": case["shot"], "TFcurrent": case["TFcurrent_kA"]}
+        names, expected = list(case["R_z_m"]), list(case["R_z_m"].values())
+        path = recorded(
+            tmp_path / "a.h5", case["device"], np.ones((len(names), 9)), names, **optics
+        )
+        with delta.open_shot(path, channels=names) as shot:
+            np.testing.assert_allclose(np.c_[shot.R, shot.z], expected, atol=1e-3)
+
+
+def test_the_2020_config_runs_as_it_is(shared, launch, tmp_path):
+    config = shutil.copy(shared / "legacy/2020.json", tmp_path)
+    names = [f"{v:02d}{h:02d}" for v in range(1, 25) for h in range(1, 9)]
+    lacking = dict.fromkeys(["TFcurrent", "Mode", "LoFreq", "LensFocus", "LensZoom", "TriggerTime"])
+    counts = np.random.default_rng(0).integers(0, 100, (192, 20_000))
+    counts[:, 10_000:] += 10_000
+    recorded(
+        tmp_path / "ECEI.018431.LFS.h5",
+        "L",
+        counts,
+        names,
+        ShotNum=18431,
+        SampleRate=500,
+        **lacking,
+    )
+    launch.role("generator", config).ends_with(0)
+    launch.role("processor", config, ranks=2).ends_with(0, "2 of 2 chunks stored")
+    run = delta.open_run(tmp_path / "results")
+    assert [run[name].sizes["pair"] for name in run] == [8 * 192 - 28, 18_528]
+    first = run.channels.isel(channel=0)
+    assert [first.R, first.z] == pytest.approx([1.37998, -0.20744], abs=1e-3)
+
+
+def test_the_2022_config_runs_without_its_filter(shared, launch, shot_file, tmp_path):
+    text = (shared / "legacy/2022.json").read_text()
+    (config := tmp_path / "2022.json").write_text(text)
+    launch.role("generator", config).ends_with(2, "rename it no_bandpass_fir")
+    config.write_text(text.replace('"bandpass_fir"', '"no_bandpass_fir"'))
+    with h5py.File(shutil.copy(shot_file, tmp_path), "r+") as file:
+        file["ECEI"].attrs["TriggerTime"] = [-0.1, 9.9]
+    launch.role("generator", config).ends_with(0, "storage_null", "preprocess.no_plot")
+    launch.role("processor", config, ranks=2).ends_with(0, "6 of 6 chunks stored")
+    assert delta.open_run(tmp_path / "results")["coherence"].shape == (6, 18_528, 251)

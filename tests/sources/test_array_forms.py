@@ -1,0 +1,115 @@
+"""Each form of an array gives what the clean one does, and a package can add its own."""
+
+import h5py
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import delta
+from delta.errors import InputError
+from delta.sources import clock, open_source
+from tests.support.oracle import mixed_noise
+from tests.support.records import FS, check_noise_run, load
+
+SAMPLES = mixed_noise(3, 2000).astype(np.float32)
+PLUGIN = """
+import contextlib, numpy
+
+@contextlib.contextmanager
+def read(path, shot, *, gain=1):
+    yield {"data": gain * numpy.load(path / f"{shot}.npy"), "fs": 1e5}
+"""
+
+
+def read(folder, **source):
+    config = load(folder, source={"kind": "array", "chunk_size": 700} | source, stft={"nfft": 64})
+    with open_source(config) as opened:
+        return opened.header, np.hstack([*map(opened.read, opened.header.timebase.chunks())])
+
+
+def write(path, data):
+    if path.suffix == ".npy":
+        np.save(path, data)
+    elif path.suffix == ".npz":
+        np.savez_compressed(path, data=data)
+    else:
+        with h5py.File(path, "w") as file:
+            file["data"] = data
+    return path
+
+
+@pytest.mark.parametrize("suffix", [".npy", ".npz", ".h5"])
+@pytest.mark.parametrize("order", "CF")
+def test_either_axis_order_when_it_is_stated(tmp_path, suffix, order):
+    path = write(tmp_path / f"a{suffix}", np.asarray(SAMPLES.T, ">f4", order))
+    _, samples = read(tmp_path, path=path, fs=FS, axes=["Time", "channel"], channels=[2, 0])
+    np.testing.assert_array_equal(samples, SAMPLES[[2, 0]])
+    with pytest.raises(InputError, match=r"would be 2000 channels.*source\.axes"):
+        read(tmp_path, path=path, fs=FS)
+
+
+@pytest.mark.parametrize("suffix", [".npy", ".npz", ".h5"])
+def test_one_channel_needs_no_axis_of_its_own(tmp_path, suffix):
+    _, samples = read(
+        tmp_path, path=write(tmp_path / f"a{suffix}", SAMPLES[0]), fs=FS, max_chunks=2
+    )
+    np.testing.assert_array_equal(samples, SAMPLES[:1, :1400])
+
+
+@pytest.fixture
+def plugin(tmp_path, monkeypatch):
+    """Installed as pip would: a module, and the metadata that names it."""
+    (about := tmp_path / "site/coils-1.0.dist-info").mkdir(parents=True)
+    (about / "METADATA").write_text("Metadata-Version: 2.1\nName: coils\nVersion: 1.0\n")
+    (about / "entry_points.txt").write_text("[delta.sources]\nmirnov_coils = coils:read\n")
+    (about.parent / "coils.py").write_text(PLUGIN)
+    monkeypatch.syspath_prepend(about.parent)
+    monkeypatch.setenv("PYTHONPATH", str(about.parent), prepend=":")
+    np.save(tmp_path / "7.npy", SAMPLES)
+    return {"kind": "Mirnov-Coils", "path": ".", "chunk_size": 1000}
+
+
+def test_a_package_adds_a_source(launch, plugin, tmp_path):
+    source = plugin | {"options": {"gain": 2}}
+    config = launch.config(shot=7, source=source, stft={"nfft": 64}, transport={"engine": "BP5"})
+    launch.delta("run", "--config", config, "--ranks", 2).ends_with(0)
+    check_noise_run(delta.open_run(tmp_path / "runs"), 2 * SAMPLES)
+
+
+@pytest.mark.parametrize(
+    ("change", "phrase"),
+    [
+        ({"kind": "mirnov_coil"}, "did you mean 'mirnov_coils'"),
+        ({"kind": "kstar_eci"}, "did you mean 'kstar_ecei'"),
+        ({"options": {"gane": 2}}, "its reader failed.*gane"),
+    ],
+)
+def test_a_source_that_is_not_there_or_fails(plugin, tmp_path, change, phrase):
+    with pytest.raises(InputError, match=phrase):
+        read(tmp_path, **plugin | change)
+
+
+@given(st.floats(1e2, 1e6), st.floats(-1, 1), st.integers(100, 3000), st.data())
+def test_rounding_is_borne_and_a_dropped_sample_is_not(fs, start_s, n_samples, data):
+    time = start_s + np.arange(n_samples) / fs
+    for rounded in (time, time.astype("f4"), time.astype("f4").astype(float)):
+        rate, first = clock.even_rate(rounded, None)
+        assert first + (n_samples - 1) / rate == pytest.approx(
+            time[-1], abs=1e-6 * max(1, time[-1])
+        )
+    with pytest.raises(InputError, match="not evenly spaced"):
+        clock.even_rate(np.delete(time, data.draw(st.integers(1, n_samples - 2))), None)
+
+
+@given(st.lists(st.floats(), min_size=2, max_size=12), st.floats(1e-3, 1e9))
+def test_any_time_axis_gives_a_time_base_or_a_refusal(values, fs):
+    time = np.array(values)
+    spans = clock.spans_at(time, fs)
+    assert spans is None or sum(span.n_samples for span in spans) == len(time)
+    try:
+        rate, first = clock.even_rate(time, None)
+    except InputError:
+        return
+    assert 0 < rate < np.inf
+    assert first == time[0]

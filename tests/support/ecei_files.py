@@ -1,0 +1,49 @@
+"""ECEI files written with h5py alone, in every form that KSTAR's come in."""
+
+import h5py
+import numpy as np
+
+NAMES = ["1203", "1204", "1303", "1304"]
+FS, START_S, N_SAMPLES = 5e4, -0.1, 8000
+ATTRIBUTES = {
+    "SampleRate": [FS / 1e3, 0],
+    "TriggerTime": [START_S, START_S + N_SAMPLES / FS],
+    "ShotNum": 22289,
+    "Mode": "X",
+    "TFcurrent": 18.0,
+    "LoFreq": 94.0,
+    "LensFocus": 500.0,
+    "LensZoom": 200.0,
+}
+# Counts of 0.1 mV: an offset with noise, and a plasma from t = 0.
+_rng = np.random.default_rng(5)
+COUNTS = _rng.integers(900, 1000, (4, N_SAMPLES)) + 100 * np.arange(4)[:, None]
+COUNTS[:, 5000:] += 9000 + _rng.integers(-300, 300, (1, N_SAMPLES - 5000))
+VOLTS = COUNTS * 1e-4
+TIME = START_S + np.arange(N_SAMPLES) / FS
+
+
+def recorded(path, device="GT", counts=COUNTS, names=NAMES, dtype="<i2", **changes):
+    """The layout of shots up to 35000. An attribute of None is left out."""
+    with h5py.File(path, "w") as file:
+        group = file.create_group("ECEI")
+        group.attrs.update({k: v for k, v in (ATTRIBUTES | changes).items() if v is not None})
+        for name, row in zip(names, counts, strict=True):
+            group[f"ECEI_{device}{name}/Voltage"] = np.asarray(row).astype(dtype)
+    return path
+
+
+def exported(path, time=TIME, places=None, **changes):
+    """The layout of later shots."""
+    about = {key: ATTRIBUTES[key] for key in ("TFcurrent", "LoFreq", "LensFocus", "LensZoom")}
+    about |= {"TriggerTime": START_S, "SampleRate": FS, "HarmNum": 2} | changes
+    with h5py.File(path, "w") as file:
+        file["TIME"] = time
+        file.create_dataset("GT", data=h5py.Empty("f"))
+        file["GT"].attrs.update({key: value for key, value in about.items() if value is not None})
+        for i, (name, row) in enumerate(zip(NAMES, COUNTS, strict=True)):
+            microvolts = (100 * row).astype("i4")
+            dataset = file.create_dataset(f"ECEI_GT{name}", data=microvolts, compression="gzip")
+            if places is not None:
+                dataset.attrs["RPOS"], dataset.attrs["ZPOS"] = places[i]
+    return path

@@ -1,0 +1,52 @@
+"""Configs with a value or two replaced by anything at all."""
+
+from hypothesis import strategies as st
+
+from delta.config.schema import config_schema
+
+
+def keys_of(schema):
+    sections = [schema, *schema["$defs"].values()]
+    return sorted({key for section in sections for key in section["properties"]})
+
+
+WORDS = [
+    "",
+    "array",
+    "live",
+    "mongo",
+    "plain",
+    "{shot}",
+    "{shot:99999999999}",
+    "~x",
+    "$X",
+    "\0",
+    "nan",
+]
+VALUES = st.recursive(
+    st.none()
+    | st.booleans()
+    | st.integers()
+    | st.floats()
+    | st.text(max_size=5)
+    | st.sampled_from(WORDS),
+    lambda inner: (
+        st.lists(inner, max_size=3)
+        | st.dictionaries(st.sampled_from(keys_of(config_schema())), inner, max_size=3)
+    ),
+    max_leaves=6,
+)
+
+
+def places(node):
+    for key in node if isinstance(node, dict) else range(len(node)):
+        yield node, key
+        if isinstance(node[key], dict | list):
+            yield from places(node[key])
+
+
+def mangled(document, data):
+    for _ in range(data.draw(st.integers(1, 2))):
+        node, key = data.draw(st.sampled_from(list(places(document))))
+        node[key] = data.draw(VALUES)
+    return document
