@@ -75,7 +75,7 @@ class Channels(Struct, frozen=True, dict=True):
             if required and not found:
                 raise InputError(
                     f"{key}: {item!r} is not among the streamed channels: "
-                    "choose another, or widen source.channels"
+                    "choose one that the file has and source.channels includes"
                 )
             rows += found
         if required and not rows:
@@ -125,10 +125,10 @@ class Channels(Struct, frozen=True, dict=True):
             first, last = self._find(text[:i]), self._find(text[i + 1 :])
             if first and last:
                 return first, last
-        names = self.names
+        names, device = self.names, f", of the device {self.prefixes[0]}" if self.prefixes else ""
         raise InputError(
             f"{key}: {text!r} is neither a channel nor a range of them "
-            f"(they run from {names[0]} to {names[-1]}): {suggest(text, names)}"
+            f"(they run from {names[0]} to {names[-1]}{device}): {suggest(text, names)}"
         )
 
     def _rectangle(self, first: Channel, last: Channel) -> list[int]:

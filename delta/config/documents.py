@@ -18,7 +18,9 @@ def _without_doubles(items: list[tuple[Any, Any]]) -> dict[Any, Any]:
     mapping = {}
     for key, value in items:
         if key in mapping:
-            raise InputError(f"the key {key!r} appears twice in one section: remove one")
+            raise InputError(
+                f"the key {key!r} appears twice in the section with {items[0][0]!r}: remove one"
+            )
         mapping[key] = value
     return mapping
 
@@ -39,8 +41,8 @@ class _Loader(yaml.SafeLoader):
             raise _too_many()
 
     def construct_number(self, node: yaml.ScalarNode) -> int | float | str:
-        """YAML takes 0101 for octal, and 12:04 for minutes. They may be channels, and stay text."""
-        if re.fullmatch(r"[-+]?0[\d_]+|.*:.*", node.value):
+        """YAML takes 0101 for octal, and 12:04 and 12_04 for numbers. They may be names."""
+        if re.fullmatch(r"[-+]?0\d+|.*[:_].*", node.value):
             return str(node.value)
         is_whole = node.tag.endswith("int")
         return self.construct_yaml_int(node) if is_whole else self.construct_yaml_float(node)
@@ -49,6 +51,8 @@ class _Loader(yaml.SafeLoader):
 for _tag in ("int", "float"):
     _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_number)
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: str(node.value))
+# A blank is not a written null, which would choose the null store.
+_Loader.add_constructor("tag:yaml.org,2002:null", lambda _, node: None if node.value else "")
 # What PyYAML lets through from a value with a wrong tag, or a number of thousands of digits.
 UNREADABLE = (ValueError, LookupError, TypeError, AttributeError, yaml.YAMLError)
 
@@ -132,7 +136,7 @@ def apply_override(document: dict[str, Any], override: str) -> None:
     if not equals or not all(keys):
         raise InputError("--set takes dotted.key=value: write, say, --set stft.nfft=1024")
     try:
-        value = yaml.load(text, _Loader)
+        value = yaml.load(text, _Loader) if text.strip() else ""
     except (*UNREADABLE, RecursionError):
         value = text
 
@@ -148,6 +152,6 @@ def apply_override(document: dict[str, Any], override: str) -> None:
             )
         if depth == len(keys) - 1:
             node[place] = value
-        elif isinstance(node, dict) and node.get(place) is None:
+        elif isinstance(node, dict) and node.get(place) in (None, ""):
             node[place] = [] if keys[depth + 1].isdecimal() else {}
         node = node[place]

@@ -112,7 +112,7 @@ def _tidy(typed: Document) -> Document:
     """What the types alone cannot say."""
     given = {key: value for key, value in typed.items() if key != "$schema"}
     for key, value in given.items():
-        if loose(key) == "analysis" and isinstance(value, str | dict | list):
+        if loose(key) == "analysis" and value and isinstance(value, str | dict | list):
             listed = value if isinstance(value, list) else [value]
             given[key] = [{"kind": each} if isinstance(each, str) else each for each in listed]
     document: Document = tidy(given, inspect.type_info(Config))

@@ -69,10 +69,19 @@ def _section(given: dict[Any, Any], fields: Iterable[inspect.Field], key: str) -
         name = str(respell(typed, kinds))
         if as_typed.setdefault(name, typed) != typed:
             raise InputError(f"{prefix}{name} appears twice, also as {typed!r}: remove one")
-        if value is None and isinstance(kinds.get(name), inspect.StructType):
-            continue  # a heading with nothing under it
+        if name in kinds and _is_left_out(value, kinds[name]):
+            continue
         section[name] = tidy(value, kinds[name], prefix + name) if name in kinds else value
     return section
+
+
+def _is_left_out(value: Any, kind: inspect.Type) -> bool:
+    """A heading with nothing under it is. A single value that is blank is more likely a slip."""
+    if value is None:
+        return isinstance(kind, inspect.StructType)
+    kinds = kind.types if isinstance(kind, inspect.UnionType) else [kind]
+    has_parts = inspect.StructType | inspect.ListType | inspect.DictType
+    return value == "" and any(isinstance(each, has_parts) for each in kinds)
 
 
 def _one_of(value: Any, kinds: Iterable[inspect.Type], key: str) -> Any:

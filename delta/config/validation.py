@@ -27,7 +27,9 @@ def _explain(cause: str, key: str, root: inspect.Type) -> str:
     if isinstance(expected, inspect.StructType):
         fields = {field.encode_name: field.type for field in expected.fields}
         if match := re.fullmatch(r"Object contains unknown field `(.*)`", cause, re.DOTALL):
-            return f"{prefix}{match[1]} is not a known key: {suggest(match[1], fields)}"
+            homes = [name for name, kind in fields.items() if match[1] in _keys_of(kind)]
+            remedy = f"put it in {' or '.join(homes)}" if homes else suggest(match[1], fields)
+            return f"{prefix}{match[1]} is not a known key: {remedy}"
         if match := re.fullmatch(r"Object missing required field `(.*)`", cause):
             return f"{prefix}{match[1]} is missing: add it, as {_in_words(fields[match[1]])}"
     if isinstance(expected, inspect.LiteralType) and cause.startswith("Invalid enum value"):
@@ -49,6 +51,11 @@ _JSON_WORDS = {
     "array": "a list",
     "object": "a section",
 }
+
+
+def _keys_of(kind: inspect.Type) -> list[str]:
+    inner = without_none(kind.item_type if isinstance(kind, inspect.ListType) else kind)
+    return [f.encode_name for f in inner.fields] if isinstance(inner, inspect.StructType) else []
 
 
 def _type_at(kind: inspect.Type, key: str) -> inspect.Type:

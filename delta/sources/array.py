@@ -1,6 +1,7 @@
 """Any diagnostic's samples as a plain (channel, time) array."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from math import isclose, isfinite
 from pathlib import Path
 from typing import Any
@@ -24,7 +25,12 @@ class ArraySource(Source):
     BESIDE = ("fs", "time", "names", "R", "z")
 
     def _open(self, settings: SourceSettings, shot: int | None) -> Header:
-        self._samples, beside = self._arrays(settings, shot)
+        self._samples, found = self._arrays(settings, shot)
+        # The exact spelling last, so that it stands.
+        spellings = sorted(found, key=lambda name: name in self.BESIDE)
+        beside = {
+            own: found[n] for n in spellings for own in self.BESIDE if own.lower() == n.lower()
+        }
         self._is_time_major = settings.axes == ("time", "channel")
         stored = tuple(self._samples.shape or ())
         shape = (1, *stored) if len(stored) == 1 else stored[:: -1 if self._is_time_major else 1]
@@ -94,12 +100,18 @@ def _clock(
         fs = float(values[0])
     start_s = 0.0
     if "time" in beside:
-        if beside["time"].shape != (n_samples,):
+        time: Any = beside["time"]
+        if time.shape in ((1, n_samples), (n_samples, 1)):  # as MATLAB writes it
+            time = np.ravel(time[...])
+        if time.shape != (n_samples,) or time.dtype.kind not in "iuf":
             raise InputError(
-                f"time has shape {beside['time'].shape} but there are {n_samples} samples: give "
-                f"one value for each; {TRANSPOSE}"
+                f"time has shape {time.shape} and type {time.dtype}, but there are {n_samples} "
+                f"samples: give a number for each; {TRANSPOSE}"
             )
-        fs, start_s = even_rate(beside["time"], fs)
+        if fs is None and configured is not None:
+            with suppress(InputError):  # if not, the rate that it does have is named below
+                return even_rate(time, configured)
+        fs, start_s = even_rate(time, fs)
     if fs is None:
         if configured is None:
             raise InputError("it gives no sample rate: store fs or time in it, or set source.fs")

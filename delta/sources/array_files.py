@@ -7,7 +7,7 @@ import zipfile
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import IO, Any, Protocol
 
 import h5py
@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 from delta.errors import InputError, suggest
 
 DEFAULT_DATASET = "data"
+SECONDS = ("", "s", "sec", "second", "seconds")
 
 
 class Sliceable(Protocol):
@@ -101,12 +102,29 @@ def _open_hdf5(file: h5py.File, name: str) -> tuple[Sliceable, Mapping[str, Slic
         names: list[str] = []
         file.visititems(lambda n, item: names.append(n) if isinstance(item, h5py.Dataset) else None)
         raise _no_dataset(name, names)
-    group = samples.parent
-    attributes: dict[str, Any] = {
-        key: np.asarray(value) for key, value in {**group.attrs, **samples.attrs}.items()
-    }
-    siblings = {key: item for key, item in group.items() if isinstance(item, h5py.Dataset)}
-    return samples, attributes | siblings
+    groups = [file[str(parent)] for parent in reversed(PurePosixPath(samples.name).parents)]
+    beside: dict[str, Any] = {}
+    for place in (*groups, samples):  # the nearest stands
+        found = {key: np.asarray(v) for key, v in place.attrs.items() if _is_of_use(key, v)}
+        if place is not samples:
+            found |= {key: item for key, item in place.items() if isinstance(item, h5py.Dataset)}
+        # Further up, what does not fit is of another record.
+        is_own = place is samples or place is groups[-1]
+        fitting = (1, *(samples.shape or ()))
+        beside |= {
+            key.lower(): item for key, item in found.items() if is_own or item.size in fitting
+        }
+    unit = np.ravel(getattr(beside.get("time"), "attrs", {}).get("units", "s"))[0]
+    if (
+        unit := unit.decode(errors="replace") if isinstance(unit, bytes) else str(unit)
+    ).lower() not in SECONDS:
+        raise InputError(f"its time is in {unit!r}: store it in seconds")
+    return samples, beside
+
+
+def _is_of_use(key: str, value: Any) -> bool:
+    """An attribute `time` is as often the date."""
+    return not (isinstance(value, h5py.Empty) or (key.lower() == "time" and np.size(value) == 1))
 
 
 def _no_dataset(name: str, names: list[str]) -> InputError:

@@ -1,6 +1,7 @@
 """The sample rate and the stretches without a gap, from a time axis that has been rounded."""
 
-from math import isfinite
+from math import inf, isfinite
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +13,7 @@ from delta.timebase import Span
 BLOCK = 2**20
 JITTER = 0.25  # of a sample. One that is dropped puts its neighbours out by a half
 MOST_SPANS = 10_000
+MOST_FITTED = 2**16
 
 
 def even_rate(time: Sliceable, fs: float | None, name: str = "time") -> tuple[float, float]:
@@ -20,13 +22,30 @@ def even_rate(time: Sliceable, fs: float | None, name: str = "time") -> tuple[fl
     first, last = first_time(time), float(time[n_samples - 1])
     if not (first < last and isfinite(last - first)):
         raise InputError(f"{name} does not rise: store each sample's time in seconds")
-    rate = fs or (n_samples - 1) / (last - first)
-    if not isfinite(rate) or first_stray(time, Span(0, n_samples, first), rate) is not None:
-        raise InputError(
-            f"{name} is not evenly spaced at {rate:g} Hz: resample the record, cut it at its "
-            "gaps, or correct fs"
+    rate, fitted_start = _fit(time, fs)
+    for start_s in (first, fitted_start) if 0 < rate < inf else ():
+        if first_stray(time, Span(0, n_samples, start_s), rate) is None:
+            return rate, start_s
+    raise InputError(
+        f"{name} is not evenly spaced at {rate:.9g} Hz: resample the record, cut it at its gaps, "
+        "or correct the rate"
+    )
+
+
+def _fit(time: Sliceable, fs: float | None) -> tuple[float, float]:
+    """The two ends alone would give a rate with their rounding in it."""
+    stride = -(-time.shape[0] // MOST_FITTED)
+    t = np.asarray(time[::stride], float)
+    x, y = stride * (np.arange(len(t)) - (len(t) - 1) / 2), t - t[0]
+    with np.errstate(all="ignore"):
+        step = 1 / fs if fs else (x * y).sum() / (x * x).sum()
+        doubt = 4 * np.std(y - step * x) / np.sqrt((x * x).sum())
+        # Digitisers run at round rates, so the roundest that the axis allows is the best guess.
+        rounded = (float(f"{1 / step:.{digits}g}") for digits in range(1, 13))
+        rate = fs or next(
+            (r for r in rounded if r and abs(1 / r - step) <= doubt), float(f"{1 / step:.12g}")
         )
-    return rate, first
+        return rate, float(t[0] + y.mean() + x[0] * step)
 
 
 def spans_at(time: Sliceable, fs: float) -> list[Span] | None:
@@ -40,7 +59,7 @@ def spans_at(time: Sliceable, fs: float) -> list[Span] | None:
             return [*spans, rest]
         # A wrong rate strays by a little, and a pause by more than the rounding.
         before, after = _read(time, max(stop - 1, first), stop + 1)[[0, -1]]
-        if stop - first < 2 or not after - before > 2 * (1 / fs + _rounding(np.array([after]))):
+        if stop - first < 2 or not after - before > 1.5 / fs + 2 * _rounding(np.array([after]), fs):
             return None
         spans.append(Span(first, stop - first, rest.start_s))
         first = stop
@@ -59,7 +78,7 @@ def first_stray(time: Sliceable, span: Span, fs: float) -> int | None:
     while start < stop:
         block = _read(time, start, min(start + size, stop))
         even = span.start_s + (start - span.first_sample + np.arange(len(block))) / fs
-        allowed = JITTER / fs + _rounding(block, span.start_s, float(time[stop - 1]))
+        allowed = JITTER / fs + _rounding(block, fs, span.start_s)
         with np.errstate(invalid="ignore"):
             if len(strays := np.flatnonzero(~(np.abs(block - even) <= allowed))):
                 return start + int(strays[0])
@@ -71,9 +90,9 @@ def _read(time: Sliceable, start: int, stop: int) -> NDArray[np.float64]:
     return np.asarray(time[start:stop], float)
 
 
-def _rounding(block: NDArray[np.float64], *ends: float) -> float:
-    """Many time axes have passed through single precision, whatever their type is now."""
+def _rounding(block: NDArray[np.float64], fs: float, start_s: float = 0.0) -> Any:
+    """At each time. Many axes have passed through single precision, whatever their type is now."""
     with np.errstate(over="ignore", invalid="ignore"):
-        is_single = np.allclose(block, block.astype(np.float32), rtol=1e-9, atol=0)
-    largest = max(abs(each) for each in (block[0], block[-1], *ends))
-    return 2.0**-22 * largest if is_single and isfinite(largest) else 0.0
+        off = np.abs(block - block.astype(np.float32))
+        is_single = (off <= np.minimum(1e-9 * np.abs(block), 0.01 / fs)).all()
+    return 2.0**-22 * np.maximum(np.abs(block), abs(start_s)) if is_single else 0.0

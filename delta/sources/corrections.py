@@ -15,7 +15,7 @@ from delta.files import require_expanded
 Positions = Mapping[str, tuple[float, float]]
 
 KEY = "source.positions"
-FARTHEST_M = 100.0  # beyond that they are millimetres or centimetres
+FARTHEST_M = 20.0  # beyond that they are millimetres or centimetres
 
 
 def corrected(channels: Channels, positions: str | Positions | None) -> Channels:
@@ -51,22 +51,30 @@ def _read(path: Path) -> list[tuple[str, tuple[float, float]]]:
     except InputError as error:
         raise InputError(f"{KEY} {path}: {error}") from None
     listed: list[tuple[str, tuple[float, float]]] = []
-    order = 0, 1, 2
+    order = None
     for number, line in enumerate(lines, 1):
-        text = line.partition("#")[0].strip()
-        cells = [
-            cell.strip(' "') for cell in re.split(r"[,;\t]" if "," in text else r"[;\s]+", text)
-        ]
+        text = line.partition("#")[0].strip().rstrip(",;")
+        cells = _cells(text or line.strip("# \t"))  # a heading may be a comment
         heads = [re.split(r"[\s_(\[]", cell.lower())[0] for cell in cells]
-        if not listed and len(cells) == 3 and {"r", "z"} <= set(heads):
+        if not listed and 2 < len(cells) <= (99 if text else 3) and {"r", "z"} <= set(heads):
+            if re.search(r"(?<![a-z])[cm]m\b", line):
+                raise InputError(f"{KEY} {path}, line {number}: give R and z in metres")
             R, z = heads.index("r"), heads.index("z")
-            order = 3 - R - z, R, z
+            named = [i for i, head in enumerate(heads) if head in ("channel", "name")]
+            order = [*named, min({0, 1, 2} - {R, z})][0], R, z
         elif text:
             try:
-                name, R_text, z_text = (cells[i] for i in order) if len(cells) == 3 else cells
+                name, R_text, z_text = (cells[i] for i in order) if order else cells
                 listed.append((name, (float(R_text), float(z_text))))
-            except ValueError:
+            except (ValueError, IndexError):
                 raise InputError(
                     f"{KEY} {path}, line {number}: write a channel, R and z in metres"
                 ) from None
+    if not listed:
+        raise InputError(f"{KEY} {path} lists no channel: write lines of a channel, R and z")
     return listed
+
+
+def _cells(line: str) -> list[str]:
+    between = "," if "," in line else r"[;\s]+(?![(\[\s])"  # a unit stays with its heading
+    return [cell.strip(' "\t') for cell in re.split(between, line)]

@@ -1,5 +1,6 @@
 """Tapers, by SciPy's names."""
 
+import re
 from collections.abc import Sequence
 from textwrap import shorten
 from typing import Any
@@ -7,19 +8,26 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from delta.errors import InputError
+from delta.errors import InputError, suggest
 
 # The flat top of Heinzel, Ruediger and Schilling (2002).
 HFT248D = (
     *(1, 1.985844164102, 1.791176438506, 1.282075284005, 0.667777530266, 0.240160796576),
     *(0.056656381764, 0.008134974479, 0.000624544650, 0.000019808998, 0.000000132974),
 )
-# The original Delta's names.
+# The original Delta's names, and NumPy's.
 ALIASES: dict[str, list[Any]] = {
     "rectwin": ["boxcar"],
     "hamm": ["hamming"],
+    "hanning": ["hann"],
     "hft248d": ["general_cosine", HFT248D],
 }
+NAMES = (
+    *("hann", "hamming", "boxcar", "blackman", "blackmanharris", "flattop", "nuttall", "bartlett"),
+    *("barthann", "bohman", "chebwin", "cosine", "dpss", "exponential", "gaussian", "kaiser"),
+    *("general_cosine", "general_gaussian", "general_hamming", "kaiser_bessel_derived", "lanczos"),
+    *("parzen", "taylor", "triang", "tukey", *ALIASES),
+)
 
 
 def make_window(spec: str | Sequence[str | float], nfft: int) -> NDArray[np.float64]:
@@ -29,19 +37,24 @@ def make_window(spec: str | Sequence[str | float], nfft: int) -> NDArray[np.floa
 
     from scipy.signal import get_window
 
+    first, *parameters = [spec] if isinstance(spec, str) else spec or [""]
+    spelt = re.sub(r"[\s_-]", "", str(first)).lower()
+    bare = spelt.removesuffix("symmetric")
+    name = next((each for each in NAMES if each.replace("_", "") == bare), bare)
     try:
-        first, *parameters = [spec] if isinstance(spec, str) else spec
-        spelt = str(first).strip().lower().replace("-", "_")
-        name = spelt.removesuffix("_symmetric")
         terms = [*ALIASES.get(name, [name]), *map(_number, parameters)]
-        window = get_window(tuple(terms) if terms[1:] else terms[0], nfft, name == spelt)
+        window = get_window(tuple(terms) if terms[1:] else terms[0], nfft, bare == spelt)
         if not np.isfinite(window).all() or not window.any():
             raise ValueError("its values are all zero or not finite")
     except (ValueError, TypeError, ArithmeticError, MemoryError) as error:
         raise InputError(
             f"stft.window {shorten(repr(spec), 40)} is not usable "
-            f"({shorten(str(error), 120)}): name a window of "
-            'scipy.signal.get_window, such as "hann", "hamming" or ["kaiser", 14]'
+            f"({shorten(str(error), 120)}): "
+            + (
+                'give its parameters, as in ["kaiser", 14]'
+                if name in NAMES
+                else suggest(name, NAMES)
+            )
         ) from None
     return np.asarray(window, np.float64)
 

@@ -70,7 +70,7 @@ def test_the_command_line_overrides_the_file(tmp_path):
         ({"stft": {"nfft": 16384}}, "nfft 16384 exceeds source.chunk_size 10000: lower stft.nfft"),
         ({"stft": {"nfft": 8000}}, "coherence 1 everywhere: lower stft.nfft"),
         ({"stft": {"overlap": 1}}, "stft.overlap cannot.*below 1"),
-        ({"stft": {"window": "han_"}}, "stft.window 'han_' is not usable"),
+        ({"stft": {"window": "hnn"}}, "stft.window 'hnn' is not usable"),
         ({"transport": {"engine": "dataman2"}}, "transport.engine.*did you mean 'DataMan'"),
         ({"transport": {"params": {"Port": 70000}}}, "transport.params.Port cannot.*at most"),
         ({"relay": {"params": {"Port": 50002}}}, "relay.params.Port 50002 overlaps"),
@@ -80,6 +80,8 @@ def test_the_command_line_overrides_the_file(tmp_path):
         ({"stft": {"nfft": 2**21}}, "stft.nfft cannot.*at most 1048576"),
         ({"stft": {"nfft": 512.5}}, "stft.nfft cannot be this number"),
         ({"source": SOURCE | {"positions": {"1204": [1]}}}, "source.positions.*two numbers"),
+        ({"nfft": 64}, "nfft is not a known key: put it in stft"),
+        ({"stft": {"window": "Blackman-Haris"}}, "did you mean 'blackmanharris'"),
         ({"analysis": []}, "analysis is empty"),
         ({"analysis": [{"kind": "coherense"}]}, r"analysis\[0\].kind.*did you mean 'coherence'"),
         (

@@ -1,6 +1,7 @@
 """Configs as people type them give what the clean one does."""
 
 import json
+import re
 from pathlib import Path
 
 import jsonschema
@@ -83,7 +84,7 @@ def test_as_windows_saves_it(tmp_path, name, encoding):
         ("/home/kim", "~"),
         ("/home/kim", "$HOME"),
         ("/data", "${DATA}"),
-        ("shot: 22289", "$schema: delta.schema.json\nshot: 22289\nprocessor:"),
+        ("shot: 22289", "$schema: delta.schema.json\nshot: 22289\nprocessor:\npreprocess:\nrelay:"),
     ],
 )
 def test_as_people_type_it(tmp_path, monkeypatch, clean, typed):
@@ -91,6 +92,14 @@ def test_as_people_type_it(tmp_path, monkeypatch, clean, typed):
     monkeypatch.setenv("DATA", "/data")
     assert clean in CLEAN
     assert loaded(tmp_path, CLEAN.replace(clean, typed)) == loaded(tmp_path, CLEAN)
+
+
+@pytest.mark.parametrize("key", ["stft.detrend", "storage.backend", "stft.nfft"])
+def test_a_blank_value_is_not_taken_for_null(tmp_path, key):
+    with pytest.raises(InputError, match=f"{key} cannot be"):
+        loaded(tmp_path, CLEAN, "c.yaml", f"{key}=")
+    with pytest.raises(InputError, match=f"{key} cannot be"):
+        loaded(tmp_path, re.sub(rf"({key.partition('.')[2]}:) \w+", r"\1 ", CLEAN))
 
 
 def test_the_command_line_is_as_lenient(tmp_path):

@@ -43,7 +43,7 @@ def test_masked_samples_count_as_nan():
         (SAMPLES, {"fs": np.nan}, "fs cannot"),
         (SAMPLES, {"threads": 0}, "threads cannot"),
         (SAMPLES, {"precision": "half"}, "precision cannot be 'half'"),
-        (SAMPLES, {"window": "han_"}, "window 'han_' is not usable"),
+        (SAMPLES, {"window": "hnn"}, "window 'hnn' is not usable"),
         (SAMPLES, {"analyses": ["coherense"]}, "did you mean 'coherence'"),
         (SAMPLES, {"analyses": []}, "use one of"),
         (SAMPLES, {"analyses": "auto_power", "ref": 0}, "ref does not apply to auto_power"),

@@ -102,6 +102,38 @@ def test_rounding_is_borne_and_a_dropped_sample_is_not(fs, start_s, n_samples, d
         clock.even_rate(np.delete(time, data.draw(st.integers(1, n_samples - 2))), None)
 
 
+def test_single_precision_hides_no_gap_that_it_can_show():
+    time = (-0.1 + np.arange(5_000_000) / 5e5).astype("f4")
+    assert clock.even_rate(time, None) == (5e5, -0.1)
+    with pytest.raises(InputError, match="not evenly spaced"):
+        clock.even_rate(np.delete(time, 1000), None)
+    spans = clock.spans_at(np.delete(time, range(10**6, 10**6 + 5)), 5e5)
+    assert [(span.first_sample, span.start_s) for span in spans] == [(0, -0.1), (10**6, 1.90001)]
+
+
+def test_the_rate_of_a_short_or_jittery_axis():
+    assert clock.even_rate((59.9 + np.arange(1000) / 1e6).astype("f4"), None)[0] == 1e6
+    jitter = np.random.default_rng(0).uniform(-0.2, 0.2, 5000)
+    assert clock.even_rate((np.arange(5000) + jitter) / 31_250, None) == pytest.approx(
+        (31_250, 0), abs=1e-6
+    )
+    assert clock.even_rate(np.arange(100) / 31_253.7, None)[0] == pytest.approx(31_253.7, rel=1e-11)
+
+
+def test_what_lies_beside_the_samples_is_found_or_refused(tmp_path):
+    with h5py.File(path := tmp_path / "a.h5", "w") as file:
+        file["shot/coils"], file["Time"] = SAMPLES, 3 + np.arange(2000)[None] / FS
+        file["names"], file["shot/Z"] = ["of another record"] * 7, [1, 2, 3]
+        file["shot"].attrs.update(time="2026-01-01", fs=h5py.Empty("f"))
+    header, _ = read(tmp_path, path=path, dataset="shot/coils")
+    assert (header.timebase.fs, header.timebase.spans[0].start_s) == (FS, 3)
+    assert [channel.z for channel in header.channels.streamed] == [1, 2, 3]
+    with h5py.File(path, "r+") as file:
+        file["Time"].attrs["units"] = "ms"
+    with pytest.raises(InputError, match="time is in 'ms'"):
+        read(tmp_path, path=path, dataset="shot/coils")
+
+
 @given(st.lists(st.floats(), min_size=2, max_size=12), st.floats(1e-3, 1e9))
 def test_any_time_axis_gives_a_time_base_or_a_refusal(values, fs):
     time = np.array(values)
@@ -112,4 +144,4 @@ def test_any_time_axis_gives_a_time_base_or_a_refusal(values, fs):
     except InputError:
         return
     assert 0 < rate < np.inf
-    assert first == time[0]
+    assert first == pytest.approx(time[0], abs=0.25 / rate + 1e-6 * abs(first))

@@ -84,6 +84,7 @@ def test_any_numeric_type(path, places, dtype):
         {"TriggerTime": -0.1},
         {"TFcurrent": np.array([18], "f4"), "LoFreq": "94", "LensZoom": np.uint8(200)},
         {"TFcurrent": -18},
+        {"SampleRate": [50, np.nan], "LoFreq": None, "lofreq": 94},
         {"ShotNum": np.array([b"022289"])},
         {"Comment": np.array([(1, 2.0)], "i4,f8"), "Noise": np.nan, "Name": np.bytes_(b"\xb1\xe8")},
     ],
@@ -107,6 +108,8 @@ def test_o_mode_sees_half_the_radius(path, places):
         ({"ShotNum": 100}, True, "the optics of GT in shot 100"),
         ({"TFcurrent": 0}, False, "a usable TFcurrent"),
         ({"LoFreq": np.nan}, False, "a usable LoFreq"),
+        ({"TFcurrent": 18_000}, False, "a usable TFcurrent"),
+        ({"LoFreq": "94,5"}, False, "a usable LoFreq"),
         ({"Mode": "?"}, False, "a usable Mode"),
     ],
 )
@@ -116,7 +119,7 @@ def test_missing_optics_cost_the_positions_only(path, places, caplog, changes, k
 
 
 def test_the_config_stands_in_for_lacking_attributes_only(path, places, caplog):
-    recorded(path, LoFreq=None, SampleRate=None, ShotNum=None)
+    recorded(path, LoFreq=0, SampleRate=5e5, ShotNum=None)
     given = {"lofreq": "94", "SampleRate": 50, "TFcurrent": 20}
     check_clean(read(path, shot=22289, attributes=given), places)
     assert "has TFcurrent 18.0, which stands, and the config 20" in caplog.text
@@ -170,6 +173,21 @@ def test_a_short_channel_ends_the_shot_and_moves_no_offset(path, caplog):
     assert "channel 1304 has 2500 samples and others 8000" in caplog.text
 
 
+def test_a_long_channel_moves_no_offset(path, caplog):
+    counts = [*COUNTS[:3, ::-1], np.tile(COUNTS[3, ::-1], 2)]
+    found = read(recorded(path, counts=counts, TriggerTime=[0, 0.16]))
+    np.testing.assert_allclose(found.offset_v, np.median(VOLTS[:, :500], axis=1))
+    assert "channel 1304 has more samples" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("trigger", "phrase"), [([-0.1, -0.02], "check the rate"), ([0, 10], "may have plasma")]
+)
+def test_a_length_that_contradicts_the_trigger_time_is_reported(path, caplog, trigger, phrase):
+    read(recorded(path, TriggerTime=trigger))
+    assert phrase in caplog.text
+
+
 def test_a_pulsed_recording(path):
     found = read(recorded(path, TriggerTime=[-0.1, 0.05, 0.02, 1, 0.03, 2]))
     starts = [(-0.1, 2500), (0, 1000), (1, 1500), (1.06, 1500), (1.12, 1500)]
@@ -182,6 +200,7 @@ def test_a_pulsed_recording(path):
 @pytest.mark.parametrize(
     ("changes", "phrase"),
     [
+        ({"TriggerTime": [9.9, -0.1]}, "ends before it starts"),
         ({"TriggerTime": [0, 1, 2, 3]}, "is neither"),
         ({"TriggerTime": [0, 0.01, 0.05]}, "accounts for 1500 of the 8000"),
         ({"TriggerTime": [0, 0.1, 0.1, 0.05, 1, 1]}, "overlap or go back"),
@@ -242,6 +261,8 @@ def test_a_compressed_channel_that_is_one_piece(path, places):
     "given",
     [
         {"GT1204": ["1.9", -0.01], "0101": [1, 1]},
+        "# ch\tz (m)\tR (m)\n1204\t-0.01\t1.9",
+        "note,name,R,z,\nnew,1204,1.9,-0.01,\n,,,\n",
         "1204 1.9 -0.01  # from the equilibrium\n\n0101\t1\t1\n",
         '\ufeffchannel,z (m),R (m)\r\n"ECEI_GT1204",-0.01,1.9\r\n',
     ],
@@ -259,6 +280,8 @@ def test_corrected_positions(path, places, given):
     [
         ("1204 1900 -10", "in metres"),
         ("1204 1.9", "line 1"),
+        ("channel, R (cm), z (cm)\n1204, 9, -1", "in metres"),
+        ("channel,R,z", "lists no channel"),
         ("1209 1.9 0", "neither a channel"),
         ("1204 1.9 0\nGT1204 2 0", "listed twice"),
     ],
@@ -288,6 +311,11 @@ def test_open_shot_reads_any_selection_in_volts(tmp_path, places, write):
         np.testing.assert_allclose(
             shot.sel(channel="1303", time=slice(-1e-6, None)), VOLTS[2, 5000:]
         )
+        np.testing.assert_allclose(
+            shot.sortby("z", ascending=False)[2:].sortby("channel"), VOLTS[:2]
+        )
+        (copy := shot.copy())[0] = 0
+        np.testing.assert_allclose([copy[0], shot[0]], [0 * VOLTS[0], VOLTS[0]])
     with pytest.raises(InputError, match="has been closed"):
         shot[0].load()
 

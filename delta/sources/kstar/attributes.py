@@ -3,6 +3,7 @@
 import logging
 import math
 import re
+import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -17,6 +18,9 @@ log = logging.getLogger(__name__)
 
 OPTICS = ("TFcurrent", "LoFreq", "LensFocus", "LensZoom")
 KNOWN = (*OPTICS, "Mode", "HarmNum", "SampleRate", "TriggerTime", "ShotNum")
+# A value outside these was never written, or is in another unit.
+USABLE = {"TFcurrent": (1, 100), "LoFreq": (10, 1000), "ShotNum": (1, 1e15), "HarmNum": (1, 9)}
+RATES_HZ = (1.0, 1e8)
 MOST_VALUES = 3000  # of one attribute, since they all travel in the header
 
 
@@ -25,15 +29,20 @@ class Attributes(dict[str, Any]):
 
     @classmethod
     def read(
-        cls, stored: Mapping[str, Any], stand_ins: Mapping[str, Any], name: str
+        cls,
+        stored: Mapping[str, Any],
+        stand_ins: Mapping[str, Any],
+        name: str,
+        rate_unit_hz: float = 1e3,
     ) -> "Attributes":
         """`stand_ins` are the user's, for those that are lacking. `name` is the file's."""
         own = cls(_readable(stored))
+        has_rate = RATES_HZ[0] <= own.number("SampleRate") * rate_unit_hz < RATES_HZ[1]
         for typed, value in stand_ins.items():
             if (key := respell(typed, KNOWN)) not in KNOWN:
                 raise InputError(f"source.attributes.{key} is not known: {suggest(key, KNOWN)}")
             theirs = cls({key: _plain(value)})
-            if not own._meaning(key):
+            if not own._meaning(key) or (key == "SampleRate" and not has_rate):
                 own[key] = theirs[key]
             elif not _agree(own._meaning(key), theirs._meaning(key)):
                 log.warning(
@@ -42,17 +51,20 @@ class Attributes(dict[str, Any]):
         return own
 
     def numbers(self, key: str) -> list[float]:
-        """None, unless all of it is finite numbers."""
+        """None, unless they are usable. Of all but TriggerTime only the first counts."""
         items = self[key] if isinstance(self.get(key), list) else [self.get(key)]
-        words = [word for item in items for word in re.split(r"[\s,;\[\]()]+", str(item)) if word]
+        # "1,000" and "79,5" have no single reading.
+        between = r"[\s,;\[\]()]+" if key == "TriggerTime" else r"[\s;\[\]()]+|,\s"
+        words = [word for item in items for word in re.split(between, str(item)) if word]
         try:
-            values = [float(word) for word in words]
+            values = [float(word) for word in words[: None if key == "TriggerTime" else 1]]
         except ValueError:
             return []
-        return values if all(map(math.isfinite, values)) else []
+        least, most = USABLE.get(key, (0, sys.float_info.max))
+        return values if all(least <= abs(value) <= most for value in values) else []
 
     def number(self, key: str) -> float:
-        """The first, or NaN."""
+        """NaN if there is none."""
         return (self.numbers(key) or [math.nan])[0]
 
     def required(self, key: str) -> list[float]:
@@ -72,7 +84,6 @@ class Attributes(dict[str, Any]):
 
     def lacking_for_positions(self) -> list[str]:
         lacking = [key for key in OPTICS if not self.numbers(key)]
-        lacking += [key for key in OPTICS[:2] if self.number(key) == 0]
         return lacking + ["Mode"] * math.isnan(self.harmonic)
 
     def _mode(self) -> str:
@@ -82,8 +93,8 @@ class Attributes(dict[str, Any]):
 
     def _meaning(self, key: str) -> list[Any]:
         if key == "Mode":
-            return [self._mode()] if self._mode() else []
-        return self.numbers(key)[: None if key == "TriggerTime" else 1]
+            return [self._mode()] if self._mode() in ("O", "X") else []
+        return self.numbers(key)
 
 
 def _agree(ours: list[Any], theirs: list[Any]) -> bool:
@@ -100,7 +111,7 @@ def _readable(stored: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
             log.warning("the attribute %s is left out: %s", key, error)
         else:
             if not isinstance(value, h5py.Empty) and np.size(value) <= MOST_VALUES:
-                yield as_text(key), _plain(value)
+                yield respell(as_text(key), (*KNOWN, "RPOS", "ZPOS")), _plain(value)
 
 
 def _plain(value: Any) -> Any:

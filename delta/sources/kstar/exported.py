@@ -15,6 +15,7 @@ from delta.sources import clock
 from delta.sources.kstar.attributes import Attributes
 from delta.sources.kstar.file import EceiFile
 from delta.sources.kstar.grid import COLUMNS, ROWS, channel_name
+from delta.sources.kstar.positions import RADII_M, is_plausible
 from delta.timebase import Span, Timebase, first_samples
 
 log = logging.getLogger(__name__)
@@ -33,18 +34,21 @@ class ExportedFile(EceiFile):
         self._file, time = file, file.get(TIME)
         about = file.get(self.device, file.get(f"ECEI_{self.device}"))
         stored = {} if about is None else about.attrs
-        self.attributes = Attributes.read(stored, stand_ins, path.name)
+        self.attributes = Attributes.read(stored, stand_ins, path.name, rate_unit_hz=1)
         if not isinstance(time, h5py.Dataset) or time.ndim != 1 or time.dtype.kind != "f":
             raise InputError(f"{TIME} is not a list of times in seconds: export the shot again")
         if len(time) < 2:
             raise InputError(f"{TIME} has {len(time)} samples: export the shot again")
         self.fs = self.attributes.number("SampleRate")
         if not (self.fs > 0 and (spans := clock.spans_at(time, self.fs))):
-            stated, (self.fs, start_s) = self.fs, clock.even_rate(time, None, TIME)
+            try:
+                stated, (self.fs, start_s) = self.fs, clock.even_rate(time, None, TIME)
+            except InputError as error:
+                raise InputError(f"{error}; one with pauses needs its right SampleRate") from None
             spans = [Span(0, len(time), start_s)]
             if not np.isnan(stated):
                 log.warning(
-                    "%s has SampleRate %g, but its %s runs at %g Hz, which stands",
+                    "%s has SampleRate %.9g, but its %s runs at %.9g Hz, which stands",
                     *(path.name, stated, TIME, self.fs),
                 )
         self._spans, self._n_times = spans, len(time)
@@ -73,6 +77,6 @@ class ExportedFile(EceiFile):
         for place in np.ndindex(ROWS, COLUMNS):
             if (dataset := self._channel(channel_name(*place))) is not None:
                 own = Attributes.read(dataset.attrs, {}, self.path.name)
-                if own.numbers("RPOS") and own.numbers("ZPOS"):
+                if is_plausible(own.number("RPOS")) and abs(own.number("ZPOS")) < RADII_M[1]:
                     R[place], z[place] = own.number("RPOS"), own.number("ZPOS")
         return R, z

@@ -7,6 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
+from statistics import median_high
 from typing import Any
 
 import h5py
@@ -89,12 +90,15 @@ class EceiFile(ABC):
 
     def common_length(self, names: Sequence[str], voltages: Sequence[h5py.Dataset]) -> int:
         lengths = [len(voltage) for voltage in voltages]
-        if min(lengths) < max(lengths):
+        if min(lengths) < (usual := median_high(lengths)):
             log.warning(
                 "channel %s has %d samples and others %d, so the shot ends there: leave it out of "
                 "source.channels to have the rest",
-                *(names[int(np.argmin(lengths))], min(lengths), max(lengths)),
+                *(names[int(np.argmin(lengths))], min(lengths), usual),
             )
+        elif max(lengths) > usual:
+            longest = names[int(np.argmax(lengths))]
+            log.warning("channel %s has more samples than others, which are left out", longest)
         return min(lengths)
 
     def _positions(self, shot: int | None) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
@@ -103,6 +107,8 @@ class EceiFile(ABC):
     def _lacking_for_positions(self, shot: int | None) -> str:
         if lacking := self.attributes.lacking_for_positions():
             return "a usable " + ", ".join(lacking)
+        if np.isnan(self._positions(shot)[0]).any():
+            return "a TFcurrent and a LoFreq that put them near the machine"
         return "a shot number" if shot is None else f"the optics of {self.device} in shot {shot}"
 
 

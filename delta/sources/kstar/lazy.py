@@ -27,6 +27,9 @@ class _Volts(BackendArray):
         self._path, self._voltages, self._volts_per_count = path, voltages, volts_per_count
         self.shape, self.dtype = (len(voltages), n_samples), np.dtype(float)
 
+    def __deepcopy__(self, _memo: object) -> "_Volts":
+        return self  # it never changes, and open files cannot be copied
+
     def __getitem__(self, key: indexing.ExplicitIndexer) -> Any:
         outer = indexing.IndexingSupport.OUTER
         return indexing.explicit_indexing_adapter(key, self.shape, outer, self._read)
@@ -67,9 +70,9 @@ def open_shot(
     with ExitStack() as resources, reading(str(where)):
         file = open_ecei_file(where, attributes or {}, resources)
         shot = file.shot(None)
-        given = os.fspath(positions) if isinstance(positions, os.PathLike) else positions
-        known = corrected(file.channels(shot), given)
-        known = known.subset(known.select(channels, "channels"))
+        known = corrected(file.channels(shot), _as_setting(positions))
+        chosen = channels.tolist() if isinstance(channels, np.ndarray) else channels
+        known = known.subset(known.select(chosen, "channels"))
         voltages = file.voltages(known.names)
         travel_dtype(*(voltage.dtype for voltage in voltages))  # which refuses all but numbers
         n_samples = file.common_length(known.names, voltages)
@@ -78,9 +81,15 @@ def open_shot(
         ]
         R, z = np.array([(channel.R, channel.z) for channel in known.streamed], float).T
         about = {**file.attributes, "device": file.device, "fs": file.fs, "units": "V"}
-        lazy = indexing.LazilyIndexedArray(_Volts(where, voltages, n_samples, file.volts_per_count))
+        lazy: Any = indexing.LazilyIndexedArray(
+            _Volts(where, voltages, n_samples, file.volts_per_count)
+        )
         array = xr.DataArray(
-            xr.Variable(("channel", "time"), lazy, about | ({"shot": shot} if shot else {})),
+            xr.Variable(
+                ("channel", "time"),
+                indexing.CopyOnWriteArray(lazy),
+                about | ({"shot": shot} if shot else {}),
+            ),
             {
                 "channel": known.names,
                 "time": ("time", np.concatenate(times), {"units": "s"}),
@@ -91,3 +100,12 @@ def open_shot(
         )
         array.set_close(resources.pop_all().close)
     return array
+
+
+def _as_setting(positions: Any) -> str | Positions | None:
+    if positions is None or isinstance(positions, str | os.PathLike):
+        return None if positions is None else str(Path(positions).expanduser())
+    try:
+        return {name: (float(R), float(z)) for name, (R, z) in positions.items()}
+    except (AttributeError, TypeError, ValueError):
+        raise InputError("positions cannot be that: give a file, or {channel: (R, z)}") from None

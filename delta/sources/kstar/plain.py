@@ -52,7 +52,7 @@ class PlainShot:
         attributes = Attributes.read(_in_file_units(stream_attrs), settings.attributes, name)
         device = str(attributes.pop("dev", "") or (named[2] if named else corners[1]))
         shot = int(named[1]) if named else shot
-        fs = sample_rate(attributes, unit_hz=1e3)
+        fs = sample_rate(attributes)
         require_rate(fs, settings)
 
         every_name = [channel_name(*place) for place in np.ndindex(ROWS, COLUMNS)]
@@ -169,7 +169,10 @@ def _in_file_units(stream_attrs: str | None) -> dict[str, Any]:
     except (ValueError, TypeError, RecursionError):
         raise InputError("its stream_attrs is not a JSON object: check what wrote it") from None
     kept = {key: value for key, value in stored.items() if value is not None}
-    return kept | {key: stored.number(key) / 1e3 for key in THOUSANDFOLD if stored.numbers(key)}
+    for key in THOUSANDFOLD:
+        for value in Attributes(unchecked=kept.get(key)).numbers("unchecked"):
+            kept[key] = value / 1e3
+    return kept
 
 
 def _require_whole_chunks(spans: list[Span], chunk_size: int) -> None:

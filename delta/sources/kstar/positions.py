@@ -17,6 +17,7 @@ MU_0 = 4e-7 * pi
 TF_TURNS = 896
 ANTENNA_PITCH_MM = 14.0
 FIRST_BAND_GHZ, BAND_STEP_GHZ = 2.6, 0.9
+RADII_M = (0.1, 10.0)  # beyond these, a setting is in the wrong unit
 
 
 def positions(
@@ -25,11 +26,11 @@ def positions(
     """R and z in metres, each (row, column); NaN where the attributes do not determine them."""
     number, harmonic = attributes.number, attributes.harmonic
     frequency_hz = (number("LoFreq") + FIRST_BAND_GHZ + BAND_STEP_GHZ * np.arange(COLUMNS)) * 1e9
-    # The field may run either way. A zero is a setting that was never written.
-    current_a = abs(number("TFcurrent")) * 1e3 or np.nan
-    field_times_radius = MU_0 * TF_TURNS * current_a / (2 * pi) if number("LoFreq") > 0 else np.nan
+    current_a = abs(number("TFcurrent")) * 1e3  # the field may run either way
+    field_times_radius = MU_0 * TF_TURNS * current_a / (2 * pi)
     with np.errstate(all="ignore"):
         R = harmonic * ELECTRON_CHARGE_TO_MASS * field_times_radius / (2 * pi * frequency_hz)
+    R[~is_plausible(R)] = np.nan
 
     z = np.full((ROWS, COLUMNS), np.nan)
     for optics in _optics().get(device, []):
@@ -39,6 +40,10 @@ def positions(
                 heights_mm / 1e3, _magnification(optics, R, number("LensFocus"), number("LensZoom"))
             )
     return np.broadcast_to(R, z.shape), z
+
+
+def is_plausible(R: Any) -> Any:
+    return (RADII_M[0] < R) & (RADII_M[1] > R)
 
 
 def _magnification(

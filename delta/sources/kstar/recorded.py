@@ -1,5 +1,7 @@
 """The layout of shots up to 35000: /ECEI/ECEI_<device><VVHH>/Voltage."""
 
+import logging
+import math
 import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -16,6 +18,8 @@ from delta.sources.kstar.grid import as_ranges
 from delta.sources.kstar.timing import default_offset_window, recording_spans, sample_rate
 from delta.timebase import Span, Timebase
 
+log = logging.getLogger(__name__)
+
 VOLTS_PER_COUNT = 1e-4
 GROUP = "ECEI"
 
@@ -29,14 +33,34 @@ class RecordedFile(EceiFile):
         self._group = file[GROUP]
         super().__init__(path, self._group, resources)
         self.attributes = Attributes.read(self._group.attrs, stand_ins, path.name)
-        self.fs = sample_rate(self.attributes, unit_hz=1e3)
+        self.fs = sample_rate(self.attributes)
         self._siblings: dict[str, h5py.File | None] = {}
 
     def spans(self, n_samples: int) -> list[Span]:
         return recording_spans(self.attributes.required("TriggerTime"), self.fs, n_samples)
 
     def offset_window(self, timebase: Timebase) -> tuple[float, float]:
+        trigger = self.attributes.numbers("TriggerTime")
+        if len(trigger) == 2 and trigger[0] >= 0 and timebase.n_samples < 0.99 * self._n_planned():
+            log.warning(
+                "%s ends before its TriggerTime does, so its last 10 ms may have plasma: "
+                "check source.offset_window_s",
+                self.path.name,
+            )
         return default_offset_window(timebase)
+
+    def common_length(self, names: Sequence[str], voltages: Sequence[h5py.Dataset]) -> int:
+        n_samples = super().common_length(names, voltages)
+        if n_samples > 1.1 * self._n_planned():
+            log.warning(
+                "%s has %d samples, and its TriggerTime and SampleRate allow %d: check the rate",
+                *(self.path.name, n_samples, self._n_planned()),
+            )
+        return n_samples
+
+    def _n_planned(self) -> float:
+        trigger = self.attributes.numbers("TriggerTime")
+        return (trigger[-1] - trigger[0]) * self.fs if len(trigger) > 1 else math.inf
 
     def _datasets(self, names: Sequence[str]) -> list[Any]:
         datasets, missing = [], defaultdict(list)

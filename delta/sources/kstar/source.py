@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from math import isclose
 from pathlib import Path
+from statistics import median_high
 from typing import Any
 
 import h5py
@@ -44,8 +45,9 @@ class KstarSource(Source):
         dtype = travel_dtype(*(voltage.dtype for voltage in self._voltages))
         n_samples = file.common_length(channels.names, self._voltages)
 
-        # One channel that is cut short must not move the others' window into the plasma.
-        whole = Timebase(file.fs, settings.chunk_size, file.spans(max(map(len, self._voltages))))
+        # One channel of another length must not move the others' window.
+        usual = median_high(map(len, self._voltages))
+        whole = Timebase(file.fs, settings.chunk_size, file.spans(usual))
         window_s = settings.offset_window_s or file.offset_window(whole)
         spans = whole.between(window_s, OFFSET_KEY).spans
         quiet = (

@@ -5,21 +5,17 @@ from itertools import islice
 
 from delta.errors import InputError
 from delta.sources.clock import MOST_SPANS
-from delta.sources.kstar.attributes import Attributes
+from delta.sources.kstar.attributes import RATES_HZ, Attributes
 from delta.timebase import Span, Timebase
 
-RATES_HZ = (1.0, 1e8)
 LONGEST_S = 1e6
 
 
-def sample_rate(attributes: Attributes, unit_hz: float) -> float:
+def sample_rate(attributes: Attributes) -> float:
     """A rate in the wrong unit would put every frequency out by a thousand."""
-    fs = attributes.required("SampleRate")[0] * unit_hz
+    fs = attributes.required("SampleRate")[0] * 1e3
     if not RATES_HZ[0] <= fs < RATES_HZ[1]:
-        raise InputError(
-            f"SampleRate gives {fs:g} Hz: restore it from the shot's log, "
-            f"in {'Hz' if unit_hz == 1 else 'kHz'}"
-        )
+        raise InputError(f"SampleRate gives {fs:g} Hz: give it in source.attributes, in kHz")
     return fs
 
 
@@ -30,6 +26,8 @@ def recording_spans(trigger: list[float], fs: float, n_samples: int) -> list[Spa
     """
     if max(map(abs, trigger)) > LONGEST_S:
         raise _unusable(trigger, "is not in seconds")
+    if len(trigger) == 2 and trigger[1] < trigger[0]:
+        raise _unusable(trigger, "ends before it starts")
     if len(trigger) <= 2:
         return [Span(0, n_samples, trigger[0])]
     if len(trigger) % 3:
