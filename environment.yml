@@ -37,6 +37,7 @@ dependencies:
   - mypy
   - pytest
   - pytest-timeout
+  - pytest-xdist
   - ruff
   - types-pyyaml
   - pip:

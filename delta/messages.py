@@ -17,6 +17,9 @@ from delta.timebase import Timebase
 
 STREAM_VERSION = 1
 
+# Starts the identity of the original Delta's stream, which does not rest on its samples.
+PLAIN_MARK = "plain-"
+
 # DataMan's reader crashes on a step over 128 MiB.
 MAX_CHUNK_BYTES = 120 * 2**20
 SAMPLE_TYPES = re.compile(r"\|[iu]1|<[iuf][248]")

@@ -37,7 +37,11 @@ ANALYSES_2022 = {
 # Known, and refused rather than left out: the results would silently be other than those asked for.
 LACKING_STEPS = ("bandpass_fir", "bandpass_iir", "wavelet", "plot")
 LACKING_ANALYSES = ("null", "bicoherence", "skw")
-DETRENDS = {"0": "constant", "1": "linear", "false": "none"}
+TODAYS_HOP_KEYS = ("protocol", "path", "dead_after_s", "redial_s", "secret_file", "archive")
+# Too far from a real name to pass for a slip, and not meant to switch anything off.
+MISNOMERS = {"crosscorrelation": "crosscorr", "preprocessing": "preprocess"}
+MISNOMERS |= {"ref": "ref_channels", "cmp": "cmp_channels"}
+DETRENDS = {"0": "constant", "1": "linear"}
 
 
 @dataclass(frozen=True)
@@ -89,7 +93,7 @@ class _Translator:
     def __init__(self, original: Document, sections: Sections) -> None:
         self.translation = Translation()
         self._new = self.translation.document
-        is_2022 = any(loose(key) == "diagnostic" for key in original)
+        is_2022 = any(loose(key) in ("diagnostic", "analysis", "preprocess") for key in original)
         hops = [
             "transport",
             RECEIVING,
@@ -106,9 +110,8 @@ class _Translator:
         self._storage(top.get("storage"))
 
     def _from_2022(self, top: Document) -> None:
-        about = self._sift(
-            top["diagnostic"], "diagnostic", ["name", "shotnr", "datasource"], ["dev"]
-        )
+        keys = ["name", "shotnr", "dev", "datasource"]
+        about = self._sift(top.get("diagnostic"), "diagnostic", keys)
         if loose(about.get("name", "kstarecei")) != "kstarecei":
             raise InputError(
                 f"diagnostic.name {about['name']!r} is not known: write kstarecei, or use "
@@ -118,6 +121,8 @@ class _Translator:
         self._source(
             about, self._sift(about.get("datasource"), key, SOURCE_KEYS, ["datatype"]), key
         )
+        if "dev" in about:
+            self._new["source"]["attributes"] = {"dev": about["dev"]}
         steps = self._sift(top.get("preprocess", {}), "preprocess", ["stft", *LACKING_STEPS])
         for name, step in steps.items():
             if name != "stft":
@@ -154,6 +159,10 @@ class _Translator:
             known = [*KINDS_2022.values(), *LACKING_ANALYSES]
             if (kind := respell(name, known)) in LACKING_ANALYSES:
                 raise _lacking(f"task_list[{i}], {kind},", "remove it to run without it")
+            kind = KINDS_2022.get(loose(kind), kind)
+            if kind not in known and _is_renamed(str(name), known):
+                self.translation.ignored.append(f"task_list[{i}]")
+                continue
             if kind not in known:
                 raise InputError(
                     f"task_list[{i}].analysis cannot be {name!r}: {suggest(str(name), known)}"
@@ -183,7 +192,7 @@ class _Translator:
         if "fs" in old:
             self._new["source"]["fs"] = old.pop("fs")
         if "detrend" in old:
-            old["detrend"] = DETRENDS.get(loose(old["detrend"]), old["detrend"])
+            old["detrend"] = DETRENDS.get(str(old["detrend"]).removesuffix(".0"), old["detrend"])
         if loose(old.get("window")) == "kaiser":
             old["window"] = ["kaiser", 30]
         self._new["stft"] = old
@@ -206,9 +215,13 @@ class _Translator:
             if name not in top and name in (RECEIVING, SENDING) and not sections.relay:
                 name = next((n for n in ("transport", RECEIVING, SENDING) if n in top), name)
             if name not in top:
-                raise InputError(f"it has no section {name}: add it, or name another with the flag")
-            old = self._sift(top[name], name, ["engine", "params", "datapath", *of_source])
-            self._new[key] = self._hop(old, name)
+                raise InputError(
+                    f"it has no section {name}: add it, or give the role another's name"
+                )
+            old = self._sift(
+                top[name], name, ["engine", "params", "datapath", *of_source, *TODAYS_HOP_KEYS]
+            )
+            self._new[key] = self._hop(old, name) | {k: old[k] for k in TODAYS_HOP_KEYS if k in old}
             found.append({name: old[name] for name in of_source if name in old})
         return found[0]
 
@@ -254,7 +267,7 @@ class _Translator:
         if not isinstance(given, dict):
             raise InputError(f"{key} is missing or not a section: write it as {{...}}")
         known, prefix, kept = [*used, *idle], f"{key}." if key else "", {}
-        for typed, value in given.items():
+        for typed, value in ((str(typed).strip(), value) for typed, value in given.items()):
             # A mark before or after the name switches it off.
             name = (
                 respell(typed, known) if re.fullmatch(r"[^\W_](.*[^\W_])?", str(typed)) else typed
@@ -273,22 +286,27 @@ class _Translator:
         return {name: value for name, value in kept.items() if name not in idle}
 
 
-def _near_miss(typed: str, known: Iterable[str]) -> str | None:
-    """Within a letter or two, and not a real name with a word or a mark joined on."""
+def _near_miss(typed: str, known: list[str]) -> str | None:
+    """Within a letter or two, and not renamed."""
 
     def slips(name: str) -> int:
         a, b = loose(typed), loose(name)
         same = sum(block.size for block in SequenceMatcher(None, a, b).get_matching_blocks())
         return max(len(a), len(b)) - same
 
-    def is_renamed(name: str) -> bool:
-        pattern = rf"(.*[\W_]|no){re.escape(name)}|{re.escape(name)}[\W_]([^c].*)?"
-        return bool(re.fullmatch(pattern, typed, re.IGNORECASE | re.DOTALL))
-
-    if len(typed) > 100 or any(map(is_renamed, known)):
+    if (meant := MISNOMERS.get(loose(typed))) in known:
+        return meant
+    if len(typed) > 100 or _is_renamed(typed, known):
         return None
     nearest = min(known, key=slips)
     return nearest if slips(nearest) <= (2 if len(nearest) > 6 else 1) else None
+
+
+def _is_renamed(typed: str, known: list[str]) -> bool:
+    """A real name with a word or a mark joined on. Two letters at its end may be meant for _cy."""
+    names = "|".join(map(re.escape, known))
+    pattern = rf"(.*[\W_]|no)({names})|({names})[\W_](?![a-z]{{2}}$|c[yu].$).*"
+    return bool(re.fullmatch(pattern, typed, re.IGNORECASE | re.DOTALL))
 
 
 def _channels(value: Any) -> Any:

@@ -15,7 +15,7 @@ from delta.analysis.shot import check_config, plan_shot
 from delta.chunkset import ChunkSet
 from delta.config.settings import Config
 from delta.errors import InputError
-from delta.messages import Header
+from delta.messages import PLAIN_MARK, Header
 from delta.processor.recording import new_record
 from delta.processor.tasks import Job
 from delta.progress import count_of, format_bytes
@@ -71,7 +71,8 @@ def run_begun_with(
     """The run to resume though it was not named, since a new one would split a live stream."""
     if (begun := unfinished_run_of(store, header)) is None:
         return None
-    if not is_sent_once(header, receiver):
+    may_be_another = run_id is not None and header.identity.startswith(PLAIN_MARK)
+    if may_be_another or not is_sent_once(header, receiver):
         log.info("run %s has part of this source, and --run-id %s would resume it", begun, begun)
         return None
     if run_id is not None:

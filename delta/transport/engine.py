@@ -88,6 +88,8 @@ class Engine:
                 "Timeout": NEVER,
             }
             params |= {"TransportMode": "reliable"} if write else {}  # a reader is told
+            if write and self.hop.is_plain:  # it is closed, and that waits out one time-out, in ms
+                params["Timeout"] = "1000"
         else:
             params = {} if write else {"OpenTimeoutSecs": f"{self.hop.settings.dead_after_s:.0f}"}
             params["BeginStepPollingFrequencySecs"] = "0.01"

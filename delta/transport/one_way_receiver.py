@@ -34,6 +34,8 @@ class OneWayReceiver(Receiver):
         return not self.hop.is_network
 
     def expect(self, header: Header, have: Have, end: End | None = None) -> None:
+        if self.hop.is_network and self._header is None:  # the writer may be long gone
+            self.patience.regain()
         # A processor is resumed to fill its gaps, and the stream may be sent or written anew.
         super().expect(header, have, None if self.is_strict and end and end.gaps else end)
 
@@ -79,6 +81,10 @@ class OneWayReceiver(Receiver):
         hop, plain, self._segment = self.hop, None, -1
         while not (hop.is_network or self._find_own() or (plain := self._find_plain())):
             yield from self._pause()
+        if self._file == hop.file and (other := self._find_plain()):
+            log.warning("%s is passed over: to read it, give it as %s.path", other, hop.key)
+        if file := self._file or plain:
+            log.info("reading %s", file)
         if self._file:
             yield from self._read_own(self._file)
         else:
@@ -93,11 +99,11 @@ class OneWayReceiver(Receiver):
 
     def _find_plain(self) -> Path | None:
         folder = self.hop.file.parent
-        if not (folder.name.startswith("KSTAR_") or any(folder.glob("KSTAR_*"))):
+        if not ((folder / "md.idx").exists() or any(folder.glob("KSTAR_*"))):
             return None
         from delta.sources.kstar.plain import find_plain_file  # which needs h5py
 
-        return find_plain_file(folder, self._shot)
+        return find_plain_file(folder, self._shot, self.hop.source)
 
     def _read_plain(self, file: Path | None) -> Iterator[Step | None]:
         from delta.transport.plain_reader import PlainReader

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from delta.chunkset import MAX_CHUNKS, NO_CHUNKS, ChunkSet
 from delta.config.settings import SourceSettings
-from delta.errors import InputError
+from delta.errors import InputError, LinkError
 from delta.messages import End, Gap, Header, Message, Parcel
 from delta.progress import format_bytes
 from delta.sources.kstar.plain import PlainShot
@@ -40,7 +40,7 @@ class PlainReader:
     _about: PlainShot | None = None
 
     def steps(self, known: Header | None) -> Iterator[Step | None]:
-        """None now and then, while there is nothing. A `known` header has the offsets already."""
+        """None now and then, while there is nothing. `known` is the header of a resumed run."""
         with self._naming_the_stream():
             source, held = self._chunks(), list[Numbered]()
             try:
@@ -68,9 +68,10 @@ class PlainReader:
                 index, volts = numbered
                 if not self.file:
                     held.append(numbered)
-                if known:
+                quiet = self._about.quiet_chunks
+                last = quiet.extent - 1
+                if known and not self.file and held[0][0] > quiet.first:  # joined in mid-stream
                     return replace(known, identity=self._about.identity)
-                last = self._about.quiet_chunks.extent - 1
                 if not self.file and (nbytes := (last - index) * volts.nbytes) > MOST_HELD_BYTES:
                     raise InputError(
                         f"its offset window comes after {format_bytes(nbytes)}, which is more than "
@@ -82,11 +83,18 @@ class PlainReader:
             yield None
         if self._about is None:
             raise InputError("it ended without a step: check what feeds this hop")
-        return self._about.header()
+        header = self._about.header()
+        if known and known.identity == header.identity and known.calibration != header.calibration:
+            raise InputError(
+                "its offsets are not those that the run began with, so it is another recording: "
+                "choose another --run-id"
+            )
+        return header
 
     def _chunks(self) -> Generator[Numbered | None, None, None]:
         name = self.file.name if self.file else "the original Delta's stream"
         most, first = min(self.settings.max_chunks or MAX_CHUNKS, MAX_CHUNKS), None
+        last = -1
         with self.engines.fresh() as engine:
             engine.open(write=False, file=self.file)
             while not self.stop.wait(engine, seconds=LOOK_EVERY_S):  # for the writer
@@ -111,7 +119,12 @@ class PlainReader:
                         self.settings,
                         self.shot,
                     )
-                if step.number >= most:
+                elif step.number <= last or step.stream_attrs != first.stream_attrs:
+                    raise LinkError(
+                        f"another writer has taken over {self.engines.hop} after step {last}: "
+                        "start this role again, and then send the shot again"
+                    )
+                if (last := step.number) >= most:
                     return
                 if (step.variable, step.shape) != (first.variable, first.shape):
                     log.warning("step %d is left out: it has another shape or name", step.number)

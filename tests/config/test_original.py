@@ -22,7 +22,7 @@ SOURCE = {"kind": "kstar_ecei", "path": "a.h5", "chunk_size": 1000, "max_chunks"
 SOURCE |= {"offset_window_s": [-0.099, -0.089]}
 CLEAN = {"shot": 22289, "transport": {"engine": "BP4", "path": "."}, "storage": {"path": "out"}}
 CLEAN_2022 = CLEAN | {
-    "source": SOURCE | {"channels": "1203-1304", "fs": 5e4},
+    "source": SOURCE | {"channels": "1203-1304", "fs": 5e4, "attributes": {"dev": "GT"}},
     "stft": {"nfft": 64},
     "analysis": [
         {"kind": "cross_correlation", "ref": "1203-1204", "cmp": "1203-1304"},
@@ -80,7 +80,7 @@ def test_each_form_is_the_clean_one_and_converts_to_it(launch, tmp_path, caplog,
 
 def test_what_is_switched_off_is_listed(tmp_path, caplog):
     off = dict.fromkeys(
-        ["analysis___crosspower", "analysis__crossphase_off", "preprocess__xx_plot"], 1
+        ["analysis___crosspower", "analysis__crosscorr_copy", "preprocess__xx_plot"], 1
     )
     load(tmp_path, **changed(FORM_2022, **off))
     for name in ("storage_null", "analysis_gpu", "preprocess.no_wavelet", "analysis._crosspower"):
@@ -94,6 +94,11 @@ def test_what_is_switched_off_is_listed(tmp_path, caplog):
         (FORM_2022, {"analysis__coherence_cx": {}}, "did you mean 'coherence_c"),
         (FORM_2022, {"preprocess__bandpas_fir": {}}, "did you mean 'bandpass_fir'"),
         (FORM_2022, {"preprocess__stft__nftt": 8}, "did you mean 'nfft'"),
+        (FORM_2022, {"analysis__coherence_yc": {}}, "did you mean 'coherence"),
+        (FORM_2022, {"analysis__cross_correlation": {}}, "did you mean 'crosscorr'"),
+        (FORM_2022, {"preprocess__bandpass_fir ": {}}, "not in this version"),
+        (FORM_2022, {"diagnostics": {}, "diagnostic": ...}, "did you mean 'diagnostic'"),
+        (FORM_2020, {"fft_params__detrend": -1}, "stft.detrend cannot be"),
         (FORM_2022, {"storrage": {}}, "did you mean 'storage'"),
         (FORM_2022, {"preprocess__bandpass_fir": {}}, "not in this version.*no_bandpass_fir"),
         (FORM_2022, {"analysis__null": {}}, "not in this version"),

@@ -3,6 +3,7 @@
 import json
 import signal
 import sys
+import time
 
 import numpy as np
 import pytest
@@ -12,6 +13,7 @@ from tests.support.ecei_files import FS, NAMES, VOLTS, recorded
 from tests.support.originals import FORM_2020, FORM_2022
 from tests.support.processes import hop
 from tests.support.records import check_chunk
+from tests.support.roles import run_under_way
 
 NAME = "KSTAR_22289_ECEI_GT_1203-1304"
 STREAM_ATTRS = {"dev": "GT", "SampleRate": FS, "TriggerTime": [-0.1, 0.06], "TFcurrent": 18000.0}
@@ -40,7 +42,7 @@ with adios2.Stream(io, name, "w") as stream:
 """
 READER = """
 with adios2.Stream(io, name, "r") as stream:
-    steps = [(s.read("1203-1304"), s.read_attribute("stream_attrs")) for s in stream.steps()]
+    steps = [(s.read("1203-1304"), s.read_attribute("stream_attrs")) for s in stream.steps(8)]
 np.save("read.npy", [volts for volts, _ in steps])
 print(steps[0][1])
 """
@@ -178,6 +180,42 @@ def test_silence_is_not_its_end_and_a_second_sending_completes_the_run(launch, t
     check_plasma(run)
 
 
+def test_a_second_writer_is_not_spliced_in(launch, tmp_path):
+    transport, params = plain()
+    params["TransportMode"] = "fast"
+    processor = launch.role("processor", todays(launch, transport=transport))
+    first = write(launch, "DataMan", params=params, hangs=2)
+    run = run_under_way(tmp_path / "runs", 3)
+    first.signal(signal.SIGKILL)
+    first.process.wait()
+    write(launch, "DataMan", params=params | {"RendezvousReaderCount": "0"}, hangs=7)
+    processor.ends_with(1, "another writer has taken over")
+    assert (run.status, run.counts["stored"]) == ("incomplete", 3)
+
+
+def test_another_device_or_recording_is_not_taken_for_the_one_asked_for(launch, tmp_path):
+    config = launch.config(**FORM_2022)
+    write(launch, "BP4", "other.bp", attrs=STREAM_ATTRS | {"dev": "GR"}).ends_with(0)
+    refused = launch.role("processor", config, "--set", "transport.path=other.bp")
+    refused.ends_with(2, "of the device GR, not GT")
+
+    (tmp_path / "other.bp").rename(tmp_path / NAME.replace("GT", "GR"))
+    writer = write(launch, "BP4", hangs=5)
+    processor = launch.role("processor", config, "--run_id", "x")
+    run_under_way(tmp_path / "out", 6)
+    for command in (writer, processor):
+        command.signal(signal.SIGTERM)
+        command.process.wait()
+    assert f"reading {tmp_path / NAME}" in processor.log
+    np.save(tmp_path / "volts.npy", 2 * VOLTS)
+    write(launch, "BP4").ends_with(0)
+    launch.role("processor", config, "--run_id", "x").ends_with(2, "another recording")
+    np.save(tmp_path / "volts.npy", VOLTS)
+    write(launch, "BP4").ends_with(0)
+    launch.role("processor", config, "--run_id", "x").ends_with(0)
+    check_plasma(delta.open_run(tmp_path / "out"))
+
+
 @pytest.mark.parametrize("engine", ["BP4", "DataMan"])
 def test_stock_adios2_reads_what_the_generator_writes(launch, tmp_path, engine):
     transport, params = plain()
@@ -188,6 +226,9 @@ def test_stock_adios2_reads_what_the_generator_writes(launch, tmp_path, engine):
     if engine == "BP4":
         generator.ends_with(0)
         launch.role("generator", config).ends_with(2, "holds an earlier stream")
+    else:
+        generator.wait_for_log("waiting for a reader")
+        time.sleep(2)  # past the writer's time-out
     reader = stock(launch, READER, engine, NAME, params).ends_with(0)
     generator.ends_with(0)
     read = np.load(tmp_path / "read.npy")

@@ -17,7 +17,9 @@ from tests.support.parts import need_engine, program
 PATIENCE_S = 120
 MARK = "DELTA_TEST_MARK"
 
-_ports = count(10_000 + os.getpid() % 80 * 100, 2)
+# Each of pytest's workers has ports of its own, and two test runs at once seldom meet.
+_worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
+_ports = count(10_000 + _worker % 4 * 2500 + os.getpid() % 10 * 100, 2)
 
 
 def free_port():

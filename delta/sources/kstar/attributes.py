@@ -17,7 +17,7 @@ from delta.sources.base import as_text
 log = logging.getLogger(__name__)
 
 OPTICS = ("TFcurrent", "LoFreq", "LensFocus", "LensZoom")
-KNOWN = (*OPTICS, "Mode", "HarmNum", "SampleRate", "TriggerTime", "ShotNum")
+KNOWN = (*OPTICS, "Mode", "HarmNum", "SampleRate", "TriggerTime", "ShotNum", "dev")
 # A value outside these was never written, or is in another unit.
 USABLE = {"TFcurrent": (1, 100), "LoFreq": (10, 1000), "ShotNum": (1, 1e15), "HarmNum": (1, 9)}
 RATES_HZ = (1.0, 1e8)
@@ -41,6 +41,8 @@ class Attributes(dict[str, Any]):
         for typed, value in stand_ins.items():
             if (key := respell(typed, KNOWN)) not in KNOWN:
                 raise InputError(f"source.attributes.{key} is not known: {suggest(key, KNOWN)}")
+            if key == "dev":  # which is not stored, but known from the channels
+                continue
             theirs = cls({key: _plain(value)})
             if not own._meaning(key) or (key == "SampleRate" and not has_rate):
                 own[key] = theirs[key]
@@ -95,6 +97,11 @@ class Attributes(dict[str, Any]):
         if key == "Mode":
             return [self._mode()] if self._mode() in ("O", "X") else []
         return self.numbers(key)
+
+
+def wanted_device(stand_ins: Mapping[str, Any]) -> str:
+    given = (value for key, value in stand_ins.items() if respell(key, KNOWN) == "dev")
+    return str(next(given, "")).strip().upper()
 
 
 def _agree(ours: list[Any], theirs: list[Any]) -> bool:

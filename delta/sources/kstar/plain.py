@@ -14,9 +14,9 @@ from numpy.typing import NDArray
 from delta.chunkset import MAX_CHUNKS, ChunkSet
 from delta.config.settings import SourceSettings
 from delta.errors import InputError
-from delta.messages import Header, checksum
+from delta.messages import PLAIN_MARK, Header, checksum
 from delta.sources.corrections import corrected
-from delta.sources.kstar.attributes import OPTICS, Attributes
+from delta.sources.kstar.attributes import OPTICS, Attributes, wanted_device
 from delta.sources.kstar.grid import COLUMNS, ROWS, as_ranges, channel_name, grid_channels
 from delta.sources.kstar.positions import positions
 from delta.sources.kstar.source import OFFSET_KEY, calibration, require_rate
@@ -49,8 +49,13 @@ class PlainShot:
                 f"its variable {variable!r} of shape {shape} is not a range of ECEI channels by "
                 "samples: check what feeds this hop"
             )
-        attributes = Attributes.read(_in_file_units(stream_attrs), settings.attributes, name)
-        device = str(attributes.pop("dev", "") or (named[2] if named else corners[1]))
+        stored, wanted = _in_file_units(stream_attrs), wanted_device(settings.attributes)
+        device = str(stored.pop("dev", "") or (named[2] if named else corners[1]) or wanted)
+        if wanted not in ("", device):
+            raise InputError(
+                f"it is of the device {device}, not {wanted}: correct the config's dev"
+            )
+        attributes = Attributes.read(stored, settings.attributes, name)
         shot = int(named[1]) if named else shot
         fs = sample_rate(attributes)
         require_rate(fs, settings)
@@ -87,8 +92,15 @@ class PlainShot:
         if excess := self._header.beyond_limits():
             raise InputError(f"it has {excess}: check what feeds this hop")
         # Not the samples, since a receiver that starts again will not see the same ones.
-        marks = [shot, channels.subset(self.rows).names, shape[1], attributes, self._window_s]
-        self.identity = "plain-" + checksum(msgspec.json.encode(marks))
+        marks = [
+            shot,
+            device,
+            channels.subset(self.rows).names,
+            shape[1],
+            attributes,
+            self._window_s,
+        ]
+        self.identity = PLAIN_MARK + checksum(msgspec.json.encode(marks))
 
     @property
     def quiet_chunks(self) -> ChunkSet:
@@ -114,12 +126,13 @@ class PlainShot:
         return replace(self._header, identity=self.identity, calibration=offsets)
 
 
-def find_plain_file(folder: Path, shot: int | None) -> Path | None:
-    """The folder itself, or the one stream in it that is of this shot."""
-    if NAME.fullmatch(folder.name):
-        return folder if _is_open(folder) else None
+def find_plain_file(folder: Path, shot: int | None, settings: SourceSettings) -> Path | None:
+    """The folder itself, or the one stream in it that is of this shot and device."""
+    if _is_open(folder):
+        return folder
+    device = wanted_device(settings.attributes)
     named = ((path, NAME.fullmatch(path.name)) for path in sorted(folder.glob("KSTAR_*")))
-    found = [path for path, match in named if match and shot in (None, int(match[1]))]
+    found = [path for path, m in named if m and shot in (None, int(m[1])) and device in ("", m[2])]
     if len(found := list(filter(_is_open, found))) > 1:
         raise InputError(
             f"{folder} holds {found[0].name} and {found[1].name}: give the one to read as the "

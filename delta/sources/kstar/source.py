@@ -1,5 +1,6 @@
 """One device's shot file as a source."""
 
+import logging
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from math import isclose
@@ -15,10 +16,13 @@ from delta.config.settings import SourceSettings
 from delta.errors import InputError
 from delta.messages import Calibration, Header
 from delta.sources.base import Source, finite_or_none, travel_dtype
+from delta.sources.kstar.attributes import wanted_device
 from delta.sources.kstar.exported import TIME, ExportedFile
 from delta.sources.kstar.file import EceiFile, open_hdf5
 from delta.sources.kstar.recorded import GROUP, RecordedFile
 from delta.timebase import Timebase
+
+log = logging.getLogger(__name__)
 
 OFFSET_KEY = "source.offset_window_s"
 
@@ -38,6 +42,8 @@ class KstarSource(Source):
     def _open(self, settings: SourceSettings, shot: int | None) -> Header:
         file = open_ecei_file(self.path, settings.attributes, self._resources)
         require_rate(file.fs, settings)
+        if (wanted := wanted_device(settings.attributes)) not in ("", file.device):
+            log.warning("%s is of the device %s, not %s", self.path.name, file.device, wanted)
         recorded_shot = file.shot(shot)
         channels = file.channels(recorded_shot)
         channels = channels.subset(channels.select(settings.channels, "source.channels"))
