@@ -64,7 +64,7 @@ def main(faults: int, seed: int) -> None:
         click.echo(f"seed {number}: {setup}; a failure leaves its logs in {folder}", err=True)
         chain = shot(folder, number, setup)
         shutil.rmtree(folder)
-        done, n_unneeded = done + chain.faults, n_unneeded + chain.n_unneeded
+        done, n_unneeded = done + chain.faults, n_unneeded + len(chain.unneeded)
         if done.total() >= faults:
             break
     result = {

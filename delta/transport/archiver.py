@@ -75,7 +75,7 @@ class Archiver:
             self._assembled = parts.held
             log.info("archived %s in %s", parts.held, self._path)
         # A file may yet give what it could not this time.
-        if header.timebase.is_live or len(parts.held) == header.timebase.n_chunks:
+        if header.timebase.is_live or len(self.held) == header.timebase.n_chunks:
             parts.remove()
 
     def close(self) -> None:

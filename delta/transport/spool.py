@@ -15,7 +15,14 @@ from msgspec.structs import replace
 from delta import messages
 from delta.chunkset import NO_CHUNKS, ChunkSet
 from delta.errors import InputError, LinkError, StoreError
-from delta.files import locked, make_folder, require_writable_folder, sweep, write_durably
+from delta.files import (
+    locked,
+    make_folder,
+    remove_if_empty,
+    require_writable_folder,
+    sweep,
+    write_durably,
+)
 from delta.messages import Chunk, End, Gap, Header, Message, Parcel
 from delta.progress import format_bytes
 
@@ -50,9 +57,7 @@ class Spool:
         with self._using():
             make_folder(self.folder)
             self._lock_folder()
-            for leftover in self.folder.iterdir():
-                if leftover.name == END or CHUNK_FILE.fullmatch(leftover.name):
-                    leftover.unlink()
+            self._delete_leftovers()
             write_durably(self.folder / HEADER, messages.encode(header))
         self.header = header
 
@@ -115,10 +120,14 @@ class Spool:
         self.end = end
 
     def remove(self) -> None:
-        if self.header is not None:
-            with self._using():
+        with self._using():
+            if self.header is not None:
                 (self.folder / HEADER).unlink()  # first, since it is what makes the folder a spool
                 shutil.rmtree(self.folder)
+            elif self.folder.is_dir():  # a removal was cut short
+                self._lock_folder()
+                self._delete_leftovers()
+                remove_if_empty(self.folder)
         self.header, self.end, self.held, self.nbytes = None, None, NO_CHUNKS, 0
         self._files.clear()
         self._claim.close()
@@ -141,6 +150,11 @@ class Spool:
     def _lock_folder(self) -> None:
         self._claim.enter_context(locked(self.folder, f"end that one, or change {self._key}"))
         sweep(self.folder)
+
+    def _delete_leftovers(self) -> None:
+        for leftover in self.folder.iterdir():
+            if leftover.name == END or CHUNK_FILE.fullmatch(leftover.name):
+                leftover.unlink()
 
     def _read(self, name: str) -> Message:
         try:

@@ -1,12 +1,17 @@
+import shutil
+from contextlib import closing
+
 import numpy as np
 import pytest
 from msgspec.structs import replace
 
 from delta.chunkset import ChunkSet
 from delta.errors import InputError
+from delta.messages import Parcel
 from delta.sources import open_source
 from delta.sources.archive import write_archive
 from delta.timebase import Span, Timebase
+from delta.transport.archiver import Archiver
 from tests.support.hops import HEADER, SAMPLES
 from tests.support.records import load
 
@@ -52,3 +57,23 @@ def test_it_can_be_cut_anew(tmp_path):
 def test_settings_that_do_not_fit_it(tmp_path, settings, phrase):
     with pytest.raises(InputError, match=phrase):
         archived(tmp_path, ChunkSet.below(6), **settings)
+
+
+def test_parts_that_a_kill_left_half_removed_go_next_time(tmp_path, stop):
+    def archiver():
+        made = Archiver(tmp_path / "raw.h5", "relay.archive")
+        made.begin(HEADER)
+        return closing(made)
+
+    with archiver() as first:
+        for index, span in enumerate(HEADER.timebase.chunks()):
+            first.put(
+                Parcel.pack(HEADER, index, SAMPLES[:, span.first_sample :][:, : span.n_samples])
+            )
+        parts = shutil.copytree(tmp_path / "raw.h5.parts", tmp_path / "copy")
+        first.assemble(None, stop)
+    (parts / "header.json").unlink()
+    parts.rename(tmp_path / "raw.h5.parts")
+    with archiver() as second:
+        second.assemble(None, stop)
+    assert [path.name for path in tmp_path.iterdir()] == ["raw.h5"]

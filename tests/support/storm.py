@@ -51,7 +51,7 @@ class Chain:
             storage = {"backend": "mongo", "uri": self.where, "datastore": store, "path": "arrays"}
         self._settings = {"source": source, "stft": {"nfft": 64}}
         self._config = launch.config(**self._settings, **hops, storage=storage)
-        self.roles, self._first_seen, self.n_unneeded = {}, {}, 0
+        self.roles, self._first_seen, self.unneeded = {}, {}, []
         for role in ROLES:
             self.start(role)
 
@@ -127,8 +127,10 @@ class Chain:
         (self._require_once_in_files if self._store == "local" else self._require_once_in_mongo)()
         with h5py.File(self._folder / "archive.h5") as archive:
             np.testing.assert_array_equal(archive["data"], self.samples)
-        litter = ("*.partial", "*.parts", "*.samples")
-        assert not [path for pattern in litter for path in self._folder.rglob(pattern)]
+        # A middleman that waits for a new run spools what a stream file offers it.
+        patterns = ["*.partial", "*.parts"] + ["*.samples"] * ("middleman" not in self.unneeded)
+        litter = [path for pattern in patterns for path in self._folder.rglob(pattern)]
+        assert not litter, litter
 
     def logs(self):
         return "\n".join(command.log for command in self.roles.values())
@@ -143,7 +145,7 @@ class Chain:
         except subprocess.TimeoutExpired:
             # Killed on its way out and started again, it waits for a new run.
             assert "lost the" not in command.log, command.log
-            self.n_unneeded += 1
+            self.unneeded.append(role)
             command.signal(signal.SIGINT)
             command.process.wait()
 
