@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from statistics import median, quantiles
+from statistics import median, stdev
 
 import numpy as np
 import psutil
@@ -92,14 +92,12 @@ def _measure(folder: Path, is_up: bool, n_turns: int, stop: Stop) -> Row:
     if n_safe != status.written:
         raise DeltaError(f"{n_safe} of {status.written} chunks are accounted for: report this")
     costs = [100 * (streaming / alone - 1) for alone, streaming, _ in turns]
-    low, _, high = quantiles(costs)
     alone_ms, streaming_ms, in_write_ms = map(sum, zip(*turns, strict=True))
     return {
         "chunks": n_safe,
         "MB_s": 1e-3 * simulation.turn_bytes * n_turns / streaming_ms,
         "cost_%": 100 * (streaming_ms / alone_ms - 1),
-        "median_%": median(costs),
-        "quartiles_%": f"{low:.1f} to {high:.1f}",
+        "standard_error_%": stdev(costs) / len(costs) ** 0.5,
         "in_write_%": 100 * in_write_ms / streaming_ms,
     }
 

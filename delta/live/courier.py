@@ -32,8 +32,8 @@ from delta.transport.spool import Spool
 
 log = logging.getLogger("delta.live")
 
-# The ring is polled, so that a write needs no system call.
-LOOK_EVERY_S = 0.005
+# The ring is polled, so that a write needs no system call. Each look may cost the producer's core.
+LOOK_EVERY_S, LOOK_WHEN_BUSY_S = 0.025, 0.002
 RETRY_AFTER_S = 1.0
 ORPHANS_LINGER_S = 10.0
 
@@ -111,6 +111,7 @@ class Courier:
                 if (is_closed or is_orphan) and not board.written:  # so no run is used up on it
                     board.is_delivered = True
                     raise LeavingError("the producer has written nothing")
+                released = board.released
                 self.keeper.tend(has_ended=is_closed or is_orphan, reason=reason)
                 if is_orphan or (is_closed and linger_s is not None):
                     # Nobody would end an orphan, and it would keep `flush` from its spool.
@@ -118,7 +119,8 @@ class Courier:
                     deadline = deadline or time.monotonic() + most_s
                     if time.monotonic() >= deadline or (is_orphan and self._is_signalled):
                         raise LeavingError("the producer has ended: send the rest with flush")
-                self._stop.wait(seconds=LOOK_EVERY_S)
+                is_busy = board.released > released
+                self._stop.wait(seconds=LOOK_WHEN_BUSY_S if is_busy else LOOK_EVERY_S)
         except StoppedError as stopped:
             self._stop.trip(stopped)
         except Exception as error:  # noqa: BLE001  (the main thread raises it)
