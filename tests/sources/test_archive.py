@@ -7,12 +7,11 @@ from msgspec.structs import replace
 
 from delta.chunkset import ChunkSet
 from delta.errors import InputError
-from delta.messages import Parcel
 from delta.sources import open_source
 from delta.sources.archive import write_archive
 from delta.timebase import Span, Timebase
 from delta.transport.archiver import Archiver
-from tests.support.hops import HEADER, SAMPLES
+from tests.support.hops import ALL, HEADER, SAMPLES, parcel
 from tests.support.records import load
 
 # Two pulses, of 2.5 and 3 chunks.
@@ -66,10 +65,8 @@ def test_parts_that_a_kill_left_half_removed_go_next_time(tmp_path, stop):
         return closing(made)
 
     with archiver() as first:
-        for index, span in enumerate(HEADER.timebase.chunks()):
-            first.put(
-                Parcel.pack(HEADER, index, SAMPLES[:, span.first_sample :][:, : span.n_samples])
-            )
+        for index in ALL:
+            first.put(parcel(index))
         parts = shutil.copytree(tmp_path / "raw.h5.parts", tmp_path / "copy")
         first.assemble(None, stop)
     (parts / "header.json").unlink()
