@@ -20,6 +20,7 @@ dependencies:
   - psutil>=5.9
   - pymongo>=4.7
   - python-xxhash>=3
+  - pywavelets>=1.6
   - pyyaml
   - rich>=13
   - scipy>=1.13
@@ -39,6 +40,7 @@ dependencies:
   - pytest-timeout
   - pytest-xdist
   - ruff
+  - scikit-image
   - types-pyyaml
   - pip:
       - import-linter

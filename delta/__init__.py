@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 from delta.errors import DeltaError, InputError
 
 if TYPE_CHECKING:
+    from delta.analysis.own import output
+    from delta.analysis.own_batch import Chunk
     from delta.live.opening import open_stream
     from delta.live.stream import Stream
     from delta.results.in_memory import analyze
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 __all__ = [
+    "Chunk",
     "DeltaError",
     "InputError",
     "Run",
@@ -25,6 +28,7 @@ __all__ = [
     "open_run",
     "open_shot",
     "open_stream",
+    "output",
 ]
 
 # Every MPI rank imports this package, and only readers of results need xarray.
@@ -33,6 +37,8 @@ _LAZY = {
     "open_run": "delta.results.run",
     "open_shot": "delta.sources.kstar.lazy",
     "open_stream": "delta.live.opening",
+    "output": "delta.analysis.own",
+    "Chunk": "delta.analysis.own_batch",
     "Run": "delta.results.run",
     "Stream": "delta.live.stream",
 }

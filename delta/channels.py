@@ -16,7 +16,7 @@ LONGEST_NAME = 1000  # that can be the start of a range
 
 # A channel, a range such as "1203-1405", or a list of them.
 Selection = str | int | list[str | int]
-PairRule = Literal["all", "vertical", "horizontal"]
+PairRule = Literal["all", "vertical", "horizontal", "self"]
 Indices = NDArray[np.int32]
 
 
@@ -87,7 +87,22 @@ class Channels(Struct, frozen=True, dict=True):
         dropped = [channel for row, channel in enumerate(self.streamed) if row not in kept]
         return Channels([self.streamed[r] for r in rows], self.omitted + dropped, self.prefixes)
 
-    def neighbours(self, rule: PairRule, key: str) -> tuple[Indices, Indices]:
+    @cached_property
+    def positions(self) -> NDArray[np.float64]:
+        """R and z of each, or NaN."""
+        return np.array([(c.R, c.z) for c in self.streamed], float).T
+
+    def distances(self, ref: Indices, cmp: Indices, needs: str) -> NDArray[np.float64]:
+        """In m. A coordinate that no channel has counts as equal for all."""
+        known = self.positions[np.isfinite(self.positions).any(axis=1)]
+        apart = np.sqrt(np.sum((known[:, cmp] - known[:, ref]) ** 2, axis=0))
+        if not (apart > 0).any():
+            raise InputError(
+                f"{needs} needs channels at known and different places: give source.positions"
+            )
+        return np.where(apart > 0, apart, np.nan)
+
+    def adjacent(self, rule: PairRule) -> tuple[Indices, Indices]:
         """Each channel with the next one up, or along. In a line of channels, with the next."""
         in_a_line = all(channel.column == 0 for channel in self.streamed + self.omitted)
         up, along = (1, 0) if rule == "vertical" or in_a_line else (0, 1)
@@ -95,10 +110,24 @@ class Channels(Struct, frozen=True, dict=True):
         pairs = [
             (i, at[r + up, c + along]) for (r, c), i in at.items() if (r + up, c + along) in at
         ]
-        if not pairs:
-            raise InputError(f"{key}: no streamed channels are {rule} neighbours: use ref and cmp")
-        ref, cmp = np.array(pairs, np.int32).T.copy()
+        ref, cmp = np.array(pairs, np.int32).reshape(-1, 2).T.copy()
         return ref, cmp
+
+    def neighbours(self, rule: PairRule, key: str) -> tuple[Indices, Indices]:
+        ref, cmp = self.adjacent(rule)
+        if not len(ref):
+            raise InputError(f"{key}: no streamed channels are {rule} neighbours: use ref and cmp")
+        return ref, cmp
+
+    def pairs(
+        self, rule: PairRule, ref: Selection | None, cmp: Selection | None, key: str = ""
+    ) -> tuple[Indices, Indices]:
+        """`key` is the start of the three keys in error messages."""
+        if rule == "all":
+            return cross_pairs(self.select(ref, f"{key}ref"), self.select(cmp, f"{key}cmp"))
+        if rule == "self":
+            return (own := self.select(ref, f"{key}ref")), own
+        return self.neighbours(rule, f"{key}pairs")
 
     @cached_property
     def _by_name(self) -> dict[str, Channel]:

@@ -44,13 +44,10 @@ class Header(Struct, frozen=True, tag="header", kw_only=True):
     timebase: Timebase
     dtype: str  # of the samples as they travel, with byte order
     calibration: Calibration | None = None  # without one, samples are analysed as they are
+    # Each channel's mean sample over source.reference_window_s, or None where that is not finite.
+    reference: list[float | None] | None = None
     attributes: dict[str, Any] = {}
     settings: dict[str, Any] = {}  # those of the sender's `source` that shaped the stream
-
-    @property
-    def unit(self) -> str:
-        """Of the signal that is analysed."""
-        return "dT/T" if self.calibration else "a.u."
 
     def chunk_bytes(self, n_samples: int) -> int:
         return len(self.channels) * n_samples * np.dtype(self.dtype).itemsize
@@ -94,6 +91,8 @@ class Header(Struct, frozen=True, tag="header", kw_only=True):
             n_channels
         }:
             return "offsets for another number of channels"
+        if self.reference is not None and len(self.reference) != n_channels:
+            return "reference levels for another number of channels"
         return None
 
 

@@ -95,6 +95,29 @@ class Timebase(Struct, frozen=True, dict=True):
         n_samples = left if 0 < left < self.chunk_size else self.chunk_size
         return Span(span.first_sample + offset, n_samples, span.start_s + offset / self.fs)
 
+    def offset(self, index: int) -> int:
+        """The samples before a chunk, since the recording's start or its latest gap."""
+        if self.is_live and index >= self.n_chunks:
+            return self.with_length((index + 1) * self.chunk_size).offset(index)
+        number = min(bisect_right(self._chunks_before, index), len(self.spans)) - 1
+        return (index - self._chunks_before[number]) * self.chunk_size
+
+    def around(self, index: int, reach: int) -> range:
+        """The chunks up to `reach` away from one, with no gap between."""
+        first = index - min(reach, self.offset(index) // self.chunk_size)
+        last = index + reach if self.is_live else min(index + reach, self.n_chunks - 1)
+        stop = next((i for i in range(index + 1, last + 1) if not self.offset(i)), last + 1)
+        return range(first, stop)
+
+    def margin(self, wanted: int) -> int:
+        """No more of one than a chunk can have beside it."""
+        longest = max(span.n_samples for span in self.spans)
+        return (
+            wanted
+            if self.is_live
+            else min(wanted, (longest - 1) // self.chunk_size * self.chunk_size)
+        )
+
     def chunks(self) -> Iterator[Span]:
         return map(self.chunk, range(self.n_chunks))
 

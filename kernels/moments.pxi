@@ -61,3 +61,12 @@ def moments(const sample[:, ::1] samples, double[::1] mean, double[::1] deviatio
             deviation[channel] = sqrt(
                 sum_about(&samples[channel, 0], n, mean[channel], SQUARED) / n
             )
+
+
+def block_means(const sample[:, ::1] samples, Py_ssize_t size, double[:, ::1] out):
+    """The means of consecutive blocks of samples. The last may be shorter."""
+    cdef Py_ssize_t channel, i, n = samples.shape[1]
+    with nogil:
+        for channel in range(samples.shape[0]):
+            for i in range(out.shape[1]):
+                out[channel, i] = mean_of(&samples[channel, i * size], min(size, n - i * size))

@@ -1,103 +1,136 @@
-"""Checks each analysis's settings, and works out its rows and columns."""
+"""Checks each analysis's settings, and works out its rows and axes."""
 
-from collections.abc import Sequence
-from math import ceil, floor
+from collections.abc import Iterator, Sequence
+from math import ceil, pi
+from typing import NamedTuple
 
 import numpy as np
-from msgspec.structs import fields
+from msgspec.structs import replace
 
+from delta.analysis import own
 from delta.analysis.kinds import KINDS, Kind
-from delta.channels import Channels, Indices, cross_pairs
-from delta.config.settings import AnalysisSettings
-from delta.errors import InputError, suggest
-from delta.spectral.builds import COMPLEX, REAL, Precision
-from delta.spectral.cross import all_bins, all_lags
-from delta.storage.output import Axis, Output, pack
+from delta.analysis.setting import Setting
+from delta.channels import Indices
+from delta.config.analyses import AnalysisSettings
+from delta.config.section import NAME_PATTERN, NAME_RULE, given_keys
+from delta.errors import InputError
+from delta.spectral.bispectrum import sum_bins
+from delta.spectral.builds import COMPLEX, REAL
+from delta.storage.output import SAMPLE, Axis, Output, packed_rows
 
 # A result shares its Zarr group with these.
-COORDINATES = {"time", "frequency", "lag", "pair", "channel", "ref", "cmp", "segments"}
-RESERVED_NAMES = COORDINATES | {"significance", "zarr.json"}
-# In bins or samples: keeps a limit that falls on one from rounding past it.
-ALLOWANCE = 1e-6
-DEFAULTS = {field.name: field.default for field in fields(AnalysisSettings)}
+COORDINATES = {
+    *("time", "frequency", "lag", "pair", "channel", "ref", "cmp", "segments", "significance"),
+    *("f1", "f2", "wavenumber", SAMPLE, "r", "z"),
+}
+SUMMARY = "summary"
+WAVENUMBERS = 65
 
 
-def check_analyses(analyses: Sequence[AnalysisSettings]) -> None:
+class Declared(NamedTuple):
+    output: Output
+    kind: Kind
+    analysis: AnalysisSettings
+    key: str  # the start of its keys in error messages
+
+
+def kind_of(analysis: AnalysisSettings, key: str, import_path: str | None) -> Kind:
+    return KINDS.get(analysis.kind) or own.find(analysis.kind, import_path, f"{key}kind").kind
+
+
+def check_analyses(analyses: Sequence[tuple[str, AnalysisSettings]], import_path: str) -> None:
     """All that can be checked without knowing the channels and the sample rate."""
-    taken = set(RESERVED_NAMES)
-    for i, analysis in enumerate(analyses):
-        key, kind = f"analysis[{i}]", KINDS.get(analysis.kind)
-        if kind is None:
+    taken = {*COORDINATES, "zarr.json"}
+    for key, analysis in analyses:
+        kind = kind_of(analysis, key, import_path)
+        for idle in sorted(given_keys(analysis) - kind.keys):
             raise InputError(
-                f"{key}.kind cannot be {analysis.kind!r}: {suggest(analysis.kind, KINDS)}"
-            )
-        for idle in sorted(idle_keys(analysis)):
-            raise InputError(
-                f"{key}.{idle} does not apply to {analysis.kind}: "
+                f"{key}{idle} does not apply to {analysis.kind}: "
                 f"remove it, or use one of {', '.join(sorted(kind.keys - {'kind', 'name'}))}"
             )
-        name = analysis.name or analysis.kind
-        if name.lower() in taken:  # some file systems ignore case
-            raise InputError(f"{key}: the name {name!r} is taken: give this analysis another name")
-        taken.add(name.lower())
+        if not NAME_PATTERN.fullmatch(analysis.result_name):
+            raise InputError(f"{key}name is missing, and the kind cannot be one: {NAME_RULE}")
+        for name in (each.result_name for each in _with_its_sum(analysis)):
+            # Some file systems ignore case.
+            if name.lower() in taken or name.lower().partition(".")[0] == SUMMARY:
+                raise InputError(
+                    f"{key[:-1]}: the name {name!r} is taken: give this analysis another name"
+                )
+            taken.add(name.lower())
 
 
-def idle_keys(analysis: AnalysisSettings) -> set[str]:
-    """Those that are set, but mean nothing to its kind."""
-    given = {key for key, default in DEFAULTS.items() if getattr(analysis, key) != default}
-    return given - KINDS[analysis.kind].keys
+def declare(analysis: AnalysisSettings, key: str, setting: Setting) -> Iterator[Declared]:
+    for each in _with_its_sum(analysis):
+        kind = kind_of(each, key, setting.import_path)
+        ref, cmp = _members(kind, each, key, setting)
+        output = Output(
+            name=each.result_name,
+            kind=each.kind,
+            unit=kind.unit.replace("{}", setting.unit),
+            dtype=(COMPLEX if kind.is_complex else REAL)[setting.precision].str,
+            over=kind.over,
+            axes=_axes(kind, each, key, setting, ref, cmp),
+            swap=kind.swap,
+            time_s=each.time_s,
+            **packed_rows(ref, cmp),
+        )
+        yield Declared(replace(output, part_rows=output.n_rows), kind, analysis, key)
 
 
-def declare_output(
+def _with_its_sum(analysis: AnalysisSettings) -> list[AnalysisSettings]:
+    if analysis.kind != "bicoherence":
+        return [analysis]
+    name = f"{analysis.result_name[:96]}_sum"
+    return [analysis, replace(analysis, kind="bicoherence_sum", name=name)]
+
+
+def _members(
+    kind: Kind, analysis: AnalysisSettings, key: str, setting: Setting
+) -> tuple[Indices, Indices | None]:
+    channels, ref, cmp = setting.channels, analysis.ref, analysis.cmp
+    if kind.pairs is None:
+        return channels.select(analysis.channels, f"{key}channels"), None
+    rule = analysis.pairs or (kind.pairs if ref is None and cmp is None else "all")
+    return channels.pairs(rule, ref, cmp, key)
+
+
+def _axes(
+    kind: Kind,
     analysis: AnalysisSettings,
     key: str,
-    *,
-    channels: Channels,
-    fs: float,
-    nfft: int,
-    precision: Precision,
-    unit: str,
-) -> Output:
-    """`key` is the start of the analysis's keys in error messages."""
-    kind = KINDS[analysis.kind]
-    if kind.over == "pair":
-        ref, cmp = _pairs(analysis, key, channels)
-    else:
-        ref, cmp = channels.select(analysis.channels, f"{key}channels"), np.empty(0, np.int32)
-    return Output(
-        name=analysis.name or analysis.kind,
-        kind=analysis.kind,
-        unit=kind.unit.format(unit),
-        dtype=(COMPLEX if kind.is_complex else REAL)[precision].str,
-        over=kind.over,
-        ref=pack(ref, rising=kind.over == "channel"),
-        cmp=pack(cmp, rising=True),
-        axis=_axis(kind, analysis, key, fs, nfft),
-        swap=kind.swap,
-        part_rows=len(ref),
-    )
+    setting: Setting,
+    ref: Indices,
+    cmp: Indices | None,
+) -> list[Axis]:
+    def frequencies(name: str, span: range) -> Axis:
+        return Axis.of(name, "Hz", span, setting.bin_hz)
 
-
-def _pairs(analysis: AnalysisSettings, key: str, channels: Channels) -> tuple[Indices, Indices]:
-    if analysis.pairs != "all":
-        return channels.neighbours(analysis.pairs, f"{key}pairs")
-    ref = channels.select(analysis.ref, f"{key}ref")
-    return cross_pairs(ref, channels.select(analysis.cmp, f"{key}cmp"))
-
-
-def _axis(kind: Kind, analysis: AnalysisSettings, key: str, fs: float, nfft: int) -> Axis:
-    if kind.axis == "lag":
-        most = analysis.max_lag_s
-        whole, step, limits = all_lags(nfft), 1 / fs, None if most is None else (-most, most)
-    else:
-        whole, step, limits = all_bins(nfft), fs / nfft, analysis.band_hz
-    first, last = whole[0], whole[-1]
-    if limits:
-        first = ceil(min(max(limits[0] / step - ALLOWANCE, first), whole.stop))
-        last = floor(max(min(limits[1] / step + ALLOWANCE, last), whole.start - 1))
-        if first > last:
-            raise InputError(
-                f"{key}band_hz {list(limits)} holds no frequency: they run from 0 to "
-                f"{whole[-1] * step:g} Hz in steps of {step:g}, so widen or move the band"
-            )
-    return Axis(kind.axis, first, last - first + 1, step)
+    bins = setting.bins(analysis.band_hz, f"{key}band_hz")
+    if kind.family == "own":
+        return own.declared_axes(analysis, key, setting, frequencies("frequency", bins))
+    match kind.along:
+        case "frequency":
+            return [frequencies("frequency", bins)]
+        case "lag":
+            return [Axis.of("lag", "s", setting.lags(analysis.max_lag_s), 1 / setting.fs)]
+        case "f1 and f2":
+            return [frequencies("f1", bins), frequencies("f2", bins)]
+        case "f1 + f2":
+            if not (sums := sum_bins(bins, setting.nfft)):
+                raise InputError(
+                    f"{key}band_hz has no two frequencies above 0 whose sum is below Nyquist's: "
+                    f"start it below {setting.fs / 4:g} Hz, and end it above {setting.bin_hz:g}"
+                )
+            return [frequencies("frequency", sums)]
+        case "wavenumber":
+            assert cmp is not None
+            nearest = float(np.nanmin(setting.channels.distances(ref, cmp, f"{key}kind skw")))
+            count = analysis.wavenumbers or WAVENUMBERS
+            # The allowance keeps a phase of exactly pi in the last bin.
+            step = 2 * (analysis.max_wavenumber_per_m or pi * (1 + 1e-5) / nearest) / count
+            span = range(-(count // 2), count // 2 + 1)
+            return [Axis.of("wavenumber", "rad/m", span, step), frequencies("frequency", bins)]
+        case "sample":
+            factor = analysis.decimate or 1
+            return [Axis(SAMPLE, "s", ceil(setting.n_samples / factor), step=factor / setting.fs)]
+    return []

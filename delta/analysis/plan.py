@@ -1,60 +1,40 @@
-"""The work on a chunk: one STFT, then one pass over S for each distinct list of pairs."""
+"""The work on a chunk: one STFT, then batches. Analyses of the same pairs share a pass over S."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import dataclasses
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import ceil, inf
-from typing import Any
 
+import msgspec
 import numpy as np
 from msgspec.structs import replace
-from numpy.typing import NDArray
 
+from delta.analysis.batches import (
+    STANDS_FOR,
+    Batch,
+    BicoherenceBatch,
+    CrossBatch,
+    PowerBatch,
+    SampleBatch,
+    SkwBatch,
+)
+from delta.analysis.filter_design import decimator
+from delta.analysis.outputs import Declared
+from delta.analysis.own_batch import OwnBatch
+from delta.analysis.setting import Setting
 from delta.channels import Indices
 from delta.config.settings import StftSettings
-from delta.errors import PrecisionError
-from delta.spectral.builds import Precision
-from delta.spectral.cross import Request, bins_needed, check_range, cross_pass, hull
-from delta.spectral.on_card import CardSpectra
-from delta.spectral.spectra import Spectra
+from delta.errors import InputError
+from delta.progress import format_bytes
+from delta.spectral.cross import all_bins, bins_needed, hull
 from delta.spectral.stft import Stft
-from delta.spectral.tiling import Tiling, tile_pairs
+from delta.spectral.tiling import tile_pairs
 from delta.spectral.windows import make_window
 from delta.storage.output import Output
 from delta.storage.shards import whole_pieces
 
-
-@dataclass(frozen=True)
-class Batch:
-    """One part of outputs with the same rows. Channels are numbered as in the spectra."""
-
-    outputs: list[Output]
-    part: int
-    rows: Tiling | Indices
-
-    def shape(self, output: Output) -> tuple[int, int]:
-        return len(output.rows(self.part)), output.axis.count
-
-    def compute(
-        self, spectra: Spectra | CardSpectra, arrays: Mapping[str, NDArray[Any]], threads: int
-    ) -> dict[str, PrecisionError]:
-        """Fill each output's array, but for those that are returned with the reason."""
-        refused, requests = {}, []
-        for output in self.outputs:
-            request = Request(output.kind, output.axis.span, arrays[output.name])
-            try:
-                if isinstance(self.rows, Tiling):
-                    check_range(spectra, self.rows, request)
-                    requests.append(request)
-                else:
-                    spectra.auto_power(self.rows, request.span, request.out)
-            except PrecisionError as error:
-                refused[output.name] = error
-        if requests and isinstance(self.rows, Tiling):
-            if isinstance(spectra, CardSpectra):
-                spectra.cross_pass(self.rows, requests)
-            else:
-                cross_pass(spectra, self.rows, requests, threads)
-        return refused
+# Of a result that cannot be cut into smaller parts.
+MAX_PART_BYTES = 10**9
 
 
 @dataclass(frozen=True)
@@ -63,50 +43,107 @@ class Plan:
     stft: Stft
     batches: list[Batch]
 
+    @property
+    def margin(self) -> int:
+        """What the batches need of the preprocessed signal on either side of a chunk."""
+        filters = (batch.decimator for batch in self.batches if isinstance(batch, SampleBatch))
+        return max((each.margin for each in filters if each), default=0)
 
-def make_plan(
-    outputs: Sequence[Output],
-    settings: StftSettings,
-    fs: float,
-    precision: Precision,
-    batch_bytes: float = inf,
-) -> Plan:
-    """Only the channels and bins that some output needs are kept from the STFT."""
-    groups: dict[object, list[Output]] = {}
-    for output in outputs:
-        groups.setdefault((tuple(output.ref), tuple(output.cmp)), []).append(output)
-    members = [group[0].members() for group in groups.values()]
-    used = np.flatnonzero(np.bincount(np.concatenate([c for both in members for c in both])))
-    place = np.zeros(used[-1] + 1, np.int32)
-    place[used] = np.arange(len(used))
-    batches = [
-        batch
-        for group, (ref, cmp) in zip(groups.values(), members, strict=True)
-        for batch in _batches(group, place[ref], place[cmp], len(used), batch_bytes)
-    ]
-    parted = {output.name: output for batch in batches for output in batch.outputs}
-    stft = Stft(
-        fs=fs,
+
+def whole_stft(setting: Setting, settings: StftSettings) -> Stft:
+    """Of every channel and frequency."""
+    return Stft(
+        fs=setting.fs,
         window=make_window(settings.window, settings.nfft),
         hop=settings.hop,
         detrend=settings.detrend,
-        channels=used.astype(np.int32),
-        bins=hull([bins_needed(o.kind, o.axis.span, settings.nfft) for o in outputs]),
-        precision=precision,
+        channels=np.arange(len(setting.channels), dtype=np.int32),
+        bins=all_bins(settings.nfft),
+        precision=setting.precision,
     )
-    return Plan([parted[output.name] for output in outputs], stft, batches)
 
 
-def _batches(
-    group: list[Output], ref: Indices, cmp: Indices, n_channels: int, batch_bytes: float
-) -> Iterator[Batch]:
-    """As few as keep each one's results within `batch_bytes`, and of even size."""
-    most_rows = max(batch_bytes / sum(output.row_bytes for output in group), 1)
-    n_parts, part_rows = ceil(len(ref) / most_rows), len(ref)
-    while part_rows > most_rows:
-        part_rows = whole_pieces(ceil(len(ref) / n_parts))
-        n_parts += 1
-    outputs = [replace(output, part_rows=part_rows) for output in group]
+def make_plan(
+    declared: Sequence[Declared],
+    setting: Setting,
+    whole: Stft,
+    *,
+    is_lean: bool,
+    batch_bytes: float = inf,
+) -> Plan:
+    """A lean one keeps from the STFT only the channels and bins that some output needs."""
+    spectral = [each for each in declared if each.kind.family not in ("samples", "own")]
+    stft = whole
+    if is_lean:
+        members = [c for each in spectral for c in each.output.members()] or [whole.channels[:1]]
+        used = np.flatnonzero(np.bincount(np.concatenate(members))).astype(np.int32)
+        bins = hull([_bins_needed(each, setting) for each in spectral] or [range(1)])
+        stft = dataclasses.replace(whole, channels=used, bins=bins)
+
+    groups: dict[object, list[Declared]] = {}
+    for each in declared:
+        output, family = each.output, each.kind.family
+        sharer = None if family in ("cross", "power") else each.analysis.result_name
+        rows, when = (tuple(output.ref), tuple(output.cmp)), msgspec.json.encode(each.analysis.when)
+        groups.setdefault((family, sharer, rows, when), []).append(each)
+    batches = [b for g in groups.values() for b in _batches(g, setting, stft, batch_bytes)]
+    parted = {output.name: output for batch in batches for output in batch.outputs}
+    return Plan([parted[each.output.name] for each in declared], stft, batches)
+
+
+def _band(each: Declared, setting: Setting) -> range:
+    return setting.bins(each.analysis.band_hz, f"{each.key}band_hz")
+
+
+def _bins_needed(each: Declared, setting: Setting) -> range:
+    if each.kind.family == "bicoherence":
+        return all_bins(setting.nfft)
+    quantity = STANDS_FOR.get(each.output.kind, each.output.kind)
+    return bins_needed(quantity, _band(each, setting), setting.nfft)
+
+
+def _batches(group: list[Declared], setting: Setting, stft: Stft, most: float) -> Iterator[Batch]:
+    first, (ref, cmp) = group[0], group[0].output.members()
+    family, band = first.kind.family, _band(first, setting)
+    row_bytes = sum(each.output.row_bytes for each in group)
+    part_rows = _part_rows(first.output.n_rows, inf if family == "own" else most / row_bytes)
+    if part_rows * row_bytes > max(most, MAX_PART_BYTES):
+        raise InputError(
+            f"{first.key[:-1] or first.output.name} takes {format_bytes(part_rows * row_bytes)} at "
+            f"once, and the limit is {format_bytes(MAX_PART_BYTES)}: choose a band_hz, fewer "
+            "channels or a lower stft.nfft"
+        )
+    outputs = [replace(each.output, part_rows=part_rows) for each in group]
+
+    def in_spectra(channels: Indices) -> Indices:
+        return np.searchsorted(stft.channels, channels).astype(np.int32)
+
+    if family == "own":
+        stft = dataclasses.replace(stft, bins=band)
+        yield OwnBatch.of(outputs[0], setting, first.analysis.options, stft)
+        return
+    if family == "skw":
+        distances = setting.channels.distances(ref, cmp, "skw")
+        yield SkwBatch(outputs, 0, in_spectra(ref), in_spectra(cmp), distances)
+        return
     for part, start in enumerate(range(0, len(ref), part_rows)):
-        x, y = ref[start : start + part_rows], cmp[start : start + part_rows]
-        yield Batch(outputs, part, tile_pairs(x, y, n_channels) if len(y) else x)
+        rows = ref[start : start + part_rows]
+        x, y = in_spectra(rows), in_spectra(cmp[start : start + part_rows])
+        if family == "cross":
+            yield CrossBatch(outputs, part, tile_pairs(x, y, len(stft.channels)))
+        elif family == "power":
+            yield PowerBatch(outputs, part, x, {d.output.name: _band(d, setting) for d in group})
+        elif family == "bicoherence":
+            yield BicoherenceBatch(outputs, part, x, y, band)
+        else:
+            yield SampleBatch(outputs, part, rows, decimator(first.analysis.decimate or 1))
+
+
+def _part_rows(n_rows: int, most_rows: float) -> int:
+    """As few parts as keep within the limit, and of even size."""
+    most_rows = max(most_rows, 1)
+    n_parts, part_rows = ceil(n_rows / most_rows), n_rows
+    while part_rows > most_rows:
+        part_rows = whole_pieces(ceil(n_rows / n_parts))
+        n_parts += 1
+    return part_rows

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 # What shapes the results, or how they are stored.
 FIXED_KEYS = (
     *("preprocess", "stft", "precision", "analysis", "source.bad_channels", "source.mask_bad"),
-    *("storage.backend", "storage.datastore", "processor.batch_mb"),
+    *("source.normalise", "storage.backend", "storage.datastore", "processor.batch_mb"),
 )
 HAND_OVER_WITHIN_S = 5.0  # a processor that has just been told to stop is still finishing
 SILENT_FOR_S = 30.0  # after which one whose death cannot be seen from here is taken for dead
@@ -100,7 +100,7 @@ def _difference(key: str, then: Any, now: Any) -> str | None:
     """The first."""
     if isinstance(then, dict) and isinstance(now, dict):
         inner = [(f"{key}.{name}", then.get(name), now.get(name)) for name in then | now]
-    elif key == "analysis" and len(then) == len(now):
+    elif key in ("analysis", "preprocess") and len(then) == len(now):
         inner = [(f"{key}[{i}]", *both) for i, both in enumerate(zip(then, now, strict=True))]
     elif key == "analysis":
         return f"{len(then)} analyses, not {len(now)}"

@@ -7,7 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from delta.channels import Indices
-from delta.messages import Calibration
+from delta.config.settings import Normalisation, SourceSettings
+from delta.errors import InputError
+from delta.messages import Calibration, Header
 from delta.spectral.stft import moments
 
 # A radiometer's limits.
@@ -33,16 +35,53 @@ class Screen:
     calibration: Calibration | None
     listed: Indices
     mask_bad: bool
+    normalise: Normalisation = "chunk"
+    reference: Floats | None = None  # each channel's mean sample in the reference window
 
-    def __call__(self, samples: NDArray[Any]) -> Verdict:
+    @classmethod
+    def of(cls, header: Header, source: SourceSettings) -> "Screen":
+        listed = header.channels.select(source.bad_channels, "source.bad_channels", required=False)
+        usual: Normalisation = "chunk" if header.calibration else "none"
+        has_window = source.reference_window_s or header.reference
+        normalise = source.normalise or ("window" if has_window else usual)
+        if normalise == "window" and header.reference is None:
+            raise InputError(
+                "the stream has no levels for source.reference_window_s: give the generator that "
+                'key too, or for a live stream or the original Delta\'s use normalise "chunk"'
+            )
+        reference = np.array(header.reference, float) if normalise == "window" else None
+        names = header.channels.names
+        return cls(names, header.calibration, listed, source.mask_bad, normalise, reference)
+
+    @property
+    def level_unit(self) -> str:
+        return "V" if self.calibration else "a.u."
+
+    @property
+    def unit(self) -> str:
+        """Of the signal that is analysed."""
+        relative = "dT/T" if self.calibration else "dx/x"
+        return self.level_unit if self.normalise == "none" else relative
+
+    def levels(self, means: Floats) -> Floats:
+        """Means of samples, (channel, ...), in `level_unit` above each channel's offset."""
+        if (of := self.calibration) is None:
+            return means
+        return np.asarray((means.T * of.volts_per_count - np.array(of.offset_v, float)).T)
+
+    def __call__(self, samples: NDArray[Any], margins: tuple[NDArray[Any], ...] = ()) -> Verdict:
         mean, deviation = moments(samples)
         flags: Flags = {"not finite": ~np.isfinite(mean + deviation)}
-        if self.calibration:
-            origin, (gain, faults) = mean, _radiometer(samples, mean, deviation, self.calibration)
-            flags |= faults
-        else:
-            origin, gain = np.zeros(len(mean)), np.ones(len(mean))
-            flags["constant"] = deviation == 0
+        if samples.dtype.kind == "f" and margins:  # a filter would spread it
+            is_finite = np.all([np.isfinite(each).all(axis=1) for each in margins], axis=0)
+            flags["not finite nearby"] = ~is_finite & ~flags["not finite"]
+        with np.errstate(divide="ignore", invalid="ignore"):
+            if self.calibration:
+                level = self.levels(mean)
+                flags |= _radiometer(samples, level, deviation, self.calibration)
+            else:
+                flags["constant"] = deviation == 0
+            origin, gain = self._scaling(mean, flags)
         flags["listed"] = np.isin(np.arange(len(mean)), self.listed)
 
         bad = np.flatnonzero(np.any(list(flags.values()), axis=0))
@@ -51,22 +90,31 @@ class Screen:
         reasons = {self.names[i]: [why for why, flag in flags.items() if flag[i]] for i in bad}
         return Verdict(origin, gain, reasons)
 
+    def _scaling(self, mean: Floats, flags: Flags) -> tuple[Floats, Floats]:
+        """dT/T = (V - offset) / mean(V - offset) - 1, which is (V - mean) / (mean - offset)."""
+        volts = self.calibration.volts_per_count if self.calibration else 1.0
+        if self.normalise == "none":
+            return -self.levels(np.zeros(len(mean))) / volts, np.full(len(mean), volts)
+        origin = mean if self.reference is None else self.reference
+        level = self.levels(origin)
+        if self.reference is not None:
+            flags["no reference"] = ~(np.abs(level) > LOWEST_LEVEL_V * bool(self.calibration))
+        elif not self.calibration:
+            flags["zero mean"] = level == 0
+        return origin, volts / level
+
 
 def _radiometer(
-    samples: NDArray[Any], mean: Floats, deviation: Floats, calibration: Calibration
-) -> tuple[Floats, Flags]:
-    """dT/T = (V - offset) / mean(V - offset) - 1, which is (V - mean) / (mean - offset)."""
+    samples: NDArray[Any], level: Floats, deviation: Floats, calibration: Calibration
+) -> Flags:
     volts = calibration.volts_per_count
     offset = np.array(calibration.offset_v, float)
     noise = np.array(calibration.offset_deviation_v, float)
-    with np.errstate(divide="ignore", invalid="ignore"):
-        level = mean * volts - offset
-        gain = volts / level
-        # The rule is on the median, which is dear. It lies within one deviation of the mean.
-        threshold = np.maximum(LOWEST_LEVEL_V, noise / MOST_NOISE_PER_LEVEL)
-        close = np.flatnonzero(np.abs(level - threshold) <= deviation * volts * (1 + 1e-9))
-        level[close] = np.median(samples[close].astype(float), axis=1) * volts - offset[close]
-    return gain, {
+    # The rule is on the median, which is dear. It lies within one deviation of the mean.
+    threshold = np.maximum(LOWEST_LEVEL_V, noise / MOST_NOISE_PER_LEVEL)
+    close = np.flatnonzero(np.abs(level - threshold) <= deviation * volts * (1 + 1e-9))
+    level[close] = np.median(samples[close].astype(float), axis=1) * volts - offset[close]
+    return {
         "low signal": (level <= LOWEST_LEVEL_V) | (noise > MOST_NOISE_PER_LEVEL * level),
         "saturated offset": noise < LEAST_DEVIATION_V,
         "saturated signal": deviation * volts < LEAST_DEVIATION_V,

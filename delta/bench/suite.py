@@ -4,14 +4,21 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from delta.bench import kernels
+from delta.bench import kernels, physics, steps
 from delta.bench.chain import ChainBench
 from delta.bench.live import live
 from delta.bench.table import Table
 from delta.files import require_writable_folder
 from delta.stop import stop_on_signals
 
-OF_ONE_CHUNK = {"kernels": kernels.kernels, "threads": kernels.threads, "shapes": kernels.shapes}
+OF_ONE_CHUNK = {
+    "kernels": kernels.kernels,
+    "threads": kernels.threads,
+    "shapes": kernels.shapes,
+    "steps": steps.steps,
+    "bicoherence": steps.bicoherence,
+}
+OF_ONE_SHOT = {"adaptive": physics.adaptive, "physics": physics.stored_physics}
 
 
 def run_parts(parts: Sequence[str], folder: Path, n_chunks: int, repeats: int) -> Iterator[Table]:
@@ -27,5 +34,7 @@ def run_parts(parts: Sequence[str], folder: Path, n_chunks: int, repeats: int) -
         ):
             if part == "live":
                 yield from live(Path(scratch), repeats, stop)
+            elif part in OF_ONE_SHOT:
+                yield from OF_ONE_SHOT[part](Path(scratch), n_chunks, stop)
             else:
                 yield from getattr(ChainBench(Path(scratch), n_chunks, repeats, stop), part)()

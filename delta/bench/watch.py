@@ -83,7 +83,7 @@ def measure(
             supervise(commands, stop, watcher, log.debug)
 
         with open_run(storage.get("uri") or Path(scratch, "runs"), run_id) as run:
-            stored = [entry for entry in run.ledger if entry.fate == "stored"]
+            stored = [entry for entry in run.ledger if entry.timings]
             timings = [timing for entry in stored for timing in entry.timings]
             wall_s = max(t.start + t.seconds for t in timings) - min(t.start for t in timings)
             stage_ms: dict[str, float] = defaultdict(float)

@@ -16,6 +16,10 @@ from delta.transport import open_receiver
 from delta.transport.addresses import senders_secret
 from delta.transport.engine import Engine
 
+PLURALS = {dim: f"{dim}s" for dim in ("pair", "channel", "lag", "sample", "wavenumber")} | {
+    "frequency": "frequencies"
+}
+
 
 def check_chain(config: Config, run_id: str | None, stop: Stop) -> list[tuple[str, str]]:
     """Returns what a run would do, as labelled lines."""
@@ -23,12 +27,12 @@ def check_chain(config: Config, run_id: str | None, stop: Stop) -> list[tuple[st
         shot = plan_shot(config, source.header)
         header = source.identified()
     with closing(store_for(config.storage)) as store:
-        n_stored = 0
+        stored = set()
         if record := earlier_run(store, run_id, config):
             require_same_source(record, header)
             wait_until_free(store, record.run_id, stop)
-            n_stored = sum(entry.fate == "stored" for entry in store.entries(record.run_id))
-        shot.require_room(store, n_stored)
+            stored = {e.chunk for e in store.entries(record.run_id) if e.fate == "stored"}
+        shot.require_room(store, stored)
         free = store.free_bytes()
     if config.device == "gpu":
         require_gpu()
@@ -40,7 +44,7 @@ def check_chain(config: Config, run_id: str | None, stop: Stop) -> list[tuple[st
         *hop_lines,
         (
             "results",
-            format_bytes(shot.result_bytes) + (room if store.keeps_arrays else ", discarded"),
+            shot.size_in_words() + (room if store.keeps_arrays else ", discarded"),
         ),
     ]
 
@@ -72,7 +76,7 @@ def require_dataman(stop: Stop) -> None:
 def _describe(shot: ShotPlan) -> list[tuple[str, str]]:
     header, timebase = shot.header, shot.header.timebase
     start_s, end_s = timebase.spans[0].start_s, timebase.spans[-1].end_s(timebase.fs)
-    n_short = timebase.n_chunks - shot.n_analysed
+    n_short = sum(map(shot.is_too_short, timebase.chunks()))
     lines = [
         (
             "source",
@@ -81,12 +85,18 @@ def _describe(shot: ShotPlan) -> list[tuple[str, str]]:
         ),
         (
             "chunks",
-            f"{timebase.n_chunks} of {timebase.longest_chunk} samples and {max(shot.segments)} "
-            f"segments" + (f"; {n_short} too short to analyse" if n_short else ""),
+            f"{timebase.n_chunks} of {timebase.longest_chunk} samples and "
+            f"{shot.segmenting.count(timebase.longest_chunk)} segments"
+            + (f"; {n_short} too short to analyse" if n_short else ""),
         ),
     ]
+    if shot.preprocessing.steps or shot.margin:
+        rate = f"{shot.summary.setting.fs / 1e3:g} kHz"
+        lines.append(("preprocess", f"to {rate}, with {shot.margin} samples on either side"))
     for output in shot.plan.outputs:
-        columns = "lags" if output.axis.name == "lag" else "frequencies"
-        size = f"{output.shape[0]} {output.over}s x {output.shape[1]} {columns}"
-        lines.append((output.name, f"{size}, {format_bytes(output.nbytes)} a chunk"))
-    return lines
+        sizes = zip(output.shape, output.dims, strict=True)
+        size = " x ".join(f"{n} {PLURALS.get(dim, dim)}" for n, dim in sizes) or "one number"
+        when = " at most" if shot.conditions[output.name] else ""
+        lines.append((output.name, f"{size}, {format_bytes(output.nbytes)} a chunk{when}"))
+    nbytes = sum(output.nbytes for output in shot.summary.outputs)
+    return [*lines, ("summary", f"nfft {shot.summary.stft.nfft}, {format_bytes(nbytes)} a chunk")]

@@ -6,8 +6,6 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from delta.chain.check import require_dataman
 from delta.chain.run import run_chain
 from delta.config.loading import ConfigFile
@@ -24,7 +22,7 @@ log = logging.getLogger(__name__)
 N_CHUNKS = 20
 BAND_HZ, MAX_LAG_S = [0, 60e3], 32e-6
 PAIR = "1204", "1304"  # vertical neighbours, where the mode is strongest
-LOWEST_MODE_HZ = 2e3  # the sawteeth lie below
+TURBULENCE_HZ = 25e3, 70e3
 
 
 def run_demo(out: Path, stop: Stop) -> list[str]:
@@ -46,7 +44,7 @@ def run_demo(out: Path, stop: Stop) -> list[str]:
     return [
         f"Run {run.id} is {run.status}: {tally(run.counts)}.",
         f"{', '.join(run)}: {run['coherence'].sizes['pair']} pairs, {format_bytes(nbytes)}.",
-        _mode(run),
+        *_findings(run),
         f"Bad channels: {', '.join(bad.channel[bad].values)}.",
         f"The results are in {out / run.id}. In Python:",
         f"    delta.open_run({str(out)!r}).pair('coherence', {PAIR[0]!r}, {PAIR[1]!r})",
@@ -80,18 +78,21 @@ def _config(source: Path, out: Path, engine: str) -> dict[str, Any]:
     }
 
 
-def _mode(run: Run) -> str:
-    power = run.pair("cross_power", *PAIR).mean("time").sel(frequency=slice(LOWEST_MODE_HZ, None))
-    peak = int(np.argmax(power.values[1:-1])) + 1
-    # A Hann window's peak is near a parabola in log power, which places it between two bins.
-    around = power[peak - 1 : peak + 2]
-    curve = np.polynomial.Polynomial.fit(around.frequency.values, np.log(around.values), 2)
-    mode_hz = curve.deriv().roots().item()
-    coherence, phase = (
-        float(run.pair(name, *PAIR).sel(frequency=mode_hz, method="nearest").median())
-        for name in ("coherence", "cross_phase")
-    )
-    return (
-        f"Mode frequency: {mode_hz / 1e3:.2f} kHz (planted: {Physics().mode_hz / 1e3:.2f} kHz); "
-        f"from {PAIR[0]} to {PAIR[1]}, coherence {coherence:.3f} and phase {phase:+.3f} rad."
-    )
+def _findings(run: Run) -> list[str]:
+    planted, modes = Physics(), run.modes()
+    mode, *others = (modes.isel(mode=i) for i in range(modes.sizes["mode"]))
+    mode_hz = mode.frequency.item()
+    pair = run.average(ref=PAIR[0], cmp=PAIR[1]).sel(frequency=mode_hz, method="nearest")
+    speed = run.velocity_map(band_hz=TURBULENCE_HZ).velocity.median().item()
+    return [
+        f"Mode frequency: {mode_hz / 1e3:.2f} kHz (planted: {planted.mode_hz / 1e3:.2f} kHz); "
+        f"from {PAIR[0]} to {PAIR[1]}, coherence {pair.coherence.item():.3f} and phase "
+        f"{pair.cross_phase.item():+.3f} rad.",
+        *(
+            f"Also {each.frequency.item() / 1e3:.1f} kHz, from {each.start.item():.2f} to "
+            f"{each.end.item():.2f} s, strongest in {each.channel.item()}."
+            for each in others
+        ),
+        f"The turbulence moves up at {speed:.0f} m/s "
+        f"(planted: {planted.turbulence_velocity_m_s:.0f} m/s).",
+    ]

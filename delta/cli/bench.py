@@ -7,7 +7,10 @@ import click
 
 from delta.cli.common import command, json_option, print_table
 
-PARTS = ("kernels", "threads", "shapes", "chain", "ranks", "stores", "scale", "live")
+PARTS = (
+    *("kernels", "threads", "shapes", "steps", "bicoherence"),
+    *("chain", "ranks", "stores", "scale", "live", "adaptive", "physics"),
+)
 
 
 @command
@@ -22,15 +25,19 @@ def bench(parts: tuple[str, ...], chunks: int, repeats: int, folder: Path, as_js
     """Measure speed and memory, side by side with the alternatives.
 
     \b
-    kernels  delta.analyze, a NumPy baseline, SciPy, Acoular, the floor (default)
-    threads  delta.analyze on 1 to N threads (default)
-    shapes   other nfft, 608 channels, a few pairs
-    chain    a shot from a file, through two roles, and through three
-    ranks    2 to N ranks, with arrays by shared memory and by MPI
-    stores   null, local and mongo, beside the disk's own rate
-    scale    ten times the chunks, and ten times the pairs
-    live     what delta.open_stream costs a simulation that makes 12 MB/s
-    all      all of these, which takes about ten minutes on two cores
+    kernels      delta.analyze, a NumPy baseline, SciPy, Acoular, the floor (default)
+    threads      delta.analyze on 1 to N threads (default)
+    shapes       other nfft, 608 channels, a few pairs
+    steps        what each preprocessing step adds to a chunk's time
+    bicoherence  its kernel, and NumPy
+    chain        a shot from a file, through two roles, and through three
+    ranks        2 to N ranks, with arrays by shared memory and by MPI
+    stores       null, local and mongo, beside the disk's own rate
+    scale        ten times the chunks, and ten times the pairs
+    live         what delta.open_stream costs a simulation that makes 12 MB/s
+    adaptive     the time and space that `when` saves on a shot with one burst
+    physics      maps, images and modes from a stored shot
+    all          all of these, which takes about fifteen minutes on two cores
     """
     from delta.bench.suite import run_parts
 

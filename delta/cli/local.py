@@ -69,12 +69,16 @@ def simulate(file: Path, chunks: int, shot: int | None, seed: int) -> None:
     physics = simulator.Physics()
     with stop_on_signals() as stop, progress("simulated") as report:
         simulator.simulate(file, chunks, shot=shot, seed=seed, report=stop.checking(report))
+    low, high = (hz / 1e3 for hz in physics.triad_hz)
+    when = "from {:g} to {:g} s".format(*physics.burst_s)
     print_table(
         [
             ("file", f"{file}: {chunks} chunks, {format_bytes(file.stat().st_size)}"),
             ("mode", f"{physics.mode_hz / 1e3:g} kHz, {physics.mode_wavenumber_per_m:g} rad/m"),
             ("turbulence", f"{physics.turbulence_velocity_m_s:g} m/s upwards"),
             ("sawteeth", f"every {physics.sawtooth_period_s * 1e3:g} ms"),
+            ("triad", f"{low:g} + {high:g} kHz, in column {physics.triad_column}"),
+            ("burst", f"{physics.burst_hz / 1e3:g} kHz, {when}, around {physics.burst_channel}"),
             ("bad channels", ", ".join(physics.dead_channels + physics.stuck_channels)),
         ]
     )

@@ -12,7 +12,7 @@ from delta.cli.common import command, json_option, print_table
 @json_option
 def runs(where: str, as_json: bool) -> None:
     """List the runs in a folder or at a mongodb:// URI."""
-    from delta.results.summaries import RUN_COLUMNS, list_runs, run_row
+    from delta.results.listing import RUN_COLUMNS, list_runs, run_row
 
     summaries = list_runs(where)
     if as_json:
@@ -27,8 +27,8 @@ def runs(where: str, as_json: bool) -> None:
 @json_option
 def status(where: str, run: str | None, as_json: bool) -> None:
     """Show the fate of each chunk of a run, by default the latest."""
+    from delta.results.listing import status_rows, summarise
     from delta.results.run import open_run
-    from delta.results.summaries import status_rows, summarise
 
     with open_run(where, run) as opened:
         if as_json:

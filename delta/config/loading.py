@@ -13,10 +13,11 @@ from msgspec.structs import replace
 
 from delta.bulletins import is_supervised
 from delta.config import original
+from delta.config.analyses import ANALYSIS_KINDS, PAPER_ANALYSES
 from delta.config.documents import apply_override, read_document, require_modest
 from delta.config.hops import hops
 from delta.config.paths import with_absolute_paths
-from delta.config.settings import ANALYSIS_KINDS, NOT_FOR_SOURCE, PAPER_ANALYSES, Config
+from delta.config.settings import NOT_FOR_SOURCE, Config
 from delta.config.spelling import loose, respell, tidy
 from delta.config.validation import convert
 from delta.errors import InputError
@@ -112,7 +113,11 @@ def _tidy(typed: Document) -> Document:
     """What the types alone cannot say."""
     given = {key: value for key, value in typed.items() if key != "$schema"}
     for key, value in given.items():
-        if loose(key) == "analysis" and value and isinstance(value, str | dict | list):
+        if (
+            loose(key) in ("analysis", "preprocess")
+            and value
+            and isinstance(value, str | dict | list)
+        ):
             listed = value if isinstance(value, list) else [value]
             given[key] = [{"kind": each} if isinstance(each, str) else each for each in listed]
     document: Document = tidy(given, inspect.type_info(Config))

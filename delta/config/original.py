@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from delta.config.original_steps import STEPS
 from delta.config.spelling import loose, respell
 from delta.errors import InputError, suggest
 
@@ -30,13 +31,14 @@ KINDS_2022 = {
     "coherence": "coherence",
     "crosscorr": "cross_correlation",
 }
+OTHER_KINDS = {"null": "signal", "bicoherence": "bicoherence", "skw": "skw"}
 ANALYSES_2022 = {
     **{name + end: [kind] for name, kind in KINDS_2022.items() for end in ("", "_cy", "_cu")},
     "spectral_GAP": ["coherence", "cross_phase", "cross_power"],
+    **{name: [kind] for name, kind in OTHER_KINDS.items()},
 }
 # Known, and refused rather than left out: the results would silently be other than those asked for.
-LACKING_STEPS = ("bandpass_fir", "bandpass_iir", "wavelet", "plot")
-LACKING_ANALYSES = ("null", "bicoherence", "skw")
+LACKING_STEPS = ("plot",)
 TODAYS_HOP_KEYS = ("protocol", "path", "dead_after_s", "redial_s", "secret_file", "archive")
 # Too far from a real name to pass for a slip, and not meant to switch anything off.
 MISNOMERS = {"crosscorrelation": "crosscorr", "preprocessing": "preprocess"}
@@ -123,15 +125,19 @@ class _Translator:
         )
         if "dev" in about:
             self._new["source"]["attributes"] = {"dev": about["dev"]}
-        steps = self._sift(top.get("preprocess", {}), "preprocess", ["stft", *LACKING_STEPS])
-        for name, step in steps.items():
-            if name != "stft":
+        known = ["stft", *STEPS, *LACKING_STEPS]
+        for name, step in self._sift(top.get("preprocess", {}), "preprocess", known).items():
+            if name in LACKING_STEPS:
                 raise _lacking(f"preprocess.{name}", f"rename it no_{name} to run without it")
-            self._stft(step, "preprocess.stft")
-        known = [*ANALYSES_2022, *LACKING_ANALYSES]
-        for name, entry in self._sift(top.get("analysis", {}), "analysis", known).items():
-            if name in LACKING_ANALYSES:
-                raise _lacking(f"analysis.{name}", f"rename it no_{name} to run without it")
+            if name == "stft":
+                self._stft(step, "preprocess.stft")
+            elif "stft" in self._new:
+                raise InputError(f"preprocess.{name} comes after stft: move it before")
+            else:
+                used, idle, as_todays = STEPS[name]
+                old = self._sift(step, f"preprocess.{name}", used, idle)
+                self._new.setdefault("preprocess", []).append(as_todays(old))
+        for name, entry in self._sift(top.get("analysis", {}), "analysis", ANALYSES_2022).items():
             if name.endswith(("_cu", "_GAP")):
                 self._new["device"] = "gpu"
             for kind in ANALYSES_2022[name]:
@@ -156,9 +162,8 @@ class _Translator:
         for i, task in enumerate(tasks):
             given = task.items() if isinstance(task, dict) else ()
             name = next((value for name, value in given if loose(name) == "analysis"), "")
-            known = [*KINDS_2022.values(), *LACKING_ANALYSES]
-            if (kind := respell(name, known)) in LACKING_ANALYSES:
-                raise _lacking(f"task_list[{i}], {kind},", "remove it to run without it")
+            known = [*KINDS_2022.values(), *OTHER_KINDS]
+            kind = respell("null" if name is None else name, known)
             kind = KINDS_2022.get(loose(kind), kind)
             if kind not in known and _is_renamed(str(name), known):
                 self.translation.ignored.append(f"task_list[{i}]")
@@ -167,7 +172,7 @@ class _Translator:
                 raise InputError(
                     f"task_list[{i}].analysis cannot be {name!r}: {suggest(str(name), known)}"
                 )
-            self._analysis(kind, task, f"task_list[{i}]")
+            self._analysis(OTHER_KINDS.get(kind, kind), task, f"task_list[{i}]")
 
     def _source(self, about: Document, old: Document, key: str) -> None:
         if "shotnr" in about:
@@ -203,7 +208,10 @@ class _Translator:
         analysis: Document = {"kind": kind}
         if n_earlier := sum(each["kind"] == kind for each in self._analyses):
             analysis["name"] = f"{kind}_{n_earlier + 1}"
-        self._analyses.append(analysis | {name[:3]: _channels(old[name]) for name in old})
+        ends = {name[:3]: _channels(old[name]) for name in old}
+        if kind == "signal":  # the original stored every channel
+            ends = {}
+        self._analyses.append(analysis | ends)
 
     def _hops(self, top: Document, sections: Sections) -> Document:
         """Returns what the 2020 form's first hop says of the source."""

@@ -55,4 +55,5 @@ def with_absolute_paths(config: Config, folder: Path) -> Config:
         transport=with_folder("transport", config.transport),
         relay=config.relay and with_folder("relay", config.relay),
         storage=storage,
+        import_path=absolute("import_path", config.import_path),
     )

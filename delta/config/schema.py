@@ -4,15 +4,16 @@ from typing import Any
 
 import msgspec
 
-from delta.config.settings import ANALYSIS_KINDS, NOT_FOR_SOURCE, Config
+from delta.config.analyses import ANALYSIS_KINDS
+from delta.config.settings import NOT_FOR_SOURCE, Config
 
 
 def config_schema() -> dict[str, Any]:
     sections = msgspec.json.schema(Config)["$defs"]
     root = sections.pop("Config")
     root["properties"]["$schema"] = {"type": "string"}
-    sections["AnalysisSettings"]["properties"]["kind"] = {"enum": list(ANALYSIS_KINDS)}
     # A package may add others.
+    sections["AnalysisSettings"]["properties"]["kind"]["examples"] = list(ANALYSIS_KINDS)
     sections["SourceSettings"]["properties"]["kind"]["examples"] = list(NOT_FOR_SOURCE)
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",

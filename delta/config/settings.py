@@ -1,57 +1,41 @@
 """The config file, as frozen structs. Whatever can be checked without data is checked here."""
 
-import math
 import os
-import re
 from typing import Annotated, Any, Literal
 
 import msgspec
-from msgspec import Meta, Struct, field
+from msgspec import Meta, field
 
-from delta.channels import PairRule, Selection
+from delta.channels import Selection
+from delta.config.analyses import PAPER_ANALYSES, AnalysisSettings
+from delta.config.section import Interval, Positive, Rate, Section, require_rising
+from delta.config.steps import StepSettings
 from delta.errors import InputError
 
-Positive = Annotated[int, Meta(ge=1, le=10**15)]
 Threads = Annotated[int, Meta(ge=1, le=1024)]
-Rate = Annotated[float, Meta(gt=0, le=1e15)]  # Hz
-Interval = tuple[float, float]
 Seconds = Annotated[float, Meta(ge=0, le=1e9)]
 Device = Literal["cpu", "gpu"]
 Engine = Literal["DataMan", "BP5", "BP4"]
 
-PAPER_ANALYSES = ("cross_power", "coherence", "cross_phase", "cross_correlation")
-ANALYSIS_KINDS = (*PAPER_ANALYSES, "cross_spectrum", "auto_power")
 MONGO_URI_VARIABLE = "DELTA_MONGO_URI"
 SECRET_VARIABLE = "DELTA_SECRET"
 PORTS_PER_HOP = 100
 MAX_NFFT = 2**20
-MAX_ANALYSES = 256
-
-# Names become folders and database keys.
-NAME_PATTERN = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}")
-NAME_RULE = "use up to 100 letters, digits, '_', '.' and '-', starting with a letter or digit"
+MAX_ANALYSES, MAX_STEPS = 256, 32
 
 NOT_FOR_SOURCE = {
     "kstar_ecei": ("dataset", "axes", "options"),
     "array": ("offset_window_s", "attributes", "options"),
     "live": (
         *("path", "channels", "time_s", "max_chunks", "offset_window_s", "fs", "dataset", "axes"),
-        *("positions", "attributes", "options"),
+        *("positions", "attributes", "options", "reference_window_s"),
     ),
 }
 NOT_FOR_OTHER_SOURCES = ("offset_window_s", "attributes", "dataset")
 Axis = Literal["channel", "time"]
-
-
-class Section(Struct, frozen=True, forbid_unknown_fields=True):
-    """A __post_init__ raises ValueError starting with the key; the loader adds the section."""
-
-
-def _require_rising(key: str, interval: Interval | None) -> None:
-    if interval and not (interval[0] < interval[1] and all(map(math.isfinite, interval))):
-        raise ValueError(
-            f"{key} {list(interval)} is not a range: write [from, to], the lower first"
-        )
+Normalisation = Literal["chunk", "window", "none"]
+# The processor applies these, and the sender all others.
+SCREENING_KEYS = ("bad_channels", "mask_bad", "normalise")
 
 
 class SourceSettings(Section, frozen=True, kw_only=True):
@@ -62,6 +46,8 @@ class SourceSettings(Section, frozen=True, kw_only=True):
     time_s: Interval | None = None
     max_chunks: Positive | None = None
     offset_window_s: Interval | None = None
+    normalise: Normalisation | None = None
+    reference_window_s: Interval | None = None
     bad_channels: Selection = []
     mask_bad: bool = True
     fs: Rate | None = None
@@ -72,8 +58,15 @@ class SourceSettings(Section, frozen=True, kw_only=True):
     options: dict[str, Any] = {}
 
     def __post_init__(self) -> None:
-        _require_rising("time_s", self.time_s)
-        _require_rising("offset_window_s", self.offset_window_s)
+        require_rising("time_s", self.time_s)
+        require_rising("offset_window_s", self.offset_window_s)
+        require_rising("reference_window_s", self.reference_window_s)
+        if self.normalise == "window" and not self.reference_window_s:
+            raise ValueError('reference_window_s is missing: normalise "window" needs [from, to]')
+        if self.reference_window_s and self.normalise not in (None, "window"):
+            raise ValueError(
+                f"reference_window_s conflicts with normalise {self.normalise!r}: remove one"
+            )
         if not self.path and self.kind in ("kstar_ecei", "array"):
             raise ValueError("path is missing: add it, as the file's name")
         if self.axes and self.axes[0] == self.axes[1]:
@@ -85,9 +78,7 @@ class SourceSettings(Section, frozen=True, kw_only=True):
     def as_streamed(self) -> dict[str, Any]:
         """All but the settings that the processor applies, as they read back from JSON."""
         document = msgspec.json.decode(msgspec.json.encode(self))
-        return {
-            key: value for key, value in document.items() if key not in ("bad_channels", "mask_bad")
-        }
+        return {key: value for key, value in document.items() if key not in SCREENING_KEYS}
 
 
 class HopParams(Section, frozen=True, kw_only=True):
@@ -143,24 +134,6 @@ class StftSettings(Section, frozen=True, kw_only=True):
             )
 
 
-class AnalysisSettings(Section, frozen=True, kw_only=True):
-    kind: str
-    name: str | None = None
-    ref: Selection | None = None
-    cmp: Selection | None = None
-    pairs: PairRule = "all"
-    channels: Selection | None = None
-    band_hz: Interval | None = None
-    max_lag_s: Annotated[float, Meta(ge=0, le=1e15)] | None = None
-
-    def __post_init__(self) -> None:
-        _require_rising("band_hz", self.band_hz)
-        if self.name is not None and not NAME_PATTERN.fullmatch(self.name):
-            raise ValueError(f"name {self.name!r} cannot name a folder: {NAME_RULE}")
-        if self.pairs != "all" and (self.ref is not None or self.cmp is not None):
-            raise ValueError(f"pairs {self.pairs!r} conflicts with ref and cmp: keep one or other")
-
-
 class StorageSettings(Section, frozen=True, kw_only=True):
     backend: Literal["local", "mongo", "null"] = "local"
     path: str | None = None
@@ -192,24 +165,22 @@ class Config(Section, frozen=True, kw_only=True):
     transport: HopSettings = HopSettings()
     relay: HopSettings | None = None
     spool: SpoolSettings = SpoolSettings()
-    preprocess: list[dict[str, Any]] = []
+    preprocess: list[StepSettings] = []
     stft: StftSettings = StftSettings()
     precision: Literal["single", "double"] = "single"
     device: Device = "cpu"
     analysis: list[AnalysisSettings] = field(
         default_factory=lambda: [AnalysisSettings(kind=kind) for kind in PAPER_ANALYSES]
     )
+    import_path: str = "."  # where else the modules of one's own analyses are looked for
     storage: StorageSettings = StorageSettings()
     processor: ProcessorSettings = ProcessorSettings()
 
     def __post_init__(self) -> None:
         size = self.source.chunk_size
         self.stft.require_two_segments(size, f"source.chunk_size {size}")
-        if self.preprocess:
-            raise ValueError(
-                "preprocess has steps, but this version has no filters: remove them "
-                "(an analysis's band_hz selects frequencies)"
-            )
+        if len(self.preprocess) > MAX_STEPS:
+            raise ValueError(f"preprocess lists over {MAX_STEPS} steps: remove some")
         if len(self.analysis) > MAX_ANALYSES:
             raise ValueError(
                 f"analysis lists over {MAX_ANALYSES}: join some, with lists of channels"

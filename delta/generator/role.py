@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 def run_generator(config: Config, pace: Pace, stop: Stop) -> None:
     with open_source(config) as source:
-        plan_shot(config, source.header)
+        plan_shot(config, source.header, is_sender=True)
         header = source.identified()
         with (
             progress("sent") as report,

@@ -64,6 +64,9 @@ class Backlog(Supply):
             end = End(covered.extent, covered.extent * timebase.chunk_size, end.gaps, end.reason)
         return self._spool.naming_gaps(end, covered, GONE)
 
+    def allow_for(self, waiting: int) -> None:
+        self._spool.least_chunks = waiting + 1
+
     def resume(self, have: ChunkSet) -> None:
         self.have = have
         self._spool.discard(have)

@@ -70,7 +70,7 @@ def open_stream(
         dtype=_dtype(dtype),
         settings=SourceSettings(kind="live", chunk_size=size).as_streamed(),
     )
-    plan_shot(settings, header)
+    plan_shot(settings, header, is_sender=True)
     require_writable_folder(Path(settings.spool.path), "spool.path")
     for folder in spools_left(settings):
         log.warning("%s holds an earlier stream: send it with the command flush", folder)

@@ -86,6 +86,9 @@ class Relay(Supply):
             return None
         return end or End.of(self.header.timebase, [])
 
+    def allow_for(self, waiting: int) -> None:
+        self._spool.least_chunks = waiting + 1
+
     def resume(self, have: ChunkSet) -> None:
         before = self.have()
         self._pass(have)

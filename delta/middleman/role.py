@@ -29,7 +29,7 @@ def run_middleman(config: Config, stop: Stop) -> None:
             'relay is missing, so the middleman has nowhere to send: add "relay": {} '
             "to the config for DataMan on loopback"
         )
-    check_config(config)
+    check_config(config, is_sender=True)
     upstream, downstream = hops(config)
     with ExitStack() as stack:
         folder, max_bytes = _spool_folder(config), config.spool.max_gb * 1e9

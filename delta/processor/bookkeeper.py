@@ -1,6 +1,5 @@
 """Rank 0 alone writes a run's record, its ledger and its state."""
 
-import dataclasses
 import logging
 import threading
 import time
@@ -18,7 +17,7 @@ from delta.errors import (
     StoreError,
     describe,
 )
-from delta.messages import End
+from delta.messages import Chunk, End
 from delta.processor.tasks import Job
 from delta.progress import Report
 from delta.stop import Stop
@@ -46,7 +45,7 @@ class Bookkeeper:
         self._failed = {entry.chunk: entry for entry in entries if entry.fate == "failed"}
         # What is not asked for again. An earlier attempt's failures are.
         self.settled = self._final["stored"] | self._final["skipped"]
-        self._n_chunks = len(record.covering(entries).segments)
+        self._n_chunks = record.covering(entries).n_chunks
         self._shortfall = _shortfall(record.end, self.settled) if record.end else None
         self._always_bad: dict[str, list[str]] | None = None
         self._store_error: StoreError | None = None
@@ -63,30 +62,24 @@ class Bookkeeper:
         """Returns once the entry is durable. Safe from any thread."""
         with self._writing:
             if (earlier := self._failed.get(entry.chunk)) and entry.fate == "failed":
-                # What the earlier attempt did store still stands.
-                still = [name for name in entry.failed_analyses if name in earlier.failed_analyses]
-                bad = entry.bad_channels or earlier.bad_channels
-                entry = replace(entry, failed_analyses=still, bad_channels=bad)
-                entry = entry if still else replace(entry, fate="stored", reason=None)
+                entry = _second_try(earlier, entry)
             self._write(entry)
             self._count(entry)
             if settles:
                 self.settled |= ChunkSet.of(entry.chunk)
             self._report(len(self.settled), self._n_chunks)
 
+    def note_chunk(self, chunk: Chunk) -> None:
+        timebase = self._record.header.timebase
+        if timebase.is_live and chunk.n_samples < timebase.chunk_size:  # the last
+            self.note_length(chunk.first_sample + chunk.n_samples)
+
     def note_length(self, n_samples: int, end: End | None = None) -> None:
         """Of a live stream, as far as it is known."""
         with self._writing:
             self._require_latest()
             header = self._record.header.with_length(n_samples)
-            shot = dataclasses.replace(self._job.shot, header=header)
-            self._record = replace(
-                self._record,
-                header=header,
-                segments=shot.segments,
-                significance=shot.significance,
-                end=end,
-            )
+            self._record = replace(self._record, header=header, end=end)
             self._job.store.put_record(self._record)
             self._n_chunks = header.timebase.n_chunks
 
@@ -111,7 +104,7 @@ class Bookkeeper:
         job, seconds = self._job, time.monotonic() - self._started
         try:
             job.store.put_state(job.run_id, State.now(status, reason, self._attempt))
-            if self._n_chunks > len(self._record.segments):  # a live run that stops midway
+            if self._n_chunks > self._record.n_chunks:  # a live run that stops midway
                 self.note_length(self._n_chunks * self._record.header.timebase.chunk_size)
         except StoreError as unwritten:
             if error is None:
@@ -210,6 +203,18 @@ class Bookkeeper:
             )
         elif bad:
             log.info("%d of %d channels are bad in every chunk: %s", len(bad), len(names), reasons)
+
+
+def _second_try(earlier: Entry, entry: Entry) -> Entry:
+    """What the earlier attempt did store still stands."""
+    still = [name for name in entry.failed_analyses if name in earlier.failed_analyses]
+    entry = replace(
+        entry,
+        failed_analyses=still,
+        skipped_analyses=sorted({*earlier.skipped_analyses, *entry.skipped_analyses}),
+        bad_channels=entry.bad_channels or earlier.bad_channels,
+    )
+    return entry if still else replace(entry, fate="stored", reason=None)
 
 
 def _shortfall(end: End, settled: ChunkSet) -> str | None:

@@ -7,19 +7,17 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-from delta.analysis.shot import FEWEST_SEGMENTS
 from delta.errors import DeltaError, describe
-from delta.messages import Chunk
 from delta.processor import tasks
 from delta.processor.arena import Arena, Handle
+from delta.processor.neighbours import Block
 from delta.processor.tasks import Job, Outcome, Ticket
 from delta.stop import Stop
-from delta.storage.ledger import Entry, Timing
+from delta.storage.ledger import Entry, Fate, Timing
 from delta.storage.output import Output
 
 log = logging.getLogger(__name__)
@@ -28,8 +26,7 @@ QUEUE_LENGTH = 4
 
 
 class Queued(NamedTuple):
-    chunk: Chunk
-    samples: NDArray[Any]
+    block: Block
     since: float  # Unix time
 
 
@@ -55,14 +52,15 @@ class Pipeline:
         pickled = np.frombuffer(pickle.dumps(job), np.uint8)
         self._job_handle = arena.allocate(len(pickled))
         arena.read(self._job_handle)[:] = pickled
-        sizes = job.slot_bytes(job.shot.header.timebase.longest_chunk)
+        sizes = job.slot_bytes(job.shot.header.timebase.longest_chunk, 2 * job.shot.margin)
         self._threads = [
             threading.Thread(target=self._serve, args=[arena.allocate(size) for size in sizes])
             for _ in range(n_threads)
         ]
 
-    def put(self, chunk: Chunk, samples: NDArray[Any]) -> None:
-        self._queue.put(Queued(chunk, samples.copy(), time.time()))
+    def put(self, blocks: list[Block]) -> None:
+        for block in blocks:
+            self._queue.put(Queued(block, time.time()))
 
     def __enter__(self) -> Self:
         for thread in self._threads:
@@ -91,25 +89,52 @@ class Pipeline:
         self._stop.trip(fault)
 
     def _process(self, queued: Queued, slot: tuple[Handle, ...]) -> Entry:
-        chunk, plan = queued.chunk, self._job.shot.plan
-        if plan.stft.n_segments(chunk.n_samples) < FEWEST_SEGMENTS:
-            reason = f"too short: {chunk.n_samples} samples hold fewer than two segments"
-            return Entry(chunk.index, "skipped", reason)
+        block, shot = queued.block, self._job.shot
+        chunk, span = block.chunk, self._job.span(block.chunk)
+        skipped = shot.skipped(span, None) if shot.is_too_short(span) else {}
+        due = [output for output in shot.outputs if output.name not in skipped]
+        if not due:
+            return self._entry(block, [Outcome(skipped=skipped)])
         if self._fault is not None:
-            return _entry(chunk, [_failed(plan.outputs, self._fault)])
+            return self._entry(block, [Outcome(skipped=skipped), _failed(due, self._fault)])
 
-        sizes = zip(slot, self._job.slot_bytes(chunk.n_samples), strict=True)
-        ticket = Ticket(self._job_handle, chunk, *(Handle(h.offset, size) for h, size in sizes))
-        self._job.shot.header.samples_in(self._arena.read(ticket.samples))[...] = queued.samples
-        outcomes = [Outcome([Timing("queue", 0, queued.since, time.time() - queued.since)])]
-        outcomes.append(self._await(self._stft_pool.submit(tasks.transform, ticket), plan.outputs))
-        if not outcomes[-1].failures:
-            running = [
-                (self._kernel_pool.submit(tasks.analyse, ticket, number), batch.outputs)
-                for number, batch in enumerate(plan.batches)
-            ]
-            outcomes += [self._await(*task) for task in running]
-        return _entry(chunk, outcomes)
+        n_margins = sum(piece.shape[1] for piece in block.pieces) - chunk.n_samples
+        sizes = zip(slot, self._job.slot_bytes(chunk.n_samples, n_margins), strict=True)
+        handles = (Handle(handle.offset, size) for handle, size in sizes)
+        ticket = Ticket(self._job_handle, chunk, block.n_before, *handles)
+        np.concatenate(block.pieces, 1, shot.header.samples_in(self._arena.read(ticket.samples)))
+        waited = Timing("queue", 0, queued.since, time.time() - queued.since)
+        outcomes = [Outcome([waited], skipped=skipped)]
+        outcomes.append(first := self._await(self._stft_pool.submit(tasks.transform, ticket), due))
+        if self._fault is not None and first.store_error:
+            outcomes.append(_failed([o for o in due if o.name not in first.skipped], self._fault))
+        left_out = {name for outcome in outcomes for name in (*outcome.skipped, *outcome.failures)}
+        running = [
+            (self._kernel_pool.submit(tasks.analyse, ticket, number), batch.outputs)
+            for number, batch in enumerate(shot.plan.batches)
+            if not batch.needs_margins and batch.outputs[0].name not in left_out
+        ]
+        return self._entry(block, outcomes + [self._await(*task) for task in running])
+
+    def _entry(self, block: Block, outcomes: list[Outcome]) -> Entry:
+        shot = self._job.shot
+        failures = {name: why for outcome in outcomes for name, why in outcome.failures.items()}
+        skipped = {name: why for outcome in outcomes for name, why in outcome.skipped.items()}
+        has_none = all(output.name in skipped for output in shot.plan.outputs)
+        is_skipped = has_none or shot.is_too_short(self._job.span(block.chunk))
+        fate: Fate = "failed" if failures else "skipped" if is_skipped else "stored"
+        reasons = [*(failures or skipped).values()]
+        if block.lacks:
+            reasons.append(f"filtered without {block.lacks}, as at a gap in the recording")
+        return Entry(
+            block.chunk.index,
+            fate,
+            "; ".join(dict.fromkeys(reasons)) or None,
+            list(failures),
+            {name: why for outcome in outcomes for name, why in outcome.bad_channels.items()},
+            [timing for outcome in outcomes for timing in outcome.timings],
+            list(skipped),
+        )
 
     def _await(self, future: Future[Outcome], outputs: list[Output]) -> Outcome:
         """A task that raises fails its own chunk and analyses. A store that fails ends the run."""
@@ -127,15 +152,3 @@ class Pipeline:
 
 def _failed(outputs: list[Output], error: BaseException) -> Outcome:
     return Outcome(failures={output.name: describe(error) for output in outputs})
-
-
-def _entry(chunk: Chunk, outcomes: list[Outcome]) -> Entry:
-    failures = {name: why for outcome in outcomes for name, why in outcome.failures.items()}
-    return Entry(
-        chunk.index,
-        "failed" if failures else "stored",
-        "; ".join(dict.fromkeys(failures.values())) or None,
-        list(failures),
-        {name: why for outcome in outcomes for name, why in outcome.bad_channels.items()},
-        [timing for outcome in outcomes for timing in outcome.timings],
-    )

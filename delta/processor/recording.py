@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import delta
-from delta.analysis.shot import ShotPlan
 from delta.config.loading import public_config
 from delta.config.settings import Config
 from delta.messages import Header
@@ -30,16 +29,12 @@ def new_record(job: Job, config: Config) -> Record:
         config=_config_as_run(config, shot.header),
         software=_software(),
         outputs=shot.plan.outputs,
+        segmenting=shot.segmenting,
+        summary=shot.summary.outputs,
+        summary_segmenting=shot.summary_segmenting,
+        passed=shot.passed,
         keeps_arrays=job.store.keeps_arrays,
-        segments=shot.segments,
-        significance=shot.significance,
-        whole_chunk=_whole_chunk(shot) if shot.header.timebase.is_live else None,
     )
-
-
-def _whole_chunk(shot: ShotPlan) -> tuple[int, float | None]:
-    n_segments = shot.plan.stft.n_segments(shot.header.timebase.chunk_size)
-    return n_segments, shot.significance_of(n_segments)
 
 
 def _config_as_run(config: Config, header: Header) -> dict[str, Any]:

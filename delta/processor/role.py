@@ -8,10 +8,12 @@ from contextlib import ExitStack, closing, contextmanager
 from delta.analysis.shot import plan_shot
 from delta.config.hops import hops
 from delta.config.settings import Config
+from delta.errors import LinkError, StoppedError
 from delta.processor import starting
 from delta.processor.arena import Arena
 from delta.processor.bookkeeper import Bookkeeper
 from delta.processor.launch import Launch, detect_launch
+from delta.processor.neighbours import Neighbourhood
 from delta.processor.pipeline import QUEUE_LENGTH, Pipeline
 from delta.processor.tasks import Job, Worker, start_worker_rank
 from delta.progress import progress
@@ -20,7 +22,7 @@ from delta.stop import Stop
 from delta.storage import store_for
 from delta.storage.ledger import Entry
 from delta.storage.record import new_run_id
-from delta.transport import open_receiver
+from delta.transport import Receiver, open_receiver
 
 log = logging.getLogger(__name__)
 
@@ -62,23 +64,38 @@ def run_processor(config: Config, run_id: str | None, stop: Stop) -> None:
         def settle(entry: Entry, may_ack: bool) -> None:
             bookkeeper.enter(entry, settles=may_ack)
             if may_ack:
-                receiver.ack(entry.chunk)
+                neighbourhood.settle(entry.chunk)
 
         with (
             progress("stored") as report,
             Bookkeeper(job, record, attempt, report, stop) as bookkeeper,
         ):
-            receiver.expect(record.header, lambda: bookkeeper.settled, record.end)
             timebase = record.header.timebase
+            neighbourhood = Neighbourhood(timebase, shot.margin, bookkeeper.settled, receiver.ack)
+            receiver.expect(
+                record.header, lambda: neighbourhood.have, record.end, neighbourhood.most_waiting
+            )
             with Pipeline(job, arena, pools, in_flight, stop, settle) as pipeline:
-                for chunk, samples in receiver.chunks():
-                    if timebase.is_live and chunk.n_samples < timebase.chunk_size:  # the last
-                        bookkeeper.note_length(chunk.first_sample + chunk.n_samples)
-                    pipeline.put(chunk, samples)
+                _feed(receiver, neighbourhood, pipeline, bookkeeper)
             if receiver.end:
                 bookkeeper.note_end(receiver.end)
         receiver.finish(bookkeeper.failure)  # so a sender that has left means a run that is closed
     bookkeeper.require_completeness()
+
+
+def _feed(
+    receiver: Receiver, neighbourhood: Neighbourhood, pipeline: Pipeline, bookkeeper: Bookkeeper
+) -> None:
+    try:
+        for parcel in receiver.chunks():
+            bookkeeper.note_chunk(parcel.chunk)
+            pipeline.put(neighbourhood.put(parcel))
+    except (LinkError, StoppedError):
+        # Any other sender keeps the chunks that still wait for their neighbours.
+        if receiver.hop.is_plain and receiver.hop.is_network:
+            pipeline.put(neighbourhood.finish(None))
+        raise
+    pipeline.put(neighbourhood.finish(receiver.end.n_chunks if receiver.end else None))
 
 
 @contextmanager

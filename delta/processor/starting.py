@@ -18,7 +18,7 @@ from delta.errors import InputError
 from delta.messages import PLAIN_MARK, Header
 from delta.processor.recording import new_record
 from delta.processor.tasks import Job
-from delta.progress import count_of, format_bytes
+from delta.progress import count_of
 from delta.sources import open_source
 from delta.stop import Stop
 from delta.storage import Store
@@ -88,7 +88,7 @@ def begin(job: Job, config: Config) -> Record:
     shot.require_room(store)
     store.create(record, State.now("running"))
     timebase = shot.header.timebase
-    size = f"{count_of(timebase.n_chunks)}, {format_bytes(shot.result_bytes)} of results"
+    size = f"{count_of(timebase.n_chunks)}, {shot.size_in_words()} of results"
     where = f"into {store}" if store.keeps_arrays else "discarded by the null store"
     log.info("run %s: %s, %s", job.run_id, "a live stream" if timebase.is_live else size, where)
     return record
@@ -98,17 +98,17 @@ def resume(job: Job, stop: Stop) -> tuple[Record, int]:
     store, run_id = job.store, job.run_id
     while True:
         attempt = wait_until_free(store, run_id, stop).attempt + 1
-        n_stored = sum(entry.fate == "stored" for entry in store.entries(run_id))
-        job.shot.require_room(store, n_stored)
+        stored = {entry.chunk for entry in store.entries(run_id) if entry.fate == "stored"}
+        job.shot.require_room(store, stored)
         if store.take_over(run_id, State.now("running", None, attempt)):
-            log.info("run %s: resuming in %s, with %s stored", run_id, store, count_of(n_stored))
+            log.info("run %s: resuming in %s, with %s stored", run_id, store, count_of(len(stored)))
             return store.record(run_id), attempt
 
 
 def confirm(record: Record, receiver: Receiver) -> None:
     """The processor that completed the run may have died before it told its sender."""
     log.info("run %s is complete already", record.run_id)
-    everything = ChunkSet.below(len(record.segments))
+    everything = ChunkSet.below(record.n_chunks)
     receiver.expect(record.header, lambda: everything, record.end)
     for _ in receiver.chunks():  # there are none, but an archive may still take some
         pass

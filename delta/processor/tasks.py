@@ -4,16 +4,17 @@ import pickle
 import signal
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import accumulate
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from delta.analysis.plan import Batch
+from delta.analysis.batches import Arrays, Batch, CrossBatch, Material
 from delta.analysis.shot import ShotPlan
 from delta.config.settings import Device
 from delta.errors import StoreError, describe
@@ -24,10 +25,16 @@ from delta.processor.scratch import Scratch
 from delta.progress import start_logging
 from delta.spectral.card import workers_card
 from delta.spectral.on_card import CardSpectra
+from delta.spectral.signal import Signal
 from delta.spectral.spectra import Spectra, whole_pages
+from delta.spectral.stft import Stft
 from delta.stop import STOP_SIGNALS
 from delta.storage import Place, Store
 from delta.storage.ledger import Timing
+from delta.storage.output import Output
+from delta.timebase import Span
+
+SCALING_BYTES = 16  # a channel's origin and gain, which come before the signal's samples
 
 
 @dataclass(frozen=True)
@@ -40,14 +47,30 @@ class Job:
     threads: int
     device: Device = "cpu"
 
-    def slot_bytes(self, n_samples: int) -> tuple[int, int]:
-        """Of a chunk's samples, and of what the STFT pool leaves for the kernel pool."""
-        header = self.shot.header
-        if self.device == "gpu":  # each channel's origin and gain
-            handed_on = 2 * len(header.channels) * np.dtype(float).itemsize
-        else:
-            handed_on = self.shot.plan.stft.layout(n_samples).nbytes
-        return header.chunk_bytes(n_samples), handed_on
+    @property
+    def signal_dtype(self) -> np.dtype[Any] | None:
+        """As the STFT pool leaves it for the kernel pool, if that needs more than the spectra."""
+        shot = self.shot
+        if self.device == "cpu" and not any(batch.needs_signal for batch in shot.plan.batches):
+            return None
+        return np.dtype(float if shot.preprocessing.steps else shot.header.dtype)
+
+    def span(self, chunk: Chunk) -> Span:
+        start_s = self.shot.header.timebase.chunk(chunk.index).start_s
+        return Span(chunk.first_sample, chunk.n_samples, start_s)
+
+    def n_analysed(self, n_samples: int) -> int:
+        return -(-n_samples // self.shot.preprocessing.decimation)
+
+    def slot_bytes(self, n_samples: int, n_margins: int) -> tuple[int, int, int]:
+        """Of a chunk's samples, its signal and its spectra."""
+        header, dtype, n_analysed = self.shot.header, self.signal_dtype, self.n_analysed(n_samples)
+        of_signal = 0 if dtype is None else SCALING_BYTES + n_analysed * dtype.itemsize
+        return (
+            header.chunk_bytes(n_samples + n_margins),
+            len(header.channels) * of_signal,
+            self.shot.plan.stft.layout(n_analysed).nbytes,
+        )
 
 
 class Ticket(NamedTuple):
@@ -55,7 +78,9 @@ class Ticket(NamedTuple):
 
     job: Handle
     chunk: Chunk
+    n_before: int  # samples of margin
     samples: Handle
+    signal: Handle
     spectra: Handle
 
 
@@ -64,6 +89,7 @@ class Outcome:
     timings: list[Timing] = field(default_factory=list)
     bad_channels: dict[str, list[str]] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)  # analysis: reason
+    skipped: dict[str, str] = field(default_factory=dict)
     store_error: StoreError | None = None
 
 
@@ -89,17 +115,27 @@ class Worker:
                 self._jobs[handle] = pickle.loads(self.memory.read(handle).data)
             return self._jobs[handle]
 
-    def spectra(self, job: Job, ticket: Ticket) -> Spectra | CardSpectra:
-        stft, handed_on = job.shot.plan.stft, self.memory.read(ticket.spectra)
-        if job.device == "cpu":
-            return Spectra(stft.layout(ticket.chunk.n_samples), handed_on)
-        origin, gain = handed_on.view(float).reshape(2, -1).copy()
-        samples = job.shot.header.samples_in(self.memory.read(ticket.samples))
-        return CardSpectra(workers_card(), stft, samples, origin, gain)
+    def material(self, job: Job, ticket: Ticket) -> Material:
+        """What the STFT pool has left."""
+        stft, n_samples = job.shot.plan.stft, job.n_analysed(ticket.chunk.n_samples)
 
-    def result_arrays(self, job: Job, batch: Batch) -> dict[str, NDArray[Any]]:
+        def signal() -> Signal:
+            (origin, gain), samples = _signal_in(job, self.memory.read(ticket.signal))
+            return Signal(samples, origin, gain, range(n_samples))
+
+        def on_card() -> CardSpectra:  # spectra cannot pass from one rank's card to another's
+            found = signal()
+            return CardSpectra(workers_card(), stft, found.samples, found.origin, found.gain)
+
+        def spectra() -> Spectra:
+            return Spectra(stft.layout(n_samples), self.memory.read(ticket.spectra))
+
+        start_s, is_gpu = job.span(ticket.chunk).start_s, job.device == "gpu"
+        return Material(start_s, job.threads, signal, spectra, on_card if is_gpu else None)
+
+    def result_arrays(self, job: Job, batch: Batch) -> Arrays:
         outputs = batch.outputs
-        if job.device == "gpu":
+        if job.device == "gpu" and isinstance(batch, CrossBatch):
             return {o.name: workers_card().host_array(batch.shape(o), o.dtype) for o in outputs}
         sizes = (whole_pages(o.part_rows * o.row_bytes) for o in outputs)
         *starts, end = accumulate(sizes, initial=0)
@@ -132,38 +168,83 @@ def start_worker_rank(address: Address | None) -> None:
 
 
 def transform(ticket: Ticket) -> Outcome:
-    """For the STFT pool: screen, normalise and transform."""
+    """For the STFT pool: screen, preprocess, transform and summarise, and judge the `when`s."""
     worker, outcome = Worker.current, Outcome()
     job = worker.job(ticket.job)
+    shot, span, summary = job.shot, job.span(ticket.chunk), None
     with worker.timed("stft", outcome):
-        samples = job.shot.header.samples_in(worker.memory.read(ticket.samples))
-        origin, gain, outcome.bad_channels = job.shot.screen(samples)
-        with worker.memory.write(ticket.spectra) as buffer:
-            if job.device == "gpu":  # spectra stay on the card, so the kernel task makes them
-                buffer.view(float).reshape(2, -1)[:] = origin, gain
-            else:
-                stft = job.shot.plan.stft
-                stft(samples, origin=origin, gain=gain, buffer=buffer, threads=job.threads)
+        samples = shot.header.samples_in(worker.memory.read(ticket.samples))
+        core = range(ticket.n_before, ticket.n_before + span.n_samples)
+        before, recorded, after = np.split(samples, [core.start, core.stop], axis=1)
+        recorded = np.ascontiguousarray(recorded)
+        origin, gain, outcome.bad_channels = shot.screen(recorded, (before, after))
+        offset = shot.header.timebase.offset(ticket.chunk.index)
+        signal = shot.preprocessing(Signal(samples, origin, gain, core, offset), job.threads)
+        if not shot.is_too_short(span):
+            summary = _hand_on(job, ticket, recorded, signal)
+        outcome.skipped = shot.skipped(span, summary)
+    if summary:
+        _store(job, ticket, shot.summary.outputs, 0, summary, outcome)
+    material = replace(worker.material(job, ticket), signal=lambda: signal)
+    for batch in shot.plan.batches:
+        if batch.needs_margins and batch.outputs[0].name not in outcome.skipped:
+            _compute_and_store(job, ticket, batch, material, outcome)
     return outcome
 
 
 def analyse(ticket: Ticket, batch_number: int) -> Outcome:
     """For the kernel pool: compute one batch of analyses, and store it."""
-    worker, outcome = Worker.current, Outcome()
-    job = worker.job(ticket.job)
+    job, outcome = Worker.current.job(ticket.job), Outcome()
     batch = job.shot.plan.batches[batch_number]
-    with worker.timed("kernels", outcome):
-        arrays = worker.result_arrays(job, batch)
-        refused = batch.compute(worker.spectra(job, ticket), arrays, job.threads)
-    outcome.failures = {name: describe(error) for name, error in refused.items()}
-    with worker.timed("store", outcome):
-        for output in (output for output in batch.outputs if output.name not in refused):
+    _compute_and_store(job, ticket, batch, Worker.current.material(job, ticket), outcome)
+    return outcome
+
+
+def _hand_on(job: Job, ticket: Ticket, recorded: NDArray[Any], signal: Signal) -> Arrays:
+    """Leaves the signal and its spectra for the kernel pool, and returns the summary."""
+    shot, memory, inner = job.shot, Worker.current.memory, np.ascontiguousarray(signal.inner)
+    if job.signal_dtype is not None:
+        with memory.write(ticket.signal) as buffer:
+            scaling, samples = _signal_in(job, buffer)
+            scaling[...], samples[...] = (signal.origin, signal.gain), inner
+    run = partial(Stft.__call__, origin=signal.origin, gain=signal.gain, threads=job.threads)
+    with memory.write(ticket.spectra) as buffer:
+        spectra = run(shot.plan.stft, inner, buffer=buffer)
+        if shot.summary.stft is not shot.plan.stft:
+            spectra = run(shot.summary.stft, inner)
+        return shot.summary.compute(recorded, shot.screen, spectra, job.threads)
+
+
+def _signal_in(job: Job, buffer: Bytes) -> tuple[NDArray[np.float64], NDArray[Any]]:
+    n_channels = len(job.shot.header.channels)
+    assert job.signal_dtype is not None
+    scaling, samples = np.split(buffer, [n_channels * SCALING_BYTES])
+    return scaling.view(float).reshape(2, -1), samples.view(job.signal_dtype).reshape(
+        n_channels, -1
+    )
+
+
+def _compute_and_store(
+    job: Job, ticket: Ticket, batch: Batch, material: Material, outcome: Outcome
+) -> None:
+    with Worker.current.timed("kernels", outcome):
+        arrays = Worker.current.result_arrays(job, batch)
+        refused = batch.compute(material, arrays)
+    outcome.failures |= {name: describe(error) for name, error in refused.items()}
+    sound = [output for output in batch.outputs if output.name not in refused]
+    _store(job, ticket, sound, batch.part, arrays, outcome)
+
+
+def _store(
+    job: Job, ticket: Ticket, outputs: Sequence[Output], part: int, arrays: Arrays, outcome: Outcome
+) -> None:
+    with Worker.current.timed("store", outcome):
+        for output in outputs:
             if outcome.store_error is None:
                 try:
-                    place = Place(job.run_id, output, ticket.chunk.index, batch.part)
+                    place = Place(job.run_id, output, ticket.chunk.index, part)
                     job.store.put(place, arrays[output.name])
                 except StoreError as error:
                     outcome.store_error = error
             if outcome.store_error is not None:
                 outcome.failures[output.name] = describe(outcome.store_error)
-    return outcome

@@ -8,20 +8,20 @@ from numpy.typing import NDArray
 from xarray.backends import BackendArray
 from xarray.core import indexing
 
-from delta.errors import StoreError
-from delta.storage import Place, Store
-from delta.storage.output import Output
+from delta.analysis.summary import CROSS, POWER
+from delta.results.stored import Rows, Stored
+from delta.storage.output import SAMPLE, Output
 from delta.storage.record import Record
 
-# Rows closer than this are fetched in one read.
-GAP_BYTES = 2**20
 
+class _ByChunk(BackendArray):
+    """(chunk, ...). The summary's spectra get their unit back."""
 
-class _StoredArray(BackendArray):
-    def __init__(self, store: Store, run_id: str, output: Output, n_chunks: int) -> None:
-        self._store, self._run_id, self._output = store, run_id, output
-        self.shape = (n_chunks, *output.shape)
-        self.dtype = np.dtype(output.dtype)
+    def __init__(self, stored: Stored, output: Output) -> None:
+        self._then, self._output = stored, output
+        self._is_scaled = output in stored.record.summary and output.name in (POWER, CROSS)
+        self.shape = (stored.record.n_chunks, *output.shape)
+        self.dtype = np.result_type(output.dtype, np.float64 if self._is_scaled else np.float32)
 
     def __getitem__(self, key: indexing.ExplicitIndexer) -> Any:
         outer = indexing.IndexingSupport.OUTER
@@ -29,41 +29,70 @@ class _StoredArray(BackendArray):
 
     def _read(self, key: tuple[Any, ...]) -> NDArray[Any]:
         picked = [np.arange(size)[part] for size, part in zip(self.shape, key, strict=True)]
-        chunks, rows, columns = map(np.atleast_1d, picked)
-        output = self._output
-        values = np.full((len(chunks), len(rows), len(columns)), output.nan, self.dtype)
-        stored = self._stored_chunks()
-        order = np.argsort(rows, kind="stable")
-        parts, within = np.divmod(rows, output.part_rows)
-        apart = np.diff(rows[order]) * output.row_bytes > GAP_BYTES
-        breaks = np.flatnonzero(apart | (np.diff(parts[order]) > 0)) + 1
-        for near in np.split(order, breaks) if values.size else ():
-            span = range(int(within[near[0]]), int(within[near[-1]]) + 1)
-            for into, chunk in zip(values, chunks.tolist(), strict=True):
-                if chunk in stored:
-                    block = self._get(Place(self._run_id, output, chunk, int(parts[near[0]])), span)
-                    into[near] = block[within[near] - span.start][:, columns]
+        indices = [np.atleast_1d(each) for each in picked]
+        values = np.full(list(map(len, indices)), self._output.nan, self.dtype)
+        if values.size:
+            then = self._then
+            self._fill(Stored.now(then.store, then.run_id, then.record), values, *indices)
         return values.reshape([size for part in picked for size in np.shape(part)])
 
-    def _stored_chunks(self) -> set[int]:
-        """The ledger decides, since a chunk that failed or is under way may have some parts."""
-        return {
-            entry.chunk
-            for entry in self._store.entries(self._run_id)
-            if entry.fate in ("stored", "failed") and self._output.name not in entry.failed_analyses
-        }
-
-    def _get(self, place: Place, rows: range) -> NDArray[Any]:
-        block = self._store.get(place, rows)
-        if block is None:
-            raise StoreError(
-                f"chunk {place.chunk} of {place.output.name} was stored, and is gone from "
-                f"{self._store}: restore run {place.run_id} from a copy"
-            )
-        return block
+    def _fill(self, stored: Stored, values: NDArray[Any], *indices: Rows) -> None:
+        output, (chunks, *within) = self._output, indices
+        rows, *columns = within if output.over else [np.zeros(1, int), *within]
+        for i, chunk in enumerate(chunks.tolist()):
+            if stored.has(output, chunk):
+                block = stored.read(output, chunk, rows)
+                for axis, taken in enumerate(columns, 1):
+                    block = block.take(taken, axis)
+                if self._is_scaled:
+                    rms, (ref, cmp) = stored.rms(chunk), output.members()
+                    block = block * (rms[ref] * rms[cmp if len(cmp) else ref])[rows, None]
+                values[i] = block.reshape(values.shape[1:])
 
 
-def lazy_result(store: Store, run_id: str, record: Record, output: Output) -> xr.DataArray:
-    data = indexing.LazilyIndexedArray(_StoredArray(store, run_id, output, len(record.segments)))
-    variable = xr.Variable(("time", *output.dims), data, output.attributes)
-    return xr.DataArray(variable, record.coordinates(output), name=output.name)
+class _BySample(_ByChunk):
+    """(channel, sample), with the chunks laid end to end."""
+
+    def __init__(self, stored: Stored, output: Output, kept: list[range]) -> None:
+        super().__init__(stored, output)
+        self._firsts = np.array([each.start for each in kept], int)
+        self._starts = np.cumsum([0, *map(len, kept)])
+        self.shape = (output.n_rows, int(self._starts[-1]))
+
+    def _fill(self, stored: Stored, values: NDArray[Any], *indices: Rows) -> None:
+        rows, samples = indices
+        chunks = np.searchsorted(self._starts, samples, "right") - 1
+        order = np.argsort(chunks, kind="stable")
+        for places in np.split(order, np.flatnonzero(np.diff(chunks[order])) + 1):
+            if stored.has(self._output, chunk := int(chunks[places[0]])):
+                within = samples[places] - self._starts[chunk] + self._firsts[chunk]
+                values[:, places] = stored.read(self._output, chunk, rows)[:, within]
+
+
+def lazy_result(stored: Stored, output: Output) -> xr.DataArray:
+    record = stored.record
+    if output.is_by_sample:
+        kept, times = _samples(record, output)
+        array: _ByChunk = _BySample(stored, output, kept)
+        dims, coordinates = ("channel", "time"), output.coordinates(record.header.channels)
+        del coordinates[SAMPLE]
+        coordinates["time"] = ("time", times, {"units": "s"})
+    else:
+        array, coordinates = _ByChunk(stored, output), record.coordinates(output)
+        dims = ("time", *output.dims)  # type: ignore[assignment]
+    variable = xr.Variable(dims, indexing.LazilyIndexedArray(array), output.attributes)
+    return xr.DataArray(variable, coordinates, name=output.name)
+
+
+def _samples(record: Record, output: Output) -> tuple[list[range], NDArray[np.float64]]:
+    """Those of each chunk that count, and the times of them all."""
+    timebase, axis = record.header.timebase, output.axis
+    since_start, stride = axis.values, round(axis.step * timebase.fs)
+    # The allowance keeps a time that falls on a sample from rounding past it.
+    limits = np.subtract(output.time_s or (-np.inf, np.inf), 1e-3 / timebase.fs)
+    kept, times = [], [np.empty(0)]
+    for chunk in timebase.chunks():
+        t = chunk.start_s + since_start[: -(-chunk.n_samples // stride)]
+        kept.append(range(*np.searchsorted(t, limits)))
+        times.append(t[kept[-1].start : kept[-1].stop].copy())
+    return kept, np.concatenate(times)

@@ -10,15 +10,21 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
+from delta.channels import PairRule, Selection
+from delta.config.analyses import AnalysisSettings
 from delta.errors import InputError, StoreError, UnknownNameError, suggest
+from delta.results.arguments import checked
+from delta.results.stored import Stored
 from delta.storage import Store, store_at
 from delta.storage.ledger import Entry, Fate, count_fates, tally
 from delta.storage.local import RECORD
 from delta.storage.output import Output
-from delta.storage.record import Record, State, Status
+from delta.storage.record import State, Status
 
 if TYPE_CHECKING:
     import xarray as xr
+
+Window = tuple[float, float] | None
 
 ABANDONED = "its processor ended without closing it"
 
@@ -54,30 +60,30 @@ class Run:
         """An entry for every chunk of the shot, in order."""
         state = self._state()
         why = "not stored yet" if state.status == "running" else state.reason
-        record, entries = self._so_far()
-        known = {entry.chunk: entry for entry in entries}
-        return [known.get(i) or Entry(i, "missing", why) for i in range(len(record.segments))]
+        stored = self._so_far()
+        chunks = range(stored.record.n_chunks)
+        return [stored.entries.get(i) or Entry(i, "missing", why) for i in chunks]
 
     @property
     def counts(self) -> dict[Fate, int]:
         """How many chunks are stored, skipped, failed and missing."""
-        record, entries = self._so_far()
-        return count_fates(entries, len(record.segments))
+        stored = self._so_far()
+        return count_fates(stored.entries.values(), stored.record.n_chunks)
 
     @property
     def channels(self) -> "xr.Dataset":
         """Each channel's R and z, and for each chunk whether it was bad, and why."""
         import xarray as xr
 
-        record, entries = self._so_far()
-        header = record.header
+        stored = self._so_far()
+        header = stored.record.header
         names = header.channels.names
         column = {name: i for i, name in enumerate(names)}
-        why = np.full((len(record.segments), len(names)), "", object)
-        for entry in entries:
+        why = np.full((stored.record.n_chunks, len(names)), "", object)
+        for entry in stored.entries.values():
             for name, reasons in entry.bad_channels.items():
                 why[entry.chunk, column[name]] = ", ".join(reasons)
-        R, z = np.array([(c.R, c.z) for c in header.channels.streamed], float).T
+        R, z = header.channels.positions.copy()
         return xr.Dataset(
             {"bad": (("time", "channel"), why != ""), "reason": (("time", "channel"), why)},
             {
@@ -88,18 +94,19 @@ class Run:
             },
         )
 
+    @property
+    def summary(self) -> "xr.Dataset":
+        """What every run keeps: levels and flags, a trace, auto-power, neighbours' spectra."""
+        from delta.results.summary import summary_of
+
+        return summary_of(self._arrays(), self.channels)
+
     def __getitem__(self, analysis: str) -> "xr.DataArray":
-        """Lazy, with dimensions (time, pair or channel, frequency or lag)."""
+        """Lazy, with dimensions such as (time, pair, frequency)."""
         from delta.results.lazy import lazy_result
 
         output = self._output(analysis)
-        if not self._record.keeps_arrays:
-            raise InputError(
-                f"run {self.id} went to the null store, which keeps the ledger alone: "
-                'run it again with storage.backend "local" or "mongo"'
-            )
-        record = self._so_far()[0] if self._record.whole_chunk else self._record
-        return lazy_result(self._store, self.id, record, output)
+        return lazy_result(self._arrays(), output)
 
     def pair(self, analysis: str, ref: str | int, cmp: str | int) -> "xr.DataArray":
         """One pair's values, (time, frequency or lag), whichever order it was stored in."""
@@ -111,6 +118,8 @@ class Run:
         for row in np.flatnonzero((refs == x) & (cmps == y)):
             return self[analysis].isel(pair=row).load()
         for row in np.flatnonzero((refs == y) & (cmps == x)):
+            if output.swap == "unknown":
+                raise InputError(f"{analysis} has only the other order, {cmp}, {ref}: ask for that")
             stored = self[analysis].isel(pair=row).load()
             swapped = stored.copy(data=output.swapped(stored.to_numpy()))
             return swapped.assign_coords(ref=channels.names[x], cmp=channels.names[y])
@@ -118,6 +127,68 @@ class Run:
             f"{analysis} was not run on the pair {ref}, {cmp}: "
             f"see run[{analysis!r}].ref and .cmp for its pairs"
         )
+
+    def average(
+        self,
+        time_s: Window = None,
+        band_hz: Window = None,
+        *,
+        ref: Selection | None = None,
+        cmp: Selection | None = None,
+        pairs: PairRule | None = None,
+        analysis: str | None = None,
+    ) -> "xr.Dataset":
+        """Power, coherence, phase and correlation of pairs, from their mean cross-spectrum.
+
+        Here and below, a window is (from, to), or None for all of it.
+        """
+        from delta.results import physics
+
+        chosen = _chosen(time_s, band_hz, ref=ref, cmp=cmp, pairs=pairs)
+        return physics.averaged(self._arrays(), chosen, analysis)
+
+    def power_map(self, time_s: Window = None, band_hz: Window = None) -> "xr.DataArray":
+        """Each channel's power in the band, on (row, column) with R and z."""
+        from delta.results import physics
+
+        return physics.power_map(self._arrays(), *_windows(time_s, band_hz))
+
+    def coherence_map(
+        self, time_s: Window = None, band_hz: Window = None, *, analysis: str | None = None
+    ) -> "xr.DataArray":
+        """The coherence of vertical neighbours, summed over the bins where it is significant."""
+        from delta.results import physics
+
+        windows = _windows(time_s, band_hz)
+        return physics.coherence_map(physics.of_neighbours(self._arrays(), *windows, analysis))
+
+    def velocity_map(
+        self, time_s: Window = None, band_hz: Window = None, *, analysis: str | None = None
+    ) -> "xr.Dataset":
+        """The upward `velocity` between vertical neighbours, and its `velocity_error`."""
+        from delta.results import physics
+
+        windows = _windows(time_s, band_hz)
+        return physics.velocity_map(physics.of_neighbours(self._arrays(), *windows, analysis))
+
+    def images(
+        self,
+        ref: str | int,
+        time_s: Window = None,
+        band_hz: Window = None,
+        *,
+        analysis: str | None = None,
+    ) -> "xr.Dataset":
+        """Every channel's coherence, phase and correlation against one, within the band."""
+        from delta.results import physics
+
+        return physics.images(self._arrays(), ref, *_windows(time_s, band_hz), analysis)
+
+    def modes(self, time_s: Window = None, band_hz: Window = None) -> "xr.Dataset":
+        """The narrow lines in the spectra: frequency, start, end, amplitude and place."""
+        from delta.results.modes import find_modes
+
+        return find_modes(self._arrays(), *_windows(time_s, band_hz))
 
     def close(self) -> None:
         """Drop the connection to MongoDB, if there is one."""
@@ -135,11 +206,19 @@ class Run:
     def __repr__(self) -> str:
         return f"<Run {self.id}: {self.status}, {tally(self.counts)}; {', '.join(self.analyses)}>"
 
-    def _so_far(self) -> tuple[Record, list[Entry]]:
-        entries = self._store.entries(self.id)
-        if self._record.whole_chunk and self._record.end is None:  # a live run grows
+    def _so_far(self) -> Stored:
+        entries = {entry.chunk: entry for entry in self._store.entries(self.id)}
+        if self._record.header.timebase.is_live and self._record.end is None:  # it grows
             self._record = self._store.record(self.id)
-        return self._record.covering(entries), entries
+        return Stored(self._store, self.id, self._record.covering(entries.values()), entries)
+
+    def _arrays(self) -> Stored:
+        if not self._record.keeps_arrays:
+            raise InputError(
+                f"run {self.id} went to the null store, which keeps the ledger alone: "
+                'run it again with storage.backend "local" or "mongo"'
+            )
+        return self._so_far()
 
     def _state(self) -> State:
         state = self._store.state(self.id)
@@ -153,6 +232,15 @@ class Run:
                 f"run {self.id} has no analysis {analysis!r}: {suggest(str(analysis), self)}"
             )
         return self._outputs[analysis]
+
+
+def _chosen(time_s: Window, band_hz: Window, **pairs: object) -> AnalysisSettings:
+    return checked(AnalysisSettings, kind="cross_spectrum", time_s=time_s, band_hz=band_hz, **pairs)
+
+
+def _windows(time_s: Window, band_hz: Window) -> tuple[Window, Window]:
+    chosen = _chosen(time_s, band_hz)
+    return chosen.time_s, chosen.band_hz
 
 
 def open_run(where: str | os.PathLike[str], run_id: str | None = None) -> Run:

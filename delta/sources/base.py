@@ -19,7 +19,7 @@ from delta.errors import InputError
 from delta.files import require_expanded
 from delta.messages import Header, checksum
 from delta.sources.corrections import corrected
-from delta.timebase import Span
+from delta.timebase import Span, Timebase
 
 
 class Source(ABC):
@@ -40,7 +40,13 @@ class Source(ABC):
                 channels=corrected(whole.channels, settings.positions),
                 timebase=timebase.first_chunks(settings.max_chunks),
                 settings=settings.as_streamed(),
+                reference=None,
             )
+            if settings.reference_window_s:
+                window = whole.timebase.between(
+                    settings.reference_window_s, "source.reference_window_s"
+                )
+                self.header = replace(self.header, reference=self._mean_over(window))
             unless_opened.pop_all()
 
     @abstractmethod
@@ -66,6 +72,7 @@ class Source(ABC):
             *(header.shot, header.channels.names, header.dtype, header.calibration),
             *(timebase.fs, timebase.chunk_size, [(s.start_s, s.n_samples) for s in timebase.spans]),
             *(checksum(samples.data) for samples in ends),
+            header.reference,
         ]
         return replace(header, identity=checksum(msgspec.json.encode(marks)))
 
@@ -77,6 +84,11 @@ class Source(ABC):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _mean_over(self, window: Timebase) -> list[float | None]:
+        with np.errstate(invalid="ignore"):
+            sums = sum(self.read(span).sum(axis=1, dtype=float) for span in window.chunks())
+        return finite_or_none(np.asarray(sums) / window.n_samples)
 
     def _reading(self) -> AbstractContextManager[None]:
         return reading(self.name)

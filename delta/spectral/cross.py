@@ -7,8 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from delta.errors import DeltaError
-from delta.spectral.builds import COMPLEX, REAL, kernels
+from delta.spectral.builds import COMPLEX, REAL
 from delta.spectral.fft_tables import fft_tables
 from delta.spectral.spectra import Amplitudes, Spectra, in_range, require_range
 from delta.spectral.tiling import Tiling
@@ -57,16 +56,10 @@ def cross_pass(
 ) -> None:
     """Fill every request's array. S is computed once, and only for the bins that they need."""
     layout = spectra.layout
-    compiled = kernels(layout.precision)
-    if compiled.lanes != layout.lanes:
-        raise DeltaError(
-            "the ranks of this job use different instruction sets: "
-            "set DELTA_INSTRUCTION_SET=portable for all of them"
-        )
     if pairs.n_channels != layout.n_channels:
         raise ValueError(f"pairs among {pairs.n_channels} channels do not fit {layout}")
     needed = spectra.columns(hull([bins_needed(r.quantity, r.span, layout.nfft) for r in requests]))
-    compiled.cross(
+    spectra.kernels.cross(
         spectra.coefficients,
         spectra.amplitude,
         spectra.scale,

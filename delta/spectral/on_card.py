@@ -4,8 +4,9 @@ It uses only what NumPy and CuPy share. The scaling is that of spectra.py, so th
 """
 
 from collections.abc import Iterator, Sequence
+from copy import copy
 from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -60,6 +61,19 @@ class CardSpectra(Amplitudes):
             scale = spread * xp.abs(factor) * norm * stft.density_factor(self.layout)
             self._scale = xp.where(xp.isfinite(scale), scale, np.nan)
             self.amplitude, self.scale = xp.asnumpy(self._amplitude), xp.asnumpy(self._scale)
+
+    def rescaled(self, scale: NDArray[np.float64]) -> Self:
+        other = super().rescaled(scale)
+        with self._card.working():
+            other._scale = self._card.xp.asarray(scale)
+        return other
+
+    def phases_only(self) -> Self:
+        """Their coherence is the phase locking of these."""
+        other, X = copy(self), self._coefficients
+        with self._card.working(), np.errstate(invalid="ignore"):
+            other._coefficients = X / (self._card.xp.abs(X) * self.layout.n_segments**0.5)
+        return other
 
     def cross_pass(self, pairs: Tiling, requests: Sequence[Request]) -> None:
         """Fill every request's array."""

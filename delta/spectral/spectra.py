@@ -1,15 +1,17 @@
 """A chunk's segment spectra, laid out for the kernels in one buffer that ranks can share."""
 
+from copy import copy
 from dataclasses import dataclass
 from math import prod
-from typing import Any
+from types import ModuleType
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from delta.errors import PrecisionError
+from delta.errors import DeltaError, PrecisionError
 from delta.machine import PAGE
-from delta.spectral.builds import REAL, Precision
+from delta.spectral.builds import REAL, Precision, kernels
 
 
 def whole_pages(nbytes: int) -> int:
@@ -76,6 +78,22 @@ class Amplitudes:
         amplitude = self.amplitude[channels, self.columns(bins)] * self.scale[channels, None]
         np.square(amplitude, out=out, casting="same_kind")
 
+    def band_rms(self, channels: NDArray[np.int32], bins: range, out: NDArray[Any]) -> None:
+        share = np.sum(self.amplitude[channels, self.columns(bins)] ** 2, axis=1, dtype=float)
+        rms = self.scale[channels] * np.sqrt(share * self.layout.fs / self.layout.nfft)
+        require_range("band_rms", rms, self.layout.precision)
+        out[...] = rms
+
+    def rescaled(self, scale: NDArray[np.float64]) -> Self:
+        other = copy(self)
+        other.scale = scale
+        return other
+
+    def with_unit_variance(self) -> Self:
+        """They must hold every bin. A constant channel becomes NaN."""
+        per_bin = self.layout.nfft / self.layout.fs
+        return self.rescaled(np.where(self.scale > 0, np.sqrt(per_bin), np.nan))
+
 
 class Spectra(Amplitudes):
     """X = coefficients * amplitude * scale, scaled so that the sum of X conj(Y) is S.
@@ -95,6 +113,37 @@ class Spectra(Amplitudes):
             views.append(np.ndarray(shape, dtype, memory, offset))
             offset += whole_pages(views[-1].nbytes)
         self.coefficients, self.amplitude, self.scale = views
+
+    @property
+    def kernels(self) -> ModuleType:
+        compiled = kernels(self.layout.precision)
+        if compiled.lanes != self.layout.lanes:
+            raise DeltaError(
+                "the ranks of this job use different instruction sets: "
+                "set DELTA_INSTRUCTION_SET=portable for all of them"
+            )
+        return compiled
+
+    def require_channels(self, ref: NDArray[np.int32], cmp: NDArray[np.int32]) -> None:
+        both = np.stack([ref, cmp])
+        if not 0 <= both.min() <= both.max() < self.layout.n_channels:
+            raise ValueError(f"these pairs do not fit {self.layout}")
+
+    def phases_only(self) -> Self:
+        """Their coherence is the phase locking of these."""
+        other = copy(self)
+        memory = aligned_bytes(self.coefficients.nbytes).view(self.coefficients.dtype)
+        other.coefficients = memory.reshape(self.coefficients.shape)
+        self.kernels.unit_phasors(self.coefficients, other.coefficients)
+        return other
+
+    def segments(self) -> NDArray[np.complex128]:
+        """(channel, segment, bin), such that the mean of X conj(Y) over segments is S."""
+        layout, n_bins = self.layout, len(self.layout.bins)
+        parts = self.coefficients.transpose(3, 0, 2, 1, 4)
+        re, im = parts.reshape(2, layout.n_channels, layout.n_segments, -1)[..., :n_bins]
+        amplitude = self.amplitude[:, :n_bins] * self.scale[:, None] * np.sqrt(layout.n_segments)
+        return np.asarray((re + 1j * im) * amplitude[:, None])
 
 
 def in_range(peaks: NDArray[np.float64], precision: Precision) -> bool:

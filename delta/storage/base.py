@@ -1,8 +1,10 @@
 """What every store offers."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
+from io import BufferedReader
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -12,8 +14,10 @@ from numpy.typing import NDArray
 
 from delta.errors import InputError, StoreError
 from delta.storage.ledger import Entry
-from delta.storage.output import Output
+from delta.storage.output import Output, pack
 from delta.storage.record import Record, State
+
+Rows = range | NDArray[np.integer[Any]]
 
 
 class Place(NamedTuple):
@@ -85,8 +89,8 @@ class Store(ABC):
     def entries(self, run_id: str) -> list[Entry]: ...
 
     @abstractmethod
-    def get(self, place: Place, rows: range) -> NDArray[Any] | None:
-        """Consecutive rows, counted within the part, if that is stored."""
+    def get(self, place: Place, rows: Rows) -> NDArray[Any] | None:
+        """Rising rows, counted within the part, if that is stored."""
 
     def close(self) -> None:  # noqa: B027  (most stores hold nothing open)
         """A closed store reconnects when it is used again."""
@@ -118,13 +122,20 @@ def reading(path: Path) -> Iterator[Path]:
 
 
 def as_bytes(values: NDArray[Any]) -> memoryview:
-    return np.ascontiguousarray(values).view(np.uint8).reshape(-1).data
+    return np.ascontiguousarray(values).reshape(-1).view(np.uint8).data
 
 
-def read_rows(file: IO[bytes], offset: int, output: Output, rows: range) -> NDArray[Any]:
+def read_rows(file: IO[bytes], offset: int, output: Output, rows: Rows) -> NDArray[Any]:
     """From a file that holds a chunk's rows one after another, from `offset` on."""
-    file.seek(offset + rows.start * output.row_bytes)
-    data = file.read(len(rows) * output.row_bytes)
-    if len(data) < len(rows) * output.row_bytes:
+    size = output.row_bytes
+    runs = [(offset + first * size, count * size) for first, count in pack(np.asarray(rows), True)]
+    if len(runs) > 1 and hasattr(os, "posix_fadvise") and isinstance(file, BufferedReader):
+        for start, nbytes in runs:  # so that the disk fetches them all at once
+            os.posix_fadvise(file.fileno(), start, nbytes, os.POSIX_FADV_WILLNEED)
+    pieces = []
+    for start, nbytes in runs:
+        file.seek(start)
+        pieces.append(file.read(nbytes))
+    if len(data := b"".join(pieces)) < len(rows) * size:
         raise OSError(f"{file.name} is cut short")
-    return np.frombuffer(data, output.dtype).reshape(len(rows), -1)
+    return np.frombuffer(data, output.dtype).reshape(len(rows), *output.row_shape)

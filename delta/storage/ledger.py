@@ -29,6 +29,12 @@ class Entry(Struct, frozen=True):
     failed_analyses: list[str] = []
     bad_channels: dict[str, list[str]] = {}  # channel name: reasons
     timings: list[Timing] = []
+    # Those that did not run, since the chunk is quiet, outside their time, or too short.
+    skipped_analyses: list[str] = []
+
+    def has(self, analysis: str) -> bool:
+        lacks = analysis in self.failed_analyses or analysis in self.skipped_analyses
+        return self.fate != "missing" and not lacks
 
 
 def count_fates(entries: Iterable[Entry], n_chunks: int) -> dict[Fate, int]:

@@ -14,7 +14,7 @@ from delta import files
 from delta.files import require_writable_folder, write_durably
 from delta.machine import free_bytes
 from delta.storage import shards
-from delta.storage.base import Place, Store, read_rows, reading, writing
+from delta.storage.base import Place, Rows, Store, read_rows, reading, writing
 from delta.storage.ledger import Entry
 from delta.storage.record import Record, State, decode_record
 
@@ -72,7 +72,7 @@ class LocalStore(Store):
     def put_record(self, record: Record) -> None:
         run = self._folder / record.run_id
         with writing(run):
-            for output in record.outputs if self.keeps_arrays else ():
+            for output in record.kept:
                 shards.describe_group(run, record, output)
             write_durably(run / RECORD, _json(record))
 
@@ -120,7 +120,7 @@ class LocalStore(Store):
             lines = msgspec.json.Decoder(Entry).decode_lines(whole_lines)
         return list({entry.chunk: entry for entry in lines}.values())
 
-    def get(self, place: Place, rows: range) -> NDArray[Any] | None:
+    def get(self, place: Place, rows: Rows) -> NDArray[Any] | None:
         with reading(self._shard(place)) as path:
             if not path.exists():
                 return None
@@ -135,7 +135,7 @@ class LocalStore(Store):
         return self._folder / run_id / (f"state.{attempt}.json" if attempt else STATE)
 
     def _furnish(self, run: Path, record: Record, state: State) -> None:
-        for output in record.outputs if self.keeps_arrays else ():
+        for output in record.kept:
             shards.describe_group(run, record, output)
         (run / LEDGER).touch()
         (run / STATE).write_bytes(_json(state))

@@ -12,7 +12,7 @@ from pymongo.errors import DuplicateKeyError, OperationFailure
 from delta.errors import StoreError
 from delta.files import make_folder, require_writable_folder, sweep, write_durably
 from delta.machine import PAGE, free_bytes
-from delta.storage.base import Place, Store, as_bytes, read_rows, reading, writing
+from delta.storage.base import Place, Rows, Store, as_bytes, read_rows, reading, writing
 from delta.storage.ledger import Entry
 from delta.storage.mongo_server import Db, Server
 from delta.storage.record import Record, State, decode_record
@@ -150,7 +150,7 @@ class MongoStore(Store):
         lines = self._server.do(lambda db: list(db.ledger.find({"run": run_id})))
         return [msgspec.json.decode(line["entry"], type=Entry) for line in lines]
 
-    def get(self, place: Place, rows: range) -> NDArray[Any] | None:
+    def get(self, place: Place, rows: Rows) -> NDArray[Any] | None:
         def read(db: Db) -> NDArray[Any] | None:
             result = db.results.find_one({"_id": _key(place)})
             if result is None:

@@ -1,73 +1,108 @@
 """What an analysis yields for each chunk. Stores and readers need to know nothing else of it."""
 
-from collections.abc import Sequence
 from functools import cached_property
-from math import ceil
+from math import ceil, prod
 from typing import Any, Literal
 
 import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from delta.channels import Indices
+from delta.channels import Channels, Indices
 
+Over = Literal["pair", "channel"] | None
 # What exchanging ref and cmp does to a pair's values.
-Swap = Literal["nothing", "conjugate", "negate", "reverse"]
+Swap = Literal["nothing", "conjugate", "negate", "reverse", "unknown"]
 # Dimension, values and attributes, as xarray takes them.
 Coordinate = tuple[str, NDArray[Any], dict[str, str]]
 
-AXIS_UNITS = {"frequency": "Hz", "lag": "s"}
+# The axis of a result that goes on from chunk to chunk: the time since the chunk's start.
+SAMPLE = "sample"
 
 
-class Axis(Struct, frozen=True):
-    """The values first * step, (first + 1) * step, and so on."""
+class Axis(Struct, frozen=True, omit_defaults=True):
+    """The values that are listed, or else start + first * step and so on, a step at a time."""
 
-    name: Literal["frequency", "lag"]
-    first: int
+    name: str
+    unit: str
     count: int
-    step: float
+    first: int = 0
+    step: float = 1.0
+    start: float = 0.0
+    listed: list[float | str] | None = None
+
+    @classmethod
+    def of(cls, name: str, unit: str, span: range, step: float) -> "Axis":
+        return cls(name, unit, len(span), span.start, step)
 
     @property
     def span(self) -> range:
         return range(self.first, self.first + self.count)
 
+    @property
+    def values(self) -> NDArray[Any]:
+        regular = self.start + np.arange(self.first, self.first + self.count) * self.step
+        return regular if self.listed is None else np.array(self.listed)
+
 
 class Output(Struct, frozen=True, dict=True, kw_only=True):
+    """A row for each pair or channel, or else a single one. A row has any number of axes."""
+
     name: str
     kind: str
     unit: str
     dtype: str
-    over: Literal["pair", "channel"]
+    over: Over
     # Channel numbers, as runs of (first, count). There is no `cmp` for a result over channels.
     ref: list[tuple[int, int]]
     cmp: list[tuple[int, int]]
-    axis: Axis
-    swap: Swap
+    axes: list[Axis]
+    swap: Swap = "nothing"
     # A chunk's result is computed and stored in parts of this many rows; the last may be shorter.
     part_rows: int
+    time_s: tuple[float, float] | None = None  # of a result by sample: the part that is wanted
 
     @property
-    def dims(self) -> tuple[str, str]:
-        return self.over, self.axis.name
+    def axis(self) -> Axis:
+        return self.axes[-1]
+
+    @property
+    def is_by_sample(self) -> bool:
+        return [axis.name for axis in self.axes] == [SAMPLE]
+
+    @property
+    def dims(self) -> tuple[str, ...]:
+        return (*filter(None, [self.over]), *(axis.name for axis in self.axes))
 
     @cached_property
-    def shape(self) -> tuple[int, int]:
-        return sum(count for _, count in self.ref), self.axis.count
+    def n_rows(self) -> int:
+        return sum(count for _, count in self.ref) if self.over else 1
+
+    @property
+    def row_shape(self) -> tuple[int, ...]:
+        return tuple(axis.count for axis in self.axes)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.shape_of(self.n_rows)
+
+    def shape_of(self, n_rows: int) -> tuple[int, ...]:
+        return (n_rows, *self.row_shape) if self.over else self.row_shape
 
     @property
     def n_parts(self) -> int:
-        return ceil(self.shape[0] / self.part_rows)
+        return ceil(self.n_rows / self.part_rows)
 
     def rows(self, part: int) -> range:
-        return range(self.shape[0])[part * self.part_rows : (part + 1) * self.part_rows]
+        return range(self.n_rows)[part * self.part_rows : (part + 1) * self.part_rows]
 
     @property
     def row_bytes(self) -> int:
-        return self.axis.count * np.dtype(self.dtype).itemsize
+        return prod(self.row_shape) * np.dtype(self.dtype).itemsize
 
     @property
     def nbytes(self) -> int:
-        return self.shape[0] * self.row_bytes
+        return self.n_rows * self.row_bytes
 
     @property
     def nan(self) -> complex:
@@ -79,7 +114,7 @@ class Output(Struct, frozen=True, dict=True, kw_only=True):
 
     def members(self) -> tuple[Indices, Indices]:
         """The ref and cmp channel of each row."""
-        ref, cmp = _unpack(self.ref, self.over == "channel"), _unpack(self.cmp, True)
+        ref, cmp = _unpack(self.ref, not self.cmp), _unpack(self.cmp, True)
         return ref, cmp
 
     def swapped(self, values: NDArray[Any]) -> NDArray[Any]:
@@ -91,15 +126,20 @@ class Output(Struct, frozen=True, dict=True, kw_only=True):
             return values.conj()
         return -values if self.swap == "negate" else values
 
-    def coordinates(self, channel_names: Sequence[str]) -> dict[str, Coordinate]:
-        names, (ref, cmp), axis = np.array(channel_names), self.members(), self.axis
-        values = np.arange(axis.first, axis.first + axis.count) * axis.step
-        along: dict[str, Coordinate] = {
-            axis.name: (axis.name, values, {"units": AXIS_UNITS[axis.name]})
+    def coordinates(self, channels: Channels) -> dict[str, Coordinate]:
+        names, (ref, cmp) = np.array(channels.names), self.members()
+        found: dict[str, Coordinate] = {
+            axis.name: (axis.name, axis.values, {"units": axis.unit} if axis.unit else {})
+            for axis in self.axes
         }
-        if self.over == "channel":
-            return along | {"channel": ("channel", names[ref], {})}
-        return along | {"ref": ("pair", names[ref], {}), "cmp": ("pair", names[cmp], {})}
+        if self.over == "pair":
+            found |= {"ref": ("pair", names[ref], {}), "cmp": ("pair", names[cmp], {})}
+        elif self.over == "channel":
+            found["channel"] = ("channel", names[ref], {})
+            for name, values in zip("Rz", channels.positions, strict=True):
+                if np.isfinite(values).any():
+                    found[name] = ("channel", values[ref], {"units": "m"})
+        return found
 
 
 def pack(channels: Indices, rising: bool) -> list[tuple[int, int]]:
@@ -115,3 +155,9 @@ def _unpack(runs: list[tuple[int, int]], rising: bool) -> Indices:
     if rising:
         channels += np.arange(len(channels)) - np.repeat(np.cumsum(counts) - counts, counts)
     return channels
+
+
+def packed_rows(ref: Indices, cmp: Indices | None = None) -> dict[str, Any]:
+    """An Output's `ref`, `cmp` and `part_rows`, in one part."""
+    cmps = [] if cmp is None else pack(cmp, rising=True)
+    return {"ref": pack(ref, rising=cmp is None), "cmp": cmps, "part_rows": len(ref)}

@@ -3,6 +3,7 @@
 import secrets
 import time
 from collections.abc import Iterable
+from functools import cache
 from typing import Any, Literal
 
 import msgspec
@@ -10,10 +11,11 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from delta.config.settings import NAME_PATTERN, NAME_RULE
+from delta.config.section import NAME_PATTERN, NAME_RULE
 from delta.errors import InputError, StoreError
 from delta.machine import Process
 from delta.messages import End, Header, Versioned
+from delta.segments import Segmenting
 from delta.storage.ledger import Entry
 from delta.storage.output import Coordinate, Output
 
@@ -33,32 +35,45 @@ class Record(Struct, frozen=True, kw_only=True):
     config: dict[str, Any]  # without secrets
     software: dict[str, str]
     outputs: list[Output]
+    segmenting: Segmenting
+    summary: list[Output]
+    summary_segmenting: Segmenting
+    # The share of the power that the filters pass, at each of the summary's frequencies.
+    passed: list[float] | None = None
     keeps_arrays: bool
-    # For each chunk.
-    segments: list[int]
-    significance: list[float | None]
-    # Of a live stream alone: those two for a whole chunk, and the stream's end once it has come.
-    whole_chunk: tuple[int, float | None] | None = None
-    end: End | None = None
+    end: End | None = None  # of a live stream, once it has come
+
+    @property
+    def n_chunks(self) -> int:
+        return self.header.timebase.n_chunks
+
+    @property
+    def kept(self) -> list[Output]:
+        return [*self.outputs, *self.summary] if self.keeps_arrays else []
 
     def covering(self, entries: Iterable[Entry]) -> "Record":
         """A live run's ledger runs ahead of its record."""
+        timebase = self.header.timebase
         n_chunks = max((entry.chunk + 1 for entry in entries), default=0)
-        if self.whole_chunk is None or (more := n_chunks - len(self.segments)) <= 0:
+        if not timebase.is_live or n_chunks <= self.n_chunks:
             return self
-        return replace(
-            self,
-            header=self.header.with_length(n_chunks * self.header.timebase.chunk_size),
-            segments=self.segments + [self.whole_chunk[0]] * more,
-            significance=self.significance + [self.whole_chunk[1]] * more,
-        )
+        return replace(self, header=self.header.with_length(n_chunks * timebase.chunk_size))
+
+    def segmenting_of(self, output: Output) -> Segmenting:
+        return self.summary_segmenting if output in self.summary else self.segmenting
+
+    def segments(self, output: Output) -> list[int]:
+        """For each chunk."""
+        count = self.segmenting_of(output).count
+        return [count(span.n_samples) for span in self.header.timebase.chunks()]
 
     def coordinates(self, output: Output) -> dict[str, Coordinate]:
-        coordinates = output.coordinates(self.header.channels.names)
+        coordinates, segments = output.coordinates(self.header.channels), self.segments(output)
         coordinates["time"] = ("time", np.array(self.header.timebase.centres()), {"units": "s"})
-        coordinates["segments"] = ("time", np.array(self.segments, int), {})
+        coordinates["segments"] = ("time", np.array(segments, int), {})
         if output.kind == "coherence":
-            coordinates["significance"] = ("time", np.array(self.significance, float), {})
+            levels = list(map(cache(self.segmenting.significance), segments))
+            coordinates["significance"] = ("time", np.array(levels, float), {})
         return coordinates
 
 

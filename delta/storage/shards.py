@@ -26,13 +26,15 @@ def group_path(run_folder: Path, output: Output) -> Path:
 
 
 def shard_path(run_folder: Path, output: Output, chunk: int, part: int) -> Path:
-    return group_path(run_folder, output) / output.name / f"c.{chunk}.{part}.0"
+    indices = chunk, *[part] * bool(output.over), *[0] * len(output.axes)
+    return group_path(run_folder, output) / output.name / ".".join(map(str, ("c", *indices)))
 
 
 def shard_blocks(output: Output, values: NDArray[Any]) -> list[memoryview]:
     n_pieces, rows = _pieces(output.part_rows)
-    filled, size = ceil(len(values) / rows), rows * output.row_bytes
-    padding = np.full((filled * rows - len(values), output.axis.count), output.nan, output.dtype)
+    n_rows = values.nbytes // output.row_bytes
+    filled, size = ceil(n_rows / rows), rows * output.row_bytes
+    padding = np.full((filled * rows - n_rows, *output.row_shape), output.nan, output.dtype)
     index = np.full((n_pieces, 2), ABSENT, "<u8")
     index[:filled] = [(piece * size, size) for piece in range(filled)]
     return [as_bytes(array) for array in (values, padding, index)]
@@ -62,7 +64,7 @@ def describe_group(run_folder: Path, record: Record, output: Output) -> None:
             overwrite=True,
         )[:] = values
 
-    shape = (len(record.segments), *output.shape)
+    shape = (record.n_chunks, *output.shape)
     if isinstance(results := group.get(output.name), zarr.Array):
         results.resize(shape)
     else:
@@ -83,9 +85,9 @@ def _create_results(
         output.name,
         shape=shape,
         dtype=output.dtype,
-        chunks=(1, n_pieces * rows, output.axis.count),
+        chunks=(1, *output.shape_of(n_pieces * rows)),
         serializer=ShardingCodec(
-            chunk_shape=(1, rows, output.axis.count),
+            chunk_shape=(1, *output.shape_of(rows)),
             codecs=[BytesCodec(endian="little")],
             index_codecs=[BytesCodec(endian="little")],
         ),

@@ -13,7 +13,7 @@ class Dispatch:
     """A sender's view of its receiver, for one connection. The receiver's word starts it."""
 
     def __init__(self, resume: Resume, window: int) -> None:
-        self._window = window
+        self._window, self.waiting = window + resume.waiting, resume.waiting
         self.have = ChunkSet.from_ranges(resume.have)
         self.in_flight = ChunkSet.from_ranges(resume.in_hand)
 
@@ -37,8 +37,8 @@ class Dispatch:
 class Intake:
     """A receiver's account, over all its connections. Its owner says what is durable."""
 
-    def __init__(self, header: Header, end: End | None, have: Have) -> None:
-        self.header, self.end, self._have = header, end, have
+    def __init__(self, header: Header, end: End | None, have: Have, waiting: int = 0) -> None:
+        self.header, self.end, self._have, self._waiting = header, end, have, waiting
         self.in_hand = NO_CHUNKS
 
     @property
@@ -53,7 +53,7 @@ class Intake:
         return self.lacking == NO_CHUNKS
 
     def resume(self) -> Resume:
-        return Resume((self._have() - self.in_hand).ranges(), self.in_hand.ranges())
+        return Resume((self._have() - self.in_hand).ranges(), self.in_hand.ranges(), self._waiting)
 
     def take(self, index: int) -> bool:
         """Whether the chunk is new. If so, it is in hand until it is released."""

@@ -57,6 +57,8 @@ class Resume(Struct, frozen=True, tag="resume"):
 
     have: Ranges
     in_hand: Ranges
+    # Beyond the window: how many chunks may wait there, unacked, for others to come.
+    waiting: Annotated[int, Meta(ge=0, le=MAX_WINDOW)] = 0
 
 
 class Ack(Struct, frozen=True, tag="ack"):

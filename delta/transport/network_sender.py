@@ -145,6 +145,7 @@ class Connection:
                     self._dispatch = Dispatch(message, self._window)
                     self._delivery.have = self._dispatch.have
                     self._patience.regain()
+                    self._supply.allow_for(message.waiting)
                     self._supply.resume(self._dispatch.have)
                 case Ack(index) if self._dispatch and index in self._dispatch.in_flight:
                     self._dispatch.ack(index)
@@ -159,7 +160,10 @@ class Connection:
     def _drain(self) -> None:
         deadline = time.monotonic() + self._engine.hop.settings.dead_after_s
         self._catch_up()
-        while self._dispatch and self._dispatch.in_flight and time.monotonic() < deadline:
+        dispatch = self._dispatch
+        while (
+            dispatch and len(dispatch.in_flight) > dispatch.waiting and time.monotonic() < deadline
+        ):
             try:
                 self._link.lost.wait(self._link.news, seconds=LOOK_EVERY_S)
             finally:

@@ -33,11 +33,12 @@ class OneWayReceiver(Receiver):
     def can_ask_again(self) -> bool:
         return not self.hop.is_network
 
-    def expect(self, header: Header, have: Have, end: End | None = None) -> None:
+    def expect(self, header: Header, have: Have, end: End | None = None, waiting: int = 0) -> None:
         if self.hop.is_network and self._header is None:  # the writer may be long gone
             self.patience.regain()
         # A processor is resumed to fill its gaps, and the stream may be sent or written anew.
-        super().expect(header, have, None if self.is_strict and end and end.gaps else end)
+        end = None if self.is_strict and end and end.gaps else end
+        super().expect(header, have, end, waiting)
 
     def renew(self) -> None:
         self._is_stale = self.can_ask_again

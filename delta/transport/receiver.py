@@ -59,11 +59,15 @@ class Receiver(ABC):
         if self._archiver:
             self._archiver.begin(header)
 
-    def expect(self, header: Header, have: Have, end: End | None = None) -> None:
-        """`have` gives the chunks that are durable here. `end` is one that came earlier."""
+    def expect(self, header: Header, have: Have, end: End | None = None, waiting: int = 0) -> None:
+        """`have` gives the chunks that are durable here. `end` is one that came earlier.
+
+        Up to `waiting` chunks are acked only once others have come.
+        """
         is_met, self._header, archiver = self._header is not None, header, self._archiver
         self.require_archivable(header)
-        self._intake = Intake(header, end, (lambda: have() & archiver.held) if archiver else have)
+        durable = (lambda: have() & archiver.held) if archiver else have
+        self._intake = Intake(header, end, durable, waiting)
         if not (is_met or self.is_whole):
             log.info("waiting for the rest of the stream on %s", self.hop)
 

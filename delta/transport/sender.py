@@ -33,6 +33,9 @@ class Supply(ABC):
     @abstractmethod
     def ack(self, index: int) -> None: ...
 
+    def allow_for(self, waiting: int) -> None:  # noqa: B027  (only a spool has a limit)
+        """The receiver may ack none of so many chunks until it has one more."""
+
     def pause(self) -> None:  # noqa: B027  (most need not know)
         """The receiver has gone."""
 

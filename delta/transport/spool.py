@@ -43,6 +43,7 @@ class Spool:
         """`key` is the setting that names the folder. Nothing is created before `begin`."""
         require_writable_folder(folder, key)
         self.folder, self._key, self._max_bytes = folder, key, max_bytes
+        self.least_chunks = 1  # that it has room for, whatever its limit
         self.header: Header | None = None
         self.end: End | None = None
         self.held, self.corrupt, self.nbytes = NO_CHUNKS, NO_CHUNKS, 0
@@ -62,11 +63,10 @@ class Spool:
         self.header = header
 
     def put(self, parcel: Parcel) -> None:
-        """An empty spool has room for one chunk, whatever its limit."""
         index, nbytes = parcel.chunk.index, parcel.samples.nbytes
         if index in self.held:
             return
-        if self.held and self.nbytes + nbytes > self._max_bytes:
+        if len(self.held) >= self.least_chunks and self.nbytes + nbytes > self._max_bytes:
             raise SpoolFullError(
                 f"the spool {self.folder} has reached {format_bytes(self._max_bytes)}: "
                 "raise spool.max_gb"

@@ -20,7 +20,7 @@ def planned(folder, shot_file, source=None, **settings):
 def test_the_papers_four_take_one_pass_and_95_mb_a_chunk(tmp_path, shot_file):
     shot = planned(tmp_path, shot_file)
     assert len(shot.plan.batches) == 1
-    assert shot.result_bytes == 6 * 18_528 * (3 * 257 + 512) * 4
+    assert sum(output.nbytes for output in shot.plan.outputs) == 18_528 * (3 * 257 + 512) * 4
 
 
 @pytest.mark.parametrize("batch_mb", [0.001, 1, 7.3, 30, 95])
@@ -34,10 +34,10 @@ def test_a_batchs_results_stay_within_the_limit(tmp_path, shot_file, batch_mb):
 
 def test_a_selection_saves_work(tmp_path, shot_file):
     analysis = [{"kind": "coherence", "ref": "1204", "cmp": "1304-1404", "band_hz": [5e3, 2e4]}]
-    shot = planned(tmp_path, shot_file, analysis=analysis)
+    shot = planned(tmp_path, shot_file, analysis=analysis, stft={"nfft": 1024})  # not the summary's
     stft = shot.plan.stft
     assert [shot.header.channels.names[row] for row in stft.channels] == ["1204", "1304", "1404"]
-    assert stft.bins == range(6, 21)
+    assert stft.bins == range(11, 41)
 
 
 @pytest.mark.parametrize(

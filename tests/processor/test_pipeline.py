@@ -7,6 +7,7 @@ from delta.analysis.shot import plan_shot
 from delta.messages import Chunk
 from delta.processor import tasks
 from delta.processor.arena import Arena
+from delta.processor.neighbours import Block
 from delta.processor.pipeline import Pipeline
 from delta.processor.tasks import Job, Worker
 from delta.sources import open_source
@@ -39,9 +40,10 @@ def test_a_task_that_raises_fails_only_what_needs_it(tmp_path, stop, monkeypatch
         job = Job("run", plan_shot(config, source.header), NullStore(), 1)
         with Pipeline(job, arena, (pool, pool), 3, stop, settle) as pipeline:
             for index, span in enumerate(source.header.timebase.chunks()):
-                pipeline.put(Chunk(index, span.first_sample, span.n_samples), source.read(span))
+                chunk = Chunk(index, span.first_sample, span.n_samples)
+                pipeline.put([Block(chunk, [source.read(span)], 0)])
 
     failed = entries.pop(3)
     assert (failed.fate, failed.reason) == ("failed", "ZeroDivisionError: a bug")
-    assert failed.failed_analyses == lost
+    assert [name for name in failed.failed_analyses if "summary" not in name] == lost
     assert [entry.fate for entry in entries.values()] == ["stored"] * 7

@@ -69,13 +69,13 @@ def test_the_2020_config_runs_as_it_is(shared, launch, tmp_path):
     assert [first.R, first.z] == pytest.approx([1.37998, -0.20744], abs=1e-3)
 
 
-def test_the_2022_config_runs_without_its_filter(shared, launch, shot_file, tmp_path):
-    text = (shared / "legacy/2022.json").read_text()
-    (config := tmp_path / "2022.json").write_text(text)
-    launch.role("generator", config).ends_with(2, "rename it no_bandpass_fir")
-    config.write_text(text.replace('"bandpass_fir"', '"no_bandpass_fir"'))
+def test_the_2022_config_runs_as_it_is(shared, launch, shot_file, tmp_path):
+    config = shutil.copy(shared / "legacy/2022.json", tmp_path)
     with h5py.File(shutil.copy(shot_file, tmp_path), "r+") as file:
         file["ECEI"].attrs["TriggerTime"] = [-0.1, 9.9]
     launch.role("generator", config).ends_with(0, "storage_null", "preprocess.no_plot")
     launch.role("processor", config, ranks=2).ends_with(0, "6 of 6 chunks stored")
-    assert delta.open_run(tmp_path / "results")["coherence"].shape == (6, 18_528, 251)
+    run = delta.open_run(tmp_path / "results")
+    assert run["coherence"].shape == (6, 18_528, 251)
+    inside, outside = (run.power_map((-0.05, 0), band).mean() for band in ((5e3, 9e3), (2e4, 1e5)))
+    assert outside < 1e-4 * inside

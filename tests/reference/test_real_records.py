@@ -1,11 +1,13 @@
 """Real measurements from ASDEX Upgrade, through the whole chain."""
 
+import json
+
 import numpy as np
 import pytest
 
 import delta
 from tests.support.processes import hop
-from tests.support.records import check_chunk
+from tests.support.records import check_chunk, stored_run
 
 KINDS = ["cross_spectrum", "cross_power", "coherence", "cross_phase", "cross_correlation"]
 
@@ -51,3 +53,33 @@ def test_the_check_value_of_the_ece_record(shared):
         found = delta.analyze(record["data"], record["fs"], 128, ref=0, cmp=5)
     at_mode = found.coherence.sel(frequency=2441.4, method="nearest")
     assert at_mode.item() == pytest.approx(0.9965, abs=5e-5)
+
+
+def test_phase_locking_phase_and_power_match_fluctanas(shared):
+    theirs = json.loads((shared / "reference/fluctana_ece.json").read_text())
+    kinds, (ref, cmp) = ["phase_locking", "cross_phase", "cross_power"], theirs["rows"]
+    with np.load(shared / "data/aug_25091_ece.npz") as record:
+        data, fs = record["data"], record["fs"]
+    found = delta.analyze(data, fs, 128, window=theirs["window"], analyses=kinds, ref=ref, cmp=cmp)
+    found = found.isel(pair=0, frequency=slice(1, 64))
+    np.testing.assert_allclose(found.phase_locking, theirs["phase_locking"], atol=1e-5)
+    np.testing.assert_allclose(found.cross_phase, theirs["cross_phase"], atol=1e-4)
+    np.testing.assert_allclose(found.cross_power * fs / 128, theirs["cross_power_per_bin"], 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("name", "chunk_size", "nfft", "hz", "rows"),
+    [
+        *(("aug_25091_ece", 10_000, nfft, 2300, None) for nfft in (128, 256, 512)),
+        ("aug_25091_ece", 832, 128, 2300, None),
+        *(("aug_30951_sxr", 10_000, nfft, 82_000, ["5", "18", "20"]) for nfft in (128, 256, 512)),
+        ("aug_30951_sxr", 1250, 256, 82_000, ["5", "18", "20"]),
+    ],
+)
+def test_the_known_lines_are_found(shared, tmp_path, name, chunk_size, nfft, hz, rows):
+    source = {"kind": "array", "path": shared / "data" / f"{name}.npz", "chunk_size": chunk_size}
+    modes = stored_run(tmp_path, source, stft={"nfft": nfft}, analysis=["band_rms"]).modes()
+    near = modes.isel(mode=np.abs(modes.frequency - hz).argmin())
+    assert near.frequency == pytest.approx(hz, rel=0.03)
+    # The ECE's mode is its strongest. The soft X-ray's line lies among many from pick-up.
+    assert near.clearest in rows if rows else near.amplitude == modes.amplitude.max()

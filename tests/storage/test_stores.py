@@ -19,7 +19,7 @@ import delta
 from delta.analysis.shot import plan_shot
 from delta.errors import InputError, StoreError
 from delta.machine import Process
-from delta.results.summaries import list_runs
+from delta.results.listing import list_runs
 from delta.sources import open_source
 from delta.storage import Place, store_for
 from delta.storage.ledger import Entry, Timing
@@ -60,8 +60,9 @@ class Case:
             software={},
             outputs=shot.plan.outputs,
             keeps_arrays=self.store.keeps_arrays,
-            segments=shot.segments,
-            significance=shot.significance,
+            segmenting=shot.segmenting,
+            summary=[],
+            summary_segmenting=shot.summary_segmenting,
         )
         self.store.require_writable()
         self.store.create(self.record, State.now("running"))

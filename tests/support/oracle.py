@@ -75,3 +75,18 @@ def mixed_noise(n_channels, n_samples, seed=0):
     common = rng.standard_normal(n_samples)
     delayed = [np.roll(common, channel % 5) for channel in range(n_channels)]
     return rng.standard_normal((n_channels, n_samples)) + delayed
+
+
+def segment_spectra(samples, nfft, window="hann"):
+    """(channel, segment, frequency), half overlapped and in no particular unit."""
+    x = np.lib.stride_tricks.sliding_window_view(np.asarray(samples, float), nfft, axis=1)
+    x = x[:, :: nfft - nfft // 2]
+    return np.fft.rfft(
+        scipy.signal.detrend(x, type="constant") * scipy.signal.get_window(window, nfft)
+    )
+
+
+def worst_error(found, expected):
+    """In units of each channel's RMS."""
+    expected = np.asarray(expected)
+    return np.max(np.abs(np.asarray(found) - expected).max(axis=1) / expected.std(axis=1))

@@ -5,7 +5,10 @@ import json
 import h5py
 import numpy as np
 
+import delta
+from delta.bench.inline import parcels_of, run_inline
 from delta.config.loading import ConfigFile
+from delta.sources import open_source
 from tests.support.oracle import Oracle, mixed_noise
 
 FS = 1e5
@@ -56,3 +59,16 @@ def check_noise_run(run, samples, chunk_size=1000, nfft=64):
     names = [str(i) for i in range(len(samples))]
     for chunk, part in enumerate(np.split(samples, n_chunks, axis=1)):
         check_chunk(run, chunk, part, names, FS, nfft)
+
+
+def stored_run(folder, source, run_id="run", **settings):
+    """The processor's own work on a source, without a hop."""
+    config = load(folder, source=source, **settings)
+    with open_source(config) as opened:
+        run_inline(config, opened.header, parcels_of(opened), run_id)
+    return delta.open_run(config.storage.uri or config.storage.path, run_id)
+
+
+def array_source(folder, samples, chunk_size, fs=FS, **arrays):
+    np.savez(folder / "array.npz", data=samples, fs=fs, **arrays)
+    return {"kind": "array", "path": folder / "array.npz", "chunk_size": chunk_size}

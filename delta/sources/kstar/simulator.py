@@ -25,6 +25,9 @@ TRUTH_ATTRIBUTE = "delta_simulation"
 
 # Each chunk's turbulence is filtered with this many of its neighbours' samples on either side.
 MARGIN = 1000
+# The triad's phases swing so far, each at its own pace.
+WANDER_RAD, WANDER_HZ = 2.4, (61.0, 97.0, 151.0)
+BURST_RISE_S = 1e-3
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,15 @@ class Physics:
     turbulence_velocity_m_s: float = 5000.0
     sawtooth_period_s: float = 0.047
     sawtooth_amplitude: float = 0.03  # its sign turns over in the middle of the array
+    # Two waves whose phases wander, and a third at their sum that follows both, in one column.
+    triad_hz: tuple[float, float] = (83e3, 109e3)
+    triad_amplitude: float = 0.003
+    triad_column: int = 2
+    triad_is_coupled: bool = True
+    burst_hz: float = 140e3
+    burst_s: tuple[float, float] = (0.205, 0.245)
+    burst_amplitude: float = 0.01
+    burst_channel: str = "1806"  # where it peaks
     noise_v: float = 0.004
     dead_channels: tuple[str, ...] = ("0305", "1708")  # no signal, only noise
     stuck_channels: tuple[str, ...] = ("2102",)  # on the digitiser's rail
@@ -60,6 +72,10 @@ class Plasma:
         envelope = physics.mode_amplitude * np.exp(-(((column - physics.mode_column) / 2.5) ** 2))
         self.mode = (envelope * np.exp(-1j * physics.mode_wavenumber_per_m * z)).astype("c8")
         self.sawtooth = physics.sawtooth_amplitude * np.tanh((column - (COLUMNS + 1) / 2) / 2)
+
+        ((up, along),) = np.argwhere(_among((physics.burst_channel,)))
+        away = (np.arange(ROWS)[:, None, None] - up) ** 2 + (column - 1 - along) ** 2
+        self.burst = (physics.burst_amplitude * np.exp(-away / 4)).astype("f4")
 
         # Frozen eddies: each column sees one band-limited record, delayed by z / velocity.
         f = np.fft.rfftfreq(CHUNK_SIZE + 2 * MARGIN, 1 / FS)
@@ -90,7 +106,22 @@ class Plasma:
         total = np.fft.irfft(np.fft.rfft(white) * self.eddy_filter)[..., MARGIN:-MARGIN]
         total += (self.mode * np.exp(2j * np.pi * self.physics.mode_hz * t).astype("c8")).real
         total += (self.sawtooth * (t / self.physics.sawtooth_period_s % 1 - 0.5)).astype("f4")
+        total[:, self.physics.triad_column - 1] += self._triad(t)
+        start_s, end_s = self.physics.burst_s
+        if t[0] < end_s and start_s < t[-1]:
+            ramp = np.clip(np.minimum(t - start_s, end_s - t) / BURST_RISE_S, 0, 1)
+            total += self.burst * (ramp * np.sin(2 * np.pi * self.physics.burst_hz * t)).astype(
+                "f4"
+            )
         return total.astype(np.float32, copy=False)
+
+    def _triad(self, t: NDArray[np.float64]) -> NDArray[np.float32]:
+        physics = self.physics
+        first, second, third = (WANDER_RAD * np.sin(2 * np.pi * hz * t) for hz in WANDER_HZ)
+        wanders = first, second, first + second if physics.triad_is_coupled else third
+        waves = zip((*physics.triad_hz, sum(physics.triad_hz)), wanders, strict=True)
+        total = sum(np.cos(2 * np.pi * hz * t + wander) for hz, wander in waves)
+        return np.asarray(physics.triad_amplitude * total, np.float32)
 
 
 def _among(names: tuple[str, ...]) -> NDArray[np.bool_]:

@@ -1,0 +1,57 @@
+"""The processor's work on a source, in this process and without a hop."""
+
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+from delta.analysis.shot import plan_shot
+from delta.chunkset import NO_CHUNKS
+from delta.config.settings import Config
+from delta.messages import Header, Parcel
+from delta.processor import starting
+from delta.processor.arena import Arena
+from delta.processor.bookkeeper import Bookkeeper
+from delta.processor.neighbours import Neighbourhood
+from delta.processor.pipeline import Pipeline
+from delta.processor.tasks import Job, Worker
+from delta.sources import Source
+from delta.stop import Stop
+from delta.storage import store_for
+from delta.storage.ledger import Entry
+
+
+def parcels_of(source: Source) -> Iterable[Parcel]:
+    for index, span in enumerate(source.header.timebase.chunks()):
+        yield Parcel.pack(source.header, index, source.read(span))
+
+
+def run_inline(
+    config: Config, header: Header, parcels: Iterable[Parcel], run_id: str
+) -> list[Entry]:
+    """One chunk at a time, on one worker."""
+    shot, entries = plan_shot(config, header), []
+    neighbourhood = Neighbourhood(header.timebase, shot.margin, NO_CHUNKS, lambda _index: None)
+
+    def settle(entry: Entry, _may_ack: bool) -> None:
+        entries.append(entry)
+        bookkeeper.enter(entry, settles=True)
+        neighbourhood.settle(entry.chunk)
+
+    with (
+        closing(Stop()) as stop,
+        closing(store_for(config.storage)) as store,
+        closing(Arena()) as arena,
+        closing(Worker(arena, 0)) as Worker.current,
+        ThreadPoolExecutor(1) as pool,
+    ):
+        job = Job(run_id, shot, store, config.processor.threads, config.device)
+        store.require_writable()
+        record = starting.begin(job, config)
+        with (
+            Bookkeeper(job, record, 0, lambda _done, _total: None, stop) as bookkeeper,
+            Pipeline(job, arena, (pool, pool), 1, stop, settle) as pipeline,
+        ):
+            for parcel in parcels:
+                pipeline.put(neighbourhood.put(parcel))
+            pipeline.put(neighbourhood.finish(None))
+    return entries

@@ -1,0 +1,79 @@
+"""The settings of an entry of `analysis`."""
+
+from typing import Annotated, Any
+
+from msgspec import Meta
+
+from delta.channels import PairRule, Selection
+from delta.config.section import (
+    NAME_PATTERN,
+    NAME_RULE,
+    Amount,
+    Interval,
+    Rate,
+    Section,
+    require_rising,
+)
+from delta.config.steps import Factor
+
+PAPER_ANALYSES = ("cross_power", "coherence", "cross_phase", "cross_correlation")
+ANALYSIS_KINDS = (
+    *(*PAPER_ANALYSES, "cross_spectrum", "correlation_coefficient", "phase_locking"),
+    *("bicoherence", "bicoherence_sum", "skw"),
+    *("auto_power", "band_rms", "skewness", "kurtosis", "signal"),
+)
+
+
+class When(Section, frozen=True, kw_only=True, omit_defaults=True):
+    """All that is given must hold."""
+
+    time_s: Interval | None = None
+    power_above: Amount | None = None
+    coherence_above: Annotated[float, Meta(ge=0, lt=1)] | None = None
+    band_hz: Interval | None = None
+    channels: Selection | None = None
+
+    def __post_init__(self) -> None:
+        require_rising("time_s", self.time_s)
+        require_rising("band_hz", self.band_hz)
+        if not self.has_threshold and (self.band_hz or self.channels or not self.time_s):
+            raise ValueError(
+                "power_above or coherence_above is missing: add one, or give time_s alone"
+            )
+
+    @property
+    def has_threshold(self) -> bool:
+        return (self.power_above, self.coherence_above) != (None, None)
+
+
+class AnalysisSettings(Section, frozen=True, kw_only=True):
+    kind: str
+    name: str | None = None
+    ref: Selection | None = None
+    cmp: Selection | None = None
+    pairs: PairRule | None = None
+    channels: Selection | None = None
+    band_hz: Interval | None = None
+    max_lag_s: Annotated[float, Meta(ge=0, le=1e15)] | None = None
+    max_wavenumber_per_m: Rate | None = None
+    wavenumbers: Annotated[int, Meta(ge=3, le=10_001)] | None = None
+    decimate: Factor | None = None
+    time_s: Interval | None = None
+    options: dict[str, Any] = {}
+    when: When | None = None
+
+    def __post_init__(self) -> None:
+        require_rising("band_hz", self.band_hz)
+        require_rising("time_s", self.time_s)
+        if self.name is not None and not NAME_PATTERN.fullmatch(self.name):
+            raise ValueError(f"name {self.name!r} cannot name a folder: {NAME_RULE}")
+        chosen = self.cmp is not None or (self.ref is not None and self.pairs != "self")
+        if chosen and self.pairs not in (None, "all"):
+            raise ValueError(f"pairs {self.pairs!r} conflicts with ref and cmp: keep one or other")
+        if self.wavenumbers and self.wavenumbers % 2 == 0:
+            raise ValueError("wavenumbers is even: make it odd, so that one bin is centred on 0")
+
+    @property
+    def result_name(self) -> str:
+        """That of "package.module:function" is the function's."""
+        return self.name or self.kind.rpartition(":")[2]
