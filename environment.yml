@@ -11,12 +11,17 @@ dependencies:
   - adios2>=2.10=nompi*
   - click>=8.2
   - cryptography>=47
+  - h5netcdf>=1.3
   - h5py>=3.10=nompi*
+  - jinja2>=3.1
+  - matplotlib-base>=3.9
   - mongodb
   - mpi4py>=4.0
   - mpich
   - msgspec>=0.19
   - numpy>=2.0
+  - plotly>=6
+  - prometheus_client>=0.20
   - psutil>=5.9
   - pymongo>=4.7
   - python-xxhash>=3
@@ -24,7 +29,9 @@ dependencies:
   - pyyaml
   - rich>=13
   - scipy>=1.13
+  - starlette>=0.40
   - threadpoolctl
+  - uvicorn>=0.30
   - xarray>=2025.1
   - zarr>=3.1
   # Building the kernels
@@ -44,3 +51,4 @@ dependencies:
   - types-pyyaml
   - pip:
       - import-linter
+      - playwright
