@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from delta.config.steps import StepSettings
+from delta.config.steps import StepSettings, as_numbers
 from delta.errors import InputError
 from delta.spectral.filtering import Filter
 
@@ -40,7 +40,7 @@ def design(step: StepSettings, fs: float, key: str) -> Filter:
                 quality = step.frequency_hz / step.width_hz if step.width_hz else NOTCH_QUALITY
                 sos = np.hstack(signal.iirnotch(step.frequency_hz, quality, fs))[None]
             elif step.kind == "iir":
-                sos = _as_scipy_would(step.options | {"output": "sos"}, fs)
+                sos = _as_scipy_would(as_numbers(step.options) | {"output": "sos"}, fs)
             else:
                 edges = step.band_hz or step.cutoff_hz
                 sos = signal.butter(step.order, edges, step.kind, output="sos", fs=fs)

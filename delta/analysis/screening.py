@@ -47,7 +47,7 @@ class Screen:
         if normalise == "window" and header.reference is None:
             raise InputError(
                 "the stream has no levels for source.reference_window_s: give the generator that "
-                'key too, or for a live stream or the original Delta\'s use normalise "chunk"'
+                "key too, or remove it if the stream is live or the original Delta's"
             )
         reference = np.array(header.reference, float) if normalise == "window" else None
         names = header.channels.names

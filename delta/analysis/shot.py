@@ -100,12 +100,14 @@ class ShotPlan:
 def check_config(config: Config, *, is_sender: bool = False) -> None:
     """All that can be checked without the shot. A sender need not have users' own analyses."""
     check_analyses(_keyed(config, is_sender), config.import_path)
+    _require_room_for_levels(config)
     make_window(config.stft.window, config.stft.nfft)
 
 
 def plan_shot(config: Config, header: Header, *, is_sender: bool = False) -> ShotPlan:
     analyses, timebase = _keyed(config, is_sender), header.timebase
     check_analyses(analyses, config.import_path)
+    _require_room_for_levels(config)
     channels, longest = header.channels, timebase.longest_chunk
     preprocessing = Preprocessing.of(config.preprocess, timebase.fs, longest, config.precision)
     factor, screen = preprocessing.decimation, Screen.of(header, config.source)
@@ -140,6 +142,14 @@ def plan_shot(config: Config, header: Header, *, is_sender: bool = False) -> Sho
         *(header, screen, preprocessing, plan, summary, conditions),
         *(segmenting(plan.stft), segmenting(summary.stft)),
     )
+
+
+def _require_room_for_levels(config: Config) -> None:
+    if config.source.reference_window_s and config.transport.protocol == "plain":
+        raise InputError(
+            'transport.protocol "plain" cannot carry the levels of source.reference_window_s: '
+            "remove one of them"
+        )
 
 
 def _keyed(config: Config, is_sender: bool) -> list[tuple[str, AnalysisSettings]]:

@@ -1,5 +1,6 @@
 """The settings of a step of `preprocess`."""
 
+from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 from msgspec import Meta
@@ -62,3 +63,15 @@ class StepSettings(Section, frozen=True, kw_only=True, omit_defaults=True):
         require_rising("band_hz", self.band_hz)
         if self.rank and self.energy:
             raise ValueError("rank conflicts with energy: keep one or other")
+
+
+def as_numbers(value: Any) -> Any:
+    """SciPy takes no "5" or 5.0 for an order, and YAML leaves 5e3 as text."""
+    if isinstance(value, dict):
+        return {key: as_numbers(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return list(map(as_numbers, value))
+    with suppress(ValueError):
+        if isinstance(value, str | float):
+            return int(number) if (number := float(value)).is_integer() else number
+    return value

@@ -52,7 +52,9 @@ class Shrinkage:
     def _noise(self, finest: Floats, gain: Floats) -> Floats:
         if self.sigma is not None:
             return np.asarray(self.sigma / np.abs(gain[:, None]))
-        return np.asarray(np.median(np.abs(finest), axis=1, keepdims=True) / MEDIAN_DEVIATION)
+        # As in scikit-image, without the exact zeros that a digitiser's equal samples give.
+        medians = [np.median(row[row != 0]) if row.any() else 0 for row in np.abs(finest)]
+        return np.array(medians, float)[:, None] / MEDIAN_DEVIATION
 
     def _shrunk(self, detail: Floats, sigma: Floats, n_samples: int) -> Floats:
         if self.method == "VisuShrink":

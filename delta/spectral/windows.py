@@ -39,11 +39,14 @@ def make_window(spec: str | Sequence[str | float], nfft: int) -> NDArray[np.floa
 
     first, *parameters = [spec] if isinstance(spec, str) else spec or [""]
     spelt = re.sub(r"[\s_-]", "", str(first)).lower()
-    bare = spelt.removesuffix("symmetric")
+    is_periodic = not spelt.endswith("symmetric")
+    bare = spelt.removesuffix("periodic" if is_periodic else "symmetric")
     name = next((each for each in NAMES if each.replace("_", "") == bare), bare)
     try:
-        terms = [*ALIASES.get(name, [name]), *map(_number, parameters)]
-        window = get_window(tuple(terms) if terms[1:] else terms[0], nfft, bare == spelt)
+        numbers = list(map(_number, parameters))
+        is_one_list = name == "general_cosine" and numbers
+        terms = [*ALIASES.get(name, [name]), *([numbers] if is_one_list else numbers)]
+        window = get_window(tuple(terms) if terms[1:] else terms[0], nfft, is_periodic)
         if not np.isfinite(window).all() or not window.any():
             raise ValueError("its values are all zero or not finite")
     except (ValueError, TypeError, ArithmeticError, MemoryError) as error:

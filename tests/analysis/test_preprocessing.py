@@ -172,6 +172,21 @@ def test_normalisation_goes_with_the_filtered_volts(tmp_path, shot_file, source,
     assert found.units == unit
 
 
+def test_scipys_options_may_be_numbers_that_yaml_leaves_as_text():
+    options = {"N": "4", "Wn": ["5e3", "9e3"], "fs": "1e5"}
+    steps = [{"kind": "iir", "options": options}]
+    found = delta.analyze(SAMPLES, FS, preprocess=steps, analyses="signal").signal
+    assert worst_error(found, butter(4, [5e3, 9e3], "bandpass")(SAMPLES)) < 1e-5
+
+
+def test_a_reference_window_is_refused_where_no_levels_can_travel(tmp_path):
+    source = array_source(tmp_path, SAMPLES, 1000) | {"reference_window_s": [0, 0.01]}
+    with pytest.raises(delta.InputError, match='"plain" cannot carry the levels'):
+        stored_run(tmp_path, source, transport={"protocol": "plain"})
+    with pytest.raises(delta.InputError, match=r"no levels.*remove it if the stream is live"):
+        delta.open_stream({"source": source}, fs=FS, channels=2)
+
+
 def test_an_array_can_be_normalised(tmp_path):
     found = run_of(tmp_path, SAMPLES, [], source={"normalise": "chunk"})["signal"][:, :1000]
     part = SAMPLES[:, :1000]

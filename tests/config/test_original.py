@@ -9,15 +9,22 @@ import pytest
 import scipy.signal
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from skimage.restoration import denoise_wavelet
 
+import delta
+from delta.bench.inline import parcels_of, run_inline
 from delta.config.loading import ConfigFile
 from delta.config.original import Sections
 from delta.errors import InputError
+from delta.sources import open_source
 from delta.spectral.windows import make_window
+from tests.support.ecei_files import COUNTS, recorded
 from tests.support.mangling import mangled
+from tests.support.oracle import worst_error
 from tests.support.originals import FORM_2020, FORM_2022
 from tests.support.records import load
 
+CHUNK = slice(6000, 7000)  # one with plasma
 SOURCE = {"kind": "kstar_ecei", "path": "a.h5", "chunk_size": 1000, "max_chunks": 500}
 SOURCE |= {"offset_window_s": [-0.099, -0.089]}
 CLEAN = {"shot": 22289, "transport": {"engine": "BP4", "path": "."}, "storage": {"path": "out"}}
@@ -111,6 +118,68 @@ def test_what_is_switched_off_is_listed(tmp_path, caplog):
 def test_a_near_miss_or_a_lacking_step_is_refused(tmp_path, form, changes, phrase):
     with pytest.raises(InputError, match=phrase):
         load(tmp_path, **changed(form, **changes))
+
+
+def run_of(folder, form, run_id="run"):
+    mostly_plasma = np.hstack([COUNTS[:, :2000], COUNTS[:, 5000:], COUNTS[:, 5000:]])
+    recorded(folder / "a.h5", counts=mostly_plasma)
+    config = load(folder, **form)
+    with open_source(config) as source:
+        run_inline(config, source.header, parcels_of(source), run_id)
+    return delta.open_run(folder / "out", run_id)
+
+
+def preprocessed(folder, run_id, source_keys, **steps):
+    """What the analysis null stores."""
+    source = {f"diagnostic__datasource__{key}": value for key, value in source_keys.items()}
+    preprocess = steps | FORM_2022["preprocess"]
+    form = changed(FORM_2022, preprocess=preprocess, analysis={"null": {}}, **source)
+    return run_of(folder, form, run_id)["signal"]
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "design"),
+    [
+        ("bandpass_fir", {"N": 5, "Wn": [0.2, 0.36], "btype": "bandpass"}, scipy.signal.butter),
+        ("bandpass_fir", {"N": 3, "Wn": 8000, "fs": 50000}, scipy.signal.butter),
+        (
+            "bandpass_iir",
+            {"wp": [0.2, 0.36], "ws": [0.15, 0.45], "gpass": 1, "gstop": 40},
+            scipy.signal.iirdesign,
+        ),
+    ],
+)
+def test_its_filters_take_scipys_arguments(tmp_path, name, arguments, design):
+    arguments = arguments | {"output": "sos"}
+    raw = preprocessed(tmp_path, "raw", {})[:, CHUNK]
+    found = preprocessed(tmp_path, "filtered", {}, **{name: arguments})[:, CHUNK]
+    expected = scipy.signal.sosfiltfilt(design(**arguments), raw)
+    assert worst_error(found[:, 400:600], expected[:, 400:600]) < 1e-3
+
+
+@pytest.mark.parametrize("arguments", [{}, {"wavelet": "db5", "wavelet_levels": 3, "mode": "hard"}])
+def test_its_wavelet_takes_scikit_images_arguments(tmp_path, arguments):
+    arguments = arguments | {"rescale_sigma": False}
+    one_chunk = {"chunk_size": 8000}
+    raw = preprocessed(tmp_path, "raw", one_chunk).to_numpy().astype(float)
+    found = preprocessed(tmp_path, "denoised", one_chunk, wavelet=arguments)
+    assert worst_error(found, [denoise_wavelet(row, **arguments) for row in raw]) < 1e-3
+
+
+def test_null_bicoherence_and_skw(tmp_path):
+    ends = {"ref_channels": "GT1203", "cmp_channels": "GT1303"}
+    tasks = [{"analysis": name} | ends for name in ("null", "bicoherence", "skw")]
+    optics = {"ECEI_cfg__LoFreq": 94, "ECEI_cfg__LensFocus": 500, "ECEI_cfg__LensZoom": 200}
+    run = run_of(tmp_path, changed(FORM_2020, task_list=tasks, **optics))
+    assert run.analyses == ["signal", "bicoherence", "bicoherence_sum", "skw"]
+    assert run["signal"].channel.values.tolist() == ["1203", "1204", "1303", "1304"]
+    samples = run["signal"][:, CHUNK]
+    for kind in ("bicoherence", "skw"):
+        chosen = {"analyses": kind, "ref": 0, "cmp": 2, "R": samples.R, "z": samples.z}
+        expected = delta.analyze(samples, 5e4, 64, **chosen)[kind]
+        assert expected.max() > 0
+        found = run[kind][CHUNK.start // 1000]
+        np.testing.assert_allclose(found, expected, atol=1e-4 * expected.max().item())
 
 
 def test_gpu_kernels(tmp_path):

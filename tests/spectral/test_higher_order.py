@@ -98,6 +98,24 @@ def test_skw_bins_each_segments_power_by_its_wavenumber(every_build, band_hz):
         )
 
 
+@pytest.mark.parametrize("along", ["R", "z"])
+@pytest.mark.parametrize("pairs", [{}, {"ref": 1, "cmp": [0, 2]}, {"ref": 2, "cmp": 1}])
+def test_a_wave_has_one_wavenumber_whichever_way_its_pairs_point(along, pairs):
+    places = np.array([1.82, 1.81, 1.80])
+    wave = np.cos(2 * np.pi * 2e4 * np.arange(3000) / FS - 100 * places[:, None])
+    skw = delta.analyze(wave, FS, 100, analyses="skw", **{along: places}, **pairs).skw
+    assert skw.sel(wavenumber=slice(95, 105)).sum() > 0.999 * skw.sum()
+
+
+@pytest.mark.parametrize(
+    ("window", "scipys"),
+    [("hamming_periodic", "hamming"), (["general_cosine", 0.42, 0.5, 0.08], "blackman")],
+)
+def test_scipys_other_ways_to_name_a_window(window, scipys):
+    found = delta.analyze(X, FS, 100, window=window, analyses="auto_power").auto_power
+    np.testing.assert_allclose(found, signal.welch(X, FS, scipys, 100)[1], rtol=1e-4)
+
+
 def test_each_channels_moments():
     kinds = ["band_rms", "skewness", "kurtosis"]
     found = delta.analyze(1e19 * (1 + 1e-4 * X), FS, 100, analyses=kinds, band_hz=(5e3, 2e4))
