@@ -41,6 +41,8 @@ def tidy(value: Any, kind: inspect.Type, key: str = "") -> Any:
         spelt = (respell(word, map(str, kind.values)) for word in words)
         return next((word for word in spelt if word in kind.values), value)
     match without_none(kind), value:
+        case inspect.LiteralType() as literal, str():
+            return tidy(value, literal, key)
         case inspect.StructType(fields=fields), dict():
             return _section(value, fields, key)
         case inspect.ListType(item_type=item), list():

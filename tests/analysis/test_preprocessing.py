@@ -82,7 +82,7 @@ def test_steps_run_in_order_and_the_spectra_follow(tmp_path):
 
 def test_no_filter_crosses_a_gap(tmp_path):
     step, whole = STEPS["rings for chunks"]
-    spans = [Span(0, 4321, 0.0), Span(4321, len(T) - 4321, 1 + T[4321])]
+    spans = [Span(0, 4321, 0.0), Span(4321, len(T) - 4321, 1 + 4321 / FS)]
     channels, timebase = Channels.in_a_line(list("abcdefghijk")), Timebase(FS, 1000, spans)
     header = Header(shot=None, source="", channels=channels, timebase=timebase, dtype="<f8")
     chunks = [SAMPLES[:, c.first_sample :][:, : c.n_samples] for c in timebase.chunks()]

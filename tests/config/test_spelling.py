@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from delta.analysis.kinds import KINDS
 from delta.analysis.shot import check_config, plan_shot
+from delta.config.analyses import ANALYSIS_KINDS
 from delta.config.loading import ConfigFile, public_config
-from delta.config.settings import ANALYSIS_KINDS
 from delta.errors import InputError
 from delta.sources import open_source
 from tests.support.mangling import mangled

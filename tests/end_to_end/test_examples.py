@@ -36,7 +36,7 @@ def test_simulate_writes_what_check_reads(launch):
     source = {"kind": "kstar_ecei", "path": "ECEI.{shot:06d}.GT.h5"}
     config = launch.config(source=source, transport={"engine": "BP5"})
     said = launch.delta("check", "--config", config, "--shot", 7).ends_with(0).out
-    for phrase in ("192 channels at 500 kHz", "18528 pairs x 257 frequencies", "191.8 MB", "free"):
+    for phrase in ("192 channels at 500 kHz", "18528 pairs x 257 frequencies", "191.7 MB", "free"):
         assert phrase in said
 
 

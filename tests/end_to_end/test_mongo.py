@@ -16,7 +16,8 @@ def test_through_mongodb(launch, configure, noise, mongo_uri, tmp_path, datastor
     launch.delta("run", "--config", config).ends_with(0)
     with delta.open_run(mongo_uri) as run:
         check_noise_run(run, noise[1])
-    assert len(list(tmp_path.glob("arrays/*/*/*.npy"))) == (32 if datastore == "files" else 0)
+    n_files = 8 * (4 + 4) * (datastore == "files")  # four analyses, and the summary's four parts
+    assert len(list(tmp_path.glob("arrays/*/*/*.npy"))) == n_files
     assert "8 of 8 chunks stored" in launch.delta("status", mongo_uri).ends_with(0).out
 
 

@@ -79,7 +79,7 @@ def test_phase_locking_phase_and_power_match_fluctanas(shared):
 def test_the_known_lines_are_found(shared, tmp_path, name, chunk_size, nfft, hz, rows):
     source = {"kind": "array", "path": shared / "data" / f"{name}.npz", "chunk_size": chunk_size}
     modes = stored_run(tmp_path, source, stft={"nfft": nfft}, analysis=["band_rms"]).modes()
-    near = modes.isel(mode=np.abs(modes.frequency - hz).argmin())
+    near = modes.isel(mode=np.abs(modes.frequency - hz).argmin("mode"))
     assert near.frequency == pytest.approx(hz, rel=0.03)
     # The ECE's mode is its strongest. The soft X-ray's line lies among many from pick-up.
     assert near.clearest in rows if rows else near.amplitude == modes.amplitude.max()

@@ -1,16 +1,12 @@
 import numpy as np
 import pytest
 import scipy.signal
-import xarray as xr
 from hypothesis import given
 from hypothesis import strategies as st
 
 import delta
-from delta.analysis.outputs import declare_output
-from delta.analysis.plan import make_plan
-from delta.channels import Channels
-from delta.config.settings import AnalysisSettings, StftSettings
 from tests.support.oracle import Oracle, mixed_noise
+from tests.support.records import array_source, stored_run
 
 pytestmark = pytest.mark.usefixtures("every_build")
 
@@ -123,23 +119,14 @@ def test_a_channel_that_is_nearly_all_drift_among_others(n_segments):
     check(samples, 64, stft={"detrend": "linear"})
 
 
-def test_the_same_quantity_twice_and_two_bands_in_one_pass():
+def test_the_same_quantity_twice_and_two_bands_in_one_pass(tmp_path):
     samples, bands = mixed_noise(3, 2000), [(0, 1e5), (0, 1e5), (5e4, 2e5)]
-    channels = Channels.in_a_line(["0", "1", "2"])
-    options = {"channels": channels, "fs": FS, "nfft": 64, "precision": "single", "unit": ""}
-    outputs = [
-        declare_output(
-            AnalysisSettings(kind="coherence", name=f"c{i}", band_hz=band), "", **options
-        )
-        for i, band in enumerate(bands)
-    ]
-    plan = make_plan(outputs, StftSettings(nfft=64), FS, "single")
-    arrays = {output.name: np.zeros(output.shape, "f4") for output in outputs}
-    plan.batches[0].compute(plan.stft(samples), arrays, 1)
-    oracle = Oracle(samples, *np.triu_indices(3), FS, 64)
-    for output in outputs:
-        coordinates = output.coordinates(channels.names)
-        oracle.check("coherence", xr.DataArray(arrays[output.name], coordinates, output.dims))
+    analyses = [{"kind": "coherence", "name": f"c{i}", "band_hz": b} for i, b in enumerate(bands)]
+    source = array_source(tmp_path, samples, 2000, FS)
+    run = stored_run(tmp_path, source, stft={"nfft": 64}, analysis=analyses)
+    assert [run[name].sizes["frequency"] for name in run] == [13, 13, 19]
+    for name in run:
+        Oracle(samples, *np.triu_indices(3), FS, 64).check("coherence", run[name][0].load())
 
 
 def test_a_record_of_many_segments():

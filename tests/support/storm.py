@@ -163,7 +163,7 @@ class Chain:
         assert sorted(json.loads(line)["chunk"] for line in lines) == sorted(self._first_seen)
 
     def _require_once_in_mongo(self):
-        n_results = 4 * len(self._first_seen)
+        n_results = (4 + 4) * len(self._first_seen)  # four analyses, and the summary's four parts
         with pymongo.MongoClient(self.where) as client:
             db = client.get_default_database()
             assert db.ledger.count_documents({}) == len(self._first_seen)
