@@ -21,7 +21,7 @@ STREAM_VERSION = 1
 PLAIN_MARK = "plain-"
 
 # DataMan's reader crashes on a step over 128 MiB.
-MAX_CHUNK_BYTES = 120 * 2**20
+MAX_CHUNK_BYTES = MAX_PAYLOAD_BYTES = 120 * 2**20
 SAMPLE_TYPES = re.compile(r"\|[iu]1|<[iuf][248]")
 
 
@@ -110,6 +110,10 @@ class Parcel(NamedTuple):
 
     chunk: Chunk
     samples: NDArray[Any]
+
+    @property
+    def payload(self) -> NDArray[np.uint8]:
+        return self.samples.reshape(-1).view(np.uint8)
 
     @classmethod
     def pack(cls, header: Header, index: int, samples: NDArray[Any]) -> "Parcel":

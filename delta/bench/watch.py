@@ -14,6 +14,7 @@ import psutil
 
 from delta.chain.run import role_commands
 from delta.chain.supervisor import supervise
+from delta.config.hops import hops
 from delta.config.loading import ConfigFile
 from delta.results.run import Run, open_run
 from delta.stop import Stop
@@ -78,7 +79,7 @@ def measure(
         file, watcher, run_id = ConfigFile(path), Watcher(), f"bench-{path.parent.name}"
         config = file.load()
         with role_commands(file, config, run_id, ranks) as commands:
-            if config.transport.engine != "DataMan":
+            if not hops(config)[0].is_network:
                 supervise({"generator": commands.pop("generator")}, stop, watcher, log.debug)
             supervise(commands, stop, watcher, log.debug)
 

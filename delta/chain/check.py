@@ -14,7 +14,7 @@ from delta.stop import Stop
 from delta.storage import store_for
 from delta.transport import open_receiver
 from delta.transport.addresses import senders_secret
-from delta.transport.engine import Engine
+from delta.transport.engine import Engines
 
 PLURALS = {dim: f"{dim}s" for dim in ("pair", "channel", "lag", "sample", "wavenumber")} | {
     "frequency": "frequencies"
@@ -70,7 +70,7 @@ def _check_hops(config: Config, header: Header | None, stop: Stop) -> list[tuple
 
 
 def require_dataman(stop: Stop) -> None:
-    Engine(Hop("transport", HopSettings()), stop).close()
+    Engines(Hop("transport", HopSettings()), stop).close()
 
 
 def _describe(shot: ShotPlan) -> list[tuple[str, str]]:

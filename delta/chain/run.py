@@ -13,9 +13,9 @@ from pathlib import Path
 from delta.chain.check import check_chain
 from delta.chain.supervisor import supervise
 from delta.children import python_module
-from delta.config.hops import hops
+from delta.config.hops import Hop, hops
 from delta.config.loading import ConfigFile
-from delta.config.settings import Config
+from delta.config.settings import PORTS_PER_HOP, Config
 from delta.errors import LinkError
 from delta.files import locked, make_folder, remove_if_empty, require_writable_folder
 from delta.machine import find_program, workers_that_fit
@@ -23,13 +23,16 @@ from delta.progress import progress, say
 from delta.stop import Stop
 from delta.storage.record import new_run_id
 from delta.transport.addresses import listen
+from delta.transport.window import MOST_AUTO_STREAMS
 
 log = logging.getLogger(__name__)
 
 MOST_WORKERS = 16
 # Below the ports that the kernel hands to outgoing connections.
-PORTS = range(20_000, 32_000, 2)
-_ports = cycle(random.sample(PORTS, len(PORTS)))
+PORTS = range(20_000, 32_000, PORTS_PER_HOP)
+# Shifted, so that two commands at once seldom want the same ones.
+_shift = random.randrange(PORTS_PER_HOP)
+_ports = cycle(port + _shift for port in random.sample(PORTS, len(PORTS)))
 
 
 def run_chain(
@@ -68,7 +71,7 @@ def role_commands(
             if not hop.is_network:
                 lend_folder(hop.key, hop.file.parent)
             elif getattr(config, hop.key).params.port is None:
-                arguments.append(f"--set={hop.key}.params.Port={free_port()}")
+                arguments.append(f"--set={hop.key}.params.Port={free_port(n_ports=_n_ports(hop))}")
             else:
                 listen(hop).close()
         python = python_module()
@@ -82,14 +85,18 @@ def role_commands(
         yield commands
 
 
-def free_port(candidates: Iterator[int] = _ports) -> int:
-    """The first of two free ports, and not the same as last time."""
+def free_port(candidates: Iterator[int] = _ports, n_ports: int = 3) -> int:
+    """The first of some free ports in a row, and not the same as last time."""
     for port in islice(candidates, len(PORTS)):
         with suppress(OSError):
-            for each in (port, port + 1):
+            for each in range(port, port + n_ports):
                 socket.create_server(("127.0.0.1", each)).close()
             return port
     raise LinkError(f"no port from {PORTS.start} to {PORTS.stop} is free: give the hops a Port")
+
+
+def _n_ports(hop: Hop) -> int:
+    return len(hop.ports(MOST_AUTO_STREAMS if hop.settings.streams == "auto" else None))
 
 
 def _default_ranks(config: Config) -> int:

@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from delta.config.settings import Config, HopSettings, SourceSettings
+from delta.config.settings import PORTS_PER_HOP, Config, HopSettings, SourceSettings
 
 TRANSPORT_PORT, RELAY_PORT = 50001, 50101
 
@@ -25,7 +25,7 @@ class Hop(Struct, frozen=True):
 
     @property
     def is_network(self) -> bool:
-        return self.engine == "DataMan"
+        return self.engine in ("DataMan", "SST")
 
     @property
     def is_plain(self) -> bool:
@@ -39,6 +39,16 @@ class Hop(Struct, frozen=True):
     def data_port(self) -> int:
         """The control connection, if there is one, has `port` itself."""
         return self.port if self.is_plain else self.port + 1
+
+    @property
+    def least_streams(self) -> int:
+        return 1 if self.settings.streams == "auto" else self.settings.streams
+
+    def ports(self, n_streams: int | None = None) -> range:
+        """Those that it takes. SST picks free ones among all that a hop may use."""
+        if self.engine == "SST":
+            return range(self.port, self.port + PORTS_PER_HOP)
+        return range(self.port, self.data_port + 2 * (n_streams or self.least_streams))
 
     @property
     def file(self) -> Path:

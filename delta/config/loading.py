@@ -144,7 +144,7 @@ def _require_separate_ports(config: Config) -> None:
     network = [hop for hop in hops(config) if hop.is_network]
     if len(network) == 2:
         first, second = network
-        if first.address == second.address and abs(first.port - second.port) < 2:
+        if first.address == second.address and set(first.ports()) & set(second.ports()):
             raise InputError(
                 f"relay.params.Port {second.port} overlaps transport's ports from {first.port}: "
                 "keep the two 100 apart"

@@ -237,7 +237,7 @@ class _Translator:
         hop = {"engine": old["engine"]} if "engine" in old else {}
         idle = ["Timeout", "OpenTimeoutSecs", "TransportMode", "DataTransport"]
         params = self._sift(old.get("params", {}), f"{key}.params", ["IPAddress", "Port"], idle)
-        if loose(hop.get("engine", "DataMan")) != "dataman":
+        if loose(hop.get("engine", "DataMan")) not in ("dataman", "sst"):
             return hop | {"path": old.get("datapath", ".")}
         if not _is_loopback(address := params.get("IPAddress", "127.0.0.1")):
             self.translation.warnings.append(

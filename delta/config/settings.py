@@ -15,11 +15,12 @@ from delta.errors import InputError
 Threads = Annotated[int, Meta(ge=1, le=1024)]
 Seconds = Annotated[float, Meta(ge=0, le=1e9)]
 Device = Literal["cpu", "gpu"]
-Engine = Literal["DataMan", "BP5", "BP4"]
+Engine = Literal["DataMan", "SST", "BP5", "BP4"]
 
 MONGO_URI_VARIABLE = "DELTA_MONGO_URI"
 SECRET_VARIABLE = "DELTA_SECRET"
 PORTS_PER_HOP = 100
+MAX_STREAMS = 48  # each takes two of the hop's ports
 MAX_NFFT = 2**20
 MAX_ANALYSES, MAX_STEPS = 256, 32
 
@@ -93,6 +94,8 @@ class HopSettings(Section, frozen=True, kw_only=True):
     protocol: Literal["delta", "plain"] = "delta"
     params: HopParams = HopParams()
     path: str | None = None
+    streams: Annotated[int, Meta(ge=1, le=MAX_STREAMS)] | Literal["auto"] = "auto"
+    window_mb: Annotated[float, Meta(ge=0, le=1e6)] = 1000.0
     dead_after_s: Annotated[float, Meta(ge=1, le=1e5)] = 10.0
     redial_s: Seconds | None = 600.0  # None is for ever
     secret_file: str | None = None
@@ -102,6 +105,10 @@ class HopSettings(Section, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if self.protocol == "plain" and self.secret_file:
             raise ValueError('secret_file cannot protect protocol "plain": remove one of them')
+        if self.protocol == "plain" and self.engine not in ("DataMan", "BP4", "BP5"):
+            raise ValueError(f'engine {self.engine} cannot carry protocol "plain": change one')
+        if self.protocol == "plain" and self.streams not in (1, "auto"):
+            raise ValueError('streams cannot stripe protocol "plain": remove one of them')
 
 
 class SpoolSettings(Section, frozen=True, kw_only=True):

@@ -94,6 +94,8 @@ def _one_of(value: Any, kinds: Iterable[inspect.Type], key: str) -> Any:
                 return tidy(value, kind, key)
             case inspect.IntType(), float():
                 return _whole(value)
+            case inspect.LiteralType(), str():  # a number, or a word such as "auto"
+                return _whole(_number(tidy(value, kind, key)))
     return value
 
 

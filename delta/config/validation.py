@@ -81,6 +81,8 @@ def _in_words(kind: inspect.Type) -> str:
             bounds = " and ".join(f"{w} {v:.8g}" for w, v in limits.items() if v is not None)
             noun = "a whole number" if isinstance(kind, inspect.IntType) else "a number"
             return f"{noun} that is {bounds}" if bounds else noun
+        case inspect.LiteralType(values=[only]):
+            return str(only)
         case inspect.LiteralType():
             return "one of " + ", ".join(map(str, kind.values))
         case inspect.StructType():

@@ -22,9 +22,8 @@ class Dispatch:
         """What need not be sent."""
         return self.have | self.in_flight
 
-    @property
-    def has_room(self) -> bool:
-        return len(self.in_flight) < self._window
+    def has_room(self, allowance: int) -> bool:
+        return len(self.in_flight) < self._window + allowance
 
     def send(self, index: int) -> None:
         self.in_flight |= ChunkSet.of(index)

@@ -4,11 +4,14 @@ import errno
 import os
 import socket
 from ipaddress import ip_address
+from pathlib import Path
 
 from delta.config.hops import Hop
 from delta.config.settings import SECRET_VARIABLE
 from delta.errors import InputError
 from delta.transport.secret import read_secret
+
+USUAL_TCP_BUFFER_BYTES = 2**22
 
 
 class PortInUseError(InputError):
@@ -39,10 +42,12 @@ def senders_secret(hop: Hop) -> bytes | None:
 
 
 def listen(hop: Hop) -> socket.socket:
-    """Also makes sure that DataMan will get its port."""
-    address = resolve(hop)
+    """Also makes sure that DataMan will get its ports."""
+    address, port = resolve(hop), hop.port
     try:
-        socket.create_server((address, hop.data_port)).close()
+        for port in hop.ports()[1:] if hop.engine == "DataMan" else ():
+            socket.create_server((address, port)).close()
+        port = hop.port
         return socket.create_server((address, hop.port))
     except OSError as error:
         if error.errno == errno.EADDRNOTAVAIL:
@@ -51,9 +56,19 @@ def listen(hop: Hop) -> socket.socket:
                 "give the address of the machine that sends on this hop"
             ) from None
         raise (PortInUseError if error.errno == errno.EADDRINUSE else InputError)(
-            f"{hop.key}.params.Port: cannot listen on {hop.port} and {hop.data_port} "
-            f"({os.strerror(error.errno or 0)}): end what uses them, or choose another Port"
+            f"{hop.key}.params.Port: cannot listen on {port} ({os.strerror(error.errno or 0)}): "
+            f"end what uses it, or choose another Port"
         ) from None
+
+
+def tcp_window_bytes(*, sending: bool) -> int:
+    """The most that this kernel lets one connection have on its way."""
+    limits = Path("/proc/sys/net/ipv4", "tcp_wmem" if sending else "tcp_rmem")
+    try:
+        buffer_bytes = int(limits.read_text().split()[-1])
+    except (OSError, ValueError, IndexError):  # outside Linux
+        buffer_bytes = USUAL_TCP_BUFFER_BYTES
+    return max(buffer_bytes if sending else buffer_bytes // 2, 1)  # half goes to its bookkeeping
 
 
 def tune(connection: socket.socket, hop: Hop) -> None:

@@ -7,11 +7,20 @@ class Open(Struct, frozen=True, tag=True):
     name: str
     write: bool
     params: dict[str, str]
+    environment: dict[str, str]
 
 
 class Put(Struct, frozen=True, tag=True):
     message: bytes
     nbytes: int
+
+
+class Probe(Struct, frozen=True, tag=True):
+    """Write a step that means nothing. A reader passes over those."""
+
+
+class TuneIn(Struct, frozen=True, tag=True):
+    """Wait for a probe."""
 
 
 class Get(Struct, frozen=True, tag=True):
@@ -37,7 +46,7 @@ class Close(Struct, frozen=True, tag=True):
     pass
 
 
-Command = Open | Put | Get | PlainStep | GetPlain | Close
+Command = Open | Put | Probe | TuneIn | Get | PlainStep | GetPlain | Close
 
 
 class Reply(Struct, frozen=True):

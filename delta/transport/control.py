@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from delta.chunkset import Index, Ranges
+from delta.config.settings import MAX_STREAMS
 
 MAX_WINDOW = 2048
 # Until the two have met.
@@ -32,6 +33,9 @@ class Request(Struct, frozen=True, tag="request"):
     shot: int | None
     window: Annotated[int, Meta(ge=1, le=MAX_WINDOW)]
     receiver: str  # the same at each of one process's calls
+    engine: str = "DataMan"
+    window_bytes: Annotated[float, Meta(ge=0)] = 0  # that it can hold beyond those, for a long link
+    tcp_window_bytes: Annotated[int, Meta(ge=1)] | None = None  # the most that its kernel allows
 
 
 class Welcome(Struct, frozen=True, tag="welcome"):
@@ -39,7 +43,29 @@ class Welcome(Struct, frozen=True, tag="welcome"):
 
 
 class Beat(Struct, frozen=True, tag="beat"):
-    pass
+    at: float  # by its sender's clock
+
+
+class Echo(Struct, frozen=True, tag="echo"):
+    """The answer to a beat, which measures the round trip."""
+
+    at: float
+
+
+class Streams(Struct, frozen=True, tag="streams"):
+    """Steps will take so many channels in turn."""
+
+    count: Annotated[int, Meta(ge=1, le=MAX_STREAMS)]
+
+
+class Contact(Struct, frozen=True, tag="contact"):
+    """SST's contact file, for each channel."""
+
+    text: Annotated[str, Meta(max_length=2**14)]
+
+
+class Tuned(Struct, frozen=True, tag="tuned"):
+    """A probe has come through every channel."""
 
 
 class Sent(Struct, frozen=True, tag="sent"):
@@ -87,8 +113,8 @@ class Abort(Struct, frozen=True, tag="abort"):
     kind: Literal["away", "gone", "refused", "busy", "again"] = "away"
 
 
-FromSender = Beat | Sent | Bye | Abort
-FromReceiver = Beat | Taken | Resume | Ack | Done | Abort
+FromSender = Beat | Echo | Streams | Contact | Sent | Bye | Abort
+FromReceiver = Beat | Echo | Tuned | Taken | Resume | Ack | Done | Abort
 
 
 def shot_mismatch(wanted: int | None, offered: int | None) -> str | None:

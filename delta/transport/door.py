@@ -3,6 +3,7 @@
 import logging
 import socket
 import threading
+import time
 from contextlib import suppress
 from hmac import compare_digest
 from typing import Literal, NamedTuple
@@ -97,8 +98,9 @@ class Door:
     def _greet(self, wire: Wire, address: str) -> None:
         is_welcome = False
         try:
-            steps = self._authenticate(wire)
-            self._let_in(wire, steps, wire.receive(Request, self._closing, ANSWER_WITHIN_S))
+            steps, answered = self._authenticate(wire), time.monotonic()
+            request = wire.receive(Request, self._closing, ANSWER_WITHIN_S)
+            self._let_in(wire, steps, request, time.monotonic() - answered)
             is_welcome = True
         except TurnAwayError as error:
             self._turn_away(wire, address, error.abort)
@@ -136,9 +138,14 @@ class Door:
         wire.seal(keys.to_receiver, keys.to_sender)
         return keys.steps
 
-    def _let_in(self, wire: Wire, steps: Cipher | None, request: Request) -> None:
+    def _let_in(self, wire: Wire, steps: Cipher | None, request: Request, took_s: float) -> None:
         if objection := control.shot_mismatch(request.shot, self._shot):
             raise TurnAwayError(objection)
+        if request.engine != self._hop.engine:
+            raise TurnAwayError(
+                f"{request.engine!a:.20} was asked for, and it sends with {self._hop.engine}: "
+                f"give both ends the same {self._hop.key}.engine"
+            )
         with self._lock:
             if (last := self._guest) is not None:
                 if last.link.lost.reason is None and last.request.receiver != request.receiver:
@@ -149,6 +156,7 @@ class Door:
             wire.send(Welcome())
             dead_after_s = self._hop.settings.dead_after_s
             link = Link(wire, steps, "receiver", control.FromReceiver, dead_after_s)
+            link.note_round_trip(took_s)
             self._guest, self._is_taken = Guest(link, request), False
         self._news.ring()
 

@@ -5,7 +5,8 @@ import os
 import re
 import signal
 import socket
-from contextlib import AbstractContextManager, ExitStack, closing, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
 import msgspec
@@ -16,16 +17,24 @@ from delta.children import python_module, spawn
 from delta.config.hops import Hop
 from delta.errors import InputError
 from delta.machine import nameless_memory
-from delta.messages import MAX_CHUNK_BYTES, Header, Message, Parcel
+from delta.messages import MAX_PAYLOAD_BYTES, Header, Message, Parcel
 from delta.stop import Stop
-from delta.transport.addresses import resolve
-from delta.transport.commands import Close, Get, GetPlain, Open, PlainStep, Put, Reply
+from delta.transport.commands import (
+    Close,
+    Get,
+    GetPlain,
+    Open,
+    PlainStep,
+    Probe,
+    Put,
+    Reply,
+    TuneIn,
+)
 from delta.transport.outages import DamageError
+from delta.transport.parameters import parameters
 from delta.transport.secret import TAG_BYTES, Cipher, ForgeryError
 from delta.transport.wire import SilenceError, Wire, WireError
 
-# In seconds, 23 days. DataMan takes a time-out for the end of the stream.
-NEVER = str(2_000_000)
 EXIT_WITHIN_S = 5.0
 SLOWEST_BYTES_PER_S = 1e6
 HELPER_ENVIRONMENT = {
@@ -48,52 +57,56 @@ class KilledError(DamageError):
     """Something has killed the helper. Another may do."""
 
 
-def step_within_s(hop: Hop, header: Header | None) -> float:
-    """A step that takes longer than this is lost."""
+def step_within_s(hop: Hop, header: Header | None, n_streams: int = 1) -> float:
+    """A step that takes longer than this is lost. The channels share the link."""
     nbytes = header.chunk_bytes(header.timebase.longest_chunk) if header else 0
-    return hop.settings.dead_after_s + nbytes / SLOWEST_BYTES_PER_S
+    return hop.settings.dead_after_s + n_streams * nbytes / SLOWEST_BYTES_PER_S
 
 
 class Engine:
     _cipher: Cipher | None = None
+    _stream = 0
+    _is_frozen = _has_started = False
 
-    def __init__(self, hop: Hop, stop: Stop) -> None:
-        """Refuses an engine that this ADIOS2 lacks."""
+    def __init__(self, hop: Hop) -> None:
+        """Call `await_start` before anything else. Several can start side by side."""
         self.hop = hop
         with ExitStack() as resources:
             self._start(resources)
-            try:
-                reply = self._wire.receive(Reply, stop)
-            except WireError:
-                self._exit_status()
-                raise InputError(
-                    "ADIOS2 cannot be loaded (the cause is above): install conda-forge's adios2"
-                ) from None
-            if reply.error:
-                raise InputError(
-                    f"{hop.key}.engine: {reply.error}: install conda-forge's adios2 (PyPI's lacks "
-                    f"it), or stream through files with --set {hop.key}.engine=BP5"
-                )
             self._resources = resources.pop_all()
 
-    def open(self, *, write: bool, file: Path | None = None, cipher: Cipher | None = None) -> None:
-        """Starts to open a file, or else the network. Wait for the `reply`."""
-        self._cipher = cipher
+    def await_start(self, stop: Stop) -> None:
+        """Refuses an engine that this ADIOS2 lacks."""
+        if self._has_started:
+            return
+        try:
+            reply = self._wire.receive(Reply, stop)
+        except WireError:
+            self._exit_status()
+            raise InputError(
+                "ADIOS2 cannot be loaded (the cause is above): install conda-forge's adios2"
+            ) from None
+        if reply.error:
+            raise InputError(
+                f"{self.hop.key}.engine: {reply.error}: install conda-forge's adios2 (PyPI's lacks "
+                f"it), or stream through files with --set {self.hop.key}.engine=BP5"
+            )
+        self._has_started = True
+
+    def open(
+        self,
+        *,
+        write: bool,
+        file: Path | None = None,
+        stream: int = 0,
+        cipher: Cipher | None = None,
+    ) -> None:
+        """Starts to open a file, or one of a network hop's channels. Wait for the `reply`."""
+        self._cipher, self._stream = cipher, stream
         if cipher and not write:
-            self._plain = np.frombuffer(mmap.mmap(-1, MAX_CHUNK_BYTES), np.uint8)
-        if file is None:
-            params = {
-                "IPAddress": resolve(self.hop),
-                "Port": str(self.hop.data_port),
-                "Timeout": NEVER,
-            }
-            params |= {"TransportMode": "reliable"} if write else {}  # a reader is told
-            if write and self.hop.is_plain:  # it is closed, and that waits out one time-out, in ms
-                params["Timeout"] = "1000"
-        else:
-            params = {} if write else {"OpenTimeoutSecs": f"{self.hop.settings.dead_after_s:.0f}"}
-            params["BeginStepPollingFrequencySecs"] = "0.01"
-        self._wire.send(Open(str(file or "delta"), write, params))
+            self._plain = np.frombuffer(mmap.mmap(-1, MAX_PAYLOAD_BYTES), np.uint8)
+        params, environment = parameters(self.hop, stream, write=write)
+        self._wire.send(Open(str(file or "delta"), write, params, environment))
 
     def reply(self, stop: Stop | None, within_s: float | None = None) -> Reply:
         """Without a `stop`, the work is finished even while the role stops."""
@@ -103,9 +116,7 @@ class Engine:
         try:
             reply: Reply = self._wire.receive(Reply, stop, within_s)
         except SilenceError:
-            raise DamageError(
-                f"no step got through in {within_s:.0f} s; is port {self.hop.data_port} open?"
-            ) from None
+            raise self.silence(within_s or 0) from None
         except WireError:
             reply = Reply(error=f"its process ended with status {self._exit_status()}")
         if reply.error:
@@ -113,31 +124,38 @@ class Engine:
             raise DamageError(f"ADIOS2 failed: {cause}")
         return reply
 
-    def put(
-        self,
-        message: bytes,
-        parcel: Parcel | None,
-        stop: Stop | None = None,
-        within_s: float | None = None,
-    ) -> None:
+    def silence(self, within_s: float) -> DamageError:
+        ports = self.hop.ports(self._stream + 1)
+        question = f"; are the ports {ports[1]} to {ports[-1]} open?" * self.hop.is_network
+        return DamageError(f"no step got through in {within_s:.0f} s{question}")
+
+    def start_put(self, message: bytes, parcel: Parcel | None) -> None:
+        """The parcel is free again at once. Wait for the `reply`."""
         nbytes, cipher = 0, self._cipher
         message = cipher.seal(message) if cipher else message
         if parcel:
-            payload = parcel.samples.reshape(-1).view(np.uint8)
+            payload = parcel.payload
             if cipher:
                 nbytes = cipher.seal_into(payload.data, self._shared.data)
             else:
                 nbytes = len(payload)
                 self._shared[:nbytes] = payload
         self._wire.send(Put(message, nbytes))
-        self.reply(stop, within_s)
 
-    def get(
-        self, stop: Stop, within_s: float | None = None, look_s: float = -1.0
-    ) -> tuple[bytes, Bytes] | None:
-        """A step's message and payload, which lasts until the next. None after `look_s`."""
+    def probe(self, stop: Stop) -> None:
+        self._wire.send(Probe())
+        self.reply(stop)
+
+    def tune_in(self, stop: Stop, within_s: float) -> None:
+        self._wire.send(TuneIn())
+        self._step_reply(stop, within_s)
+
+    def start_get(self, look_s: float = -1.0) -> None:
         self._wire.send(Get(look_s))
-        reply = self._step_reply(stop, within_s)
+
+    def got(self, stop: Stop) -> tuple[bytes, Bytes] | None:
+        """A step's message and payload, which lasts until the next. None after `look_s`."""
+        reply = self._step_reply(stop)
         if reply.message is None:
             return None
         payload, cipher = self._shared[: reply.nbytes], self._cipher
@@ -179,10 +197,15 @@ class Engine:
         return int(psutil.Process(self._helper.pid).memory_info().rss)
 
     def freeze(self) -> None:
-        self._helper.send_signal(signal.SIGSTOP)
+        """Only DataMan spins."""
+        if self.hop.engine == "DataMan" and not self._is_frozen:
+            self._helper.send_signal(signal.SIGSTOP)
+            self._is_frozen = True
 
     def thaw(self) -> None:
-        self._helper.send_signal(signal.SIGCONT)
+        if self._is_frozen:
+            self._helper.send_signal(signal.SIGCONT)
+            self._is_frozen = False
 
     def close(self) -> None:
         self._resources.close()
@@ -202,7 +225,7 @@ class Engine:
         ours, theirs = socket.socketpair()
         self._wire = Wire(resources.enter_context(ours))
         with theirs, nameless_memory() as memory:
-            memory.truncate(MAX_CHUNK_BYTES + TAG_BYTES)  # only pages that are used take memory
+            memory.truncate(MAX_PAYLOAD_BYTES + TAG_BYTES)  # only pages that are used take memory
             self._shared = np.frombuffer(mmap.mmap(memory.fileno(), 0), np.uint8)
             passed = (theirs.fileno(), memory.fileno())
             arguments = (self.hop.engine, os.getpid(), *passed)
@@ -220,20 +243,38 @@ class Engines:
 
     def __init__(self, hop: Hop, stop: Stop) -> None:
         self.hop, self._stop = hop, stop
-        self._spare: Engine | None = self._new()
+        self._spares: list[Engine] = []
+        self.have_ready()
 
-    def have_one_ready(self) -> None:
-        self._spare = self._spare or self._new()
+    def have_ready(self, count: int = 1) -> None:
+        with suppress(KilledError):
+            return self._start(count)
+        return self._start(count)
 
-    def fresh(self) -> AbstractContextManager[Engine]:
-        engine, self._spare = self._spare or self._new(), None
-        return closing(engine)
+    @contextmanager
+    def several(self, count: int) -> Iterator[list[Engine]]:
+        self.have_ready(count)
+        engines, self._spares = self._spares[:count], self._spares[count:]
+        with ExitStack() as stack:
+            for engine in engines:
+                stack.callback(engine.close)
+            yield engines
+
+    @contextmanager
+    def fresh(self) -> Iterator[Engine]:
+        with self.several(1) as (engine,):
+            yield engine
 
     def close(self) -> None:
-        if self._spare:
-            self._spare.close()
+        while self._spares:
+            self._spares.pop().close()
 
-    def _new(self) -> Engine:
-        with suppress(KilledError):
-            return Engine(self.hop, self._stop)
-        return Engine(self.hop, self._stop)
+    def _start(self, count: int) -> None:
+        try:
+            while len(self._spares) < count:
+                self._spares.append(Engine(self.hop))
+            for engine in self._spares:
+                engine.await_start(self._stop)
+        except BaseException:
+            self.close()
+            raise

@@ -121,7 +121,8 @@ class FileSender(Sender):
         self._write(engine, step)
 
     def _write(self, engine: Engine, message: Message, parcel: Parcel | None = None) -> None:
-        engine.put(messages.encode(message), parcel)
+        engine.start_put(messages.encode(message), parcel)
+        engine.reply(None)
         sync_tree(self.hop.file)  # ADIOS2 never does
 
     @contextmanager

@@ -10,7 +10,9 @@ import signal
 import socket
 import sys
 import time
+from contextlib import suppress
 from math import prod
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -21,7 +23,18 @@ from numpy.typing import NDArray
 from delta.children import end_with_parent
 from delta.errors import DeltaError, describe
 from delta.stop import STOP_SIGNALS, Stop
-from delta.transport.commands import Close, Command, Get, GetPlain, Open, PlainStep, Put, Reply
+from delta.transport.commands import (
+    Close,
+    Command,
+    Get,
+    GetPlain,
+    Open,
+    PlainStep,
+    Probe,
+    Put,
+    Reply,
+    TuneIn,
+)
 from delta.transport.wire import MAX_MESSAGE_BYTES, Wire, WireError
 
 LOWEST_PRIORITY = 19
@@ -33,35 +46,39 @@ class Steps:
     """A step has the uint8 variables `message` and, for a chunk, `payload`."""
 
     def __init__(self, engine: str, shared: NDArray[np.uint8]) -> None:
-        self._shared = shared
+        self._shared, self._message = shared, np.empty(MAX_MESSAGE_BYTES // 2, np.uint8)
         self._adios = adios.ADIOS()
         self._io = self._adios.DeclareIO("delta")
         self._io.SetEngine(engine)
         self._variables: dict[str, Any] = {}
+        self._spins = engine == "DataMan"
         if engine == "DataMan":
             self._require_dataman()
 
     def carry_out(self, command: Command) -> Reply:
         match command:
-            case Open(name, write, params):
+            case Open(name, write, params, environment):
+                os.environ.update(environment)
                 self._io.SetParameters(params)
                 self._engine = self._io.Open(name, adios.Mode.Write if write else adios.Mode.Read)
+                if self._spins:
+                    _give_way()
             case Put(message, nbytes):
                 self._engine.BeginStep()
                 self._put("message", np.frombuffer(bytearray(message), np.uint8))
                 if nbytes:
                     self._put("payload", self._shared[:nbytes])
                 self._engine.EndStep()
-            case Get(within_s):
-                status = self._engine.BeginStep(adios.StepMode.Read, within_s)
-                if status == adios.StepStatus.NotReady:
-                    return Reply()
-                if status != adios.StepStatus.OK:
-                    return Reply(is_end=True)
-                message = self._get("message", np.empty(MAX_MESSAGE_BYTES // 2, np.uint8)).tobytes()
-                nbytes = len(self._get("payload", self._shared))
+            case Probe():
+                self._engine.BeginStep()
+                self._put("probe", np.zeros(1, np.uint8))
                 self._engine.EndStep()
-                return Reply(message=message, nbytes=nbytes)
+            case TuneIn():
+                return self._get_step(-1.0) or Reply()
+            case Get(within_s):
+                while (reply := self._get_step(within_s)) is None:
+                    pass
+                return reply
             case PlainStep(variable, shape, stream_attrs):
                 self._engine.BeginStep()
                 if not self._variables:  # DataMan carries no attribute that is defined later
@@ -73,6 +90,18 @@ class Steps:
             case Close():
                 self._engine.Close()
         return Reply()
+
+    def _get_step(self, within_s: float) -> Reply | None:
+        """None for a probe."""
+        status = self._engine.BeginStep(adios.StepMode.Read, within_s)
+        if status != adios.StepStatus.OK:
+            return Reply(is_end=status != adios.StepStatus.NotReady)
+        reply = None
+        if not self._io.InquireVariable("probe"):
+            message = self._get("message", self._message).tobytes()
+            reply = Reply(message=message, nbytes=len(self._get("payload", self._shared)))
+        self._engine.EndStep()
+        return reply
 
     def _get_plain(self, within_s: float) -> Reply:
         asked = time.monotonic()
@@ -128,6 +157,15 @@ class Steps:
                 raise DeltaError("this build of ADIOS2 has no DataMan engine") from None
 
 
+def _give_way() -> None:
+    """All but ZeroMQ's threads, which move the bytes and do not spin."""
+    os.nice(LOWEST_PRIORITY)  # on Linux, this thread alone
+    for name in Path("/proc/self/task").glob("*/comm"):
+        with suppress(OSError):  # it has ended
+            if not name.read_text().startswith("ZMQ"):
+                os.setpriority(os.PRIO_PROCESS, int(name.parent.name), LOWEST_PRIORITY)
+
+
 def main(engine: str, parent: int, connection: int, memory: int) -> None:
     end_with_parent(parent, signal.SIGKILL)
     for number in STOP_SIGNALS:  # a batch system signals every process, and the role goes first
@@ -135,7 +173,6 @@ def main(engine: str, parent: int, connection: int, memory: int) -> None:
     wire, never = Wire(socket.socket(fileno=connection)), Stop()
     try:
         steps = Steps(engine, np.frombuffer(mmap.mmap(memory, 0), np.uint8))
-        os.nice(LOWEST_PRIORITY)
         wire.send(Reply())
         while True:
             wire.send(steps.carry_out(wire.receive(Command, never)))

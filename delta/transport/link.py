@@ -4,13 +4,14 @@ import socket
 import threading
 import time
 from collections import deque
+from math import inf
 from typing import Any
 
 from msgspec import Struct
 
 from delta.errors import DeltaError, InputError, PeerError, describe
 from delta.stop import Bell, Stop
-from delta.transport.control import MAX_WINDOW, Abort, Beat
+from delta.transport.control import MAX_WINDOW, Abort, Beat, Echo
 from delta.transport.outages import DepartureError, GaveUpError, OutageError, RenewalError
 from delta.transport.secret import Cipher, ForgeryError
 from delta.transport.wire import MAX_MESSAGE_BYTES, Wire, WireError
@@ -30,6 +31,8 @@ class Link:
         self._peer, self._expected, self._dead_after_s = peer, expected, dead_after_s
         self.lost = Stop()  # what came before the loss can still be read
         self.news = Bell()
+        self.round_trip_s = inf  # the shortest so far, since a queue can only add to it
+        self.has_echoed = False
         self._unread: deque[Any] = deque()
         self._listening = threading.Thread(target=self._listen, name="link", daemon=True)
         self._listening.start()
@@ -41,6 +44,23 @@ class Link:
         """The oldest unread message, or None. `news` rings at the next."""
         self.news.hush()
         return self._unread.popleft() if self._unread else None
+
+    def next(self, expected: Any, stop: Stop) -> Any:
+        """Waits for the next message. `stop` has to include the link's loss."""
+        while True:
+            is_lost = self.lost.reason is not None  # first: a message may come just before
+            if (message := self.read()) is not None:
+                if not isinstance(message, expected):
+                    raise OutageError(f"it sent {type(message).__name__} out of turn")
+                return message
+            try:
+                stop.wait(self.news)
+            except OutageError:
+                if is_lost:
+                    raise
+
+    def note_round_trip(self, seconds: float) -> None:
+        self.round_trip_s = min(self.round_trip_s, max(seconds, 0.0))
 
     def drop(self, why: str) -> None:
         """Safe from any thread."""
@@ -64,7 +84,7 @@ class Link:
         try:
             while True:
                 if time.monotonic() >= beat_at:
-                    self.send(Beat())
+                    self.send(Beat(time.monotonic()))
                     beat_at = time.monotonic() + BEAT_EVERY_S
                 if self.lost.wait(self._wire, seconds=BEAT_EVERY_S):
                     self._hear(self._wire.receive(self._expected, self.lost, self._dead_after_s))
@@ -84,7 +104,14 @@ class Link:
             raise self._as_error(message)
         if len(self._unread) >= MOST_UNREAD:
             raise WireError("it says more than a window allows")
-        if not isinstance(message, Beat):
+        if isinstance(message, Beat):
+            self.send(Echo(message.at))
+        elif isinstance(message, Echo):
+            self.note_round_trip(time.monotonic() - message.at)
+            if not self.has_echoed:
+                self.has_echoed = True
+                self.news.ring()
+        else:
             self._unread.append(message)
             self.news.ring()
 

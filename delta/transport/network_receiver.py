@@ -1,4 +1,4 @@
-"""Receives over DataMan. Whatever goes wrong, it calls again and says what it has."""
+"""Receives over the network. Whatever goes wrong, it calls again and says what it has."""
 
 import logging
 import secrets
@@ -10,14 +10,15 @@ from delta import messages
 from delta.errors import InputError, PeerError
 from delta.messages import Chunk, End, Header, MalformedError, Parcel
 from delta.stop import Stop
-from delta.transport.addresses import resolve
-from delta.transport.control import Abort, Ack, Bye, Done, Request, Sent, Taken
+from delta.transport.addresses import resolve, tcp_window_bytes
+from delta.transport.control import Abort, Ack, Done, Request, Streams, Taken
 from delta.transport.dialling import BusyError, StrangerError, dial
-from delta.transport.engine import Engine, Step, step_within_s
+from delta.transport.engine import Engines, Step, step_within_s
 from delta.transport.link import Link
 from delta.transport.outages import DamageError, DepartureError, OutageError, RenewalError
 from delta.transport.receiver import Receiver, WrongStreamError
 from delta.transport.secret import read_secret
+from delta.transport.streams import Inlet
 
 log = logging.getLogger(__name__)
 
@@ -27,42 +28,30 @@ MOST_DOUBLINGS = 6
 
 
 class Call:
-    """DataMan cannot tell a pause from an end, so it is only asked for steps known to be sent."""
+    """One connection, and the channels that its sender asks for."""
 
-    def __init__(self, link: Link, engine: Engine, stop: Stop) -> None:
-        self.link, self._engine, self._stop = link, engine, stop
-        self.has_resumed = self._is_open = False
+    _inlet: Inlet
+    n_streams = 1
+
+    def __init__(self, link: Link, stop: Stop) -> None:
+        self.link, self._stop = link, stop
+        self.has_resumed = False
+
+    def open(self, engines: Engines, resources: ExitStack, within_s: float) -> None:
+        self.n_streams = self.link.next(Streams, self._stop).count
+        started = resources.enter_context(engines.several(self.n_streams))
+        self._inlet = Inlet(self.link, started, self._stop)
+        self._inlet.open(within_s)
 
     def take(self, within_s: float) -> Step:
-        sent = self._hear()
-        if not isinstance(sent, Sent):
-            raise OutageError("it said goodbye out of turn")
-        if not self._is_open:
-            self._engine.open(write=False, cipher=self.link.steps)
-            self._engine.reply(self._stop, within_s)
-            self._is_open = True
-        step = self._engine.get(self._stop, within_s)
-        if step is None or messages.checksum(step[0]) != sent.checksum:
-            raise DamageError("a step is corrupt, missing or doubled")
+        message, payload = self._inlet.take(within_s)
         self.link.send(Taken())
-        return messages.decode(step[0]), step[1]
+        return messages.decode(message), payload
 
     def part(self, done: Done) -> None:
         self.link.send(done)
-        while not isinstance(self._hear(), Bye):
-            pass
-
-    def _hear(self) -> Sent | Bye:
-        while True:
-            is_lost = self.link.lost.reason is not None  # first: a message may come just before
-            message: Sent | Bye | None = self.link.read()
-            if message is not None:
-                return message
-            try:
-                self._stop.wait(self.link.news)
-            except OutageError:
-                if is_lost:
-                    raise
+        while not self._inlet.has_heard_bye:
+            self._inlet.hear()
 
 
 class NetworkReceiver(Receiver):
@@ -80,7 +69,14 @@ class NetworkReceiver(Receiver):
 
     def _prepare(self) -> None:
         self._address, self._secret = resolve(self.hop), read_secret(self.hop)
-        self._request = Request(self._shot, self._window, secrets.token_hex(8))
+        self._request = Request(
+            self._shot,
+            self._window,
+            secrets.token_hex(8),
+            self.hop.engine,
+            self.hop.settings.window_mb * 1e6,
+            tcp_window_bytes(sending=False),
+        )
         self._of_call = ExitStack()
 
     def _advance(self) -> Parcel | None:
@@ -166,13 +162,13 @@ class NetworkReceiver(Receiver):
     def _dial(self) -> None:
         """On success, the header has been read."""
         self.patience.check()
-        self._engines.have_one_ready()
+        self._engines.have_ready(self.hop.least_streams)
         if not (link := self._try_to_get_through()):
             self._stop.wait(seconds=REDIAL_AFTER_S)
             return
-        engine = self._of_call.enter_context(self._engines.fresh())
-        call = Call(link, engine, self._of_call.enter_context(closing(Stop(self._stop, link.lost))))
-        self._call = call
+        stop = self._of_call.enter_context(closing(Stop(self._stop, link.lost)))
+        call = self._call = Call(link, stop)
+        call.open(self._engines, self._of_call, self._within_s())
         self._accept_header(call.take(self._within_s())[0])
         if not self._n_damaged:  # or a link that damages every chunk would be tried for ever
             self.patience.regain()
@@ -198,4 +194,5 @@ class NetworkReceiver(Receiver):
     def _within_s(self) -> float:
         """It grows, so that the slowest link gets a step through in the end."""
         header: Header | None = self._header
-        return step_within_s(self.hop, header) * float(2 ** min(self._n_damaged, MOST_DOUBLINGS))
+        within_s = step_within_s(self.hop, header, self._call.n_streams if self._call else 1)
+        return within_s * float(2 ** min(self._n_damaged, MOST_DOUBLINGS))

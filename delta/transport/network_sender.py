@@ -1,20 +1,23 @@
-"""Sends over DataMan, to one receiver after another until one needs nothing more."""
+"""Sends over the network, to one receiver after another until one needs nothing more."""
 
 import logging
 import time
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, suppress
 
 from delta import messages
 from delta.chunkset import ChunkSet
 from delta.errors import DeltaError, StoppedError
-from delta.messages import End, Message, Parcel
+from delta.messages import End, Header, Parcel
 from delta.stop import Stop
 from delta.transport.accounts import Dispatch
-from delta.transport.control import Ack, Bye, Done, Resume, Sent, Taken
+from delta.transport.addresses import tcp_window_bytes
+from delta.transport.control import MAX_WINDOW, Ack, Bye, Done, Resume, Streams, Taken
 from delta.transport.door import Door, Guest
-from delta.transport.engine import Engine, step_within_s
+from delta.transport.engine import Engines, step_within_s
 from delta.transport.outages import DepartureError, GaveUpError, OutageError, Patience
 from delta.transport.sender import Delivery, Sender, Supply, header_of
+from delta.transport.streams import Outlet
+from delta.transport.window import Allowance, streams_to_fill
 
 log = logging.getLogger(__name__)
 
@@ -24,10 +27,17 @@ LOOK_EVERY_S = 0.25
 class NetworkSender(Sender):
     def _claim(self) -> None:
         self._door = self._resources.enter_context(closing(Door(self.hop, self._shot)))
+        if self.hop.engine == "SST" and not self.hop.settings.insecure:
+            log.warning(
+                "SST listens on every interface of both ends, whatever IPAddress says: use it "
+                "behind a firewall, and set %s.insecure to true to hear no more of this",
+                self.hop.key,
+            )
 
     def deliver(self, supply: Supply) -> Delivery:
         log.info("waiting for a receiver on %s", self.hop)
         while True:
+            self._engines.have_ready(self.hop.least_streams)
             while not (guest := self._door.next_guest(self._stop, LOOK_EVERY_S)):
                 try:
                     self.patience.check()
@@ -48,11 +58,8 @@ class NetworkSender(Sender):
     def _serve(self, guest: Guest, supply: Supply) -> None:
         error = None
         try:
-            with (
-                self._engines.fresh() as engine,
-                closing(Stop(self._stop, guest.link.lost)) as stop,
-            ):
-                Connection(guest, engine, supply, self.delivery, self.patience).serve(stop)
+            with closing(Stop(self._stop, guest.link.lost)) as stop:
+                Connection(guest, self._engines, supply, self.delivery, self.patience).serve(stop)
         except BaseException as raised:
             error = raised
             raise
@@ -66,41 +73,56 @@ class NetworkSender(Sender):
 
 
 class Connection:
-    """DataMan queues without bound, so the window of unacked chunks is what bounds memory."""
+    """ADIOS2 queues without bound, so the window of unacked chunks is what bounds memory."""
 
     def __init__(
-        self, guest: Guest, engine: Engine, supply: Supply, delivery: Delivery, patience: Patience
+        self, guest: Guest, engines: Engines, supply: Supply, delivery: Delivery, patience: Patience
     ) -> None:
-        self._link, self._window = guest.link, guest.request.window
-        self._engine, self._supply = engine, supply
+        self._link, self._request = guest
+        self._hop, self._engines, self._supply = engines.hop, engines, supply
         self._delivery, self._patience = delivery, patience
         self._dispatch: Dispatch | None = None
-        self._untaken = 0
         self._has_ended = self._is_done = False
 
     def serve(self, stop: Stop) -> None:
-        try:
-            self._open(stop)
-            while not self._is_done:
-                self._advance(stop)
-        except StoppedError:
-            with suppress(DeltaError):  # what is not acked is sent again next time
-                self._drain()
-            raise
-        except OutageError:
-            self._catch_up()  # acks that came before the loss still count
-            if not self._is_done:
+        with ExitStack() as resources:
+            self._open(stop, resources)
+            try:
+                while not self._is_done:
+                    self._advance(stop)
+            except StoppedError:
+                with suppress(DeltaError):  # what is not acked is sent again next time
+                    self._drain()
                 raise
-        self._link.send(Bye())
+            except OutageError:
+                self._catch_up()  # acks that came before the loss still count
+                if not self._is_done:
+                    raise
+            self._link.send(Bye())
 
-    def _open(self, stop: Stop) -> None:
+    def _open(self, stop: Stop, resources: ExitStack) -> None:
         header = header_of(self._supply, stop)
-        self._put_within_s = step_within_s(self._engine.hop, header)
-        self._engine.open(write=True, cipher=self._link.steps)
-        # Announced first, since DataMan opens only together with its reader.
-        self._link.send(Sent(messages.checksum(messages.encode(header))))
-        self._engine.reply(stop)
-        self._put(header)
+        count = self._count_streams(header, stop)
+        self._link.send(Streams(count))  # first, so that both ends start their helpers at once
+        engines = resources.enter_context(self._engines.several(count))
+        self._outlet = Outlet(self._link, engines, step_within_s(self._hop, header))
+        self._outlet.open(stop)
+        self._outlet.put(messages.encode(header))
+        most_bytes = min(self._hop.settings.window_mb * 1e6, self._request.window_bytes)
+        self._allowance = Allowance(header, most_bytes, MAX_WINDOW - self._request.window)
+        self._delivery.n_streams, self._delivery.round_trip_s = count, self._link.round_trip_s
+        log.info("sending on %s", self._delivery.link_in_words())
+
+    def _count_streams(self, header: Header, stop: Stop) -> int:
+        if self._hop.settings.streams != "auto":
+            return self._hop.settings.streams
+        ours, link = tcp_window_bytes(sending=True), self._link
+        window_bytes = min(ours, self._request.tcp_window_bytes or ours)
+        # One slow answer may have been a busy machine's.
+        while streams_to_fill(header, link.round_trip_s, window_bytes) > 1 and not link.has_echoed:
+            stop.wait(link.news)
+            link.news.hush()
+        return streams_to_fill(header, link.round_trip_s, window_bytes)
 
     def _advance(self, stop: Stop) -> None:
         self._supply.news.hush()
@@ -108,47 +130,41 @@ class Connection:
         if self._is_done:
             return
         stop.check()
-        dispatch, seconds = self._dispatch, None
-        if dispatch and dispatch.has_room and not self._has_ended:
+        dispatch, outlet, seconds = self._dispatch, self._outlet, None
+        allowance = self._allowance.chunks(self._link.round_trip_s, time.monotonic())
+        if dispatch and dispatch.has_room(allowance) and outlet.has_room and not self._has_ended:
             if (step := self._supply.next(dispatch.covered)) is not None:
                 self._send(step, dispatch)
                 return
             seconds = self._supply.due_in_s()
-        stop.wait(self._link.news, self._supply.news, seconds=seconds)
+        ready = stop.wait(self._link.news, self._supply.news, *outlet.engines, seconds=seconds)
+        for engine in outlet.engines:
+            if engine in ready:
+                outlet.hear_from(engine)
 
     def _send(self, step: Parcel | End, dispatch: Dispatch) -> None:
         if isinstance(step, End):
             self._has_ended = True
-            self._link.send(Sent(self._put(step)))
+            self._outlet.put(messages.encode(step))
         else:
             dispatch.send(step.chunk.index)
-            self._link.send(Sent(self._put(step.chunk, step)))
+            self._outlet.put(messages.encode(step.chunk), step)
             self._delivery.count(step)
-
-    def _put(self, message: Message, parcel: Parcel | None = None) -> str:
-        self._count_untaken(+1)
-        data = messages.encode(message)
-        self._engine.put(data, parcel, self._link.lost, self._put_within_s)
-        return messages.checksum(data)
-
-    def _count_untaken(self, change: int) -> None:
-        # With nothing to send, DataMan's writer spins a core. It has nothing else to do either.
-        self._untaken += change
-        (self._engine.thaw if self._untaken > 0 else self._engine.freeze)()
 
     def _catch_up(self) -> None:
         while (message := self._link.read()) is not None:
             match message:
                 case Taken():
-                    self._count_untaken(-1)
+                    self._outlet.note_taken()
                 case Resume() if self._dispatch is None:
-                    self._dispatch = Dispatch(message, self._window)
+                    self._dispatch = Dispatch(message, self._request.window)
                     self._delivery.have = self._dispatch.have
                     self._patience.regain()
                     self._supply.allow_for(message.waiting)
                     self._supply.resume(self._dispatch.have)
                 case Ack(index) if self._dispatch and index in self._dispatch.in_flight:
                     self._dispatch.ack(index)
+                    self._allowance.note_ack(time.monotonic())
                     self._delivery.have = self._dispatch.have
                     self._supply.ack(index)
                 case Done(have, failure):
@@ -158,7 +174,7 @@ class Connection:
                     raise OutageError(f"it sent {type(message).__name__} out of turn")
 
     def _drain(self) -> None:
-        deadline = time.monotonic() + self._engine.hop.settings.dead_after_s
+        deadline = time.monotonic() + self._hop.settings.dead_after_s
         self._catch_up()
         dispatch = self._dispatch
         while (

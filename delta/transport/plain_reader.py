@@ -148,4 +148,4 @@ def _drained(held: list[Numbered], rest: Iterator[Numbered | None]) -> Iterator[
 
 
 def _as_step(parcel: Parcel) -> tuple[Message, NDArray[np.uint8]]:
-    return parcel.chunk, parcel.samples.reshape(-1).view(np.uint8)
+    return parcel.chunk, parcel.payload

@@ -55,6 +55,12 @@ class Delivery:
     nbytes: int = 0
     have: ChunkSet = NO_CHUNKS  # by the receiver's last word
     failure: str | None = None
+    n_streams: int = 1  # of the latest connection
+    round_trip_s: float = 0.0
+
+    def link_in_words(self) -> str:
+        streams = f"{self.n_streams} streams" if self.n_streams > 1 else "1 stream"
+        return f"{streams}, with a round trip of {1e3 * self.round_trip_s:.1f} ms"
 
     def count(self, parcel: Parcel) -> None:
         self.n_sent += 1

@@ -72,8 +72,7 @@ class Spool:
                 "raise spool.max_gb"
             )
         with self._using():
-            payload = parcel.samples.reshape(-1).view(np.uint8).data
-            write_durably(self._path(index, parcel.chunk.checksum), payload)
+            write_durably(self._path(index, parcel.chunk.checksum), parcel.payload.data)
         with self._lock:
             self._files[index] = parcel.chunk.checksum, nbytes
             self.held, self.nbytes = self.held | ChunkSet.of(index), self.nbytes + nbytes

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from delta import messages
 from delta.stop import Stop
-from delta.transport.engine import EndOfFileError, Engines, Step
+from delta.transport.engine import Bytes, EndOfFileError, Engine, Engines, Step
 
 MANIFEST = "delta-stream.json"
 LOOK_EVERY_S = 0.25
@@ -40,9 +40,14 @@ def read_segment(
         engine.reply(stop)
         was_over = is_over()
         try:
-            while (step := engine.get(stop, look_s=LOOK_EVERY_S)) or not was_over:
+            while (step := _next_step(engine, stop)) or not was_over:
                 if step is None:
                     was_over = is_over()  # before one more look, so that no step is missed
                 yield step and (messages.decode(step[0]), step[1])
         except EndOfFileError:
             return
+
+
+def _next_step(engine: Engine, stop: Stop) -> tuple[bytes, Bytes] | None:
+    engine.start_get(LOOK_EVERY_S)
+    return engine.got(stop)

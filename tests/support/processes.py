@@ -19,17 +19,21 @@ MARK = "DELTA_TEST_MARK"
 
 # Each of pytest's workers has ports of its own, and two test runs at once seldom meet.
 _worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
-_ports = count(10_000 + _worker % 4 * 2500 + os.getpid() % 10 * 100, 2)
+_ports = count(10_000 + _worker % 4 * 2500 + os.getpid() % 10 * 100, 3)
 
 
-def free_port():
-    """Two in a row, below the ports of outgoing connections, and never the same ones twice."""
-    return run.free_port(_ports)
+def free_port(n_streams=1):
+    """A hop's, below the ports of outgoing connections, and never the same ones twice."""
+    port = run.free_port(_ports, 1 + 2 * n_streams)
+    for _ in range(n_streams - 1):
+        next(_ports)
+    return port
 
 
 def hop(engine="DataMan", **settings):
     need_engine(engine)
-    return {"engine": engine, "params": {"IPAddress": "127.0.0.1", "Port": free_port()}, **settings}
+    port = free_port(settings.get("streams", 1))
+    return {"engine": engine, "params": {"IPAddress": "127.0.0.1", "Port": port}, **settings}
 
 
 def wait_for(condition, what):

@@ -12,8 +12,8 @@ CONTROL, DATA = 0, 1
 class Proxy:
     """The receiver dials `port` in place of the sender's."""
 
-    def __init__(self, senders_port, *, records=False):
-        self.port, self._senders_port = free_port(), senders_port
+    def __init__(self, senders_port, *, records=False, n_streams=1):
+        self.port, self._senders_port = free_port(n_streams), senders_port
         self.traffic = bytearray() if records else None
         self.n_flips = 0
         self._flips = {CONTROL: None, DATA: None}
@@ -21,10 +21,12 @@ class Proxy:
         self._is_down = False
         self._open = {CONTROL: set(), DATA: set()}
         self._threads = []
-        self._listeners = [socket.create_server(("127.0.0.1", self.port + n)) for n in self._open]
+        self._listeners = [
+            socket.create_server(("127.0.0.1", self.port + n)) for n in range(1 + 2 * n_streams)
+        ]
         self.mend()
-        for which, listener in enumerate(self._listeners):
-            self._start(self._accept, listener, which)
+        for offset, listener in enumerate(self._listeners):
+            self._start(self._accept, listener, offset)
 
     def cut(self, *which, stay_down=False):
         self._is_down = stay_down
@@ -52,7 +54,7 @@ class Proxy:
         self.mend()
         for listener in self._listeners:
             hang_up(listener)
-        for accepting in self._threads[:2]:
+        for accepting in self._threads[: len(self._listeners)]:
             accepting.join()
         self.cut()
         for thread in self._threads:
@@ -62,11 +64,12 @@ class Proxy:
         self._threads.append(threading.Thread(target=work, args=arguments, daemon=True))
         self._threads[-1].start()
 
-    def _accept(self, listener, which):
+    def _accept(self, listener, offset):
+        which = DATA if offset else CONTROL
         with listener, suppress(OSError):
             while True:
                 near, far = listener.accept()[0], socket.socket()
-                if self._is_down or far.connect_ex(("127.0.0.1", self._senders_port + which)):
+                if self._is_down or far.connect_ex(("127.0.0.1", self._senders_port + offset)):
                     near.close()
                     far.close()
                     continue

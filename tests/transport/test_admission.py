@@ -148,7 +148,7 @@ def test_listeners_bind_the_address_given_and_no_other(hop, producer, stop):
 
     Consumer().receive(hop, stop, after_chunk=look)
     sending.result()
-    assert listening == {("127.0.0.2", hop.port), ("127.0.0.2", hop.data_port)}
+    assert listening == {("127.0.0.2", port) for port in range(hop.port, hop.port + 3)}
 
 
 def test_beyond_loopback_takes_a_secret_or_a_setting(hop, monkeypatch):

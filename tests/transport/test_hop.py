@@ -72,7 +72,7 @@ def test_a_wrong_chunk_is_noticed_and_the_right_one_sent(hop, producer, stop, wr
 def test_a_bad_link_is_ridden_out(hop, producer, stop, caplog, monkeypatch, harm, cause, secret):
     if secret:
         monkeypatch.setenv("DELTA_SECRET", secret)
-    hop = with_settings(hop, dead_after_s=1.5)
+    hop = with_settings(hop, dead_after_s=1.5, window_mb=0)
     sending = producer.start(with_settings(hop, dead_after_s=30))
     with Proxy(hop.port) as proxy:
         # The outage lasts until the receiver has noticed it.
@@ -114,6 +114,7 @@ def test_a_stream_that_cannot_be_taken_is_refused(hop, producer, stop, header, p
 
 
 def test_the_sender_is_never_more_than_a_window_ahead(hop, producer, stop):
+    hop = with_settings(hop, window_mb=0)
     sending, consumer = producer.start(hop), Consumer()
 
     def ack(index):
@@ -151,7 +152,7 @@ def test_a_sender_that_is_stopped_waits_for_its_acks(hop, producer, stop):
 
 
 def test_a_port_in_use_is_refused(hop, stop):
-    for port in (hop.port, hop.data_port):
+    for port in range(hop.port, hop.port + 3):
         with (
             socket.create_server((hop.address, port)),
             pytest.raises(InputError, match="another Port"),
