@@ -19,6 +19,7 @@ dependencies:
   - mpi4py>=4.0
   - mpich
   - msgspec>=0.19
+  - numcodecs>=0.16
   - numpy>=2.0
   - plotly>=6
   - prometheus_client>=0.20

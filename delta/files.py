@@ -56,7 +56,9 @@ def sweep(folder: Path) -> None:
             path.unlink(missing_ok=True)
 
 
-def write_durably(path: Path, *blocks: bytes | memoryview, replace: bool = True) -> None:
+def write_durably(
+    path: Path, *blocks: bytes | memoryview, replace: bool = True, mode: int | None = None
+) -> None:
     """The blocks appear under `path`, one after another, once they are all on the disk.
 
     Without `replace`, a file that is there already gives FileExistsError.
@@ -65,6 +67,8 @@ def write_durably(path: Path, *blocks: bytes | memoryview, replace: bool = True)
     partial = partial_path(path)
     try:
         with partial.open("wb", buffering=0) as file:
+            if mode is not None:
+                os.fchmod(file.fileno(), mode)
             for block in (memoryview(each) for each in blocks):
                 rest = block[_write_direct(file, block) :]
                 while rest:

@@ -8,18 +8,27 @@ import sys
 import tempfile
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import IO
 
 from msgspec import Struct
 
 MFD_CLOEXEC = 1
+# Where launchers give a rank's number within its node.
+LOCAL_RANK_VARIABLES = ("MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID")
 PAGE = 4096  # direct writes start on one
 
 
+@cache
+def allowed_cpus() -> frozenset[int]:
+    """Slurm and cgroups may allow fewer than the machine has. It is read before any binding."""
+    has_affinity = hasattr(os, "sched_getaffinity")
+    return frozenset(os.sched_getaffinity(0) if has_affinity else range(os.cpu_count() or 1))
+
+
 def usable_cores() -> int:
-    """Slurm and cgroups may allow fewer than the machine has."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return len(allowed_cpus())
 
 
 def workers_that_fit(threads: int) -> int:

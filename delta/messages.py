@@ -1,7 +1,7 @@
 """A stream is a Header, numbered Chunks, and an End. docs/stream.md describes the format."""
 
 import re
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import msgspec
 import numpy as np
@@ -21,8 +21,11 @@ STREAM_VERSION = 1
 PLAIN_MARK = "plain-"
 
 # DataMan's reader crashes on a step over 128 MiB.
-MAX_CHUNK_BYTES = MAX_PAYLOAD_BYTES = 120 * 2**20
+MAX_CHUNK_BYTES = 120 * 2**20
 SAMPLE_TYPES = re.compile(r"\|[iu]1|<[iuf][248]")
+
+Codec = Literal["lz4", "zstd"]
+Seats = dict[str, dict[str, list[str]]]  # by role and crew, the CPUs of each member
 
 
 class Calibration(Struct, frozen=True):
@@ -48,6 +51,7 @@ class Header(Struct, frozen=True, tag="header", kw_only=True):
     reference: list[float | None] | None = None
     attributes: dict[str, Any] = {}
     settings: dict[str, Any] = {}  # those of the sender's `source` that shaped the stream
+    placement: Seats = {}  # what the roles that it has passed got, where they were placed
 
     def chunk_bytes(self, n_samples: int) -> int:
         return len(self.channels) * n_samples * np.dtype(self.dtype).itemsize
@@ -96,17 +100,23 @@ class Header(Struct, frozen=True, tag="header", kw_only=True):
         return None
 
 
-class Chunk(Struct, frozen=True, tag="chunk"):
-    """Its payload is the samples, (channel, time)."""
+class Compressed(Struct, frozen=True):
+    codec: Codec
+    checksum: str  # of the payload as it travels, which a middleman can check as it is
+
+
+class Chunk(Struct, frozen=True, tag="chunk", omit_defaults=True):
+    """Its payload is the samples, (channel, time), which may be compressed."""
 
     index: Index
     first_sample: int
     n_samples: int
     checksum: str = ""
+    compressed: Compressed | None = None
 
 
 class Parcel(NamedTuple):
-    """A chunk with its samples, which are contiguous."""
+    """A chunk with its samples, which are contiguous. Compressed, they are plain bytes."""
 
     chunk: Chunk
     samples: NDArray[Any]
@@ -125,11 +135,13 @@ class Parcel(NamedTuple):
     @classmethod
     def unpack(cls, header: Header, chunk: Chunk, payload: NDArray[np.uint8]) -> "Parcel | None":
         """None if it is damaged, or not of this stream."""
-        is_sound = (
-            header.timebase.has_chunk(chunk.index, chunk.first_sample, chunk.n_samples)
-            and len(payload) == header.chunk_bytes(chunk.n_samples)
-            and checksum(payload.data, chunk.index) == chunk.checksum
-        )
+        if not header.timebase.has_chunk(chunk.index, chunk.first_sample, chunk.n_samples):
+            return None
+        nbytes, found = header.chunk_bytes(chunk.n_samples), checksum(payload.data, chunk.index)
+        if chunk.compressed:
+            is_sound = len(payload) < nbytes and found == chunk.compressed.checksum
+            return cls(chunk, payload) if is_sound else None
+        is_sound = len(payload) == nbytes and found == chunk.checksum
         return cls(chunk, header.samples_in(payload)) if is_sound else None
 
 

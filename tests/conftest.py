@@ -11,6 +11,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import delta
+from delta.bench.isolated import is_isolated
 from delta.results import in_memory
 from delta.sources.kstar.simulator import simulate
 from delta.spectral import card
@@ -31,6 +32,13 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.function_scoped_fixture],
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    """SST listens on every interface, so test_sst.py runs its cases where there is no other."""
+    if not is_isolated():
+        params = {item: getattr(getattr(item, "callspec", None), "params", {}) for item in items}
+        items[:] = [item for item in items if params[item].get("engine") != "SST"]
 
 
 @pytest.fixture(autouse=True)

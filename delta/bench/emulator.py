@@ -4,6 +4,7 @@ It loses no packets, so it shows the effect of delay, a cap and TCP's window, no
 """
 
 import socket
+import struct
 import threading
 import time
 from collections import deque
@@ -17,6 +18,7 @@ from typing import Self
 LOOPBACK = "127.0.0.1"
 LARGEST_PIECE, SMALLEST_PIECE = 2**20, 2**14
 PIECE_S = 2e-3  # how long one connection keeps the others from a capped link
+RESET_ON_CLOSE = struct.pack("ii", 1, 0)  # or a peer whose window is shut would never hear
 MOST_ACKS = 2**14
 MOST_BURST_S = 0.02  # a thread that wakes late makes up for this much
 
@@ -157,4 +159,5 @@ def _sleep_until(due: float) -> None:
 def _hang_up(*ends: socket.socket) -> None:
     for end in ends:
         with suppress(OSError):  # already down
+            end.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, RESET_ON_CLOSE)
             end.shutdown(socket.SHUT_RDWR)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from delta.bench import kernels, physics, steps
 from delta.bench.chain import ChainBench
+from delta.bench.link import LinkBench
 from delta.bench.live import live
 from delta.bench.table import Table
 from delta.files import require_writable_folder
@@ -18,10 +19,18 @@ OF_ONE_CHUNK = {
     "steps": steps.steps,
     "bicoherence": steps.bicoherence,
 }
+OF_A_HOP = ("link", "compression", "engines")
 OF_ONE_SHOT = {"adaptive": physics.adaptive, "physics": physics.stored_physics}
 
 
-def run_parts(parts: Sequence[str], folder: Path, n_chunks: int, repeats: int) -> Iterator[Table]:
+def run_parts(
+    parts: Sequence[str],
+    folder: Path,
+    n_chunks: int,
+    repeats: int,
+    round_trip_ms: float,
+    cap_mb_s: float | None,
+) -> Iterator[Table]:
     for part in parts:
         if part in OF_ONE_CHUNK:
             yield from OF_ONE_CHUNK[part](repeats)
@@ -34,6 +43,9 @@ def run_parts(parts: Sequence[str], folder: Path, n_chunks: int, repeats: int) -
         ):
             if part == "live":
                 yield from live(Path(scratch), repeats, stop)
+            elif part in OF_A_HOP:
+                bench = LinkBench(Path(scratch), n_chunks, round_trip_ms, cap_mb_s, stop)
+                yield from getattr(bench, part)()
             elif part in OF_ONE_SHOT:
                 yield from OF_ONE_SHOT[part](Path(scratch), n_chunks, stop)
             else:

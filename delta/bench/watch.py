@@ -4,7 +4,7 @@ import json
 import logging
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,6 +40,7 @@ class Measured:
     stage_ms: dict[str, float]
     cpu_ms: dict[str, float]  # a chunk, by kind of process
     peak_mb: dict[str, float]
+    stream_mb: float  # the most that a file engine's folder was seen to hold
 
     @property
     def chunk_ms(self) -> float:
@@ -47,12 +48,14 @@ class Measured:
 
 
 class Watcher:
-    def __init__(self) -> None:
+    def __init__(self, streams: Path) -> None:
+        self._streams, self.stream_bytes = streams, 0
         self.looks: list[tuple[int, dict[tuple[str, int], Usage]]] = []
 
     def __call__(self, done: int, total: int) -> None:
         if len(self.looks) < len(LOOKS) and done >= LOOKS[len(self.looks)] * total:
             self.looks.append((done, dict(_usage())))
+            self.stream_bytes = max(self.stream_bytes, sum(_sizes(self._streams)))
 
     def by_kind(self) -> tuple[dict[str, float], dict[str, float]]:
         """CPU in ms a chunk, and the peak memory of one process in MB."""
@@ -60,26 +63,34 @@ class Watcher:
         cpu_ms: dict[str, float] = defaultdict(float)
         peak_mb: dict[str, float] = defaultdict(float)
         for process in sorted(first.keys() & last.keys()):
-            kind, used_s = process[0], last[process].cpu_s - first[process].cpu_s
-            cpu_ms[kind] += 1e3 * used_s / max(stop - start, 1)
-            peak = max(look[process].peak_bytes for _, look in self.looks if process in look)
-            peak_mb[kind] = max(peak_mb[kind], peak / 1e6)
+            used_s = last[process].cpu_s - first[process].cpu_s
+            cpu_ms[process[0]] += 1e3 * used_s / max(stop - start, 1)
+        for (kind, _), usage in sorted(each for _, look in self.looks for each in look.items()):
+            peak_mb[kind] = max(peak_mb[kind], usage.peak_bytes / 1e6)
         return dict(cpu_ms), dict(peak_mb)
 
 
 @contextmanager
 def measure(
-    settings: dict[str, Any], folder: Path, stop: Stop, ranks: int | None = None
+    settings: dict[str, Any],
+    folder: Path,
+    stop: Stop,
+    ranks: int | None = None,
+    *,
+    at_once: bool = False,
+    processors_words: Sequence[str] = (),
 ) -> Iterator[Measured]:
-    """The results last until it is left. A stream file is written whole before it is read."""
+    """The results last until it is left. Unless `at_once`, a stream file is written first."""
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         storage = {"backend": "null", "path": "runs"} | settings.get("storage", {})
         path = Path(scratch, "config.json")
         path.write_text(json.dumps(settings | {"storage": storage}))
-        file, watcher, run_id = ConfigFile(path), Watcher(), f"bench-{path.parent.name}"
+        file, run_id = ConfigFile(path), f"bench-{path.parent.name}"
+        watcher = Watcher(Path(scratch, "streams"))
         config = file.load()
         with role_commands(file, config, run_id, ranks) as commands:
-            if not hops(config)[0].is_network:
+            commands["processor"] += processors_words
+            if not (at_once or hops(config)[0].is_network):
                 supervise({"generator": commands.pop("generator")}, stop, watcher, log.debug)
             supervise(commands, stop, watcher, log.debug)
 
@@ -90,7 +101,20 @@ def measure(
             stage_ms: dict[str, float] = defaultdict(float)
             for timing in timings:
                 stage_ms[timing.stage] += 1e3 * timing.seconds / len(stored)
-            yield Measured(run, len(stored), wall_s, dict(stage_ms), *watcher.by_kind())
+            yield Measured(
+                run,
+                len(stored),
+                wall_s,
+                dict(stage_ms),
+                *watcher.by_kind(),
+                watcher.stream_bytes / 1e6,
+            )
+
+
+def _sizes(folder: Path) -> Iterator[int]:
+    for path in folder.rglob("*"):
+        with suppress(OSError):  # it has just been deleted
+            yield path.stat().st_size
 
 
 def _usage() -> Iterator[tuple[tuple[str, int], Usage]]:

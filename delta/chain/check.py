@@ -1,5 +1,6 @@
 """Everything that the three roles would refuse, checked in one place and without connecting."""
 
+from collections.abc import Iterator
 from contextlib import closing
 
 from delta.analysis.resuming import earlier_run, require_same_source, wait_until_free
@@ -14,7 +15,6 @@ from delta.stop import Stop
 from delta.storage import store_for
 from delta.transport import open_receiver
 from delta.transport.addresses import senders_secret
-from delta.transport.engine import Engines
 
 PLURALS = {dim: f"{dim}s" for dim in ("pair", "channel", "lag", "sample", "wavenumber")} | {
     "frequency": "frequencies"
@@ -65,12 +65,26 @@ def _check_hops(config: Config, header: Header | None, stop: Stop) -> list[tuple
         with open_receiver(hop, stop, None) as receiver:
             if header and not hop.is_plain:
                 receiver.require_archivable(header)
-        lines.append((hop.key, f"{hop}, encrypted" if is_sealed else str(hop)))
+        lines.append(
+            (hop.key, ", ".join([str(hop), *_traits(hop), *["encrypted"] * bool(is_sealed)]))
+        )
     return lines
 
 
+def _traits(hop: Hop) -> Iterator[str]:
+    settings = hop.settings
+    if hop.is_network and hop.least_streams > 1:
+        yield f"{hop.least_streams} streams on the ports up to {hop.ports()[-1]}"
+    if settings.compression != "none":
+        yield f"compression {settings.compression}"
+    if hop.engine == "SST":
+        yield "listening on every interface"
+    if hop.engine == "HDF5" and settings.delete_stored:
+        yield "deleted once stored"
+
+
 def require_dataman(stop: Stop) -> None:
-    Engines(Hop("transport", HopSettings()), stop).close()
+    open_receiver(Hop("transport", HopSettings()), stop, None).close()
 
 
 def _describe(shot: ShotPlan) -> list[tuple[str, str]]:

@@ -100,6 +100,8 @@ def _n_ports(hop: Hop) -> int:
 
 
 def _default_ranks(config: Config) -> int:
+    if count := config.placement.processor.workers.count:
+        return 1 + count
     # A worker that waits for the store leaves its core to a second one.
     per_core = 1 if config.storage.backend == "null" else 2
     return 1 + min(per_core * workers_that_fit(config.processor.threads), MOST_WORKERS)

@@ -3,7 +3,7 @@
 import click
 
 import delta
-from delta.cli import bench, configs, local, results, roles
+from delta.cli import bench, configs, local, results, roles, tune
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -17,7 +17,7 @@ def main() -> None:
 
 for _command in (
     *(roles.generator, roles.middleman, roles.processor, roles.flush),
-    *(local.run, local.demo, local.simulate, local.check, bench.bench),
+    *(local.run, local.demo, local.simulate, local.check, bench.bench, tune.tune),
     *(configs.convert_config, configs.schema),
     *(results.runs, results.status),
 ):

@@ -10,6 +10,7 @@ from delta.cli.common import command, json_option, print_table
 PARTS = (
     *("kernels", "threads", "shapes", "steps", "bicoherence"),
     *("chain", "ranks", "stores", "scale", "live", "adaptive", "physics"),
+    *("link", "compression", "engines"),
 )
 
 
@@ -20,8 +21,28 @@ PARTS = (
 )
 @click.option("--repeats", type=click.IntRange(1), default=9, show_default=True, help="Of a call.")
 @click.option("--dir", "folder", type=Path, default=".", help="On the disk to be measured.")
+@click.option(
+    "--round-trip-ms",
+    type=click.FloatRange(0, 2000),
+    default=150.0,
+    show_default=True,
+    help="Of the emulated link.",
+)
+@click.option(
+    "--cap-mb-s",
+    type=click.FloatRange(1, 1e6),
+    help="Its rate; by default none, and 100 for compression.",
+)
 @json_option
-def bench(parts: tuple[str, ...], chunks: int, repeats: int, folder: Path, as_json: bool) -> None:
+def bench(
+    parts: tuple[str, ...],
+    chunks: int,
+    repeats: int,
+    folder: Path,
+    round_trip_ms: float,
+    cap_mb_s: float | None,
+    as_json: bool,
+) -> None:
     """Measure speed and memory, side by side with the alternatives.
 
     \b
@@ -37,12 +58,15 @@ def bench(parts: tuple[str, ...], chunks: int, repeats: int, folder: Path, as_js
     live         what delta.open_stream costs a simulation that makes 12 MB/s
     adaptive     the time and space that `when` saves on a shot with one burst
     physics      maps, images and modes from a stored shot
-    all          all of these, which takes about fifteen minutes on two cores
+    link         one hop through an emulated long link, beside plain TCP
+    compression  each codec's ratio and gain, on a capped link and on loopback
+    engines      each engine's time to solution and memory
+    all          all of these, which takes about twenty minutes on two cores
     """
     from delta.bench.suite import run_parts
 
     chosen = PARTS if "all" in parts else parts or PARTS[:2]
-    tables = run_parts(chosen, folder.absolute(), chunks, repeats)
+    tables = run_parts(chosen, folder.absolute(), chunks, repeats, round_trip_ms, cap_mb_s)
     if as_json:
         click.echo(json.dumps({table.key: table.rows for table in tables}, indent=2))
         return

@@ -47,18 +47,24 @@ def command(function: Function) -> Command:
     return click.command(cls=Command)(function)
 
 
+shot_option = click.option(
+    "--shot", type=click.IntRange(0), metavar="N", help="Replace the config's shot."
+)
+set_option = click.option(
+    "--set",
+    "overrides",
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="Replace one setting, as in --set stft.nfft=1024. Repeatable.",
+)
+
+
 def config_options(function: Function) -> Function:
     """Passes `file`, a ConfigFile."""
 
     @click.option("--config", required=True, type=Path, metavar="FILE", help="JSON or YAML.")
-    @click.option("--shot", type=click.IntRange(0), metavar="N", help="Replace the config's shot.")
-    @click.option(
-        "--set",
-        "overrides",
-        multiple=True,
-        metavar="KEY=VALUE",
-        help="Replace one setting, as in --set stft.nfft=1024. Repeatable.",
-    )
+    @shot_option
+    @set_option
     @functools.wraps(function)
     def with_file(config: Path, shot: int | None, overrides: tuple[str, ...], **rest: Any) -> None:
         function(file=ConfigFile(config, overrides, shot), **rest)

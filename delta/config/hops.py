@@ -1,10 +1,12 @@
 """A config's hops, with their defaults filled in."""
 
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
 
+from delta.config.placement import RolePlacement
 from delta.config.settings import PORTS_PER_HOP, Config, HopSettings, SourceSettings
 
 TRANSPORT_PORT, RELAY_PORT = 50001, 50101
@@ -18,6 +20,9 @@ class Hop(Struct, frozen=True):
     # The receiver's own, for the original Delta's stream, which says too little of itself.
     source: SourceSettings = SourceSettings(kind="live")
     is_only: bool = False
+    most_bytes: float = 20e9  # in the folder of a file engine that deletes
+    sending: RolePlacement = RolePlacement()
+    receiving: RolePlacement = RolePlacement()
 
     @property
     def engine(self) -> str:
@@ -53,7 +58,8 @@ class Hop(Struct, frozen=True):
     @property
     def file(self) -> Path:
         """What a file engine writes."""
-        return Path(self.settings.path or "streams", f"{self.stem}.{self.key}.bp")
+        suffix = "hdf5" if self.engine == "HDF5" else "bp"
+        return Path(self.settings.path or "streams", f"{self.stem}.{self.key}.{suffix}")
 
     @property
     def other_files(self) -> list[Path]:
@@ -74,12 +80,21 @@ def stream_stem(config: Config) -> str:
 
 def hops(config: Config) -> list[Hop]:
     """The hop that leaves the generator and, if there is one, the hop that leaves the middleman."""
-    stem, first, second = stream_stem(config), config.transport, config.relay
+    first, second, placement = config.transport, config.relay, config.placement
+    hop = partial(
+        Hop, stem=stream_stem(config), source=config.source, most_bytes=config.spool.max_gb * 1e9
+    )
     found = [
-        Hop(
-            "transport", first, first.params.port or TRANSPORT_PORT, stem, config.source, not second
+        hop(
+            *("transport", first, first.params.port or TRANSPORT_PORT),
+            is_only=not second,
+            sending=placement.generator,
+            receiving=placement.middleman if second else placement.processor,
         )
     ]
     if second:
-        found.append(Hop("relay", second, second.params.port or RELAY_PORT, stem, config.source))
+        port = second.params.port or RELAY_PORT
+        found.append(
+            hop("relay", second, port, sending=placement.middleman, receiving=placement.processor)
+        )
     return found

@@ -8,6 +8,7 @@ from msgspec import Meta, field
 
 from delta.channels import Selection
 from delta.config.analyses import PAPER_ANALYSES, AnalysisSettings
+from delta.config.placement import PlacementSettings
 from delta.config.section import Interval, Positive, Rate, Section, require_rising
 from delta.config.steps import StepSettings
 from delta.errors import InputError
@@ -15,7 +16,7 @@ from delta.errors import InputError
 Threads = Annotated[int, Meta(ge=1, le=1024)]
 Seconds = Annotated[float, Meta(ge=0, le=1e9)]
 Device = Literal["cpu", "gpu"]
-Engine = Literal["DataMan", "SST", "BP5", "BP4"]
+Engine = Literal["DataMan", "SST", "BP5", "BP4", "HDF5"]
 
 MONGO_URI_VARIABLE = "DELTA_MONGO_URI"
 SECRET_VARIABLE = "DELTA_SECRET"
@@ -95,12 +96,14 @@ class HopSettings(Section, frozen=True, kw_only=True):
     params: HopParams = HopParams()
     path: str | None = None
     streams: Annotated[int, Meta(ge=1, le=MAX_STREAMS)] | Literal["auto"] = "auto"
+    compression: Literal["none", "lz4", "zstd", "auto"] = "none"
     window_mb: Annotated[float, Meta(ge=0, le=1e6)] = 1000.0
     dead_after_s: Annotated[float, Meta(ge=1, le=1e5)] = 10.0
     redial_s: Seconds | None = 600.0  # None is for ever
     secret_file: str | None = None
     insecure: bool = False
     archive: str | None = None
+    delete_stored: bool = False
 
     def __post_init__(self) -> None:
         if self.protocol == "plain" and self.secret_file:
@@ -109,6 +112,10 @@ class HopSettings(Section, frozen=True, kw_only=True):
             raise ValueError(f'engine {self.engine} cannot carry protocol "plain": change one')
         if self.protocol == "plain" and self.streams not in (1, "auto"):
             raise ValueError('streams cannot stripe protocol "plain": remove one of them')
+        if self.protocol == "plain" and self.compression != "none":
+            raise ValueError('compression cannot apply to protocol "plain": remove one of them')
+        if self.delete_stored and self.engine in ("BP5", "BP4"):
+            raise ValueError(f'delete_stored cannot apply to {self.engine}: use the engine "HDF5"')
 
 
 class SpoolSettings(Section, frozen=True, kw_only=True):
@@ -182,6 +189,7 @@ class Config(Section, frozen=True, kw_only=True):
     import_path: str = "."  # where else the modules of one's own analyses are looked for
     storage: StorageSettings = StorageSettings()
     processor: ProcessorSettings = ProcessorSettings()
+    placement: PlacementSettings = PlacementSettings()
 
     def __post_init__(self) -> None:
         size = self.source.chunk_size

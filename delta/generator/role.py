@@ -4,6 +4,8 @@ import logging
 import time
 from contextlib import closing
 
+from msgspec.structs import replace
+
 from delta.analysis.shot import plan_shot
 from delta.bulletins import Delivered
 from delta.chunkset import ChunkSet
@@ -11,7 +13,8 @@ from delta.config.hops import hops
 from delta.config.settings import Config
 from delta.errors import InputError, PeerError
 from delta.generator.supply import Pace, SourceSupply
-from delta.progress import announce, count_of, format_bytes, progress
+from delta.placement.crews import survey
+from delta.progress import announce, progress
 from delta.sources import open_source
 from delta.stop import Stop
 from delta.transport import open_sender
@@ -22,7 +25,8 @@ log = logging.getLogger(__name__)
 def run_generator(config: Config, pace: Pace, stop: Stop) -> None:
     with open_source(config) as source:
         plan_shot(config, source.header, is_sender=True)
-        header = source.identified()
+        seats = survey("generator", config.placement.generator)
+        header = replace(source.identified(), placement=seats)
         with (
             progress("sent") as report,
             closing(SourceSupply(source, header, pace, report)) as supply,
@@ -32,8 +36,7 @@ def run_generator(config: Config, pace: Pace, stop: Stop) -> None:
             announce(Delivered())
 
     seconds = time.monotonic() - supply.started if supply.started else 0.0
-    sent = count_of(delivery.n_sent), format_bytes(delivery.nbytes)
-    log.info("sent %s, %s, in %.1f s", *sent, seconds)
+    log.info("sent %s, in %.1f s", delivery.in_words(), seconds)
     if left := ChunkSet.below(header.timebase.n_chunks) - delivery.have:
         if cause := supply.unreadable.get(left.first):
             raise InputError(f"{left} could not be sent: {cause}")

@@ -26,6 +26,7 @@ from delta.live.backlog import spool_folder, spools_left
 from delta.live.courier import Orders
 from delta.live.stream import Stream
 from delta.messages import Header
+from delta.placement.crews import survey
 from delta.sources.base import finite_or_none, travel_dtype
 from delta.timebase import Timebase
 
@@ -69,6 +70,7 @@ def open_stream(
         timebase=Timebase.live(float(fs), size, float(start_s)),
         dtype=_dtype(dtype),
         settings=SourceSettings(kind="live", chunk_size=size).as_streamed(),
+        placement=survey("generator", settings.placement.generator),
     )
     plan_shot(settings, header, is_sender=True)
     require_writable_folder(Path(settings.spool.path), "spool.path")

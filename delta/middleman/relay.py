@@ -4,8 +4,10 @@ import logging
 import threading
 from collections.abc import Callable
 
+from msgspec.structs import replace
+
 from delta.chunkset import NO_CHUNKS, ChunkSet
-from delta.messages import End, Header, Parcel, due
+from delta.messages import End, Header, Parcel, Seats, due
 from delta.progress import Report
 from delta.stop import Bell, Stop
 from delta.transport import Supply
@@ -28,6 +30,7 @@ class Relay(Supply):
         self._can_ask_again = can_ask_again
         self._spool, self._report, self._renew = spool, report, renew
         self.header = spool.header
+        self._seats: Seats = {}
         # Never stored: after a restart the far end may be a new run, which needs them all.
         self._passed = NO_CHUNKS
         self._lock = threading.Lock()
@@ -44,8 +47,14 @@ class Relay(Supply):
 
     def begin(self, header: Header) -> None:
         self._spool.begin(header)
-        self.header = header
+        self._pass_on(header)
         self.news.ring()
+
+    def note_seats(self, seats: Seats) -> None:
+        """They travel with the header, for the run to record."""
+        self._seats = seats
+        if self.header:
+            self._pass_on(self.header)
 
     def put(self, parcel: Parcel, stop: Stop) -> None:
         """Waits for room."""
@@ -103,6 +112,9 @@ class Relay(Supply):
     def close(self) -> None:
         super().close()
         self.change.close()
+
+    def _pass_on(self, header: Header) -> None:
+        self.header = replace(header, placement=header.placement | self._seats)
 
     def _final_end(self) -> End | None:
         """A live producer keeps nothing that has been acked, so after its end nothing can come."""

@@ -15,6 +15,7 @@ from delta.errors import InputError
 from delta.files import remove_if_empty
 from delta.messages import End, checksum
 from delta.middleman.relay import Relay
+from delta.placement.crews import survey
 from delta.progress import announce, count_of, format_bytes, progress
 from delta.stop import Stop
 from delta.transport import Receiver, Sender, open_receiver, open_sender
@@ -46,6 +47,7 @@ def run_middleman(config: Config, stop: Stop) -> None:
         relay = stack.enter_context(
             closing(Relay(spool, report, receiver.renew, receiver.can_ask_again))
         )
+        relay.note_seats(survey("middleman", config.placement.middleman))
         _store_and_forward(receiver, spool, relay, sender, stop)
         spool.remove()
         remove_if_empty(folder.parent)
@@ -57,7 +59,7 @@ def run_middleman(config: Config, stop: Stop) -> None:
 def _store_and_forward(
     receiver: Receiver, spool: Spool, relay: Relay, sender: Sender, stop: Stop
 ) -> None:
-    receiver.is_strict = spool.header is None
+    receiver.is_strict, receiver.decompresses = spool.header is None, False
     receiver.other_remedy = f"end the middleman and delete {spool.folder}"
     # Neither side gives up while the other still does good.
     receiver.patience.reason_to_wait = lambda: bool(spool.held)

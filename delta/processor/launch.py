@@ -10,13 +10,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from delta.config.placement import CrewSettings
 from delta.errors import InputError
-from delta.machine import launcher_number, workers_that_fit
+from delta.machine import LOCAL_RANK_VARIABLES, launcher_number, workers_that_fit
+from delta.placement.crews import Crew, own_cpus
 
 COMMAND = "python -m mpi4py.futures -m delta.processor --config FILE"
 MOST_THREAD_WORKERS = 8  # each holds a chunk's results
 # Where launchers give the number of ranks that they started.
 SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
+SEATED = 4  # a message tag, after those of remote.py
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,7 @@ class Launch:
     under_mpi: bool
     n_workers: int
     n_worker_ranks: int  # none, if the workers are threads of this process
+    seating: CrewSettings
 
     @contextmanager
     def pools(
@@ -32,8 +36,8 @@ class Launch:
         """The STFT pool and the kernel pool. `initializer` has run once on every worker rank."""
         if not self.under_mpi:
             with (
-                ThreadPoolExecutor(self.n_workers, "stft") as stft,
-                ThreadPoolExecutor(self.n_workers, "kernels") as kernels,
+                ThreadPoolExecutor(self.n_workers, "stft", self.crew().bind_next) as stft,
+                ThreadPoolExecutor(self.n_workers, "kernels", self.crew().bind_next) as kernels,
             ):
                 yield stft, kernels
             return
@@ -41,25 +45,51 @@ class Launch:
         from mpi4py.futures import MPIPoolExecutor
 
         # Both draw on all the worker ranks, so one initializer reaches them all.
-        setup = {"initializer": initializer, "initargs": arguments} if self.n_worker_ranks else {}
+        setup = {"initializer": initializer, "initargs": (self.seating, *arguments)}
+        if not self.n_worker_ranks:
+            setup = {"initializer": self.crew().bind_next}
         with MPIPoolExecutor(main=False, **setup) as stft_pool:  # type: ignore[arg-type]
             stft_pool.bootup()
-            with MPIPoolExecutor(main=False) as kernel_pool:
+            with MPIPoolExecutor(main=False, **{} if self.n_worker_ranks else setup) as kernel_pool:  # type: ignore[arg-type]
                 yield stft_pool, kernel_pool
+
+    def crew(self) -> Crew:
+        return Crew(self.seating, self.n_workers)
+
+    def workers_cpus(self) -> list[str]:
+        """Call it once, when the pools have started."""
+        if not self.n_worker_ranks:
+            return self.crew().survey()
+        from mpi4py import MPI
+
+        ranks = range(1, self.n_worker_ranks + 1) if self.seating.cores else ()
+        return [MPI.COMM_WORLD.recv(None, rank, SEATED) for rank in ranks]
+
+
+def seat_worker_rank(seating: CrewSettings) -> None:
+    """Before OpenMP starts the threads that inherit it. Rank 0 hears what it got."""
+    from mpi4py import MPI
+
+    if seating.cores:
+        world = MPI.COMM_WORLD
+        Crew(seating).bind(launcher_number(LOCAL_RANK_VARIABLES, default=world.rank) - 1)
+        # Rank 0 receives only once all have started, so this cannot wait for it.
+        atexit.register(world.isend(own_cpus(), 0, SEATED).wait)
 
 
 def _under_futures() -> bool:
     return any(word.removeprefix("-m") == "mpi4py.futures" for word in sys.orig_argv)
 
 
-def detect_launch(threads: int) -> Launch:
+def detect_launch(threads: int, seating: CrewSettings) -> Launch:
     started = launcher_number(SIZE_VARIABLES, default=1)
     if not _under_futures():
         if started > 1:
             raise InputError(
                 f"each of {started} ranks would be a processor: launch them as {COMMAND}"
             )
-        return Launch(False, min(workers_that_fit(threads), MOST_THREAD_WORKERS), 0)
+        n_workers = seating.count or min(workers_that_fit(threads), MOST_THREAD_WORKERS)
+        return Launch(False, n_workers, 0, seating)
 
     from mpi4py import MPI
 
@@ -74,7 +104,7 @@ def detect_launch(threads: int) -> Launch:
             "MPI was started without MPI_THREAD_MULTIPLE: unset MPI4PY_RC_THREAD_LEVEL, "
             "or use an MPI that supports it"
         )
-    return Launch(True, max(size - 1, 1), size - 1)
+    return Launch(True, max(size - 1, 1), size - 1, seating)
 
 
 def unname_mpich_memory() -> None:

@@ -5,10 +5,13 @@ from collections.abc import Iterator
 from concurrent.futures import Executor
 from contextlib import ExitStack, closing, contextmanager
 
+from msgspec.structs import replace
+
 from delta.analysis.shot import plan_shot
 from delta.config.hops import hops
 from delta.config.settings import Config
 from delta.errors import LinkError, StoppedError
+from delta.placement.crews import survey
 from delta.processor import starting
 from delta.processor.arena import Arena
 from delta.processor.bookkeeper import Bookkeeper
@@ -31,13 +34,14 @@ SPARE_IN_FLIGHT, MOST_IN_FLIGHT = 2, 32
 
 
 def run_processor(config: Config, run_id: str | None, stop: Stop) -> None:
-    launch = detect_launch(config.processor.threads)
+    launch = detect_launch(config.processor.threads, config.placement.processor.workers)
     in_flight = config.processor.chunks_in_flight or min(
         launch.n_workers + SPARE_IN_FLIGHT, MOST_IN_FLIGHT
     )
     with ExitStack() as stack:
         # First, so that the workers ignore signals from as early on as can be.
         arena, pools = stack.enter_context(_workers(launch, config))
+        seats = survey("processor", config.placement.processor, launch.workers_cpus())
         store = stack.enter_context(closing(store_for(config.storage)))
         record, visible = starting.check(config, store, run_id)
         if config.device == "gpu":
@@ -50,6 +54,7 @@ def run_processor(config: Config, run_id: str | None, stop: Stop) -> None:
             return
         if record is None:
             header = starting.with_shot(receiver.connect(), config)
+            header = replace(header, placement=header.placement | seats)
             starting.compare(header, visible)
             record = starting.run_begun_with(header, receiver, store, run_id, config)
         shot = plan_shot(config, record.header if record else header)

@@ -16,11 +16,12 @@ from numpy.typing import NDArray
 
 from delta.analysis.batches import Arrays, Batch, CrossBatch, Material
 from delta.analysis.shot import ShotPlan
+from delta.config.placement import CrewSettings
 from delta.config.settings import Device
 from delta.errors import StoreError, describe
 from delta.messages import Chunk
 from delta.processor.arena import Address, Arena, Bytes, Handle
-from delta.processor.launch import unname_mpich_memory
+from delta.processor.launch import seat_worker_rank, unname_mpich_memory
 from delta.processor.scratch import Scratch
 from delta.progress import start_logging
 from delta.spectral.card import workers_card
@@ -154,7 +155,7 @@ class Worker:
             job.store.close()
 
 
-def start_worker_rank(address: Address | None) -> None:
+def start_worker_rank(seating: CrewSettings, address: Address | None) -> None:
     from mpi4py import MPI
 
     from delta.processor.remote import RemoteArena
@@ -162,6 +163,7 @@ def start_worker_rank(address: Address | None) -> None:
     for number in STOP_SIGNALS:  # launchers signal every rank, and rank 0 decides when to stop
         signal.signal(number, signal.SIG_IGN)
     unname_mpich_memory()
+    seat_worker_rank(seating)
     start_logging(f"worker {MPI.COMM_WORLD.rank}")
     arena = Arena.attach(address) if address else None
     Worker.current = Worker(arena or RemoteArena(), MPI.COMM_WORLD.rank)

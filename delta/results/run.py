@@ -43,6 +43,7 @@ class Run:
         self.config: dict[str, Any] = record.config
         self.source_attributes: dict[str, Any] = record.header.attributes
         self.software: dict[str, str] = record.software
+        self.placement: dict[str, dict[str, list[str]]] = record.header.placement
         self.analyses: list[str] = list(self._outputs)
 
     @property

@@ -10,10 +10,7 @@ from typing import Any
 from numpy.typing import DTypeLike, NDArray
 
 from delta.errors import DeltaError, InputError
-from delta.machine import launcher_number
-
-# Where launchers give a rank's number within its node.
-LOCAL_RANK_VARIABLES = ("MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID")
+from delta.machine import LOCAL_RANK_VARIABLES, launcher_number
 
 CardArray = Any
 

@@ -44,12 +44,15 @@ class Intake:
     def lacking(self) -> ChunkSet | None:
         """None while a live stream runs on."""
         wanted = due(self.header, self.end)
-        # In this order, since a chunk becomes durable before it leaves the hand.
-        return None if wanted is None else wanted - self.in_hand - self._have()
+        return None if wanted is None else self.not_here(wanted)
 
     @property
     def is_whole(self) -> bool:
         return self.lacking == NO_CHUNKS
+
+    def not_here(self, chunks: ChunkSet) -> ChunkSet:
+        # In this order, since a chunk becomes durable before it leaves the hand.
+        return chunks - self.in_hand - self._have()
 
     def resume(self) -> Resume:
         return Resume((self._have() - self.in_hand).ranges(), self.in_hand.ranges(), self._waiting)

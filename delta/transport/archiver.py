@@ -14,17 +14,18 @@ from delta.errors import InputError, StoreError
 from delta.files import partial_paths, require_writable_folder
 from delta.messages import End, Header, Parcel
 from delta.stop import Stop
+from delta.transport.compression import Compressor
 from delta.transport.spool import Spool
 
 log = logging.getLogger(__name__)
 
 
 class Archiver:
-    def __init__(self, path: Path, key: str) -> None:
+    def __init__(self, path: Path, key: str, compressor: Compressor) -> None:
         from delta.sources.archive import archive_contents, is_archive  # h5py is slow to import
 
         require_writable_folder(path.parent, key)
-        self._path, self._key = path, key
+        self._path, self._key, self._compressor = path, key, compressor
         if path.exists() and not is_archive(path):
             raise self._in_the_way(path)
         self._identity: str | None = None
@@ -56,7 +57,8 @@ class Archiver:
 
         def read(index: int) -> NDArray[Any]:
             stop.check()
-            if (parcel := parts.get(index)) is None:
+            parcel = parts.get(index)
+            if not (parcel := parcel and self._compressor.expand(self._header, parcel)):
                 raise StoreError(f"chunk {index} is corrupt in {parts.folder}: send it again")
             return parcel.samples
 

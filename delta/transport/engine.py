@@ -17,7 +17,8 @@ from delta.children import python_module, spawn
 from delta.config.hops import Hop
 from delta.errors import InputError
 from delta.machine import nameless_memory
-from delta.messages import MAX_PAYLOAD_BYTES, Header, Message, Parcel
+from delta.messages import MAX_CHUNK_BYTES, Header, Message, Parcel
+from delta.placement.crews import Crew
 from delta.stop import Stop
 from delta.transport.commands import (
     Close,
@@ -104,7 +105,7 @@ class Engine:
         """Starts to open a file, or one of a network hop's channels. Wait for the `reply`."""
         self._cipher, self._stream = cipher, stream
         if cipher and not write:
-            self._plain = np.frombuffer(mmap.mmap(-1, MAX_PAYLOAD_BYTES), np.uint8)
+            self._plain = np.frombuffer(mmap.mmap(-1, MAX_CHUNK_BYTES), np.uint8)
         params, environment = parameters(self.hop, stream, write=write)
         self._wire.send(Open(str(file or "delta"), write, params, environment))
 
@@ -191,6 +192,10 @@ class Engine:
         """Readable when a reply is due."""
         return self._wire.fileno()
 
+    def take_seat(self, crew: Crew, member: int) -> None:
+        """Before it opens, so that ADIOS2's threads inherit the seat."""
+        crew.bind(member, self._helper.pid)
+
     def resident_bytes(self) -> int:
         import psutil
 
@@ -225,7 +230,7 @@ class Engine:
         ours, theirs = socket.socketpair()
         self._wire = Wire(resources.enter_context(ours))
         with theirs, nameless_memory() as memory:
-            memory.truncate(MAX_PAYLOAD_BYTES + TAG_BYTES)  # only pages that are used take memory
+            memory.truncate(MAX_CHUNK_BYTES + TAG_BYTES)  # only pages that are used take memory
             self._shared = np.frombuffer(mmap.mmap(memory.fileno(), 0), np.uint8)
             passed = (theirs.fileno(), memory.fileno())
             arguments = (self.hop.engine, os.getpid(), *passed)
@@ -241,8 +246,8 @@ class Engine:
 class Engines:
     """An engine serves one connection or file, since nothing mends one that has gone wrong."""
 
-    def __init__(self, hop: Hop, stop: Stop) -> None:
-        self.hop, self._stop = hop, stop
+    def __init__(self, hop: Hop, stop: Stop, crew: Crew) -> None:
+        self.hop, self._stop, self._crew = hop, stop, crew
         self._spares: list[Engine] = []
         self.have_ready()
 
@@ -258,6 +263,8 @@ class Engines:
         with ExitStack() as stack:
             for engine in engines:
                 stack.callback(engine.close)
+            for member, engine in enumerate(engines):
+                engine.take_seat(self._crew, member)
             yield engines
 
     @contextmanager

@@ -2,62 +2,85 @@
 
 import logging
 import shutil
-import threading
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-
-import msgspec
+from abc import abstractmethod
 
 from delta import messages
 from delta.chunkset import NO_CHUNKS, ChunkSet
-from delta.errors import InputError, LinkError, describe
+from delta.errors import InputError, LinkError
 from delta.files import (
     locked,
     make_folder,
     require_writable_folder,
     sweep,
     sync_tree,
-    write_durably,
 )
 from delta.messages import Chunk, End, Header, MalformedError, Message, Parcel
 from delta.transport.engine import Engine, KilledError
 from delta.transport.outages import OutageError
-from delta.transport.sender import Delivery, Sender, Supply, header_of
+from delta.transport.sender import Sender, Supply, header_of
 from delta.transport.stream_file import (
-    MANIFEST,
     Manifest,
+    beating,
     read_manifest,
     read_segment,
     segment_path,
+    write_manifest,
 )
 
 log = logging.getLogger(__name__)
 
-BEAT_EVERY_S = 0.5
 
+class FolderSender(Sender):
+    """What the file engines have in common."""
 
-class FileSender(Sender):
     def _claim(self) -> None:
         file = self.hop.file
         require_writable_folder(file, f"{self.hop.key}.path")
         if read_manifest(self.hop.file) is None and any(file.glob("[!.]*")):
             raise self._in_the_way()
 
-    def deliver(self, supply: Supply) -> Delivery:
+    def _deliver(self, supply: Supply) -> None:
         header = header_of(supply, self._stop)  # first, so that a wait given up leaves no file
         try:
             make_folder(self.hop.file)
             with locked(self.hop.file, f"end that sender, or change {self.hop.key}.path"):
-                while not self._try_a_segment(header, supply):
-                    self.patience.check()
+                self._write_stream(header, supply)
         except (OSError, OutageError) as error:
             raise LinkError(
                 f"cannot write {self.hop.file} ({error}): check the disk, and start again"
             ) from None
         finally:
             supply.pause()
-        return self.delivery
+
+    @abstractmethod
+    def _write_stream(self, header: Header, supply: Supply) -> None: ...
+
+    def _next(self, supply: Supply, covered: ChunkSet) -> Parcel | End:
+        while (step := supply.next(covered)) is None:
+            self._stop.wait(supply.news, seconds=supply.due_in_s())
+            supply.news.hush()
+        self._stop.check()
+        return step
+
+    def _note_written(self, supply: Supply, parcel: Parcel, written: Parcel) -> None:
+        self.delivery.count(parcel, written)
+        self.delivery.have |= ChunkSet.of(parcel.chunk.index)
+        self.patience.regain()
+        self._packer.note_ack(parcel.chunk.index)
+        supply.ack(parcel.chunk.index)
+
+    def _in_the_way(self) -> InputError:
+        return InputError(
+            f"{self.hop.file} holds another stream: delete it, or change {self.hop.key}.path"
+        )
+
+
+class FileSender(FolderSender):
+    """For BP5 and BP4."""
+
+    def _write_stream(self, header: Header, supply: Supply) -> None:
+        while not self._try_a_segment(header, supply):
+            self.patience.check()
 
     def _try_a_segment(self, header: Header, supply: Supply) -> bool:
         try:
@@ -76,14 +99,14 @@ class FileSender(Sender):
         if has_end and wanted is not None and not wanted - self.delivery.have:
             log.info("%s holds the whole stream already", self.hop.file)
             return
-        self._write_manifest(number)
+        write_manifest(self.hop.file, number)
         if number:  # a sender that was killed may have begun it
             shutil.rmtree(segment_path(self.hop.file, number), ignore_errors=True)
         with self._engines.fresh() as engine:
             engine.open(write=True, file=segment_path(self.hop.file, number))
             engine.reply(self._stop)
             self._write(engine, header)
-            with self._beating(number + 1):
+            with beating(self.hop.file, number + 1):
                 self._write_chunks(engine, supply)
                 engine.close_stream()
                 sync_tree(self.hop.file)
@@ -107,56 +130,17 @@ class FileSender(Sender):
         return has_end
 
     def _write_chunks(self, engine: Engine, supply: Supply) -> None:
-        while not isinstance(step := supply.next(self.delivery.have), End):
-            if step is None:
-                self._stop.wait(supply.news, seconds=supply.due_in_s())
-                supply.news.hush()
-                continue
-            self._stop.check()
-            self._write(engine, step.chunk, step)
-            self.delivery.count(step)
-            self.delivery.have |= ChunkSet.of(step.chunk.index)
-            self.patience.regain()
-            supply.ack(step.chunk.index)
+        self._packer.restart()
+        while not isinstance(step := self._next(supply, self.delivery.have), End):
+            packed = self._packer.pack(step)
+            self._write(engine, packed.chunk, packed)
+            self._note_written(supply, step, packed)
         self._write(engine, step)
 
     def _write(self, engine: Engine, message: Message, parcel: Parcel | None = None) -> None:
         engine.start_put(messages.encode(message), parcel)
         engine.reply(None)
         sync_tree(self.hop.file)  # ADIOS2 never does
-
-    @contextmanager
-    def _beating(self, n_segments: int) -> Iterator[None]:
-        """Lets a receiver on any machine tell a pause from a death."""
-        leaving, last_words = threading.Event(), None
-
-        def beat() -> None:
-            while not leaving.wait(BEAT_EVERY_S):
-                with suppress(OSError):  # the next step meets the same fault, and reports it
-                    self._write_manifest(n_segments)
-
-        self._write_manifest(n_segments)
-        heart = threading.Thread(target=beat, name="heartbeat")
-        heart.start()
-        try:
-            yield
-        except BaseException as error:
-            last_words = describe(error)
-            raise
-        finally:
-            leaving.set()
-            heart.join()
-            with suppress(OSError):
-                self._write_manifest(n_segments, last_words)
-
-    def _write_manifest(self, n_segments: int, last_words: str | None = None) -> None:
-        manifest = Manifest(n_segments, time.time(), last_words)
-        write_durably(self.hop.file / MANIFEST, msgspec.json.encode(manifest))
-
-    def _in_the_way(self) -> InputError:
-        return InputError(
-            f"{self.hop.file} holds another stream: delete it, or change {self.hop.key}.path"
-        )
 
 
 def _yes() -> bool:

@@ -31,17 +31,18 @@ class Call:
     """One connection, and the channels that its sender asks for."""
 
     _inlet: Inlet
-    n_streams = 1
 
     def __init__(self, link: Link, stop: Stop) -> None:
         self.link, self._stop = link, stop
         self.has_resumed = False
 
-    def open(self, engines: Engines, resources: ExitStack, within_s: float) -> None:
-        self.n_streams = self.link.next(Streams, self._stop).count
-        started = resources.enter_context(engines.several(self.n_streams))
+    def open(self, engines: Engines, resources: ExitStack, within_s: float) -> int:
+        """Returns their number."""
+        count: int = self.link.next(Streams, self._stop).count
+        started = resources.enter_context(engines.several(count))
         self._inlet = Inlet(self.link, started, self._stop)
         self._inlet.open(within_s)
+        return count
 
     def take(self, within_s: float) -> Step:
         message, payload = self._inlet.take(within_s)
@@ -93,7 +94,7 @@ class NetworkReceiver(Receiver):
             message, payload = self._call.take(self._within_s())
             header = self._intake.header
             if isinstance(message, Chunk):
-                if not (parcel := Parcel.unpack(header, message, payload)):
+                if not (parcel := self._unpack(header, message, payload)):
                     raise DamageError(f"chunk {message.index} is corrupt")
                 self._n_damaged = 0
                 self.patience.regain()
@@ -168,7 +169,7 @@ class NetworkReceiver(Receiver):
             return
         stop = self._of_call.enter_context(closing(Stop(self._stop, link.lost)))
         call = self._call = Call(link, stop)
-        call.open(self._engines, self._of_call, self._within_s())
+        self.n_streams = call.open(self._engines, self._of_call, self._within_s())
         self._accept_header(call.take(self._within_s())[0])
         if not self._n_damaged:  # or a link that damages every chunk would be tried for ever
             self.patience.regain()
@@ -194,5 +195,5 @@ class NetworkReceiver(Receiver):
     def _within_s(self) -> float:
         """It grows, so that the slowest link gets a step through in the end."""
         header: Header | None = self._header
-        within_s = step_within_s(self.hop, header, self._call.n_streams if self._call else 1)
+        within_s = step_within_s(self.hop, header, self.n_streams)
         return within_s * float(2 ** min(self._n_damaged, MOST_DOUBLINGS))

@@ -15,6 +15,7 @@ from delta.transport.control import MAX_WINDOW, Ack, Bye, Done, Resume, Streams,
 from delta.transport.door import Door, Guest
 from delta.transport.engine import Engines, step_within_s
 from delta.transport.outages import DepartureError, GaveUpError, OutageError, Patience
+from delta.transport.packing import Packer
 from delta.transport.sender import Delivery, Sender, Supply, header_of
 from delta.transport.streams import Outlet
 from delta.transport.window import Allowance, streams_to_fill
@@ -34,7 +35,7 @@ class NetworkSender(Sender):
                 self.hop.key,
             )
 
-    def deliver(self, supply: Supply) -> Delivery:
+    def _deliver(self, supply: Supply) -> None:
         log.info("waiting for a receiver on %s", self.hop)
         while True:
             self._engines.have_ready(self.hop.least_streams)
@@ -43,7 +44,7 @@ class NetworkSender(Sender):
                     self.patience.check()
                 except GaveUpError:
                     if self._is_all_acked(supply):  # only the receiver's last word was lost
-                        return self.delivery
+                        return
                     raise
             try:
                 self._serve(guest, supply)
@@ -53,13 +54,14 @@ class NetworkSender(Sender):
                 else:
                     self.patience.lose(outage)
             else:
-                return self.delivery
+                return
 
     def _serve(self, guest: Guest, supply: Supply) -> None:
         error = None
         try:
             with closing(Stop(self._stop, guest.link.lost)) as stop:
-                Connection(guest, self._engines, supply, self.delivery, self.patience).serve(stop)
+                ends = self._engines, self._packer, supply
+                Connection(guest, *ends, self.delivery, self.patience).serve(stop)
         except BaseException as raised:
             error = raised
             raise
@@ -76,11 +78,17 @@ class Connection:
     """ADIOS2 queues without bound, so the window of unacked chunks is what bounds memory."""
 
     def __init__(
-        self, guest: Guest, engines: Engines, supply: Supply, delivery: Delivery, patience: Patience
+        self,
+        guest: Guest,
+        engines: Engines,
+        packer: Packer,
+        supply: Supply,
+        delivery: Delivery,
+        patience: Patience,
     ) -> None:
         self._link, self._request = guest
         self._hop, self._engines, self._supply = engines.hop, engines, supply
-        self._delivery, self._patience = delivery, patience
+        self._packer, self._delivery, self._patience = packer, delivery, patience
         self._dispatch: Dispatch | None = None
         self._has_ended = self._is_done = False
 
@@ -108,6 +116,7 @@ class Connection:
         self._outlet = Outlet(self._link, engines, step_within_s(self._hop, header))
         self._outlet.open(stop)
         self._outlet.put(messages.encode(header))
+        self._packer.restart(count)
         most_bytes = min(self._hop.settings.window_mb * 1e6, self._request.window_bytes)
         self._allowance = Allowance(header, most_bytes, MAX_WINDOW - self._request.window)
         self._delivery.n_streams, self._delivery.round_trip_s = count, self._link.round_trip_s
@@ -148,8 +157,9 @@ class Connection:
             self._outlet.put(messages.encode(step))
         else:
             dispatch.send(step.chunk.index)
-            self._outlet.put(messages.encode(step.chunk), step)
-            self._delivery.count(step)
+            packed = self._packer.pack(step)
+            self._outlet.put(messages.encode(packed.chunk), packed)
+            self._delivery.count(step, packed)
 
     def _catch_up(self) -> None:
         while (message := self._link.read()) is not None:
@@ -166,6 +176,7 @@ class Connection:
                     self._dispatch.ack(index)
                     self._allowance.note_ack(time.monotonic())
                     self._delivery.have = self._dispatch.have
+                    self._packer.note_ack(index)
                     self._supply.ack(index)
                 case Done(have, failure):
                     self._delivery.have = ChunkSet.from_ranges(have)

@@ -1,7 +1,6 @@
 """Receives from a sender that cannot be answered: a stream file, or the original Delta."""
 
 import logging
-import time
 from collections.abc import Generator, Iterator
 from pathlib import Path
 
@@ -16,7 +15,7 @@ from delta.transport.control import Done
 from delta.transport.engine import KilledError, Step
 from delta.transport.outages import OutageError
 from delta.transport.receiver import Receiver
-from delta.transport.stream_file import Manifest, read_manifest, read_segment, segment_path
+from delta.transport.stream_file import Pulse, read_manifest, read_segment, segment_path
 
 log = logging.getLogger(__name__)
 
@@ -48,23 +47,23 @@ class OneWayReceiver(Receiver):
             resolve(self.hop)
         else:
             require_expanded(self.hop.file.parent, f"{self.hop.key}.path")
-        self._manifest, self._heard, self._segment = Manifest(), time.monotonic(), -1
+        self._pulse, self._segment = Pulse(self.hop, self.patience), -1
 
     def _advance(self) -> Parcel | None:
         if self._steps is None or self._is_stale:
             self._hang_up(None)
             self._steps, self._is_stale = self._read(), False
         if (step := next(self._steps, None)) is None:
-            self._feel_the_pulse()
+            manifest = read_manifest(self._file) if self._file else None
+            self._pulse.feel(manifest, "heartbeat" if self._file else "step")
             return None
         message, payload = step
         if self._file is None:  # it has no heartbeat but its steps
-            self._heard = time.monotonic()
-            self.patience.regain()
+            self._pulse.note_step()
         if isinstance(message, Header) or self._header is None:
             self._accept_header(message)
         elif isinstance(message, Chunk):
-            if parcel := Parcel.unpack(self._header, message, payload):
+            if parcel := self._unpack(self._header, message, payload):
                 return parcel
             log.warning("chunk %d is corrupt in %s", message.index, self._file)
         elif not self._is_superseded() and message.fits(self._header.timebase):
@@ -140,20 +139,6 @@ class OneWayReceiver(Receiver):
     def _is_superseded(self) -> bool:
         manifest = read_manifest(self._file) if self._file else None
         return manifest is not None and manifest.n_segments > self._segment + 1
-
-    def _feel_the_pulse(self) -> None:
-        manifest = read_manifest(self._file) if self._file else None
-        limit_s = self.hop.settings.dead_after_s
-        if manifest and manifest != self._manifest:
-            self._manifest, self._heard = manifest, time.monotonic()
-            if manifest.last_words:
-                self.patience.lose(manifest.last_words)
-            elif manifest.n_segments:
-                self.patience.regain()
-        elif self.patience.has_met and time.monotonic() - self._heard > limit_s:
-            silence = f"no {'heartbeat' if self._file else 'step'} for {limit_s:g} s"
-            self.patience.lose(self._manifest.last_words or silence)
-        self.patience.check()
 
     def _send_ack(self, index: int) -> None:
         """Its sender waits for nobody."""

@@ -14,7 +14,7 @@ from delta.sources.kstar.plain import describe_plainly
 from delta.transport import addresses
 from delta.transport.engine import Engine
 from delta.transport.outages import OutageError
-from delta.transport.sender import Delivery, Sender, Supply, header_of
+from delta.transport.sender import Sender, Supply, header_of
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ class PlainSender(Sender):
             )
         addresses.listen(hop).close()
 
-    def deliver(self, supply: Supply) -> Delivery:
+    def _deliver(self, supply: Supply) -> None:
         header = header_of(supply, self._stop)
         name, variable, stream_attrs = describe_plainly(header)
         if 8 * len(header.channels) * header.timebase.chunk_size > MAX_CHUNK_BYTES:
@@ -63,7 +63,6 @@ class PlainSender(Sender):
                 sync_tree(file)
         except (OSError, OutageError) as error:
             raise LinkError(f"{file or self.hop} failed ({error}): send the shot again") from None
-        return self.delivery
 
     def _write_steps(
         self, engine: Engine, header: Header, supply: Supply, variable: str, stream_attrs: str
@@ -82,7 +81,7 @@ class PlainSender(Sender):
                     self._wait_for_the_queue(engine)
                     engine.put_plain(variable, samples, stream_attrs, self._stop)
                 n_steps = index + 1
-                self.delivery.count(step)
+                self.delivery.count(step, step)
             else:
                 log.warning(
                     "the last %d samples are left out: a step is whole", step.chunk.n_samples

@@ -10,13 +10,15 @@ from typing import Self
 
 from delta.config.hops import Hop
 from delta.errors import InputError
-from delta.messages import End, Header, Message, Parcel
+from delta.messages import Chunk, End, Header, Message, Parcel
+from delta.placement.crews import Crew
 from delta.stop import Stop
 from delta.transport import control
 from delta.transport.accounts import Have, Intake
 from delta.transport.archiver import Archiver
+from delta.transport.compression import Compressor
 from delta.transport.control import Done
-from delta.transport.engine import Engines
+from delta.transport.engine import Bytes, Engines
 from delta.transport.outages import Patience
 
 log = logging.getLogger(__name__)
@@ -32,6 +34,7 @@ class Receiver(ABC):
     _intake: Intake
     _header: Header | None = None
     _archiver: Archiver | None = None
+    n_streams = 1  # of the latest connection
 
     def __init__(self, hop: Hop, stop: Stop, shot: int | None, window: int) -> None:
         self.hop, self._stop, self._shot, self._window = hop, stop, shot, window
@@ -39,13 +42,19 @@ class Receiver(ABC):
         # Whether a wrong first sender is an error here, or is turned away like any later one.
         self.is_strict = True
         self.other_remedy = "give the processor a new --run-id"
-        self._accounting = threading.RLock()
+        self.decompresses = True  # a middleman does not
+        self._accounting, self._crew = threading.RLock(), Crew(hop.receiving.receive)
         with ExitStack() as self._resources:
             self._prepare()
+            compressor = Compressor(hop.receiving.compression)
+            self._compressor = self._resources.enter_context(closing(compressor))
             if hop.settings.archive:
-                archiver = Archiver(Path(hop.settings.archive), f"{hop.key}.archive")
+                archiver = Archiver(Path(hop.settings.archive), f"{hop.key}.archive", compressor)
                 self._archiver = self._resources.enter_context(closing(archiver))
-            self._engines = self._resources.enter_context(closing(Engines(hop, stop)))
+            if hop.engine != "HDF5":
+                self._engines = self._resources.enter_context(
+                    closing(Engines(hop, stop, self._crew))
+                )
             self._resources = self._resources.pop_all()
 
     def connect(self) -> Header:
@@ -91,6 +100,7 @@ class Receiver(ABC):
 
     def chunks(self) -> Iterator[Parcel]:
         """Each lacking chunk once, in any order. Its samples last until the next is asked for."""
+        self._crew.bind()
         while not self.is_whole:
             if parcel := self._advance():
                 yield from self._take(parcel)
@@ -107,12 +117,23 @@ class Receiver(ABC):
             self._archiver.assemble(self.end, self._stop)
         self._part(Done(self._intake.resume().have, failure))
 
+    def close(self, error: BaseException | None = None) -> None:
+        """The sender hears of the error."""
+        with self._resources:
+            self._hang_up(error)
+
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
-        with self._resources:
-            self._hang_up(error)
+        self.close(error)
+
+    def _unpack(self, header: Header, chunk: Chunk, payload: Bytes) -> Parcel | None:
+        parcel = Parcel.unpack(header, chunk, payload)
+        return parcel and self._expanded(parcel)
+
+    def _expanded(self, parcel: Parcel) -> Parcel | None:
+        return self._compressor.expand(self._intake.header, parcel) if self.decompresses else parcel
 
     def _take(self, parcel: Parcel) -> Iterator[Parcel]:
         index = parcel.chunk.index

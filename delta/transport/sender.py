@@ -9,9 +9,12 @@ from delta.chunkset import NO_CHUNKS, ChunkSet
 from delta.config.hops import Hop
 from delta.errors import PeerError
 from delta.messages import End, Header, Parcel
+from delta.placement.crews import Crew
+from delta.progress import count_of, format_bytes
 from delta.stop import Bell, Stop
 from delta.transport.engine import Engines
 from delta.transport.outages import Patience
+from delta.transport.packing import Packer
 
 
 class Supply(ABC):
@@ -53,6 +56,8 @@ class Delivery:
 
     n_sent: int = 0
     nbytes: int = 0
+    sent_bytes: int = 0  # after compression
+    n_compressed: int = 0  # by this sender
     have: ChunkSet = NO_CHUNKS  # by the receiver's last word
     failure: str | None = None
     n_streams: int = 1  # of the latest connection
@@ -62,9 +67,18 @@ class Delivery:
         streams = f"{self.n_streams} streams" if self.n_streams > 1 else "1 stream"
         return f"{streams}, with a round trip of {1e3 * self.round_trip_s:.1f} ms"
 
-    def count(self, parcel: Parcel) -> None:
+    def in_words(self) -> str:
+        words = f"{count_of(self.n_sent)}, {format_bytes(self.nbytes)}"
+        if not self.n_compressed:
+            return words
+        ratio = self.nbytes / self.sent_bytes
+        return f"{words} ({self.n_compressed} compressed, in all {ratio:.2f} to 1)"
+
+    def count(self, parcel: Parcel, sent: Parcel) -> None:
         self.n_sent += 1
+        self.n_compressed += sent is not parcel
         self.nbytes += parcel.samples.nbytes
+        self.sent_bytes += sent.samples.nbytes
 
     def require_no_failure(self) -> None:
         if self.failure:
@@ -75,9 +89,13 @@ class Sender(ABC):
     def __init__(self, hop: Hop, stop: Stop, shot: int | None) -> None:
         self.hop, self._stop, self._shot = hop, stop, shot
         self.patience = Patience(hop, "receiver")
-        self.delivery = Delivery()
+        self.delivery, self._crew = Delivery(), Crew(hop.sending.send)
         with ExitStack() as self._resources:
-            self._engines = self._resources.enter_context(closing(Engines(hop, stop)))
+            if hop.engine != "HDF5":
+                self._engines = self._resources.enter_context(
+                    closing(Engines(hop, stop, self._crew))
+                )
+            self._packer = self._resources.enter_context(closing(Packer(hop)))
             self._claim()
             self._resources = self._resources.pop_all()
 
@@ -85,9 +103,14 @@ class Sender(ABC):
     def _claim(self) -> None:
         """Make sure of the hop's ports or folder."""
 
-    @abstractmethod
     def deliver(self, supply: Supply) -> Delivery:
         """Returns when the receiver needs nothing more. It rides out outages."""
+        self._crew.bind()
+        self._deliver(supply)
+        return self.delivery
+
+    @abstractmethod
+    def _deliver(self, supply: Supply) -> None: ...
 
     def __enter__(self) -> Self:
         return self

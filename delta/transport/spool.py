@@ -8,6 +8,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 from msgspec.structs import replace
@@ -23,13 +24,13 @@ from delta.files import (
     sweep,
     write_durably,
 )
-from delta.messages import Chunk, End, Gap, Header, Message, Parcel
+from delta.messages import Chunk, Codec, Compressed, End, Gap, Header, Message, Parcel
 from delta.progress import format_bytes
 
 log = logging.getLogger(__name__)
 
 HEADER, END = "header.json", "end.json"
-CHUNK_FILE = re.compile(r"(\d{6})-([0-9a-f]{16})\.samples")
+CHUNK_FILE = re.compile(r"(\d{6})-([0-9a-f]{16})(?:-(\d{1,9})-(lz4|zstd)-([0-9a-f]{16}))?\.samples")
 
 
 class SpoolFullError(StoreError):
@@ -47,7 +48,7 @@ class Spool:
         self.header: Header | None = None
         self.end: End | None = None
         self.held, self.corrupt, self.nbytes = NO_CHUNKS, NO_CHUNKS, 0
-        self._files: dict[int, tuple[str, int]] = {}  # each chunk's checksum and size
+        self._files: dict[int, tuple[str, int]] = {}  # each chunk's file name and size
         self._lock = threading.Lock()
         with ExitStack() as self._claim, self._using():
             if (folder / HEADER).exists():
@@ -72,24 +73,22 @@ class Spool:
                 "raise spool.max_gb"
             )
         with self._using():
-            write_durably(self._path(index, parcel.chunk.checksum), parcel.payload.data)
+            write_durably(self.folder / (name := _name_of(parcel.chunk)), parcel.payload.data)
         with self._lock:
-            self._files[index] = parcel.chunk.checksum, nbytes
+            self._files[index] = name, nbytes
             self.held, self.nbytes = self.held | ChunkSet.of(index), self.nbytes + nbytes
 
     def get(self, index: int) -> Parcel | None:
         """None if it is no longer held. A chunk that the disk has damaged is discarded."""
-        header, (checksum, nbytes) = self.header, self._files.get(index, (None, 0))
-        if header is None or checksum is None:
+        header, (name, nbytes) = self.header, self._files.get(index, (None, 0))
+        if header is None or name is None:
             return None
-        first, n_samples = (
-            header.timebase.chunk(index).first_sample,
-            nbytes // header.chunk_bytes(1),
-        )
-        path, parcel = self._path(index, checksum), None
+        parcel = None
         with self._using(), suppress(FileNotFoundError):
-            payload = np.fromfile(path, np.uint8, min(nbytes, messages.MAX_CHUNK_BYTES))
-            parcel = Parcel.unpack(header, Chunk(index, first, n_samples, checksum), payload)
+            payload = np.fromfile(
+                self.folder / name, np.uint8, min(nbytes, messages.MAX_CHUNK_BYTES)
+            )
+            parcel = Parcel.unpack(header, _chunk_named(name, nbytes, header), payload)
         if parcel is None and index in self.held:
             log.warning("chunk %d is corrupt in the spool %s", index, self.folder)
             self.discard(ChunkSet.of(index))
@@ -109,9 +108,9 @@ class Spool:
     def discard(self, chunks: ChunkSet) -> None:
         with self._lock, self._using():
             for index in self.held & chunks:
-                checksum, nbytes = self._files.pop(index)
+                name, nbytes = self._files.pop(index)
                 self.held, self.nbytes = self.held - ChunkSet.of(index), self.nbytes - nbytes
-                self._path(index, checksum).unlink(missing_ok=True)
+                (self.folder / name).unlink(missing_ok=True)
 
     def put_end(self, end: End) -> None:
         with self._using():
@@ -142,7 +141,7 @@ class Spool:
             raise InputError(f"{self.folder} is not a spool: delete it, or change {self._key}")
         for path in self.folder.iterdir():
             if match := CHUNK_FILE.fullmatch(path.name):
-                self._files[int(match[1])] = match[2], path.stat().st_size
+                self._files[int(match[1])] = path.name, path.stat().st_size
         self.header, self.end, self.held = header, end, ChunkSet.of(*self._files)
         self.nbytes = sum(nbytes for _, nbytes in self._files.values())
 
@@ -161,9 +160,6 @@ class Spool:
         except LinkError as error:
             raise InputError(f"{self.folder / name} cannot be used: {error}") from None
 
-    def _path(self, index: int, checksum: str) -> Path:
-        return self.folder / f"{index:06d}-{checksum}.samples"
-
     @contextmanager
     def _using(self) -> Iterator[None]:
         try:
@@ -174,3 +170,17 @@ class Spool:
                 f"cannot use {self.folder} ({error.strerror or error}): "
                 f"mend that, or change {self._key}"
             ) from None
+
+
+def _name_of(chunk: Chunk) -> str:
+    about = chunk.compressed
+    more = f"-{chunk.n_samples}-{about.codec}-{about.checksum}" if about else ""
+    return f"{chunk.index:06d}-{chunk.checksum}{more}.samples"
+
+
+def _chunk_named(name: str, nbytes: int, header: Header) -> Chunk:
+    match = CHUNK_FILE.fullmatch(name)
+    assert match
+    index, about = int(match[1]), Compressed(cast(Codec, match[4]), match[5]) if match[4] else None
+    n_samples = int(match[3]) if about else nbytes // header.chunk_bytes(1)
+    return Chunk(index, header.timebase.chunk(index).first_sample, n_samples, match[2], about)

@@ -35,7 +35,7 @@ class Hop:
         self.dispatch = Dispatch(intake.resume(), WINDOW)
 
     def send(self, supply):
-        if self.dispatch and self.dispatch.has_room:
+        if self.dispatch and self.dispatch.has_room(0):
             step = supply(self.dispatch.covered)
             if isinstance(step, Parcel):
                 self.dispatch.send(step.chunk.index)

@@ -12,7 +12,7 @@ from delta.timebase import Span, Timebase
 from delta.transport import Supply, open_receiver, open_sender
 from tests.support.processes import wait_for
 
-SAMPLES = np.random.default_rng(0).integers(-30_000, 30_000, (3, 20_500)).astype("<i2")
+SAMPLES = np.random.default_rng(0).integers(0, 4096, (3, 20_500)).astype("<i2")
 HEADER = Header(
     identity="seven",
     shot=7,
@@ -66,6 +66,10 @@ class Producer:
         with open_sender(hop, self.stop, 7) as sender:
             self.sender = sender
             return sender.deliver(self.supply)
+
+    def renew_stop(self):
+        self.stop.close()
+        self.stop = Stop()
 
     def close(self):
         self.stop.trip(StoppedError(15))

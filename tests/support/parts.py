@@ -6,6 +6,7 @@ from functools import cache
 
 import pytest
 
+from delta.bench.isolated import is_isolated
 from delta.chain.check import require_dataman
 from delta.errors import InputError
 from delta.machine import find_program
@@ -33,5 +34,6 @@ def has_dataman():
 
 
 def need_engine(engine):
+    assert engine != "SST" or is_isolated()
     if engine == "DataMan" and not has_dataman():
         missing("ADIOS2's DataMan engine")

@@ -32,7 +32,7 @@ def free_port(n_streams=1):
 
 def hop(engine="DataMan", **settings):
     need_engine(engine)
-    port = free_port(settings.get("streams", 1))
+    port = free_port(49 if engine == "SST" else settings.get("streams", 1))
     return {"engine": engine, "params": {"IPAddress": "127.0.0.1", "Port": port}, **settings}
 
 

@@ -2,6 +2,7 @@
 
 import socket
 import threading
+from collections import Counter
 from contextlib import suppress
 
 from tests.support.processes import free_port
@@ -15,7 +16,7 @@ class Proxy:
     def __init__(self, senders_port, *, records=False, n_streams=1):
         self.port, self._senders_port = free_port(n_streams), senders_port
         self.traffic = bytearray() if records else None
-        self.n_flips = 0
+        self.n_flips, self.carried = 0, Counter()  # bytes, by the port's offset
         self._flips = {CONTROL: None, DATA: None}
         self._flowing = {CONTROL: threading.Event(), DATA: threading.Event()}
         self._is_down = False
@@ -74,19 +75,19 @@ class Proxy:
                     far.close()
                     continue
                 self._open[which] |= {near, far}
-                self._start(self._join, near, far, which)
+                self._start(self._join, near, far, which, offset)
 
-    def _join(self, near, far, which):
+    def _join(self, near, far, which, offset):
         with near, far:
             for end in (near, far):
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             back = threading.Thread(target=self._pump, args=(near, far, which, False), daemon=True)
             back.start()
-            self._pump(far, near, which, True)
+            self._pump(far, near, which, True, offset)
             back.join()
             self._open[which] -= {near, far}
 
-    def _pump(self, source, sink, which, from_sender):
+    def _pump(self, source, sink, which, from_sender, offset=None):
         try:
             while data := bytearray(source.recv(2**20)):
                 self._flowing[which].wait()
@@ -96,6 +97,7 @@ class Proxy:
                     self.n_flips += 1
                 if self.traffic is not None:
                     self.traffic += data
+                self.carried[offset] += len(data)
                 sink.sendall(data)
             self._flowing[which].wait()
             sink.shutdown(socket.SHUT_WR)

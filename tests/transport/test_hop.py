@@ -1,4 +1,4 @@
-"""Both ends of one hop in this process, over real ADIOS2 engines."""
+"""Both ends of one hop in this process, over the real engines."""
 
 import socket
 import threading
@@ -19,7 +19,8 @@ from delta.transport import open_receiver, open_sender
 from tests.support.hops import ALL, HEADER, SAMPLES, Consumer, Samples, parcel, with_settings
 from tests.support.proxy import CONTROL, DATA, Proxy
 
-every_engine = pytest.mark.parametrize("engine", ["DataMan", "BP5", "BP4"])
+every_engine = pytest.mark.parametrize("engine", ["DataMan", "SST", "BP5", "BP4", "HDF5"])
+networks = pytest.mark.parametrize("engine", ["DataMan", "SST"])
 files = pytest.mark.parametrize("engine", ["BP5", "BP4"])
 
 
@@ -32,10 +33,11 @@ def test_every_chunk_arrives_whole_and_is_acked(hop, producer, stop):
     assert producer.supply.sent == producer.supply.acked == list(ALL)
 
 
+@every_engine
 def test_only_what_is_lacking_is_sent(hop, producer, stop):
     sending = producer.start(hop)
     consumer = Consumer(have=ALL - ChunkSet.of(0, 5, 6, 20)).receive(hop, stop)
-    assert sending.result().n_sent == 4
+    assert sending.result().n_sent == (4 if hop.is_network else 21)
     assert list(consumer.parts) == [0, 5, 6, 20]
 
 
@@ -50,6 +52,7 @@ def test_only_what_is_lacking_is_sent(hop, producer, stop):
     ],
     ids=["corrupt", "short", "misnumbered", "missing", "doubled"],
 )
+@networks
 def test_a_wrong_chunk_is_noticed_and_the_right_one_sent(hop, producer, stop, wrong, n_connections):
     sending = producer.start(hop, Samples(instead={9: wrong}))
     Consumer().receive(hop, stop).has_it_all()
@@ -113,6 +116,7 @@ def test_a_stream_that_cannot_be_taken_is_refused(hop, producer, stop, header, p
         Consumer().receive(hop, stop)
 
 
+@networks
 def test_the_sender_is_never_more_than_a_window_ahead(hop, producer, stop):
     hop = with_settings(hop, window_mb=0)
     sending, consumer = producer.start(hop), Consumer()
@@ -139,6 +143,7 @@ def test_the_sender_is_never_more_than_a_window_ahead(hop, producer, stop):
         sending.result().require_no_failure()
 
 
+@networks
 def test_a_sender_that_is_stopped_waits_for_its_acks(hop, producer, stop):
     sending = producer.start(hop)
     with pytest.raises(PeerError, match="SIGTERM"):
@@ -149,6 +154,13 @@ def test_a_sender_that_is_stopped_waits_for_its_acks(hop, producer, stop):
         )
     assert isinstance(sending.exception(), StoppedError)
     assert producer.supply.acked == producer.supply.sent
+
+
+@pytest.mark.parametrize("engine", ["SST"])
+def test_another_engine_at_the_other_end_is_named(hop, producer, stop):
+    producer.start(hop)
+    with pytest.raises(InputError, match="'DataMan' was asked for, and it sends with SST"):
+        Consumer().receive(with_settings(hop, engine="DataMan"), stop)
 
 
 def test_a_port_in_use_is_refused(hop, stop):

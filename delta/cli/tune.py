@@ -1,0 +1,49 @@
+"""The `tune` command."""
+
+import json
+from pathlib import Path
+
+import click
+
+from delta.cli.common import command, json_option, set_option, shot_option
+from delta.config.loading import ConfigFile
+from delta.config.placement import CREWS_OF
+
+
+@command
+@click.option("--config", type=Path, metavar="FILE", help="For its hops, streams and threads.")
+@shot_option
+@set_option
+@click.option(
+    "--role",
+    "roles",
+    multiple=True,
+    type=click.Choice(list(CREWS_OF)),
+    help="One that runs on this machine. Repeatable; by default all.",
+)
+@click.option("--interface", metavar="NAME", help="The card that receives; by default as routed.")
+@click.option("--write", is_flag=True, help="Put the section into the config.")
+@json_option
+def tune(
+    config: Path | None,
+    shot: int | None,
+    overrides: tuple[str, ...],
+    roles: tuple[str, ...],
+    interface: str | None,
+    write: bool,
+    as_json: bool,
+) -> None:
+    """Propose which cores send, receive, compress and work, as a config's `placement`.
+
+    Run it where the role will run, and under the same limits.
+    """
+    from delta.chain import tune as tuning
+
+    if config is None and (write or overrides or shot is not None):
+        raise click.UsageError("--write, --set and --shot need a --config")
+    file = ConfigFile(config, overrides, shot) if config else None
+    section = tuning.tune(file, roles, interface)
+    if file and write:
+        tuning.write_into(file, section)
+    text = json.dumps({"placement": section}, indent=2) if as_json else tuning.as_yaml(section)
+    click.echo(text.rstrip())

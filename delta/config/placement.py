@@ -1,0 +1,62 @@
+"""The config's `placement`: for each role, how many do each job, and on which cores."""
+
+import re
+from collections.abc import Iterable
+from typing import Annotated
+
+from msgspec import Meta
+
+from delta.chunkset import ChunkSet
+from delta.config.section import Section, given_keys
+
+MAX_CPU = 2**16
+CPU_RUN = re.compile(r"\s*([0-9]{1,5})\s*(?:-\s*([0-9]{1,5})\s*)?")
+CREWS_OF = {
+    "generator": ("send", "compression"),
+    "middleman": ("receive", "send", "compression"),
+    "processor": ("receive", "compression", "workers"),
+}
+
+
+def read_cpus(text: str) -> frozenset[int]:
+    """A list as Linux writes it, such as "0-3,8"."""
+    cpus: set[int] = set()
+    for part in text.split(","):
+        match = CPU_RUN.fullmatch(part)
+        if not (match and int(match[1]) <= int(match[2] or match[1]) < MAX_CPU):
+            raise ValueError(f'cores {text!r:.40} is not a list of CPUs: write, say, "0-3,8"')
+        cpus.update(range(int(match[1]), int(match[2] or match[1]) + 1))
+    return frozenset(cpus)
+
+
+def write_cpus(cpus: Iterable[int]) -> str:
+    return ",".join(f"{a}-{b}" if b > a else f"{a}" for a, b in ChunkSet.of(*cpus).ranges())
+
+
+class CrewSettings(Section, frozen=True, kw_only=True, omit_defaults=True):
+    count: Annotated[int, Meta(ge=1, le=4096)] | None = None
+    cores: Annotated[str, Meta(max_length=4096)] | None = None
+
+    def __post_init__(self) -> None:
+        if self.cores is not None:
+            read_cpus(self.cores)
+
+
+class RolePlacement(Section, frozen=True, kw_only=True, omit_defaults=True):
+    receive: CrewSettings = CrewSettings()
+    send: CrewSettings = CrewSettings()
+    compression: CrewSettings = CrewSettings()  # at the processor, it decompresses
+    workers: CrewSettings = CrewSettings()
+
+
+class PlacementSettings(Section, frozen=True, kw_only=True, omit_defaults=True):
+    """Each role has its own, since they run on different machines."""
+
+    generator: RolePlacement = RolePlacement()  # or a live producer's sending process
+    middleman: RolePlacement = RolePlacement()
+    processor: RolePlacement = RolePlacement()
+
+    def __post_init__(self) -> None:
+        for role, crews in CREWS_OF.items():
+            for crew in sorted(given_keys(getattr(self, role)) - set(crews)):
+                raise ValueError(f"{role}.{crew} does not apply to the {role}: remove it")

@@ -1,0 +1,1 @@
+"""Which cores a role's threads and helpers run on. docs/placement.md gives the reasons."""

@@ -1,0 +1,74 @@
+"""One line of config changes the engine, and nothing else changes."""
+
+import signal
+
+import h5py
+import numpy as np
+import pytest
+
+import delta
+from tests.support.ecei_files import recorded
+from tests.support.originals import FORM_2022
+from tests.support.processes import hop, wait_for
+from tests.support.records import array_source, check_noise_run
+from tests.support.roles import run_under_way
+
+
+@pytest.fixture
+def counts(tmp_path, noise):
+    samples = (200 * noise[1]).astype(np.int16)
+    return array_source(tmp_path, samples, 1000), samples
+
+
+@pytest.mark.parametrize("engine", ["DataMan", "SST", "BP5", "HDF5"])
+def test_a_middleman_forwards_what_is_compressed_and_kills_lose_nothing(
+    launch, configure, counts, tmp_path, engine
+):
+    more = {"streams": 2, "dead_after_s": 3, "delete_stored": engine == "HDF5"}
+    config = configure(
+        source=counts[0],
+        transport=hop(engine, compression="zstd", archive="raw.h5", **more),
+        relay=hop(engine, **more),
+    )
+    middleman = launch.role("middleman", config)
+    generator = launch.role("generator", config, "--slow", 1)
+    wait_for(lambda: len(list(tmp_path.rglob("*-zstd-*.samples"))) >= 2, "compressed chunks")
+    processor = launch.role("processor", config, "--run-id", "r")
+    run_under_way(tmp_path / "runs")
+    if engine == "SST":
+        assert "listens on every interface" in generator.log
+        family = [process for role in (generator, processor) for process in role.family()]
+        assert "0.0.0.0" in {c.laddr.ip for process in family for c in process.net_connections()}
+    for role in (generator, processor):
+        role.signal(signal.SIGKILL)
+        role.process.wait()
+    generator = launch.role("generator", config)
+    launch.role("processor", config, "--run-id", "r").ends_with(0)
+    middleman.ends_with(0)
+    check_noise_run(delta.open_run(tmp_path / "runs"), counts[1])
+    with h5py.File(tmp_path / "raw.h5") as archive:
+        np.testing.assert_array_equal(archive["data"], counts[1])
+    assert not list(tmp_path.rglob("chunk-*.h5"))
+
+
+@pytest.mark.parametrize("engine", ["SST", "HDF5"])
+def test_a_live_producer(launch, configure, counts, tmp_path, engine):
+    config = configure(source={"chunk_size": 1000}, transport=hop(engine, compression="lz4"))
+    processor = launch.role("processor", config)
+    with delta.open_stream(config, fs=1e5, channels=5, linger_s=None) as stream:
+        stream.write(counts[1])
+    processor.ends_with(0)
+    check_noise_run(delta.open_run(tmp_path / "runs"), counts[1])
+
+
+@pytest.mark.parametrize("engine", ["SST"])
+def test_a_config_of_the_original_delta(launch, tmp_path, engine):
+    section = {
+        "engine": engine.lower(),
+        "params": {"DataTransport": "WAN", "OpenTimeoutSecs": "600"},
+    }
+    recorded(tmp_path / "a.h5")
+    launch.config("old.json", **FORM_2022 | {"transport_rx": section})
+    run_id = launch.delta("run", "--config", "old.json", "--ranks", 2).ends_with(0).out.strip()
+    run = delta.open_run(tmp_path / "out", run_id)
+    assert (run.status, run.config["transport"]["engine"]) == ("complete", "SST")

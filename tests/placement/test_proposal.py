@@ -1,0 +1,127 @@
+"""Made-up machines, as the kernel would describe them."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from delta.config.placement import CREWS_OF, read_cpus, write_cpus
+from delta.errors import InputError
+from delta.placement import topology
+from delta.placement.crews import shares
+from delta.placement.proposal import Needs, propose
+from delta.placement.topology import Core
+
+ROUTES = """Iface Destination Gateway Flags RefCnt Use Metric Mask MTU Window IRTT
+eth0 00000000 0100000A 0003 0 0 100 00000000 0 0 0
+bond0.7 000200C0 00000000 0001 0 0 0 00FFFFFF 0 0 0
+"""
+
+
+def write(root, files):
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(f"{text}\n")
+
+
+def machine(root, n_sockets, per_socket, *, interleaved=False):
+    """Two hardware threads a core. Returns each socket's CPUs."""
+    n_cores = n_sockets * per_socket
+    socket_of = (lambda core: core % n_sockets) if interleaved else (lambda c: c // per_socket)
+    sockets = [
+        {cpu for cpu in range(2 * n_cores) if socket_of(cpu % n_cores) == number}
+        for number in range(n_sockets)
+    ]
+    system = root / "sys/devices/system"
+    write(
+        system, {f"node/node{i}/cpulist": write_cpus(cpus) for i, cpus in enumerate([*sockets, ()])}
+    )
+    for cpu in range(2 * n_cores):
+        siblings = f"{cpu % n_cores},{cpu % n_cores + n_cores}"
+        write(system, {f"cpu/cpu{cpu}/topology/thread_siblings_list": siblings})
+    return sockets
+
+
+@pytest.mark.parametrize(
+    ("n_sockets", "card", "interleaved"), [(2, 0, False), (2, 1, True), (4, 2, False), (4, 3, True)]
+)
+def test_the_papers_findings_on_two_and_four_sockets(tmp_path, n_sockets, card, interleaved):
+    sockets = machine(tmp_path, n_sockets, 16, interleaved=interleaved)
+    everything, needs = set().union(*sockets), Needs(2, 2, is_compressed=True, worker_threads=4)
+    cores = topology.read_cores(everything, tmp_path)
+    assert len(cores) == 16 * n_sockets
+
+    processor = propose("processor", cores, card, needs)
+    receive, expand, work = (read_cpus(getattr(processor, c).cores) for c in CREWS_OF["processor"])
+    assert (receive <= sockets[card], len(receive), processor.receive.count) == (True, 8, 2)
+    assert [len(expand & cpus) for cpus in sockets] == [4] * n_sockets
+    assert len(receive | expand | work) == len(receive) + len(expand) + len(work)
+    seats = shares([c.cpus for c in topology.read_cores(work, tmp_path)], processor.workers.count)
+    assert len(seats) == 3 * n_sockets - 1
+    assert all(len(seat) == 8 and any(seat <= cpus for cpus in sockets) for seat in seats)
+
+    generator = propose("generator", cores, None, needs)
+    send, squeeze = read_cpus(generator.send.cores), read_cpus(generator.compression.cores)
+    assert (squeeze, generator.compression.count) == (everything - send, len(cores) - 4)
+    assert read_cpus(propose("middleman", cores, card, needs).receive.cores) <= sockets[card]
+
+
+def test_only_allowed_cpus_are_used_even_if_the_card_is_elsewhere(tmp_path):
+    sockets = machine(tmp_path, 4, 8)
+    allowed = {cpu for cpu in sockets[1] | sockets[2] if cpu < 32}  # no second threads
+    placement = propose("processor", topology.read_cores(allowed, tmp_path), 3, Needs())
+    assert read_cpus(placement.receive.cores) | read_cpus(placement.workers.cores) == allowed
+    assert placement.workers.count == 14  # nothing is compressed, so no core is kept for that
+
+
+@given(
+    st.lists(st.integers(0, 3), min_size=1, max_size=40),
+    st.sampled_from(list(CREWS_OF)),
+    st.none() | st.integers(0, 4),
+    st.builds(Needs, st.integers(1, 48), st.integers(1, 48), st.booleans(), st.integers(1, 64)),
+)
+def test_any_machine_gets_a_seat_for_every_member(domains, role, card, needs):
+    cores = sorted(Core(domain, (cpu,)) for cpu, domain in enumerate(domains))
+    placement = propose(role, cores, card, needs)
+    for crew in (getattr(placement, name) for name in CREWS_OF[role]):
+        assert 1 <= crew.count <= len(read_cpus(crew.cores))
+        assert max(read_cpus(crew.cores)) < len(domains)
+    if role != "generator" and card in domains:
+        assert {domains[cpu] for cpu in read_cpus(placement.receive.cores)} == {card}
+
+
+def test_more_seats_than_cores_split_them_and_then_share_them():
+    assert shares([(0, 2), (1, 3)], 4) == [{0}, {2}, {1}, {3}]
+    assert shares([(0,), (1,)], 4) == [{0}, {0}, {1}, {1}]
+
+
+def test_the_card_is_found_by_its_route_and_beneath_a_bond(tmp_path):
+    write(tmp_path, {"proc/net/route": ROUTES.strip()})
+    write(
+        tmp_path / "sys/class/net",
+        {
+            "eth0/device/numa_node": -1,
+            "hsn0/device/numa_node": 2,
+            "bond0/lower_hsn0": "",
+            "bond0.7/lower_bond0": "",
+        },
+    )
+    cards = [
+        topology.card_towards(a, tmp_path) for a in ("192.0.2.7", "10.1.1.1", None, "127.0.0.1")
+    ]
+    assert cards == ["bond0.7", "eth0", "eth0", None]
+    assert [topology.domain_of_card(card, tmp_path) for card in cards[:2]] == [2, None]
+    with pytest.raises(InputError, match="did you mean 'hsn0'"):
+        topology.domain_of_card("hsn1", tmp_path)
+
+
+def test_the_tightest_quota_counts(tmp_path, monkeypatch):
+    monkeypatch.delenv("SLURM_CPUS_ON_NODE", raising=False)
+    assert topology.cpu_quota(tmp_path) is None
+    write(tmp_path, {"proc/self/cgroup": "0::/job/step\n3:cpu,cpuacct:/old"})
+    groups = tmp_path / "sys/fs/cgroup"
+    write(groups, {"job/step/cpu.max": "max 100000", "job/cpu.max": "650000 100000"})
+    assert topology.cpu_quota(tmp_path) == 7
+    write(groups / "cpu,cpuacct/old", {"cpu.cfs_quota_us": 50_000, "cpu.cfs_period_us": 10_000})
+    assert topology.cpu_quota(tmp_path) == 5
+    monkeypatch.setenv("SLURM_CPUS_ON_NODE", "3")
+    assert topology.cpu_quota(tmp_path) == 3

@@ -1,0 +1,148 @@
+"""Streams and the window. Rates belong to `bench link`: here only amounts are checked."""
+
+import socket
+import time
+
+import pytest
+from msgspec.structs import replace
+
+from delta.bench.emulator import Emulator, Line
+from delta.chunkset import NO_CHUNKS, ChunkSet
+from delta.errors import InputError
+from delta.timebase import Span, Timebase
+from delta.transport import network_sender, open_receiver, open_sender, streams
+from delta.transport.window import MOST_AUTO_STREAMS, Allowance, streams_to_fill
+from tests.support.hops import ALL, HEADER, Consumer, Samples, with_settings
+from tests.support.processes import free_port, wait_for
+from tests.support.proxy import Proxy
+
+ECEI = replace(
+    HEADER,
+    channels=HEADER.channels.in_a_line([str(i) for i in range(192)]),
+    timebase=Timebase(5e5, 10_000, [Span(0, 5_000_000, 0.0)]),
+)
+FAST = replace(HEADER, timebase=replace(HEADER.timebase, fs=1e5))  # 100 chunks a second
+
+
+def striped(hop, n_streams, **changes):
+    return replace(with_settings(hop, streams=n_streams, **changes), port=free_port(n_streams))
+
+
+@pytest.mark.parametrize("engine", ["DataMan", "SST"])
+def test_streams_keep_the_order_under_one_seal(hop, producer, stop, monkeypatch):
+    monkeypatch.setenv("DELTA_SECRET", "correct horse battery staple")
+    hop = striped(hop, 3)
+    sending = producer.start(hop)
+    consumer = Consumer().receive(with_settings(hop, streams="auto"), stop)  # the sender decides
+    consumer.has_it_all()
+    assert list(consumer.parts) == list(ALL)
+    assert (sending.result().n_streams, len(producer.supply.resumed)) == (3, 1)
+
+
+def test_each_stream_carries_its_share_and_one_that_breaks_loses_nothing(hop, producer, stop):
+    hop = striped(hop, 3, dead_after_s=3, window_mb=0)
+    sending = producer.start(hop)
+    with Proxy(hop.port, n_streams=3) as proxy:
+        Consumer().receive(
+            replace(hop, port=proxy.port), stop, after_chunk=lambda i: i == 11 and proxy.flip()
+        ).has_it_all()
+    assert (sending.result().have, proxy.n_flips) == (ALL, 1)
+    assert len(producer.supply.resumed) > 1
+    assert all(proxy.carried[offset] > 6 * 6000 for offset in (2, 4, 6))
+
+
+@pytest.mark.parametrize(("window_mb", "n_ahead"), [(1000, 21), (0.031, 3 + 5)])
+def test_a_long_link_is_filled_as_far_as_the_receiver_allows(
+    hop, producer, stop, monkeypatch, window_mb, n_ahead
+):
+    # 0.6 MB/s for 0.1 s need several connections with so small a window.
+    monkeypatch.setattr(network_sender, "tcp_window_bytes", lambda sending: 80_000)
+    hop = replace(hop, port=free_port(MOST_AUTO_STREAMS))
+    sending, have = producer.start(hop, Samples(FAST)), NO_CHUNKS
+    n_ports = len(hop.ports(MOST_AUTO_STREAMS))
+    with Emulator(Line(0.1), free_port(MOST_AUTO_STREAMS), hop.port, n_ports) as link:
+        far = replace(with_settings(hop, window_mb=window_mb), port=link.port)
+        with open_receiver(far, stop, 7, window=3) as receiver:
+            receiver.expect(receiver.connect(), lambda: have)
+            chunks = receiver.chunks()
+            held = [next(chunks).chunk.index for _ in range(n_ahead)]  # with no ack at all
+            assert producer.supply.sent == held
+            for index in held:
+                have |= ChunkSet.of(index)
+                receiver.ack(index)
+            for chunk, _ in chunks:
+                have |= ChunkSet.of(chunk.index)
+                receiver.ack(chunk.index)
+            receiver.finish()
+    delivery = sending.result()
+    assert (delivery.have, producer.supply.sent) == (
+        ALL,
+        list(ALL),
+    )  # none was dropped at the start
+    assert delivery.round_trip_s >= 0.1
+    assert delivery.n_streams >= 2
+
+
+def test_no_more_is_untaken_than_dataman_can_queue(hop, producer, stop, monkeypatch):
+    monkeypatch.setattr(streams, "MOST_UNTAKEN", 4)
+    producer.start(hop)
+    with open_receiver(hop, stop, 7, window=100) as receiver:
+        receiver.expect(receiver.connect(), lambda: NO_CHUNKS)
+        next(receiver.chunks())
+        wait_for(lambda: len(producer.supply.sent) >= 5, "the sender to go on")
+        stop.wait(seconds=0.1)  # time enough to overrun, if it could
+        assert len(producer.supply.sent) == 5
+
+
+def test_a_streams_port_in_use_is_named(hop, stop):
+    hop = striped(hop, 3)
+    with (
+        socket.create_server((hop.address, hop.port + 6)),
+        pytest.raises(InputError, match=f"cannot listen on {hop.port + 6}"),
+    ):
+        open_sender(hop, stop, 7)
+
+
+@pytest.mark.parametrize(
+    ("round_trip_s", "window_mib", "expected"),
+    [(2e-4, 4, 1), (0.15, 4, 11), (0.15, 64, 1), (0.6, 4, MOST_AUTO_STREAMS)],
+)
+def test_auto_opens_the_streams_that_the_source_needs(round_trip_s, window_mib, expected):
+    assert streams_to_fill(ECEI, round_trip_s, window_mib * 2**20) == expected
+
+
+def test_the_window_follows_the_round_trip_and_the_acks_up_to_its_limit():
+    allowance = Allowance(ECEI, 400e6, 2000)
+    assert (allowance.chunks(2e-4, 0), allowance.chunks(0.15, 0)) == (0, 22)
+    for i in range(60):
+        allowance.note_ack(10 + i / 200)
+    assert allowance.chunks(0.15, 10.3) == 60
+    for i in range(60):
+        allowance.note_ack(10.3 + i / 1000)
+    assert allowance.chunks(0.15, 10.4) == 104  # 400 MB
+    assert allowance.chunks(0.15, 20) == 22
+
+
+@pytest.mark.parametrize(
+    ("line", "least_s"),
+    [(Line(0.2), 0.3), (Line(0, 1e6), 0.25), (Line(0.05, window_bytes=50_000), 0.3)],
+    ids=["delay", "cap", "window"],
+)
+def test_the_emulator_is_never_faster_than_its_line(producer, line, least_s):
+    data, port = bytes(range(250)) * 1200, free_port()
+
+    def send():
+        with listener.accept()[0] as connection:
+            connection.sendall(data)
+
+    with (
+        socket.create_server(("127.0.0.1", port)) as listener,
+        Emulator(line, free_port(), port, 1) as link,
+    ):
+        began, _ = time.monotonic(), producer.pool.submit(send)
+        with (
+            socket.create_connection(("127.0.0.1", link.port)) as near,
+            near.makefile("rb") as file,
+        ):
+            assert file.read() == data
+        assert time.monotonic() - began >= least_s
