@@ -138,7 +138,7 @@ def average(
         return is_good.tobytes(), count, source.auto(chunk, bins) * count
 
     # The good pairs seldom change, and while they do not, powers add up by channel.
-    added = map(add, filter(source.has, chunks if len(found) else ()))
+    added = map(add, source.each(chunks if len(found) else []))
     for which, alike in groupby(added, key=lambda each: each[0]):
         good, power = found[np.frombuffer(which, bool)], np.zeros((1, 1))
         for _, count, weighted in alike:

@@ -45,8 +45,8 @@ class CrossSource:
         is_swapped = table[ref, cmp] < 0
         return np.where(is_swapped, table[cmp, ref], table[ref, cmp]), is_swapped
 
-    def has(self, chunk: int) -> bool:
-        return all(self.stored.has(output, chunk) for output in self._outputs)
+    def each(self, chunks: list[int]) -> Iterator[int]:
+        return self.stored.each(chunks, *self._outputs)
 
     def cross(self, chunk: int, rows: Rows, bins: range) -> NDArray[Any]:
         values = self._read(self.output, chunk, rows, bins)

@@ -32,8 +32,7 @@ class _ByChunk(BackendArray):
         indices = [np.atleast_1d(each) for each in picked]
         values = np.full(list(map(len, indices)), self._output.nan, self.dtype)
         if values.size:
-            then = self._then
-            self._fill(Stored.now(then.store, then.run_id, then.record), values, *indices)
+            self._fill(self._then.now(), values, *indices)
         return values.reshape([size for part in picked for size in np.shape(part)])
 
     def _fill(self, stored: Stored, values: NDArray[Any], *indices: Rows) -> None:

@@ -1,7 +1,7 @@
 """The modes of a stored run, from its summary."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -31,8 +31,7 @@ class ModeSearch:
     """It can be given more chunks as a run goes on."""
 
     def __init__(self, stored: Stored, n_chunks: int) -> None:
-        record, power = stored.record, stored.summary(POWER)
-        assert power
+        record, power = stored.record, stored.part(POWER)
         self._output, self._segmenting = power, record.summary_segmenting
         self._passed = np.array(record.passed or np.ones(power.axis.count))
         self.bands = list(self._pass_bands())
@@ -40,9 +39,12 @@ class ModeSearch:
         self._sum, self._weights = np.zeros(power.shape), np.zeros(power.n_rows)
         self._chunks: list[int] = []
 
-    def add(self, stored: Stored, chunk: int) -> None:
-        if not stored.has(self._output, chunk):
-            return
+    def add(self, stored: Stored, chunks: Iterable[int]) -> None:
+        """In order."""
+        for chunk in stored.each(chunks, self._output):
+            self._add(stored, chunk)
+
+    def _add(self, stored: Stored, chunk: int) -> None:
         timebase, segmenting = stored.record.header.timebase, self._segmenting
         n_effective = segmenting.effective(segmenting.count(timebase.chunk(chunk).n_samples))
         power = stored.auto_power(chunk)
@@ -99,8 +101,7 @@ class ModeSearch:
 
 
 def find_modes(stored: Stored, time_s: Interval | None, band_hz: Interval | None) -> xr.Dataset:
-    chunks, power = stored.chunks_in(time_s), stored.summary(POWER)
-    assert power
+    chunks, power = stored.chunks_in(time_s), stored.part(POWER)
     bins_within(power.axis.span, power.axis.step, band_hz, "band_hz")
     search = ModeSearch(stored, len(chunks))
     if not search.bands:
@@ -109,16 +110,14 @@ def find_modes(stored: Stored, time_s: Interval | None, band_hz: Interval | None
             "widen the pass band, or raise stft.nfft",
             stacklevel=3,
         )
-    for chunk in chunks:
-        search.add(stored, chunk)
+    search.add(stored, chunks)
     low, high = band_hz or (0, np.inf)
     found = labelled([m for m in search.modes(stored) if low <= m.frequency <= high], stored)
     return found.assign_attrs(run=stored.run_id, time_s=stored.span_s(chunks))
 
 
 def labelled(modes: list[Mode], stored: Stored) -> xr.Dataset:
-    channels, level = stored.record.header.channels, stored.summary(LEVEL)
-    assert level
+    channels, level = stored.record.header.channels, stored.part(LEVEL)
     *columns, counts, places, clearest = np.array(modes, float).reshape(-1, len(Mode._fields)).T
     units, rows = ("Hz", "s", "s", level.unit, "dB"), places.astype(int)
     R, z = channels.positions[:, rows]

@@ -61,12 +61,11 @@ def as_dataset(found: Average, unit: str) -> xr.Dataset:
 
 
 def power_map(stored: Stored, time_s: Window, band_hz: Window) -> xr.DataArray:
-    record, output, chunks = stored.record, stored.summary(POWER), stored.chunks_in(time_s)
-    assert output
+    record, output, chunks = stored.record, stored.part(POWER), stored.chunks_in(time_s)
     bin_hz, counts = output.axis.step, record.segments(output)
     bins = bins_within(output.axis.span, bin_hz, band_hz, "band_hz")
     total, weight = np.zeros((2, output.n_rows))
-    for chunk in (chunk for chunk in chunks if stored.has(output, chunk)):
+    for chunk in stored.each(chunks, output):
         power = stored.auto_power(chunk)[:, bins.start : bins.stop].sum(axis=1) * bin_hz
         total += np.where(np.isfinite(power), power * counts[chunk], 0)
         weight += np.isfinite(power) * counts[chunk]
@@ -137,6 +136,4 @@ def images(
 
 
 def signal_unit(stored: Stored) -> str:
-    level = stored.summary(LEVEL)
-    assert level
-    return level.unit
+    return stored.part(LEVEL).unit

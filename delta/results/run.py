@@ -9,16 +9,16 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
+from msgspec.structs import replace
 
 from delta.channels import PairRule, Selection
 from delta.config.analyses import AnalysisSettings
-from delta.errors import InputError, StoreError, UnknownNameError, suggest
+from delta.errors import InputError, StoreError, suggest
 from delta.results.arguments import checked
 from delta.results.stored import Stored
 from delta.storage import Store, store_at
 from delta.storage.ledger import Entry, Fate, count_fates, tally
 from delta.storage.local import RECORD
-from delta.storage.output import Output
 from delta.storage.record import State, Status
 
 if TYPE_CHECKING:
@@ -33,9 +33,8 @@ class Run:
     """One shot's results. `status` and `ledger` are read anew each time, to follow a live run."""
 
     def __init__(self, store: Store, run_id: str) -> None:
-        self._store = store
-        self._record = record = store.record(run_id)
-        self._outputs = {output.name: output for output in record.outputs}
+        self._store, record = store, store.record(run_id)
+        self._stored = Stored(store, run_id, record, {})
         self.id = run_id
         self.shot: int | None = record.header.shot
         self.started = datetime.fromtimestamp(record.started, UTC)
@@ -44,7 +43,7 @@ class Run:
         self.source_attributes: dict[str, Any] = record.header.attributes
         self.software: dict[str, str] = record.software
         self.placement: dict[str, dict[str, list[str]]] = record.header.placement
-        self.analyses: list[str] = list(self._outputs)
+        self.analyses: list[str] = [output.name for output in record.outputs]
 
     @property
     def status(self) -> Status:
@@ -106,12 +105,12 @@ class Run:
         """Lazy, with dimensions such as (time, pair, frequency)."""
         from delta.results.lazy import lazy_result
 
-        output = self._output(analysis)
+        output = self._stored.output(analysis)
         return lazy_result(self._arrays(), output)
 
     def pair(self, analysis: str, ref: str | int, cmp: str | int) -> "xr.DataArray":
         """One pair's values, (time, frequency or lag), whichever order it was stored in."""
-        output, channels = self._output(analysis), self._record.header.channels
+        output, channels = self._stored.output(analysis), self._stored.record.header.channels
         if output.over != "pair":
             raise InputError(f"{analysis} has no pairs: use run[{analysis!r}].sel(channel=...)")
         x, y = channels.index(ref), channels.index(cmp)
@@ -202,37 +201,34 @@ class Run:
         self.close()
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._outputs)
+        return iter(self.analyses)
 
     def __repr__(self) -> str:
         return f"<Run {self.id}: {self.status}, {tally(self.counts)}; {', '.join(self.analyses)}>"
 
     def _so_far(self) -> Stored:
-        entries = {entry.chunk: entry for entry in self._store.entries(self.id)}
-        if self._record.header.timebase.is_live and self._record.end is None:  # it grows
-            self._record = self._store.record(self.id)
-        return Stored(self._store, self.id, self._record.covering(entries.values()), entries)
+        self._stored = self._stored.now()
+        return self._stored
 
     def _arrays(self) -> Stored:
-        if not self._record.keeps_arrays:
-            raise InputError(
-                f"run {self.id} went to the null store, which keeps the ledger alone: "
-                'run it again with storage.backend "local" or "mongo"'
-            )
-        return self._so_far()
+        return self._so_far().with_arrays()
 
     def _state(self) -> State:
-        state = self._store.state(self.id)
-        if state.is_abandoned:  # or it has closed the run and ended since we looked
-            state = self._store.state(self.id)
-        return State.now("incomplete", ABANDONED) if state.is_abandoned else state
+        return state_of(self._store, self.id)
 
-    def _output(self, analysis: str) -> Output:
-        if analysis not in self._outputs:
-            raise UnknownNameError(
-                f"run {self.id} has no analysis {analysis!r}: {suggest(str(analysis), self)}"
-            )
-        return self._outputs[analysis]
+
+def stored_of(run: Run) -> Stored:
+    """For the views, which see one moment of a run."""
+    if not isinstance(run, Run):
+        raise InputError(f"{run!r} is not a run: give what delta.open_run returns")
+    return run._so_far()
+
+
+def state_of(store: Store, run_id: str) -> State:
+    state = store.state(run_id)
+    if state.is_abandoned:  # or it has closed the run and ended since we looked
+        state = store.state(run_id)
+    return replace(state, status="incomplete", reason=ABANDONED) if state.is_abandoned else state
 
 
 def _chosen(time_s: Window, band_hz: Window, **pairs: object) -> AnalysisSettings:

@@ -92,6 +92,10 @@ class Store(ABC):
     def get(self, place: Place, rows: Rows) -> NDArray[Any] | None:
         """Rising rows, counted within the part, if that is stored."""
 
+    def get_many(self, places: list[Place], rows: Rows) -> list[NDArray[Any] | None]:
+        """The same rows of several parts of one output."""
+        return [self.get(place, rows) for place in places]
+
     def close(self) -> None:  # noqa: B027  (most stores hold nothing open)
         """A closed store reconnects when it is used again."""
 
@@ -125,10 +129,15 @@ def as_bytes(values: NDArray[Any]) -> memoryview:
     return np.ascontiguousarray(values).reshape(-1).view(np.uint8).data
 
 
+def extents(offset: int, output: Output, rows: Rows) -> list[tuple[int, int]]:
+    """The first byte and the length of each run of rows."""
+    size = output.row_bytes
+    return [(offset + first * size, count * size) for first, count in pack(np.asarray(rows), True)]
+
+
 def read_rows(file: IO[bytes], offset: int, output: Output, rows: Rows) -> NDArray[Any]:
     """From a file that holds a chunk's rows one after another, from `offset` on."""
-    size = output.row_bytes
-    runs = [(offset + first * size, count * size) for first, count in pack(np.asarray(rows), True)]
+    runs = extents(offset, output, rows)
     if len(runs) > 1 and hasattr(os, "posix_fadvise") and isinstance(file, BufferedReader):
         for start, nbytes in runs:  # so that the disk fetches them all at once
             os.posix_fadvise(file.fileno(), start, nbytes, os.POSIX_FADV_WILLNEED)
@@ -136,6 +145,6 @@ def read_rows(file: IO[bytes], offset: int, output: Output, rows: Rows) -> NDArr
     for start, nbytes in runs:
         file.seek(start)
         pieces.append(file.read(nbytes))
-    if len(data := b"".join(pieces)) < len(rows) * size:
+    if len(data := b"".join(pieces)) < len(rows) * output.row_bytes:
         raise OSError(f"{file.name} is cut short")
     return np.frombuffer(data, output.dtype).reshape(len(rows), *output.row_shape)

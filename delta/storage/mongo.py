@@ -12,13 +12,11 @@ from pymongo.errors import DuplicateKeyError, OperationFailure
 from delta.errors import StoreError
 from delta.files import make_folder, require_writable_folder, sweep, write_durably
 from delta.machine import PAGE, free_bytes
-from delta.storage.base import Place, Rows, Store, as_bytes, read_rows, reading, writing
+from delta.storage.base import Place, Rows, Store, as_bytes, extents, read_rows, reading, writing
+from delta.storage.gridfs_pieces import BUCKET, PIECE_BYTES, fetch
 from delta.storage.ledger import Entry
 from delta.storage.mongo_server import Db, Server
 from delta.storage.record import Record, State, decode_record
-
-BUCKET = "arrays"
-GRIDFS_PIECE_BYTES = 2**20
 
 
 class MongoStore(Store):
@@ -128,7 +126,7 @@ class MongoStore(Store):
                 arrays = GridFS(db, BUCKET)
                 arrays.delete(key)  # what a killed upload left would block this one
                 data = b"".join([head, as_bytes(values)])
-                arrays.put(data, _id=key, filename=f"{key}.npy", chunkSize=GRIDFS_PIECE_BYTES)
+                arrays.put(data, _id=key, filename=f"{key}.npy", chunkSize=PIECE_BYTES)
                 enter(db)
 
         if self._folder:
@@ -151,16 +149,23 @@ class MongoStore(Store):
         return [msgspec.json.decode(line["entry"], type=Entry) for line in lines]
 
     def get(self, place: Place, rows: Rows) -> NDArray[Any] | None:
-        def read(db: Db) -> NDArray[Any] | None:
-            result = db.results.find_one({"_id": _key(place)})
-            if result is None:
-                return None
-            if "path" in result:
-                with reading(Path(result["path"])) as path, path.open("rb") as file:
-                    return read_rows(file, result["offset"], place.output, rows)
-            array: Any
-            with GridFS(db, BUCKET).get(_key(place)) as array:
-                return read_rows(array, result["offset"], place.output, rows)
+        return self.get_many([place], rows)[0]
+
+    def get_many(self, places: list[Place], rows: Rows) -> list[NDArray[Any] | None]:
+        keys, output = list(map(_key, places)), places[0].output
+
+        def read(db: Db) -> list[NDArray[Any] | None]:
+            results = {each["_id"]: each for each in db.results.find({"_id": {"$in": keys}})}
+            offsets = {key: each["offset"] for key, each in results.items() if "path" not in each}
+            wanted = (each for at in {*offsets.values()} for each in extents(at, output, rows))
+            in_gridfs = fetch(db, list(offsets), wanted)
+
+            def rows_of(key: str) -> NDArray[Any]:
+                path = Path(results[key].get("path", key))
+                with reading(path), in_gridfs.get(key) or path.open("rb") as file:
+                    return read_rows(file, results[key]["offset"], output, rows)
+
+            return [rows_of(key) if key in results else None for key in keys]
 
         return self._server.do(read)
 
