@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from delta.results.in_memory import analyze
     from delta.results.run import Run, open_run
     from delta.sources.kstar.lazy import open_shot
+    from delta.view.plotting import plot
 
 __version__ = "0.1.0"
 __all__ = [
@@ -29,6 +30,7 @@ __all__ = [
     "open_shot",
     "open_stream",
     "output",
+    "plot",
 ]
 
 # Every MPI rank imports this package, and only readers of results need xarray.
@@ -38,6 +40,7 @@ _LAZY = {
     "open_shot": "delta.sources.kstar.lazy",
     "open_stream": "delta.live.opening",
     "output": "delta.analysis.own",
+    "plot": "delta.view.plotting",
     "Chunk": "delta.analysis.own_batch",
     "Run": "delta.results.run",
     "Stream": "delta.live.stream",

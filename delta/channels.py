@@ -58,9 +58,9 @@ class Channels(Struct, frozen=True, dict=True):
     def names(self) -> list[str]:
         return [channel.name for channel in self.streamed]
 
-    def index(self, name: str | int) -> int:
+    def index(self, name: str | int, key: str = "channel") -> int:
         """The row of one channel."""
-        found = self.select(name, "channel")
+        found = self.select(name, key)
         if len(found) != 1:
             raise InputError(f"{name!r} is a range: name one channel")
         return int(found[0])
@@ -93,14 +93,17 @@ class Channels(Struct, frozen=True, dict=True):
         return np.array([(c.R, c.z) for c in self.streamed], float).T
 
     def distances(self, ref: Indices, cmp: Indices, needs: str) -> NDArray[np.float64]:
-        """In m. A coordinate that no channel has counts as equal for all."""
-        known = self.positions[np.isfinite(self.positions).any(axis=1)]
-        apart = np.sqrt(np.sum((known[:, cmp] - known[:, ref]) ** 2, axis=0))
-        if not (apart > 0).any():
+        """In m: positive upwards, or outwards for a pair that lies more along R than along z.
+
+        A coordinate that no channel has counts as equal for all.
+        """
+        is_known = np.isfinite(self.positions).any(axis=1, keepdims=True)
+        R, z = np.where(is_known, self.positions[:, cmp] - self.positions[:, ref], 0)
+        if not ((apart := np.hypot(R, z)) > 0).any():
             raise InputError(
                 f"{needs} needs channels at known and different places: give source.positions"
             )
-        return np.where(apart > 0, apart, np.nan)
+        return np.where(apart > 0, np.copysign(apart, np.where(abs(R) > abs(z), R, z)), np.nan)
 
     def adjacent(self, rule: PairRule) -> tuple[Indices, Indices]:
         """Each channel with the next one up, or along. In a line of channels, with the next."""

@@ -23,6 +23,10 @@ class UnknownNameError(InputError, KeyError):
     __str__ = Exception.__str__  # KeyError's would quote the message
 
 
+class NoSuchRunError(InputError):
+    """A store has no run of that id."""
+
+
 class PrecisionError(InputError):
     """A result lies outside the range of the precision asked for."""
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
-from delta.errors import InputError
+from delta.errors import DeltaError, InputError
 from delta.machine import PAGE, nearest_existing
 
 log = logging.getLogger(__name__)
@@ -139,3 +139,28 @@ def require_expanded(path: Path, key: str) -> None:
     """A name that only looks like a variable will do, if the file or folder is there."""
     if match := VARIABLE.search(str(path.relative_to(nearest_existing(path)))):
         raise InputError(f"{key} has {match[0]}, which is not set here: set it, or write it out")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """For a file that a user asked for. Yields where to write it; a failure spoils no older one."""
+    if os.path.isdir(path):  # noqa: PTH112  (pathlib's raises if the name is too long)
+        raise InputError(f"{path} is a folder: name a file")
+    partial = partial_path(path)
+    try:
+        try:
+            make_folder(path.parent)
+            partial.touch()
+        except OSError as error:
+            raise InputError(
+                f"cannot write {path} ({error.strerror}): choose another file"
+            ) from None
+        yield partial
+        partial.replace(path)
+    except OSError as error:
+        raise DeltaError(
+            f"cannot write {path} ({error.strerror or error}): mend that, or choose another file"
+        ) from None
+    finally:
+        with suppress(OSError):
+            partial.unlink()

@@ -44,35 +44,35 @@ def start_logging(role: str) -> None:
 
 
 @contextmanager
-def progress(label: str) -> Iterator[Report]:
-    """Yields a function to call with the chunks done and their total."""
+def progress(label: str, unit: str | None = "chunks") -> Iterator[Report]:
+    """Yields a function to call with the work done and its total. Without a unit, it shows %."""
     if is_supervised():
         yield lambda done, total: say(bulletin(Progressed(done, total)))
     elif sys.stderr.isatty():
-        with _bar(label) as report:
+        with _bar(label, unit) as report:
             yield report
     else:
-        yield _lines(label)
+        yield _lines(label, unit)
 
 
-def _lines(label: str) -> Report:
+def _lines(label: str, unit: str | None) -> Report:
     last = time.monotonic()
 
     def report(done: int, total: int) -> None:
         nonlocal last
         if time.monotonic() - last >= LINE_EVERY_S:
             last = time.monotonic()
-            log.info("%s %d of %d chunks", label, done, total)
+            log.info("%s %s", label, f"{done} of {total} {unit}" if unit else f"{done / total:.0%}")
 
     return report
 
 
 @contextmanager
-def _bar(label: str) -> Iterator[Report]:
+def _bar(label: str, unit: str | None) -> Iterator[Report]:
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    columns = (*Progress.get_default_columns(), *[MofNCompleteColumn()] * bool(unit))
     console = Console(stderr=True, soft_wrap=True)
     with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(label, total=None)

@@ -124,7 +124,7 @@ def _axes(
             return [frequencies("frequency", sums)]
         case "wavenumber":
             assert cmp is not None
-            nearest = float(np.nanmin(setting.channels.distances(ref, cmp, f"{key}kind skw")))
+            nearest = float(np.nanmin(abs(setting.channels.distances(ref, cmp, f"{key}kind skw"))))
             count = analysis.wavenumbers or WAVENUMBERS
             # The allowance keeps a phase of exactly pi in the last bin.
             step = 2 * (analysis.max_wavenumber_per_m or pi * (1 + 1e-5) / nearest) / count

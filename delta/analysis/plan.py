@@ -22,12 +22,11 @@ from delta.analysis.filter_design import decimator
 from delta.analysis.outputs import Declared
 from delta.analysis.own_batch import OwnBatch
 from delta.analysis.setting import Setting
-from delta.channels import Channels, Indices
+from delta.channels import Indices
 from delta.config.settings import StftSettings
 from delta.errors import InputError
 from delta.progress import format_bytes
 from delta.spectral.cross import all_bins, bins_needed, hull
-from delta.spectral.signal import Floats
 from delta.spectral.stft import Stft
 from delta.spectral.tiling import tile_pairs
 from delta.spectral.windows import make_window
@@ -124,7 +123,7 @@ def _batches(group: list[Declared], setting: Setting, stft: Stft, most: float) -
         yield OwnBatch.of(outputs[0], setting, first.analysis.options, stft)
         return
     if family == "skw":
-        distances = _signed_distances(setting.channels, ref, cmp)
+        distances = setting.channels.distances(ref, cmp, "skw")
         yield SkwBatch(outputs, 0, in_spectra(ref), in_spectra(cmp), distances)
         return
     for part, start in enumerate(range(0, len(ref), part_rows)):
@@ -138,16 +137,6 @@ def _batches(group: list[Declared], setting: Setting, stft: Stft, most: float) -
             yield BicoherenceBatch(outputs, part, x, y, band)
         else:
             yield SampleBatch(outputs, part, rows, decimator(first.analysis.decimate or 1))
-
-
-def _signed_distances(channels: Channels, ref: Indices, cmp: Indices) -> Floats:
-    """Positive upwards, or outwards for a pair that lies more along R than along z.
-
-    Pairs that point opposite ways would otherwise put one wave at both k and -k.
-    """
-    along_r, along_z = np.nan_to_num(channels.positions[:, cmp] - channels.positions[:, ref])
-    direction = np.where(np.abs(along_r) > np.abs(along_z), along_r, along_z)
-    return np.asarray(np.copysign(channels.distances(ref, cmp, "skw"), direction))
 
 
 def _part_rows(n_rows: int, most_rows: float) -> int:

@@ -101,6 +101,7 @@ def check_config(config: Config, *, is_sender: bool = False) -> None:
     """All that can be checked without the shot. A sender need not have users' own analyses."""
     check_analyses(_keyed(config, is_sender), config.import_path)
     _require_room_for_levels(config)
+    _require_signal_for_frames(config)
     make_window(config.stft.window, config.stft.nfft)
 
 
@@ -142,6 +143,19 @@ def plan_shot(config: Config, header: Header, *, is_sender: bool = False) -> Sho
         *(header, screen, preprocessing, plan, summary, conditions),
         *(segmenting(plan.stft), segmenting(summary.stft)),
     )
+
+
+def _require_signal_for_frames(config: Config) -> None:
+    if config.frames is None:
+        return
+    name = config.frames.analysis
+    if not any((a.kind, a.result_name) == ("signal", name) and a.time_s for a in config.analysis):
+        raise InputError(
+            f"frames needs an analysis named {name!r}, of kind signal and with a time_s: "
+            "add one, or correct frames.analysis"
+        )
+    if config.storage.backend == "null":
+        raise InputError("frames are drawn from stored samples: choose another storage.backend")
 
 
 def _require_room_for_levels(config: Config) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import shlex
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -12,10 +13,12 @@ from delta.config.loading import ConfigFile
 from delta.errors import InputError
 from delta.files import require_writable_folder
 from delta.progress import format_bytes, progress
-from delta.results.run import Run, open_run
+from delta.results.run import Run, open_run, stored_of
 from delta.sources.kstar.simulator import DEFAULT_SHOT, Physics, simulate
 from delta.stop import Stop
 from delta.storage.ledger import tally
+from delta.view.report import write_report
+from delta.view.scene import Choice, Scene
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +42,9 @@ def run_demo(out: Path, stop: Stop) -> list[str]:
         run_id = run_chain(ConfigFile(file), stop)
 
     run = open_run(out, run_id)
+    report_file = out / f"{run.id}.html"
+    with progress("drawn", unit=None) as report:
+        write_report(Scene(stored_of(run), Choice()), report_file, stop.checking(report))
     nbytes = sum(run[name].nbytes for name in run)
     bad = run.channels.bad.isel(time=-1)
     return [
@@ -48,6 +54,8 @@ def run_demo(out: Path, stop: Stop) -> list[str]:
         f"Bad channels: {', '.join(bad.channel[bad].values)}.",
         f"The results are in {out / run.id}. In Python:",
         f"    delta.open_run({str(out)!r}).pair('coherence', {PAIR[0]!r}, {PAIR[1]!r})",
+        f"To explore them in a browser: python -m delta serve {shlex.quote(str(out))}",
+        f"The report is {report_file}",
     ]
 
 
@@ -73,6 +81,7 @@ def _config(source: Path, out: Path, engine: str) -> dict[str, Any]:
         "analysis": [
             *({"kind": kind, "band_hz": BAND_HZ} for kind in spectra),
             {"kind": "cross_correlation", "max_lag_s": MAX_LAG_S},
+            {"kind": "signal", "decimate": 10},
         ],
         "storage": {"backend": "local", "path": str(out.absolute())},
     }

@@ -3,7 +3,7 @@
 import click
 
 import delta
-from delta.cli import bench, configs, local, results, roles, tune
+from delta.cli import bench, configs, local, results, roles, tune, views
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -20,5 +20,6 @@ for _command in (
     *(local.run, local.demo, local.simulate, local.check, bench.bench, tune.tune),
     *(configs.convert_config, configs.schema),
     *(results.runs, results.status),
+    *(views.serve, views.report, views.plot, views.export),
 ):
     main.add_command(_command)

@@ -98,7 +98,12 @@ def processor(
     with _stoppable() as stop:
         from delta.processor.role import run_processor
 
-        run_processor(file.load(may_be_live=True), run_id, stop)
+        config = file.load(may_be_live=True)
+        run_id = run_processor(config, run_id, stop)
+        if config.frames:
+            from delta.view.pictures import write_frames
+
+            write_frames(config, run_id, stop)
 
 
 @command

@@ -50,6 +50,9 @@ class _Loader(yaml.SafeLoader):
 
 for _tag in ("int", "float"):
     _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _Loader.construct_number)
+# PyYAML wants both a point and the exponent's sign, and leaves 1e-4 and 5.0e3 as text.
+_EXPONENT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+$")
+_Loader.add_implicit_resolver("tag:yaml.org,2002:float", _EXPONENT, list("-+.0123456789"))
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: str(node.value))
 # A blank is not a written null, which would choose the null store.
 _Loader.add_constructor("tag:yaml.org,2002:null", lambda _, node: None if node.value else "")

@@ -37,8 +37,6 @@ ANALYSES_2022 = {
     "spectral_GAP": ["coherence", "cross_phase", "cross_power"],
     **{name: [kind] for name, kind in OTHER_KINDS.items()},
 }
-# Known, and refused rather than left out: the results would silently be other than those asked for.
-LACKING_STEPS = ("plot",)
 TODAYS_HOP_KEYS = ("protocol", "path", "dead_after_s", "redial_s", "secret_file", "archive")
 # Too far from a real name to pass for a slip, and not meant to switch anything off.
 MISNOMERS = {"crosscorrelation": "crosscorr", "preprocessing": "preprocess"}
@@ -125,15 +123,19 @@ class _Translator:
         )
         if "dev" in about:
             self._new["source"]["attributes"] = {"dev": about["dev"]}
-        known = ["stft", *STEPS, *LACKING_STEPS]
+        known = ["stft", *STEPS, "plot"]
         for name, step in self._sift(top.get("preprocess", {}), "preprocess", known).items():
-            if name in LACKING_STEPS:
-                raise _lacking(f"preprocess.{name}", f"rename it no_{name} to run without it")
-            if name == "stft":
+            if name == "plot":
+                self._plot(step)
+            elif name == "stft":
                 self._stft(step, "preprocess.stft")
             elif "stft" in self._new:
                 raise InputError(f"preprocess.{name} comes after stft: move it before")
             else:
+                if "frames" in self._new:
+                    self.translation.warnings.append(
+                        f"preprocess.plot shows the samples after every step, also {name}"
+                    )
                 used, idle, as_todays = STEPS[name]
                 old = self._sift(step, f"preprocess.{name}", used, idle)
                 self._new.setdefault("preprocess", []).append(as_todays(old))
@@ -190,6 +192,13 @@ class _Translator:
         if "channel_range" in old:
             source["channels"] = _channels(old["channel_range"])
 
+    def _plot(self, step: Any) -> None:
+        old = self._sift(step, "preprocess.plot", ["time_range", "plot_dir"])
+        for key in {"time_range", "plot_dir"} - set(old):
+            raise InputError(f"preprocess.plot.{key} is missing: add it")
+        self._analyses.append({"kind": "signal", "name": "plot", "time_s": old["time_range"]})
+        self._new["frames"] = {"analysis": "plot", "path": old["plot_dir"]}
+
     def _stft(self, section: Any, key: str) -> None:
         old = self._sift(
             section, key, ["nfft", "window", "overlap", "detrend", "fs"], ["noverlap", "full"]
@@ -206,7 +215,9 @@ class _Translator:
         idle = ["channel_chunk_size", "task_description", "description", "analysis"]
         old = self._sift(entry, key, ["ref_channels", "cmp_channels"], idle)
         analysis: Document = {"kind": kind}
-        if n_earlier := sum(each["kind"] == kind for each in self._analyses):
+        if n_earlier := sum(
+            each["kind"] == kind and "time_s" not in each for each in self._analyses
+        ):
             analysis["name"] = f"{kind}_{n_earlier + 1}"
         ends = {name[:3]: _channels(old[name]) for name in old}
         if kind == "signal":  # the original stored every channel
@@ -332,7 +343,3 @@ def _is_loopback(address: Any) -> bool:
         return ip_address(str(address).strip()).is_loopback
     except ValueError:
         return loose(address) == "localhost"
-
-
-def _lacking(what: str, remedy: str) -> InputError:
-    return InputError(f"{what} is not in this version of Delta: {remedy}")

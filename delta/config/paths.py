@@ -41,7 +41,7 @@ def with_absolute_paths(config: Config, folder: Path) -> Config:
             archive=hop.archive and absolute(f"{key}.archive", hop.archive),
         )
 
-    source, storage = config.source, config.storage
+    source, storage, frames = config.source, config.storage, config.frames
     if source.path:
         source = replace(source, path=absolute("source.path", source.path))
     if isinstance(source.positions, str):
@@ -55,5 +55,6 @@ def with_absolute_paths(config: Config, folder: Path) -> Config:
         transport=with_folder("transport", config.transport),
         relay=config.relay and with_folder("relay", config.relay),
         storage=storage,
+        frames=frames and replace(frames, path=absolute("frames.path", frames.path)),
         import_path=absolute("import_path", config.import_path),
     )

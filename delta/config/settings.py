@@ -166,6 +166,13 @@ class StorageSettings(Section, frozen=True, kw_only=True):
         return self.uri or os.environ.get(MONGO_URI_VARIABLE)
 
 
+class FramesSettings(Section, frozen=True, kw_only=True):
+    """An image of each sample of a `signal`, written once the run is complete."""
+
+    path: str
+    analysis: str = "signal"
+
+
 class ProcessorSettings(Section, frozen=True, kw_only=True):
     threads: Threads = 1
     chunks_in_flight: Annotated[int, Meta(ge=1, le=1024)] | None = None
@@ -188,6 +195,7 @@ class Config(Section, frozen=True, kw_only=True):
     )
     import_path: str = "."  # where else the modules of one's own analyses are looked for
     storage: StorageSettings = StorageSettings()
+    frames: FramesSettings | None = None
     processor: ProcessorSettings = ProcessorSettings()
     placement: PlacementSettings = PlacementSettings()
 

@@ -66,7 +66,7 @@ class StepSettings(Section, frozen=True, kw_only=True, omit_defaults=True):
 
 
 def as_numbers(value: Any) -> Any:
-    """SciPy takes no "5" or 5.0 for an order, and YAML leaves 5e3 as text."""
+    """SciPy takes no "5" or 5.0 for an order."""
     if isinstance(value, dict):
         return {key: as_numbers(each) for key, each in value.items()}
     if isinstance(value, list):

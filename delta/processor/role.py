@@ -33,7 +33,8 @@ log = logging.getLogger(__name__)
 SPARE_IN_FLIGHT, MOST_IN_FLIGHT = 2, 32
 
 
-def run_processor(config: Config, run_id: str | None, stop: Stop) -> None:
+def run_processor(config: Config, run_id: str | None, stop: Stop) -> str:
+    """Returns the id of the run, once that is complete."""
     launch = detect_launch(config.processor.threads, config.placement.processor.workers)
     in_flight = config.processor.chunks_in_flight or min(
         launch.n_workers + SPARE_IN_FLIGHT, MOST_IN_FLIGHT
@@ -51,7 +52,7 @@ def run_processor(config: Config, run_id: str | None, stop: Stop) -> None:
 
         if record and starting.is_complete(store, record):
             starting.confirm(record, receiver)
-            return
+            return record.run_id
         if record is None:
             header = starting.with_shot(receiver.connect(), config)
             header = replace(header, placement=header.placement | seats)
@@ -86,6 +87,7 @@ def run_processor(config: Config, run_id: str | None, stop: Stop) -> None:
                 bookkeeper.note_end(receiver.end)
         receiver.finish(bookkeeper.failure)  # so a sender that has left means a run that is closed
     bookkeeper.require_completeness()
+    return run_id
 
 
 def _feed(

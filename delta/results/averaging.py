@@ -1,7 +1,7 @@
 """Cross-spectra averaged over a time window. Everything else is derived afterwards."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
 from typing import Any
@@ -39,6 +39,11 @@ class Average:
     segments: NDArray[np.int64]  # by pair, as is the next
     effective: Floats
     attributes: dict[str, Any]
+
+    def within(self, band_hz: Interval | None) -> "Average":
+        bins = bins_within(self.bins, self.bin_hz, band_hz, "band_hz")
+        part = np.s_[:, bins.start - self.bins.start : bins.stop - self.bins.start]
+        return replace(self, bins=bins, S=self.S[part], Sxx=self.Sxx[part], Syy=self.Syy[part])
 
     @property
     def frequency(self) -> Floats:

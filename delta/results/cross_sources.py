@@ -38,12 +38,7 @@ class CrossSource:
         return range(max(span.start for span in spans), min(span.stop for span in spans))
 
     def rows_of(self, ref: Indices, cmp: Indices) -> tuple[Rows, NDArray[np.bool_]]:
-        """Each pair's row, or -1, and whether it is stored the other way round."""
-        n_channels, (refs, cmps) = len(self.stored.record.header.channels), self.members
-        table = np.full((n_channels, n_channels), -1, np.int32)
-        table[refs, cmps] = np.arange(len(refs))
-        is_swapped = table[ref, cmp] < 0
-        return np.where(is_swapped, table[cmp, ref], table[ref, cmp]), is_swapped
+        return self.output.rows_of(ref, cmp, len(self.stored.record.header.channels))
 
     def each(self, chunks: list[int]) -> Iterator[int]:
         return self.stored.each(chunks, *self._outputs)

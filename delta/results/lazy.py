@@ -9,6 +9,7 @@ from xarray.backends import BackendArray
 from xarray.core import indexing
 
 from delta.analysis.summary import CROSS, POWER
+from delta.config.section import Interval
 from delta.results.stored import Rows, Stored
 from delta.storage.output import SAMPLE, Output
 from delta.storage.record import Record
@@ -71,11 +72,11 @@ class _BySample(_ByChunk):
 def lazy_result(stored: Stored, output: Output) -> xr.DataArray:
     record = stored.record
     if output.is_by_sample:
-        kept, times = _samples(record, output)
+        kept = samples_kept(record, output)
         array: _ByChunk = _BySample(stored, output, kept)
         dims, coordinates = ("channel", "time"), output.coordinates(record.header.channels)
         del coordinates[SAMPLE]
-        coordinates["time"] = ("time", times, {"units": "s"})
+        coordinates["time"] = ("time", _times(record, output, kept), {"units": "s"})
     else:
         array, coordinates = _ByChunk(stored, output), record.coordinates(output)
         dims = ("time", *output.dims)  # type: ignore[assignment]
@@ -83,15 +84,19 @@ def lazy_result(stored: Stored, output: Output) -> xr.DataArray:
     return xr.DataArray(variable, coordinates, name=output.name)
 
 
-def _samples(record: Record, output: Output) -> tuple[list[range], NDArray[np.float64]]:
-    """Those of each chunk that count, and the times of them all."""
-    timebase, axis = record.header.timebase, output.axis
-    since_start, stride = axis.values, round(axis.step * timebase.fs)
+def samples_kept(record: Record, output: Output, time_s: Interval | None = None) -> list[range]:
+    """Those of each chunk that count, and lie within the window."""
+    timebase, step = record.header.timebase, output.axis.step
+    windows = [(-np.inf, np.inf), *filter(None, [output.time_s, time_s])]
     # The allowance keeps a time that falls on a sample from rounding past it.
-    limits = np.subtract(output.time_s or (-np.inf, np.inf), 1e-3 / timebase.fs)
-    kept, times = [], [np.empty(0)]
-    for chunk in timebase.chunks():
-        t = chunk.start_s + since_start[: -(-chunk.n_samples // stride)]
-        kept.append(range(*np.searchsorted(t, limits)))
-        times.append(t[kept[-1].start : kept[-1].stop].copy())
-    return kept, np.concatenate(times)
+    limits = np.array([max(w[0] for w in windows), min(w[1] for w in windows)]) - 1e-3 / timebase.fs
+    spans = np.array([(c.start_s, c.n_samples) for c in timebase.chunks()]).reshape(-1, 2, 1)
+    counts = np.minimum(np.ceil(spans[:, 1] / round(step * timebase.fs)), output.axis.count)
+    ends = np.ceil((limits - spans[:, 0] - output.axis.start) / step).clip(0, counts)
+    return [range(*each) for each in ends.astype(int).tolist()]
+
+
+def _times(record: Record, output: Output, kept: list[range]) -> NDArray[np.float64]:
+    since_start, chunks = output.axis.values, record.header.timebase.chunks()
+    parts = (c.start_s + since_start[k.start : k.stop] for c, k in zip(chunks, kept, strict=True))
+    return np.concatenate([np.empty(0), *parts])

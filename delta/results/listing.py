@@ -8,6 +8,7 @@ import msgspec
 
 from delta.chunkset import ChunkSet
 from delta.errors import StoreError
+from delta.results.pace import stage_seconds
 from delta.results.run import Run
 from delta.storage import store_at
 from delta.storage.ledger import Entry, count_fates, tally
@@ -33,15 +34,19 @@ def summarise(run: Run, *, with_ledger: bool = False) -> Summary:
 
 def list_runs(where: str) -> list[Summary]:
     """Oldest first. A run that cannot be read is listed last, and hides no other."""
-    readable, unreadable = [], []
+    readable, others = [], []
     with closing(store_at(where)) as store:
         for run_id in store.run_ids():
             try:
                 run = Run(store, run_id)
                 readable.append((run.started, summarise(run)))
             except StoreError as error:
-                unreadable.append({"run_id": run_id, "status": "unreadable", "reason": str(error)})
-    return [summary for _, summary in sorted(readable, key=lambda each: each[0])] + unreadable
+                others.append(unreadable(run_id, error))
+    return [summary for _, summary in sorted(readable, key=lambda each: each[0])] + others
+
+
+def unreadable(run_id: str, error: StoreError) -> Summary:
+    return {"run_id": run_id, "status": "unreadable", "reason": str(error)}
 
 
 def run_row(summary: Summary) -> tuple[str, ...]:
@@ -65,7 +70,11 @@ def status_rows(run: Run) -> list[tuple[str, str]]:
         ("status", f"{run.status}: {reason}" if reason else run.status),
         ("ledger", tally(count_fates(ledger, len(ledger)))),
     ]
-    fates = defaultdict(list)
+    return rows + ledger_rows(ledger)
+
+
+def ledger_rows(ledger: list[Entry]) -> list[tuple[str, str]]:
+    rows, fates = [], defaultdict(list)
     for entry in ledger:
         fates[entry.fate, entry.reason].append(entry.chunk)
     for (fate, why), chunks in fates.items():
@@ -95,9 +104,5 @@ def _bad_channel_rows(ledger: list[Entry]) -> list[tuple[str, str]]:
 
 
 def _timing_rows(ledger: list[Entry]) -> list[tuple[str, str]]:
-    timed = [entry for entry in ledger if entry.timings]
-    seconds: dict[str, float] = defaultdict(float)
-    for timing in (timing for entry in timed for timing in entry.timings):
-        seconds[timing.stage] += timing.seconds
-    means = [f"{stage} {1e3 * total / len(timed):.0f} ms" for stage, total in seconds.items()]
+    means = [f"{stage} {1e3 * seconds:.0f} ms" for stage, seconds in stage_seconds(ledger).items()]
     return [("a chunk took", ", ".join(means))] if means else []

@@ -94,9 +94,7 @@ def coherence_map(found: Average) -> xr.DataArray:
 
 
 def velocity_map(found: Average) -> xr.Dataset:
-    z = found.channels.positions[1]
     distance = found.channels.distances(found.ref, found.cmp, "a velocity")
-    distance = np.where(z[found.cmp] < z[found.ref], -distance, distance)
     pairs = zip(found.coherence, found.phase, found.effective, strict=True)
     seconds, error = np.array([delay(*pair, found.bin_hz, found.segmenting) for pair in pairs]).T
     velocity = distance / seconds

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -59,10 +59,7 @@ class Run:
     def ledger(self) -> list[Entry]:
         """An entry for every chunk of the shot, in order."""
         state = self._state()
-        why = "not stored yet" if state.status == "running" else state.reason
-        stored = self._so_far()
-        chunks = range(stored.record.n_chunks)
-        return [stored.entries.get(i) or Entry(i, "missing", why) for i in chunks]
+        return self._so_far().ledger(state)
 
     @property
     def counts(self) -> dict[Fate, int]:
@@ -112,7 +109,8 @@ class Run:
         """One pair's values, (time, frequency or lag), whichever order it was stored in."""
         output, channels = self._stored.output(analysis), self._stored.record.header.channels
         if output.over != "pair":
-            raise InputError(f"{analysis} has no pairs: use run[{analysis!r}].sel(channel=...)")
+            picking = ".sel(channel=...)" if output.over else ""
+            raise InputError(f"{analysis} has no pairs: use run[{analysis!r}]{picking}")
         x, y = channels.index(ref), channels.index(cmp)
         refs, cmps = output.members()
         for row in np.flatnonzero((refs == x) & (cmps == y)):
@@ -189,6 +187,24 @@ class Run:
         from delta.results.modes import find_modes
 
         return find_modes(self._arrays(), *_windows(time_s, band_hz))
+
+    def export(
+        self,
+        path: str | os.PathLike[str],
+        analyses: str | Sequence[str] | None = None,
+        time_s: Window = None,
+        band_hz: Window = None,
+        *,
+        ref: Selection | None = None,
+        cmp: Selection | None = None,
+        pairs: PairRule | None = None,
+        channels: Selection | None = None,
+    ) -> None:
+        """Write a selection as NetCDF (.nc) or, if it is small, as CSV (.csv)."""
+        from delta.results.export import export
+
+        chosen = _chosen(time_s, band_hz, ref=ref, cmp=cmp, pairs=pairs, channels=channels)
+        export(self._arrays(), Path(path), analyses, chosen)
 
     def close(self) -> None:
         """Drop the connection to MongoDB, if there is one."""

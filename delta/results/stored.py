@@ -1,5 +1,6 @@
 """A run's arrays, as its ledger has them at one moment."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,7 +15,7 @@ from delta.results.cache import SummaryCache
 from delta.storage import Place, Store
 from delta.storage.ledger import Entry
 from delta.storage.output import Output
-from delta.storage.record import Record
+from delta.storage.record import Record, State
 
 Rows = NDArray[np.integer[Any]]
 
@@ -87,6 +88,21 @@ class Stored:
         if not chunks:
             return np.nan, np.nan
         return timebase.chunk(chunks[0]).start_s, timebase.chunk(chunks[-1]).end_s(timebase.fs)
+
+    def ledger(self, state: State) -> list[Entry]:
+        why = "not stored yet" if state.status == "running" else state.reason
+        return [
+            self.entries.get(i) or Entry(i, "missing", why) for i in range(self.record.n_chunks)
+        ]
+
+    def faults(self, chunks: Iterable[int]) -> dict[str, dict[str, int]]:
+        """For each bad channel, in how many of the chunks it had each fault."""
+        counts: dict[str, dict[str, int]] = defaultdict(Counter)
+        for chunk in chunks:
+            for name, reasons in self.entries[chunk].bad_channels.items():
+                for reason in reasons:
+                    counts[name][reason] += 1
+        return dict(counts)
 
     def each(self, chunks: Iterable[int], *outputs: Output) -> Iterator[int]:
         """Those that have all the outputs. Any of the summary's are fetched ahead, together."""

@@ -14,6 +14,9 @@ FEWEST_BINS = 5
 LEAST_DEVIATIONS = 3
 LEAST_INCOHERENCE = 1e-6  # 1 - coherence², below which rounding decides
 OVERSAMPLING = 8
+# A mode in the band has a phase of its own, and so much weight that it would tilt the line.
+OUTLIER_DEVIATIONS, OUTLIER_ROUNDS = 4, 3
+MEDIAN_DEVIATION = 0.6745  # of a normal variable's size
 
 
 def delay(
@@ -25,24 +28,43 @@ def delay(
     for start, stop in edges[edges[:, 1] - edges[:, 0] < SHORTEST_RUN]:
         is_coherent[start:stop] = False
     # One line leaks into its neighbours, whose phases say nothing new.
-    if (n_bins := int(is_coherent.sum())) < max(FEWEST_BINS, 2 * segmenting.lobe + 1):
+    fewest = max(FEWEST_BINS, 2 * segmenting.lobe + 1)
+    if is_coherent.sum() < fewest:
         return np.nan, np.nan
     squared, phase = np.where(is_coherent, coherence, 0) ** 2, np.where(is_coherent, phase, 0)
     weight = 2 * n_effective * squared / np.maximum(1 - squared, LEAST_INCOHERENCE)
 
-    # The best line through wrapped phases is the peak of a transform, so nothing is unwrapped.
+    # Lines far from a broad band would have great leverage, so the first fit is to that alone.
+    start, stop = max(edges.tolist(), key=lambda run: run[1] - run[0])
     k, size = np.arange(len(weight)), OVERSAMPLING * len(weight)
-    fits = np.fft.fft(squared * np.exp(1j * phase), size)
+    is_broad = 2 * (stop - start) > is_coherent.sum()
+    is_kept = (start <= k) & (k < stop) if is_broad else is_coherent
+
+    # The best line through wrapped phases is the peak of a transform, so nothing is unwrapped.
+    fits = np.fft.fft(is_kept * squared * np.exp(1j * phase), size)
     best = int(np.argmax(np.abs(fits)))
     rough = 2 * np.pi * np.fft.fftfreq(size)[best]
     residual = np.angle(np.exp(1j * (phase - rough * k)) * fits[best].conj())
 
-    lever = k - np.average(k, weights=weight)
+    even = np.minimum(weight, np.median(weight[is_coherent]))
+    for _ in range(OUTLIER_ROUNDS):
+        off = np.abs(_fit(residual, even * is_kept)[2]) * np.sqrt(weight)
+        usual = max(np.median(off[is_coherent]) / MEDIAN_DEVIATION, 1)
+        is_kept = is_coherent & (off < OUTLIER_DEVIATIONS * usual)
+    if (n_bins := int(is_kept.sum())) < fewest:
+        return np.nan, np.nan
+
+    correction, lever, residual = _fit(residual, weight := weight * is_kept)
     spread = np.sum(weight * lever**2)
-    correction = np.sum(weight * lever * residual) / spread
-    residual -= np.average(residual, weights=weight) + correction * lever
     misfit = np.sum(weight * residual**2) / (n_bins - 2)
     error = np.sqrt(segmenting.band_variance(np.sqrt(weight) * lever) * max(misfit, 1)) / spread
     if abs(slope := rough + correction) < LEAST_DEVIATIONS * error:
         return np.nan, np.nan
     return float(slope / (2 * np.pi * bin_hz)), float(error / (2 * np.pi * bin_hz))
+
+
+def _fit(y: Floats, weight: Floats) -> tuple[float, Floats, Floats]:
+    """The slope against the bin, each bin's distance from their centre, and what is left."""
+    lever = (k := np.arange(len(y))) - np.average(k, weights=weight)
+    slope = np.sum(weight * lever * y) / np.sum(weight * lever**2)
+    return slope, lever, y - np.average(y, weights=weight) - slope * lever

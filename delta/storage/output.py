@@ -117,6 +117,15 @@ class Output(Struct, frozen=True, dict=True, kw_only=True):
         ref, cmp = _unpack(self.ref, not self.cmp), _unpack(self.cmp, True)
         return ref, cmp
 
+    def rows_of(
+        self, ref: Indices, cmp: Indices, n_channels: int
+    ) -> tuple[Indices, NDArray[np.bool_]]:
+        """Each pair's row, or -1, and whether it is stored the other way round."""
+        table = np.full((n_channels, n_channels), -1, np.int32)
+        table[self.members()] = np.arange(self.n_rows)
+        is_swapped = table[ref, cmp] < 0
+        return np.where(is_swapped, table[cmp, ref], table[ref, cmp]), is_swapped
+
     def swapped(self, values: NDArray[Any]) -> NDArray[Any]:
         """A pair's values with ref and cmp exchanged."""
         if self.swap == "reverse":

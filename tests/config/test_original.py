@@ -103,7 +103,7 @@ def test_what_is_switched_off_is_listed(tmp_path, caplog):
         (FORM_2022, {"preprocess__stft__nftt": 8}, "did you mean 'nfft'"),
         (FORM_2022, {"analysis__coherence_yc": {}}, "did you mean 'coherence"),
         (FORM_2022, {"analysis__cross_correlation": {}}, "did you mean 'crosscorr'"),
-        (FORM_2022, {"preprocess__plot ": {}}, "not in this version"),
+        (FORM_2022, {"preprocess__plot ": {"plot_dir": "."}}, "plot.time_range is missing"),
         (FORM_2022, {"diagnostics": {}, "diagnostic": ...}, "did you mean 'diagnostic'"),
         (FORM_2020, {"fft_params__detrend": -1}, "stft.detrend cannot be"),
         (FORM_2022, {"storrage": {}}, "did you mean 'storage'"),
@@ -115,7 +115,7 @@ def test_what_is_switched_off_is_listed(tmp_path, caplog):
         (FORM_2020, {"source__source_file": ...}, "source.source_file is missing"),
     ],
 )
-def test_a_near_miss_or_a_lacking_step_is_refused(tmp_path, form, changes, phrase):
+def test_a_near_miss_is_refused(tmp_path, form, changes, phrase):
     with pytest.raises(InputError, match=phrase):
         load(tmp_path, **changed(form, **changes))
 

@@ -171,7 +171,9 @@ def test_the_demo(launch, tmp_path):
         11.7, abs=0.05
     )
     run = delta.open_run(tmp_path / "found")
-    assert [run[name].sizes["pair"] for name in run] == [18_528] * 4
+    assert [run[name].sizes["pair"] for name in run.analyses[:4]] == [18_528] * 4
+    assert demo.out.endswith(f"The report is found/{run.id}.html\n")
+    assert "set the pace" in (tmp_path / f"found/{run.id}.html").read_text()
     assert sum(path.stat().st_size for path in (tmp_path / "found").rglob("*")) < 500e6
 
     (listed,) = json.loads(launch.delta("runs", "found", "--json").ends_with(0).out)

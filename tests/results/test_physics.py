@@ -55,6 +55,12 @@ def test_the_velocity_is_found_within_its_error_bars(run, time_s):
     assert (found.z.diff("row") > 0).all()
 
 
+def test_modes_in_the_band_do_not_tilt_the_velocity(run):
+    found = run.velocity_map().velocity
+    assert found.count() == 178
+    assert np.abs(found / PLANTED.turbulence_velocity_m_s - 1).max() < 0.05
+
+
 @pytest.mark.parametrize("band_hz", [(200e3, 250e3), (80e3 + 112e3 - 4e3, 196e3)])
 def test_neither_noise_nor_one_line_gives_a_velocity(run, band_hz):
     assert run.velocity_map(band_hz=band_hz).velocity.isnull().all()

@@ -72,3 +72,14 @@ def stored_run(folder, source, run_id="run", **settings):
 def array_source(folder, samples, chunk_size, fs=FS, **arrays):
     np.savez(folder / "array.npz", data=samples, fs=fs, **arrays)
     return {"kind": "array", "path": folder / "array.npz", "chunk_size": chunk_size}
+
+
+# Channel names that a page, Plotly, Matplotlib or a spreadsheet would act on.
+MARKUP = [
+    '<a href="/x">link</a>',
+    "&amp; %{x} {{7*7}}",
+    r"$\nosuch$ 温度",
+    "=1+1",
+    "_a;@SUM(1)",
+    "<img src=x><i>",
+]

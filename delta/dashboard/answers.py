@@ -1,0 +1,132 @@
+"""What the page asks for, from a query to JSON."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from msgspec.structs import fields
+
+from delta.config.spelling import TRUTH
+from delta.dashboard.figures import Json, figure_of
+from delta.dashboard.shelf import Shelf
+from delta.errors import InputError, suggest
+from delta.results.arguments import checked
+from delta.results.listing import ledger_rows
+from delta.results.pace import bottleneck
+from delta.view.catalogue import VIEWS, panel_or_reason
+from delta.view.movie import Movie
+from delta.view.overview import mode_band, mode_table
+from delta.view.progress import progress_of
+from delta.view.scene import Choice, Scene
+
+Query = Mapping[str, str]
+
+# Without a chosen window, a running run shows its latest chunks.
+LATEST_CHUNKS = 25
+PREVIEW_CHUNKS = 12
+CHOICES = [field.name for field in fields(Choice)]
+
+
+def runs(shelf: Shelf, query: Query) -> Json:
+    _require_only(query, [])
+    return {"store": str(shelf.store), "runs": shelf.runs()}
+
+
+def run(shelf: Shelf, query: Query) -> Json:
+    """Small and quick, since the page asks twice a second. `version` changes with the results."""
+    scene = _scene(shelf, query)
+    stored, state, names = scene.run, scene.state, scene.channels.names
+    entries = list(stored.entries.values())
+    found, fates = bottleneck(entries), "".join(entry.fate[:2] for entry in entries)
+    return {
+        "run_id": stored.run_id,
+        "shot": stored.record.header.shot,
+        "source": stored.record.header.source,
+        "status": state.status,
+        "reason": state.reason,
+        "version": f"{stored.record.started} {state.attempt} {state.status} {hash(fates)}",
+        "done": sum(entry.fate != "missing" for entry in entries),
+        "n_chunks": stored.record.n_chunks,
+        "progress": progress_of(scene),
+        "bottleneck": found and found.words,
+        "ledger": ledger_rows(stored.ledger(state)),
+        "channels": names,
+        "analyses": [output.name for output in stored.record.outputs],
+        "ref": names[scene.ref],
+        "cmp": names[scene.cmp],
+        "time_s": scene.choice.time_s,
+        "wants_preview": len(scene.chunks) > 4 * PREVIEW_CHUNKS,
+    }
+
+
+def views(shelf: Shelf, query: Query) -> Json:
+    """A figure for each, or the `reason` why this run cannot give it."""
+    scene, names = _scene(shelf, query, "views", "preview"), query.get("views", "").split(",")
+    for name in names:
+        if name not in VIEWS:
+            raise InputError(f"views has {name[:200]!r}, which is none: {suggest(name, VIEWS, 50)}")
+    if TRUTH.get(query.get("preview", "")):
+        scene = replace(scene, most_chunks=PREVIEW_CHUNKS)
+    panels = {name: panel_or_reason(scene, name) for name in dict.fromkeys(names)}
+    return {n: {"reason": p} if isinstance(p, str) else figure_of(p) for n, p in panels.items()}
+
+
+def modes(shelf: Shelf, query: Query) -> Json:
+    scene = _scene(shelf, query)
+    try:
+        found = scene.modes
+    except InputError as error:
+        return {"reason": str(error)}
+    heads, rows = mode_table(found)
+    columns = (found[name].to_numpy().tolist() for name in ("frequency", "start", "end", "channel"))
+    choices = [
+        {"time_s": (start, end), "band_hz": mode_band(scene, frequency), "channel": channel}
+        for frequency, start, end, channel in zip(*columns, strict=True)
+    ]
+    return {"heads": heads, "rows": rows, "choices": choices}
+
+
+def frame(shelf: Shelf, query: Query) -> Json:
+    """Of the movie, with what its slider needs."""
+    scene = _scene(shelf, query)
+    try:
+        movie = Movie.of(scene)
+    except InputError as error:
+        return {"reason": str(error)}
+    chunk, sample = movie.nearest(scene.choice.at_s)
+    times = {"span_s": movie.span_s, "step_s": movie.output.axis.step}
+    times |= {"at_s": movie.times(chunk)[sample], "next_s": round(movie.after(chunk, sample), 12)}
+    return figure_of(movie.frame(chunk, sample)) | times
+
+
+def _scene(shelf: Shelf, query: Query, *own: str) -> Scene:
+    _require_only(query, ["run", *CHOICES, *own])
+    if "run" not in query:
+        raise InputError("run is missing: add ?run= and a run's id")
+    chosen = checked(Choice, **{key: _value(key, query[key]) for key in CHOICES if key in query})
+    stored, memory = shelf.open(query["run"])
+    scene = Scene(stored, chosen, memory)
+    if chosen.time_s is None and scene.is_running and scene.chunks:
+        return scene.choosing(time_s=stored.span_s(scene.chunks[-LATEST_CHUNKS:]))
+    return scene
+
+
+def _value(key: str, text: str) -> object:
+    if key == "fill":
+        return TRUTH.get(text, text)
+    if not key.endswith(("_s", "_hz")):
+        return text
+    try:
+        numbers = [float(each) for each in text.split(",")]
+    except ValueError:
+        example = "2.5" if key == "at_s" else "1,2.5"
+        raise InputError(
+            f"{key} cannot be {text[:200]!r}: write it as in {key}={example}"
+        ) from None
+    return numbers[0] if key == "at_s" and len(numbers) == 1 else numbers
+
+
+def _require_only(query: Query, known: list[str]) -> None:
+    for key in query:
+        if key not in known:
+            remedy = suggest(key, known) if known else "remove it"
+            raise InputError(f"{key[:200]!r} is not known here: {remedy}")

@@ -1,0 +1,161 @@
+// One run's part of the page. Each feed asks again only when what it rests on has changed.
+
+import { ask, choose, element, fill, inTurn, pick, rounded, say, state, table } from "./common.js";
+import { Plot } from "./plots.js";
+
+const WINDOW = ["time_s", "band_hz"];
+// The first comes before all the others, which would slow it.
+const FEEDS = [
+  { views: ["spectrogram"], keys: ["channel"] },
+  { views: ["traces", "fates"], keys: ["ref", "cmp"] },
+  { views: ["pair_power", "pair_coherence", "pair_phase", "pair_correlation"], keys: [...WINDOW, "ref", "cmp"], averages: true },
+  { views: ["power_map", "coherence_map", "velocity_map", "bad_channels"], keys: [...WINDOW, "ref"], averages: true },
+  { views: ["coherence_image", "phase_image"], keys: [...WINDOW, "ref"], averages: true },
+  { views: ["window_traces"], keys: ["time_s", "ref", "cmp"] },
+  { views: ["result"], keys: ["time_s", "ref", "cmp", "analysis"], averages: true },
+];
+const FRAME_MS = 100;
+const RETRY_MS = 2000;
+
+export class Column {
+  constructor(run) {
+    this.run = run;
+    this.root = document.querySelector("#run").content.firstElementChild.cloneNode(true);
+    const figures = [...this.root.querySelectorAll("figure")];
+    this.plots = Object.fromEntries(
+      figures.map((figure) => [figure.dataset.view, new Plot(figure, () => this.shown)]));
+    const [first, ...others] = FEEDS.map((feed) => this.feed(feed, (query) => this.views(feed, query)));
+    others.push(
+      this.feed({ views: ["movie"], keys: ["time_s", "analysis", "at_s", "fill"] }, (query) => this.frame(query)),
+      this.feed({ views: [], keys: [] }, (query) => this.modes(query)));
+    this.refresh = inTurn(async () => {
+      if (!(await this.overview())) return;
+      const drawn = first();
+      (this.hasBegun ??= drawn).then(() => others.forEach((feed) => feed()));
+    });
+    this.listen();
+  }
+
+  find = (selector) => this.root.querySelector(selector);
+
+  // The choice, as the server has completed it.
+  get shown() {
+    const band_hz = state().band_hz?.split(",").map(Number);
+    return { ...pick(this.about ?? {}, ["ref", "cmp", "time_s"]), band_hz };
+  }
+
+  query(keys) {
+    const chosen = pick(state(), keys);
+    // The other shot may have an analysis that this one lacks.
+    if (!this.about?.analyses.includes(chosen.analysis)) delete chosen.analysis;
+    return { run: this.run, ...chosen };
+  }
+
+  feed({ views, keys }, fetchAndShow) {
+    let asked, shown;
+    const busy = (value) => views.forEach((view) => (this.plots[view].isBusy = value));
+    const update = inTurn(async () => {
+      const query = this.query(keys), choice = JSON.stringify(query);
+      const wanted = choice + this.about.version;
+      if (this.isClosed || wanted === asked) return;
+      asked = wanted;
+      busy(choice !== shown);
+      try {
+        await fetchAndShow({ query, isNew: choice !== shown, isCurrent: () => choice === JSON.stringify(this.query(keys)) });
+        shown = choice;
+      } catch ({ message }) {
+        await Promise.all(views.map((view) => this.plots[view].show({ reason: message })));
+        setTimeout(() => (asked = null), RETRY_MS);
+      }
+      busy(false);
+    });
+    return update;
+  }
+
+  async views({ views, averages }, { query, isNew, isCurrent }) {
+    const wantsPreview = averages && isNew && this.about.wants_preview;
+    for (const preview of wantsPreview ? [true, false] : [false]) {
+      const found = await ask("views", { ...query, views, preview });
+      if (this.isClosed || !isCurrent()) return;
+      await Promise.all(views.map((view) => this.plots[view].show(found[view])));
+    }
+  }
+
+  async overview() {
+    try {
+      this.about = await ask("run", this.query([...WINDOW, "ref", "cmp", "channel"]));
+    } catch ({ message }) {
+      say(this.find(".trouble"), message);
+      this.find("h2").textContent ||= `Run ${this.run}`;
+      this.root.classList.add("stale");
+      return false;
+    }
+    const { about } = this;
+    this.root.classList.remove("stale");
+    say(this.find(".trouble"), about.reason);
+    this.find("h2").textContent = about.shot === null ? about.source : `Shot ${about.shot}`;
+    this.find("h2").append(" ", element("small", {}, about.run_id));
+    Object.assign(this.find(".status"), { textContent: about.status, className: `status ${about.status}` });
+    Object.assign(this.find("progress"), { max: about.n_chunks || 1, value: about.done });
+    this.find(".facts").textContent = Object.values(about.progress).join(" · ");
+    this.find(".bottleneck").textContent = about.bottleneck ?? "";
+    fill(this.find(".ledger div"), about.ledger, () => [table([], about.ledger)]);
+    fill(this.find("select"), about.analyses, () => about.analyses.map((name) => new Option(name, name)));
+    this.find("select").value = this.query(["analysis"]).analysis ?? about.analyses[0];
+    const marked = JSON.stringify(this.shown);
+    if (marked !== this.marked) [this.plots.spectrogram, this.plots.traces].forEach((plot) => plot.mark());
+    this.marked = marked;
+    return true;
+  }
+
+  async modes({ query }) {
+    const found = await ask("modes", query);
+    fill(this.find(".modes div"), found, () => {
+      if (!found.rows?.length) return [element("p", { className: "reason" }, found.reason ?? "None found.")];
+      const made = table(found.heads, found.rows);
+      found.choices.forEach(({ time_s, band_hz, channel }, i) => {
+        const onclick = () => choose({
+          time_s: time_s.map(rounded).join(), band_hz: band_hz.join(), ref: channel, cmp: null, at_s: null,
+        });
+        const onkeydown = ({ key }) => key === "Enter" && onclick();
+        Object.assign(made.tBodies[0].rows[i], { onclick, onkeydown, tabIndex: 0 });
+      });
+      return [made];
+    });
+  }
+
+  async frame({ query }) {
+    const began = performance.now(), found = await ask("frame", query);
+    if (this.isClosed) return;
+    await this.plots.movie.show(found);
+    this.find(".controls").hidden = Boolean(found.reason);
+    if (found.reason) return;
+    const slider = this.find("[type=range]"), [min, max] = found.span_s;
+    Object.assign(slider, { min, max, step: found.step_s });
+    if (!slider.matches(":active")) slider.value = found.at_s;
+    this.find("[type=checkbox]").checked = state().fill === "true";
+    if (this.isPlaying) setTimeout(() => this.advance(), began + FRAME_MS - performance.now());
+  }
+
+  advance() {
+    const { next_s } = this.plots.movie.found;
+    if (this.isPlaying && !this.isClosed) choose({ at_s: next_s }, { passing: true });
+  }
+
+  listen() {
+    this.find("select").onchange = ({ target }) => choose({ analysis: target.value });
+    this.find("[type=range]").oninput = ({ target }) => choose({ at_s: target.value }, { passing: true });
+    this.find("[type=checkbox]").onchange = ({ target }) => choose({ fill: target.checked || null });
+    this.find(".play").onclick = ({ target }) => {
+      this.isPlaying = !this.isPlaying;
+      target.textContent = this.isPlaying ? "Pause" : "Play";
+      this.advance();
+    };
+  }
+
+  close() {
+    this.isClosed = true;
+    Object.values(this.plots).forEach((plot) => plot.close());
+    this.root.remove();
+  }
+}

@@ -1,0 +1,39 @@
+"""A selection of a run's results, as a file for other programs."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from delta.config.analyses import AnalysisSettings
+from delta.errors import InputError
+from delta.files import replacing
+from delta.machine import free_bytes
+from delta.progress import Report, format_bytes
+from delta.results.export.as_csv import write_csv
+from delta.results.export.as_netcdf import write_netcdf
+from delta.results.export.selecting import select
+from delta.results.provenance import provenance
+from delta.results.stored import Stored
+
+NETCDF, CSV = (".nc", ".nc4", ".cdf"), ".csv"
+
+
+def export(
+    stored: Stored,
+    path: Path,
+    analyses: str | Sequence[str] | None,
+    chosen: AnalysisSettings,
+    report: Report = lambda _done, _total: None,
+) -> None:
+    if (suffix := path.suffix.lower()) not in (*NETCDF, CSV):
+        raise InputError(f"{path} has no known ending: use .nc for NetCDF, or .csv")
+    parts = select(stored, [analyses] if isinstance(analyses, str) else analyses, chosen)
+    with replacing(path) as partial:
+        if suffix == CSV:
+            write_csv(partial, parts)
+            return
+        if (nbytes := sum(part.array.nbytes for part in parts)) > (free := free_bytes(partial)):
+            raise InputError(
+                f"the selection takes {format_bytes(nbytes)}, and {path.parent} has "
+                f"{format_bytes(free)} free: choose fewer analyses, times, frequencies or pairs"
+            )
+        write_netcdf(partial, parts, provenance(stored), report)

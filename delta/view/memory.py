@@ -1,0 +1,53 @@
+"""What is worth keeping of a run from one picture to the next."""
+
+import threading
+
+import numpy as np
+import xarray as xr
+
+from delta.analysis.summary import POWER
+from delta.results.modes import ModeSearch, labelled
+from delta.results.stored import Stored
+from delta.view.panels import Floats
+
+
+class Memory:
+    """Each chunk is worked on once, as a run goes on. Safe from any thread."""
+
+    def __init__(self) -> None:
+        self._mean_power: dict[int, Floats] = {}
+        self._searching = threading.Lock()
+        self._search: ModeSearch | None = None
+        self._searched: list[int] = []
+        self._n_expected = 0
+
+    def mean_power(self, stored: Stored, chunks: list[int]) -> dict[int, Floats]:
+        """The auto-power of each chunk, over its good channels."""
+        known = self._mean_power
+        for chunk in stored.each([i for i in chunks if i not in known], stored.part(POWER)):
+            power, variance = stored.read(stored.part(POWER), chunk), stored.rms(chunk) ** 2
+            is_good = np.isfinite(power[:, 0]) & np.isfinite(variance)
+            known[chunk] = variance[is_good] @ power[is_good] / (is_good.sum() or np.nan)
+        return {chunk: known[chunk] for chunk in chunks if chunk in known}
+
+    def modes(self, stored: Stored, *, is_running: bool) -> xr.Dataset:
+        record, n_chunks = stored.record, stored.record.n_chunks
+        chunks = [i for i in range(n_chunks) if stored.has(stored.part(POWER), i)]
+        if is_running:  # they finish out of order, and are searched in order
+            first_due = next((i for i in range(n_chunks) if i not in stored.entries), n_chunks)
+            chunks = [chunk for chunk in chunks if chunk < first_due]
+            if record.header.timebase.is_live:  # the threshold need not follow every chunk
+                n_chunks = 2 ** n_chunks.bit_length()
+        with self._searching:
+            shared = min(len(chunks), len(self._searched))
+            goes_on = n_chunks == self._n_expected and chunks[:shared] == self._searched[:shared]
+            search, self._search = self._search, None  # one that fails midway is of no use
+            if search is None or not goes_on:
+                search, self._searched, self._n_expected = (
+                    ModeSearch(stored, n_chunks),
+                    [],
+                    n_chunks,
+                )
+            search.add(stored, new := chunks[len(self._searched) :])
+            self._search, self._searched = search, self._searched + new
+            return labelled(search.modes(stored), stored)

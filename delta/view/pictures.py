@@ -1,0 +1,105 @@
+"""Views as files."""
+
+import io
+import logging
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from math import ceil
+from pathlib import Path
+
+from matplotlib.figure import Figure
+from PIL import Image
+
+from delta.config.settings import Config
+from delta.errors import InputError
+from delta.files import replacing
+from delta.progress import Report, progress
+from delta.results.run import Run, stored_of
+from delta.stop import Stop
+from delta.storage import store_for
+from delta.view.drawing import figure_of
+from delta.view.movie import Movie
+from delta.view.panels import GREY, Panel
+from delta.view.plotting import panels_of
+from delta.view.scene import Choice, Scene
+
+log = logging.getLogger(__name__)
+
+STILLS = (".png", ".pdf", ".svg")
+DPI, MOVIE_DPI, FRAME_MS = 150, 100, 100
+DEFAULT_FRAMES, MOST_GIF_FRAMES, MOST_FRAMES = 200, 1000, 100_000
+
+
+def write_view(scene: Scene, view: str, path: Path, every: int | None, report: Report) -> None:
+    """The path's ending gives the format. Without one, it is a folder for the movie's frames."""
+    suffix = path.suffix.lower()
+    if view == "movie" and (suffix in ("", ".gif") or path.is_dir()):
+        _write_movie(Movie.of(scene), path, every, report, is_gif=suffix == ".gif")
+        return
+    if suffix not in STILLS:
+        others = ", .gif or a folder" if view == "movie" else ""
+        raise InputError(f"{path} has no known ending for {view}: use {', '.join(STILLS)}{others}")
+    figure = _signed(panels_of(scene, view), scene)
+    with replacing(path) as partial:
+        partial.write_bytes(encoded(figure, suffix[1:], DPI))
+
+
+def write_frames(config: Config, run_id: str, stop: Stop) -> None:
+    """Those that a config asks for."""
+    assert config.frames
+    folder = Path(config.frames.path)
+    with closing(store_for(config.storage)) as store, progress("drawn", "frames") as report:
+        scene = Scene(stored_of(Run(store, run_id)), Choice(analysis=config.frames.analysis))
+        _write_movie(movie := Movie.of(scene), folder, 1, stop.checking(report))
+    log.info("%d frames are in %s", len(movie), folder)
+
+
+def encoded(figure: Figure, kind: str, dpi: int, *, is_cropped: bool = True) -> bytes:
+    with io.BytesIO() as file, _any_letters():
+        figure.savefig(file, format=kind, dpi=dpi, bbox_inches="tight" if is_cropped else None)
+        return file.getvalue()
+
+
+def _signed(panels: Sequence[Panel | str], scene: Scene) -> Figure:
+    """A picture travels without its run, so it names it."""
+    figure, shot = figure_of(panels), scene.run.record.header.shot
+    words = f"run {scene.run.run_id}" if shot is None else f"shot {shot}, run {scene.run.run_id}"
+    figure.suptitle(words, size="small", color=GREY, parse_math=False)
+    return figure
+
+
+def _write_movie(
+    movie: Movie, path: Path, every: int | None, report: Report, *, is_gif: bool = False
+) -> None:
+    n_frames, most = ceil(len(movie) / (every or 1)), MOST_GIF_FRAMES if is_gif else MOST_FRAMES
+    if n_frames > (most if every else DEFAULT_FRAMES):
+        raise InputError(
+            f"the movie would have {n_frames:,} frames: narrow --time-s, or give --every "
+            f"{ceil(len(movie) / DEFAULT_FRAMES)} for {DEFAULT_FRAMES} (up to {most:,} can be made)"
+        )
+    frames = _rendered(movie, every or 1, lambda done: report(done, n_frames))
+    if is_gif:
+        with replacing(path) as partial:
+            first, *rest = (
+                Image.open(io.BytesIO(frame)).convert("RGB").quantize() for frame in frames
+            )
+            first.save(partial, "GIF", save_all=True, append_images=rest, duration=FRAME_MS, loop=0)
+        return
+    for number, frame in enumerate(frames):
+        with replacing(path / f"{movie.scene.run.run_id}.{number:05d}.png") as partial:
+            partial.write_bytes(frame)
+
+
+def _rendered(movie: Movie, every: int, report: Callable[[int], None]) -> Iterator[bytes]:
+    for done, panel in enumerate(movie.frames(every), 1):
+        yield encoded(_signed([panel], movie.scene), "png", MOVIE_DPI, is_cropped=False)
+        report(done)
+
+
+@contextmanager
+def _any_letters() -> Iterator[None]:
+    """A name may have letters that the font lacks. They show as boxes, which says enough."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        yield

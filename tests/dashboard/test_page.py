@@ -1,0 +1,155 @@
+"""What the page shows is what open_run gives."""
+
+import signal
+from itertools import pairwise
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import delta
+from tests.support.browser import serve
+from tests.support.oracle import mixed_noise
+from tests.support.processes import hop, wait_for
+from tests.support.records import MARKUP, array_source, stored_run
+
+ANALYSES = [{"kind": "cross_spectrum", "ref": "1204,1006"}, {"kind": "signal", "decimate": 10}]
+
+
+def assert_shows(shown, expected, unit=1):
+    values, R, z = shown
+    assert np.isfinite(values).sum() > 100
+    assert_allclose(values * unit, expected, rtol=1e-6, atol=1e-12)
+    assert_allclose([R, z], [expected.R, expected.z], atol=5e-4)
+
+
+@pytest.mark.parametrize("backend", ["local", "mongo"])
+def test_a_run_in_progress(launch, visit, shot_file, tmp_path, request, backend):
+    (tmp_path / "runs").mkdir()
+    where = request.getfixturevalue("mongo_uri") if backend == "mongo" else tmp_path / "runs"
+    storage = {"backend": backend, "uri" if backend == "mongo" else "path": where}
+    source = {"kind": "kstar_ecei", "path": shot_file, "chunk_size": 5000}
+    config = launch.config(source=source, transport=hop(), analysis=ANALYSES, storage=storage)
+    server, url = serve(launch, where)
+    dashboard = visit(url)
+    page = dashboard.page
+    page.get_by_text("There is no run yet").wait_for()
+
+    # The generator is held up midway, so that the run stands still while it is compared.
+    processor = launch.role("processor", config, "--run-id", "first")
+    generator = launch.role("generator", config, "--slow", 0.7)
+    page.locator("header", has_text="running").wait_for()
+    run = delta.open_run(where)
+    wait_for(lambda: {entry.fate for entry in run.ledger[:5]} == {"stored"}, "five chunks")
+    generator.signal(signal.SIGKILL)
+    page.locator("header", has_text="behind real time").wait_for()
+    page.get_by_text("first").first.wait_for()
+
+    dashboard.says("spectrogram", "mean of the good channels")
+    dashboard.drag("spectrogram", (0.0003, 25), (0.0297, 70))
+    time_s, band_hz = (
+        np.array(dashboard.chosen(k).split(","), float) for k in ("time_s", "band_hz")
+    )
+    assert_allclose([*time_s, *band_hz / 1e6], [0, 0.03, 0.025, 0.07], atol=2e-3)
+    window = "0 to 0.03 s"
+    assert_shows(dashboard.grid("power_map", window), power := run.power_map(time_s, band_hz))
+    assert_shows(dashboard.grid("coherence_map", window), run.coherence_map(time_s, band_hz))
+    velocity = run.velocity_map(time_s, band_hz).velocity
+    assert_shows(dashboard.grid("velocity_map", window), velocity, unit=1e3)
+
+    dashboard.click("power_map", power.R[9, 5], power.z[9, 5])
+    assert dashboard.chosen("ref") == "1006"
+    images = run.images("1006", time_s, band_hz)
+    assert_shows(dashboard.grid("coherence_image", "1006", window), images.coherence)
+    phase = images.cross_phase.where(images.coherence > images.significance)
+    assert_allclose(dashboard.grid("phase_image", "1006")[0], phase, atol=1e-9)
+
+    dashboard.click("coherence_image", power.R[11, 5], power.z[11, 5])
+    pair, title = run.average(time_s, ref="1006", cmp="1206").isel(pair=0), "1006 with 1206"
+    coherence, level = dashboard.drawn("pair_coherence", title, window)
+    assert_allclose([coherence["x"], coherence["y"]], [pair.frequency / 1e3, pair.coherence])
+    assert_allclose(level["y"], pair.significance.item())
+    assert_allclose(dashboard.drawn("pair_power", title)[2]["y"], pair.cross_power)
+    sure, found = pair.coherence > pair.significance, dashboard.drawn("pair_phase", title)[1]
+    assert_allclose([found["y"], found["error"]], [pair.cross_phase[sure], pair.phase_error[sure]])
+    in_band = run.average(time_s, band_hz, ref="1006", cmp="1206").cross_correlation[0]
+    (correlation,) = dashboard.drawn("pair_correlation", title)
+    assert np.corrcoef(correlation["y"], in_band)[0, 1] > 1 - 1e-9
+
+    dashboard.click("coherence_map", velocity.R[14, 2], velocity.z[14, 2])
+    dashboard.says("pair_power", "1503 with 1603")
+    dashboard.says("coherence_image", '{"kind": "cross_spectrum", "ref": "1503"}')
+    page.go_back()
+    dashboard.says("pair_power", title)
+    assert run.status == "running"
+
+    launch.role("generator", config).ends_with(0)
+    processor.ends_with(0)
+    page.locator("header", has_text="complete").filter(has_text="12 of 12").wait_for()
+    expected = 10 * np.log10(run.summary.auto_power.load().mean("channel")).T
+    wait_for(lambda: np.shape(dashboard.drawn("spectrogram")[0]["z"]) == (257, 12), "the end")
+    assert_allclose(dashboard.drawn("spectrogram")[0]["z"], expected, atol=1e-3)
+    page.locator(".modes td", has_text=f"{run.modes().frequency[0].item() / 1e3:.2f}").wait_for()
+    run.close()
+    server.signal(signal.SIGINT)
+    server.ends_with(0)
+    page.get_by_text("does not answer").first.wait_for()
+
+
+def test_the_movie_two_shots_and_the_url(launch, visit, shot_file, tmp_path):
+    source = {"kind": "kstar_ecei", "path": shot_file}
+    run = stored_run(tmp_path, source, "old", analysis=ANALYSES)
+    dashboard = visit(serve(launch, tmp_path / "runs")[1])
+    page = dashboard.page
+    dashboard.says("movie", "signal at 0.00000 s")
+    page.locator("[type=range]").fill("0.04102")
+    frame = run["signal"].sel(time=0.04102, method="nearest").to_numpy().reshape(24, 8)
+    assert_allclose(dashboard.grid("movie", "0.04102 s")[0], frame)
+    assert dashboard.drawn("movie")[-1]["customdata"] == ["0305", "1708", "2102"]
+    page.get_by_label("fill in bad channels").click()
+    filled = dashboard.grid("movie", "filled in")[0]
+    assert filled[2, 4] == pytest.approx(np.mean(frame[[1, 3, 2, 2], [4, 4, 3, 5]]))
+    page.get_by_role("button", name="Play").click()
+    wait_for(lambda: float(dashboard.chosen("at_s")) > 0.04107, "three frames")
+    page.get_by_role("button", name="Pause").click()
+    flags = {t["name"]: t["customdata"] for t in dashboard.drawn("bad_channels")[1:]}
+    assert flags == {"low signal": ["0305", "1708"], "saturated signal": ["2102"]}
+
+    page.locator(".modes td", has_text="11.70").click()
+    dashboard.says("power_map", "9.77 to 12.7 kHz")
+    newer = stored_run(tmp_path, source | {"channels": "0101-2403"}, "new", analysis=["skw"])
+    page.locator("header", has_text="new").wait_for()
+    page.get_by_role("button", name="Reset").click()
+    dashboard.says("movie", '{"kind": "signal"')
+    page.locator("#runs div", has_text="old").get_by_role("button", name="beside").click()
+    page.get_by_label("from, kHz").fill("10")
+    page.get_by_label("to, kHz").fill("13")
+    page.keyboard.press("Tab")
+    dashboard.chosen("band_hz")
+
+    again = visit(page.url)
+    for column, each in enumerate((newer, run)):
+        shown = again.grid("power_map", "10.7 to 12.7 kHz", column=column)[0]
+        assert_allclose(shown, each.power_map(band_hz=(10e3, 13e3)))
+    tops = again.page.locator('[data-view="power_map"] .plot')
+    limits = tops.evaluate_all("plots => plots.map(plot => plot._fullLayout.coloraxis.cmax)")
+    assert limits == [pytest.approx(np.nanmax(shown))] * 2
+
+    page.get_by_label("reference", exact=True).fill("9999")
+    page.keyboard.press("Tab")
+    page.get_by_role("alert").filter(has_text="'9999' is neither a channel").first.wait_for()
+
+
+def test_names_stay_text(launch, visit, tmp_path):
+    samples, names = mixed_noise(len(MARKUP), 4000), np.array(MARKUP)
+    samples[-1] = 0
+    source = array_source(tmp_path, samples, 1000, names=names)
+    stored_run(tmp_path, source, stft={"nfft": 64}, analysis=["cross_spectrum", "signal"])
+    dashboard = visit(serve(launch, tmp_path / "runs")[1])
+    for ref, cmp in pairwise(MARKUP[:-1]):
+        dashboard.page.get_by_label("reference", exact=True).fill(ref)
+        dashboard.page.keyboard.press("Tab")
+        legend = dashboard.says("pair_power", f"{ref} with {cmp}").locator(".legendtext")
+        assert legend.all_text_contents() == [ref, cmp, "cross"]
+    assert MARKUP[-1] in dashboard.page.locator(".ledger").text_content()
+    assert not dashboard.page.locator("main :is(a, img, script, i)").count()

@@ -1,0 +1,77 @@
+"""The dashboard in headless Chromium, driven with the mouse and read back from the page."""
+
+import numpy as np
+
+from tests.support.processes import PATIENCE_S, wait_for
+
+# Plotly's own copy of each trace, as it drew it.
+DRAWN = """plot => plot._fullData.map(trace => Object.fromEntries(
+    ["type", "name", "x", "y", "z", "customdata"].map(key => [key, trace[key]])
+    .concat([["error", trace.error_y?.array]])
+    .map(([key, value]) => [key, value?.map && Array.from(
+        value, each => ArrayBuffer.isView(each) ? Array.from(each) : each) || value])))"""
+PIXEL = """(plot, [x, y]) => {
+    const {xaxis, yaxis} = plot._fullLayout, box = plot.getBoundingClientRect();
+    return [box.left + xaxis._offset + xaxis.l2p(x), box.top + yaxis._offset + yaxis.l2p(y)];
+}"""
+
+
+def serve(launch, where, *words):
+    """The command, and its address."""
+    server = launch.delta("serve", where, "--port", 0, *words)
+    wait_for(lambda: server.out.endswith("/\n") or server.process.poll() is not None, "serve")
+    assert server.out.startswith("http://127.0.0.1:"), server.log
+    return server, server.out.strip()
+
+
+class Dashboard:
+    def __init__(self, browser, url):
+        self.page = browser.new_page(viewport={"width": 1800, "height": 2400})
+        self.page.set_default_timeout(1e3 * PATIENCE_S)
+        self.errors, self.requests = [], []
+        self.page.on("pageerror", lambda error: self.errors.append(error))
+        self.page.on("console", lambda line: "Security" in line.text and self.errors.append(line))
+        self.page.on("request", lambda request: self.requests.append(request.url))
+        self.page.goto(url)
+
+    def figure(self, view, column=0):
+        return self.page.locator("article").nth(column).locator(f'figure[data-view="{view}"]')
+
+    def says(self, view, *phrases, column=0):
+        """Waits until the figure is up to date, and has the words."""
+        figure = self.figure(view, column).and_(self.page.locator('[aria-busy="false"]'))
+        for phrase in phrases:
+            figure = figure.filter(has_text=phrase)
+        figure.wait_for()
+        return figure
+
+    def drawn(self, view, *phrases, column=0):
+        return self.says(view, *phrases, column=column).locator(".plot").evaluate(DRAWN)
+
+    def grid(self, view, *phrases, column=0):
+        """A map's values, (row, column), and the R and z of its cells' centres."""
+        strips = [t for t in self.drawn(view, *phrases, column=column) if t["type"] == "heatmap"]
+        values = np.hstack([np.array(strip["z"], float) for strip in strips])
+        R = np.array([np.mean(strip["x"]) for strip in strips])
+        z = np.transpose([np.add(strip["y"][1:], strip["y"][:-1]) / 2 for strip in strips])
+        return values, np.broadcast_to(R, z.shape), z
+
+    def pixel(self, view, x, y):
+        return self.figure(view).locator(".plot").evaluate(PIXEL, [float(x), float(y)])
+
+    def click(self, view, x, y):
+        self.page.mouse.move(*self.pixel(view, x, y), steps=3)
+        self.figure(view).locator(".hovertext").wait_for()
+        self.page.mouse.down()
+        self.page.mouse.up()
+
+    def drag(self, view, start, end):
+        self.page.mouse.move(*self.pixel(view, *start))
+        self.page.mouse.down()
+        self.page.mouse.move(*self.pixel(view, *end), steps=5)
+        self.page.mouse.up()
+
+    def chosen(self, key):
+        """From the URL, once it is there."""
+        read = f"new URLSearchParams(location.search).get({key!r})"
+        return wait_for(lambda: self.page.evaluate(read), f"{key} in the URL")
