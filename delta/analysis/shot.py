@@ -109,6 +109,7 @@ def plan_shot(config: Config, header: Header, *, is_sender: bool = False) -> Sho
     analyses, timebase = _keyed(config, is_sender), header.timebase
     check_analyses(analyses, config.import_path)
     _require_room_for_levels(config)
+    _require_signal_for_frames(config)
     channels, longest = header.channels, timebase.longest_chunk
     preprocessing = Preprocessing.of(config.preprocess, timebase.fs, longest, config.precision)
     factor, screen = preprocessing.decimation, Screen.of(header, config.source)

@@ -12,6 +12,7 @@ from delta.bulletins import Ready
 from delta.cli.common import command, config_options, realtime_option, run_id_option, slow_option
 from delta.config.loading import ConfigFile
 from delta.config.original import RECEIVING, SENDING, Sections
+from delta.metrics import served
 from delta.progress import announce
 from delta.stop import Stop, stop_on_signals
 
@@ -19,24 +20,31 @@ log = logging.getLogger(__name__)
 
 ORIGINAL = "With a config of the original Delta:"
 
+metrics_option = click.option(
+    "--metrics", metavar="[ADDRESS:]PORT", help="Serve Prometheus metrics, by default on loopback."
+)
+
 
 @contextmanager
-def _stoppable() -> Iterator[Stop]:
+def _stoppable(metrics: str | None = None) -> Iterator[Stop]:
     # Unwinding would wait for the very workers that the user has given up on.
-    with stop_on_signals(quit_at_once=lambda: os._exit(1)) as stop:
+    with stop_on_signals(quit_at_once=lambda: os._exit(1)) as stop, served(metrics):
         announce(Ready(os.getpid()))
         yield stop
 
 
 @command
 @config_options
+@metrics_option
 @slow_option
 @realtime_option
 @click.option("--kstar", is_flag=True, help=f"{ORIGINAL} write transport_rx, not transport_tx.")
-def generator(file: ConfigFile, slow: float, realtime: bool, kstar: bool) -> None:
+def generator(
+    file: ConfigFile, metrics: str | None, slow: float, realtime: bool, kstar: bool
+) -> None:
     """Read a shot and stream it."""
     file = replace(file, sections=Sections(RECEIVING if kstar else SENDING))
-    with _stoppable() as stop:
+    with _stoppable(metrics) as stop:
         from delta.generator.role import run_generator
         from delta.generator.supply import Pace
 
@@ -45,16 +53,17 @@ def generator(file: ConfigFile, slow: float, realtime: bool, kstar: bool) -> Non
 
 @command
 @config_options
+@metrics_option
 @click.option(
     "--transport_rx", default=RECEIVING, metavar="NAME", help=f"{ORIGINAL} read this section."
 )
 @click.option(
     "--transport_tx", default=SENDING, metavar="NAME", help=f"{ORIGINAL} write this section."
 )
-def middleman(file: ConfigFile, transport_rx: str, transport_tx: str) -> None:
+def middleman(file: ConfigFile, metrics: str | None, transport_rx: str, transport_tx: str) -> None:
     """Store the generator's stream on the disk, and forward it to the processor."""
     file = replace(file, sections=Sections(transport_rx, transport_tx))
-    with _stoppable() as stop:
+    with _stoppable(metrics) as stop:
         from delta.middleman.role import run_middleman
 
         run_middleman(file.load(may_be_live=True), stop)
@@ -62,6 +71,7 @@ def middleman(file: ConfigFile, transport_rx: str, transport_tx: str) -> None:
 
 @command
 @config_options
+@metrics_option
 @run_id_option
 @click.option(
     "--transport", default=RECEIVING, metavar="NAME", help=f"{ORIGINAL} read this section."
@@ -73,6 +83,7 @@ def middleman(file: ConfigFile, transport_rx: str, transport_tx: str) -> None:
 @click.option("--num_ranks_analysis", type=int, hidden=True)
 def processor(
     file: ConfigFile,
+    metrics: str | None,
     run_id: str | None,
     transport: str,
     num_queue_threads: int | None,
@@ -95,7 +106,7 @@ def processor(
         log.info(
             "--num_ranks_preprocess and --num_ranks_analysis are ignored: pools share the ranks"
         )
-    with _stoppable() as stop:
+    with _stoppable(metrics) as stop:
         from delta.processor.role import run_processor
 
         config = file.load(may_be_live=True)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
+from delta import metrics
 from delta.chunkset import NO_CHUNKS, ChunkSet
 from delta.messages import End, Header, Parcel, Seats, due
 from delta.progress import Report
@@ -37,6 +38,7 @@ class Relay(Supply):
         self.change = Bell()  # for the thread that fills it
         self.is_full = False
         self._has_been_full = False
+        metrics.QUEUE.follow("spool", lambda: len(spool.held))
 
     def have(self) -> ChunkSet:
         """What upstream need not send."""

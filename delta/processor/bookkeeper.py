@@ -7,6 +7,7 @@ from typing import Self
 
 from msgspec.structs import replace
 
+from delta import metrics
 from delta.chunkset import ChunkSet
 from delta.errors import (
     DeltaError,
@@ -143,6 +144,9 @@ class Bookkeeper:
         except StoreError as error:
             self._store_error = error
             raise
+        metrics.CHUNKS.count(entry.fate)
+        for timing in entry.timings:
+            metrics.STAGES.observe(timing.stage, timing.seconds)
 
     def _require_latest(self) -> None:
         if not self._job.store.is_latest(self._job.run_id, self._attempt):

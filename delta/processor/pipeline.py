@@ -11,6 +11,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from delta import metrics
 from delta.errors import DeltaError, describe
 from delta.processor import tasks
 from delta.processor.arena import Arena, Handle
@@ -48,6 +49,7 @@ class Pipeline:
         self._queue: queue.Queue[Queued | None] = queue.Queue(QUEUE_LENGTH)
         self._fault: BaseException | None = None
         self._logged: set[str] = set()
+        metrics.QUEUE.follow("processor", self._queue.qsize)
 
         pickled = np.frombuffer(pickle.dumps(job), np.uint8)
         self._job_handle = arena.allocate(len(pickled))

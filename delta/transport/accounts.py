@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from delta import metrics
 from delta.chunkset import NO_CHUNKS, ChunkSet
 from delta.messages import End, Header, due
 from delta.transport.control import Resume
@@ -16,6 +17,7 @@ class Dispatch:
         self._window, self.waiting = window + resume.waiting, resume.waiting
         self.have = ChunkSet.from_ranges(resume.have)
         self.in_flight = ChunkSet.from_ranges(resume.in_hand)
+        metrics.QUEUE.follow("unacked", lambda: len(self.in_flight))
 
     @property
     def covered(self) -> ChunkSet:

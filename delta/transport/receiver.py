@@ -8,6 +8,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Self
 
+from delta import metrics
 from delta.config.hops import Hop
 from delta.errors import InputError
 from delta.messages import Chunk, End, Header, Message, Parcel
@@ -144,6 +145,8 @@ class Receiver(ABC):
             if not is_new and index not in self._intake.in_hand:
                 self._send_ack(index)
         if is_new:
+            metrics.CHUNKS.count("received")
+            metrics.BYTES.count("received", parcel.samples.nbytes)
             yield parcel
 
     def _accept_header(self, message: Message) -> None:

@@ -5,6 +5,7 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import Self
 
+from delta import metrics
 from delta.chunkset import NO_CHUNKS, ChunkSet
 from delta.config.hops import Hop
 from delta.errors import PeerError
@@ -79,6 +80,8 @@ class Delivery:
         self.n_compressed += sent is not parcel
         self.nbytes += parcel.samples.nbytes
         self.sent_bytes += sent.samples.nbytes
+        metrics.CHUNKS.count("sent")
+        metrics.BYTES.count("sent", parcel.samples.nbytes)
 
     def require_no_failure(self) -> None:
         if self.failure:

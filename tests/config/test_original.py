@@ -236,3 +236,12 @@ def test_any_settings_give_a_config_or_a_refusal(tmp_path, form, data):
     except InputError:
         return
     assert config.source.kind == "kstar_ecei"
+
+
+def test_its_plot_step_becomes_frames(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    plot = {"time_range": [0.05, 0.0501], "plot_dir": "plots"}
+    config = load(tmp_path, **changed(FORM_2022, preprocess__plot=plot, analysis__null={}))
+    assert (config.frames.path, config.frames.analysis) == (str(tmp_path / "plots"), "plot")
+    signals = [(each.result_name, each.time_s) for each in config.analysis if each.kind == "signal"]
+    assert signals == [("plot", (0.05, 0.0501)), ("signal", None)]

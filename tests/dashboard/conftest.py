@@ -1,21 +1,14 @@
-from pathlib import Path
 
 import pytest
 from playwright.sync_api import sync_playwright
 
-from delta.machine import find_program
-from tests.support.browser import Dashboard
-from tests.support.parts import missing
+from tests.support.browser import Dashboard, chromium
 
 
 @pytest.fixture(scope="module")
 def browser():
     with sync_playwright() as playwright:
-        found = filter(None, map(find_program, ("chromium", "chromium-browser", "google-chrome")))
-        program = next(found, playwright.chromium.executable_path)
-        if not Path(program).exists():
-            missing("Chromium")
-        yield playwright.chromium.launch(executable_path=program)
+        yield chromium(playwright)
 
 
 @pytest.fixture

@@ -1,7 +1,11 @@
 """The dashboard in headless Chromium, driven with the mouse and read back from the page."""
 
+from pathlib import Path
+
 import numpy as np
 
+from delta.machine import find_program
+from tests.support.parts import missing
 from tests.support.processes import PATIENCE_S, wait_for
 
 # Plotly's own copy of each trace, as it drew it.
@@ -14,6 +18,14 @@ PIXEL = """(plot, [x, y]) => {
     const {xaxis, yaxis} = plot._fullLayout, box = plot.getBoundingClientRect();
     return [box.left + xaxis._offset + xaxis.l2p(x), box.top + yaxis._offset + yaxis.l2p(y)];
 }"""
+
+
+def chromium(playwright):
+    found = filter(None, map(find_program, ("chromium", "chromium-browser", "google-chrome")))
+    program = next(found, playwright.chromium.executable_path)
+    if not Path(program).exists():
+        missing("Chromium")
+    return playwright.chromium.launch(executable_path=program)
 
 
 def serve(launch, where, *words):

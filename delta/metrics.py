@@ -1,0 +1,73 @@
+"""What a role counts for Prometheus. Until the metrics are served, counting does nothing."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from delta.errors import InputError
+
+log = logging.getLogger(__name__)
+
+STAGE_BUCKETS_S = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100)
+
+
+@dataclass
+class Metric:
+    kind: Literal["Counter", "Gauge", "Histogram"]
+    name: str
+    meaning: str
+    label: str
+    _served: Any = None
+
+    def count(self, label: str, amount: float = 1) -> None:
+        if self._served:
+            self._served.labels(label).inc(amount)
+
+    def observe(self, label: str, value: float) -> None:
+        if self._served:
+            self._served.labels(label).observe(value)
+
+    def follow(self, label: str, read: Callable[[], float]) -> None:
+        if self._served:
+            self._served.labels(label).set_function(read)
+
+
+CHUNKS = Metric("Counter", "chunks", "Chunks sent, received, or entered in the ledger", "fate")
+BYTES = Metric("Counter", "bytes", "Bytes of samples sent or received", "way")
+QUEUE = Metric(
+    "Gauge", "queue_chunks", "Chunks unacked, in the spool, or before the pools", "queue"
+)
+STAGES = Metric("Histogram", "stage_seconds", "The time of each task, and in the queue", "stage")
+
+
+@contextmanager
+def served(address: str | None) -> Iterator[None]:
+    """At `[HOST:]PORT`, on loopback by default."""
+    if address is None:
+        yield
+        return
+    import prometheus_client as prometheus
+
+    host, _, port = address.rpartition(":")
+    host, registry = host.strip("[]") or "127.0.0.1", prometheus.CollectorRegistry()
+    if not (port.isdecimal() and len(port) < 6 and int(port) < 2**16):
+        raise InputError(f"--metrics cannot be {address!r}: give a port, or ADDRESS:PORT")
+    try:
+        server, _thread = prometheus.start_http_server(int(port), host, registry)
+    except (OSError, UnicodeError) as error:
+        cause = getattr(error, "strerror", error)
+        raise InputError(f"cannot serve metrics at {address} ({cause}): choose another") from None
+    prometheus.ProcessCollector(registry=registry)
+    for metric in (CHUNKS, BYTES, QUEUE, STAGES):
+        options = {"buckets": STAGE_BUCKETS_S} if metric.kind == "Histogram" else {}
+        metric._served = getattr(prometheus, metric.kind)(
+            metric.name, metric.meaning, [metric.label], "delta", registry=registry, **options
+        )
+    log.info("metrics are on %s, port %d", host, server.server_port)
+    try:
+        yield
+    finally:
+        server.shutdown()
+        server.server_close()
