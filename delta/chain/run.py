@@ -80,7 +80,7 @@ def role_commands(
             commands["generator"].append("--kstar")
         if config.relay:
             commands["middleman"] = [*python, "delta.middleman", *arguments]
-        launcher = _launcher(python, ranks or _default_ranks(config))
+        launcher = _launcher(python, ranks or _default_ranks(config), config)
         commands["processor"] = [*launcher, "delta.processor", *arguments, f"--run-id={run_id}"]
         yield commands
 
@@ -100,19 +100,24 @@ def _n_ports(hop: Hop) -> int:
 
 
 def _default_ranks(config: Config) -> int:
+    stft, kernels = config.processor.stft_workers, config.processor.kernel_workers
+    if stft and kernels:
+        return 1 + stft + kernels
     if count := config.placement.processor.workers.count:
         return 1 + count
     # A worker that waits for the store leaves its core to a second one.
     per_core = 1 if config.storage.backend == "null" else 2
-    return 1 + min(per_core * workers_that_fit(config.processor.threads), MOST_WORKERS)
+    n_workers = min(per_core * workers_that_fit(config.processor.threads), MOST_WORKERS)
+    return 1 + max(n_workers, 1 + (stft or kernels or 0))
 
 
-def _launcher(python: list[str], ranks: int) -> list[str]:
+def _launcher(python: list[str], ranks: int, config: Config) -> list[str]:
     mpiexec = find_program("mpiexec")
     if mpiexec is None:
         log.warning("mpiexec is not installed, so the processor uses threads: install MPICH")
         return python
-    return [mpiexec, "-n", str(ranks), *python, "mpi4py.futures", "-m"]
+    is_apart = config.processor.stft_workers or config.processor.kernel_workers
+    return [mpiexec, "-n", str(ranks), *python, *([] if is_apart else ["mpi4py.futures", "-m"])]
 
 
 @contextmanager

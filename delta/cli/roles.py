@@ -1,28 +1,36 @@
 """The three roles, and the command that stands in for a producer that has ended."""
 
-import logging
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
 import click
 
 from delta.bulletins import Ready
-from delta.cli.common import command, config_options, realtime_option, run_id_option, slow_option
+from delta.cli.common import (
+    Function,
+    command,
+    config_options,
+    realtime_option,
+    run_id_option,
+    slow_option,
+)
 from delta.config.loading import ConfigFile
 from delta.config.original import RECEIVING, SENDING, Sections
 from delta.metrics import served
 from delta.progress import announce
 from delta.stop import Stop, stop_on_signals
 
-log = logging.getLogger(__name__)
-
 ORIGINAL = "With a config of the original Delta:"
 
 metrics_option = click.option(
     "--metrics", metavar="[ADDRESS:]PORT", help="Serve Prometheus metrics, by default on loopback."
 )
+
+
+def _original_setting(flag: str, key: str) -> Callable[[Function], Function]:
+    return click.option(flag, key, type=int, metavar="N", help=f"The original's processor.{key}.")
 
 
 @contextmanager
@@ -76,36 +84,29 @@ def middleman(file: ConfigFile, metrics: str | None, transport_rx: str, transpor
 @click.option(
     "--transport", default=RECEIVING, metavar="NAME", help=f"{ORIGINAL} read this section."
 )
-@click.option(
-    "--num_queue_threads", type=int, metavar="N", help="The original's processor.chunks_in_flight."
-)
-@click.option("--num_ranks_preprocess", type=int, hidden=True)
-@click.option("--num_ranks_analysis", type=int, hidden=True)
+@_original_setting("--num_queue_threads", "chunks_in_flight")
+@_original_setting("--num_ranks_preprocess", "stft_workers")
+@_original_setting("--num_ranks_analysis", "kernel_workers")
 def processor(
     file: ConfigFile,
     metrics: str | None,
     run_id: str | None,
     transport: str,
-    num_queue_threads: int | None,
-    **pool_sizes: int | None,
+    **settings: int | None,
 ) -> None:
     """Analyse the stream and store the results.
 
     \b
-    Under MPI, rank 0 reads and the others work:
+    Under MPI, rank 0 reads and the others work, for both pools or each for one:
       mpiexec -n 9 python -m mpi4py.futures -m delta.processor --config FILE
+      mpiexec -n 9 python -m delta.processor --config FILE
     """
-    from delta.processor.launch import exit_without_abort
+    from delta.processor.launch import join_launch
 
-    exit_without_abort()
-    in_flight = (
-        [] if num_queue_threads is None else [f"processor.chunks_in_flight={num_queue_threads}"]
-    )
-    file = replace(file, overrides=[*in_flight, *file.overrides], sections=Sections(transport))
-    if any(pool_sizes.values()):
-        log.info(
-            "--num_ranks_preprocess and --num_ranks_analysis are ignored: pools share the ranks"
-        )
+    if not join_launch():
+        return
+    flagged = [f"processor.{key}={n}" for key, n in settings.items() if n is not None]
+    file = replace(file, overrides=[*flagged, *file.overrides], sections=Sections(transport))
     with _stoppable(metrics) as stop:
         from delta.processor.role import run_processor
 

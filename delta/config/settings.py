@@ -14,6 +14,7 @@ from delta.config.steps import StepSettings
 from delta.errors import InputError
 
 Threads = Annotated[int, Meta(ge=1, le=1024)]
+Workers = Annotated[int, Meta(ge=1, le=100_000)]
 Seconds = Annotated[float, Meta(ge=0, le=1e9)]
 Device = Literal["cpu", "gpu"]
 Engine = Literal["DataMan", "SST", "BP5", "BP4", "HDF5"]
@@ -175,6 +176,8 @@ class FramesSettings(Section, frozen=True, kw_only=True):
 
 class ProcessorSettings(Section, frozen=True, kw_only=True):
     threads: Threads = 1
+    stft_workers: Workers | None = None
+    kernel_workers: Workers | None = None
     chunks_in_flight: Annotated[int, Meta(ge=1, le=1024)] | None = None
     batch_mb: Annotated[float, Meta(gt=0, le=1e6)] = 100.0
     arrays: Literal["auto", "mpi"] = "auto"

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterator
-from concurrent.futures import Executor
 from contextlib import ExitStack, closing, contextmanager
 
 from msgspec.structs import replace
@@ -18,6 +17,7 @@ from delta.processor.bookkeeper import Bookkeeper
 from delta.processor.launch import Launch, detect_launch
 from delta.processor.neighbours import Neighbourhood
 from delta.processor.pipeline import QUEUE_LENGTH, Pipeline
+from delta.processor.pools import Pools, open_pools
 from delta.processor.tasks import Job, Worker, start_worker_rank
 from delta.progress import progress
 from delta.spectral.card import require_gpu
@@ -35,18 +35,18 @@ SPARE_IN_FLIGHT, MOST_IN_FLIGHT = 2, 32
 
 def run_processor(config: Config, run_id: str | None, stop: Stop) -> str:
     """Returns the id of the run, once that is complete."""
-    launch = detect_launch(config.processor.threads, config.placement.processor.workers)
+    launch = detect_launch(config)
     in_flight = config.processor.chunks_in_flight or min(
         launch.n_workers + SPARE_IN_FLIGHT, MOST_IN_FLIGHT
     )
     with ExitStack() as stack:
         # First, so that the workers ignore signals from as early on as can be.
         arena, pools = stack.enter_context(_workers(launch, config))
-        seats = survey("processor", config.placement.processor, launch.workers_cpus())
+        seats = survey("processor", config.placement.processor, pools.workers_cpus)
         store = stack.enter_context(closing(store_for(config.storage)))
         record, visible = starting.check(config, store, run_id)
         if config.device == "gpu":
-            pools[-1].submit(require_gpu).result()  # rank 0 itself needs none
+            pools.kernels.submit(require_gpu).result()  # rank 0 itself needs none
         hop, window = hops(config)[-1], in_flight + QUEUE_LENGTH
         receiver = stack.enter_context(open_receiver(hop, stop, config.shot, window))
 
@@ -81,7 +81,7 @@ def run_processor(config: Config, run_id: str | None, stop: Stop) -> str:
             receiver.expect(
                 record.header, lambda: neighbourhood.have, record.end, neighbourhood.most_waiting
             )
-            with Pipeline(job, arena, pools, in_flight, stop, settle) as pipeline:
+            with Pipeline(job, arena, pools[:2], in_flight, stop, settle) as pipeline:
                 _feed(receiver, neighbourhood, pipeline, bookkeeper)
             if receiver.end:
                 bookkeeper.note_end(receiver.end)
@@ -106,12 +106,12 @@ def _feed(
 
 
 @contextmanager
-def _workers(launch: Launch, config: Config) -> Iterator[tuple[Arena, tuple[Executor, Executor]]]:
+def _workers(launch: Launch, config: Config) -> Iterator[tuple[Arena, Pools]]:
     with ExitStack() as stack:
         arena = stack.enter_context(closing(Arena()))
         Worker.current = stack.enter_context(closing(Worker(arena, rank=0)))
         address = arena.address if config.processor.arrays == "auto" else None
-        pools = stack.enter_context(launch.pools(start_worker_rank, address))
+        pools = stack.enter_context(open_pools(launch, start_worker_rank, address))
         n_near = arena.count_attached()
         n_far = launch.n_worker_ranks - n_near
         if n_far:
@@ -120,6 +120,4 @@ def _workers(launch: Launch, config: Config) -> Iterator[tuple[Arena, tuple[Exec
             stack.enter_context(serving(arena))
         if launch.n_worker_ranks:
             log.info("worker ranks: %d by shared memory, %d by MPI messages", n_near, n_far)
-        else:
-            log.info("worker threads in each pool: %d", launch.n_workers)
         yield arena, pools

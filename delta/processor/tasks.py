@@ -1,7 +1,6 @@
 """What the workers do. Every worker rank imports this, so it keeps clear of xarray and ADIOS2."""
 
 import pickle
-import signal
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -21,7 +20,6 @@ from delta.config.settings import Device
 from delta.errors import StoreError, describe
 from delta.messages import Chunk
 from delta.processor.arena import Address, Arena, Bytes, Handle
-from delta.processor.launch import seat_worker_rank, unname_mpich_memory
 from delta.processor.scratch import Scratch
 from delta.progress import start_logging
 from delta.spectral.card import workers_card
@@ -29,7 +27,6 @@ from delta.spectral.on_card import CardSpectra
 from delta.spectral.signal import Signal
 from delta.spectral.spectra import Spectra, whole_pages
 from delta.spectral.stft import Stft
-from delta.stop import STOP_SIGNALS
 from delta.storage import Place, Store
 from delta.storage.ledger import Timing
 from delta.storage.output import Output
@@ -158,12 +155,10 @@ class Worker:
 def start_worker_rank(seating: CrewSettings, address: Address | None) -> None:
     from mpi4py import MPI
 
+    from delta.processor.ranks import take_seat
     from delta.processor.remote import RemoteArena
 
-    for number in STOP_SIGNALS:  # launchers signal every rank, and rank 0 decides when to stop
-        signal.signal(number, signal.SIG_IGN)
-    unname_mpich_memory()
-    seat_worker_rank(seating)
+    take_seat(seating)
     start_logging(f"worker {MPI.COMM_WORLD.rank}")
     arena = Arena.attach(address) if address else None
     Worker.current = Worker(arena or RemoteArena(), MPI.COMM_WORLD.rank)

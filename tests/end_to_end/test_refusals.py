@@ -35,15 +35,10 @@ def test_an_unreadable_file(launch, configure, noise, tmp_path, command):
     assert not (tmp_path / "runs").exists()
 
 
-def test_under_mpi_the_message_comes_once(launch, tmp_path):
-    refused(launch.role("processor", tmp_path / "none.json", ranks=3), "none.json: cannot read it")
-
-
-def test_ranks_without_mpi4py_futures(launch, configure):
-    ranks = launch.start(
-        program("mpiexec"), "-n", 2, program("delta-processor"), "--config", configure()
-    )
-    ranks.ends_with(2, "-m mpi4py.futures")
+@pytest.mark.parametrize("apart", [False, True], ids=["shared", "apart"])
+def test_under_mpi_the_message_comes_once(launch, tmp_path, apart):
+    processor = launch.role("processor", tmp_path / "none.json", ranks=3, apart=apart)
+    refused(processor, "none.json: cannot read it")
 
 
 def test_tasks_that_mpi_does_not_join(launch, configure):

@@ -35,8 +35,8 @@ def test_a_run_with_no_good_channel_warns(launch, shot_file):
 @pytest.mark.parametrize(
     ("ranks", "arrays", "workers"),
     [
-        (None, "auto", "worker threads in each pool"),
-        (1, "auto", "worker threads in each pool: 1"),
+        (None, "auto", "worker threads: "),
+        (1, "auto", "worker threads: 1 in the STFT pool, 1 in the kernel pool"),
         (2, "auto", "1 by shared memory, 0 by MPI"),
         (4, "auto", "3 by shared memory, 0 by MPI"),
         (3, "mpi", "0 by shared memory, 2 by MPI"),

@@ -118,10 +118,11 @@ class Launcher:
     def delta(self, *words):
         return self.start(sys.executable, "-m", "delta", *words)
 
-    def role(self, role, config, *words, ranks=None):
+    def role(self, role, config, *words, ranks=None, apart=False):
         python = [sys.executable, "-m"]
         if ranks:
-            python = [program("mpiexec"), "-n", ranks, *python, "mpi4py.futures", "-m"]
+            futures = [] if apart else ["mpi4py.futures", "-m"]
+            python = [program("mpiexec"), "-n", ranks, *python, *futures]
         return self.start(*python, f"delta.{role}", "--config", config, *words)
 
     def survivors(self):

@@ -37,3 +37,9 @@ def rank(launch, number):
         )
 
     return next(filter(is_it, launch.survivors()), None)
+
+
+def ranks_in(run, stage):
+    return {
+        timing.rank for entry in run.ledger for timing in entry.timings if timing.stage == stage
+    }
