@@ -1,0 +1,24 @@
+#!/bin/bash
+# The processor on one of Perlmutter's CPU nodes: 32 ranks with 4 cores each.
+# It has run under a stock Slurm, and not on Perlmutter. Activate Delta's environment, and then:
+#   sbatch --account=PROJECT perlmutter-cpu.sbatch --config shot.json --run-id 22289
+#SBATCH --job-name=delta
+#SBATCH --output=delta-%j.log
+#SBATCH --open-mode=append
+#SBATCH --constraint=cpu
+#SBATCH --qos=regular
+#SBATCH --nodes=1
+#SBATCH --ntasks-per-node=32
+#SBATCH --cpus-per-task=8
+#SBATCH --time=00:30:00
+#SBATCH --signal=TERM@90
+
+: "${1:?give the flags of the processor, as in: --config shot.json}"
+
+export MPICH_GPU_SUPPORT_ENABLED=0 # or Cray's MPI wants its GPU library linked in
+export CXI_FORK_SAFE=1 CXI_FORK_SAFE_HP=1 # rank 0 starts ADIOS2 in a child process
+
+# Slurm counts two CPUs a core. Cray's MPI needs no --mpi flag.
+exec srun --kill-on-bad-exit=1 --cpus-per-task="$SLURM_CPUS_PER_TASK" --cpu-bind=cores \
+    python -m mpi4py.futures -m delta.processor \
+    --set processor.threads=$(((SLURM_CPUS_PER_TASK + 1) / 2)) "$@"

@@ -1,0 +1,28 @@
+#!/bin/bash
+# The processor on one of Perlmutter's GPU nodes: 16 ranks, of which two use each of the 4 cards.
+# It has run under a stock Slurm without cards, and not on Perlmutter. Activate Delta's
+# environment, which needs the extra "gpu", and then:
+#   sbatch --account=PROJECT perlmutter-gpu.sbatch --config shot.json --run-id 22289
+#SBATCH --job-name=delta
+#SBATCH --output=delta-%j.log
+#SBATCH --open-mode=append
+#SBATCH --constraint=gpu
+#SBATCH --qos=regular
+#SBATCH --nodes=1
+#SBATCH --gpus-per-node=4
+#SBATCH --ntasks-per-node=16
+#SBATCH --cpus-per-task=8
+#SBATCH --time=00:30:00
+#SBATCH --signal=TERM@90
+
+: "${1:?give the flags of the processor, as in: --config shot.json}"
+
+export MPICH_GPU_SUPPORT_ENABLED=0 # no MPI message holds a card's memory
+export CXI_FORK_SAFE=1 CXI_FORK_SAFE_HP=1 # rank 0 starts ADIOS2 in a child process
+
+# Without -m mpi4py.futures the pools are apart, and only the kernel pool uses the cards.
+# Every rank sees all of them, and takes one by its number.
+exec srun --kill-on-bad-exit=1 --cpus-per-task="$SLURM_CPUS_PER_TASK" --cpu-bind=cores \
+    --gpu-bind=none python -m delta.processor \
+    --set device=gpu --set processor.kernel_workers=$((SLURM_NTASKS / 2)) \
+    --set processor.threads=$(((SLURM_CPUS_PER_TASK + 1) / 2)) "$@"

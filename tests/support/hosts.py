@@ -1,0 +1,58 @@
+"""Two hosts and a cable. Each has its own name, network, processes and /dev/shm."""
+
+import subprocess
+from contextlib import ExitStack, contextmanager
+
+import psutil
+
+from tests.support.parts import missing, program
+
+ADDRESSES = {"node1": "192.0.2.1", "node2": "192.0.2.2"}
+NAMESPACES = ["--net", "--uts", "--ipc", "--mount", "--pid"]
+BOOT = """
+hostname "$0" && mount --bind "$1" /etc/hosts && mount -t tmpfs none /dev/shm &&
+mount -t sysfs none /sys && echo up && read -r _
+"""
+
+
+class Host:
+    """When its first process ends, as it does with this one, the kernel ends all its others."""
+
+    def __init__(self, name, names_file, owner=None):
+        self.name, self.address = name, ADDRESSES[name]
+        user = [*owner.entering("--user"), "unshare"] if owner else [program("unshare"), "-r"]
+        words = [*user, *NAMESPACES, "--fork", "--mount-proc", "sh", "-c", BOOT, name, names_file]
+        self._holder = subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        if not self._holder.stdout.readline():
+            self.close()
+            missing("a user namespace")
+        (self._first,) = psutil.Process(self._holder.pid).children()
+
+    def entering(self, *namespaces):
+        """What to put before a command. By default it runs on this host, as its root."""
+        namespaces = namespaces or ["--user", *NAMESPACES, "--wd=."]
+        return [program("nsenter"), f"-t{self._first.pid}", "--preserve-credentials", *namespaces]
+
+    def ip(self, *commands):
+        words = [*self.entering("--user", "--net"), program("ip"), "-batch", "-"]
+        subprocess.run(words, input="\n".join(commands), text=True, check=True)
+
+    def bytes_received(self):
+        with open(f"/proc/{self._first.pid}/net/dev") as counters:  # noqa: PTH123
+            return next(int(line.split()[1]) for line in counters if "eth0:" in line)
+
+    def close(self):
+        self._holder.communicate()
+
+
+@contextmanager
+def two_hosts(folder):
+    lines = [f"{at} {name}\n" for name, at in {"localhost": "127.0.0.1", **ADDRESSES}.items()]
+    (names_file := folder / "hosts").write_text("".join(lines))
+    with ExitStack() as stack:
+        stack.callback((first := Host("node1", names_file)).close)
+        stack.callback((second := Host("node2", names_file, first)).close)
+        first.ip(f"link add eth0 type veth peer name eth0 netns {second._first.pid}")
+        for host in first, second:
+            host.ip(f"address add {host.address}/24 dev eth0", "link set eth0 up", "link set lo up")
+        yield first, second
