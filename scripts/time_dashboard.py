@@ -37,7 +37,7 @@ WATCH = """() => {
 
 
 def settle(dashboard: Dashboard) -> None:
-    dashboard.page.locator(".modes td").first.wait_for()
+    dashboard.page.get_by_text("Click one to look").wait_for()
     for _ in range(2):
         time.sleep(0.5)
         dashboard.page.locator('figure[aria-busy="true"]').first.wait_for(state="detached")

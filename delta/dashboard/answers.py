@@ -23,6 +23,7 @@ Query = Mapping[str, str]
 # Without a chosen window, a running run shows its latest chunks.
 LATEST_CHUNKS = 25
 PREVIEW_CHUNKS = 12
+SEARCHED_AT_ONCE = 25  # chunks, for modes: so that a click never waits long
 CHOICES = [field.name for field in fields(Choice)]
 
 
@@ -73,7 +74,7 @@ def views(shelf: Shelf, query: Query) -> Json:
 def modes(shelf: Shelf, query: Query) -> Json:
     scene = _scene(shelf, query)
     try:
-        found = scene.modes
+        found = scene.memory.modes(scene.stored, is_running=scene.is_running, most=SEARCHED_AT_ONCE)
     except InputError as error:
         return {"reason": str(error)}
     heads, rows = mode_table(found)
@@ -82,7 +83,7 @@ def modes(shelf: Shelf, query: Query) -> Json:
         {"time_s": (start, end), "band_hz": mode_band(scene, frequency), "channel": channel}
         for frequency, start, end, channel in zip(*columns, strict=True)
     ]
-    return {"heads": heads, "rows": rows, "choices": choices}
+    return {"heads": heads, "rows": rows, "choices": choices, "is_partial": found.is_partial}
 
 
 def frame(shelf: Shelf, query: Query) -> Json:

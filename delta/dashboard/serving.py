@@ -112,6 +112,8 @@ def _app(shelf: Shelf, is_local: bool) -> Starlette:
         else:
             response = await proceed(request)
         response.headers.update(HEADERS)
+        if request.url.path == "/plotly.js":  # a browser also keeps what it has compiled
+            response.headers["Cache-Control"] = "max-age=86400"
         return response
 
     script = _plotly_script()

@@ -65,6 +65,7 @@ def delay(
 
 def _fit(y: Floats, weight: Floats) -> tuple[float, Floats, Floats]:
     """The slope against the bin, each bin's distance from their centre, and what is left."""
-    lever = (k := np.arange(len(y))) - np.average(k, weights=weight)
-    slope = np.sum(weight * lever * y) / np.sum(weight * lever**2)
-    return slope, lever, y - np.average(y, weights=weight) - slope * lever
+    k, share = np.arange(len(y)), weight / weight.sum()
+    lever = k - share @ k
+    slope = (share * lever) @ y / (share @ lever**2)
+    return float(slope), lever, y - share @ y - slope * lever

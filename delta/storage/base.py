@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BufferedReader
 from pathlib import Path
-from typing import IO, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 import numpy as np
@@ -16,6 +16,9 @@ from delta.errors import InputError, StoreError
 from delta.storage.ledger import Entry
 from delta.storage.output import Output, pack
 from delta.storage.record import Record, State
+
+if TYPE_CHECKING:
+    from delta.storage.gridfs_pieces import Pieces
 
 Rows = range | NDArray[np.integer[Any]]
 
@@ -135,16 +138,18 @@ def extents(offset: int, output: Output, rows: Rows) -> list[tuple[int, int]]:
     return [(offset + first * size, count * size) for first, count in pack(np.asarray(rows), True)]
 
 
-def read_rows(file: IO[bytes], offset: int, output: Output, rows: Rows) -> NDArray[Any]:
+def read_rows(
+    file: "BufferedReader | Pieces", offset: int, output: Output, rows: Rows
+) -> NDArray[Any]:
     """From a file that holds a chunk's rows one after another, from `offset` on."""
     runs = extents(offset, output, rows)
-    if len(runs) > 1 and hasattr(os, "posix_fadvise") and isinstance(file, BufferedReader):
-        for start, nbytes in runs:  # so that the disk fetches them all at once
-            os.posix_fadvise(file.fileno(), start, nbytes, os.POSIX_FADV_WILLNEED)
-    pieces = []
-    for start, nbytes in runs:
-        file.seek(start)
-        pieces.append(file.read(nbytes))
+    if isinstance(file, BufferedReader):
+        descriptor = file.fileno()
+        for start, nbytes in runs if len(runs) > 1 and hasattr(os, "posix_fadvise") else ():
+            os.posix_fadvise(descriptor, start, nbytes, os.POSIX_FADV_WILLNEED)  # all at once
+        pieces = [os.pread(descriptor, nbytes, start) for start, nbytes in runs]
+    else:
+        pieces = [file.read_at(start, nbytes) for start, nbytes in runs]
     if len(data := b"".join(pieces)) < len(rows) * output.row_bytes:
         raise OSError(f"{file.name} is cut short")
     return np.frombuffer(data, output.dtype).reshape(len(rows), *output.row_shape)

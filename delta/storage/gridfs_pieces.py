@@ -1,9 +1,8 @@
 """Reads just those pieces of GridFS files that are wanted. The driver reads 16 MB ahead."""
 
-import io
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any
+from typing import NamedTuple
 
 from delta.storage.mongo_server import Db
 
@@ -11,28 +10,24 @@ BUCKET = "arrays"
 PIECE_BYTES = 2**20
 
 
-class Pieces(io.RawIOBase):
+class Pieces(NamedTuple):
     """A file, of which only some pieces are here. It seems to end where one is lacking."""
 
-    def __init__(self, name: str, pieces: dict[int, bytes]) -> None:
-        self.name, self._pieces, self._position = name, pieces, 0
+    name: str
+    pieces: dict[int, bytes]
 
-    def seek(self, position: int, _whence: int = 0) -> int:
-        self._position = position
-        return position
-
-    def read(self, size: int = -1) -> bytes:
+    def read_at(self, position: int, nbytes: int) -> bytes:
         parts = []
-        while size > 0:
-            number, start = divmod(self._position, PIECE_BYTES)
-            if not (part := self._pieces.get(number, b"")[start : start + size]):
+        while nbytes > 0:
+            number, start = divmod(position, PIECE_BYTES)
+            if not (part := self.pieces.get(number, b"")[start : start + nbytes]):
                 break
             parts.append(part)
-            self._position, size = self._position + len(part), size - len(part)
+            position, nbytes = position + len(part), nbytes - len(part)
         return b"".join(parts)
 
 
-def fetch(db: Db, keys: list[str], extents: Iterable[tuple[int, int]]) -> dict[str, Any]:
+def fetch(db: Db, keys: list[str], extents: Iterable[tuple[int, int]]) -> dict[str, Pieces]:
     """Each file, with the pieces that hold the extents: first byte and count."""
     numbers = {
         number

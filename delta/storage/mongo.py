@@ -161,9 +161,12 @@ class MongoStore(Store):
             in_gridfs = fetch(db, list(offsets), wanted)
 
             def rows_of(key: str) -> NDArray[Any]:
-                path = Path(results[key].get("path", key))
-                with reading(path), in_gridfs.get(key) or path.open("rb") as file:
-                    return read_rows(file, results[key]["offset"], output, rows)
+                result = results[key]
+                with reading(Path(result.get("path", key))) as path:
+                    if key in in_gridfs:
+                        return read_rows(in_gridfs[key], result["offset"], output, rows)
+                    with path.open("rb") as file:
+                        return read_rows(file, result["offset"], output, rows)
 
             return [rows_of(key) if key in results else None for key in keys]
 

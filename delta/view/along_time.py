@@ -76,11 +76,8 @@ def trace_of(
 
 
 def _extremes(y: Floats, size: int) -> np.ndarray:
-    size = min(size, len(y))
-    blocks = np.pad(y, (0, -len(y) % size), "edge").reshape(-1, size)
-    is_known = np.isfinite(blocks)
-    ends = (
-        np.where(is_known, blocks, np.inf).argmin(1),
-        np.where(is_known, blocks, -np.inf).argmax(1),
-    )
-    return np.unique(np.minimum(np.add(ends, np.arange(len(blocks)) * size), len(y) - 1))
+    starts = np.arange(0, len(y), size)
+    places = np.minimum(starts[:, None] + np.arange(min(size, len(y))), len(y) - 1)
+    blocks = y[places]
+    ends = np.fmin(blocks, np.inf).argmin(1), np.fmax(blocks, -np.inf).argmax(1)  # past any NaN
+    return np.sort(np.add(ends, starts), None)

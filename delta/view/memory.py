@@ -30,7 +30,8 @@ class Memory:
             known[chunk] = variance[is_good] @ power[is_good] / (is_good.sum() or np.nan)
         return {chunk: known[chunk] for chunk in chunks if chunk in known}
 
-    def modes(self, stored: Stored, *, is_running: bool) -> xr.Dataset:
+    def modes(self, stored: Stored, *, is_running: bool, most: int | None = None) -> xr.Dataset:
+        """With no more than `most` new chunks searched. `is_partial` says if any are left."""
         record, n_chunks = stored.record, stored.record.n_chunks
         chunks = [i for i in range(n_chunks) if stored.has(stored.part(POWER), i)]
         if is_running:  # they finish out of order, and are searched in order
@@ -48,6 +49,7 @@ class Memory:
                     [],
                     n_chunks,
                 )
-            search.add(stored, new := chunks[len(self._searched) :])
+            search.add(stored, new := chunks[len(self._searched) :][:most])
             self._search, self._searched = search, self._searched + new
-            return labelled(search.modes(stored), stored)
+            is_partial = len(self._searched) < len(chunks)
+            return labelled(search.modes(stored), stored).assign_attrs(is_partial=is_partial)

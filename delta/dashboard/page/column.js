@@ -1,19 +1,23 @@
 // One run's part of the page. Each feed asks again only when what it rests on has changed.
 
-import { ask, choose, element, fill, inTurn, pick, rounded, say, state, table } from "./common.js";
-import { Plot } from "./plots.js";
+import { ask, choose, element, fill, inLine, inTurn, pick, rounded, say, state, table } from "./common.js";
+import { loadPlotly, Plot } from "./plots.js";
 
 const WINDOW = ["time_s", "band_hz"];
-// The first comes before all the others, which would slow it.
+const PAIR = ["pair_power", "pair_coherence", "pair_phase", "pair_correlation"];
+// In the order in which they matter after a click. The first is drawn before the others are asked for.
 const FEEDS = [
   { views: ["spectrogram"], keys: ["channel"] },
-  { views: ["traces", "fates"], keys: ["ref", "cmp"] },
-  { views: ["pair_power", "pair_coherence", "pair_phase", "pair_correlation"], keys: [...WINDOW, "ref", "cmp"], averages: true },
-  { views: ["power_map", "coherence_map", "velocity_map", "bad_channels"], keys: [...WINDOW, "ref"], averages: true },
   { views: ["coherence_image", "phase_image"], keys: [...WINDOW, "ref"], averages: true },
+  { views: PAIR, keys: [...WINDOW, "ref", "cmp"], averages: true },
+  { views: ["power_map"], keys: [...WINDOW, "ref"], averages: true },
+  { views: ["coherence_map", "velocity_map"], keys: WINDOW, averages: true },
+  { views: ["traces"], keys: ["ref", "cmp"] },
   { views: ["window_traces"], keys: ["time_s", "ref", "cmp"] },
-  { views: ["result"], keys: ["time_s", "ref", "cmp", "analysis"], averages: true },
+  { views: ["fates", "bad_channels"], keys: ["time_s"] },
+  { views: ["result"], keys: ["time_s", "ref", "cmp", "analysis"] },
 ];
+const RANKS = { first: 0, asked: 1, exact: 2, later: 3 };
 const FRAME_MS = 100;
 const RETRY_MS = 2000;
 
@@ -51,6 +55,7 @@ export class Column {
     return { run: this.run, ...chosen };
   }
 
+  // `fetchAndShow` returns whether it is done, or should be called again.
   feed({ views, keys }, fetchAndShow) {
     let asked, shown;
     const busy = (value) => views.forEach((view) => (this.plots[view].isBusy = value));
@@ -61,8 +66,10 @@ export class Column {
       asked = wanted;
       busy(choice !== shown);
       try {
-        await fetchAndShow({ query, isNew: choice !== shown, isCurrent: () => choice === JSON.stringify(this.query(keys)) });
-        shown = choice;
+        const isCurrent = () => choice === JSON.stringify(this.query(keys));
+        const isDone = await fetchAndShow({ query, isNew: choice !== shown, isCurrent });
+        [asked, shown] = isDone ? [wanted, choice] : [null, null];
+        if (!isDone) return void update();
       } catch ({ message }) {
         await Promise.all(views.map((view) => this.plots[view].show({ reason: message })));
         setTimeout(() => (asked = null), RETRY_MS);
@@ -72,13 +79,21 @@ export class Column {
     return update;
   }
 
-  async views({ views, averages }, { query, isNew, isCurrent }) {
+  async views(feed, { query, isNew, isCurrent }) {
+    const { views, averages } = feed;
+    const rank = feed === FEEDS[0] ? RANKS.first : isNew && averages ? RANKS.asked : RANKS.later;
     const wantsPreview = averages && isNew && this.about.wants_preview;
     for (const preview of wantsPreview ? [true, false] : [false]) {
-      const found = await ask("views", { ...query, views, preview });
-      if (this.isClosed || !isCurrent()) return;
+      const found = await inLine(wantsPreview && !preview ? RANKS.exact : rank, () => {
+        if (this.isClosed || !isCurrent()) return null;
+        const answer = ask("views", { ...query, views, preview });
+        loadPlotly();
+        return answer;
+      });
+      if (this.isClosed || !isCurrent()) return false;
       await Promise.all(views.map((view) => this.plots[view].show(found[view])));
     }
+    return true;
   }
 
   async overview() {
@@ -109,7 +124,7 @@ export class Column {
   }
 
   async modes({ query }) {
-    const found = await ask("modes", query);
+    const found = await inLine(RANKS.later, () => ask("modes", query));
     fill(this.find(".modes div"), found, () => {
       if (!found.rows?.length) return [element("p", { className: "reason" }, found.reason ?? "None found.")];
       const made = table(found.heads, found.rows);
@@ -122,19 +137,22 @@ export class Column {
       });
       return [made];
     });
+    this.find(".modes small").textContent = found.is_partial ? "Searching..." : "Click one to look at it.";
+    return !found.is_partial;
   }
 
   async frame({ query }) {
     const began = performance.now(), found = await ask("frame", query);
-    if (this.isClosed) return;
+    if (this.isClosed) return true;
     await this.plots.movie.show(found);
     this.find(".controls").hidden = Boolean(found.reason);
-    if (found.reason) return;
+    if (found.reason) return true;
     const slider = this.find("[type=range]"), [min, max] = found.span_s;
     Object.assign(slider, { min, max, step: found.step_s });
     if (!slider.matches(":active")) slider.value = found.at_s;
     this.find("[type=checkbox]").checked = state().fill === "true";
     if (this.isPlaying) setTimeout(() => this.advance(), began + FRAME_MS - performance.now());
+    return true;
   }
 
   advance() {

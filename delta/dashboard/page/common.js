@@ -38,6 +38,23 @@ export async function ask(route, query = {}) {
   return answer;
 }
 
+// The server does one thing at a time best. A request waits for all of its own rank or a lower one.
+const requests = [];
+export async function inLine(rank, request) {
+  const mine = { rank };
+  const turn = new Promise((begin) => (mine.begin = begin));
+  const advance = () => requests.reduce((a, b) => (b.rank < a.rank ? b : a), requests[0])?.begin();
+  requests.push(mine);
+  queueMicrotask(advance);
+  await turn;
+  try {
+    return await request();
+  } finally {
+    requests.splice(requests.indexOf(mine), 1);
+    setTimeout(advance);
+  }
+}
+
 // Runs `work` when called, one at a time: calls that come meanwhile make one more run.
 export function inTurn(work) {
   let isRunning = false, isDue = false;

@@ -2,9 +2,10 @@
 
 import { choose, element, rounded, say } from "./common.js";
 
-// Loaded here, so that the first requests need not wait for it.
-const library = new Promise((onload, onerror) =>
-  document.head.append(element("script", { src: "plotly.js", onload, onerror })));
+// It takes a second to start, in which the server can work on the first request.
+let library;
+export const loadPlotly = () => (library ??= new Promise((onload, onerror) =>
+  document.head.append(element("script", { src: "plotly.js", onload, onerror }))));
 
 const MARGINS = { l: 58, r: 14, t: 8, b: 40 };
 const ALONG_TIME = ["spectrogram", "traces", "fates"];
@@ -33,7 +34,7 @@ export class Plot {
   }
 
   async show(found) {
-    await library;
+    await loadPlotly();
     this.found = found;
     this.title.textContent = found.title ?? this.figure.dataset.title ?? "";
     this.note.textContent = found.note ?? "";
