@@ -46,8 +46,9 @@ class StoreError(DeltaError):
 class StoppedError(DeltaError):
     """A signal asked this process to stop."""
 
-    def __init__(self, by: int) -> None:
-        super().__init__(f"interrupted by {'Ctrl-C' if by == SIGINT else Signals(by).name}")
+    def __init__(self, by: int, besides: str = "") -> None:
+        name = "Ctrl-C" if by == SIGINT else Signals(by).name
+        super().__init__(f"interrupted by {name}" + (f"; {besides}" if besides else ""))
         self.by = by
 
 

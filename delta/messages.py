@@ -1,6 +1,7 @@
 """A stream is a Header, numbered Chunks, and an End. docs/stream.md describes the format."""
 
 import re
+from itertools import takewhile
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -52,6 +53,8 @@ class Header(Struct, frozen=True, tag="header", kw_only=True):
     attributes: dict[str, Any] = {}
     settings: dict[str, Any] = {}  # those of the sender's `source` that shaped the stream
     placement: Seats = {}  # what the roles that it has passed got, where they were placed
+    # Of a run that joins several senders: each one's own, in the order of their channels.
+    parts: dict[str, "Header"] = {}
 
     def chunk_bytes(self, n_samples: int) -> int:
         return len(self.channels) * n_samples * np.dtype(self.dtype).itemsize
@@ -60,12 +63,22 @@ class Header(Struct, frozen=True, tag="header", kw_only=True):
         """A chunk's bytes, seen as (channel, time)."""
         return payload.view(self.dtype).reshape(len(self.channels), -1)
 
+    def rows_of(self, sender: str) -> slice:
+        before = takewhile(lambda name: name != sender, self.parts)
+        first = sum(len(self.parts[name].channels) for name in before)
+        return slice(first, first + len(self.parts[sender].channels))
+
     def with_length(self, n_samples: int) -> "Header":
         """A live stream's, once more of it is known."""
         return msgspec.structs.replace(self, timebase=self.timebase.with_length(n_samples))
 
     def contrast(self, other: "Header") -> str:
         """How a stream with another identity differs from this one."""
+        for name, part in self.parts.items():
+            if name in other.parts and other.parts[name].identity != part.identity:
+                return f"of the sender {name}, {part.contrast(other.parts[name])}"
+        if list(self.parts) != list(other.parts):
+            return f"the senders {list(other.parts)}, not {list(self.parts)}"
         if self.timebase.is_live or other.timebase.is_live:
             return "each live stream is a source of its own"
         if self.source != other.source:
@@ -113,6 +126,9 @@ class Chunk(Struct, frozen=True, tag="chunk", omit_defaults=True):
     n_samples: int
     checksum: str = ""
     compressed: Compressed | None = None
+    # Once senders are joined: those that it lacks, and why; and those that kept it waiting.
+    absent: dict[str, str] = {}
+    late_s: dict[str, int] = {}
 
 
 class Parcel(NamedTuple):
@@ -137,6 +153,7 @@ class Parcel(NamedTuple):
         """None if it is damaged, or not of this stream."""
         if not header.timebase.has_chunk(chunk.index, chunk.first_sample, chunk.n_samples):
             return None
+        chunk = msgspec.structs.replace(chunk, absent={}, late_s={})  # no sender's to say
         nbytes, found = header.chunk_bytes(chunk.n_samples), checksum(payload.data, chunk.index)
         if chunk.compressed:
             is_sound = len(payload) < nbytes and found == chunk.compressed.checksum

@@ -40,6 +40,10 @@ def earlier_run(store: Store, run_id: str | None, config: Config) -> Record | No
     for key in FIXED_KEYS:
         if difference := _difference(key, _at(then, key), _at(now, key)):
             raise _refusal(record, f"was begun with {difference}")
+    if list(then["senders"]) != list(now["senders"]):
+        raise _refusal(
+            record, f"has the senders {list(then['senders'])}, not {list(now['senders'])}"
+        )
     if None not in (config.shot, record.header.shot) and config.shot != record.header.shot:
         raise _refusal(record, f"is of shot {record.header.shot}, not {config.shot}")
     return record

@@ -69,7 +69,13 @@ class Screen:
             return means
         return np.asarray((means.T * of.volts_per_count - np.array(of.offset_v, float)).T)
 
-    def __call__(self, samples: NDArray[Any], margins: tuple[NDArray[Any], ...] = ()) -> Verdict:
+    def __call__(
+        self,
+        samples: NDArray[Any],
+        margins: tuple[NDArray[Any], ...] = (),
+        absent: NDArray[np.bool_] | None = None,
+    ) -> Verdict:
+        """Channels that are `absent` have no samples, so they are masked in any case."""
         mean, deviation = moments(samples)
         flags: Flags = {"not finite": ~np.isfinite(mean + deviation)}
         if samples.dtype.kind == "f" and margins:  # a filter would spread it
@@ -81,8 +87,11 @@ class Screen:
                 flags |= _radiometer(samples, level, deviation, self.calibration)
             else:
                 flags["constant"] = deviation == 0
-            origin, gain = self._scaling(mean, flags)
+            origin, gain = map(np.array, self._scaling(mean, flags))
         flags["listed"] = np.isin(np.arange(len(mean)), self.listed)
+        if absent is not None and absent.any():
+            flags = {why: flag & ~absent for why, flag in flags.items()} | {"sender absent": absent}
+            origin[absent], gain[absent] = 0, np.nan
 
         bad = np.flatnonzero(np.any(list(flags.values()), axis=0))
         if self.mask_bad:

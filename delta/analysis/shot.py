@@ -105,6 +105,14 @@ def check_config(config: Config, *, is_sender: bool = False) -> None:
     make_window(config.stft.window, config.stft.nfft)
 
 
+def check_at_sender(config: Config, header: Header) -> None:
+    """One of several senders lacks the others' channels, which the analyses may name."""
+    if config.sender:
+        check_config(config, is_sender=True)
+    else:
+        plan_shot(config, header, is_sender=True)
+
+
 def plan_shot(config: Config, header: Header, *, is_sender: bool = False) -> ShotPlan:
     analyses, timebase = _keyed(config, is_sender), header.timebase
     check_analyses(analyses, config.import_path)

@@ -6,10 +6,11 @@ from contextlib import closing
 from delta.analysis.resuming import earlier_run, require_same_source, wait_until_free
 from delta.analysis.shot import ShotPlan, check_config, plan_shot
 from delta.config.hops import Hop, hops
+from delta.config.senders import each_sender
 from delta.config.settings import Config, HopSettings
 from delta.messages import Header
 from delta.progress import format_bytes
-from delta.sources import open_source
+from delta.sources.joining import whole_header
 from delta.spectral.card import require_gpu
 from delta.stop import Stop
 from delta.storage import store_for
@@ -23,9 +24,8 @@ PLURALS = {dim: f"{dim}s" for dim in ("pair", "channel", "lag", "sample", "waven
 
 def check_chain(config: Config, run_id: str | None, stop: Stop) -> list[tuple[str, str]]:
     """Returns what a run would do, as labelled lines."""
-    with open_source(config) as source:
-        shot = plan_shot(config, source.header)
-        header = source.identified()
+    header = whole_header(config)
+    shot = plan_shot(config, header)
     with closing(store_for(config.storage)) as store:
         stored = set()
         if record := earlier_run(store, run_id, config):
@@ -60,14 +60,13 @@ def check_live_chain(config: Config, stop: Stop) -> list[tuple[str, str]]:
 
 def _check_hops(config: Config, header: Header | None, stop: Stop) -> list[tuple[str, str]]:
     lines: list[tuple[str, str]] = []
-    for hop in hops(config):
+    for sender, hop in ((own.sender, hop) for own in each_sender(config) for hop in hops(own)):
         is_sealed = hop.is_network and not hop.is_plain and senders_secret(hop)
         with open_receiver(hop, stop, None) as receiver:
             if header and not hop.is_plain:
-                receiver.require_archivable(header)
-        lines.append(
-            (hop.key, ", ".join([str(hop), *_traits(hop), *["encrypted"] * bool(is_sealed)]))
-        )
+                receiver.require_archivable(header.parts[sender] if sender else header)
+        traits = [str(hop), *_traits(hop), *["encrypted"] * bool(is_sealed)]
+        lines.append((f"{hop.key} {sender}" if sender else hop.key, ", ".join(traits)))
     return lines
 
 

@@ -15,6 +15,7 @@ from delta.chain.supervisor import supervise
 from delta.children import python_module
 from delta.config.hops import Hop, hops
 from delta.config.loading import ConfigFile
+from delta.config.senders import each_sender
 from delta.config.settings import PORTS_PER_HOP, Config
 from delta.errors import LinkError
 from delta.files import locked, make_folder, remove_if_empty, require_writable_folder
@@ -48,7 +49,8 @@ def run_chain(
     check_chain(config, run_id, stop)
     run_id = run_id or new_run_id(config.shot)
     with role_commands(file, config, run_id, ranks) as commands, progress("stored") as report:
-        commands["generator"] += pacing
+        for role, command in commands.items():
+            command += pacing if role.startswith("generator") else ()
         supervise(commands, stop, report, say)
     return run_id
 
@@ -65,21 +67,29 @@ def role_commands(
             folder = stack.enter_context(_folder(parent / f"run-{run_id}.{key}", f"{key}.path"))
             arguments.append(f"--set={key}.path={json.dumps(str(folder), ensure_ascii=False)}")
 
-        if config.relay:
+        senders = each_sender(config)
+        if any(own.relay for own in senders):
             lend_folder("spool", Path(config.spool.path))
-        for hop in hops(config):
-            if not hop.is_network:
-                lend_folder(hop.key, hop.file.parent)
-            elif getattr(config, hop.key).params.port is None:
-                arguments.append(f"--set={hop.key}.params.Port={free_port(n_ports=_n_ports(hop))}")
-            else:
-                listen(hop).close()
-        python = python_module()
-        commands = {"generator": [*python, "delta.generator", *arguments]}
+        for own in senders:
+            for hop in hops(own):
+                key = f"senders.{own.sender}.{hop.key}" if own.sender else hop.key
+                if not hop.is_network:
+                    lend_folder(key, hop.file.parent)
+                elif hop.settings.params.port is None:
+                    arguments.append(f"--set={key}.params.Port={free_port(n_ports=_n_ports(hop))}")
+                else:
+                    listen(hop).close()
+        python, commands = python_module(), {}
+        for own in senders:
+            for role in ("generator", "middleman") if own.relay else ("generator",):
+                name, which = (
+                    (f"{role} {own.sender}", [f"--sender={own.sender}"])
+                    if own.sender
+                    else (role, [])
+                )
+                commands[name] = [*python, f"delta.{role}", *arguments, *which]
         if file.is_original():  # it is to write the section that the processor reads
             commands["generator"].append("--kstar")
-        if config.relay:
-            commands["middleman"] = [*python, "delta.middleman", *arguments]
         launcher = _launcher(python, ranks or _default_ranks(config), config)
         commands["processor"] = [*launcher, "delta.processor", *arguments, f"--run-id={run_id}"]
         yield commands

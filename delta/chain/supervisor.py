@@ -5,7 +5,7 @@ import os
 import signal
 import subprocess
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from itertools import pairwise
 
@@ -143,8 +143,15 @@ def _is_broken(children: list[Child]) -> bool:
     """Whether a role has ended while a hop of its own has not."""
     return any(
         not sender.has_delivered and (sender.has_ended or receiver.has_ended)
-        for sender, receiver in pairwise(children)
+        for sender, receiver in _hops(children)
     )
+
+
+def _hops(children: list[Child]) -> Iterator[tuple[Child, Child]]:
+    """Each of several senders has its own line to the last, with roles such as "generator GT"."""
+    for name in {child.role.partition(" ")[2] for child in children[:-1]}:
+        line = [child for child in children[:-1] if child.role.partition(" ")[2] == name]
+        yield from pairwise([*line, children[-1]])
 
 
 def _by_ctrl_c(stop: Stop) -> bool:

@@ -15,6 +15,7 @@ from delta.config.documents import MAX_CONFIG_BYTES, read_document, read_text
 from delta.config.hops import Hop, hops
 from delta.config.loading import ConfigFile
 from delta.config.placement import write_cpus
+from delta.config.senders import each_sender
 from delta.config.settings import Config, SourceSettings
 from delta.config.spelling import loose
 from delta.errors import InputError
@@ -35,13 +36,17 @@ YAML_SECTION = re.compile(r"^placement\s*:.*\n?(?:[ \t].*\n?|\n+(?=[ \t]))*", re
 def tune(file: ConfigFile | None, roles: Sequence[str], interface: str | None) -> Document:
     """The section, for the `roles` that are named or else for all that the config has."""
     config = file.load(may_be_live=True) if file else Config(source=SourceSettings(kind="live"))
-    cores, route = _usable_cores(), hops(config)
-    usual = ["generator", *["middleman"] * bool(config.relay), "processor"]
+    cores, route, n_senders = (
+        _usable_cores(),
+        hops(each_sender(config)[0]),
+        len(each_sender(config)),
+    )
+    usual = ["generator", *["middleman"] * (len(route) - 1), "processor"]
     section = {}
     for role in dict.fromkeys(roles or usual):
         inward, outward = (route[0], route[-1]) if role == "middleman" else (route[-1], route[0])
         needs = Needs(
-            _streams(inward),
+            _streams(inward) * (n_senders if role == "processor" else 1),
             _streams(outward),
             any(hop.settings.compression != "none" for hop in route),
             config.processor.threads,

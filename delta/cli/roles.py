@@ -1,5 +1,6 @@
 """The three roles, and the command that stands in for a producer that has ended."""
 
+import json
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -24,6 +25,7 @@ from delta.stop import Stop, stop_on_signals
 
 ORIGINAL = "With a config of the original Delta:"
 
+sender_option = click.option("--sender", metavar="NAME", help="Which of the config's senders.")
 metrics_option = click.option(
     "--metrics", metavar="[ADDRESS:]PORT", help="Serve Prometheus metrics, by default on loopback."
 )
@@ -31,6 +33,11 @@ metrics_option = click.option(
 
 def _original_setting(flag: str, key: str) -> Callable[[Function], Function]:
     return click.option(flag, key, type=int, metavar="N", help=f"The original's processor.{key}.")
+
+
+def _for(sender: str | None, file: ConfigFile) -> ConfigFile:
+    own = [] if sender is None else [f"sender={json.dumps(sender)}"]
+    return replace(file, overrides=[*file.overrides, *own])
 
 
 @contextmanager
@@ -44,14 +51,20 @@ def _stoppable(metrics: str | None = None) -> Iterator[Stop]:
 @command
 @config_options
 @metrics_option
+@sender_option
 @slow_option
 @realtime_option
 @click.option("--kstar", is_flag=True, help=f"{ORIGINAL} write transport_rx, not transport_tx.")
 def generator(
-    file: ConfigFile, metrics: str | None, slow: float, realtime: bool, kstar: bool
+    file: ConfigFile,
+    metrics: str | None,
+    sender: str | None,
+    slow: float,
+    realtime: bool,
+    kstar: bool,
 ) -> None:
     """Read a shot and stream it."""
-    file = replace(file, sections=Sections(RECEIVING if kstar else SENDING))
+    file = replace(_for(sender, file), sections=Sections(RECEIVING if kstar else SENDING))
     with _stoppable(metrics) as stop:
         from delta.generator.role import run_generator
         from delta.generator.supply import Pace
@@ -62,15 +75,18 @@ def generator(
 @command
 @config_options
 @metrics_option
+@sender_option
 @click.option(
     "--transport_rx", default=RECEIVING, metavar="NAME", help=f"{ORIGINAL} read this section."
 )
 @click.option(
     "--transport_tx", default=SENDING, metavar="NAME", help=f"{ORIGINAL} write this section."
 )
-def middleman(file: ConfigFile, metrics: str | None, transport_rx: str, transport_tx: str) -> None:
+def middleman(
+    file: ConfigFile, metrics: str | None, sender: str | None, transport_rx: str, transport_tx: str
+) -> None:
     """Store the generator's stream on the disk, and forward it to the processor."""
-    file = replace(file, sections=Sections(transport_rx, transport_tx))
+    file = replace(_for(sender, file), sections=Sections(transport_rx, transport_tx))
     with _stoppable(metrics) as stop:
         from delta.middleman.role import run_middleman
 
@@ -120,9 +136,10 @@ def processor(
 
 @command
 @config_options
-def flush(file: ConfigFile) -> None:
+@sender_option
+def flush(file: ConfigFile, sender: str | None) -> None:
     """Send what a live producer has left in its spool."""
     with _stoppable() as stop:
         from delta.live.flush import flush
 
-        flush(file.load(may_be_live=True), stop)
+        flush(_for(sender, file).load(may_be_live=True), stop)

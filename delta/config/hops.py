@@ -7,20 +7,20 @@ from typing import Literal
 from msgspec import Struct
 
 from delta.config.placement import RolePlacement
+from delta.config.senders import FIRST_PORTS, default_port, sender_number
 from delta.config.settings import PORTS_PER_HOP, Config, HopSettings, SourceSettings
-
-TRANSPORT_PORT, RELAY_PORT = 50001, 50101
 
 
 class Hop(Struct, frozen=True):
     key: Literal["transport", "relay"]
     settings: HopSettings
-    port: int = TRANSPORT_PORT
+    port: int = FIRST_PORTS["transport"]
     stem: str = "stream"
     # The receiver's own, for the original Delta's stream, which says too little of itself.
     source: SourceSettings = SourceSettings(kind="live")
     is_only: bool = False
     most_bytes: float = 20e9  # in the folder of a file engine that deletes
+    sender_number: int = 0
     sending: RolePlacement = RolePlacement()
     receiving: RolePlacement = RolePlacement()
 
@@ -73,27 +73,31 @@ class Hop(Struct, frozen=True):
 
 def stream_stem(config: Config) -> str:
     """What a stream's files and spools are named after."""
-    if config.shot is not None:
-        return f"shot-{config.shot}"
-    return Path(config.source.path).stem or "live"
+    of_source = Path(config.source.path).stem or "live"
+    stem = of_source if config.shot is None else f"shot-{config.shot}"
+    return f"{stem}.{config.sender}" if config.sender else stem
 
 
 def hops(config: Config) -> list[Hop]:
     """The hop that leaves the generator and, if there is one, the hop that leaves the middleman."""
     first, second, placement = config.transport, config.relay, config.placement
     hop = partial(
-        Hop, stem=stream_stem(config), source=config.source, most_bytes=config.spool.max_gb * 1e9
+        Hop,
+        stem=stream_stem(config),
+        source=config.source,
+        most_bytes=config.spool.max_gb * 1e9,
+        sender_number=sender_number(config),
     )
     found = [
         hop(
-            *("transport", first, first.params.port or TRANSPORT_PORT),
+            *("transport", first, first.params.port or default_port(config, "transport")),
             is_only=not second,
             sending=placement.generator,
             receiving=placement.middleman if second else placement.processor,
         )
     ]
     if second:
-        port = second.params.port or RELAY_PORT
+        port = second.params.port or default_port(config, "relay")
         found.append(
             hop("relay", second, port, sending=placement.middleman, receiving=placement.processor)
         )

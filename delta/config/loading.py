@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import combinations, product
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,7 @@ from msgspec import inspect
 from msgspec.structs import replace
 
 from delta.bulletins import is_supervised
-from delta.config import original
+from delta.config import original, senders
 from delta.config.analyses import ANALYSIS_KINDS, PAPER_ANALYSES
 from delta.config.documents import apply_override, read_document, require_modest
 from delta.config.hops import hops
@@ -98,21 +99,26 @@ def config_from(document: Document, folder: Path, *, may_be_live: bool = False) 
     """Paths are relative to `folder`."""
     require_modest(document)
     document = _tidy(document)
-    source = document.setdefault("source", {}) if may_be_live else None
-    if isinstance(source, dict) and "path" not in source:
-        source.setdefault("kind", "live")
+    senders.spell_out(document)
+    named = document.get("senders")
+    for owner in (document, *(named.values() if isinstance(named, dict) else ())):
+        source = owner.setdefault("source", {}) if may_be_live and isinstance(owner, dict) else None
+        if isinstance(source, dict) and "path" not in source:
+            source.setdefault("kind", "live")
     storage = document.get("storage")
     if isinstance(storage, dict) and storage.get("uri") and "backend" not in storage:
         raise InputError('storage.uri is given without a backend: add "backend": "mongo"')
     config = with_absolute_paths(convert(document, Config), folder)
-    _require_separate_ports(config)
-    return config
+    _require_separate_hops(config)
+    return config if config.sender is None else senders.of_sender(config, config.sender)
 
 
 def _tidy(typed: Document) -> Document:
     """What the types alone cannot say."""
     given = {key: value for key, value in typed.items() if key != "$schema"}
     for key, value in given.items():
+        if loose(key) == "senders":
+            given[key] = senders.by_name(value)
         if (
             loose(key) in ("analysis", "preprocess")
             and value
@@ -121,17 +127,19 @@ def _tidy(typed: Document) -> Document:
             listed = value if isinstance(value, list) else [value]
             given[key] = [{"kind": each} if isinstance(each, str) else each for each in listed]
     document: Document = tidy(given, inspect.type_info(Config))
-    analyses = document.get("analysis")
+    analyses, named = document.get("analysis"), document.get("senders")
+    owners = [document, *(named.values() if isinstance(named, dict) else ())]
+    owners = [owner for owner in owners if isinstance(owner, dict)]
     for section, kinds in [
-        (document.get("source"), NOT_FOR_SOURCE),
+        *((owner.get("source"), NOT_FOR_SOURCE) for owner in owners),
         *((each, ANALYSIS_KINDS) for each in (analyses if isinstance(analyses, list) else ())),
     ]:
         if isinstance(section, dict) and "kind" in section:
             section["kind"] = respell(section["kind"], kinds)
     if isinstance(stft := document.get("stft"), dict) and isinstance(stft.get("window"), str):
         stft["window"] = stft["window"].strip().lower()
-    for key in ("transport", "relay"):
-        hop = document.get(key)
+    for owner, key in product(owners, ("transport", "relay")):
+        hop = owner.get(key)
         params = hop.get("params") if isinstance(hop, dict) else None
         for name in list(params) if isinstance(params, dict) else ():
             if params and respell(name, MANAGED_PARAMS) in MANAGED_PARAMS:
@@ -140,15 +148,21 @@ def _tidy(typed: Document) -> Document:
     return document
 
 
-def _require_separate_ports(config: Config) -> None:
-    network = [hop for hop in hops(config) if hop.is_network]
-    if len(network) == 2:
-        first, second = network
-        if first.address == second.address and set(first.ports()) & set(second.ports()):
+def _require_separate_hops(config: Config) -> None:
+    keyed = [
+        (f"senders.{own.sender}.{hop.key}" if own.sender else hop.key, hop)
+        for own in senders.each_sender(config)
+        for hop in hops(own)
+    ]
+    for (first_key, first), (key, second) in combinations(keyed, 2):
+        is_beside = first.is_network and second.is_network and first.address == second.address
+        if is_beside and set(first.ports()) & set(second.ports()):
             raise InputError(
-                f"relay.params.Port {second.port} overlaps transport's ports from {first.port}: "
+                f"{key}.params.Port {second.port} overlaps {first_key}'s ports from {first.port}: "
                 "keep the two 100 apart"
             )
+        if config.senders and first.settings.archive == second.settings.archive is not None:
+            raise InputError(f"{key}.archive is also {first_key}'s: put {{sender}} in its name")
 
 
 def redact(uri: str) -> str:

@@ -3,10 +3,11 @@
 import os
 import re
 from pathlib import Path
+from typing import Any
 
 from msgspec.structs import replace
 
-from delta.config.settings import Config, HopSettings
+from delta.config.settings import Config, HopSettings, SenderSettings
 from delta.errors import InputError
 from delta.files import VARIABLE
 
@@ -33,6 +34,18 @@ def with_absolute_paths(config: Config, folder: Path) -> Config:
     def absolute(key: str, template: str) -> str:
         return absolute_path(key, template, folder, config.shot)
 
+    def of_sender(own: Config | SenderSettings) -> dict[str, Any]:
+        source = own.source
+        if source.path:
+            source = replace(source, path=absolute("source.path", source.path))
+        if isinstance(source.positions, str):
+            source = replace(source, positions=absolute("source.positions", source.positions))
+        return {
+            "source": source,
+            "transport": with_folder("transport", own.transport),
+            "relay": own.relay and with_folder("relay", own.relay),
+        }
+
     def with_folder(key: str, hop: HopSettings) -> HopSettings:
         return replace(
             hop,
@@ -41,19 +54,14 @@ def with_absolute_paths(config: Config, folder: Path) -> Config:
             archive=hop.archive and absolute(f"{key}.archive", hop.archive),
         )
 
-    source, storage, frames = config.source, config.storage, config.frames
-    if source.path:
-        source = replace(source, path=absolute("source.path", source.path))
-    if isinstance(source.positions, str):
-        source = replace(source, positions=absolute("source.positions", source.positions))
+    storage, frames = config.storage, config.frames
     if storage.path is not None or storage.backend == "local":
         storage = replace(storage, path=absolute("storage.path", storage.path or "runs"))
     return replace(
         config,
-        source=source,
+        **of_sender(config),
+        senders={name: replace(own, **of_sender(own)) for name, own in config.senders.items()},
         spool=replace(config.spool, path=absolute("spool.path", config.spool.path)),
-        transport=with_folder("transport", config.transport),
-        relay=config.relay and with_folder("relay", config.relay),
         storage=storage,
         frames=frames and replace(frames, path=absolute("frames.path", frames.path)),
         import_path=absolute("import_path", config.import_path),

@@ -15,6 +15,14 @@ def config_schema() -> dict[str, Any]:
     # A package may add others.
     sections["AnalysisSettings"]["properties"]["kind"]["examples"] = list(ANALYSIS_KINDS)
     sections["SourceSettings"]["properties"]["kind"]["examples"] = list(NOT_FOR_SOURCE)
+    # A sender says only what differs, so either may lack what the other has.
+    sections["SourceSettings"]["required"] = sections["SenderSettings"]["required"] = []
+    names = {"type": "array", "items": {"type": ["string", "integer"]}}
+    root["properties"]["senders"] = {
+        "anyOf": [root["properties"]["senders"], names, {"type": "integer"}]
+    }
+    alone = {"required": ["source"], "properties": {"source": {"required": ["kind"]}}}
+    root |= {"required": [], "anyOf": [alone, {"required": ["senders"]}]}
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         **root,

@@ -24,7 +24,7 @@ SECRET_VARIABLE = "DELTA_SECRET"
 PORTS_PER_HOP = 100
 MAX_STREAMS = 48  # each takes two of the hop's ports
 MAX_NFFT = 2**20
-MAX_ANALYSES, MAX_STEPS = 256, 32
+MAX_ANALYSES, MAX_STEPS, MAX_SENDERS = 256, 32, 64
 
 NOT_FOR_SOURCE = {
     "kstar_ecei": ("dataset", "axes", "options"),
@@ -119,6 +119,18 @@ class HopSettings(Section, frozen=True, kw_only=True):
             raise ValueError(f'delete_stored cannot apply to {self.engine}: use the engine "HDF5"')
 
 
+class SenderSettings(Section, frozen=True, kw_only=True):
+    """Once it is loaded, each section is whole."""
+
+    source: SourceSettings
+    transport: HopSettings = HopSettings()
+    relay: HopSettings | None = None
+
+    def __post_init__(self) -> None:
+        if any(hop and hop.protocol == "plain" for hop in (self.transport, self.relay)):
+            raise ValueError('transport cannot be joined with protocol "plain": remove that')
+
+
 class SpoolSettings(Section, frozen=True, kw_only=True):
     path: str = "spool"
     max_gb: Annotated[float, Meta(gt=0, le=1e9)] = 20.0
@@ -181,6 +193,7 @@ class ProcessorSettings(Section, frozen=True, kw_only=True):
     chunks_in_flight: Annotated[int, Meta(ge=1, le=1024)] | None = None
     batch_mb: Annotated[float, Meta(gt=0, le=1e6)] = 100.0
     arrays: Literal["auto", "mpi"] = "auto"
+    late_s: Seconds | None = None  # by default, a sender's redial_s
 
 
 class Config(Section, frozen=True, kw_only=True):
@@ -188,6 +201,8 @@ class Config(Section, frozen=True, kw_only=True):
     source: SourceSettings
     transport: HopSettings = HopSettings()
     relay: HopSettings | None = None
+    senders: dict[str, SenderSettings] = {}
+    sender: str | None = None  # which of them this role serves
     spool: SpoolSettings = SpoolSettings()
     preprocess: list[StepSettings] = []
     stft: StftSettings = StftSettings()

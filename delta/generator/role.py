@@ -6,10 +6,11 @@ from contextlib import closing
 
 from msgspec.structs import replace
 
-from delta.analysis.shot import plan_shot
+from delta.analysis.shot import check_at_sender
 from delta.bulletins import Delivered
 from delta.chunkset import ChunkSet
 from delta.config.hops import hops
+from delta.config.senders import require_one_sender
 from delta.config.settings import Config
 from delta.errors import InputError, PeerError
 from delta.generator.supply import Pace, SourceSupply
@@ -23,8 +24,9 @@ log = logging.getLogger(__name__)
 
 
 def run_generator(config: Config, pace: Pace, stop: Stop) -> None:
+    require_one_sender(config)
     with open_source(config) as source:
-        plan_shot(config, source.header, is_sender=True)
+        check_at_sender(config, source.header)
         seats = survey("generator", config.placement.generator)
         header = replace(source.identified(), placement=seats)
         with (

@@ -5,6 +5,7 @@ from contextlib import closing
 from pathlib import Path
 
 from delta.config.hops import hops
+from delta.config.senders import require_one_sender
 from delta.config.settings import Config
 from delta.errors import InputError, StoreError
 from delta.files import remove_if_empty
@@ -19,6 +20,7 @@ log = logging.getLogger(__name__)
 
 def flush(config: Config, stop: Stop) -> None:
     """Oldest first. Each stream makes a run of its own."""
+    require_one_sender(config)
     folders, refusals = spools_left(config), []
     if not folders and (others := spools_left(config, of_any_shot=True)):
         raise InputError(

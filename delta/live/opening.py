@@ -15,10 +15,11 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import ArrayLike, DTypeLike
 
-from delta.analysis.shot import plan_shot
+from delta.analysis.shot import check_at_sender
 from delta.channels import MAX_CHANNELS, Channels
 from delta.config.hops import hops
 from delta.config.loading import ConfigFile, config_from
+from delta.config.senders import of_sender, require_one_sender
 from delta.config.settings import Config, SourceSettings
 from delta.errors import InputError
 from delta.files import require_writable_folder
@@ -41,6 +42,7 @@ def open_stream(
     channels: Sequence[str] | int,
     *,
     shot: int | None = None,
+    sender: str | int | None = None,
     start_s: float = 0.0,
     R: ArrayLike | None = None,
     z: ArrayLike | None = None,
@@ -53,9 +55,11 @@ def open_stream(
     `config` is a config file, or its content. `channels` are names, or a count. `fs` is in Hz, and
     `R` and `z` in m. Without a `dtype`, samples travel in the type of the first block. Closing
     waits up to `linger_s` for the delivery, or for ever if that is None, and leaves the rest in
-    the spool for the command `flush`.
+    the spool for the command `flush`. `sender` says which of the config's `senders` this is.
     """
     settings = _load(config, shot)
+    settings = settings if sender is None else of_sender(settings, str(sender))
+    require_one_sender(settings, "open_stream sender=NAME")
     _require("fs", fs, "the sample rate in Hz", lambda: fs > 0)
     _require("start_s", start_s, "the first sample's time in s", lambda: True)
     _require("buffer_mb", buffer_mb, "a size in MB", lambda: 0 < buffer_mb <= MOST_BUFFER_MB)
@@ -72,7 +76,7 @@ def open_stream(
         settings=SourceSettings(kind="live", chunk_size=size).as_streamed(),
         placement=survey("generator", settings.placement.generator),
     )
-    plan_shot(settings, header, is_sender=True)
+    check_at_sender(settings, header)
     require_writable_folder(Path(settings.spool.path), "spool.path")
     for folder in spools_left(settings):
         log.warning("%s holds an earlier stream: send it with the command flush", folder)
@@ -90,6 +94,7 @@ def open_stream(
     flush = f"python -m delta flush --config {shlex.quote(file)}" + (
         f" --shot {shot}" if shot is not None else ""
     )
+    flush += f" --sender {settings.sender}" if settings.sender else ""
     return Stream(orders, int(buffer_mb * 1e6), flush, is_typed=dtype is not None)
 
 

@@ -10,6 +10,7 @@ import msgspec
 from delta.analysis.shot import check_config
 from delta.bulletins import Delivered
 from delta.config.hops import hops, stream_stem
+from delta.config.senders import require_one_sender
 from delta.config.settings import Config
 from delta.errors import InputError
 from delta.files import remove_if_empty
@@ -25,6 +26,7 @@ log = logging.getLogger(__name__)
 
 
 def run_middleman(config: Config, stop: Stop) -> None:
+    require_one_sender(config)
     if config.relay is None:
         raise InputError(
             'relay is missing, so the middleman has nowhere to send: add "relay": {} '

@@ -3,6 +3,7 @@
 import logging
 import threading
 import time
+from collections import defaultdict
 from typing import Self
 
 from msgspec.structs import replace
@@ -46,6 +47,9 @@ class Bookkeeper:
         self._failed = {entry.chunk: entry for entry in entries if entry.fate == "failed"}
         # What is not asked for again. An earlier attempt's failures are.
         self.settled = self._final["stored"] | self._final["skipped"]
+        self._partial = {entry.chunk: entry for entry in entries if entry.absent_senders}
+        if not record.header.timebase.is_live:  # the other senders can give theirs again
+            self.settled -= ChunkSet.of(*self._partial)
         self._n_chunks = record.covering(entries).n_chunks
         self._shortfall = _shortfall(record.end, self.settled) if record.end else None
         self._always_bad: dict[str, list[str]] | None = None
@@ -88,7 +92,7 @@ class Bookkeeper:
         """Names each chunk that will not come."""
         for gap in end.gaps:
             lost = ChunkSet.from_ranges(gap.chunks) & ChunkSet.below(end.n_chunks)
-            for chunk in lost - self.settled - ChunkSet.of(*self._failed):
+            for chunk in lost - self.settled - ChunkSet.of(*self._failed, *self._partial):
                 self._write(Entry(chunk, "missing", gap.reason))
         if (timebase := self._record.header.timebase).is_live:
             # The original Delta's stream does not know what an earlier attempt was sent.
@@ -132,8 +136,17 @@ class Bookkeeper:
     def require_completeness(self) -> None:
         if self.failure:
             raise DeltaError(self.failure)
-        if self._shortfall:
-            raise PeerError(self._shortfall)
+        if self._lack:
+            raise PeerError(self._lack)
+
+    @property
+    def _lack(self) -> str | None:
+        without: dict[str, ChunkSet] = defaultdict(ChunkSet)
+        for entry in self._partial.values():
+            for name in entry.absent_senders:
+                without[name] |= ChunkSet.of(entry.chunk)
+        causes = [f"{chunks} went without the sender {name}" for name, chunks in without.items()]
+        return "; ".join(filter(None, [*causes, self._shortfall])) or None
 
     def _write(self, entry: Entry) -> None:
         if self._store_error:  # a line may be cut, and each further try may wait out a time-out
@@ -157,6 +170,10 @@ class Bookkeeper:
 
     def _count(self, entry: Entry) -> None:
         self._n_chunks = max(self._n_chunks, entry.chunk + 1)
+        if self._partial.pop(entry.chunk, None):
+            self._final = {fate: of - ChunkSet.of(entry.chunk) for fate, of in self._final.items()}
+        if entry.absent_senders:
+            self._partial[entry.chunk] = entry
         if entry.fate == "failed":
             self._failed[entry.chunk] = entry
             return
@@ -179,7 +196,7 @@ class Bookkeeper:
         runs_on = self._record.header.timebase.is_live and self._record.end is None
         if error is not None and (self._counts()["missing"] or runs_on):
             return "incomplete", describe(error)
-        return ("incomplete", self._shortfall) if self._shortfall else ("complete", None)
+        return ("incomplete", self._lack) if self._lack else ("complete", None)
 
     def _beat(self) -> None:
         """Lets another machine tell a live run from one whose processor was killed."""

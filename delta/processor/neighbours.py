@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from delta.chunkset import NO_CHUNKS, ChunkSet
@@ -117,6 +118,9 @@ class Neighbourhood:
         before, lacks_before = self._side(range(index - 1, near.start - 1, -1))
         after, lacks_after = self._side(range(index + 1, near.stop))
         n_before = sum(piece.shape[1] for piece in before)
+        for other in (self._held[i].chunk for i in near if i in self._held):
+            if other.absent:  # a filter would spread what stands in for those samples
+                chunk = replace(chunk, absent=other.absent | chunk.absent)
         return Block(chunk, [*before[::-1], samples, *after], n_before, lacks_before | lacks_after)
 
     def _side(self, outwards: range) -> tuple[list[NDArray[Any]], ChunkSet]:

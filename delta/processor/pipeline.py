@@ -126,6 +126,9 @@ class Pipeline:
         is_skipped = has_none or shot.is_too_short(self._job.span(block.chunk))
         fate: Fate = "failed" if failures else "skipped" if is_skipped else "stored"
         reasons = [*(failures or skipped).values()]
+        chunk = block.chunk
+        reasons += [f"without the sender {name}: {why}" for name, why in chunk.absent.items()]
+        reasons += [f"the sender {name} was {s} s late" for name, s in chunk.late_s.items()]
         if block.lacks:
             reasons.append(f"filtered without {block.lacks}, as at a gap in the recording")
         return Entry(
@@ -136,6 +139,7 @@ class Pipeline:
             {name: why for outcome in outcomes for name, why in outcome.bad_channels.items()},
             [timing for outcome in outcomes for timing in outcome.timings],
             list(skipped),
+            list(chunk.absent),
         )
 
     def _await(self, future: Future[Outcome], outputs: list[Output]) -> Outcome:

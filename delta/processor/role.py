@@ -14,6 +14,7 @@ from delta.placement.crews import survey
 from delta.processor import starting
 from delta.processor.arena import Arena
 from delta.processor.bookkeeper import Bookkeeper
+from delta.processor.joiner import Joiner
 from delta.processor.launch import Launch, detect_launch
 from delta.processor.neighbours import Neighbourhood
 from delta.processor.pipeline import QUEUE_LENGTH, Pipeline
@@ -47,8 +48,7 @@ def run_processor(config: Config, run_id: str | None, stop: Stop) -> str:
         record, visible = starting.check(config, store, run_id)
         if config.device == "gpu":
             pools.kernels.submit(require_gpu).result()  # rank 0 itself needs none
-        hop, window = hops(config)[-1], in_flight + QUEUE_LENGTH
-        receiver = stack.enter_context(open_receiver(hop, stop, config.shot, window))
+        receiver = _listen(config, in_flight + QUEUE_LENGTH, stop, stack)
 
         if record and starting.is_complete(store, record):
             starting.confirm(record, receiver)
@@ -90,8 +90,17 @@ def run_processor(config: Config, run_id: str | None, stop: Stop) -> str:
     return run_id
 
 
+def _listen(config: Config, window: int, stop: Stop, stack: ExitStack) -> Receiver | Joiner:
+    if config.senders:
+        return stack.enter_context(Joiner(config, stop, window, starting.header_from_here))
+    return stack.enter_context(open_receiver(hops(config)[-1], stop, config.shot, window))
+
+
 def _feed(
-    receiver: Receiver, neighbourhood: Neighbourhood, pipeline: Pipeline, bookkeeper: Bookkeeper
+    receiver: Receiver | Joiner,
+    neighbourhood: Neighbourhood,
+    pipeline: Pipeline,
+    bookkeeper: Bookkeeper,
 ) -> None:
     try:
         for parcel in receiver.chunks():
@@ -99,7 +108,7 @@ def _feed(
             pipeline.put(neighbourhood.put(parcel))
     except (LinkError, StoppedError):
         # Any other sender keeps the chunks that still wait for their neighbours.
-        if receiver.hop.is_plain and receiver.hop.is_network:
+        if receiver.is_plain_network:
             pipeline.put(neighbourhood.finish(None))
         raise
     pipeline.put(neighbourhood.finish(receiver.end.n_chunks if receiver.end else None))

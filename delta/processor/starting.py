@@ -13,13 +13,16 @@ from delta.analysis.resuming import (
 )
 from delta.analysis.shot import check_config, plan_shot
 from delta.chunkset import ChunkSet
+from delta.config.senders import each_sender
 from delta.config.settings import Config
 from delta.errors import InputError
 from delta.messages import PLAIN_MARK, Header
+from delta.processor.joiner import Joiner
 from delta.processor.recording import new_record
 from delta.processor.tasks import Job
 from delta.progress import count_of
 from delta.sources import open_source
+from delta.sources.joining import joined
 from delta.stop import Stop
 from delta.storage import Store
 from delta.storage.record import Record, State
@@ -34,7 +37,7 @@ def check(config: Config, store: Store, run_id: str | None) -> tuple[Record | No
     Returns the run to resume, and the header of the source if that can be seen from here.
     """
     check_config(config)
-    record, visible = earlier_run(store, run_id, config), _header_from_here(config)
+    record, visible = earlier_run(store, run_id, config), _whole_from_here(config)
     if visible and record is None:
         plan_shot(config, visible).require_room(store)
     # Of a run that is not complete the stream has the last word: this file need not be its source.
@@ -47,9 +50,9 @@ def is_complete(store: Store, record: Record) -> bool:
     return store.state(record.run_id).status == "complete"
 
 
-def is_sent_once(header: Header, receiver: Receiver) -> bool:
+def is_sent_once(header: Header, receiver: Receiver | Joiner) -> bool:
     """A live producer does not keep what has been acked."""
-    return header.timebase.is_live and receiver.hop.is_network and not receiver.hop.is_plain
+    return header.timebase.is_live and receiver.keeps_nothing
 
 
 def with_shot(header: Header, config: Config) -> Header:
@@ -57,7 +60,10 @@ def with_shot(header: Header, config: Config) -> Header:
 
 
 def compare(header: Header, visible: Header | None) -> None:
-    if visible and header.settings == visible.settings and header.identity != visible.identity:
+    if visible and header.parts:
+        for name, part in header.parts.items():
+            compare(part, visible.parts[name])
+    elif visible and header.settings == visible.settings and header.identity != visible.identity:
         log.warning(
             "the stream's samples are not those of the %s that is here: it may come from a spool "
             "or a stream file that was left earlier",
@@ -66,7 +72,7 @@ def compare(header: Header, visible: Header | None) -> None:
 
 
 def run_begun_with(
-    header: Header, receiver: Receiver, store: Store, run_id: str | None, config: Config
+    header: Header, receiver: Receiver | Joiner, store: Store, run_id: str | None, config: Config
 ) -> Record | None:
     """The run to resume though it was not named, since a new one would split a live stream."""
     if (begun := unfinished_run_of(store, header)) is None:
@@ -105,7 +111,7 @@ def resume(job: Job, stop: Stop) -> tuple[Record, int]:
             return store.record(run_id), attempt
 
 
-def confirm(record: Record, receiver: Receiver) -> None:
+def confirm(record: Record, receiver: Receiver | Joiner) -> None:
     """The processor that completed the run may have died before it told its sender."""
     log.info("run %s is complete already", record.run_id)
     everything = ChunkSet.below(record.n_chunks)
@@ -115,7 +121,15 @@ def confirm(record: Record, receiver: Receiver) -> None:
     receiver.finish()
 
 
-def _header_from_here(config: Config) -> Header | None:
+def _whole_from_here(config: Config) -> Header | None:
+    if not config.senders:
+        return header_from_here(config)
+    parts = {own.sender or "": header_from_here(own) for own in each_sender(config)}
+    seen = {name: header for name, header in parts.items() if header}
+    return joined(seen) if len(seen) == len(parts) else None
+
+
+def header_from_here(config: Config) -> Header | None:
     if not os.path.isfile(config.source.path):  # noqa: PTH113  (often it is at the experiment alone)
         return None
     try:

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from delta.analysis.batches import Arrays, Batch, CrossBatch, Material
 from delta.analysis.shot import ShotPlan
+from delta.analysis.summary import LEVEL, TRACE
 from delta.config.placement import CrewSettings
 from delta.config.settings import Device
 from delta.errors import StoreError, describe
@@ -174,11 +175,15 @@ def transform(ticket: Ticket) -> Outcome:
         core = range(ticket.n_before, ticket.n_before + span.n_samples)
         before, recorded, after = np.split(samples, [core.start, core.stop], axis=1)
         recorded = np.ascontiguousarray(recorded)
-        origin, gain, outcome.bad_channels = shot.screen(recorded, (before, after))
+        absent = np.zeros(len(samples), bool)
+        for sender in ticket.chunk.absent:
+            absent[shot.header.rows_of(sender)] = True
+        origin, gain, outcome.bad_channels = shot.screen(recorded, (before, after), absent)
         offset = shot.header.timebase.offset(ticket.chunk.index)
         signal = shot.preprocessing(Signal(samples, origin, gain, core, offset), job.threads)
         if not shot.is_too_short(span):
             summary = _hand_on(job, ticket, recorded, signal)
+            summary[LEVEL][absent] = summary[TRACE][absent] = np.nan
         outcome.skipped = shot.skipped(span, summary)
     if summary:
         _store(job, ticket, shot.summary.outputs, 0, summary, outcome)

@@ -31,6 +31,8 @@ class Entry(Struct, frozen=True):
     timings: list[Timing] = []
     # Those that did not run, since the chunk is quiet, outside their time, or too short.
     skipped_analyses: list[str] = []
+    # Of several, those whose channels are NaN here. A resume tries again, unless they are live.
+    absent_senders: list[str] = []
 
     def has(self, analysis: str) -> bool:
         lacks = analysis in self.failed_analyses or analysis in self.skipped_analyses

@@ -263,7 +263,7 @@ class Engines:
         with ExitStack() as stack:
             for engine in engines:
                 stack.callback(engine.close)
-            for member, engine in enumerate(engines):
+            for member, engine in enumerate(engines, self.hop.sender_number * count):
                 engine.take_seat(self._crew, member)
             yield engines
 

@@ -44,6 +44,12 @@ class Patience:
     def is_in_touch(self) -> bool:
         return self.has_met and self._outage is None
 
+    @property
+    def outage(self) -> str | None:
+        """In words."""
+        outage = self._outage
+        return outage and self._account(outage[1])
+
     def lose(self, cause: object) -> None:
         since, known = self._outage or (time.monotonic(), None)
         if str(cause) != known and not isinstance(cause, RenewalError):

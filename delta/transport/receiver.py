@@ -96,6 +96,16 @@ class Receiver(ABC):
         return False
 
     @property
+    def keeps_nothing(self) -> bool:
+        """Whether a live stream's sender lets go of what is acked."""
+        return not (self.can_ask_again or self.hop.is_plain)
+
+    @property
+    def is_plain_network(self) -> bool:
+        """Its sender lets go of a chunk at once."""
+        return self.hop.is_plain and self.hop.is_network
+
+    @property
     def is_receiving(self) -> bool:
         return self.patience.is_in_touch and not self.is_whole
 
