@@ -53,10 +53,10 @@ class LinkBench:
         (secret := self.folder / "secret").write_text(secrets.token_hex(32))
         secret.chmod(0o600)
         cases: list[tuple[str, Line, dict[str, Any], float]] = [
-            ("default", tuned, {}, 1),
+            ("streams auto", tuned, {}, 1),
             ("streams 1", tuned, {"streams": 1}, 1),
             ("streams 1, encrypted", tuned, {"streams": 1, "secret_file": str(secret)}, 1),
-            ("default", usual, {}, 1),
+            ("streams auto", usual, {}, 1),
             ("streams 1", usual, {"streams": 1}, 0.1),  # a share of the shot, since it is slow
             ("streams 4", usual, {"streams": 4}, 0.4),
             ("streams 16", usual, {"streams": 16}, 1),
@@ -71,7 +71,7 @@ class LinkBench:
                 | {"chunks": got.n_chunks, "connect_s": got.connect_s, "samples_MB_s": got.mb_s}
                 | {"plain_TCP_MB_s": tcp_mb_s, "of_TCP": got.mb_s / tcp_mb_s}
             )
-        rows.append(self._with_a_processor(source, tuned))
+        rows += [self._with_a_processor(source, tuned, streams) for streams in ("auto", 1)]
         yield Table("link", f"One hop, {self._in_words(self.cap_mb_s)}", rows)
 
     def compression(self) -> Iterator[Table]:
@@ -131,14 +131,15 @@ class LinkBench:
         rows: list[Row] = json.loads(printed)["engines"]
         return rows
 
-    def _with_a_processor(self, source: dict[str, Any], line: Line) -> Row:
+    def _with_a_processor(self, source: dict[str, Any], line: Line, streams: int | str) -> Row:
         log.info("measuring the link with a processor")
         with emulated(line) as (port, emulator):
-            settings = {"source": source, "transport": {"params": {"Port": port}}, **LIGHT_WORK}
+            transport = {"params": {"Port": port}, "streams": streams}
+            settings = {"source": source, "transport": transport, **LIGHT_WORK}
             dialling = [f"--set=transport.params.Port={emulator.port}"]
             with measure(settings, self.folder, self.stop, processors_words=dialling) as got:
                 return {
-                    "case": "default, into a processor",
+                    "case": f"streams {streams}, into a processor",
                     "TCP_window_MiB": line.window_bytes >> 20,
                     "chunks": got.n_stored,
                     "samples_MB_s": 1e3 * SAMPLES_MB / got.chunk_ms,

@@ -2,12 +2,15 @@
 
 from msgspec import Struct
 
+LOWEST_PRIORITY = 19
+
 
 class Open(Struct, frozen=True, tag=True):
     name: str
     write: bool
     params: dict[str, str]
-    environment: dict[str, str]
+    environment: dict[str, str] = {}
+    niceness: int = 0  # once it is open, for an engine that spins
 
 
 class Put(Struct, frozen=True, tag=True):

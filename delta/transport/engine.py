@@ -24,7 +24,6 @@ from delta.transport.commands import (
     Close,
     Get,
     GetPlain,
-    Open,
     PlainStep,
     Probe,
     Put,
@@ -32,7 +31,7 @@ from delta.transport.commands import (
     TuneIn,
 )
 from delta.transport.outages import DamageError
-from delta.transport.parameters import parameters
+from delta.transport.parameters import opening
 from delta.transport.secret import TAG_BYTES, Cipher, ForgeryError
 from delta.transport.wire import SilenceError, Wire, WireError
 
@@ -106,8 +105,7 @@ class Engine:
         self._cipher, self._stream = cipher, stream
         if cipher and not write:
             self._plain = np.frombuffer(mmap.mmap(-1, MAX_CHUNK_BYTES), np.uint8)
-        params, environment = parameters(self.hop, stream, write=write)
-        self._wire.send(Open(str(file or "delta"), write, params, environment))
+        self._wire.send(opening(self.hop, str(file or "delta"), stream, write=write))
 
     def reply(self, stop: Stop | None, within_s: float | None = None) -> Reply:
         """Without a `stop`, the work is finished even while the role stops."""

@@ -1,7 +1,7 @@
 """The process in which ADIOS2 runs, and the only module that imports it.
 
 ADIOS2 holds the GIL, spins while it waits, and hangs when its peer dies. Out here it can do all
-that, at the lowest priority, while the role stays able to answer signals and to kill it.
+that, at a low priority, while the role stays able to answer signals and to kill it.
 """
 
 import mmap
@@ -24,6 +24,7 @@ from delta.children import end_with_parent
 from delta.errors import DeltaError, describe
 from delta.stop import STOP_SIGNALS, Stop
 from delta.transport.commands import (
+    LOWEST_PRIORITY,
     Close,
     Command,
     Get,
@@ -37,7 +38,6 @@ from delta.transport.commands import (
 )
 from delta.transport.wire import MAX_MESSAGE_BYTES, Wire, WireError
 
-LOWEST_PRIORITY = 19
 STREAM_ATTRS = "stream_attrs"
 PLAIN_TYPES = {"double": np.float64, "float": np.float32}
 
@@ -51,18 +51,17 @@ class Steps:
         self._io = self._adios.DeclareIO("delta")
         self._io.SetEngine(engine)
         self._variables: dict[str, Any] = {}
-        self._spins = engine == "DataMan"
         if engine == "DataMan":
             self._require_dataman()
 
     def carry_out(self, command: Command) -> Reply:
         match command:
-            case Open(name, write, params, environment):
+            case Open(name, write, params, environment, niceness):
                 os.environ.update(environment)
                 self._io.SetParameters(params)
                 self._engine = self._io.Open(name, adios.Mode.Write if write else adios.Mode.Read)
-                if self._spins:
-                    _give_way()
+                if niceness:
+                    _give_way(niceness)
             case Put(message, nbytes):
                 self._engine.BeginStep()
                 self._put("message", np.frombuffer(bytearray(message), np.uint8))
@@ -157,13 +156,14 @@ class Steps:
                 raise DeltaError("this build of ADIOS2 has no DataMan engine") from None
 
 
-def _give_way() -> None:
-    """All but ZeroMQ's threads, which move the bytes and do not spin."""
-    os.nice(LOWEST_PRIORITY)  # on Linux, this thread alone
+def _give_way(niceness: int) -> None:
+    """DataMan's own threads spin, and go last. ZeroMQ's move the bytes, and stay as they are."""
+    os.nice(niceness)  # on Linux, this thread alone
     for name in Path("/proc/self/task").glob("*/comm"):
         with suppress(OSError):  # it has ended
-            if not name.read_text().startswith("ZMQ"):
-                os.setpriority(os.PRIO_PROCESS, int(name.parent.name), LOWEST_PRIORITY)
+            thread = int(name.parent.name)
+            if thread != os.getpid() and not name.read_text().startswith("ZMQ"):
+                os.setpriority(os.PRIO_PROCESS, thread, LOWEST_PRIORITY)
 
 
 def main(engine: str, parent: int, connection: int, memory: int) -> None:
