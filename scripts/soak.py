@@ -5,6 +5,7 @@ scripts/run python scripts/soak.py --faults 200
 
 import itertools
 import json
+import os
 import secrets
 import shutil
 import sys
@@ -17,29 +18,33 @@ import click
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
+from delta.bench.isolated import is_isolated, isolating
 from tests.support.processes import Launcher
 from tests.support.storm import Chain
 
 N_CHUNKS, SLOW_S = 150, 0.15
 DATAMAN = ("DataMan", "DataMan")
-# The store, each hop's engine, and whether there is a secret.
-SETUPS = [
-    ("local", DATAMAN, False),
-    ("gridfs", DATAMAN, True),
-    ("files", DATAMAN, False),
-    ("local", ("BP5", "DataMan"), True),
-    ("gridfs", ("DataMan", "BP4"), False),
+# The store, each hop's engine, whether there is a secret, and the hops' other settings.
+Setup = tuple[str, tuple[str, str], bool, dict[str, object]]
+SETUPS: list[Setup] = [
+    ("local", DATAMAN, False, {}),
+    ("gridfs", DATAMAN, True, {"streams": 2, "compression": "zstd"}),
+    ("files", DATAMAN, False, {"compression": "auto"}),
+    ("local", ("BP5", "DataMan"), True, {"compression": "lz4"}),
+    ("gridfs", ("DataMan", "BP4"), False, {}),
+    ("local", ("HDF5", "HDF5"), False, {"delete_stored": True}),
+    *[("local", ("SST", "SST"), True, {})] * is_isolated(),
 ]
 
 
-def shot(folder: Path, seed: int, setup: tuple[str, tuple[str, str], bool]) -> Chain:
-    store, engines, has_secret = setup
+def shot(folder: Path, seed: int, setup: Setup) -> Chain:
+    store, engines, has_secret, of_hops = setup
     launch = Launcher(folder)
     if has_secret:
         launch.environment["DELTA_SECRET"] = secrets.token_hex(16)
     try:
         with Chain(
-            launch, seed, n_chunks=N_CHUNKS, slow_s=SLOW_S, store=store, engines=engines
+            launch, seed, n_chunks=N_CHUNKS, slow_s=SLOW_S, store=store, engines=engines, **of_hops
         ) as chain:
             while not chain.has_ended:
                 chain.strike(*chain.random.choice(chain.menu()))
@@ -57,6 +62,8 @@ def shot(folder: Path, seed: int, setup: tuple[str, tuple[str, str], bool]) -> C
 @click.option("--faults", default=200, show_default=True, help="At least this many.")
 @click.option("--seed", default=0, help="Of the first shot. Each later one has the next.")
 def main(faults: int, seed: int) -> None:
+    if not is_isolated() and (isolation := isolating()):  # for SST, which listens everywhere
+        os.execv(isolation[0], [*isolation, sys.executable, *sys.argv])
     started, done, n_unneeded = time.monotonic(), Counter[str](), 0
     for n_shots in itertools.count(1):
         folder, number = Path(tempfile.mkdtemp(prefix="delta-soak-")), seed + n_shots - 1

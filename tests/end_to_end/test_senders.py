@@ -144,3 +144,24 @@ def test_the_ranks_of_a_simulation(launch, split, noise, tmp_path, n_of_b):
         "its stream ended within this chunk",
         *["its stream had ended"] * 2,
     ]
+
+
+def test_a_chunk_that_one_sender_cannot_give_holds_up_nothing(launch, noise, tmp_path):
+    senders = {name: {"source": {"channels": block}} for name, block in BLOCKS.items()}
+    config = launch.config(
+        source=noise[0] | {"mask_bad": False},
+        senders=senders,
+        transport={"engine": "HDF5"},
+        stft={"nfft": 64},
+    )
+    launch.role("generator", config).ends_with(2, "give --sender NAME")
+    for generator in [launch.role("generator", config, "--sender", name) for name in BLOCKS]:
+        generator.ends_with(0)
+    for lost in ("*.B.*/chunk-000001.h5", "*/chunk-000006.h5"):
+        for path in tmp_path.glob(f"streams/{lost}"):
+            path.unlink()
+    launch.role("processor", config).ends_with(1, "chunk 1 went without the sender B")
+    run = delta.open_run(tmp_path / "runs")
+    assert n_finite_pairs(run) == [ALL_PAIRS, PAIRS_OF_A, *[ALL_PAIRS] * 4, 0, ALL_PAIRS]
+    assert run.ledger[6].fate == "missing"
+    assert all(f"the sender {name}: deleted from" in run.ledger[6].reason for name in BLOCKS)

@@ -29,17 +29,21 @@ RUN = "stormy"
 class Chain:
     """Whichever role dies is started again with the same command, as its user would."""
 
-    def __init__(self, launch, seed, *, n_chunks, slow_s, store="local", engines=("DataMan",) * 2):
+    def __init__(
+        self, launch, seed, *, n_chunks, slow_s, store="local", engines=("DataMan",) * 2, **of_hops
+    ):
         self.launch, self.random, self.faults = launch, random.Random(seed), Counter()
         self._folder, self._slow_s, self._store = launch.folder, slow_s, store
         self._resources = ExitStack()
         source, self.samples = noise_source(self._folder, n_samples=1000 * n_chunks)
         hops = {
-            "transport": hop(engines[0], dead_after_s=DEAD_AFTER_S),
-            "relay": hop(engines[1], dead_after_s=DEAD_AFTER_S, archive="archive.h5"),
+            "transport": hop(engines[0], dead_after_s=DEAD_AFTER_S, **of_hops),
+            "relay": hop(engines[1], dead_after_s=DEAD_AFTER_S, archive="archive.h5", **of_hops),
         }
         self.proxies = {
-            key: self._resources.enter_context(Proxy(settings["params"]["Port"]))
+            key: self._resources.enter_context(
+                Proxy(settings["params"]["Port"], n_streams=settings.get("streams", 1))
+            )
             for key, settings in hops.items()
             if settings["engine"] == "DataMan"
         }
