@@ -44,6 +44,7 @@ class Header(Struct, frozen=True, tag="header", kw_only=True):
     identity: str = ""
     shot: int | None
     source: str  # the file's name
+    sender: str | None = None  # if it is one of several
     channels: Channels
     timebase: Timebase
     dtype: str  # of the samples as they travel, with byte order

@@ -20,6 +20,7 @@ class Hop(Struct, frozen=True):
     source: SourceSettings = SourceSettings(kind="live")
     is_only: bool = False
     most_bytes: float = 20e9  # in the folder of a file engine that deletes
+    sender: str | None = None  # if it is one of several
     sender_number: int = 0
     sending: RolePlacement = RolePlacement()
     receiving: RolePlacement = RolePlacement()
@@ -86,6 +87,7 @@ def hops(config: Config) -> list[Hop]:
         stem=stream_stem(config),
         source=config.source,
         most_bytes=config.spool.max_gb * 1e9,
+        sender=config.sender,
         sender_number=sender_number(config),
     )
     found = [

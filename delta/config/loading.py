@@ -108,9 +108,23 @@ def config_from(document: Document, folder: Path, *, may_be_live: bool = False) 
     storage = document.get("storage")
     if isinstance(storage, dict) and storage.get("uri") and "backend" not in storage:
         raise InputError('storage.uri is given without a backend: add "backend": "mongo"')
-    config = with_absolute_paths(convert(document, Config), folder)
+    config = with_absolute_paths(_convert(document), folder)
     _require_separate_hops(config)
     return config if config.sender is None else senders.of_sender(config, config.sender)
+
+
+def _convert(document: Document) -> Config:
+    try:
+        return convert(document, Config)
+    except InputError as error:
+        if not str(error).startswith("senders[...]"):
+            raise
+        for name, own in document["senders"].items():  # msgspec does not say which
+            try:
+                convert(document | {"senders": {name: own}}, Config)
+            except InputError as named:
+                raise InputError(str(named).replace("[...]", f".{name}", 1)) from None
+        raise
 
 
 def _tidy(typed: Document) -> Document:

@@ -28,7 +28,7 @@ def run_generator(config: Config, pace: Pace, stop: Stop) -> None:
     with open_source(config) as source:
         check_at_sender(config, source.header)
         seats = survey("generator", config.placement.generator)
-        header = replace(source.identified(), placement=seats)
+        header = replace(source.identified(), sender=config.sender, placement=seats)
         with (
             progress("sent") as report,
             closing(SourceSupply(source, header, pace, report)) as supply,

@@ -70,6 +70,7 @@ def open_stream(
         identity=f"live-{mark}",
         shot=settings.shot,
         source="a live producer",
+        sender=settings.sender,
         channels=_channels(channels, R, z),
         timebase=Timebase.live(float(fs), size, float(start_s)),
         dtype=_dtype(dtype),

@@ -6,6 +6,7 @@ from msgspec import Meta, Struct
 
 from delta.chunkset import Index, Ranges
 from delta.config.settings import MAX_STREAMS
+from delta.messages import MAX_CHUNK_BYTES
 
 MAX_WINDOW = 2048
 # Until the two have met.
@@ -56,6 +57,7 @@ class Streams(Struct, frozen=True, tag="streams"):
     """Steps will take so many channels in turn."""
 
     count: Annotated[int, Meta(ge=1, le=MAX_STREAMS)]
+    chunk_bytes: Annotated[int, Meta(ge=0, le=MAX_CHUNK_BYTES)]  # of the longest
 
 
 class Contact(Struct, frozen=True, tag="contact"):

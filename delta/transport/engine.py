@@ -100,12 +100,13 @@ class Engine:
         file: Path | None = None,
         stream: int = 0,
         cipher: Cipher | None = None,
+        chunk_bytes: int = MAX_CHUNK_BYTES,
     ) -> None:
         """Starts to open a file, or one of a network hop's channels. Wait for the `reply`."""
         self._cipher, self._stream = cipher, stream
         if cipher and not write:
             self._plain = np.frombuffer(mmap.mmap(-1, MAX_CHUNK_BYTES), np.uint8)
-        self._wire.send(opening(self.hop, str(file or "delta"), stream, write=write))
+        self._wire.send(opening(self.hop, str(file or "delta"), stream, chunk_bytes, write=write))
 
     def reply(self, stop: Stop | None, within_s: float | None = None) -> Reply:
         """Without a `stop`, the work is finished even while the role stops."""

@@ -38,11 +38,11 @@ class Call:
 
     def open(self, engines: Engines, resources: ExitStack, within_s: float) -> int:
         """Returns their number."""
-        count: int = self.link.next(Streams, self._stop).count
-        started = resources.enter_context(engines.several(count))
+        streams: Streams = self.link.next(Streams, self._stop)
+        started = resources.enter_context(engines.several(streams.count))
         self._inlet = Inlet(self.link, started, self._stop)
-        self._inlet.open(within_s)
-        return count
+        self._inlet.open(streams.chunk_bytes, within_s)
+        return streams.count
 
     def take(self, within_s: float) -> Step:
         message, payload = self._inlet.take(within_s)

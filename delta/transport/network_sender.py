@@ -111,7 +111,8 @@ class Connection:
     def _open(self, stop: Stop, resources: ExitStack) -> None:
         header = header_of(self._supply, stop)
         count = self._count_streams(header, stop)
-        self._link.send(Streams(count))  # first, so that both ends start their helpers at once
+        nbytes = min(header.chunk_bytes(header.timebase.longest_chunk), messages.MAX_CHUNK_BYTES)
+        self._link.send(Streams(count, nbytes))  # first, so that both start their helpers at once
         engines = resources.enter_context(self._engines.several(count))
         self._outlet = Outlet(self._link, engines, step_within_s(self._hop, header))
         self._outlet.open(stop)

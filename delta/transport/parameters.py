@@ -3,16 +3,18 @@
 from delta.config.hops import Hop
 from delta.transport.addresses import resolve
 from delta.transport.commands import LOWEST_PRIORITY, Open
+from delta.transport.wire import MAX_MESSAGE_BYTES
 
 # In seconds, 23 days. DataMan takes a time-out for the end of the stream.
 NEVER = str(2_000_000)
 # It spins only while a step is due, and must not wait its turn among the threads that always do.
 READERS_NICENESS = 10
+SPARE_BYTES = 2**20  # for a chunk's message, its seals and DataMan's own words
 
 
-def opening(hop: Hop, name: str, stream: int, *, write: bool) -> Open:
+def opening(hop: Hop, name: str, stream: int, chunk_bytes: int, *, write: bool) -> Open:
     if hop.engine == "DataMan":
-        return _dataman(hop, name, stream, write)
+        return _dataman(hop, name, stream, chunk_bytes, write)
     params = {} if write else {"OpenTimeoutSecs": f"{hop.settings.dead_after_s:.0f}"}
     if hop.engine != "SST":
         return Open(name, write, params | {"BeginStepPollingFrequencySecs": "0.01"})
@@ -23,9 +25,11 @@ def opening(hop: Hop, name: str, stream: int, *, write: bool) -> Open:
     return Open(name, write, params, listening if write else {})
 
 
-def _dataman(hop: Hop, name: str, stream: int, write: bool) -> Open:
+def _dataman(hop: Hop, name: str, stream: int, chunk_bytes: int, write: bool) -> Open:
     params = {"IPAddress": resolve(hop), "Port": str(hop.data_port + 2 * stream), "Timeout": NEVER}
     if not write:  # a reader is told the mode
+        # It fills a buffer of this size at once, by default 128 MiB.
+        params["MaxStepBufferSize"] = str(max(chunk_bytes, MAX_MESSAGE_BYTES // 2) + SPARE_BYTES)
         return Open(
             name, write, params, niceness=LOWEST_PRIORITY if hop.is_plain else READERS_NICENESS
         )

@@ -164,6 +164,11 @@ class Receiver(ABC):
             raise WrongStreamError(f"{self.hop} does not start with a header: check what feeds it")
         if objection := control.shot_mismatch(self._shot, message.shot):
             raise WrongStreamError(f"{self.hop}: {objection}")
+        if None not in (self.hop.sender, message.sender) and self.hop.sender != message.sender:
+            raise WrongStreamError(
+                f"{self.hop} brings the sender {message.sender!r:.40}, not {self.hop.sender!r}: "
+                "give all roles the same senders, in the same order"
+            )
         known = self._header = self._header or message
         if message.identity != known.identity:
             raise WrongStreamError(

@@ -77,14 +77,20 @@ class Inlet:
         self._n_taken = 0
         self.has_heard_bye = False
 
-    def open(self, within_s: float) -> None:
+    def open(self, chunk_bytes: int, within_s: float) -> None:
         with tempfile.TemporaryDirectory(prefix="delta-") as folder:
             for number, engine in enumerate(self._engines):
                 name = Path(folder, str(number))
                 if engine.hop.engine == "SST":
                     contact = self._link.next(Contact, self._stop)
                     name.with_suffix(CONTACT_END).write_text(contact.text)
-                engine.open(write=False, file=name, stream=number, cipher=self._link.steps)
+                engine.open(
+                    write=False,
+                    file=name,
+                    stream=number,
+                    cipher=self._link.steps,
+                    chunk_bytes=chunk_bytes,
+                )
             for engine in self._engines:
                 engine.reply(self._stop, within_s)
         for engine in self._engines:

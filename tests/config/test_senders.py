@@ -49,7 +49,7 @@ def test_a_sender_says_only_what_differs(tmp_path):
         ({"senders": ["a.b"]}, "letters, digits"),
         ({"senders": 2, "sender": "7"}, "no sender '7': use one of 0, 1"),
         ({"senders": {"A": {"source": {"chunk_size": 2000}}}}, "is for all senders"),
-        ({"senders": {"A": {"transport": {"engin": "BP5"}}}}, "transport.engin.*'engine'"),
+        ({"senders": {"A": {}, "B": {"relay": {"engin": 1}}}}, "senders.B.relay.engin.*'engine'"),
         ({"senders": 2, "transport": {"archive": "raw.h5"}}, "put {sender} in its name"),
         ({"senders": 2, "transport": {"protocol": "plain"}}, "cannot be joined"),
         ({"senders": {"A": {}, "B": {"transport": {"params": {"Port": 50002}}}}}, "overlaps"),

@@ -163,6 +163,12 @@ def test_another_engine_at_the_other_end_is_named(hop, producer, stop):
         Consumer().receive(with_settings(hop, engine="DataMan"), stop)
 
 
+def test_two_senders_are_not_taken_for_each_other(hop, producer, stop):
+    producer.start(hop, Samples(replace(HEADER, sender="GR")))
+    with pytest.raises(InputError, match="brings the sender 'GR', not 'GT'"):
+        Consumer().receive(replace(hop, sender="GT"), stop)
+
+
 def test_a_port_in_use_is_refused(hop, stop):
     for port in range(hop.port, hop.port + 3):
         with (
