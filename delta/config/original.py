@@ -37,7 +37,10 @@ ANALYSES_2022 = {
     "spectral_GAP": ["coherence", "cross_phase", "cross_power"],
     **{name: [kind] for name, kind in OTHER_KINDS.items()},
 }
-TODAYS_HOP_KEYS = ("protocol", "path", "dead_after_s", "redial_s", "secret_file", "archive")
+TODAYS_HOP_KEYS = (
+    *("protocol", "path", "dead_after_s", "redial_s", "secret_file", "archive"),
+    *("streams", "window_mb", "compression", "delete_stored"),
+)
 # Too far from a real name to pass for a slip, and not meant to switch anything off.
 MISNOMERS = {"crosscorrelation": "crosscorr", "preprocessing": "preprocess"}
 MISNOMERS |= {"ref": "ref_channels", "cmp": "cmp_channels"}

@@ -39,7 +39,7 @@ class Hdf5Receiver(Receiver):
         self._folder, self._pulse = StepFolder(self.hop.file), Pulse(self.hop, self.patience)
         self._listed, self._listed_at = NO_CHUNKS, 0.0
         self._next = 0
-        self._corrupt: dict[int, int] = {}  # each one's inode, which a new file does not share
+        self._corrupt: dict[int, int] = {}  # each one's stamp, which tells it from a new file
 
     def _advance(self) -> Parcel | None:
         if not self._has_header:
@@ -75,19 +75,22 @@ class Hdf5Receiver(Receiver):
         self._delete_stored(self._listed)  # a sender may have written some twice
 
     def _unread(self) -> ChunkSet:
-        rotten = (index for index, inode in self._corrupt.items() if self._inode(index) == inode)
+        rotten = (index for index, stamp in self._corrupt.items() if self._stamp(index) == stamp)
         return self._intake.not_here(self._listed) - ChunkSet.of(*rotten)
 
     def _read(self, index: int) -> Parcel | None:
-        inode, self._next = self._inode(index), index + 1
+        stamp, self._next = self._stamp(index), index + 1
         self._listed -= ChunkSet.of(index)
         parcel = self._folder.read_chunk(self._intake.header, index)
         if parcel := parcel and self._expanded(parcel):
             self._corrupt.pop(index, None)
             self._pulse.note_step()
-        elif inode is not None:
+        elif stamp is not None:
             log.warning("chunk %d is corrupt in %s", index, self._folder.path)
-            self._corrupt[index] = inode
+            self._corrupt[index] = stamp
+            if self.hop.settings.delete_stored:  # or it would keep a sender waiting for its room
+                with suppress(OSError):
+                    self._folder.chunk_path(index).unlink()
         return parcel
 
     def _look_at_the_end(self) -> None:
@@ -104,9 +107,9 @@ class Hdf5Receiver(Receiver):
         gaps = [Gap(chunks.ranges(), f"{why} {remedy}") for why, chunks in causes.items() if chunks]
         self._intake.end = End(end.n_chunks, end.n_samples, [*end.gaps, *gaps], end.reason)
 
-    def _inode(self, index: int) -> int | None:
+    def _stamp(self, index: int) -> int | None:
         with suppress(OSError):
-            return self._folder.chunk_path(index).stat().st_ino
+            return self._folder.chunk_path(index).stat().st_mtime_ns
         return None
 
     def _pause(self, seconds: float) -> None:

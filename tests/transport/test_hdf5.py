@@ -87,6 +87,15 @@ def test_a_shot_passes_through_a_folder_that_holds_four_chunks(deleting, produce
     assert not deleting.file.exists()
 
 
+def test_a_corrupt_step_does_not_block_a_full_folder(deleting, producer, stop):
+    deleting = replace(deleting, most_bytes=1)
+    sending = producer.start(deleting)
+    wait_for(lambda: held(deleting), "the folder to fill")
+    (deleting.file / "chunk-000000.h5").write_bytes(b"rot")
+    Consumer().receive(deleting, stop).has_it_all()
+    assert sending.result().n_sent == 22
+
+
 def test_only_what_is_acked_is_deleted_and_it_is_not_written_again(deleting, producer, stop):
     sending, have = producer.start(deleting), NO_CHUNKS
     with open_receiver(deleting, stop, 7) as receiver:

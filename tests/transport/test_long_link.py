@@ -7,12 +7,14 @@ import pytest
 from msgspec.structs import replace
 
 from delta.bench.emulator import Emulator, Line
+from delta.bench.one_hop import cross
 from delta.chunkset import NO_CHUNKS, ChunkSet
 from delta.errors import InputError
 from delta.timebase import Span, Timebase
 from delta.transport import network_sender, open_receiver, open_sender, streams
 from delta.transport.window import MOST_AUTO_STREAMS, Allowance, streams_to_fill
 from tests.support.hops import ALL, HEADER, Consumer, Samples, with_settings
+from tests.support.parts import need_engine
 from tests.support.processes import free_port, wait_for
 from tests.support.proxy import Proxy
 
@@ -146,3 +148,12 @@ def test_the_emulator_is_never_faster_than_its_line(producer, line, least_s):
         ):
             assert file.read() == data
         assert time.monotonic() - began >= least_s
+
+
+def test_the_bench_counts_what_crosses_its_link(shot_file, tmp_path, stop):
+    need_engine("DataMan")
+    source = {"kind": "kstar_ecei", "path": str(shot_file), "channels": "1201-1208"}
+    transport = {"streams": 2, "compression": "lz4"}
+    got = cross({"source": source, "transport": transport}, Line(0.02), tmp_path, stop)
+    assert (got.n_chunks, got.sample_bytes, got.n_streams) == (6, 6 * 8 * 20_000, 2)
+    assert 0.4 < got.link_bytes / got.sample_bytes < 0.9
