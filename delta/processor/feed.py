@@ -66,8 +66,17 @@ class Feed:
         return max(settings.redial_s, settings.dead_after_s)
 
     @property
+    def is_whole(self) -> bool:
+        """Whether nothing more is needed of it."""
+        return self.task.done() and not self.task.exception()
+
+    @property
+    def is_given_up(self) -> bool:
+        return self.is_late and not self.receiver.patience.is_in_touch
+
+    @property
     def end(self) -> End | None:
-        return self.receiver.end if self.task.done() and not self.task.exception() else None
+        return self.receiver.end if self.is_whole else None
 
     def excuse(self, index: int) -> str | None:
         """Why that chunk need not be waited for. Ask before looking at what is `held`."""

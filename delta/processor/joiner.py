@@ -100,7 +100,7 @@ class Joiner:
                 since = None
                 continue
             since = (since or time.monotonic()) if held else None
-            for feed in self._feeds if since else ():
+            for feed in self._feeds:
                 if since and held.first not in feed.held and not feed.task.done():
                     self._note_wait(feed, since)
             self._pause()
@@ -112,7 +112,7 @@ class Joiner:
             feed.receiver.ack(index)
 
     def finish(self, failure: str | None = None) -> None:
-        whole = [feed for feed in self._feeds if feed.task.done() and not feed.task.exception()]
+        whole = [feed for feed in self._feeds if feed.is_whole and not feed.is_given_up]
         for feed in whole:
             without = self._went_without[feed.name]
             feed.finish(failure or (f"{without} went without this sender" if without else None))
@@ -181,8 +181,8 @@ class Joiner:
         )
 
     def _is_over(self, feed: Feed) -> bool:
-        may_go_on = self._header.timebase.is_live and feed.receiver.patience.is_in_touch
-        return feed.task.done() or (feed.is_late and not may_go_on)
+        is_left_behind = feed.is_late and not self._header.timebase.is_live
+        return feed.task.done() or feed.is_given_up or is_left_behind
 
     def _raise_faults(self) -> None:
         """A sender that has been given up does not end the run."""
@@ -194,8 +194,7 @@ class Joiner:
                 raise error
 
     def _joined_end(self) -> End:
-        done = [feed for feed in self._feeds if feed.task.done()]
-        if not any(feed.task.exception() is None for feed in done):
+        if not any(feed.is_whole for feed in self._feeds):
             raise PeerError(self._account(0))
         timebase, ends = self._header.timebase, [feed.end for feed in self._feeds]
         reasons = []

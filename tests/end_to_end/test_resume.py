@@ -19,13 +19,13 @@ STUCK = "--slow", 1000  # after its first chunk
 
 def test_sigterm_drains_and_the_same_command_fills_just_the_gaps(launch, configure, tmp_path):
     source, samples = noise_source(tmp_path, n_samples=30_000)
-    config = configure(source=source)
+    config = configure(source=source, transport=hop(window_mb=0))
     processor = launch.role("processor", config, *MINE, ranks=2)
     processor.wait_for_log("waiting for")
     (worker := rank(launch, 1)).suspend()  # so that a whole window is in flight
     generator = launch.role("generator", config)
     processor.wait_for_log("run mine: 30 chunks")
-    helper = next(p for p in generator.family() if "delta.transport.helper" in p.cmdline())
+    helper = next(p for p in processor.family() if "delta.transport.helper" in p.cmdline())
     wait_for(lambda: stays_stopped(helper), "the window to be taken")
     assert not named_shared_memory(launch)
     for process in processor.family():  # as Slurm does
@@ -45,7 +45,7 @@ def test_sigterm_drains_and_the_same_command_fills_just_the_gaps(launch, configu
 
 
 def stays_stopped(helper):
-    """A sender suspends its helper while every step has been taken."""
+    """A receiver suspends its helper while every step has been taken."""
     return all(time.sleep(0.1) or helper.status() == "stopped" for _ in range(10))
 
 

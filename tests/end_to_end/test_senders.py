@@ -8,7 +8,14 @@ import pytest
 import delta
 from delta.sources.kstar.simulator import simulate
 from tests.support.processes import hop, wait_for
-from tests.support.records import FS, check_chunk, check_noise_run, normalised, stored_run
+from tests.support.records import (
+    FS,
+    check_chunk,
+    check_noise_run,
+    noise_source,
+    normalised,
+    stored_run,
+)
 from tests.support.roles import run_under_way
 
 BLOCKS = {"A": "0-2", "B": "3-4"}
@@ -64,11 +71,10 @@ def test_pairs_across_two_ecei_arrays(launch, shot_file, tmp_path):
     check_chunk(run, 3, samples, joined, 5e5, 512)
 
 
-def test_a_sender_that_dies_is_named_and_a_resume_fills_in_its_channels(
-    launch, split, noise, tmp_path
-):
+def test_a_sender_that_dies_is_named_and_a_resume_fills_in_its_channels(launch, split, tmp_path):
     filters = [{"kind": "bandpass", "band_hz": [5000, 20000], "order": 2}]
-    config = split(processor={"late_s": 2}, preprocess=filters)
+    source, _ = noise_source(tmp_path, n_samples=30_000)  # in place of the shorter one
+    config = split(of_b={"transport": hop(dead_after_s=2, redial_s=4)}, preprocess=filters)
     processor = launch.role("processor", config, "--run-id", "r")
     b = launch.role("generator", config, "--sender", "B", "--slow", 1)
     b.wait_for_log("sending on")
@@ -78,8 +84,8 @@ def test_a_sender_that_dies_is_named_and_a_resume_fills_in_its_channels(
     processor.ends_with(1, "went without the sender B")
     a.ends_with(0)
     n_whole = sum(not entry.absent_senders for entry in run.ledger)
-    assert (run.status, 2 <= n_whole < 8) == ("incomplete", True)
-    assert n_finite_pairs(run) == [ALL_PAIRS] * n_whole + [PAIRS_OF_A] * (8 - n_whole)
+    assert (run.status, 2 <= n_whole < 30) == ("incomplete", True)
+    assert n_finite_pairs(run) == [ALL_PAIRS] * n_whole + [PAIRS_OF_A] * (30 - n_whole)
     last = run.ledger[-1]
     assert "without the sender B: lost the sender" in last.reason
     assert (last.absent_senders, last.bad_channels["3"]) == (["B"], ["sender absent"])
@@ -89,8 +95,8 @@ def test_a_sender_that_dies_is_named_and_a_resume_fills_in_its_channels(
         "run", "--config", config, "--run-id", "r", "--set", "processor.late_s=100"
     ).ends_with(0)
     (calm := tmp_path / "calm").mkdir()
-    alone = stored_run(calm, noise[0], stft={"nfft": 64}, preprocess=filters)
-    assert (run.status, [entry.absent_senders for entry in run.ledger]) == ("complete", [[]] * 8)
+    alone = stored_run(calm, source, stft={"nfft": 64}, preprocess=filters)
+    assert (run.status, [entry.absent_senders for entry in run.ledger]) == ("complete", [[]] * 30)
     for name in alone:
         np.testing.assert_array_equal(run[name], alone[name])
 

@@ -6,11 +6,13 @@ import pytest
 from msgspec.structs import replace
 
 from delta.chunkset import ChunkSet
+from delta.config.placement import CrewSettings
 from delta.errors import InputError
 from delta.sources import open_source
 from delta.sources.archive import write_archive
 from delta.timebase import Span, Timebase
 from delta.transport.archiver import Archiver
+from delta.transport.compression import Compressor
 from tests.support.hops import ALL, HEADER, SAMPLES, parcel
 from tests.support.records import load
 
@@ -60,7 +62,7 @@ def test_settings_that_do_not_fit_it(tmp_path, settings, phrase):
 
 def test_parts_that_a_kill_left_half_removed_go_next_time(tmp_path, stop):
     def archiver():
-        made = Archiver(tmp_path / "raw.h5", "relay.archive")
+        made = Archiver(tmp_path / "raw.h5", "relay.archive", Compressor(CrewSettings()))
         made.begin(HEADER)
         return closing(made)
 
