@@ -3,9 +3,12 @@
 import logging
 import time
 from contextlib import suppress
+from itertools import chain, count
+from operator import attrgetter
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from delta.config.settings import Config
 from delta.errors import InputError, StoreError
@@ -36,7 +39,7 @@ def earlier_run(store: Store, run_id: str | None, config: Config) -> Record | No
     if run_id not in store.run_ids():
         raise store.taken(run_id)
     record = store.record(run_id)
-    then, now = map(msgspec.to_builtins, (msgspec.convert(record.config, Config), config))
+    then, now = map(msgspec.to_builtins, (record.settings, config))
     for key in FIXED_KEYS:
         if difference := _difference(key, _at(then, key), _at(now, key)):
             raise _refusal(record, f"was begun with {difference}")
@@ -112,3 +115,30 @@ def _difference(key: str, then: Any, now: Any) -> str | None:
         then, now = (msgspec.json.encode(each).decode() for each in (then, now))
         return None if then == now else f"{key} {then}, not {now}"
     return next(filter(None, (_difference(*each) for each in inner)), None)
+
+
+def run_of_shot(store: Store, header: Header) -> tuple[str, Record | None]:
+    """The run that has this stream, or else a free id: the shot, then with -2 and so on."""
+    stem, run_ids = "live" if header.shot is None else str(header.shot), store.run_ids()
+    for run_id in chain([stem], (f"{stem}-{number}" for number in count(2))):
+        if not store.has(run_id):
+            break
+        with suppress(StoreError):  # of a newer release, or being deleted
+            if (
+                run_id in run_ids
+                and (record := store.record(run_id)).header.identity == header.identity
+            ):
+                return run_id, record
+    return run_id, None
+
+
+def with_results_of(other: Config, config: Config) -> Config:
+    """The config, with the other's settings for all that shapes the results."""
+    for key in FIXED_KEYS:
+        section, _, name = key.rpartition(".")
+        if not section:
+            config = replace(config, **{name: getattr(other, name)})
+        elif section != "storage":
+            changed = replace(getattr(config, section), **{name: attrgetter(key)(other)})
+            config = replace(config, **{section: changed})
+    return config

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from delta.bench import kernels, physics, steps
 from delta.bench.chain import ChainBench
+from delta.bench.day import day
 from delta.bench.link import LinkBench
 from delta.bench.live import live
 from delta.bench.table import Table
@@ -20,7 +21,7 @@ OF_ONE_CHUNK = {
     "bicoherence": steps.bicoherence,
 }
 OF_A_HOP = ("link", "compression", "engines")
-OF_ONE_SHOT = {"adaptive": physics.adaptive, "physics": physics.stored_physics}
+OF_ONE_SHOT = {"adaptive": physics.adaptive, "physics": physics.stored_physics, "day": day}
 
 
 def run_parts(

@@ -7,6 +7,7 @@ import shutil
 import socket
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from itertools import cycle, islice
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from delta.config.hops import Hop, hops
 from delta.config.loading import ConfigFile
 from delta.config.senders import each_sender
 from delta.config.settings import PORTS_PER_HOP, Config
+from delta.day.paths import ANY_SHOT
 from delta.errors import LinkError
 from delta.files import locked, make_folder, remove_if_empty, require_writable_folder
 from delta.machine import find_program, workers_that_fit
@@ -48,22 +50,43 @@ def run_chain(
     config = file.load()
     check_chain(config, run_id, stop)
     run_id = run_id or new_run_id(config.shot)
+    _supervise(file, config, run_id, ranks, pacing, stop)
+    return run_id
+
+
+def watch_chain(file: ConfigFile, stop: Stop, *, ranks: int | None, pacing: Sequence[str]) -> None:
+    """Until a signal, or until a role fails."""
+    _supervise(file, replace(file, shot=ANY_SHOT).load(), None, ranks, pacing, stop)
+
+
+def _supervise(
+    file: ConfigFile,
+    config: Config,
+    run_id: str | None,
+    ranks: int | None,
+    pacing: Sequence[str],
+    stop: Stop,
+) -> None:
     with role_commands(file, config, run_id, ranks) as commands, progress("stored") as report:
         for role, command in commands.items():
             command += pacing if role.startswith("generator") else ()
-        supervise(commands, stop, report, say)
-    return run_id
+        supervise(commands, stop, report, say, is_endless=run_id is None)
 
 
 @contextmanager
 def role_commands(
-    file: ConfigFile, config: Config, run_id: str, ranks: int | None
+    file: ConfigFile, config: Config, run_id: str | None, ranks: int | None
 ) -> Iterator[dict[str, list[str]]]:
-    """Each role's command line, with ports and folders of this run's own."""
-    arguments = file.arguments()
+    """Each role's command line, with ports and folders of this run's own.
+
+    Without a run id they watch, and keep the config's folders, which a restart needs.
+    """
+    arguments = [*file.arguments(), *["--watch"] * (run_id is None)]
     with ExitStack() as stack:
 
         def lend_folder(key: str, parent: Path) -> None:
+            if run_id is None:
+                return
             folder = stack.enter_context(_folder(parent / f"run-{run_id}.{key}", f"{key}.path"))
             arguments.append(f"--set={key}.path={json.dumps(str(folder), ensure_ascii=False)}")
 
@@ -91,7 +114,8 @@ def role_commands(
         if file.is_original():  # it is to write the section that the processor reads
             commands["generator"].append("--kstar")
         launcher = _launcher(python, ranks or _default_ranks(config), config)
-        commands["processor"] = [*launcher, "delta.processor", *arguments, f"--run-id={run_id}"]
+        commands["processor"] = [*launcher, "delta.processor", *arguments]
+        commands["processor"] += [f"--run-id={run_id}"] if run_id else []
         yield commands
 
 

@@ -91,18 +91,23 @@ class Child:
 
 
 def supervise(
-    commands: Mapping[str, Sequence[str]], stop: Stop, report: Report, show: Show
+    commands: Mapping[str, Sequence[str]],
+    stop: Stop,
+    report: Report,
+    show: Show,
+    *,
+    is_endless: bool = False,
 ) -> None:
     """Commands come in the stream's order. `report` gets the processor's progress."""
     with ExitStack() as stack:
         children = [stack.enter_context(closing(Child(*each, show))) for each in commands.items()]
-        _watch(children, stop, stack.enter_context(closing(Stop())), report)
+        _watch(children, stop, stack.enter_context(closing(Stop())), report, is_endless)
     failed = [child for child in children if child.process.returncode]
     for child in failed:
         if child.failure and not child.failure.is_echo:
             raise child.failure.as_error(f"the {child.role} failed: ")
     processor = next((child for child in children if child.role == "processor"), None)
-    if failed and (processor is None or processor in failed):
+    if failed and (is_endless or processor is None or processor in failed):
         stop.check()
         # Only echoes are left. A role that said nothing was the first to go.
         child = next((each for each in failed if each.failure is None), failed[-1])
@@ -114,7 +119,9 @@ def supervise(
         )
 
 
-def _watch(children: list[Child], stop: Stop, never: Stop, report: Report) -> None:
+def _watch(
+    children: list[Child], stop: Stop, never: Stop, report: Report, is_endless: bool
+) -> None:
     signal_at, has_said = float("inf"), False
     while True:
         running = [child for child in children if child.process.poll() is None]
@@ -126,7 +133,7 @@ def _watch(children: list[Child], stop: Stop, never: Stop, report: Report) -> No
         now = time.monotonic()
         if not (running or ready):
             return
-        if stop.reason or _is_broken(children):
+        if stop.reason or _is_broken(children) or (is_endless and running != children):
             signal_at = min(signal_at, now + (0 if stop.reason else SIGNAL_AFTER_S))
         else:  # the bulletin of a delivery may come after the end that it explains
             signal_at = float("inf")

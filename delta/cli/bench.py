@@ -10,7 +10,7 @@ from delta.cli.common import command, json_option, print_table
 PARTS = (
     *("kernels", "threads", "shapes", "steps", "bicoherence"),
     *("chain", "ranks", "stores", "scale", "live", "adaptive", "physics"),
-    *("link", "compression", "engines"),
+    *("link", "compression", "engines", "day"),
 )
 
 
@@ -61,6 +61,7 @@ def bench(
     link         one hop through an emulated long link, beside plain TCP
     compression  each codec's ratio and gain, on a capped link and on loopback
     engines      each engine's time to solution and memory
+    day          30 shots with --watch: the time to a first result, and what piles up
     all          all of these, which takes about twenty minutes on two cores
     """
     from delta.bench.suite import run_parts

@@ -11,7 +11,7 @@ import click
 
 from delta.bulletins import Failed, bulletin, is_supervised
 from delta.config.loading import ConfigFile
-from delta.errors import DeltaError, PeerError, StoppedError
+from delta.errors import DeltaError, InputError, PeerError, StoppedError
 from delta.progress import say, start_logging
 
 log = logging.getLogger(__name__)
@@ -90,7 +90,13 @@ run_id_option = click.option(
     metavar="ID",
     help="The run's name, by default the shot and the time. A used one is resumed.",
 )
+watch_option = click.option("--watch", is_flag=True, help="Serve one shot after another.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+
+
+def require_no_run_id(run_id: str | None) -> None:
+    if run_id is not None:
+        raise InputError("with --watch each run is named after its shot: remove --run-id")
 
 
 def print_table(rows: Iterable[Sequence[object]]) -> None:

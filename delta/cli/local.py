@@ -9,8 +9,10 @@ from delta.cli.common import (
     config_options,
     print_table,
     realtime_option,
+    require_no_run_id,
     run_id_option,
     slow_option,
+    watch_option,
 )
 from delta.config.loading import ConfigFile
 from delta.progress import format_bytes, progress
@@ -19,6 +21,7 @@ from delta.stop import stop_on_signals
 
 @command
 @config_options
+@watch_option
 @run_id_option
 @click.option(
     "--ranks",
@@ -29,13 +32,22 @@ from delta.stop import stop_on_signals
 @slow_option
 @realtime_option
 def run(
-    file: ConfigFile, run_id: str | None, ranks: int | None, slow: float, realtime: bool
+    file: ConfigFile,
+    watch: bool,
+    run_id: str | None,
+    ranks: int | None,
+    slow: float,
+    realtime: bool,
 ) -> None:
     """Run the whole chain on this machine, and print the run's id."""
     with stop_on_signals() as stop:
-        from delta.chain.run import run_chain
+        from delta.chain.run import run_chain, watch_chain
 
         pacing = [f"--slow={slow}", *["--realtime"] * realtime]
+        if watch:
+            require_no_run_id(run_id)
+            watch_chain(file, stop, ranks=ranks, pacing=pacing)
+            return
         click.echo(run_chain(file, stop, run_id=run_id, ranks=ranks, pacing=pacing))
 
 

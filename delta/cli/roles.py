@@ -14,11 +14,14 @@ from delta.cli.common import (
     command,
     config_options,
     realtime_option,
+    require_no_run_id,
     run_id_option,
     slow_option,
+    watch_option,
 )
 from delta.config.loading import ConfigFile
 from delta.config.original import RECEIVING, SENDING, Sections
+from delta.config.settings import Config
 from delta.metrics import served
 from delta.progress import announce
 from delta.stop import Stop, stop_on_signals
@@ -50,6 +53,7 @@ def _stoppable(metrics: str | None = None) -> Iterator[Stop]:
 
 @command
 @config_options
+@watch_option
 @metrics_option
 @sender_option
 @slow_option
@@ -57,6 +61,7 @@ def _stoppable(metrics: str | None = None) -> Iterator[Stop]:
 @click.option("--kstar", is_flag=True, help=f"{ORIGINAL} write transport_rx, not transport_tx.")
 def generator(
     file: ConfigFile,
+    watch: bool,
     metrics: str | None,
     sender: str | None,
     slow: float,
@@ -69,11 +74,17 @@ def generator(
         from delta.generator.role import run_generator
         from delta.generator.supply import Pace
 
-        run_generator(file.load(), Pace(slow, realtime), stop)
+        if watch:
+            from delta.generator.watching import watch_generator
+
+            watch_generator(file, Pace(slow, realtime), stop)
+        else:
+            run_generator(file.load(), Pace(slow, realtime), stop)
 
 
 @command
 @config_options
+@watch_option
 @metrics_option
 @sender_option
 @click.option(
@@ -83,18 +94,29 @@ def generator(
     "--transport_tx", default=SENDING, metavar="NAME", help=f"{ORIGINAL} write this section."
 )
 def middleman(
-    file: ConfigFile, metrics: str | None, sender: str | None, transport_rx: str, transport_tx: str
+    file: ConfigFile,
+    watch: bool,
+    metrics: str | None,
+    sender: str | None,
+    transport_rx: str,
+    transport_tx: str,
 ) -> None:
     """Store the generator's stream on the disk, and forward it to the processor."""
     file = replace(_for(sender, file), sections=Sections(transport_rx, transport_tx))
     with _stoppable(metrics) as stop:
         from delta.middleman.role import run_middleman
 
-        run_middleman(file.load(may_be_live=True), stop)
+        if watch:
+            from delta.middleman.watching import watch_middleman
+
+            watch_middleman(file, stop)
+        else:
+            run_middleman(file.load(may_be_live=True), stop)
 
 
 @command
 @config_options
+@watch_option
 @metrics_option
 @run_id_option
 @click.option(
@@ -105,6 +127,7 @@ def middleman(
 @_original_setting("--num_ranks_analysis", "kernel_workers")
 def processor(
     file: ConfigFile,
+    watch: bool,
     metrics: str | None,
     run_id: str | None,
     transport: str,
@@ -126,12 +149,21 @@ def processor(
     with _stoppable(metrics) as stop:
         from delta.processor.role import run_processor
 
-        config = file.load(may_be_live=True)
-        run_id = run_processor(config, run_id, stop)
-        if config.frames:
-            from delta.view.pictures import write_frames
+        if watch:
+            from delta.processor.watching import watch_processor
 
-            write_frames(config, run_id, stop)
+            require_no_run_id(run_id)
+            watch_processor(file, _draw_frames, stop)
+        else:
+            config = file.load(may_be_live=True)
+            _draw_frames(config, run_processor(config, run_id, stop), stop)
+
+
+def _draw_frames(config: Config, run_id: str, stop: Stop) -> None:
+    if config.frames:
+        from delta.view.pictures import write_frames
+
+        write_frames(config, run_id, stop)
 
 
 @command

@@ -1,8 +1,10 @@
 """From a config file and the command line to a Config with absolute paths."""
 
+import dataclasses
 import logging
 import os
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from itertools import combinations, product
 from pathlib import Path
@@ -39,11 +41,12 @@ class ConfigFile:
     overrides: Sequence[str] = ()
     shot: int | None = None
     sections: original.Sections | None = None  # of the original Delta's forms
+    content: Document | None = None  # in place of what the file has now
 
     def load(self, *, may_be_live: bool = False) -> Config:
         """A config that `may_be_live` needs no source."""
         try:
-            document, folder = read_document(self.path), self.path.absolute().parent
+            document, folder = self._document(), self.path.absolute().parent
             if original.is_original(document):
                 document, folder = self._as_todays(), Path.cwd()
             document = _tidy(document)
@@ -58,14 +61,12 @@ class ConfigFile:
 
     def is_original(self) -> bool:
         try:
-            return original.is_original(read_document(self.path))
+            return original.is_original(self._document())
         except InputError as error:
             raise InputError(f"{self.path}: {error}") from None
 
     def translation(self) -> original.Translation:
-        translation = original.translate(
-            read_document(self.path), self.sections or original.Sections()
-        )
+        translation = original.translate(self._document(), self.sections or original.Sections())
         source = translation.document["source"]
         beside = self.path.parent / str(source["path"])
         if not os.path.exists(str(source["path"])) and os.path.exists(beside):  # noqa: PTH110  (never raises)
@@ -76,6 +77,16 @@ class ConfigFile:
         """What gives another command the same config."""
         shot = [] if self.shot is None else [f"--shot={self.shot}"]
         return [f"--config={self.path}", *shot, *(f"--set={each}" for each in self.overrides)]
+
+    def frozen(self) -> "ConfigFile":
+        """One that later edits do not reach."""
+        try:
+            return dataclasses.replace(self, content=read_document(self.path))
+        except InputError as error:
+            raise InputError(f"{self.path}: {error}") from None
+
+    def _document(self) -> Document:
+        return read_document(self.path) if self.content is None else deepcopy(self.content)
 
     def _as_todays(self) -> Document:
         translation = self.translation()

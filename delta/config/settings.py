@@ -186,6 +186,10 @@ class FramesSettings(Section, frozen=True, kw_only=True):
     analysis: str = "signal"
 
 
+class WatchSettings(Section, frozen=True, kw_only=True):
+    still_s: Seconds = 0.5  # for which a shot's files must not change
+
+
 class ProcessorSettings(Section, frozen=True, kw_only=True):
     threads: Threads = 1
     stft_workers: Workers | None = None
@@ -214,6 +218,7 @@ class Config(Section, frozen=True, kw_only=True):
     import_path: str = "."  # where else the modules of one's own analyses are looked for
     storage: StorageSettings = StorageSettings()
     frames: FramesSettings | None = None
+    watch: WatchSettings = WatchSettings()
     processor: ProcessorSettings = ProcessorSettings()
     placement: PlacementSettings = PlacementSettings()
 

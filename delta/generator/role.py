@@ -16,7 +16,7 @@ from delta.errors import InputError, PeerError
 from delta.generator.supply import Pace, SourceSupply
 from delta.placement.crews import survey
 from delta.progress import announce, progress
-from delta.sources import open_source
+from delta.sources import Source, open_source
 from delta.stop import Stop
 from delta.transport import open_sender
 
@@ -27,15 +27,19 @@ def run_generator(config: Config, pace: Pace, stop: Stop) -> None:
     require_one_sender(config)
     with open_source(config) as source:
         check_at_sender(config, source.header)
-        seats = survey("generator", config.placement.generator)
-        header = replace(source.identified(), sender=config.sender, placement=seats)
-        with (
-            progress("sent") as report,
-            closing(SourceSupply(source, header, pace, report)) as supply,
-            open_sender(hops(config)[0], stop, header.shot) as sender,
-        ):
-            delivery = sender.deliver(supply)
-            announce(Delivered())
+        send_source(config, source, pace, stop)
+
+
+def send_source(config: Config, source: Source, pace: Pace, stop: Stop) -> None:
+    seats = survey("generator", config.placement.generator)
+    header = replace(source.identified(), sender=config.sender, placement=seats)
+    with (
+        progress("sent") as report,
+        closing(SourceSupply(source, header, pace, report)) as supply,
+        open_sender(hops(config)[0], stop, header.shot) as sender,
+    ):
+        delivery = sender.deliver(supply)
+        announce(Delivered())
 
     seconds = time.monotonic() - supply.started if supply.started else 0.0
     log.info("sent %s, in %.1f s", delivery.in_words(), seconds)

@@ -25,7 +25,7 @@ from delta.transport.spool import Spool
 log = logging.getLogger(__name__)
 
 
-def run_middleman(config: Config, stop: Stop) -> None:
+def check_middleman(config: Config) -> None:
     require_one_sender(config)
     if config.relay is None:
         raise InputError(
@@ -33,6 +33,10 @@ def run_middleman(config: Config, stop: Stop) -> None:
             "to the config for DataMan on loopback"
         )
     check_config(config, is_sender=True)
+
+
+def run_middleman(config: Config, stop: Stop, *, is_one_of_many: bool = False) -> None:
+    check_middleman(config)
     upstream, downstream = hops(config)
     with ExitStack() as stack:
         folder, max_bytes = _spool_folder(config), config.spool.max_gb * 1e9
@@ -44,6 +48,9 @@ def run_middleman(config: Config, stop: Stop) -> None:
         _tell_of_others(folder)
         stack.callback(_tell_what_is_left, spool)
         receiver = stack.enter_context(open_receiver(upstream, stop, config.shot))
+        receiver.is_one_of_many = is_one_of_many
+        # With the stream's end in the spool, the far end may well have all that is not here.
+        receiver.is_left_behind = lambda: not (spool.end and spool.held)
         sender = stack.enter_context(open_sender(downstream, stop, config.shot))
         report = stack.enter_context(progress("relayed"))
         relay = stack.enter_context(

@@ -33,6 +33,7 @@ class Arena:
     def __init__(self, file: IO[bytes] | None = None) -> None:
         self._file = file or nameless_memory()
         self._mapped: Bytes = np.empty(0, np.uint8)
+        self._used = 0
 
     @property
     def address(self) -> Address:
@@ -55,9 +56,14 @@ class Arena:
         return self._size()
 
     def allocate(self, nbytes: int) -> Handle:
-        offset = -(-self._size() // mmap.PAGESIZE) * mmap.PAGESIZE
-        self._file.truncate(offset + nbytes)
+        offset = -(-self._used // mmap.PAGESIZE) * mmap.PAGESIZE
+        self._used = offset + nbytes
+        self._file.truncate(max(self._used, self._size()))
         return Handle(offset, nbytes)
+
+    def rewind(self) -> None:
+        """The next shot takes the same pages."""
+        self._used = 0
 
     def read(self, handle: Handle) -> Bytes:
         stop, mapped = handle.offset + handle.nbytes, self._mapped

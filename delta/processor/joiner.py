@@ -19,6 +19,7 @@ from delta.messages import Chunk, End, Gap, Header, Parcel
 from delta.processor.feed import Feed
 from delta.sources.joining import joined
 from delta.stop import Bell, Stop
+from delta.transport import Receiver
 from delta.transport.accounts import Have
 from delta.transport.outages import GaveUpError
 
@@ -54,6 +55,10 @@ class Joiner:
                 feed.task.result()
                 feed.receiver.patience.reason_to_wait = self._does_good
             self._resources = self._resources.pop_all()
+
+    @property
+    def receivers(self) -> list[Receiver]:
+        return [feed.receiver for feed in self._feeds]
 
     @property
     def keeps_nothing(self) -> bool:

@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Executor, Future
+from itertools import count
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -24,6 +25,7 @@ from delta.storage.output import Output
 log = logging.getLogger(__name__)
 
 QUEUE_LENGTH = 4
+_job_numbers = count()
 
 
 class Queued(NamedTuple):
@@ -52,8 +54,9 @@ class Pipeline:
         metrics.QUEUE.follow("processor", self._queue.qsize)
 
         pickled = np.frombuffer(pickle.dumps(job), np.uint8)
-        self._job_handle = arena.allocate(len(pickled))
-        arena.read(self._job_handle)[:] = pickled
+        arena.rewind()
+        self._job_handle = next(_job_numbers), arena.allocate(len(pickled))
+        arena.read(self._job_handle[1])[:] = pickled
         sizes = job.slot_bytes(job.shot.header.timebase.longest_chunk, 2 * job.shot.margin)
         self._threads = [
             threading.Thread(target=self._serve, args=[arena.allocate(size) for size in sizes])

@@ -75,7 +75,7 @@ class Job:
 class Ticket(NamedTuple):
     """One chunk, and where its arrays are."""
 
-    job: Handle
+    job: tuple[int, Handle]  # its number, since the next shot's job takes its place
     chunk: Chunk
     n_before: int  # samples of margin
     samples: Handle
@@ -104,15 +104,19 @@ class Worker:
 
     def __init__(self, memory: Memory, rank: int) -> None:
         self.memory, self.rank = memory, rank
-        self._jobs: dict[Handle, Job] = {}
+        self._job: Job | None = None
+        self._job_number = -1
         self._loading = threading.Lock()
         self._results = Scratch()
 
-    def job(self, handle: Handle) -> Job:
+    def job(self, which: tuple[int, Handle]) -> Job:
+        number, handle = which
         with self._loading:
-            if handle not in self._jobs:
-                self._jobs[handle] = pickle.loads(self.memory.read(handle).data)
-            return self._jobs[handle]
+            if self._job is None or number != self._job_number:
+                self.close()
+                job: Job = pickle.loads(self.memory.read(handle).data)
+                self._job, self._job_number = job, number
+            return self._job
 
     def material(self, job: Job, ticket: Ticket) -> Material:
         """What the STFT pool has left."""
@@ -149,8 +153,8 @@ class Worker:
         outcome.timings.append(Timing(stage, self.rank, start, time.perf_counter() - clock))
 
     def close(self) -> None:
-        for job in self._jobs.values():
-            job.store.close()
+        if self._job:
+            self._job.store.close()
 
 
 def start_worker_rank(seating: CrewSettings, address: Address | None) -> None:

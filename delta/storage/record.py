@@ -12,6 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from delta.config.section import NAME_PATTERN, NAME_RULE
+from delta.config.settings import Config
 from delta.errors import InputError, StoreError
 from delta.machine import Process
 from delta.messages import End, Header, Versioned
@@ -46,6 +47,10 @@ class Record(Struct, frozen=True, kw_only=True):
     @property
     def n_chunks(self) -> int:
         return self.header.timebase.n_chunks
+
+    @property
+    def settings(self) -> Config:
+        return msgspec.convert(self.config, Config)
 
     @property
     def kept(self) -> list[Output]:

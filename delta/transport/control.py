@@ -39,6 +39,16 @@ class Request(Struct, frozen=True, tag="request"):
     tcp_window_bytes: Annotated[int, Meta(ge=1)] | None = None  # the most that its kernel allows
 
 
+class Inquiry(Struct, frozen=True, tag="inquiry"):
+    """In place of a request, from a receiver that serves one shot after another."""
+
+
+class Offer(Struct, frozen=True, tag="offer"):
+    """The answer to an inquiry, and the end of that call."""
+
+    shot: Annotated[int, Meta(ge=0, le=10**15)] | None
+
+
 class Welcome(Struct, frozen=True, tag="welcome"):
     pass
 

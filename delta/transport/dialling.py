@@ -11,9 +11,9 @@ from delta.errors import InputError, LinkError
 from delta.messages import STREAM_VERSION
 from delta.stop import Stop
 from delta.transport import addresses, control
-from delta.transport.control import Abort, Challenge, Hello, Proof, Request, Welcome
+from delta.transport.control import Abort, Challenge, Hello, Inquiry, Offer, Proof, Request, Welcome
 from delta.transport.link import Link
-from delta.transport.secret import Agreement, Cipher, ForgeryError
+from delta.transport.secret import Agreement, Cipher, ForgeryError, read_secret
 from delta.transport.wire import GibberishError, Wire, WireError
 
 
@@ -29,21 +29,41 @@ def dial(hop: Hop, address: str, secret: bytes | None, request: Request, stop: S
     """One try. None if nobody answers, or the call is cut."""
     with ExitStack() as unless_welcome:
         connection = unless_welcome.enter_context(socket.socket())
-        if not _connect(connection, hop, address, stop):
-            return None
-        wire = Wire(connection, control.MAX_GREETING_BYTES)
-        try:
-            steps = _authenticate(wire, hop, secret, stop)
-            _ask(wire, request, Welcome, hop, stop)
-        except (GibberishError, ForgeryError) as error:
-            raise StrangerError(
-                f"no Delta sender answers on {hop} ({str(error) or 'its seal is not sound'}): "
-                f"check {hop.key}.params"
-            ) from None
-        except WireError:
+        if not (met := _call(connection, hop, address, secret, request, stop)):
             return None
         unless_welcome.pop_all()
-    return Link(wire, steps, "sender", control.FromSender, hop.settings.dead_after_s)
+    return Link(*met[:2], "sender", control.FromSender, hop.settings.dead_after_s)
+
+
+def ask_offer(hop: Hop, stop: Stop) -> Offer | None:
+    """Which shot a sender has, if one is there. It does not disturb that sender's receiver."""
+    with socket.socket() as connection:
+        met = _call(connection, hop, addresses.resolve(hop), read_secret(hop), Inquiry(), stop)
+    return met[2] if met else None
+
+
+def _call(
+    connection: socket.socket,
+    hop: Hop,
+    address: str,
+    secret: bytes | None,
+    question: Request | Inquiry,
+    stop: Stop,
+) -> tuple[Wire, Cipher | None, Any] | None:
+    if not _connect(connection, hop, address, stop):
+        return None
+    wire = Wire(connection, control.MAX_GREETING_BYTES)
+    try:
+        steps = _authenticate(wire, hop, secret, stop)
+        expected = Offer if isinstance(question, Inquiry) else Welcome
+        return wire, steps, _ask(wire, question, expected, hop, stop)
+    except (GibberishError, ForgeryError) as error:
+        raise StrangerError(
+            f"no Delta sender answers on {hop} ({str(error) or 'its seal is not sound'}): "
+            f"check {hop.key}.params"
+        ) from None
+    except WireError:
+        return None
 
 
 def _connect(connection: socket.socket, hop: Hop, address: str, stop: Stop) -> bool:

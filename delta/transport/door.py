@@ -13,7 +13,7 @@ from delta.errors import LinkError, describe
 from delta.messages import STREAM_VERSION
 from delta.stop import Bell, Stop
 from delta.transport import addresses, control
-from delta.transport.control import Abort, Challenge, Hello, Proof, Request, Welcome
+from delta.transport.control import Abort, Challenge, Hello, Inquiry, Offer, Proof, Request, Welcome
 from delta.transport.link import Link
 from delta.transport.secret import Agreement, Cipher, ForgeryError
 from delta.transport.wire import Wire, WireError
@@ -99,7 +99,10 @@ class Door:
         is_welcome = False
         try:
             steps, answered = self._authenticate(wire), time.monotonic()
-            request = wire.receive(Request, self._closing, ANSWER_WITHIN_S)
+            request = wire.receive(Request | Inquiry, self._closing, ANSWER_WITHIN_S)
+            if isinstance(request, Inquiry):
+                wire.send(Offer(self._shot))
+                return
             self._let_in(wire, steps, request, time.monotonic() - answered)
             is_welcome = True
         except TurnAwayError as error:

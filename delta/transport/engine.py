@@ -5,7 +5,8 @@ import os
 import re
 import signal
 import socket
-from collections.abc import Iterator
+import threading
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
@@ -191,6 +192,10 @@ class Engine:
         """Readable when a reply is due."""
         return self._wire.fileno()
 
+    @property
+    def is_alive(self) -> bool:
+        return self._helper.poll() is None
+
     def take_seat(self, crew: Crew, member: int) -> None:
         """Before it opens, so that ADIOS2's threads inherit the seat."""
         crew.bind(member, self._helper.pid)
@@ -278,9 +283,49 @@ class Engines:
     def _start(self, count: int) -> None:
         try:
             while len(self._spares) < count:
-                self._spares.append(Engine(self.hop))
+                self._spares.append(RESERVE.take(self.hop) or Engine(self.hop))
             for engine in self._spares:
                 engine.await_start(self._stop)
         except BaseException:
             self.close()
             raise
+
+
+class Reserve:
+    """Helpers started between shots, which saves each hop's end half a second when one comes."""
+
+    def __init__(self) -> None:
+        self._engines: list[Engine] = []
+        self._lock = threading.Lock()
+
+    def fill(self, hops: Iterable[Hop], stop: Stop) -> None:
+        """From the main thread, while no shot is under way."""
+        old, self._engines = self._engines, []
+        for hop in hops:
+            for _ in range(0 if hop.engine == "HDF5" else hop.least_streams):
+                self._engines.append(_pop_for(hop, old) or Engine(hop))
+        for engine in old:
+            engine.close()
+        for engine in self._engines:
+            with suppress(KilledError):  # the next call replaces it
+                engine.await_start(stop)
+
+    def take(self, hop: Hop) -> Engine | None:
+        with self._lock:
+            return _pop_for(hop, self._engines)
+
+    def close(self) -> None:
+        while self._engines:
+            self._engines.pop().close()
+
+
+def _pop_for(hop: Hop, engines: list[Engine]) -> Engine | None:
+    for engine in engines:
+        if engine.hop.engine == hop.engine and engine.is_alive:
+            engines.remove(engine)
+            engine.hop = hop
+            return engine
+    return None
+
+
+RESERVE = Reserve()

@@ -148,6 +148,12 @@ class NetworkReceiver(Receiver):
             self._hang_up(outage)
             self.patience.lose(outage)
         except (InputError, StrangerError, MalformedError) as refusal:
+            if self.is_one_of_many and self.is_whole:
+                self._hang_up(refusal)
+                self._has_parted = True
+                return
+            if self.is_one_of_many and self.is_left_behind():
+                raise PeerError(f"the sender has gone on without it: {refusal}") from None
             if self.is_strict and not self.patience.has_met:
                 raise
             if self._call and isinstance(refusal, WrongStreamError):

@@ -3,14 +3,14 @@
 import logging
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Self
 
 from delta import metrics
 from delta.config.hops import Hop
-from delta.errors import InputError
+from delta.errors import InputError, StoppedError, describe
 from delta.messages import Chunk, End, Header, Message, Parcel
 from delta.placement.crews import Crew
 from delta.stop import Stop
@@ -20,7 +20,7 @@ from delta.transport.archiver import Archiver
 from delta.transport.compression import Compressor
 from delta.transport.control import Done
 from delta.transport.engine import Bytes, Engines
-from delta.transport.outages import Patience
+from delta.transport.outages import GaveUpError, Patience
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +43,9 @@ class Receiver(ABC):
         # Whether a wrong first sender is an error here, or is turned away like any later one.
         self.is_strict = True
         self.other_remedy = "give the processor a new --run-id"
+        # Both ends serve shot after shot, so neither waits for the other to come back to this one.
+        self.is_one_of_many = False
+        self.is_left_behind: Callable[[], bool] = lambda: True  # by a sender with another shot
         self.decompresses = True  # a middleman does not
         self._accounting, self._crew = threading.RLock(), Crew(hop.receiving.receive)
         with ExitStack() as self._resources:
@@ -130,6 +133,8 @@ class Receiver(ABC):
 
     def close(self, error: BaseException | None = None) -> None:
         """The sender hears of the error."""
+        if self.is_one_of_many and error and not isinstance(error, StoppedError):
+            error = GaveUpError(describe(error))
         with self._resources:
             self._hang_up(error)
 

@@ -5,7 +5,7 @@ import math
 import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -86,12 +86,7 @@ class RecordedFile(EceiFile):
 
     def _sibling(self, target: str) -> h5py.File | None:
         if target not in self._siblings:
-            # Links name the folder in which the shot was recorded, which is usually gone.
-            name, folders = (
-                PurePosixPath(target).name,
-                (self.path.parent, self.path.resolve().parent),
-            )
-            places = (*(folder / name for folder in folders), self.path.parent / target)
+            places = _places(self.path, target)
             path = next((place for place in places if os.path.isfile(place)), None)  # noqa: PTH113  (never raises)
             try:
                 self._siblings[target] = path and open_hdf5(path, self._resources)
@@ -100,3 +95,24 @@ class RecordedFile(EceiFile):
                     f"the linked file {path} cannot be read ({error}): copy it again"
                 ) from None
         return self._siblings[target]
+
+
+def linked_files(path: Path) -> list[Path]:
+    """Where the files that a master file links to are, or should come. Any other file has none."""
+    targets = set()
+    # Whatever is wrong with it is said when it is opened as a source.
+    with suppress(OSError, KeyError, RuntimeError), h5py.File(path, locking=False) as file:
+        group = file[GROUP]
+        for key in group if isinstance(group, h5py.Group) else ():
+            link = group.get(key, getlink=True)
+            if isinstance(link, h5py.HardLink):
+                link = group.get(f"{key}/Voltage", getlink=True)
+            if isinstance(link, h5py.ExternalLink):
+                targets.add(link.filename)
+    return list(dict.fromkeys(place for each in sorted(targets) for place in _places(path, each)))
+
+
+def _places(master: Path, target: str) -> list[Path]:
+    """Links name the folder in which the shot was recorded, which is usually gone."""
+    name, folders = PurePosixPath(target).name, (master.parent, master.resolve().parent)
+    return [*(folder / name for folder in folders), master.parent / target]

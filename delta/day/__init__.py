@@ -1,0 +1,1 @@
+"""`--watch`: what lets a role serve one shot after another."""
