@@ -43,7 +43,6 @@ cdef inline void triads(const Rows* rows, Py_ssize_t f1, Py_ssize_t f2, vec* fou
     for segment in range(rows.n_segments):
         at = segment * rows.stride
         x_re, x_im = load(rows.x_re + at + f1), load(rows.x_im + at + f1)
-        x_power = load(rows.x_power + at + f1)
         at += f2
         for i in range(TRIADS):
             both_re = x_re * splat(rows.x_re[at + i]) - x_im * splat(rows.x_im[at + i])
@@ -51,7 +50,12 @@ cdef inline void triads(const Rows* rows, Py_ssize_t f1, Py_ssize_t f2, vec* fou
             y_re, y_im = load(rows.y_re + at + f1 + i), load(rows.y_im + at + f1 + i)
             re[i] = re[i] + both_re * y_re + both_im * y_im
             im[i] = im[i] + both_im * y_re - both_re * y_im
-            power[i] += x_power * splat(rows.x_power[at + i])
+    # In a loop of its own, so that the sums above fit in sixteen registers.
+    for segment in range(rows.n_segments):
+        at = segment * rows.stride
+        x_power = load(rows.x_power + at + f1)
+        for i in range(TRIADS):
+            power[i] += x_power * splat(rows.x_power[at + f2 + i])
     for i in range(TRIADS):
         found[i] = (re[i] * re[i] + im[i] * im[i]) / power[i]
         found[i] = if_greater(found[i], splat(1), splat(1), found[i])  # rounding can pass 1
