@@ -44,7 +44,7 @@ dependencies:
   - hypothesis
   - jsonschema
   - mypy
-  - pytest
+  - pytest>=9
   - pytest-timeout
   - pytest-xdist
   - ruff

@@ -31,18 +31,17 @@ MARKS: dict[str, Json] = {
     "ring": {"symbol": "circle-open", "size": 12},
     "square": {"symbol": "square", "size": 10},
 }
+GLYPHS = {"dot": "•", "cross": "✕", "ring": "○", "square": "■"}
 PHASE_AXIS = {"tickvals": [*map(float, PHASE_TICKS)], "ticktext": [*PHASE_TICKS.values()]}
 N_COLOURS = 33
 
 
 def figure_of(panel: Panel) -> Json:
-    """`title` and `note` are for the page, which sets them as text."""
+    """`title`, `note` and `key` are for the page, which sets them as text."""
     y_axis = _axis(panel.y_label, panel.y_range) | {"visible": bool(panel.y_label)}
     if panel.shape == "true":
         y_axis |= {"scaleanchor": "x", "constrain": "domain"}
-    y_axis |= (
-        {"type": "log", "dtick": 1} if panel.is_y_log else PHASE_AXIS if panel.is_y_phase else {}
-    )
+    y_axis |= _log_axis(panel) if panel.is_y_log else PHASE_AXIS if panel.is_y_phase else {}
     y_axis |= {"tickformat": ",d", "nticks": 4} if panel.is_y_whole else {}
     y_axis |= {"automargin": panel.shape == "plain"}
     layout = {
@@ -55,6 +54,11 @@ def figure_of(panel: Panel) -> Json:
         "note": panel.note,
         "shape": panel.shape,
         "marked": {"x": panel.x_marked, "y": panel.y_marked},
+        "key": [
+            {"mark": GLYPHS[layer.style], "colour": layer.colour, "label": layer.label}
+            for layer in panel.layers
+            if isinstance(layer, Curve) and layer.label and layer.style in GLYPHS
+        ],
         "data": [_trace(layer, panel) for layer in panel.layers],
         "layout": layout | ({"coloraxis": _colours(panel.scale)} if panel.scale else {}),
     }
@@ -70,6 +74,12 @@ def _axis(label: str, limits: tuple[float, float] | None) -> Json:
         "ticks": "outside",
     }
     return axis | ({"range": [*map(float, limits)]} if limits else {})
+
+
+def _log_axis(panel: Panel) -> Json:
+    y = np.concatenate([layer.y for layer in panel.layers if isinstance(layer, Curve)])
+    is_tall = (y > 0).any() and y[y > 0].max() > 100 * y[y > 0].min()
+    return {"type": "log"} | ({"dtick": 1} if is_tall else {"minorloglabels": "complete"})
 
 
 def _colours(scale: Scale) -> Json:

@@ -60,12 +60,11 @@ class Movie:
         return sum(map(len, self.samples.values()))
 
     def nearest(self, at_s: float | None) -> tuple[int, int]:
-        """A chunk, and a place in its `times`. By default, the first at which a channel is good."""
+        """A chunk, and a place in its `times`. By default, amid the first with a good channel."""
         run, n_channels = self.scene.run, len(self.scene.channels)
         if at_s is None:
-            return min(
-                self.samples, key=lambda i: len(run.entries[i].bad_channels) == n_channels
-            ), 0
+            chunk = min(self.samples, key=lambda i: len(run.entries[i].bad_channels) == n_channels)
+            return chunk, len(self.samples[chunk]) // 2
         chunks = list(self.samples)
         after = bisect_right(chunks, at_s, key=lambda chunk: self.times(chunk)[0])
         around = {i: np.abs(self.times(i) - at_s) for i in chunks[max(after - 1, 0) : after + 1]}

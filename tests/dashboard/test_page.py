@@ -101,7 +101,7 @@ def test_the_movie_two_shots_and_the_url(launch, visit, shot_file, tmp_path):
     run = stored_run(tmp_path, source, "old", analysis=ANALYSES)
     dashboard = visit(serve(launch, tmp_path / "runs")[1])
     page = dashboard.page
-    dashboard.says("movie", "signal at 0.00000 s")
+    dashboard.says("movie", "signal at 0.01000 s")
     page.locator("[type=range]").fill("0.04102")
     frame = run["signal"].sel(time=0.04102, method="nearest").to_numpy().reshape(24, 8)
     assert_allclose(dashboard.grid("movie", "0.04102 s")[0], frame)

@@ -25,7 +25,8 @@ export class Plot {
     this.note = element("span", { className: "note" });
     this.reason = element("p", { className: "reason", hidden: true });
     this.area = element("div", { className: "plot", title: figure.dataset.hint ?? "" });
-    figure.append(element("figcaption", {}, this.title, this.note), this.reason, this.area);
+    this.key = element("p", { className: "key" });
+    figure.append(element("figcaption", {}, this.title, this.note), this.reason, this.area, this.key);
     figure.plot = this;
   }
 
@@ -33,14 +34,21 @@ export class Plot {
     this.figure.ariaBusy = value;
   }
 
+  get isMap() {
+    return this.found.shape === "true" || Boolean(this.figure.dataset.click);
+  }
+
   async show(found) {
     await loadPlotly();
     this.found = found;
-    this.title.textContent = found.title ?? this.figure.dataset.title ?? "";
+    this.title.textContent = found.title ?? "";
     this.note.textContent = found.note ?? "";
     say(this.reason, found.reason);
     this.area.hidden = Boolean(found.reason);
     if (!found.reason) this.figure.dataset.shape = found.shape;
+    // A map is too narrow for Plotly's legend.
+    this.key.replaceChildren(...((this.isMap && found.key) || []).map(({ mark, colour, label }) =>
+      element("span", {}, element("b", { style: `color: ${colour}` }, mark), ` ${label}`)));
     // Two shots side by side share their colours.
     const twins = [...document.querySelectorAll(`figure[data-view="${this.view}"]`)];
     await Promise.all(twins.map(({ plot }) => plot.fit(twins, plot === this)));
@@ -68,7 +76,7 @@ export class Plot {
   }
 
   layout() {
-    const { layout, shape } = structuredClone({ ...this.found, data: null });
+    const layout = structuredClone(this.found.layout);
     Object.assign(layout, {
       margin: { ...MARGINS },
       font: { family: "system-ui, sans-serif", size: 11, color: "#1b1f24" },
@@ -79,10 +87,9 @@ export class Plot {
       uirevision: JSON.stringify([this.found.title, layout.xaxis.range]),
     });
     if (layout.coloraxis) Object.assign(layout.coloraxis, this.limits);
-    if (shape === "true" || this.figure.dataset.click) {
-      layout.legend = { ...layout.legend, y: 0, yref: "container" };
-      Object.assign(layout, { dragmode: false, hoverdistance: 8 });
-      Object.assign(layout.margin, { l: 50, b: 66 });
+    if (this.isMap) {
+      Object.assign(layout, { dragmode: false, hoverdistance: 8, showlegend: false });
+      layout.margin.l = 50;
     }
     if (ALONG_TIME.includes(this.view)) {  // so that their time axes line up
       layout.margin = { ...MARGINS, r: 100, autoexpand: false };
@@ -90,7 +97,7 @@ export class Plot {
       layout.dragmode = this.view === "fates" ? false : "select";
       layout.selectdirection = this.view === "spectrogram" ? "any" : "h";
       if (this.view !== "fates") {
-        Object.assign(layout.xaxis, { title: null });
+        Object.assign(layout.xaxis, { title: null, ticksuffix: " s" });
         layout.margin.b = 22;
       } else layout.showlegend = false;
     }
