@@ -18,7 +18,7 @@ def main() -> None:
 for _command in (
     *(roles.generator, roles.middleman, roles.processor, roles.flush),
     *(local.run, local.demo, local.simulate, local.check, bench.bench, tune.tune),
-    *(configs.convert_config, configs.schema),
+    *(configs.convert_config, configs.schema, configs.examples),
     *(results.runs, results.status),
     *(views.serve, views.report, views.plot, views.export),
 ):

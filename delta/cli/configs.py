@@ -36,3 +36,13 @@ def schema() -> None:
     from delta.config.schema import config_schema
 
     click.echo(json.dumps(config_schema(), indent=2))
+
+
+@command
+@click.argument("folder", type=Path, default="delta-examples", metavar="[DIR]")
+def examples(folder: Path) -> None:
+    """Copy the example configs, job scripts and service unit into a folder."""
+    from delta.examples import copy_examples
+
+    for name, is_written in copy_examples(folder).items():
+        click.echo(f"{folder / name}{'' if is_written else ' is there already, and is kept'}")

@@ -68,3 +68,14 @@ def test_bench_runs_the_papers_scenarios_and_cleans_up(launch, tmp_path):
 def test_each_command_has_its_own_help():
     helps = [command.help for command in main.commands.values()]
     assert len(set(helps)) == len(helps) > 10
+
+
+def test_examples_are_copied_and_edits_are_kept(launch, tmp_path):
+    (folder := tmp_path / "delta-examples").mkdir()
+    (folder / "paper.json").write_text("mine")
+    assert "paper.json is there already" in launch.delta("examples").ends_with(0).out
+    assert (folder / "paper.json").read_text() == "mine"
+    shipped = [*CONFIGS, *CONFIGS[0].parents[1].glob("deploy/*")]
+    differing = [p.name for p in shipped if (folder / p.name).read_text() != p.read_text()]
+    assert differing == ["paper.json"]
+    launch.delta("examples", "delta-examples/paper.json").ends_with(2, "is a file, not a folder")

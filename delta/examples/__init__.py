@@ -1,0 +1,25 @@
+"""The example configs and job scripts. In a checkout, these folders are links to its own."""
+
+import shutil
+from pathlib import Path
+
+from delta.errors import InputError
+from delta.files import require_writable_folder
+
+PATTERNS = ("configs/*.yaml", "configs/*.json", "deploy/*.sbatch", "deploy/*.service")
+
+
+def copy_examples(folder: Path) -> dict[str, bool]:
+    """Each one's name, and whether it was written: a file that is there is never replaced."""
+    require_writable_folder(folder, "DIR")
+    here, written = Path(__file__).parent, {}
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for example in (path for pattern in PATTERNS for path in sorted(here.glob(pattern))):
+            copy = folder / example.name
+            written[example.name] = not (copy.exists() or copy.is_symlink())
+            if written[example.name]:
+                shutil.copyfile(example, copy)
+    except OSError as error:
+        raise InputError(f"cannot write to {folder} ({error.strerror}): choose another") from None
+    return written
