@@ -30,6 +30,13 @@ OWN_PROGRAMS = Path(sys.prefix, "bin")
 PLAIN_PATH = [folder for folder in os.get_exec_path() if Path(folder) != OWN_PROGRAMS]
 
 
+def git(*words: str) -> list[str]:
+    return subprocess.check_output(["git", *words], cwd=ROOT, text=True).split()
+
+
+(COMMIT,) = git("rev-parse", "HEAD")
+
+
 class Place:
     """A folder outside the checkout, with an environment in it."""
 
@@ -81,9 +88,10 @@ def conda() -> str:
 def build(place: Place, source: str) -> str:
     """Returns the URL to install."""
     if source == "git":
-        return f"git+{ROOT.as_uri()}"
+        return f"git+{ROOT.as_uri()}@{COMMIT}"
     clone, dist = place.folder / "clone", place.folder / "dist"
-    place.run("git", "clone", ROOT, clone)
+    place.run("git", "clone", "--no-checkout", ROOT, clone)
+    place.run("git", "checkout", COMMIT, cwd=clone)
     program = f"from setuptools import build_meta; build_meta.build_sdist({str(dist)!r})"
     place.run(sys.executable, "-c", program, cwd=clone)
     shutil.rmtree(clone)
@@ -98,15 +106,15 @@ def try_out(place: Place) -> None:
     asked = "import delta; print(delta.__path__[0])"
     package = Path(place.run("python", "-c", asked).strip())
     assert package.is_relative_to(place.prefix), f"{package} is not the one that was installed"
-    tracked = place.run("git", "ls-files", cwd=ROOT / "delta").split()
+    tracked = git("ls-tree", "-r", "--name-only", f"{COMMIT}:delta")
     lacking = [name for name in tracked if not (package / name).exists()]
     assert not lacking, f"the package lacks {lacking}"
 
+    place.run("delta-ecei", "doctor")
     said = place.run("delta-ecei", "demo", "--out", "found")
     assert "worker ranks" in said, f"the demo ran without MPI:\n{said}"
-    place.run("delta-ecei", "report", "found", "--out", "report.html")
     place.run("delta-ecei", "examples", "examples")
-    examples = place.run("git", "ls-files", "configs", "deploy", cwd=ROOT).split()
+    examples = git("ls-tree", "-r", "--name-only", COMMIT, "configs", "deploy")
     copied = {path.name for path in (place.folder / "examples").iterdir()}
     assert copied == {Path(name).name for name in examples}, f"the examples are {copied}"
 

@@ -3,7 +3,7 @@
 import click
 
 import delta
-from delta.cli import bench, configs, local, results, roles, tune, views
+from delta.cli import bench, configs, doctor, local, results, roles, tune, views
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
@@ -17,7 +17,7 @@ def main() -> None:
 
 for _command in (
     *(roles.generator, roles.middleman, roles.processor, roles.flush),
-    *(local.run, local.demo, local.simulate, local.check, bench.bench, tune.tune),
+    *(local.run, local.demo, local.simulate, local.check, bench.bench, tune.tune, doctor.doctor),
     *(configs.convert_config, configs.schema, configs.examples),
     *(results.runs, results.status),
     *(views.serve, views.report, views.plot, views.export),

@@ -101,12 +101,12 @@ def require_no_run_id(run_id: str | None) -> None:
 
 def print_table(rows: Iterable[Sequence[object]]) -> None:
     """Plain aligned columns, which read the same in a terminal, a log and a pipe."""
-    cells = [[_printable(str(cell)) for cell in row] for row in rows]
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     """Names come from files, and must not steer the terminal."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

@@ -72,12 +72,16 @@ def workers_card() -> Card:
     """A node's ranks, or a process's threads, take its cards in turn."""
     if _cards.share is None:
         turn = launcher_number(LOCAL_RANK_VARIABLES, default=0) + next(_worker_threads)
-        _cards.share = turn % _cupy().cuda.runtime.getDeviceCount()
+        _cards.share = turn % count_cards()
     return _card(_cards.share)
 
 
 def require_gpu() -> None:
     _cupy()
+
+
+def count_cards() -> int:
+    return int(_cupy().cuda.runtime.getDeviceCount())
 
 
 def _card(number: int) -> Card:

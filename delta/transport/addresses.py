@@ -41,6 +41,18 @@ def senders_secret(hop: Hop) -> bytes | None:
     return secret
 
 
+def require_own_address(hop: Hop) -> None:
+    """It takes none of the hop's ports."""
+    with socket.socket() as trial:
+        try:
+            trial.bind((resolve(hop), 0))
+        except OSError:
+            raise InputError(
+                f"{hop.key}.params.IPAddress {hop.address} is not an address of this machine: "
+                "give the address of the machine that sends on this hop"
+            ) from None
+
+
 def listen(hop: Hop) -> socket.socket:
     """Also makes sure that DataMan will get its ports."""
     address, port = resolve(hop), hop.port
@@ -50,11 +62,7 @@ def listen(hop: Hop) -> socket.socket:
         port = hop.port
         return socket.create_server((address, hop.port))
     except OSError as error:
-        if error.errno == errno.EADDRNOTAVAIL:
-            raise InputError(
-                f"{hop.key}.params.IPAddress {hop.address} is not an address of this machine: "
-                "give the address of the machine that sends on this hop"
-            ) from None
+        require_own_address(hop)
         raise (PortInUseError if error.errno == errno.EADDRINUSE else InputError)(
             f"{hop.key}.params.Port: cannot listen on {port} ({os.strerror(error.errno or 0)}): "
             f"end what uses it, or choose another Port"

@@ -40,13 +40,15 @@ class Request(Struct, frozen=True, tag="request"):
 
 
 class Inquiry(Struct, frozen=True, tag="inquiry"):
-    """In place of a request, from a receiver that serves one shot after another."""
+    """In place of a request, from a receiver that serves one shot after another, or `doctor`."""
 
 
 class Offer(Struct, frozen=True, tag="offer"):
     """The answer to an inquiry, and the end of that call."""
 
     shot: Annotated[int, Meta(ge=0, le=10**15)] | None
+    engine: str | None = None
+    is_busy: bool = False  # it has a receiver
 
 
 class Welcome(Struct, frozen=True, tag="welcome"):

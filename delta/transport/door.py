@@ -101,7 +101,8 @@ class Door:
             steps, answered = self._authenticate(wire), time.monotonic()
             request = wire.receive(Request | Inquiry, self._closing, ANSWER_WITHIN_S)
             if isinstance(request, Inquiry):
-                wire.send(Offer(self._shot))
+                is_busy = (guest := self._guest) is not None and guest.link.lost.reason is None
+                wire.send(Offer(self._shot, self._hop.engine, is_busy))
                 return
             self._let_in(wire, steps, request, time.monotonic() - answered)
             is_welcome = True

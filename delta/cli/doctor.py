@@ -1,0 +1,79 @@
+"""The `doctor` command."""
+
+import shutil
+import sys
+import textwrap
+from contextlib import closing
+from pathlib import Path
+
+import click
+import msgspec
+
+from delta.cli.common import command, json_option, printable, set_option, shot_option
+from delta.cli.roles import sender_option
+from delta.config.loading import ConfigFile
+from delta.config.placement import CREWS_OF
+from delta.config.senders import of_sender
+from delta.doctor.findings import Finding
+from delta.stop import Stop
+
+COLOURS = {"ok": "green", "note": "yellow", "gap": "red"}
+TOPIC_WIDTH = 10
+
+
+@command
+@click.option("--config", type=Path, metavar="FILE", help="Also try its peers and its store.")
+@shot_option
+@set_option
+@click.option(
+    "--role",
+    "roles",
+    multiple=True,
+    type=click.Choice(list(CREWS_OF)),
+    help="Check only what this role needs. Repeatable.",
+)
+@sender_option
+@json_option
+def doctor(
+    config: Path | None,
+    shot: int | None,
+    overrides: tuple[str, ...],
+    roles: tuple[str, ...],
+    sender: str | None,
+    as_json: bool,
+) -> None:
+    """Say what this machine has, what it lacks, and the remedies.
+
+    A gap would stop a role, and makes the exit status 1. A note would not.
+    """
+    from delta.doctor.examining import examine
+
+    if config is None and (overrides or sender or shot is not None):
+        raise click.UsageError("--set, --shot and --sender need a --config")
+    loaded = ConfigFile(config, overrides, shot).load(may_be_live=True) if config else None
+    if loaded and sender:
+        loaded = of_sender(loaded, sender)
+    findings = []
+    with closing(Stop()) as stop:
+        for finding in examine(loaded, roles, stop):
+            findings.append(finding)
+            if not as_json:
+                _show(finding)
+    if as_json:
+        click.echo(msgspec.json.format(msgspec.json.encode(findings)))
+    if any(finding.verdict == "gap" for finding in findings):
+        click.get_current_context().exit(1)
+
+
+def _show(finding: Finding) -> None:
+    head = f"{finding.verdict:<4}  {finding.topic:<{TOPIC_WIDTH}} "
+    # In a pipe or a log, a line stays whole.
+    is_terminal = sys.stdout.isatty()
+    room = max(shutil.get_terminal_size().columns - len(head), 40) if is_terminal else 10_000
+    paragraphs = [finding.found, *[f"-> {finding.remedy}"] * bool(finding.remedy)]
+    lines = [
+        line
+        for text in paragraphs
+        for line in textwrap.wrap(printable(text), room, break_long_words=False)
+    ]
+    click.echo(click.style(head, COLOURS[finding.verdict]) + f"\n{' ' * len(head)}".join(lines))

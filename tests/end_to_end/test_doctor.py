@@ -1,0 +1,134 @@
+"""`doctor`, with the real parts there, and with each taken away."""
+
+import json
+import os
+import signal
+import sys
+
+import pytest
+
+import delta
+from delta.config.hops import hops
+from delta.config.loading import ConfigFile
+from delta.config.settings import StorageSettings
+from delta.doctor import places, software
+from delta.spectral.builds import instruction_set
+from tests.support.parts import has_dataman, program
+from tests.support.processes import free_port, hop
+from tests.support.records import check_noise_run
+from tests.support.roles import run_under_way
+
+SECRET = "a secret of enough letters"
+
+
+def findings(command, status):
+    return {each["topic"]: each for each in json.loads(command.ends_with(status).out)}
+
+
+def test_one_screen_tells_of_this_machine(launch):
+    program("mpiexec")
+    lines = launch.delta("doctor").ends_with(0).out.splitlines()
+    assert len(lines) < 24
+    assert has_dataman() != any("no DataMan" in line for line in lines)
+    for phrase in ("BP5, BP4, HDF5", "joins 2 ranks", instruction_set(), "CPUs allowed", "GPU"):
+        assert any(phrase in line for line in lines)
+
+
+def test_it_calls_a_sender_and_disturbs_nobody(launch, configure, noise, tmp_path, stop):
+    (tmp_path / "secret").write_text(SECRET)
+    (tmp_path / "other").write_text(SECRET.upper())
+    config = configure(shot=7, transport=hop(secret_file="secret"))
+
+    def called(*overrides, shot=7):
+        (own,) = hops(ConfigFile(config, overrides).load())
+        return places.receiving_end("transport", own, shot, stop)
+
+    assert (called().verdict, called().remedy[:19]) == ("gap", "start the generator")
+    generator = launch.role("generator", config, "--slow", 1000)
+    generator.wait_for_log("waiting for a receiver")
+    assert called().found.endswith("knows the secret and waits for a receiver")
+    processor = launch.role("processor", config)
+    run_under_way(tmp_path / "runs", n_stored=1)
+
+    doctor = launch.delta("doctor", "--config", config, "--role", "processor", "--json")
+    found = findings(doctor, 0)
+    assert found["transport"]["found"].endswith("has a receiver")
+    assert found["store"]["verdict"] == "ok"
+    assert SECRET not in doctor.out + doctor.log
+    assert "shot 8 was asked for, and it has 7" in called(shot=8).found
+    assert "but with 'DataMan'" in called("transport.engine=SST").found
+    for phrase in ("turned away", "lost the"):
+        assert phrase not in generator.log + processor.log
+    assert "the secrets differ" in called("transport.secret_file=other").found
+
+    generator.signal(signal.SIGTERM)
+    generator.ends_with(1)
+    launch.role("generator", config).ends_with(0)
+    processor.ends_with(0)
+    check_noise_run(delta.open_run(tmp_path / "runs"), noise[1])
+
+
+def test_a_sender_is_checked_for_what_it_needs_alone(launch, configure):
+    relay = {"engine": "BP5", "path": "noise.npz/streams"}
+    config = configure(transport={"engine": "BP5"}, relay=relay, device="gpu")
+    found = findings(launch.delta("doctor", "--config", config, "--role=middleman", "--json"), 1)
+    assert {topic: each["verdict"] for topic, each in found.items() if topic != "engines"} == {
+        **dict.fromkeys(["Delta", "threads", "spool"], "ok"),
+        **{"transport": "note", "relay": "gap"},
+    }
+    assert found["relay"]["remedy"] == "choose another path"
+
+
+def test_a_store_answers_or_not_and_no_password_is_shown(mongo_uri):
+    assert places.store(StorageSettings(backend="mongo", uri=mongo_uri)).verdict == "ok"
+    uri = f"mongodb://me:hunter2@127.0.0.1:{free_port()}/?serverSelectionTimeoutMS=50"
+    down = places.store(StorageSettings(backend="mongo", uri=uri))
+    assert (down.verdict, down.remedy[:18]) == ("gap", "check that it runs")
+    assert "hunter2" not in repr(down)
+
+
+def test_an_mpi_without_threads(monkeypatch):
+    program("mpiexec")
+    monkeypatch.setenv("MPI4PY_RC_THREAD_LEVEL", "single")
+    assert (found := software.mpi()).verdict == "gap"
+    assert "without MPI_THREAD_MULTIPLE" in found.found
+
+
+def test_the_mpiexec_of_another_mpi(monkeypatch, tmp_path):
+    program("mpiexec")
+    (other := tmp_path / "mpiexec").write_text('#!/bin/sh\nshift 2; "$@"; "$@"\n')
+    other.chmod(0o700)
+    monkeypatch.setattr(software, "find_program", {"mpiexec": str(other)}.get)
+    assert (found := software.mpi()).verdict == "gap"
+    assert f"each rank of {other} is alone" in found.found
+
+
+@pytest.mark.parametrize(("module", "phrase"), [("mpi4py", '"mpich"'), ("adios2", "conda-forge")])
+def test_a_library_that_does_not_load(monkeypatch, tmp_path, module, phrase):
+    (tmp_path / f"{module}.py").write_text("raise ImportError('no such library')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
+    found = software.mpi() if module == "mpi4py" else software.engines([])
+    assert "no such library" in found.found
+    assert phrase in found.remedy
+
+
+def test_a_wrong_instruction_set(monkeypatch):
+    monkeypatch.setenv("DELTA_INSTRUCTION_SET", "z80")
+    assert (found := software.kernels(1)).verdict == "gap"
+    assert found.remedy.startswith("unset it")
+
+
+def test_a_gpu_is_a_gap_only_where_it_is_needed(monkeypatch, stand_in_gpu):
+    monkeypatch.setenv("CARDS", "4")
+    assert software.gpu(is_needed=True).found.endswith(": 4")
+    monkeypatch.setenv("CARDS", "0")
+    assert [software.gpu(is_needed=need).verdict for need in (True, False)] == ["gap", "note"]
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    assert "CuPy cannot be imported" in software.gpu(is_needed=True).found
+
+
+def test_each_sender_has_its_line(launch, configure):
+    config = configure(transport={"engine": "BP5"}, senders=["GT", "GR"])
+    words = ["doctor", "--config", config, "--role=generator", "--json"]
+    assert {"transport GT", "transport GR"} <= findings(launch.delta(*words), 0).keys()
+    assert "transport GT" not in findings(launch.delta(*words, "--sender=GR"), 0)
