@@ -1,12 +1,14 @@
 """Builds kernels/ once for each precision and instruction set; the rest is in pyproject.toml."""
 
+import copy
 import os
 import platform
+import subprocess
+import sys
 import tempfile
 import warnings
 from pathlib import Path
 
-from Cython.Build import cythonize
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 from setuptools.errors import CompileError, LinkError
@@ -33,6 +35,16 @@ class BuildWithOpenMP(build_ext):
         self.parallel = os.cpu_count()
         super().build_extensions()
 
+    def build_extension(self, ext: Extension) -> None:
+        # One source becomes several modules, and cythonize would translate them one at a time.
+        translated = Path(self.build_temp, f"{ext.name}.c")
+        translated.parent.mkdir(parents=True, exist_ok=True)
+        cython = [sys.executable, "-m", "cython", f"--module-name={ext.name}", "-o", translated]
+        subprocess.run([*cython, *ext.sources], check=True)
+        in_c = copy.copy(ext)
+        in_c.sources = [str(translated)]
+        super().build_extension(in_c)
+
     def _has_openmp(self) -> bool:
         with tempfile.TemporaryDirectory() as folder:
             probe = Path(folder, "probe.c")
@@ -46,19 +58,13 @@ class BuildWithOpenMP(build_ext):
 
 
 def extension(name: str, source: str, flags: list[str]) -> Extension:
-    # A folder each, because one source becomes several modules.
-    (module,) = cythonize(
-        Extension(f"delta.spectral.{name}", [f"kernels/{source}"]),
-        build_dir=f"build/{name}",
-        include_path=["kernels"],
-        quiet=True,
+    return Extension(
+        f"delta.spectral.{name}",
+        [f"kernels/{source}"],
+        include_dirs=["kernels"],
+        depends=sorted(map(str, Path("kernels").iterdir())),
+        extra_compile_args=FLAGS + flags,
     )
-    # Set afterwards: cythonize remembers a source's flags, and would pass -mavx2 on to the rest.
-    module.extra_compile_args = FLAGS + flags
-    module.extra_link_args = []
-    module.include_dirs = ["kernels"]
-    module.depends = ["kernels/vector.h"]
-    return module
 
 
 setup(
