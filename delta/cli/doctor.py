@@ -8,6 +8,7 @@ from pathlib import Path
 
 import click
 import msgspec
+from msgspec.structs import replace
 
 from delta.cli.common import command, json_option, printable, set_option, shot_option
 from delta.cli.roles import sender_option
@@ -33,6 +34,7 @@ TOPIC_WIDTH = 10
     help="Check only what this role needs. Repeatable.",
 )
 @sender_option
+@click.option("--watch", is_flag=True, help="The roles are to serve one shot after another.")
 @json_option
 def doctor(
     config: Path | None,
@@ -40,25 +42,29 @@ def doctor(
     overrides: tuple[str, ...],
     roles: tuple[str, ...],
     sender: str | None,
+    watch: bool,
     as_json: bool,
 ) -> None:
     """Say what this machine has, what it lacks, and the remedies.
 
     A gap would stop a role, and makes the exit status 1. A note would not.
     """
+    from delta.day.paths import ANY_SHOT
     from delta.doctor.examining import examine
 
     if config is None and (overrides or sender or shot is not None):
         raise click.UsageError("--set, --shot and --sender need a --config")
+    shot = ANY_SHOT if watch else shot
     loaded = ConfigFile(config, overrides, shot).load(may_be_live=True) if config else None
     if loaded and sender:
         loaded = of_sender(loaded, sender)
     findings = []
     with closing(Stop()) as stop:
         for finding in examine(loaded, roles, stop):
-            findings.append(finding)
+            found = finding.found.replace(str(ANY_SHOT), "{shot}")
+            findings.append(replace(finding, found=found))
             if not as_json:
-                _show(finding)
+                _show(findings[-1])
     if as_json:
         click.echo(msgspec.json.format(msgspec.json.encode(findings)))
     if any(finding.verdict == "gap" for finding in findings):

@@ -50,7 +50,9 @@ def receiving_end(topic: str, hop: Hop, shot: int | None, stop: Stop) -> Finding
     if offer.engine not in (None, hop.engine):
         remedy = f"give both ends the same {hop.key}.engine"
         return Finding(topic, "gap", f"{hop} answers, but with {offer.engine!a:.20}", remedy)
-    knows = ", knows the secret" if hop.settings.secret_file or SECRET_VARIABLE in os.environ else ""
+    knows = (
+        ", knows the secret" if hop.settings.secret_file or SECRET_VARIABLE in os.environ else ""
+    )
     has = "has a receiver" if offer.is_busy else "waits for a receiver"
     return Finding(topic, "ok", f"{hop} answers{knows} and {has}")
 
@@ -61,7 +63,7 @@ def _silence(topic: str, hop: Hop, *, is_watching: bool) -> Finding:
         socket.create_connection((addresses.resolve(hop), hop.port), CONNECT_WITHIN_S).close()
         cause = "it takes the call, and says nothing"
     except ConnectionRefusedError:
-        found = f"nobody answers on {hop}, though that machine can be reached"
+        found = f"nobody answers on {hop} (the call is refused)"
         remedy = f"start the {sender}. With --watch, it listens only while it has a shot"
         # The default address may be meant for `run`, which picks its own ports.
         is_due = hop.settings.params != HopParams() and not is_watching

@@ -11,6 +11,7 @@ import delta
 from delta.config.hops import hops
 from delta.config.loading import ConfigFile
 from delta.config.settings import StorageSettings
+from delta.day.paths import ANY_SHOT
 from delta.doctor import places, software
 from delta.spectral.builds import instruction_set
 from tests.support.parts import has_dataman, program
@@ -44,6 +45,7 @@ def test_it_calls_a_sender_and_disturbs_nobody(launch, configure, noise, tmp_pat
         return places.receiving_end("transport", own, shot, stop)
 
     assert (called().verdict, called().remedy[:19]) == ("gap", "start the generator")
+    assert called(shot=ANY_SHOT).verdict == "note"  # between the shots of a day
     generator = launch.role("generator", config, "--slow", 1000)
     generator.wait_for_log("waiting for a receiver")
     assert called().found.endswith("knows the secret and waits for a receiver")
@@ -128,7 +130,8 @@ def test_a_gpu_is_a_gap_only_where_it_is_needed(monkeypatch, stand_in_gpu):
 
 
 def test_each_sender_has_its_line(launch, configure):
-    config = configure(transport={"engine": "BP5"}, senders=["GT", "GR"])
-    words = ["doctor", "--config", config, "--role=generator", "--json"]
-    assert {"transport GT", "transport GR"} <= findings(launch.delta(*words), 0).keys()
+    config = configure(transport={"engine": "BP5", "path": "{shot}"}, senders=["GT", "GR"])
+    words = ["doctor", "--config", config, "--role=generator", "--watch", "--json"]
+    found = findings(launch.delta(*words), 0)
+    assert all("/{shot} can be" in found[f"transport {name}"]["found"] for name in ("GT", "GR"))
     assert "transport GT" not in findings(launch.delta(*words, "--sender=GR"), 0)

@@ -1,13 +1,18 @@
 """What the project ships works as shipped."""
 
 import json
+import re
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
 
+import delta
 from delta.cli import main
-from tests.support.parts import need_engine
+from tests.support.parts import need_engine, program
+from tests.support.processes import hop
+from tests.support.records import check_noise_run
 
 CONFIGS = sorted(Path(__file__).parents[2].glob("configs/*.[jy]*"))
 CONFIGS = [path for path in CONFIGS if "schema" not in path.name]
@@ -79,3 +84,19 @@ def test_examples_are_copied_and_edits_are_kept(launch, tmp_path):
     differing = [p.name for p in shipped if (folder / p.name).read_text() != p.read_text()]
     assert differing == ["paper.json"]
     launch.delta("examples", "delta-examples/paper.json").ends_with(2, "is a file, not a folder")
+
+
+def test_the_service_unit_is_sound_and_its_command_relays(launch, configure, noise, tmp_path):
+    (home := tmp_path / "home").joinpath("delta").mkdir(parents=True)
+    (home / "delta/.env").symlink_to(sys.prefix)
+    text = (CONFIGS[0].parents[1] / "deploy/delta-middleman.service").read_text()
+    (unit := tmp_path / "delta-middleman.service").write_text(text.replace("%h", str(home)))
+    verified = launch.start(program("systemd-analyze"), "verify", unit).ends_with(0)
+    assert unit.name not in verified.log
+
+    config = configure(home / "delta/day.yaml", shot=7, transport=hop(), relay=hop())
+    service = launch.start(*re.search("^ExecStart=(.*)", unit.read_text(), re.M)[1].split())
+    for role in launch.role("generator", config), launch.role("processor", config):
+        role.ends_with(0)
+    check_noise_run(delta.open_run(home / "delta/runs"), noise[1])
+    assert service.process.poll() is None
