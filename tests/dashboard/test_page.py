@@ -28,30 +28,32 @@ def test_a_run_in_progress(launch, visit, shot_file, tmp_path, request, backend)
     (tmp_path / "runs").mkdir()
     where = request.getfixturevalue("mongo_uri") if backend == "mongo" else tmp_path / "runs"
     storage = {"backend": backend, "uri" if backend == "mongo" else "path": where}
-    source = {"kind": "kstar_ecei", "path": shot_file, "chunk_size": 5000}
-    config = launch.config(source=source, transport=hop(), analysis=ANALYSES, storage=storage)
+    source = {"kind": "kstar_ecei", "path": shot_file, "time_s": [0, 0.1]}
+    config = launch.config(source=source, transport=hop(), analysis=ANALYSES[:1], storage=storage)
     server, url = serve(launch, where)
     dashboard = visit(url)
     page = dashboard.page
     page.get_by_text("There is no run yet").wait_for()
 
-    # The generator is held up midway, so that the run stands still while it is compared.
-    processor = launch.role("processor", config, "--run-id", "first")
-    generator = launch.role("generator", config, "--slow", 0.7)
-    page.locator("header", has_text="running").wait_for()
+    # A generator that is this slow sends one chunk, so the run stands still while it is compared.
+    processor, generator = launch.role("processor", config, "--run-id", "first"), None
+    for n_stored in (1, 2):
+        if generator:
+            generator.signal(signal.SIGKILL)
+            generator.process.wait()
+        generator = launch.role("generator", config, "--slow", 3600)
+        page.locator("header", has_text=f"{n_stored} of 5 chunks stored").wait_for()
+    page.locator("header", has_text="running").filter(has_text="behind real time").wait_for()
+    page.locator("#runs a", has_text="running, 2/5").wait_for()
     run = delta.open_run(where)
-    wait_for(lambda: {entry.fate for entry in run.ledger[:5]} == {"stored"}, "five chunks")
-    generator.signal(signal.SIGKILL)
-    page.locator("header", has_text="behind real time").wait_for()
-    page.get_by_text("first").first.wait_for()
 
     dashboard.says("spectrogram", "mean of the good channels")
-    dashboard.drag("spectrogram", (0.0003, 25), (0.0297, 70))
+    dashboard.drag("spectrogram", (0.0003, 25.1), (0.0397, 70))
     time_s, band_hz = (
         np.array(dashboard.chosen(k).split(","), float) for k in ("time_s", "band_hz")
     )
-    assert_allclose([*time_s, *band_hz / 1e6], [0, 0.03, 0.025, 0.07], atol=2e-3)
-    window = "0 to 0.03 s"
+    assert_allclose([*time_s, *band_hz / 1e6], [0, 0.04, 0.025, 0.07], atol=2e-3)
+    window = f"0 to 0.04 s, {run.power_map(time_s, band_hz).band_hz[0] / 1e3:.3g}"
     assert_shows(dashboard.grid("power_map", window), power := run.power_map(time_s, band_hz))
     assert_shows(dashboard.grid("coherence_map", window), run.coherence_map(time_s, band_hz))
     velocity = run.velocity_map(time_s, band_hz).velocity
@@ -66,7 +68,7 @@ def test_a_run_in_progress(launch, visit, shot_file, tmp_path, request, backend)
 
     dashboard.click("coherence_image", power.R[11, 5], power.z[11, 5])
     pair, title = run.average(time_s, ref="1006", cmp="1206").isel(pair=0), "1006 with 1206"
-    coherence, level = dashboard.drawn("pair_coherence", title, window)
+    coherence, level = dashboard.drawn("pair_coherence", title, "0 to 0.04 s")
     assert_allclose([coherence["x"], coherence["y"]], [pair.frequency / 1e3, pair.coherence])
     assert_allclose(level["y"], pair.significance.item())
     assert_allclose(dashboard.drawn("pair_power", title)[2]["y"], pair.cross_power)
@@ -83,11 +85,13 @@ def test_a_run_in_progress(launch, visit, shot_file, tmp_path, request, backend)
     dashboard.says("pair_power", title)
     assert run.status == "running"
 
+    generator.signal(signal.SIGKILL)
+    generator.process.wait()
     launch.role("generator", config).ends_with(0)
     processor.ends_with(0)
-    page.locator("header", has_text="complete").filter(has_text="12 of 12").wait_for()
+    page.locator("header", has_text="complete").filter(has_text="5 of 5").wait_for()
     expected = 10 * np.log10(run.summary.auto_power.load().mean("channel")).T
-    wait_for(lambda: np.shape(dashboard.drawn("spectrogram")[0]["z"]) == (257, 12), "the end")
+    wait_for(lambda: np.shape(dashboard.drawn("spectrogram")[0]["z"]) == (257, 5), "the end")
     assert_allclose(dashboard.drawn("spectrogram")[0]["z"], expected, atol=1e-3)
     page.locator(".modes td", has_text=f"{run.modes().frequency[0].item() / 1e3:.2f}").wait_for()
     run.close()
