@@ -3,6 +3,7 @@
 import functools
 import logging
 import math
+import re
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -27,7 +28,8 @@ class Command(click.Command):
         super().__init__(name, **options)
 
     def invoke(self, ctx: click.Context) -> None:
-        start_logging(str(self.name))
+        sender = re.sub(r"\W", "", ctx.params.get("sender") or "")
+        start_logging(f"{self.name} {sender}".rstrip())
         try:
             super().invoke(ctx)
         except DeltaError as error:
