@@ -5,6 +5,7 @@ import secrets
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
+from math import inf
 
 from delta import messages
 from delta.errors import InputError, PeerError
@@ -25,6 +26,7 @@ log = logging.getLogger(__name__)
 REDIAL_AFTER_S = 0.1
 REDIAL_REFUSED_AFTER_S = 1.0
 MOST_DOUBLINGS = 6
+FAREWELL_SILENCES = 6  # of dead_after_s each
 
 
 class Call:
@@ -112,17 +114,21 @@ class NetworkReceiver(Receiver):
             self._call.link.send(Ack(index))
 
     def _part(self, done: Done) -> None:
-        since = time.monotonic()
+        since, told_at, silence_s = time.monotonic(), inf, self.hop.settings.dead_after_s
         while self.is_whole and not self._has_parted:
+            # It may have heard us and left, and only its answer been lost.
+            if not self._call and time.monotonic() - told_at > FAREWELL_SILENCES * silence_s:
+                return
             # One that we have not met, or that has said it leaves, gets only a moment.
             may_be_back = self._call or (self.patience.has_met and not self._has_left)
-            if not may_be_back and time.monotonic() - since > self.hop.settings.dead_after_s:
+            if not may_be_back and time.monotonic() - since > silence_s:
                 return
             try:
                 with self._riding_out_outages():
                     if self._call is None:
                         self._dial()
                         continue
+                    told_at = time.monotonic()
                     self._call.part(done)
                     self._hang_up(None)
                     self._has_parted = True

@@ -15,7 +15,9 @@ from delta.errors import InputError, LinkError, PeerError, StoppedError
 from delta.messages import End
 from delta.stop import Stop
 from delta.timebase import Span, Timebase
-from delta.transport import open_receiver, open_sender
+from delta.transport import network_receiver, open_receiver, open_sender
+from delta.transport.control import Bye
+from delta.transport.link import Link
 from tests.support.hops import ALL, HEADER, SAMPLES, Consumer, Samples, parcel, with_settings
 from tests.support.proxy import CONTROL, DATA, Proxy
 
@@ -86,6 +88,15 @@ def test_a_bad_link_is_ridden_out(hop, producer, stop, caplog, monkeypatch, harm
     assert sending.result().have == ALL
     assert cause in caplog.text
     assert len(producer.supply.sent) <= 21 + 3 * len(producer.supply.resumed)
+
+
+def test_a_lost_goodbye_does_not_keep_the_receiver(hop, producer, stop, monkeypatch):
+    send = Link.send
+    monkeypatch.setattr(Link, "send", lambda link, word: isinstance(word, Bye) or send(link, word))
+    monkeypatch.setattr(network_receiver, "FAREWELL_SILENCES", 0.05)
+    sending = producer.start(hop)
+    Consumer().receive(with_settings(hop, redial_s=None), stop).has_it_all()
+    assert sending.result().have == ALL
 
 
 def test_both_ends_give_up_after_the_time_set(hop, producer, stop):
