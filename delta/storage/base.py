@@ -1,26 +1,19 @@
 """What every store offers."""
 
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import contextmanager
-from io import BufferedReader
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
-import numpy as np
 from numpy.typing import NDArray
 
 from delta.errors import InputError, StoreError
 from delta.storage.ledger import Entry
-from delta.storage.output import Output, pack
+from delta.storage.output import Output
 from delta.storage.record import Record, State
-
-if TYPE_CHECKING:
-    from delta.storage.gridfs_pieces import Pieces
-
-Rows = range | NDArray[np.integer[Any]]
+from delta.storage.rows import Rows
 
 
 class Place(NamedTuple):
@@ -126,30 +119,3 @@ def reading(path: Path) -> Iterator[Path]:
             f"cannot read {path} ({getattr(error, 'strerror', None) or error}): "
             "check that the run's files are whole and readable"
         ) from None
-
-
-def as_bytes(values: NDArray[Any]) -> memoryview:
-    return np.ascontiguousarray(values).reshape(-1).view(np.uint8).data
-
-
-def extents(offset: int, output: Output, rows: Rows) -> list[tuple[int, int]]:
-    """The first byte and the length of each run of rows."""
-    size = output.row_bytes
-    return [(offset + first * size, count * size) for first, count in pack(np.asarray(rows), True)]
-
-
-def read_rows(
-    file: "BufferedReader | Pieces", offset: int, output: Output, rows: Rows
-) -> NDArray[Any]:
-    """From a file that holds a chunk's rows one after another, from `offset` on."""
-    runs = extents(offset, output, rows)
-    if isinstance(file, BufferedReader):
-        descriptor = file.fileno()
-        for start, nbytes in runs if len(runs) > 1 and hasattr(os, "posix_fadvise") else ():
-            os.posix_fadvise(descriptor, start, nbytes, os.POSIX_FADV_WILLNEED)  # all at once
-        pieces = [os.pread(descriptor, nbytes, start) for start, nbytes in runs]
-    else:
-        pieces = [file.read_at(start, nbytes) for start, nbytes in runs]
-    if len(data := b"".join(pieces)) < len(rows) * output.row_bytes:
-        raise OSError(f"{file.name} is cut short")
-    return np.frombuffer(data, output.dtype).reshape(len(rows), *output.row_shape)

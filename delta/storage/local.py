@@ -14,9 +14,10 @@ from delta import files
 from delta.files import require_writable_folder, write_durably
 from delta.machine import free_bytes
 from delta.storage import shards
-from delta.storage.base import Place, Rows, Store, read_rows, reading, writing
+from delta.storage.base import Place, Store, reading, writing
 from delta.storage.ledger import Entry
 from delta.storage.record import Record, State, decode_record
+from delta.storage.rows import Rows, read_rows
 
 RECORD, STATE, LEDGER = "run.json", "state.json", "ledger.jsonl"
 

@@ -12,11 +12,12 @@ from pymongo.errors import DuplicateKeyError, OperationFailure
 from delta.errors import StoreError
 from delta.files import make_folder, require_writable_folder, sweep, write_durably
 from delta.machine import PAGE, free_bytes
-from delta.storage.base import Place, Rows, Store, as_bytes, extents, read_rows, reading, writing
+from delta.storage.base import Place, Store, reading, writing
 from delta.storage.gridfs_pieces import BUCKET, PIECE_BYTES, fetch
 from delta.storage.ledger import Entry
 from delta.storage.mongo_server import Db, Server
 from delta.storage.record import Record, State, decode_record
+from delta.storage.rows import Rows, as_bytes, extents, read_rows
 
 
 class MongoStore(Store):

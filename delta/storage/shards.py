@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from delta.storage.base import as_bytes
 from delta.storage.output import Output
 from delta.storage.record import Record
+from delta.storage.rows import as_bytes
 
 # What another Zarr reader loads to get one pair.
 MOST_ROWS_PER_PIECE = 600
