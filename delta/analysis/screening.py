@@ -10,6 +10,7 @@ from delta.channels import Indices
 from delta.config.settings import Normalisation, SourceSettings
 from delta.errors import InputError
 from delta.messages import Calibration, Header
+from delta.spectral.signal import Floats
 from delta.spectral.stft import moments
 
 # A radiometer's limits.
@@ -17,7 +18,6 @@ LOWEST_LEVEL_V = 0.01
 MOST_NOISE_PER_LEVEL = 0.3
 LEAST_DEVIATION_V = 1e-3
 
-Floats = NDArray[np.float64]
 Flags = dict[str, NDArray[np.bool_]]
 
 

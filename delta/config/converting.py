@@ -4,13 +4,12 @@ import json
 import logging
 import os
 from pathlib import Path
-from typing import Any
 
 import yaml
 from msgspec import inspect
 
 from delta.config import original
-from delta.config.documents import is_yaml
+from delta.config.documents import Document, is_yaml
 from delta.config.loading import ConfigFile
 from delta.config.settings import MONGO_URI_VARIABLE, Config
 from delta.config.spelling import tidy
@@ -46,7 +45,7 @@ def write_converted(file: ConfigFile, out: Path) -> None:
         raise InputError(f"cannot write {out} ({error.strerror}): choose another --out") from None
 
 
-def _text(document: dict[str, Any], out: Path | None) -> str:
+def _text(document: Document, out: Path | None) -> str:
     if out and is_yaml(out):
         return yaml.safe_dump(document, sort_keys=False, default_flow_style=None)
     return json.dumps(document, indent=2) + "\n"

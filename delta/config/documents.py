@@ -10,6 +10,8 @@ import yaml
 from delta.config.spelling import respell
 from delta.errors import InputError
 
+Document = dict[str, Any]
+
 MAX_CONFIG_BYTES = 2**22
 MAX_DEPTH, MAX_VALUES = 32, 200_000
 
@@ -78,7 +80,7 @@ def read_text(path: Path, most_bytes: int) -> str:
         raise InputError("it is not Unicode text: save it as UTF-8") from None
 
 
-def read_document(path: Path) -> dict[str, Any]:
+def read_document(path: Path) -> Document:
     text = read_text(path, MAX_CONFIG_BYTES)
     looks_like_json = path.suffix.lower() == ".json" or text.lstrip().startswith("{")
     try:
@@ -132,7 +134,7 @@ def _too_many() -> InputError:
     return InputError(f"it has more than {MAX_VALUES} values: name channels by ranges")
 
 
-def apply_override(document: dict[str, Any], override: str) -> None:
+def apply_override(document: Document, override: str) -> None:
     """Carry out `dotted.key=value`. The value is YAML, and a number in the key indexes a list."""
     dotted, equals, text = override.partition("=")
     keys = re.sub(r"\[(\d+)\]", r".\1", dotted.strip()).split(".")

@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from delta.bulletins import is_supervised
 from delta.config import original, senders
 from delta.config.analyses import ANALYSIS_KINDS, PAPER_ANALYSES
-from delta.config.documents import apply_override, read_document, require_modest
+from delta.config.documents import Document, apply_override, read_document, require_modest
 from delta.config.hops import hops
 from delta.config.paths import with_absolute_paths
 from delta.config.settings import NOT_FOR_SOURCE, Config
@@ -27,7 +27,6 @@ from delta.errors import InputError
 
 log = logging.getLogger(__name__)
 
-Document = dict[str, Any]
 
 # ADIOS2 parameters on which losing nothing depends.
 MANAGED_PARAMS = ("Timeout", "OpenTimeoutSecs", "TransportMode")

@@ -10,11 +10,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from delta.config.documents import Document
 from delta.config.original_steps import STEPS
 from delta.config.spelling import loose, respell
 from delta.errors import InputError, suggest
-
-Document = dict[str, Any]
 
 RECEIVING, SENDING = "transport_rx", "transport_tx"
 MONGO_SECRET = "mongo_secret"

@@ -1,11 +1,9 @@
 """The original Delta's preprocessing steps, whose keys are SciPy's and scikit-image's arguments."""
 
 from collections.abc import Callable
-from typing import Any
 
+from delta.config.documents import Document
 from delta.config.steps import as_numbers
-
-Document = dict[str, Any]
 
 WAVELET_KEYS = {"wavelet_levels": "levels"} | {k: k for k in ("wavelet", "method", "mode", "sigma")}
 

@@ -17,9 +17,9 @@ from delta.results.cross_sources import CrossSource, cross_sources
 from delta.results.stored import Stored
 from delta.segments import Segmenting, significance
 from delta.spectral.cross import all_lags
+from delta.spectral.signal import Floats
 from delta.spectral.stft import sidedness
 
-Floats = NDArray[np.float64]
 Pairs = tuple[Indices, Indices]
 
 

@@ -6,7 +6,8 @@ from functools import cache
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
+from delta.spectral.signal import Floats
+
 Integers = NDArray[np.intp]
 
 FALSE_ALARMS = 0.01  # in a whole search through noise

@@ -1,11 +1,9 @@
 """The delay between two channels, from the slope of their phase against frequency."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from delta.segments import Segmenting, significance
-
-Floats = NDArray[np.float64]
+from delta.spectral.signal import Floats
 
 # A bin counts if it is this sure to be coherent, in a run of so many that are.
 CONFIDENCE, SHORTEST_RUN = 0.99, 3
