@@ -136,11 +136,14 @@ class Timebase(Struct, frozen=True, dict=True):
             return self
         parts = [span.between(*window_s, self.fs) for span in self.spans]
         if not any(part.n_samples for part in parts):
-            raise InputError(
-                f"{key} {list(window_s)} holds no samples: choose recorded times between "
-                f"{self.spans[0].start_s:g} and {self.spans[-1].end_s(self.fs):g} s"
-            )
+            raise self.nothing_in(window_s, key)
         return Timebase(self.fs, self.chunk_size, [part for part in parts if part.n_samples])
+
+    def nothing_in(self, window_s: tuple[float, float], key: str) -> InputError:
+        return InputError(
+            f"{key} {list(window_s)} holds no samples: choose recorded times between "
+            f"{self.spans[0].start_s:g} and {self.spans[-1].end_s(self.fs):g} s"
+        )
 
     @cached_property
     def _chunks_before(self) -> list[int]:

@@ -99,9 +99,7 @@ class ShotPlan:
 
 def check_config(config: Config, *, is_sender: bool = False) -> None:
     """All that can be checked without the shot. A sender need not have users' own analyses."""
-    check_analyses(_keyed(config, is_sender), config.import_path)
-    _require_room_for_levels(config)
-    _require_signal_for_frames(config)
+    _require_consistent(config, is_sender)
     make_window(config.stft.window, config.stft.nfft)
 
 
@@ -114,10 +112,8 @@ def check_at_sender(config: Config, header: Header) -> None:
 
 
 def plan_shot(config: Config, header: Header, *, is_sender: bool = False) -> ShotPlan:
+    _require_consistent(config, is_sender)
     analyses, timebase = _keyed(config, is_sender), header.timebase
-    check_analyses(analyses, config.import_path)
-    _require_room_for_levels(config)
-    _require_signal_for_frames(config)
     channels, longest = header.channels, timebase.longest_chunk
     preprocessing = Preprocessing.of(config.preprocess, timebase.fs, longest, config.precision)
     factor, screen = preprocessing.decimation, Screen.of(header, config.source)
@@ -152,6 +148,12 @@ def plan_shot(config: Config, header: Header, *, is_sender: bool = False) -> Sho
         *(header, screen, preprocessing, plan, summary, conditions),
         *(segmenting(plan.stft), segmenting(summary.stft)),
     )
+
+
+def _require_consistent(config: Config, is_sender: bool) -> None:
+    check_analyses(_keyed(config, is_sender), config.import_path)
+    _require_room_for_levels(config)
+    _require_signal_for_frames(config)
 
 
 def _require_signal_for_frames(config: Config) -> None:

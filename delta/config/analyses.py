@@ -74,6 +74,10 @@ class AnalysisSettings(Section, frozen=True, kw_only=True):
             raise ValueError("wavenumbers is even: make it odd, so that one bin is centred on 0")
 
     @property
+    def names_pairs(self) -> bool:
+        return (self.pairs, self.ref, self.cmp) != (None, None, None)
+
+    @property
     def result_name(self) -> str:
         """That of "package.module:function" is the function's."""
         return self.name or self.kind.rpartition(":")[2]

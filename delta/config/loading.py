@@ -3,7 +3,8 @@
 import dataclasses
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
 from itertools import combinations, product
@@ -44,7 +45,7 @@ class ConfigFile:
 
     def load(self, *, may_be_live: bool = False) -> Config:
         """A config that `may_be_live` needs no source."""
-        try:
+        with self._named_in_errors():
             document, folder = self._document(), self.path.absolute().parent
             if original.is_original(document):
                 document, folder = self._as_todays(), Path.cwd()
@@ -55,14 +56,10 @@ class ConfigFile:
             if self.shot is not None:
                 document["shot"] = self.shot
             return config_from(document, folder, may_be_live=may_be_live)
-        except InputError as error:
-            raise InputError(f"{self.path}: {error}") from None
 
     def is_original(self) -> bool:
-        try:
+        with self._named_in_errors():
             return original.is_original(self._document())
-        except InputError as error:
-            raise InputError(f"{self.path}: {error}") from None
 
     def translation(self) -> original.Translation:
         translation = original.translate(self._document(), self.sections or original.Sections())
@@ -79,8 +76,13 @@ class ConfigFile:
 
     def frozen(self) -> "ConfigFile":
         """One that later edits do not reach."""
-        try:
+        with self._named_in_errors():
             return dataclasses.replace(self, content=read_document(self.path))
+
+    @contextmanager
+    def _named_in_errors(self) -> Iterator[None]:
+        try:
+            yield
         except InputError as error:
             raise InputError(f"{self.path}: {error}") from None
 

@@ -20,7 +20,7 @@ Window = Interval | None
 
 def averaged(stored: Stored, chosen: AnalysisSettings, name: str | None) -> xr.Dataset:
     channels, pairs = stored.record.header.channels, None
-    if (chosen.pairs, chosen.ref, chosen.cmp) != (None, None, None):
+    if chosen.names_pairs:
         pairs = channels.pairs(chosen.pairs or "all", chosen.ref, chosen.cmp)
     source = choose_source(stored, pairs, chosen.band_hz, name)
     if source is None or (pairs and (source.rows_of(*pairs)[0] < 0).any()):

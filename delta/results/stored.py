@@ -77,10 +77,7 @@ class Stored:
             if time_s[0] < chunk.end_s(timebase.fs) and chunk.start_s <= time_s[1]
         )
         if not (found := centred or list(touched)):
-            raise InputError(
-                f"time_s {list(time_s)} holds no samples: choose recorded times between "
-                f"{timebase.spans[0].start_s:g} and {timebase.spans[-1].end_s(timebase.fs):g} s"
-            )
+            raise timebase.nothing_in(time_s, "time_s")
         return found
 
     def span_s(self, chunks: Sequence[int]) -> Interval:

@@ -130,10 +130,9 @@ def _packed(timebase: Timebase, chunks: ChunkSet) -> Timebase:
 
 def _describe(file: h5py.File, header: Header, timebase: Timebase) -> None:
     """For readers other than Delta."""
-    channels = header.channels.streamed
     file["fs"] = timebase.fs
     file["names"] = np.array(header.channels.names, h5py.string_dtype())
-    file["R"], file["z"] = np.array([(c.R, c.z) for c in channels], float).T
+    file["R"], file["z"] = header.channels.positions
     file["spans"] = np.array(
         [(span.first_sample, span.n_samples, span.start_s) for span in timebase.spans],
         [("first_sample", "<i8"), ("n_samples", "<i8"), ("start_s", "<f8")],

@@ -66,20 +66,21 @@ def open_arrays(
     path: Path, dataset: str | None, resources: ExitStack
 ) -> tuple[Sliceable, Mapping[str, Sliceable]]:
     """The samples, and the arrays beside them by name."""
+    dataset = dataset or DEFAULT_DATASET
     file = resources.enter_context(path.open("rb"))
     magic = file.read(len(npy.MAGIC_PREFIX))
     file.seek(0)
     if magic == npy.MAGIC_PREFIX:
         return NpyArray(file, lambda: file), {}
     if h5py.is_hdf5(path):
-        return _open_hdf5(resources.enter_context(h5py.File(path)), dataset or DEFAULT_DATASET)
+        return _open_hdf5(resources.enter_context(h5py.File(path)), dataset)
     if magic.startswith(b"PK"):
         archive = resources.enter_context(zipfile.ZipFile(file))
         members = [name for name in archive.namelist() if name.endswith(".npy")]
         arrays = {name.removesuffix(".npy"): _member(archive, name, resources) for name in members}
-        if (dataset or DEFAULT_DATASET) not in arrays:
-            raise _no_dataset(dataset or DEFAULT_DATASET, list(arrays))
-        return arrays[dataset or DEFAULT_DATASET], arrays
+        if dataset not in arrays:
+            raise _no_dataset(dataset, list(arrays))
+        return arrays[dataset], arrays
     raise InputError("it is not a .npz, .npy or HDF5 file: convert it, or check source.path")
 
 

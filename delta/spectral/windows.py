@@ -1,6 +1,5 @@
 """Tapers, by SciPy's names."""
 
-import re
 from collections.abc import Sequence
 from textwrap import shorten
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from delta.config.spelling import loose, respell
 from delta.errors import InputError, suggest
 
 # The flat top of Heinzel, Ruediger and Schilling (2002).
@@ -38,10 +38,10 @@ def make_window(spec: str | Sequence[str | float], nfft: int) -> NDArray[np.floa
     from scipy.signal import get_window
 
     first, *parameters = [spec] if isinstance(spec, str) else spec or [""]
-    spelt = re.sub(r"[\s_-]", "", str(first)).lower()
+    spelt = loose(first)
     is_periodic = not spelt.endswith("symmetric")
     bare = spelt.removesuffix("periodic" if is_periodic else "symmetric")
-    name = next((each for each in NAMES if each.replace("_", "") == bare), bare)
+    name = respell(bare, NAMES)
     try:
         numbers = list(map(_number, parameters))
         is_one_list = name == "general_cosine" and numbers

@@ -83,7 +83,7 @@ def _rows(
     refs, cmps = output.members()
     rows: Rows = np.arange(output.n_rows)
     is_swapped = np.zeros(output.n_rows, bool)
-    if output.over == "pair" and (chosen.pairs, chosen.ref, chosen.cmp) != (None, None, None):
+    if output.over == "pair" and chosen.names_pairs:
         pairs = channels.pairs(chosen.pairs or "all", chosen.ref, chosen.cmp)
         rows, is_swapped = output.rows_of(*pairs, len(channels))
         rows[is_swapped & (output.swap == "unknown")] = -1

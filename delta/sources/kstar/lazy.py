@@ -79,7 +79,7 @@ def open_shot(
         times = [
             span.start_s + np.arange(span.n_samples) / file.fs for span in file.spans(n_samples)
         ]
-        R, z = np.array([(channel.R, channel.z) for channel in known.streamed], float).T
+        R, z = known.positions
         about = {**file.attributes, "device": file.device, "fs": file.fs, "units": "V"}
         lazy: Any = indexing.LazilyIndexedArray(
             _Volts(where, voltages, n_samples, file.volts_per_count)
