@@ -105,9 +105,8 @@ class Header(Struct, frozen=True, tag="header", kw_only=True):
             )
         if timebase.n_chunks > MAX_CHUNKS:
             return f"{timebase.n_chunks} chunks, where {MAX_CHUNKS} are allowed"
-        if (of := self.calibration) and {len(of.offset_v), len(of.offset_deviation_v)} != {
-            n_channels
-        }:
+        of = self.calibration
+        if of and not len(of.offset_v) == len(of.offset_deviation_v) == n_channels:
             return "offsets for another number of channels"
         if self.reference is not None and len(self.reference) != n_channels:
             return "reference levels for another number of channels"
@@ -186,9 +185,8 @@ class End(Struct, frozen=True, tag="end"):
 
     def fits(self, timebase: Timebase) -> bool:
         if timebase.is_live:
-            return self.n_samples >= 0 and self.n_chunks == -(
-                -self.n_samples // timebase.chunk_size
-            )
+            n_chunks = -(-self.n_samples // timebase.chunk_size)
+            return self.n_samples >= 0 and self.n_chunks == n_chunks
         return (self.n_chunks, self.n_samples) == (timebase.n_chunks, timebase.n_samples)
 
 

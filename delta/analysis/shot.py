@@ -122,8 +122,13 @@ def plan_shot(config: Config, header: Header, *, is_sender: bool = False) -> Sho
     what = f"the {n_samples} samples of the longest chunk" + ", once decimated" * (factor > 1)
     config.stft.require_two_segments(n_samples, what, len(channels) * (factor == 1))
     setting = Setting(
-        *(channels, timebase.fs / factor, n_samples, config.stft.nfft),
-        *(config.precision, screen.unit, config.import_path),
+        channels=channels,
+        fs=timebase.fs / factor,
+        n_samples=n_samples,
+        nfft=config.stft.nfft,
+        precision=config.precision,
+        unit=screen.unit,
+        import_path=config.import_path,
     )
     summary = Summary.of(setting, config.stft, timebase, screen)
     is_shared = summary.stft.nfft == setting.nfft
@@ -145,8 +150,14 @@ def plan_shot(config: Config, header: Header, *, is_sender: bool = False) -> Sho
 
     conditions = {each.output.name: list(_conditions(each, summary, timebase)) for each in declared}
     return ShotPlan(
-        *(header, screen, preprocessing, plan, summary, conditions),
-        *(segmenting(plan.stft), segmenting(summary.stft)),
+        header=header,
+        screen=screen,
+        preprocessing=preprocessing,
+        plan=plan,
+        summary=summary,
+        conditions=conditions,
+        segmenting=segmenting(plan.stft),
+        summary_segmenting=segmenting(summary.stft),
     )
 
 

@@ -105,7 +105,10 @@ class _Translator:
         top = self._sift(original, "", [*(TOP_2022 if is_2022 else TOP_2020), *hops])
         first_hop = self._hops(top, sections)
         self._analyses: list[Document] = []
-        self._from_2022(top) if is_2022 else self._from_2020(top, first_hop)
+        if is_2022:
+            self._from_2022(top)
+        else:
+            self._from_2020(top, first_hop)
         if not self._analyses:
             raise InputError("no analysis is switched on: give one its real name again")
         self._new["analysis"] = self._analyses
@@ -264,13 +267,11 @@ class _Translator:
         if section is None:
             return
         old = self._sift(section, "storage", ["backend", "basedir", "datastore", "datadir"])
-        backend, datastore = (
-            loose(old.get("backend") or "null"),
-            loose(old.get("datastore", "gridfs")),
-        )
-        if "backend" not in old or backend not in (backends := ("numpy", "mongo", "null")):
+        backend = loose(old.get("backend") or "null")
+        datastore = loose(old.get("datastore", "gridfs"))
+        if "backend" not in old or backend not in ("numpy", "mongo", "null"):
             raise InputError("storage.backend is missing or not known: use numpy, mongo or null")
-        storage = self._new["storage"] = {"backend": "local" if backend == backends[0] else backend}
+        storage = self._new["storage"] = {"backend": "local" if backend == "numpy" else backend}
         if backend == "numpy":
             storage["path"] = old.get("basedir", ".")
         elif backend == "mongo" and datastore != "gridfs":

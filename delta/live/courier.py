@@ -85,7 +85,9 @@ class Courier:
         while not self._board.is_delivered:
             try:
                 with open_sender(self._orders.hop, self._stop, self._orders.header.shot) as sender:
-                    is_first = is_first and _answer(Ready(os.getpid()))
+                    if is_first:
+                        _answer(Ready(os.getpid()))
+                        is_first = False
                     delivery = sender.deliver(self.keeper)
                     self.keeper.resume(delivery.have)
                     if delivery.failure:
@@ -96,7 +98,9 @@ class Courier:
                 # A port may be held by the courier of a producer that has just been killed.
                 if is_first and not isinstance(error, PortInUseError):
                     raise
-                is_first = is_first and _answer(Ready(os.getpid()))
+                if is_first:
+                    _answer(Ready(os.getpid()))
+                    is_first = False
                 if str(error) != said:
                     log.warning("spooling, since %s", said := str(error))
                 self._stop.wait(seconds=RETRY_AFTER_S)
@@ -128,11 +132,10 @@ class Courier:
             self._stop.trip(error)
 
 
-def _answer(news: Bulletin) -> bool:
-    """Tells open_stream, which hears one line. Returns that there is no more to tell."""
+def _answer(news: Bulletin) -> None:
+    """Tells open_stream, which hears one line."""
     with suppress(OSError):  # the producer has gone
         os.write(sys.stdout.fileno(), f"{bulletin(news)}\n".encode())
-    return False
 
 
 def main(orders_file: int, ring_file: int, is_first: int) -> None:

@@ -164,6 +164,16 @@ def average(
         "band_hz": (bins[0] * output.axis.step, bins[-1] * output.axis.step),
     }
     return Average(
-        *(record.header.channels, ref, cmp, bins, output.axis.step, segmenting),
-        *(cross * weight, Sxx * weight, Syy * weight, segments, effective, attributes),
+        channels=record.header.channels,
+        ref=ref,
+        cmp=cmp,
+        bins=bins,
+        bin_hz=output.axis.step,
+        segmenting=segmenting,
+        S=cross * weight,
+        Sxx=Sxx * weight,
+        Syy=Syy * weight,
+        segments=segments,
+        effective=effective,
+        attributes=attributes,
     )

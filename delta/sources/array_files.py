@@ -116,9 +116,8 @@ def _open_hdf5(file: h5py.File, name: str) -> tuple[Sliceable, Mapping[str, Slic
             key.lower(): item for key, item in found.items() if is_own or item.size in fitting
         }
     unit = np.ravel(getattr(beside.get("time"), "attrs", {}).get("units", "s"))[0]
-    if (
-        unit := unit.decode(errors="replace") if isinstance(unit, bytes) else str(unit)
-    ).lower() not in SECONDS:
+    unit = unit.decode(errors="replace") if isinstance(unit, bytes) else str(unit)
+    if unit.lower() not in SECONDS:
         raise InputError(f"its time is in {unit!r}: store it in seconds")
     return samples, beside
 

@@ -123,6 +123,5 @@ def finite_or_none(values: NDArray[Any]) -> list[float | None]:
 
 
 def as_text(value: Any) -> str:
-    return (value.decode(errors="replace") if isinstance(value, bytes) else str(value)).strip(
-        "\0 \t\r\n"
-    )
+    text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+    return text.strip("\0 \t\r\n")

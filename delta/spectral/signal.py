@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
 from delta.spectral.builds import kernels
 from delta.spectral.stft import kernel_samples
@@ -50,11 +50,11 @@ class Signal:
             self.samples[rows], self.origin[rows], self.gain[rows], self.core, self.offset
         )
 
-    def values(self, dtype: DTypeLike = np.float64) -> NDArray[Any]:
+    def values(self) -> Floats:
         with np.errstate(invalid="ignore"):
             found: NDArray[Any] = self.inner - self.origin[:, None]
             found *= self.gain[:, None]
-        return found.astype(dtype, copy=False)
+        return found.astype(np.float64, copy=False)
 
 
 def block_means(samples: NDArray[Any], size: int) -> Floats:
