@@ -59,13 +59,18 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}".removesuffix(": ")
 
 
+def nearest(word: str, choices: Iterable[str]) -> str | None:
+    """The choice that the word may be a slip for."""
+    by_lower = {choice.lower(): choice for choice in choices}
+    close = get_close_matches(word.lower(), by_lower, n=1, cutoff=0.7)
+    return by_lower[close[0]] if close else None
+
+
 def suggest(word: str, choices: Iterable[str], most: int = 12) -> str:
     """The remedy for an unknown name: the nearest valid one, or else the valid ones."""
-    by_lower = {choice.lower(): choice for choice in choices}
-    nearest = get_close_matches(word.lower(), by_lower, n=1, cutoff=0.7)
-    if nearest:
-        return f"did you mean {by_lower[nearest[0]]!r}?"
-    names = list(by_lower.values())
+    names = list({choice.lower(): choice for choice in choices}.values())
+    if (meant := nearest(word, names)) is not None:
+        return f"did you mean {meant!r}?"
     if len(names) > most:
         names = [*names[:3], "...", names[-1]]
     return f"use one of {', '.join(names)}"

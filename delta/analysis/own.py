@@ -14,7 +14,7 @@ from delta.analysis.kinds import KINDS, Kind
 from delta.analysis.setting import Setting
 from delta.config.analyses import AnalysisSettings
 from delta.config.section import NAME_PATTERN
-from delta.errors import InputError, describe, suggest
+from delta.errors import InputError, describe, nearest, suggest
 from delta.storage.output import SAMPLE, Axis, Over
 
 GROUP = "delta.analyses"
@@ -60,7 +60,7 @@ def output(
 
 def is_foreign(kind: str) -> bool:
     """Neither one of Delta's nor a slip for one."""
-    return ":" in kind or (kind not in KINDS and not suggest(kind, KINDS).startswith("did"))
+    return ":" in kind or (kind not in KINDS and not nearest(kind, KINDS))
 
 
 @cache
@@ -70,8 +70,9 @@ def find(kind: str, import_path: str | None, key: str = "kind") -> Own:
     else:
         point = next(iter(entry_points(group=GROUP, name=kind)), None)
     if point is None:
-        remedy = suggest(kind, [*KINDS, *entry_points(group=GROUP).names], most=30)
-        own_form = "" if remedy.startswith("did") else ', or "package.module:function"'
+        known = [*KINDS, *entry_points(group=GROUP).names]
+        remedy = suggest(kind, known, most=30)
+        own_form = "" if nearest(kind, known) else ', or "package.module:function"'
         raise InputError(f"{key} cannot be {kind!r}: {remedy}{own_form}")
     if import_path and import_path not in sys.path:
         sys.path.append(import_path)  # last, so that it hides no installed package
