@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from msgspec.structs import fields
+from msgspec import structs
 
 from delta.config.spelling import TRUTH
 from delta.dashboard.figures import Json, figure_of
@@ -12,7 +12,9 @@ from delta.errors import InputError, suggest
 from delta.results.arguments import checked
 from delta.results.listing import ledger_rows
 from delta.results.pace import bottleneck
+from delta.results.stored import Stored
 from delta.view.catalogue import VIEWS, panel_or_reason
+from delta.view.memory import Memory
 from delta.view.movie import Movie
 from delta.view.overview import mode_band, mode_table
 from delta.view.progress import progress_of
@@ -24,7 +26,7 @@ Query = Mapping[str, str]
 LATEST_CHUNKS = 25
 PREVIEW_CHUNKS = 12
 SEARCHED_AT_ONCE = 25  # chunks, for modes: so that a click never waits long
-CHOICES = [field.name for field in fields(Choice)]
+CHOICES = [field.name for field in structs.fields(Choice)]
 
 
 def runs(shelf: Shelf, query: Query) -> Json:
@@ -34,16 +36,20 @@ def runs(shelf: Shelf, query: Query) -> Json:
 
 def run(shelf: Shelf, query: Query) -> Json:
     """Small and quick, since the page asks twice a second. `version` changes with the results."""
-    scene = _scene(shelf, query)
+    scene, unfit = _scene_as_far_as_fits(shelf, query)
     stored, state, names = scene.run, scene.state, scene.channels.names
     entries = list(stored.entries.values())
-    found, fates = bottleneck(entries), "".join(entry.fate[:2] for entry in entries)
+    found, fates = (
+        bottleneck(entries),
+        tuple((entry.fate, *entry.absent_senders) for entry in entries),
+    )
     return {
         "run_id": stored.run_id,
         "shot": stored.record.header.shot,
         "source": stored.record.header.source,
         "status": state.status,
         "reason": state.reason,
+        "unfit": unfit,
         "version": f"{stored.record.started} {state.attempt} {state.status} {hash(fates)}",
         "done": sum(entry.fate != "missing" for entry in entries),
         "n_chunks": stored.record.n_chunks,
@@ -100,15 +106,34 @@ def frame(shelf: Shelf, query: Query) -> Json:
 
 
 def _scene(shelf: Shelf, query: Query, *own: str) -> Scene:
-    _require_only(query, ["run", *CHOICES, *own])
-    if "run" not in query:
-        raise InputError("run is missing: add ?run= and a run's id")
-    chosen = checked(Choice, **{key: _value(key, query[key]) for key in CHOICES if key in query})
+    chosen = _choice(query, *own)
+    return _following(*shelf.open(query["run"]), chosen)
+
+
+def _scene_as_far_as_fits(shelf: Shelf, query: Query) -> tuple[Scene, dict[str, str]]:
+    """A choice made on one shot must not blank the next. Also why each that is left out is."""
+    chosen, unfit = _choice(query), {}
     stored, memory = shelf.open(query["run"])
+    for key in (key for key in CHOICES if key in query):
+        try:
+            Scene(stored, Choice(**{key: getattr(chosen, key)}))
+        except InputError as error:
+            unfit[key] = str(error)
+    return _following(stored, memory, structs.replace(chosen, **dict.fromkeys(unfit))), unfit
+
+
+def _following(stored: Stored, memory: Memory, chosen: Choice) -> Scene:
     scene = Scene(stored, chosen, memory)
     if chosen.time_s is None and scene.is_running and scene.chunks:
         return scene.choosing(time_s=stored.span_s(scene.chunks[-LATEST_CHUNKS:]))
     return scene
+
+
+def _choice(query: Query, *own: str) -> Choice:
+    _require_only(query, ["run", *CHOICES, *own])
+    if "run" not in query:
+        raise InputError("run is missing: add ?run= and a run's id")
+    return checked(Choice, **{key: _value(key, query[key]) for key in CHOICES if key in query})
 
 
 def _value(key: str, text: str) -> object:

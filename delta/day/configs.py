@@ -1,6 +1,8 @@
 """A config file that is edited while the roles run."""
 
 import logging
+import math
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from typing import TypeVar
@@ -10,12 +12,13 @@ from delta.config.loading import ConfigFile
 from delta.config.senders import each_sender
 from delta.config.settings import Config
 from delta.day.paths import ANY_SHOT, Stillness
-from delta.errors import DeltaError, InputError
+from delta.errors import DeltaError, InputError, StoreError
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 SAVED_AFTER_S = 0.3  # an editor may write in several goes
+AGAIN_AFTER_S = 30.0
 
 
 class Configs:
@@ -26,7 +29,7 @@ class Configs:
     ) -> None:
         """`check` raises for one that this role cannot use. The first must be sound."""
         self._file, self._check, self._may_be_live = file, check, may_be_live
-        self._stillness = Stillness()
+        self._stillness, self._again_at = Stillness(), math.inf
         self._seen = self._stillness.mark([file.path], 0)
         self._latest = self._fitted = self._read()
 
@@ -38,13 +41,16 @@ class Configs:
     def refresh(self) -> bool:
         """Whether an edit has been taken."""
         mark = self._stillness.mark([self._file.path], SAVED_AFTER_S)
-        if mark in (None, self._seen):
+        if mark is None or (mark == self._seen and time.monotonic() < self._again_at):
             return False
-        self._seen = mark
+        is_new, self._seen, self._again_at = mark != self._seen, mark, math.inf
         try:
             self._latest = self._read()
         except DeltaError as error:
-            _report(error)
+            if isinstance(error, StoreError):  # the store may be back soon
+                self._again_at = time.monotonic() + AGAIN_AFTER_S
+            if is_new:
+                _report(error)
             return False
         log.info("%s has changed, and applies from the next shot", self._file.path)
         return True

@@ -35,11 +35,14 @@ def check_middleman(config: Config) -> None:
     check_config(config, is_sender=True)
 
 
-def run_middleman(config: Config, stop: Stop, *, is_one_of_many: bool = False) -> None:
+def run_middleman(
+    config: Config, stop: Stop, *, is_one_of_many: bool = False, left_in: Path | None = None
+) -> None:
+    """`left_in` is a spool to go on with, whichever config it was begun with."""
     check_middleman(config)
     upstream, downstream = hops(config)
     with ExitStack() as stack:
-        folder, max_bytes = _spool_folder(config), config.spool.max_gb * 1e9
+        folder, max_bytes = left_in or _spool_folder(config), config.spool.max_gb * 1e9
         spool = stack.enter_context(closing(Spool(folder, "spool.path", max_bytes)))
         if not (spool.held or spool.end):  # the generator has all that it knew
             spool.remove()

@@ -1,8 +1,12 @@
 """Relays one shot after another, and first whatever its spool still holds."""
 
+import glob
 import logging
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from delta.config.hops import hops, stream_stem
 from delta.config.loading import ConfigFile
@@ -15,6 +19,8 @@ from delta.stop import Stop
 
 log = logging.getLogger(__name__)
 
+CHUNKS = "*/*.samples"
+
 
 def watch_middleman(file: ConfigFile, stop: Stop) -> None:
     configs = Configs(file, check_middleman, may_be_live=True)
@@ -22,13 +28,20 @@ def watch_middleman(file: ConfigFile, stop: Stop) -> None:
 
     def look() -> Iterator[Due]:
         config = configs.general
-        spools = Path(config.spool.path, f"{stream_stem(config)}.relay-")
-        yield from map(Due, shots_at(spools, "*/*.samples"))
+        numbered, other = (
+            Path(config.spool.path, f"{stream_stem(each)}.relay-")
+            for each in (config, replace(config, shot=None))
+        )
+        for shot, chunk in shots_at(numbered, CHUNKS).items():
+            yield Due(shot, str(chunk.parent))
+        for chunk in islice(other.parent.glob(glob.escape(other.name) + CHUNKS), 1):
+            yield Due(None, str(chunk.parent))
         yield from offers.look()
 
     def relay(due: Due, own: Stop) -> None:
         log.info("%s", due)
-        run_middleman(configs.of(due.shot), own, is_one_of_many=True)
+        left_in = Path(due.mark) if due.mark else None
+        run_middleman(configs.of(due.shot), own, is_one_of_many=True, left_in=left_in)
         offers.note_finished(due)
 
     Day(configs, hops, stop).serve(look, relay)

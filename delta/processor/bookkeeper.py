@@ -126,6 +126,10 @@ class Bookkeeper:
             log.info("to go on, start again with --run-id %s", job.run_id)
 
     @property
+    def absent_senders(self) -> dict[int, list[str]]:
+        return {chunk: entry.absent_senders for chunk, entry in self._partial.items()}
+
+    @property
     def failure(self) -> str | None:
         if not self._failed:
             return None

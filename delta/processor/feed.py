@@ -97,6 +97,12 @@ class Feed:
         self._room.ring()
         return parcel
 
+    def pass_over(self, index: int) -> None:
+        """Acks a chunk that will not be stored."""
+        with self._lock:
+            self._passed_over |= ChunkSet.of(index)
+        self.receiver.ack(index)
+
     def _last_word(self, index: int) -> str:
         if error := self.task.exception():
             return describe(error)
@@ -128,8 +134,7 @@ class Feed:
                 if is_in_time := chunk.index not in self._begun:
                     self._held[chunk.index], self.is_late = copy, False
             if not is_in_time:
-                self._passed_over |= ChunkSet.of(chunk.index)
-                receiver.ack(chunk.index)
+                self.pass_over(chunk.index)
             self._news.ring()
             while len(self._held) >= MOST_HELD:
                 self.stop.wait(self._room)

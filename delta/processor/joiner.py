@@ -40,6 +40,8 @@ class Joiner:
         self._stop, self._visible, self._news = stop, visible, Bell()
         self.is_strict = True
         self.end: End | None = None
+        self.stored_without: dict[int, list[str]] = {}  # each chunk's absent senders, so far
+        self._is_leaving_some = False
         self._error: BaseException | None = None
         self._owners: dict[int, list[Feed]] = {}  # of each chunk that is not yet acked
         self._begun = NO_CHUNKS
@@ -151,6 +153,9 @@ class Joiner:
                 "its stream ended within this chunk" if part else excuses[feed.name] or ""
             )
             self._went_without[feed.name] |= ChunkSet.of(index)
+        if not set(absent) <= set(self.stored_without.get(index, absent)):
+            self._leave_as_stored(index, list(parts))
+            return None
         late = {name: round(s) for name, s in self._waited_s.items() if name not in absent}
         self._owners[index], self._waited_s = list(parts), {}
         self._begun |= ChunkSet.of(index)
@@ -158,6 +163,17 @@ class Joiner:
         if header.timebase.is_live:
             self._n_samples = max(self._n_samples, first + n_samples)
         return Parcel(Chunk(index, first, n_samples, absent=absent, late_s=late), samples)
+
+    def _leave_as_stored(self, index: int, feeds: list[Feed]) -> None:
+        """Doing it again now would erase what an absent sender gave earlier."""
+        if not self._is_leaving_some:
+            log.warning("stored chunks stay as they are: to fill them in, start every sender")
+        self._is_leaving_some = True
+        self._begun |= ChunkSet.of(index)
+        for feed in feeds:
+            feed.pass_over(index)
+            if not feed.receiver.is_one_of_many:  # which would offer it again all day
+                self._went_without[feed.name] |= ChunkSet.of(index)
 
     def _note_wait(self, feed: Feed, since: float) -> bool:
         """Whether it is now too late."""

@@ -90,6 +90,8 @@ def analyse_stream(
     ):
         timebase, in_flight = record.header.timebase, workers.in_flight(config)
         neighbourhood = Neighbourhood(timebase, shot.margin, bookkeeper.settled, receiver.ack)
+        if isinstance(receiver, Joiner):
+            receiver.stored_without = bookkeeper.absent_senders
         receiver.expect(
             record.header, lambda: neighbourhood.have, record.end, neighbourhood.most_waiting
         )

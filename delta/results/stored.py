@@ -1,7 +1,7 @@
 """A run's arrays, as its ledger has them at one moment."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -115,7 +115,7 @@ class Stored:
 
     def read(self, output: Output, chunk: int, rows: Rows | None = None) -> NDArray[Any]:
         """(row, ...) of a chunk that it has, for rows in any order. It may be read-only."""
-        if (whole := self.cache.get((output.name, chunk))) is not None:
+        if (whole := self.cache.get(self._key(output, chunk))) is not None:
             return whole if rows is None else whole[rows]
         wanted = np.arange(output.n_rows) if rows is None else rows
         is_rising = bool((np.diff(wanted) > 0).all())
@@ -132,13 +132,20 @@ class Stored:
         """The summary's, (channel, frequency)."""
         return np.asarray(self.read(self.part(POWER), chunk) * self.rms(chunk)[:, None] ** 2)
 
+    def edition(self, chunk: int) -> Hashable:
+        """It changes when a chunk is done again with a sender that was absent."""
+        return chunk, *(self.entries[chunk].absent_senders if chunk in self.entries else ())
+
+    def _key(self, output: Output, chunk: int) -> Hashable:
+        return output.name, self.edition(chunk)
+
     def _fetch(self, output: Output, chunks: list[int]) -> None:
-        lacking = [chunk for chunk in chunks if self.cache.get((output.name, chunk)) is None]
+        lacking = [chunk for chunk in chunks if self.cache.get(self._key(output, chunk)) is None]
         if places := [Place(self.run_id, output, chunk, 0) for chunk in lacking]:
             found = self.store.get_many(places, range(output.n_rows))
             for chunk, values in zip(lacking, found, strict=True):
                 if values is not None:  # or else reading it says that it is gone
-                    self.cache.put((output.name, chunk), values)
+                    self.cache.put(self._key(output, chunk), values)
 
     def _parts(self, output: Output, chunk: int, rising: Rows) -> Iterator[NDArray[Any]]:
         parts, within = np.divmod(rising, output.part_rows)

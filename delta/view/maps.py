@@ -123,15 +123,25 @@ def _map(
 ) -> Panel:
     """A place that is not blank, and has no value, has too little coherence for one."""
     places, values = Places.of(grid, scene.channels), grid.to_numpy()
-    is_bad = np.vectorize(lambda name: any(map(scene.bad.__contains__, name.split("\n"))), [bool])
+    is_bad, is_always_bad = (
+        np.vectorize(lambda name, among=among: not among.isdisjoint(name.split("\n")), [bool])
+        for among in (set(scene.bad), scene.always_bad)
+    )
     is_faulty = is_blank & is_bad(places.names)
     marks = [
-        places.marks(is_faulty, "bad"),
+        places.marks(is_faulty | is_always_bad(places.names), "bad"),
         places.marks(is_blank & ~is_faulty, UNANALYSED, "ring", PALE),
         places.marks(~is_blank & np.isnan(values), "not significant", "dot", PALE),
         *chosen_marks(scene, places),
     ]
-    return places.panel(title, values, scale, marks, note=scene.caption(grid.band_hz), error=error)
+    return places.panel(
+        title,
+        values,
+        scale,
+        marks,
+        note=scene.caption(grid.band_hz, grid.attrs.get("source")),
+        error=error,
+    )
 
 
 def _commonest(counts: dict[str, int]) -> str:

@@ -1,6 +1,7 @@
 """What is worth keeping of a run from one picture to the next."""
 
 import threading
+from collections.abc import Hashable
 
 import numpy as np
 import xarray as xr
@@ -15,20 +16,25 @@ class Memory:
     """Each chunk is worked on once, as a run goes on. Safe from any thread."""
 
     def __init__(self) -> None:
-        self._mean_power: dict[int, Floats] = {}
+        self._mean_power: dict[Hashable, Floats] = {}
         self._searching = threading.Lock()
         self._search: ModeSearch | None = None
-        self._searched: list[int] = []
+        self._searched: list[Hashable] = []
         self._n_expected = 0
 
     def mean_power(self, stored: Stored, chunks: list[int]) -> dict[int, Floats]:
         """The auto-power of each chunk, over its good channels."""
-        known = self._mean_power
-        for chunk in stored.each([i for i in chunks if i not in known], stored.part(POWER)):
-            power, variance = stored.read(stored.part(POWER), chunk), stored.rms(chunk) ** 2
+        known, output = self._mean_power, stored.part(POWER)
+        names = np.array(stored.record.header.channels.names)
+        for chunk in stored.each([i for i in chunks if stored.edition(i) not in known], output):
+            power, variance = stored.read(output, chunk), stored.rms(chunk) ** 2
             is_good = np.isfinite(power[:, 0]) & np.isfinite(variance)
-            known[chunk] = variance[is_good] @ power[is_good] / (is_good.sum() or np.nan)
-        return {chunk: known[chunk] for chunk in chunks if chunk in known}
+            is_sound = ~np.isin(names, list(stored.entries[chunk].bad_channels))
+            if is_sound.any():  # unmasked ones are bad all the same, unless there is nothing else
+                is_good &= is_sound
+            mean = variance[is_good] @ power[is_good] / (is_good.sum() or np.nan)
+            known[stored.edition(chunk)] = mean
+        return {i: known[stored.edition(i)] for i in chunks if stored.edition(i) in known}
 
     def modes(self, stored: Stored, *, is_running: bool, most: int | None = None) -> xr.Dataset:
         """With no more than `most` new chunks searched. `is_partial` says if any are left."""
@@ -39,9 +45,10 @@ class Memory:
             chunks = [chunk for chunk in chunks if chunk < first_due]
             if record.header.timebase.is_live:  # the threshold need not follow every chunk
                 n_chunks = 2 ** n_chunks.bit_length()
+        editions = list(map(stored.edition, chunks))
         with self._searching:
             shared = min(len(chunks), len(self._searched))
-            goes_on = n_chunks == self._n_expected and chunks[:shared] == self._searched[:shared]
+            goes_on = n_chunks == self._n_expected and editions[:shared] == self._searched[:shared]
             search, self._search = self._search, None  # one that fails midway is of no use
             if search is None or not goes_on:
                 search, self._searched, self._n_expected = (
@@ -50,6 +57,6 @@ class Memory:
                     n_chunks,
                 )
             search.add(stored, new := chunks[len(self._searched) :][:most])
-            self._search, self._searched = search, self._searched + new
+            self._search, self._searched = search, self._searched + list(map(stored.edition, new))
             is_partial = len(self._searched) < len(chunks)
             return labelled(search.modes(stored), stored).assign_attrs(is_partial=is_partial)

@@ -105,13 +105,17 @@ class Movie:
     def _frames(self, chunk: int, picked: list[int]) -> Iterator[Panel]:
         scene, rows = self.scene, self.output.members()[0]
         signal = scene.run.read(self.output, chunk)[:, self.samples[chunk].start :]
+        flagged = list(scene.run.entries[chunk].bad_channels)
         digits = max(int(np.ceil(-np.log10(self.output.axis.step))), 0)
         for i, t in zip(picked, self.times(chunk)[picked], strict=True):
             places, values = Places.with_values(scene.channels, rows, signal[:, i])
-            bad = places.marks(np.isnan(values), "bad")
+            is_bad = np.isnan(values) | np.isin(places.names, flagged)
+            bad = places.marks(is_bad, "bad")
             if scene.choice.fill:
-                bad = places.marks(np.isnan(values), "filled in", "cross", GREY)
-                values = np.where(places.names == "", np.nan, filled(values))
+                bad = places.marks(is_bad, "filled in", "cross", GREY)
+                values = np.where(
+                    places.names == "", np.nan, filled(np.where(is_bad, np.nan, values))
+                )
             yield places.panel(
                 f"{self.output.name} at {t:.{digits}f} s", values, self._scale, [bad]
             )

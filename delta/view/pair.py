@@ -57,7 +57,7 @@ def pair_correlation(scene: Scene) -> Panel:
         x_label=f"lag [µs], negative if {cmp} is later",
         y_label="correlation coefficient",
         layers=[Curve(found.lag * 1e6, found.correlation_coefficient[0])],
-        note=scene.caption((found.frequency[0], found.frequency[-1])),
+        note=scene.caption((found.frequency[0], found.frequency[-1]), found.attributes["source"]),
         y_range=(-1.02, 1.02),
     )
 
@@ -70,7 +70,7 @@ def _spectrum(scene: Scene, title: str, label: str, curves: list[Layer], **rest:
         x_label="frequency [kHz]",
         y_label=label,
         layers=curves,
-        note=f"{scene.caption()}, {found.segments[0]:,} segments",
+        note=f"{scene.caption(of=found.attributes['source'])}, {found.segments[0]:,} segments",
         x_range=(low, high) if high > low else None,
         x_marked=band and (band[0] / 1e3, band[1] / 1e3),
         **rest,

@@ -46,7 +46,9 @@ def result(scene: Scene) -> Panel:
 
     if len(output.axes) > 1:
         mean = _mean(scene.windowed, scene.chunks, output, read)
-        return _plane(replace(about, note=f"mean over chunks, {scene.caption()}"), output, mean)
+        return _plane(
+            replace(about, note=f"mean over chunks, {scene.caption(of=output.name)}"), output, mean
+        )
     chunks = stored.each(range(stored.record.n_chunks), output)
     columns = {chunk: _real(np.atleast_1d(read(stored, chunk))) for chunk in chunks}
     about = replace(about, x_range=shot_span(stored), x_marked=scene.choice.time_s)
@@ -90,7 +92,10 @@ def _mean(stored: Stored, chunks: list[int], output: Output, read: Any) -> Float
 def _map(scene: Scene, output: Output) -> Panel:
     mean = _mean(scene.windowed, scene.chunks, output, lambda source, i: source.read(output, i))
     places, values = Places.with_values(scene.channels, output.members()[0], mean)
-    marks, note = [places.marks(np.isnan(values), "bad")], f"mean over chunks, {scene.caption()}"
+    marks, note = (
+        [places.marks(np.isnan(values), "bad")],
+        f"mean over chunks, {scene.caption(of=output.name)}",
+    )
     return places.panel(output.name, values, _scale(output, values), marks, note=note)
 
 

@@ -109,6 +109,12 @@ class Scene:
         """For each channel, in how many of the window's chunks it had each fault."""
         return self.run.faults(self.chunks)
 
+    @cached_property
+    def always_bad(self) -> set[str]:
+        """With `mask_bad` false they have values, which are no better for it."""
+        flagged = [set(self.run.entries[chunk].bad_channels) for chunk in self.chunks]
+        return set.intersection(*flagged) if flagged else set()
+
     @property
     def sole_ref(self) -> int | None:
         """That of an analysis that has only one."""
@@ -123,11 +129,12 @@ class Scene:
 
     @cached_property
     def cmp(self) -> int:
-        """By default the channel above, or else the one below."""
+        """By default the channel above, or else the one below, or else one beside it."""
         if self.choice.cmp is not None:
             return self.channels.index(self.choice.cmp)
-        lower, upper = self.channels.adjacent("vertical")
-        return int([*upper[lower == self.ref], *lower[upper == self.ref], self.ref][0])
+        pairs = self.channels.adjacent("vertical"), self.channels.adjacent("horizontal")
+        near = (b[a == self.ref] for pair in pairs for a, b in (pair, pair[::-1]))
+        return int([*np.concatenate(list(near)), self.ref][0])
 
     @cached_property
     def neighbours(self) -> Average:
@@ -157,12 +164,14 @@ class Scene:
     def modes(self) -> xr.Dataset:
         return self.memory.modes(self.stored, is_running=self.is_running)
 
-    def caption(self, band_hz: Interval | None = None) -> str:
-        """What a view of the window has averaged."""
-        start, end = self.run.span_s(self.chunks)
-        words = [f"{start:.6g} to {end:.6g} s"]
+    def caption(self, band_hz: Interval | None = None, of: str | None = None) -> str:
+        """What a view of the window has averaged. An analysis `of` it may have skipped chunks."""
+        chunks = [i for i in self.chunks if self.run.entries[i].has(of or POWER)] or self.chunks
+        words = ["{:.6g} to {:.6g} s".format(*self.run.span_s(chunks))]
+        if len(chunks) <= chunks[-1] - chunks[0]:
+            words.append(f"{len(chunks)} of its {chunks[-1] - chunks[0] + 1} chunks")
         if band_hz:
-            words.append("{:.3g} to {:.3g} kHz".format(*np.divide(band_hz, 1e3)))
+            words.append("{:.4g} to {:.4g} kHz".format(*np.divide(band_hz, 1e3)))
         if self.windowed is not self.run:
             words.append(f"preview of {self.most_chunks} chunks")
         return ", ".join(words)

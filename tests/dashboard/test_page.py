@@ -53,7 +53,7 @@ def test_a_run_in_progress(launch, visit, shot_file, tmp_path, request, backend)
         np.array(dashboard.chosen(k).split(","), float) for k in ("time_s", "band_hz")
     )
     assert_allclose([*time_s, *band_hz / 1e6], [0, 0.04, 0.025, 0.07], atol=2e-3)
-    window = f"0 to 0.04 s, {run.power_map(time_s, band_hz).band_hz[0] / 1e3:.3g}"
+    window = f"0 to 0.04 s, {run.power_map(time_s, band_hz).band_hz[0] / 1e3:.4g}"
     assert_shows(dashboard.grid("power_map", window), power := run.power_map(time_s, band_hz))
     assert_shows(dashboard.grid("coherence_map", window), run.coherence_map(time_s, band_hz))
     velocity = run.velocity_map(time_s, band_hz).velocity
@@ -120,7 +120,7 @@ def test_the_movie_two_shots_and_the_url(launch, visit, shot_file, tmp_path):
     assert flags == {"low signal": ["0305", "1708"], "saturated signal": ["2102"]}
 
     page.locator(".modes td", has_text="11.70").click()
-    dashboard.says("power_map", "9.77 to 12.7 kHz")
+    dashboard.says("power_map", "9.766 to 12.7 kHz")
     newer = stored_run(tmp_path, source | {"channels": "0101-2403"}, "new", analysis=["skw"])
     page.locator("header", has_text="new").wait_for()
     page.get_by_role("button", name="Reset").click()
@@ -133,7 +133,7 @@ def test_the_movie_two_shots_and_the_url(launch, visit, shot_file, tmp_path):
 
     again = visit(page.url)
     for column, each in enumerate((newer, run)):
-        shown = again.grid("power_map", "10.7 to 12.7 kHz", column=column)[0]
+        shown = again.grid("power_map", "10.74 to 12.7 kHz", column=column)[0]
         assert_allclose(shown, each.power_map(band_hz=(10e3, 13e3)))
     tops = again.page.locator('[data-view="power_map"] .plot')
     limits = tops.evaluate_all("plots => plots.map(plot => plot._fullLayout.coloraxis.cmax)")

@@ -54,9 +54,9 @@ def get(folder):
         ("/api/run?run=run&time_s=1", 400, "time_s"),
         ("/api/run?run=run&time_s=2,1", 400, "the lower first"),
         ("/api/run?run=run&time_s=nan,inf", 400, "time_s"),
-        ("/api/run?run=run&time_s=5,6", 400, "between 0 and 0.6 s"),
-        ("/api/run?run=run&band_hz=1e6,1e300", 400, "holds no frequency"),
-        ("/api/run?run=run&ref=1-3", 400, "name one channel"),
+        ("/api/views?run=run&views=fates&time_s=5,6", 400, "between 0 and 0.6 s"),
+        ("/api/views?run=run&views=fates&band_hz=1e6,1e300", 400, "holds no frequency"),
+        ("/api/views?run=run&views=fates&ref=1-3", 400, "name one channel"),
         ("/api/frame?run=run&at_s=nan", 400, "at_s"),
         ("/api/frame?run=run&fill=perhaps", 400, "fill"),
         ("/api/views?run=run&views=spectogram", 400, "did you mean 'spectrogram'"),
@@ -106,3 +106,9 @@ def test_a_preview_says_that_it_is_one(get):
 def test_what_cannot_be_served_is_refused(get, launch, folder):
     launch.delta("serve", folder / "runs", "--port", get.port).ends_with(2, "another --port")
     launch.delta("serve", "nowhere").ends_with(2, "no such folder")
+
+
+def test_a_choice_that_a_run_cannot_meet_is_left_out_and_named(get):
+    found = json.loads(get("/api/run?run=run&time_s=5,6&ref=7&cmp=nobody")[1])
+    assert (found["ref"], found["cmp"], found["time_s"]) == ("7", "8", None)
+    assert sorted(found["unfit"]) == ["cmp", "time_s"]

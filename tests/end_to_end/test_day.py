@@ -144,6 +144,7 @@ def test_a_spooled_shot_is_relayed_before_the_next(launch):
     generator.wait_for_log("shot 2: ")
     middleman.signal(signal.SIGKILL)
     middleman.process.wait()
+    day.edit({"source": SOURCE | {"time_s": [0, 1]}})  # so another spool
     day.start("middleman")
     day.start("processor")
     for shot in (1, 2):

@@ -71,6 +71,17 @@ def test_pairs_across_two_ecei_arrays(launch, shot_file, tmp_path):
     check_chunk(run, 3, samples, joined, 5e5, 512)
 
 
+def test_a_resume_without_the_first_sender_erases_nothing(launch, split, tmp_path):
+    config = split(processor={"late_s": 1})
+    for sender, status in (("A", 0), ("B", 1)):
+        generator = launch.role("generator", config, "--sender", sender)
+        processor = launch.role("processor", config, "--run-id", "r")
+        processor.ends_with(1, "went without the sender B")
+        generator.ends_with(status)
+        assert n_finite_pairs(delta.open_run(tmp_path / "runs")) == [PAIRS_OF_A] * 8
+    assert "to fill them in, start every sender" in processor.log
+
+
 def test_a_sender_that_dies_is_named_and_a_resume_fills_in_its_channels(launch, split, tmp_path):
     filters = [{"kind": "bandpass", "band_hz": [5000, 20000], "order": 2}]
     source, _ = noise_source(tmp_path, n_samples=30_000)  # in place of the shorter one

@@ -193,3 +193,14 @@ def test_the_report_stands_alone_and_keeps_names_as_text(launch, tmp_path):
     assert escape(MARKUP[-1]) in page
     assert not re.search(r"<(script|link|a|i)\b", page)
     assert all(source.startswith('"data:') for source in re.findall(r"<img [^>]*src=(\S+)", page))
+
+
+def test_unmasked_bad_channels_and_skipped_chunks_are_owned_up_to(shot_file, tmp_path):
+    source = {"kind": "kstar_ecei", "path": shot_file, "channels": "0301-0408"}
+    analysis = [{"kind": "cross_spectrum", "when": {"time_s": [0.03, 0.05]}}]
+    masked = stored_run(tmp_path, source, "masked", analysis=analysis)
+    run = stored_run(tmp_path, source | {"mask_bad": False}, analysis=analysis)
+    assert_allclose(*(colours(drawn(each, "spectrogram"))[:, 1:] for each in (run, masked)), 1e-5)
+    ax = drawn(run, "coherence_image")
+    assert ax.texts[0].get_text().startswith("0.02 to 0.06 s")
+    assert ax.lines[0].get_ydata() == run.channels.z.sel(channel="0305").item()

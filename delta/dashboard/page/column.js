@@ -4,6 +4,7 @@ import { ask, choose, element, fill, inLine, inTurn, pick, rounded, say, state, 
 import { loadPlotly, Plot } from "./plots.js";
 
 const WINDOW = ["time_s", "band_hz"];
+const CHECKED = [...WINDOW, "ref", "cmp", "channel", "analysis"];
 const PAIR = ["pair_power", "pair_coherence", "pair_phase", "pair_correlation"];
 // In the order in which they matter after a click. The first is drawn before the others are asked for.
 const FEEDS = [
@@ -44,15 +45,13 @@ export class Column {
 
   // The choice, as the server has completed it.
   get shown() {
-    const band_hz = state().band_hz?.split(",").map(Number);
-    return { ...pick(this.about ?? {}, ["ref", "cmp", "time_s"]), band_hz };
+    const band_hz = this.query(["band_hz"]).band_hz?.split(",").map(Number);
+    return { ...pick(this.about, ["ref", "cmp", "time_s"]), band_hz };
   }
 
+  // Without the choices that this run cannot meet, which may have been made on another.
   query(keys) {
-    const chosen = pick(state(), keys);
-    // The other shot may have an analysis that this one lacks.
-    if (!this.about?.analyses.includes(chosen.analysis)) delete chosen.analysis;
-    return { run: this.run, ...chosen };
+    return { run: this.run, ...pick(state(), keys.filter((key) => !(key in this.about.unfit))) };
   }
 
   // `fetchAndShow` returns whether it is done, or should be called again.
@@ -98,7 +97,7 @@ export class Column {
 
   async overview() {
     try {
-      this.about = await ask("run", this.query([...WINDOW, "ref", "cmp", "channel"]));
+      this.about = await ask("run", { run: this.run, ...pick(state(), CHECKED) });
     } catch ({ message }) {
       say(this.find(".trouble"), message);
       this.find("h2").textContent ||= `Run ${this.run}`;
@@ -107,7 +106,8 @@ export class Column {
     }
     const { about } = this;
     this.root.classList.remove("stale");
-    say(this.find(".trouble"), about.reason);
+    const unfit = Object.values(about.unfit).map((why) => `not applied here: ${why}`);
+    say(this.find(".trouble"), [about.reason, ...unfit].filter(Boolean).join(". "));
     this.find("h2").textContent = about.shot === null ? about.source : `Shot ${about.shot}`;
     this.find("h2").append(" ", element("small", {}, about.run_id));
     Object.assign(this.find(".status"), { textContent: about.status, className: `status ${about.status}` });

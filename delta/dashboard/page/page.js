@@ -13,6 +13,7 @@ const find = (selector) => document.querySelector(selector);
 const form = find("#choice");
 let runs = null;
 let columns = [];
+let inForm;
 
 function showColumns() {
   const newest = runs?.find((run) => run.status !== "unreadable")?.run_id;
@@ -54,12 +55,15 @@ function showRuns() {
   find("#follow").ariaPressed = !state().run;
 }
 
-function showChoice() {
-  for (const [key, [from, to, unit]] of Object.entries(SPANS)) {
-    const ends = state()[key]?.split(",").map((end) => rounded(end / unit)) ?? ["", ""];
+// Only what has changed, since the user may be typing in another field.
+function showChoice(before = null) {
+  const now = state(), isNew = (key) => !before || before[key] !== now[key];
+  for (const [key, [from, to, unit]] of Object.entries(SPANS).filter(([key]) => isNew(key))) {
+    const ends = now[key]?.split(",").map((end) => rounded(end / unit)) ?? ["", ""];
     [form[from].value, form[to].value] = [ends[0], ends[1] ?? ""];
   }
-  for (const name of NAMES) form[name].value = state()[name] ?? "";
+  for (const name of NAMES.filter(isNew)) form[name].value = now[name] ?? "";
+  inForm = now;
 }
 
 function showDefaults() {
@@ -105,7 +109,7 @@ find("#reset").onclick = () => {
 find("#follow").onclick = () => choose({ run: null });
 
 onChange(() => {
-  showChoice();
+  showChoice(inForm);
   show();
 });
 showChoice();
