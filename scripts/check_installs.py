@@ -2,7 +2,7 @@
 
     scripts/run python scripts/check_installs.py                   # as in CI: two builds
     scripts/run python scripts/check_installs.py pip:3.13:sdist    # ENVIRONMENT:PYTHON:SOURCE
-    scripts/run python scripts/check_installs.py --all             # every combination
+    scripts/run python scripts/check_installs.py --all             # each source in each environment
 
 The environments are a fresh venv (pip), a fresh one from environment.yml (conda), and a venv on top
 of the one that runs this (here). The wheel is built from the sdist, so it tries both.
@@ -15,16 +15,20 @@ import subprocess
 import sys
 import tempfile
 import time
-from itertools import product
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import click
 
 ROOT = Path(__file__).resolve().parents[1]
-PYTHONS = ("3.11", "3.14")  # the oldest, and the newest that every dependency is built for
-CASE = re.compile(r"(pip|conda|here):(3\.\d+|):(sdist|wheel|git)")
-USUAL = (f"pip:{PYTHONS[0]}:wheel", "here::git")
-EVERY = [":".join(case) for case in product(("pip", "conda"), PYTHONS, ("sdist", "wheel", "git"))]
+CASE = re.compile(r"(pip:3\.\d+|conda:3\.\d+|here:):(sdist|wheel|git)")
+USUAL = ("pip:3.11:wheel", "here::git")
+# Each source in each environment, and the oldest and newest Python that its packages allow.
+EVERY = (
+    *("pip:3.14:sdist", "conda:3.13:wheel", "pip:3.14:git"),
+    *("conda:3.12:sdist", "conda:3.13:git", "pip:3.11:wheel"),
+)
+AT_ONCE = 2  # one downloads while the other compiles
 OWN_PROGRAMS = Path(sys.prefix, "bin")
 # Without the checkout's environment, whose MPI and compiler would hide what an install lacks.
 PLAIN_PATH = [folder for folder in os.get_exec_path() if Path(folder) != OWN_PROGRAMS]
@@ -119,25 +123,31 @@ def try_out(place: Place) -> None:
     assert copied == {Path(name).name for name in examples}, f"the examples are {copied}"
 
 
+def check(case: str) -> str:
+    environment, version, source = case.split(":")
+    with tempfile.TemporaryDirectory() as folder:
+        place, began = Place(Path(folder).resolve()), time.monotonic()
+        place.create(environment, version)
+        url = build(place, source)
+        if environment == "pip":
+            place.pip("install", "--no-compile", f"delta-ecei[mpich] @ {url}")
+        else:
+            place.pip("install", "--no-deps", "--ignore-installed", f"delta-ecei @ {url}")
+        try_out(place)
+        python = place.run("python", "-V").strip()
+    return f"{case}: the demo ran on {python}, in {time.monotonic() - began:.0f} s"
+
+
 @click.command(help=__doc__.replace("\n\n    ", "\n\n\b\n    "))
 @click.argument("cases", nargs=-1)
-@click.option("--all", "every", is_flag=True, help="Every combination.")
+@click.option("--all", "every", is_flag=True, help="Each source in each environment.")
 def main(cases: tuple[str, ...], every: bool) -> None:
-    for case in EVERY if every else cases or USUAL:
-        if not (match := CASE.fullmatch(case)):
+    for case in cases:
+        if not CASE.fullmatch(case):
             raise click.BadParameter(f"write {case!r} as ENVIRONMENT:PYTHON:SOURCE")
-        environment, version, source = match.groups()
-        with tempfile.TemporaryDirectory() as folder:
-            place, began = Place(Path(folder).resolve()), time.monotonic()
-            place.create(environment, version or PYTHONS[0])
-            url = build(place, source)
-            if environment == "pip":
-                place.pip("install", "--no-compile", f"delta-ecei[mpich] @ {url}")
-            else:
-                place.pip("install", "--no-deps", "--ignore-installed", f"delta-ecei @ {url}")
-            try_out(place)
-            python = place.run("python", "-V").strip()
-            click.echo(f"{case}: the demo ran on {python}, in {time.monotonic() - began:.0f} s")
+    with ThreadPoolExecutor(AT_ONCE) as threads:
+        for line in threads.map(check, EVERY if every else cases or USUAL):
+            click.echo(line)
 
 
 if __name__ == "__main__":
