@@ -24,6 +24,7 @@ PLAIN_MARK = "plain-"
 # DataMan's reader crashes on a step over 128 MiB.
 MAX_CHUNK_BYTES = 120 * 2**20
 SAMPLE_TYPES = re.compile(r"\|[iu]1|<[iuf][248]")
+CHECKSUM = re.compile(r"[0-9a-f]{16}")
 
 Codec = Literal["lz4", "zstd"]
 Seats = dict[str, dict[str, list[str]]]  # by role and crew, the CPUs of each member
@@ -59,6 +60,10 @@ class Header(Struct, frozen=True, tag="header", kw_only=True):
 
     def chunk_bytes(self, n_samples: int) -> int:
         return len(self.channels) * n_samples * np.dtype(self.dtype).itemsize
+
+    @property
+    def most_chunk_bytes(self) -> int:
+        return self.chunk_bytes(self.timebase.longest_chunk)
 
     def samples_in(self, payload: NDArray[np.uint8]) -> NDArray[Any]:
         """A chunk's bytes, seen as (channel, time)."""
@@ -98,7 +103,7 @@ class Header(Struct, frozen=True, tag="header", kw_only=True):
             return f"samples of type {self.dtype!r}, where integers and real numbers are allowed"
         if not timebase.is_sound:
             return "a time base without a rate, a chunk size or samples"
-        if (nbytes := self.chunk_bytes(timebase.longest_chunk)) > MAX_CHUNK_BYTES:
+        if (nbytes := self.most_chunk_bytes) > MAX_CHUNK_BYTES:
             return (
                 f"chunks of {format_bytes(nbytes)}, where a step holds "
                 f"{format_bytes(MAX_CHUNK_BYTES)} at most"
@@ -157,7 +162,8 @@ class Parcel(NamedTuple):
         nbytes, found = header.chunk_bytes(chunk.n_samples), checksum(payload.data, chunk.index)
         if chunk.compressed:
             is_sound = len(payload) < nbytes and found == chunk.compressed.checksum
-            return cls(chunk, payload) if is_sound else None
+            # The samples' own checksum cannot be checked yet, and a spool names a file by it.
+            return cls(chunk, payload) if is_sound and CHECKSUM.fullmatch(chunk.checksum) else None
         is_sound = len(payload) == nbytes and found == chunk.checksum
         return cls(chunk, header.samples_in(payload)) if is_sound else None
 

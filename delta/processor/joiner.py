@@ -88,7 +88,7 @@ class Joiner:
     def expect(self, header: Header, have: Have, end: End | None = None, waiting: int = 0) -> None:
         self.require_archivable(header)
         self._header, self._have, self._n_samples = header, have, header.timebase.n_samples
-        self._room = np.empty(header.chunk_bytes(header.timebase.longest_chunk), np.uint8)
+        self._room = np.empty(header.most_chunk_bytes, np.uint8)
         for feed in self._feeds:
             feed.receiver.is_strict = self.is_strict
             feed.expect(header.parts[feed.name], have, end, waiting)

@@ -86,7 +86,7 @@ class StepFolder:
                 if not (isinstance(chunk, Chunk) and chunk.index == index):
                     return None
                 data = file["payload" if chunk.compressed else "samples"]
-                most = header.chunk_bytes(header.timebase.longest_chunk)
+                most = header.most_chunk_bytes
                 if (
                     data.dtype != (np.uint8 if chunk.compressed else header.dtype)
                     or data.nbytes > most

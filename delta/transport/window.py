@@ -28,7 +28,7 @@ class Allowance:
     def __init__(self, header: Header, most_bytes: float, most_chunks: int) -> None:
         timebase = header.timebase
         self._chunks_per_s = timebase.fs / timebase.longest_chunk
-        self._most = min(most_bytes // header.chunk_bytes(timebase.longest_chunk), most_chunks)
+        self._most = min(most_bytes // header.most_chunk_bytes, most_chunks)
         self._acked_at: deque[float] = deque(maxlen=most_chunks)
 
     def note_ack(self, now: float) -> None:

@@ -69,6 +69,13 @@ def test_frames_that_claim_another_size_are_never_decompressed(compressor, monke
         assert compressor.expand(HEADER, forged(packed, payload)) is None
 
 
+@pytest.mark.parametrize("claimed", ["/../../elsewhere", "", "0" * 300, "0" * 16 + "\n"])
+def test_a_compressed_chunk_cannot_choose_its_file_in_a_spool(compressor, claimed):
+    chunk, payload = compressor.compress(parcel(3), "lz4")
+    assert Parcel.unpack(HEADER, chunk, payload)
+    assert Parcel.unpack(HEADER, replace(chunk, checksum=claimed), payload) is None
+
+
 @given(st.sampled_from(["lz4", "zstd"]), st.data())
 def test_a_damaged_frame_gives_the_right_samples_or_none(compressor, codec, data):
     packed = compressor.compress(parcel(3), codec)
