@@ -169,7 +169,7 @@ class Stream:
                 *(self._orders.spool, count_of(board.spooled), self._flush_command),
             )
         if board.lost:
-            raise DeltaError(f"{board.lost} chunks were lost: {board.why_lost.decode()}")
+            raise DeltaError(f"the stream lost {count_of(board.lost)}: {board.why_lost.decode()}")
         if board.failure:
             raise DeltaError(f"at the processor, {board.failure.decode()}")
 

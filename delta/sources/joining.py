@@ -37,9 +37,9 @@ def joined(parts: Mapping[str, Header]) -> Header:
         if objection := _misfit(first, other):
             raise InputError(f"the senders {first_name} and {name} have {objection}")
     headers = list(parts.values())
-    shots = {header.shot for header in headers} - {None}
+    shots = {header.shot for header in headers if header.shot is not None}
     if len(shots) > 1:
-        raise InputError(f"the senders have the shots {sorted(filter(None, shots))}: send one shot")
+        raise InputError(f"the senders have the shots {sorted(shots)}: send one shot")
     header = Header(
         identity=checksum(msgspec.json.encode([(name, h.identity) for name, h in parts.items()])),
         shot=next(iter(shots), None),

@@ -142,7 +142,7 @@ def test_when_the_spool_is_full_too_the_ledger_names_what_was_lost(launch, live,
     config = live(spool={"max_gb": 100e-6})
     stream = delta.open_stream(config, FS, 5, buffer_mb=FOUR_CHUNKS_MB, linger_s=0)
     stream.write(SAMPLES)
-    with pytest.raises(delta.DeltaError, match=r"25 chunks were lost.*raise spool\.max_gb"):
+    with pytest.raises(delta.DeltaError, match=r"lost 25 chunks.*raise spool\.max_gb"):
         stream.close()
     launch.delta("flush", "--config", config)
     launch.role("processor", config).ends_with(1, "chunks 5-29 did not come")

@@ -88,7 +88,7 @@ def open_shot(
             xr.Variable(
                 ("channel", "time"),
                 indexing.CopyOnWriteArray(lazy),
-                about | ({"shot": shot} if shot else {}),
+                about | ({} if shot is None else {"shot": shot}),
             ),
             {
                 "channel": known.names,
