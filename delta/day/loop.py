@@ -13,7 +13,7 @@ from delta.config.settings import Config
 from delta.day.configs import Configs
 from delta.errors import DeltaError, InputError, StoppedError, describe
 from delta.stop import Stop
-from delta.transport.engine import RESERVE
+from delta.transport.spares import RESERVE
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from delta.chunkset import NO_CHUNKS, ChunkSet
 from delta.errors import LinkError
 from delta.files import sweep
 from delta.messages import End, Header, MalformedError, Parcel
-from delta.transport.file_sender import FolderSender
+from delta.transport.folder_sender import FolderSender
 from delta.transport.sender import Supply
 from delta.transport.step_folder import END, HEADER, RECEIPT, Receipt, StepFolder
 from delta.transport.stream_file import beating
@@ -63,7 +63,7 @@ class Hdf5Sender(FolderSender):
 
     def _write_when_there_is_room(self, header: Header, step: Parcel | End) -> None:
         deletes = self.hop.settings.delete_stored
-        room = self.hop.most_bytes // header.chunk_bytes(header.timebase.longest_chunk)
+        room = self.hop.most_bytes // header.most_chunk_bytes
         while True:
             n_held, why = len(self._held), "it has reached spool.max_gb"
             if (

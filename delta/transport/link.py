@@ -12,7 +12,13 @@ from msgspec import Struct
 from delta.errors import DeltaError, InputError, PeerError, describe
 from delta.stop import Bell, Stop
 from delta.transport.control import MAX_WINDOW, Abort, Beat, Echo
-from delta.transport.outages import DepartureError, GaveUpError, OutageError, RenewalError
+from delta.transport.outages import (
+    DepartureError,
+    GaveUpError,
+    OutageError,
+    RenewalError,
+    out_of_turn,
+)
 from delta.transport.secret import Cipher, ForgeryError
 from delta.transport.wire import MAX_MESSAGE_BYTES, Wire, WireError
 
@@ -51,7 +57,7 @@ class Link:
             is_lost = self.lost.reason is not None  # first: a message may come just before
             if (message := self.read()) is not None:
                 if not isinstance(message, expected):
-                    raise OutageError(f"it sent {type(message).__name__} out of turn")
+                    raise out_of_turn(message)
                 return message
             try:
                 stop.wait(self.news)

@@ -14,11 +14,12 @@ from delta.stop import Stop
 from delta.transport.addresses import resolve, tcp_window_bytes
 from delta.transport.control import Abort, Ack, Done, Request, Streams, Taken
 from delta.transport.dialling import BusyError, StrangerError, dial
-from delta.transport.engine import Engines, Step, step_within_s
+from delta.transport.engine import Step, step_within_s
 from delta.transport.link import Link
 from delta.transport.outages import DamageError, DepartureError, OutageError, RenewalError
 from delta.transport.receiver import Receiver, WrongStreamError
 from delta.transport.secret import read_secret
+from delta.transport.spares import Engines
 from delta.transport.streams import Inlet
 
 log = logging.getLogger(__name__)

@@ -13,10 +13,11 @@ from delta.transport.accounts import Dispatch
 from delta.transport.addresses import tcp_window_bytes
 from delta.transport.control import MAX_WINDOW, Ack, Bye, Done, Resume, Streams, Taken
 from delta.transport.door import Door, Guest
-from delta.transport.engine import Engines, step_within_s
-from delta.transport.outages import DepartureError, GaveUpError, OutageError, Patience
+from delta.transport.engine import step_within_s
+from delta.transport.outages import DepartureError, GaveUpError, OutageError, Patience, out_of_turn
 from delta.transport.packing import Packer
 from delta.transport.sender import Delivery, Sender, Supply, header_of
+from delta.transport.spares import Engines
 from delta.transport.streams import Outlet
 from delta.transport.window import Allowance, streams_to_fill
 
@@ -111,7 +112,7 @@ class Connection:
     def _open(self, stop: Stop, resources: ExitStack) -> None:
         header = header_of(self._supply, stop)
         count = self._count_streams(header, stop)
-        nbytes = min(header.chunk_bytes(header.timebase.longest_chunk), messages.MAX_CHUNK_BYTES)
+        nbytes = min(header.most_chunk_bytes, messages.MAX_CHUNK_BYTES)
         self._link.send(Streams(count, nbytes))  # first, so that both start their helpers at once
         engines = resources.enter_context(self._engines.several(count))
         self._outlet = Outlet(self._link, engines, step_within_s(self._hop, header))
@@ -183,7 +184,7 @@ class Connection:
                     self._delivery.have = ChunkSet.from_ranges(have)
                     self._delivery.failure, self._is_done = failure, True
                 case _:
-                    raise OutageError(f"it sent {type(message).__name__} out of turn")
+                    raise out_of_turn(message)
 
     def _drain(self) -> None:
         deadline = time.monotonic() + self._hop.settings.dead_after_s

@@ -18,6 +18,10 @@ class DamageError(OutageError):
     """The peer is there, but steps do not arrive as they were sent."""
 
 
+def out_of_turn(message: object) -> OutageError:
+    return OutageError(f"it sent {type(message).__name__} out of turn")
+
+
 class DepartureError(OutageError):
     """The peer has said why it left."""
 

@@ -18,7 +18,8 @@ from delta.messages import End, Gap, Header, Message, Parcel
 from delta.progress import format_bytes
 from delta.sources.kstar.plain import PlainShot
 from delta.stop import Stop
-from delta.transport.engine import EndOfFileError, Engines, Step
+from delta.transport.engine import EndOfFileError, Step
+from delta.transport.spares import Engines
 
 log = logging.getLogger(__name__)
 

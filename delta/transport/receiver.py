@@ -19,8 +19,9 @@ from delta.transport.accounts import Have, Intake
 from delta.transport.archiver import Archiver
 from delta.transport.compression import Compressor
 from delta.transport.control import Done
-from delta.transport.engine import Bytes, Engines
+from delta.transport.engine import Bytes
 from delta.transport.outages import GaveUpError, Patience
+from delta.transport.spares import Engines
 
 log = logging.getLogger(__name__)
 

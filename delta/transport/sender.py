@@ -13,9 +13,9 @@ from delta.messages import End, Header, Parcel
 from delta.placement.crews import Crew
 from delta.progress import count_of, format_bytes
 from delta.stop import Bell, Stop
-from delta.transport.engine import Engines
 from delta.transport.outages import Patience
 from delta.transport.packing import Packer
+from delta.transport.spares import Engines
 
 
 class Supply(ABC):

@@ -14,8 +14,9 @@ from delta.config.hops import Hop
 from delta.errors import describe
 from delta.files import write_durably
 from delta.stop import Stop
-from delta.transport.engine import Bytes, EndOfFileError, Engine, Engines, Step
+from delta.transport.engine import Bytes, EndOfFileError, Engine, Step
 from delta.transport.outages import Patience
+from delta.transport.spares import Engines
 
 MANIFEST = "delta-stream.json"
 BEAT_EVERY_S, LOOK_EVERY_S = 0.5, 0.25

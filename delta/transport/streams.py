@@ -12,7 +12,7 @@ from delta.stop import Stop
 from delta.transport.control import Bye, Contact, Sent, Tuned
 from delta.transport.engine import Bytes, Engine
 from delta.transport.link import Link
-from delta.transport.outages import DamageError, OutageError
+from delta.transport.outages import DamageError, OutageError, out_of_turn
 
 PROBE_EVERY_S = 0.02
 # DataMan's ZeroMQ drops what comes after 1,000 unsent steps, and counts them in batches of 500.
@@ -44,7 +44,7 @@ class Outlet:
                 engine.probe(stop)
             stop.wait(self._link.news, seconds=PROBE_EVERY_S)
         if not isinstance(message, Tuned):
-            raise OutageError(f"it sent {type(message).__name__} out of turn")
+            raise out_of_turn(message)
 
     @property
     def has_room(self) -> bool:
@@ -135,7 +135,7 @@ class Inlet:
             self._engine(len(self._announced)).thaw()
             self._announced.append(message)
         else:
-            raise OutageError(f"it sent {type(message).__name__} out of turn")
+            raise out_of_turn(message)
 
     def _engine(self, ahead: int) -> Engine:
         return self._engines[(self._n_taken + ahead) % len(self._engines)]

@@ -30,14 +30,15 @@ def coherence_map(scene: Scene) -> Panel:
 
 
 def velocity_map(scene: Scene) -> Panel:
-    found, is_bad = physics.velocity_map(scene.neighbours), physics.coherence_map(scene.neighbours)
+    found = physics.velocity_map(scene.neighbours)
+    is_bad = np.isnan(physics.coherence_map(scene.neighbours).to_numpy())
     velocity = found["velocity"].copy(data=found["velocity"].to_numpy() / 1e3)
     values, error = velocity.to_numpy(), found["velocity_error"].to_numpy() / 1e3
     is_radial = Places.of(velocity, scene.channels).is_radial
     title, way = ("Radial", "outwards") if is_radial else ("Poloidal", "upwards")
     scale = Scale.fitting(f"{way} [km/s]", values, is_signed=True, cut=WILDEST_PERCENT)
     velocity, scale = velocity.assign_attrs(found.attrs), _widened(scale, 1.25)
-    panel = _map(scene, f"{title} velocity", velocity, scale, np.isnan(is_bad.to_numpy()), error)
+    panel = _map(scene, f"{title} velocity", velocity, scale, is_bad, error)
     hint = ": needs a broader band" * bool(np.isnan(values).all())
     return replace(panel, note=panel.note + hint)
 

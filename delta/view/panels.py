@@ -20,7 +20,7 @@ BLUE, ORANGE, GREEN, RED, PINK, SKY = (
     "#cc79a7",
     "#56b4e9",
 )
-GREY, PALE, BLACK, WHITE = "#777777", "#cfd4da", "#111111", "#ffffff"
+GREY, PALE, BLACK = "#777777", "#cfd4da", "#111111"
 PALETTE = BLUE, ORANGE, GREEN, RED, PINK, SKY
 
 # Matplotlib's names. All are perceptually uniform.
