@@ -61,13 +61,30 @@ cdef inline void triads(const Rows* rows, Py_ssize_t f1, Py_ssize_t f2, vec* fou
         found[i] = if_greater(found[i], splat(1), splat(1), found[i])  # rounding can pass 1
 
 
+cdef inline void mirror(real* square, Py_ssize_t count, Py_ssize_t reach) noexcept nogil:
+    """From above the diagonal to below it, as far as row + column = reach."""
+    cdef vec tile[LANES]
+    cdef Py_ssize_t n_tiles = count // LANES, row, column, lane
+    for row in range(n_tiles):
+        for column in range(min(row, reach // LANES - row + 1)):
+            for lane in range(LANES):
+                tile[lane] = load(square + (column * LANES + lane) * count + row * LANES)
+            transpose(tile)
+            for lane in range(LANES):
+                store(square + (row * LANES + lane) * count + column * LANES, tile[lane])
+    # The tiles on the diagonal were worked out whole. This leaves the rows beyond the last tile.
+    for row in range(n_tiles * LANES, count):
+        for column in range(min(row, reach - row + 1)):
+            square[row * count + column] = square[column * count + row]
+
+
 cdef void fill_square(
     const Rows* rows, const real* y_amplitude, Py_ssize_t first, Py_ssize_t count, Py_ssize_t top,
     real* square,
 ) noexcept nogil:
     """It is symmetric, so half is worked out. Where f1 + f2 exceeds `top` it is NaN."""
     cdef vec found[TRIADS]
-    cdef Py_ssize_t block, group, i, j, f1, f2, stop = first + count
+    cdef Py_ssize_t block, group, i, f1, f2, stop = first + count
     for i in range(count * count):
         square[i] = NAN
     for block in range(ceil_div(count, LANES)):
@@ -82,9 +99,7 @@ cdef void fill_square(
                         if_greater(load(y_amplitude + f1 + f2), splat(0), found[i], splat(NAN)),
                         min(stop, top - f2 + 1) - f1,
                     )
-    for i in range(count):
-        for j in range(min(i, top - 2 * first - i + 1)):
-            square[i * count + j] = square[j * count + i]
+    mirror(square, count, top - 2 * first)
 
 
 cdef void sum_square(

@@ -2,6 +2,7 @@
 
 import math
 import re
+from functools import cache
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -21,9 +22,13 @@ class Section(Struct, frozen=True, forbid_unknown_fields=True):
     """A __post_init__ raises ValueError starting with the key; the loader adds the section."""
 
 
+_fields = cache(fields)  # it evaluates the annotations each time
+
+
 def given_keys(section: Section) -> set[str]:
     """Those that differ from their defaults."""
-    return {f.name for f in fields(section) if getattr(section, f.name) not in (f.default, {})}
+    known = _fields(type(section))
+    return {f.name for f in known if getattr(section, f.name) not in (f.default, {})}
 
 
 def require_rising(key: str, interval: Interval | None) -> None:
