@@ -23,6 +23,11 @@ disk = importlib.import_module("tests.support.disk")
 mongod = importlib.import_module("tests.support.mongod")
 processes = importlib.import_module("tests.support.processes")
 
+# The tests start thousands of processes. Each would spin for 0.1 s in OpenBLAS's idle threads, and
+# each rank for 0.3 s while UCX hooks memory calls, which only RDMA needs.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+os.environ.setdefault("UCX_MEM_EVENTS", "no")
+
 settings.register_profile(
     "seeded",
     derandomize=True,

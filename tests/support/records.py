@@ -57,8 +57,9 @@ def check_noise_run(run, samples, chunk_size=1000, nfft=64):
     assert run.status == "complete"
     assert [entry.fate for entry in run.ledger] == ["stored"] * n_chunks
     names = [str(i) for i in range(len(samples))]
+    loaded = {name: run[name].load() for name in run}
     for chunk, part in enumerate(np.split(samples, n_chunks, axis=1)):
-        check_chunk(run, chunk, part, names, FS, nfft)
+        check_chunk(loaded, chunk, part, names, FS, nfft)
 
 
 def stored_run(folder, source, run_id="run", **settings):
