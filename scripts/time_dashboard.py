@@ -13,14 +13,14 @@ from pathlib import Path
 from statistics import median
 
 import click
-from playwright.sync_api import Browser, sync_playwright
+from playwright.sync_api import Browser, Playwright, sync_playwright
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import delta
 from delta.results.pace import passages
-from tests.support.browser import Dashboard, chromium, serve
-from tests.support.processes import Launcher
+from tests.support.browser import Dashboard, chromium, chromium_program, serve
+from tests.support.processes import Launcher, free_port
 
 # When each figure was drawn, and with what words. The clock is Unix time.
 WATCH = """() => {
@@ -34,6 +34,27 @@ WATCH = """() => {
         };
     }
 }"""
+
+UNWATCHED_S = 10
+
+
+def first_picture(playwright: Playwright, launch: Launcher, url: str) -> str:
+    """In a new browser, attached to only afterwards: a debugger has Plotly parsed four times."""
+    port = free_port()
+    launch.start(
+        chromium_program(playwright),
+        *("--headless", "--no-sandbox", "--window-size=1800,2400", "--user-data-dir=profile"),
+        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+        f"--remote-debugging-port={port}",
+        url,
+    )
+    time.sleep(UNWATCHED_S)
+    browser = playwright.chromium.connect_over_cdp(f"http://127.0.0.1:{port}")
+    (page,) = browser.contexts[0].pages
+    page.locator('[data-view="spectrogram"] .hm image').wait_for()
+    ms = page.evaluate('performance.getEntriesByName("first picture")[0].startTime')
+    page.close()
+    return f"{ms / 1e3:.2f}"
 
 
 def settle(dashboard: Dashboard) -> None:
@@ -57,7 +78,6 @@ def answer_s(dashboard: Dashboard, view: str, act: Callable[[], None]) -> str:
 def of_a_stored_run(browser: Browser, url: str, where: str) -> Iterator[tuple[str, str]]:
     dashboard = Dashboard(browser, url)
     dashboard.figure("spectrogram").locator(".hm image").wait_for()
-    yield "first picture", f"{dashboard.page.evaluate('performance.now()') / 1e3:.2f}"
     dashboard.page.evaluate(WATCH)
     settle(dashboard)
     with delta.open_run(where) as run:
@@ -103,7 +123,9 @@ def main(where: str, config: Path | None) -> None:
             if config:
                 rows = [("stored to shown", of_a_new_run(browser, url, where, launch, config))]
             else:
-                rows = list(of_a_stored_run(browser, url, where))
+                rows = [("first picture", first_picture(playwright, launch, url))]
+                # Another server, which has read no more of the run than the first had.
+                rows += of_a_stored_run(browser, serve(launch, where)[1], where)
         finally:
             launch.end_all()
     for what, seconds in rows:

@@ -20,12 +20,16 @@ PIXEL = """(plot, [x, y]) => {
 }"""
 
 
-def chromium(playwright):
+def chromium_program(playwright):
     found = filter(None, map(find_program, ("chromium", "chromium-browser", "google-chrome")))
     program = next(found, playwright.chromium.executable_path)
     if not Path(program).exists():
         missing("Chromium")
-    return playwright.chromium.launch(executable_path=program)
+    return program
+
+
+def chromium(playwright):
+    return playwright.chromium.launch(executable_path=chromium_program(playwright))
 
 
 def serve(launch, where, *words):

@@ -36,7 +36,8 @@ export class Column {
     this.refresh = inTurn(async () => {
       if (!(await this.overview())) return;
       const drawn = first();
-      (this.hasBegun ??= drawn).then(() => others.forEach((feed) => feed()));
+      this.hasBegun ??= drawn.then(() => performance.mark("first picture"));
+      this.hasBegun.then(() => others.forEach((feed) => feed()));
     });
     this.listen();
   }
