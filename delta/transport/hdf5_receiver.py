@@ -125,9 +125,7 @@ class Hdf5Receiver(Receiver):
         with self._accounting:
             resume = self._intake.resume()
             try:
-                for index in chunks & ChunkSet.from_ranges(resume.have):
-                    self._folder.chunk_path(index).unlink(missing_ok=True)
-                self._folder.write_receipt(Receipt(resume.have, resume.waiting, is_final))
+                self._folder.delete_stored(chunks, Receipt(resume.have, resume.waiting, is_final))
             except OSError as error:  # it is tried again with the next
                 if not self._has_warned:
                     log.warning("cannot delete what is stored in %s: %s", self._folder.path, error)

@@ -56,9 +56,7 @@ class Hdf5Sender(FolderSender):
         """What is in the folder, or has been stored from it."""
         if self.hop.settings.delete_stored:
             self._receipt = self._folder.read_receipt()
-        stored = ChunkSet.from_ranges(self._receipt.have)
-        self._held -= stored
-        self.delivery.have = self._held | stored
+        self.delivery.have = self._held | ChunkSet.from_ranges(self._receipt.have)
         return self.delivery.have
 
     def _write_when_there_is_room(self, header: Header, step: Parcel | End) -> None:
@@ -82,9 +80,11 @@ class Hdf5Sender(FolderSender):
                             f"chunks that its receiver needs at once: change {self.hop.key}.path"
                         ) from None
                     why = "its disk is full"
+            self._held &= self._folder.held()
+            self._covered()  # afterwards, since a step goes only once it is in the receipt
+            if len(self._held) < n_held:
+                continue
             if not self._has_waited:
                 self._has_waited = True
                 log.info("waiting for chunks in %s to be stored, since %s", self.hop.file, why)
             self._stop.wait(seconds=LOOK_FOR_ROOM_EVERY_S)
-            self._held &= self._folder.held()
-            self._covered()

@@ -7,6 +7,7 @@ leaves nothing to repair.
 import io
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 
 import h5py
@@ -106,6 +107,17 @@ class StepFolder:
             return msgspec.json.decode((self.path / RECEIPT).read_bytes(), type=Receipt)
         except (OSError, msgspec.DecodeError):
             return Receipt()
+
+    def delete_stored(self, chunks: ChunkSet, receipt: Receipt) -> None:
+        """The receipt comes first, since a sender writes again any step that goes without one."""
+        is_written = False
+        with suppress(OSError):  # a full disk has room for it only afterwards
+            self.write_receipt(receipt)
+            is_written = True
+        for index in chunks & ChunkSet.from_ranges(receipt.have):
+            self.chunk_path(index).unlink(missing_ok=True)
+        if not is_written:
+            self.write_receipt(receipt)
 
     def write_receipt(self, receipt: Receipt) -> None:
         """Not synced: without it, chunks are only written twice."""

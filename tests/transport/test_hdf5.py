@@ -1,5 +1,7 @@
 """What HDF5 in transit has beyond the other engines."""
 
+import time
+
 import h5py
 import numpy as np
 import pytest
@@ -135,3 +137,16 @@ def test_a_shot_may_exceed_its_disk_only_if_it_is_deleted(hop, producer, stop, s
     consumer = Consumer().receive(hop, stop)
     assert [set(np.unique(part)) for part in consumer.parts.values()] == [{i} for i in range(12)]
     assert sending.result().n_sent == 6
+
+
+def test_a_slow_receipt_has_no_step_written_twice(deleting, producer, stop, monkeypatch):
+    write = StepFolder.write_receipt
+
+    def slowly(folder, receipt):
+        time.sleep(0.05)  # while the sender looks for room
+        write(folder, receipt)
+
+    monkeypatch.setattr(StepFolder, "write_receipt", slowly)
+    sending = producer.start(replace(deleting, most_bytes=1))
+    Consumer().receive(deleting, stop).has_it_all()
+    assert sending.result().n_sent == 21
