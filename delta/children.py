@@ -25,7 +25,8 @@ def spawn(command: Sequence[str], **options: Any) -> "subprocess.Popen[bytes]":
 
     Call it from a thread that outlives the child: Linux takes that thread for the parent.
     """
-    return subprocess.Popen(command, stdin=subprocess.DEVNULL, process_group=0, **options)
+    group = None if options.get("start_new_session") else 0
+    return subprocess.Popen(command, stdin=subprocess.DEVNULL, process_group=group, **options)
 
 
 def spawn_bound(command: Sequence[str], **options: Any) -> "subprocess.Popen[bytes]":

@@ -30,7 +30,10 @@ class Mongod:
         return self
 
     def start(self) -> None:
-        self._process = spawn_bound(self._command, stdout=subprocess.DEVNULL)
+        # Linux shares the CPU out by session. In a busy one, each journalled write waits its turn.
+        self._process = spawn_bound(
+            self._command, stdout=subprocess.DEVNULL, start_new_session=True
+        )
         deadline = time.monotonic() + START_WITHIN_S
         try:
             while not self._listens():
