@@ -108,7 +108,7 @@ def of_a_new_run(browser: Browser, url: str, where: str, launch: Launcher, confi
             next(d["at"] for d in drawn if d["until"] > centres[done.chunk]) - done.finished
             for done in passages(run.ledger)
         ]
-    return f"{median(delays):.2f} at the median, {max(delays):.2f} at most"
+    return f"median {median(delays):.2f}, at most {max(delays):.2f}"
 
 
 @click.command(help=__doc__)

@@ -62,7 +62,7 @@ def bench(
     compression  each codec's ratio and gain, on a capped link and on loopback
     engines      each engine's time to solution and memory
     day          30 shots with --watch: the time to a first result, and what piles up
-    all          all of these, which takes about twenty minutes on two cores
+    all          all of these, which takes 20 to 60 minutes on two cores
     """
     from delta.bench.suite import run_parts
 
