@@ -23,7 +23,7 @@ from delta.config.loading import ConfigFile
 from delta.config.settings import PORTS_PER_HOP
 from delta.errors import DeltaError
 from delta.stop import Stop
-from delta.transport import open_receiver
+from delta.transport.ends import open_receiver
 
 BLOCK_BYTES = 2**20
 

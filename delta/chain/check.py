@@ -14,8 +14,8 @@ from delta.sources.joining import whole_header
 from delta.spectral.card import require_gpu
 from delta.stop import Stop
 from delta.storage import store_for
-from delta.transport import open_receiver
 from delta.transport.addresses import senders_secret
+from delta.transport.ends import open_receiver
 
 PLURALS = {dim: f"{dim}s" for dim in ("pair", "channel", "lag", "sample", "wavenumber")} | {
     "frequency": "frequencies"

@@ -18,7 +18,7 @@ from delta.placement.crews import survey
 from delta.progress import announce, progress
 from delta.sources import Source, open_source
 from delta.stop import Stop
-from delta.transport import open_sender
+from delta.transport.ends import open_sender
 
 log = logging.getLogger(__name__)
 

@@ -10,7 +10,7 @@ from delta.errors import InputError
 from delta.messages import End, Gap, Header, Parcel
 from delta.progress import Report
 from delta.sources import Source
-from delta.transport import Supply
+from delta.transport.sender import Supply
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ from delta.chunkset import NO_CHUNKS, ChunkSet
 from delta.config.hops import stream_stem
 from delta.config.settings import Config
 from delta.messages import End, Parcel
-from delta.transport import Supply
+from delta.transport.sender import Supply
 from delta.transport.spool import HEADER, Spool
 
 LENGTH = "length"

@@ -26,8 +26,8 @@ from delta.live.ring import Ring, as_board_text
 from delta.messages import Header
 from delta.progress import start_logging
 from delta.stop import STOP_SIGNALS, Stop
-from delta.transport import open_sender
 from delta.transport.addresses import PortInUseError
+from delta.transport.ends import open_sender
 from delta.transport.spool import Spool
 
 log = logging.getLogger("delta.live")

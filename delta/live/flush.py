@@ -12,7 +12,7 @@ from delta.files import remove_if_empty
 from delta.live.backlog import Backlog, presumed_end, spools_left
 from delta.progress import count_of
 from delta.stop import Stop
-from delta.transport import open_sender
+from delta.transport.ends import open_sender
 from delta.transport.spool import Spool
 
 log = logging.getLogger(__name__)

@@ -11,7 +11,7 @@ from delta.chunkset import NO_CHUNKS, ChunkSet
 from delta.messages import End, Header, Parcel, Seats, due
 from delta.progress import Report
 from delta.stop import Bell, Stop
-from delta.transport import Supply
+from delta.transport.sender import Supply
 from delta.transport.spool import Spool, SpoolFullError
 
 log = logging.getLogger(__name__)

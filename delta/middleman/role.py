@@ -19,7 +19,9 @@ from delta.middleman.relay import Relay
 from delta.placement.crews import survey
 from delta.progress import announce, count_of, format_bytes, progress
 from delta.stop import Stop
-from delta.transport import Receiver, Sender, open_receiver, open_sender
+from delta.transport.ends import open_receiver, open_sender
+from delta.transport.receiver import Receiver
+from delta.transport.sender import Sender
 from delta.transport.spool import Spool
 
 log = logging.getLogger(__name__)

@@ -11,8 +11,9 @@ from delta.config.settings import Config
 from delta.errors import InputError, PeerError, describe
 from delta.messages import End, Header, Parcel
 from delta.stop import Bell, Stop
-from delta.transport import Receiver, open_receiver
 from delta.transport.accounts import Have
+from delta.transport.ends import open_receiver
+from delta.transport.receiver import Receiver
 
 MOST_HELD = 4  # chunks that wait for the other senders'
 

@@ -19,9 +19,9 @@ from delta.messages import Chunk, End, Gap, Header, Parcel
 from delta.processor.feed import Feed
 from delta.sources.joining import joined
 from delta.stop import Bell, Stop
-from delta.transport import Receiver
 from delta.transport.accounts import Have
 from delta.transport.outages import GaveUpError
+from delta.transport.receiver import Receiver
 
 log = logging.getLogger(__name__)
 

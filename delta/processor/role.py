@@ -21,7 +21,8 @@ from delta.stop import Stop
 from delta.storage import Store, store_for
 from delta.storage.ledger import Entry
 from delta.storage.record import Record, new_run_id
-from delta.transport import Receiver, open_receiver
+from delta.transport.ends import open_receiver
+from delta.transport.receiver import Receiver
 
 
 def run_processor(config: Config, run_id: str | None, stop: Stop) -> str:

@@ -26,7 +26,7 @@ from delta.sources.joining import joined
 from delta.stop import Stop
 from delta.storage import Store
 from delta.storage.record import Record, State
-from delta.transport import Receiver
+from delta.transport.receiver import Receiver
 
 log = logging.getLogger(__name__)
 

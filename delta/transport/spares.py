@@ -1,4 +1,4 @@
-"""Engines started before they are needed, since a helper takes half a second to start."""
+"""Engines started before they are needed, since a helper has Python and ADIOS2 to load."""
 
 import threading
 from collections.abc import Iterable, Iterator

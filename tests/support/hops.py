@@ -9,7 +9,8 @@ from delta.errors import StoppedError
 from delta.messages import End, Header, Parcel
 from delta.stop import Stop
 from delta.timebase import Span, Timebase
-from delta.transport import Supply, open_receiver, open_sender
+from delta.transport.ends import open_receiver, open_sender
+from delta.transport.sender import Supply
 from tests.support.processes import wait_for
 
 SAMPLES = np.random.default_rng(0).integers(0, 4096, (3, 20_500)).astype("<i2")

@@ -10,9 +10,10 @@ from msgspec.structs import replace
 
 from delta.config.settings import HopParams
 from delta.errors import InputError, LinkError
-from delta.transport import dialling, open_receiver
+from delta.transport import dialling
 from delta.transport.addresses import senders_secret
 from delta.transport.control import Abort, Challenge, Hello, Proof
+from delta.transport.ends import open_receiver
 from delta.transport.secret import Agreement, Cipher, ForgeryError
 from delta.transport.wire import Wire
 from tests.support.hops import Consumer, parcel, with_settings

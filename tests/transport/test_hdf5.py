@@ -11,7 +11,7 @@ from delta.chunkset import NO_CHUNKS, ChunkSet
 from delta.errors import InputError, LinkError, StoppedError
 from delta.messages import End, Parcel
 from delta.timebase import Span, Timebase
-from delta.transport import open_receiver
+from delta.transport.ends import open_receiver
 from delta.transport.step_folder import StepFolder
 from tests.support.hops import ALL, HEADER, SAMPLES, Consumer, Samples, parcel, with_settings
 from tests.support.processes import wait_for

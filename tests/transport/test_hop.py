@@ -15,8 +15,9 @@ from delta.errors import InputError, LinkError, PeerError, StoppedError
 from delta.messages import End
 from delta.stop import Stop
 from delta.timebase import Span, Timebase
-from delta.transport import network_receiver, open_receiver, open_sender
+from delta.transport import network_receiver
 from delta.transport.control import Bye
+from delta.transport.ends import open_receiver, open_sender
 from delta.transport.link import Link
 from tests.support.hops import ALL, HEADER, SAMPLES, Consumer, Samples, parcel, with_settings
 from tests.support.proxy import CONTROL, DATA, Proxy

@@ -11,7 +11,8 @@ from delta.bench.one_hop import cross
 from delta.chunkset import NO_CHUNKS, ChunkSet
 from delta.errors import InputError
 from delta.timebase import Span, Timebase
-from delta.transport import network_sender, open_receiver, open_sender, streams
+from delta.transport import network_sender, streams
+from delta.transport.ends import open_receiver, open_sender
 from delta.transport.window import MOST_AUTO_STREAMS, Allowance, streams_to_fill
 from tests.support.hops import ALL, HEADER, Consumer, Samples, with_settings
 from tests.support.parts import need_engine
