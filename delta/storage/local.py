@@ -74,7 +74,9 @@ class LocalStore(Store):
         run = self._folder / record.run_id
         with writing(run):
             for output in record.kept:
-                shards.describe_group(run, record, output)
+                for path, content in shards.group_files(run, record, output).items():
+                    if not path.exists() or path.read_bytes() != content:
+                        write_durably(path, content)
             write_durably(run / RECORD, _json(record))
 
     def put_state(self, run_id: str, state: State) -> None:
@@ -137,7 +139,9 @@ class LocalStore(Store):
 
     def _furnish(self, run: Path, record: Record, state: State) -> None:
         for output in record.kept:
-            shards.describe_group(run, record, output)
+            for path, content in shards.group_files(run, record, output).items():
+                path.parent.mkdir(parents=True, exist_ok=True)
+                path.write_bytes(content)
         (run / LEDGER).touch()
         (run / STATE).write_bytes(_json(state))
         (run / RECORD).write_bytes(_json(record))

@@ -45,13 +45,14 @@ def whole_pieces(rows: int) -> int:
     return prod(_pieces(rows))
 
 
-def describe_group(run_folder: Path, record: Record, output: Output) -> None:
-    """Writes the metadata and coordinates, or writes them again for a live run's new length."""
+def group_files(run_folder: Path, record: Record, output: Output) -> dict[Path, bytes]:
+    """The metadata and coordinates. The file that lists the others comes last."""
     import zarr
 
-    path = group_path(run_folder, output)
+    # In memory, since zarr passes each of its many file operations to a thread.
+    store = zarr.storage.MemoryStore(buffers := dict[str, Any]())
     about: dict[str, Any] = {"delta_format_version": record.version, "run_id": record.run_id}
-    group = zarr.open_group(path, mode="a", attributes=about, use_consolidated=False)
+    group = zarr.create_group(store, attributes=about)
     coordinates = record.coordinates(output)
     for name, (dimension, values, attributes) in coordinates.items():
         group.create_array(
@@ -61,17 +62,15 @@ def describe_group(run_folder: Path, record: Record, output: Output) -> None:
             dtype=str if values.dtype.kind == "U" else values.dtype,
             dimension_names=[dimension],
             attributes=dict(attributes),
-            overwrite=True,
+            config={"write_empty_chunks": True},  # or a live run's earlier file would stay
         )[:] = values
 
-    shape = (record.n_chunks, *output.shape)
-    if isinstance(results := group.get(output.name), zarr.Array):
-        results.resize(shape)
-    else:
-        _create_results(group, output, shape, list(coordinates))
+    _create_results(group, output, (record.n_chunks, *output.shape), list(coordinates))
     with warnings.catch_warnings():  # xarray warns if it is missing, and zarr if it is there
         warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
-        zarr.consolidate_metadata(path)
+        zarr.consolidate_metadata(store)
+    deepest_first = sorted(buffers, key=lambda key: -key.count("/"))
+    return {group_path(run_folder, output) / key: buffers[key].to_bytes() for key in deepest_first}
 
 
 def _create_results(
