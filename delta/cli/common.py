@@ -1,6 +1,8 @@
 """Options that commands share, and how every command fails."""
 
+import atexit
 import functools
+import gc
 import logging
 import math
 import re
@@ -30,6 +32,7 @@ class Command(click.Command):
     def invoke(self, ctx: click.Context) -> None:
         sender = re.sub(r"\W", "", ctx.params.get("sender") or "")
         start_logging(f"{self.name} {sender}".rstrip())
+        atexit.register(gc.freeze)  # or Python's last collection takes up to a quarter of a second
         try:
             super().invoke(ctx)
         except DeltaError as error:

@@ -6,13 +6,13 @@ import os
 from pathlib import Path
 
 import yaml
-from msgspec import inspect
 
 from delta.config import original
 from delta.config.documents import Document, is_yaml
 from delta.config.loading import ConfigFile
 from delta.config.settings import MONGO_URI_VARIABLE, Config
 from delta.config.spelling import tidy
+from delta.config.validation import type_info
 from delta.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -23,7 +23,7 @@ def converted(file: ConfigFile, out: Path | None) -> str:
     if not file.is_original():
         raise InputError(f"{file.path} is in today's form already: use it as it is")
     file.load()  # which refuses what is wrong, and says what was left out
-    document = tidy(file.translation().document, inspect.type_info(Config))
+    document = tidy(file.translation().document, type_info(Config))
     home = out.absolute().parent if out else Path.cwd()
     for section in filter(lambda each: isinstance(each, dict), document.values()):
         if (path := section.get("path")) and not path.startswith(("/", "~", "$")):

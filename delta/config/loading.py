@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from msgspec import inspect
 from msgspec.structs import replace
 
 from delta.bulletins import is_supervised
@@ -23,7 +22,7 @@ from delta.config.hops import hops
 from delta.config.paths import with_absolute_paths
 from delta.config.settings import NOT_FOR_SOURCE, Config
 from delta.config.spelling import loose, respell, tidy
-from delta.config.validation import convert
+from delta.config.validation import convert, type_info
 from delta.errors import InputError
 
 log = logging.getLogger(__name__)
@@ -152,7 +151,7 @@ def _tidy(typed: Document) -> Document:
         ):
             listed = value if isinstance(value, list) else [value]
             given[key] = [{"kind": each} if isinstance(each, str) else each for each in listed]
-    document: Document = tidy(given, inspect.type_info(Config))
+    document: Document = tidy(given, type_info(Config))
     analyses, named = document.get("analysis"), document.get("senders")
     owners = [document, *(named.values() if isinstance(named, dict) else ())]
     owners = [owner for owner in owners if isinstance(owner, dict)]

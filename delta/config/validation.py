@@ -1,6 +1,8 @@
 """Turns plain values into settings, and msgspec's complaints into a key, a cause and a remedy."""
 
 import re
+from collections.abc import Callable
+from functools import cache
 from typing import Any, TypeVar
 
 import msgspec
@@ -11,6 +13,9 @@ from delta.errors import InputError, suggest
 
 T = TypeVar("T")
 
+# Uncached, it takes longer than all the rest of loading a config.
+type_info: Callable[[Any], inspect.Type] = cache(inspect.type_info)
+
 
 def convert(document: Any, settings: type[T]) -> T:
     try:
@@ -18,7 +23,7 @@ def convert(document: Any, settings: type[T]) -> T:
     except msgspec.ValidationError as error:
         cause, _, place = str(error).partition(" - at `")
         key = place.removesuffix("`").partition("$")[2].lstrip(".")
-        raise InputError(_explain(cause, key, inspect.type_info(settings))) from None
+        raise InputError(_explain(cause, key, type_info(settings))) from None
 
 
 def _explain(cause: str, key: str, root: inspect.Type) -> str:
