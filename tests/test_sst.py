@@ -12,7 +12,6 @@ from tests.support.parts import missing
 FILES = ["transport", "end_to_end/test_engines.py"]
 
 
-@pytest.mark.timeout(900)
 @pytest.mark.parametrize("file", FILES)
 def test_sst_where_there_is_only_loopback(file, tmp_path):
     words = [*(isolating() or missing("a network namespace")), sys.executable, "-m", "pytest"]

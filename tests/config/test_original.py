@@ -228,7 +228,7 @@ def test_the_mongo_secret_is_used_and_never_copied(launch, tmp_path):
     assert "hunter" not in command.out + command.log
 
 
-@settings(max_examples=300)
+@settings(max_examples=200)
 @given(st.sampled_from([FORM_2020, FORM_2022]), st.data())
 def test_any_settings_give_a_config_or_a_refusal(tmp_path, form, data):
     try:

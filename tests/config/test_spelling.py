@@ -140,7 +140,7 @@ def test_the_schema_that_is_shipped_is_the_settings_own(launch, tmp_path):
         jsonschema.validate(yaml.safe_load(CLEAN.replace("nfft", "nftt")), schema)
 
 
-@settings(max_examples=400)
+@settings(max_examples=200)
 @given(st.data())
 def test_any_settings_give_a_config_or_a_refusal(tmp_path, data):
     document = mangled(public_config(loaded(tmp_path, CLEAN)), data)

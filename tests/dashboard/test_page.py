@@ -12,6 +12,7 @@ from tests.support.browser import serve
 from tests.support.oracle import mixed_noise
 from tests.support.processes import hop, wait_for
 from tests.support.records import MARKUP, array_source, stored_run
+from tests.support.roles import STUCK
 
 ANALYSES = [{"kind": "cross_spectrum", "ref": "1204,1006"}, {"kind": "signal", "decimate": 10}]
 
@@ -35,13 +36,13 @@ def test_a_run_in_progress(launch, visit, shot_file, tmp_path, request, backend)
     page = dashboard.page
     page.get_by_text("There is no run yet").wait_for()
 
-    # A generator that is this slow sends one chunk, so the run stands still while it is compared.
+    # Each generator sends one chunk, so the run stands still while it is compared.
     processor, generator = launch.role("processor", config, "--run-id", "first"), None
     for n_stored in (1, 2):
         if generator:
             generator.signal(signal.SIGKILL)
             generator.process.wait()
-        generator = launch.role("generator", config, "--slow", 3600)
+        generator = launch.role("generator", config, *STUCK)
         page.locator("header", has_text=f"{n_stored} of 5 chunks stored").wait_for()
     page.locator("header", has_text="running").filter(has_text="behind real time").wait_for()
     page.locator("#runs a", has_text="running, 2/5").wait_for()

@@ -153,7 +153,7 @@ def test_a_spooled_shot_is_relayed_before_the_next(launch):
 
 def test_one_command_keeps_its_files_and_processes_flat(launch):
     day = Day(launch, transport=hop(), relay=hop())
-    chain = launch.delta("run", "--config", day.config, "--watch", "--ranks", 2, "--shot", 2)
+    chain = launch.run(day.config, "--watch", "--shot", 2)
     day.fire(1)
 
     def between_shots():

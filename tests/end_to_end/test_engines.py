@@ -11,7 +11,7 @@ from tests.support.ecei_files import recorded
 from tests.support.originals import FORM_2022
 from tests.support.processes import hop, wait_for
 from tests.support.records import array_source, check_noise_run
-from tests.support.roles import run_under_way
+from tests.support.roles import STUCK, run_under_way
 
 
 @pytest.fixture
@@ -31,10 +31,10 @@ def test_a_middleman_forwards_what_is_compressed_and_kills_lose_nothing(
         relay=hop(engine, **more),
     )
     middleman = launch.role("middleman", config)
-    generator = launch.role("generator", config, "--slow", 1)
-    wait_for(lambda: len(list(tmp_path.rglob("*-zstd-*.samples"))) >= 2, "compressed chunks")
+    generator = launch.role("generator", config, *STUCK)
+    wait_for(lambda: list(tmp_path.rglob("*-zstd-*.samples")), "a compressed chunk")
     processor = launch.role("processor", config, "--run-id", "r")
-    run_under_way(tmp_path / "runs")
+    run_under_way(tmp_path / "runs", 1)
     if engine == "SST":
         assert "listens on every interface" in generator.log
         family = [process for role in (generator, processor) for process in role.family()]
@@ -42,7 +42,7 @@ def test_a_middleman_forwards_what_is_compressed_and_kills_lose_nothing(
     for role in (generator, processor):
         role.signal(signal.SIGKILL)
         role.process.wait()
-    generator = launch.role("generator", config)
+    launch.role("generator", config)
     launch.role("processor", config, "--run-id", "r").ends_with(0)
     middleman.ends_with(0)
     check_noise_run(delta.open_run(tmp_path / "runs"), counts[1])
@@ -69,6 +69,6 @@ def test_a_config_of_the_original_delta(launch, tmp_path, engine):
     }
     recorded(tmp_path / "a.h5")
     launch.config("old.json", **FORM_2022 | {"transport_rx": section})
-    run_id = launch.delta("run", "--config", "old.json", "--ranks", 2).ends_with(0).out.strip()
+    run_id = launch.run("old.json").ends_with(0).out.strip()
     run = delta.open_run(tmp_path / "out", run_id)
     assert (run.status, run.config["transport"]["engine"]) == ("complete", "SST")

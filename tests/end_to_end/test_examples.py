@@ -31,9 +31,7 @@ def test_each_example_config_runs(launch, shot_file, tmp_path, config, request):
     free_ports = ["--set", "transport.params.Port=null"]
     if "paper" in config.name:
         free_ports += ["--set", "relay.params.Port=null"]
-    launch.delta("run", "--config", config.name, *briefly, *free_ports).ends_with(
-        0, "1 of 1 chunks"
-    )
+    launch.run(config.name, *briefly, *free_ports).ends_with(0, "1 of 1 chunks")
 
 
 def test_simulate_writes_what_check_reads(launch):

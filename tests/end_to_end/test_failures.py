@@ -41,7 +41,7 @@ def test_ctrl_c_while_mpi_starts(launch, configure):
 
 
 def test_a_second_ctrl_c_gives_up_on_a_stuck_worker(launch, configure, tmp_path):
-    command = launch.delta("run", "--config", configure(), "--slow", 0.2, "--ranks", 2)
+    command = launch.run(configure(), "--slow", 0.2)
     run = run_under_way(tmp_path / "runs")
     rank(launch, 1).suspend()
     command.signal(signal.SIGINT)
@@ -70,7 +70,7 @@ def test_interrupting_run(launch, configure, noise, tmp_path, number, reason):
 
 
 def test_killing_run_ends_its_roles(launch, configure, tmp_path):
-    command = launch.delta("run", "--config", configure(), "--slow", 0.2)
+    command = launch.run(configure(), "--slow", 0.2)
     run = run_under_way(tmp_path / "runs")
     command.process.kill()
     launch.leaves_nothing()
@@ -78,7 +78,7 @@ def test_killing_run_ends_its_roles(launch, configure, tmp_path):
 
 
 def test_run_ends_when_one_of_its_roles_is_killed(launch, configure, noise, tmp_path):
-    command = launch.delta("run", "--config", configure(relay=hop()), "--slow", 0.2)
+    command = launch.run(configure(relay=hop()), "--slow", 0.2)
     run = run_under_way(tmp_path / "runs")
     next(p for p in launch.survivors() if "delta.middleman" in p.cmdline()).kill()
     command.ends_with(1, "the middleman died with status -9")
@@ -148,7 +148,7 @@ def test_a_failed_analysis_fails_its_own_chunk_alone(launch, configure, tmp_path
     assert run["cross_power"][2].isnull().all()
     assert run["coherence"][2].notnull().all()
 
-    launch.delta("run", "--config", config, "--set", "precision=double").ends_with(0)
+    launch.run(config, "--set", "precision=double").ends_with(0)
     check_chunk(delta.open_run(tmp_path / "runs"), 2, samples[:, 2000:3000], NAMES, FS, 64)
 
 

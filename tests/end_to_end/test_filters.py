@@ -34,11 +34,14 @@ def test_after_a_kill_and_through_a_spool_that_is_too_small(launch, configure, t
     source, samples = noise_source(tmp_path, n_samples=40_500)
     settings = {"relay": hop(engine), "spool": {"max_gb": 1e-9}, "processor": {"arrays": "mpi"}}
     config = configure(source=source, **settings, **FILTERED)
-    roles = [launch.role("middleman", config)]
+    middleman = launch.role("middleman", config)
     processor = launch.role("processor", config, "--run-id", "a", ranks=2)
-    roles.append(launch.role("generator", config, "--slow", 0.15))
-    run = run_under_way(tmp_path / "runs", 5)
-    for role in (kill_and_resume(launch, config, processor), *roles):
+    paced = launch.role("generator", config, "--slow", 1)
+    run = run_under_way(tmp_path / "runs", 3)
+    processor = kill_and_resume(launch, config, processor)
+    paced.signal(signal.SIGKILL)
+    paced.process.wait()
+    for role in (launch.role("generator", config), processor, middleman):
         role.ends_with(0)
     check(run, samples)
 

@@ -15,7 +15,7 @@ def test_a_kstar_shot_on_the_gpu(launch, shot_file, tmp_path, gpu, arrays):
         device="gpu",
         processor={"arrays": arrays, "batch_mb": 1},
     )
-    launch.delta("run", "--config", config).ends_with(0)
+    launch.run(config).ends_with(0)
     run = delta.open_run(tmp_path / "runs")
     names = run.channels.channel.values.tolist()
     check_chunk(run, 3, normalised(shot_file, names, 3), names, 5e5, 512, [names.index("0305")])
@@ -24,7 +24,7 @@ def test_a_kstar_shot_on_the_gpu(launch, shot_file, tmp_path, gpu, arrays):
 def test_ranks_spread_over_a_nodes_cards(launch, configure, noise, tmp_path, stand_in_gpu):
     launch.environment |= {"CARDS": "4", "CARDS_USED": str(tmp_path)}
     config = configure(device="gpu", processor={"batch_mb": 0.002})
-    launch.delta("run", "--config", config, "--ranks", 5).ends_with(0)
+    launch.run(config, ranks=5).ends_with(0)
     run = delta.open_run(tmp_path / "runs")
     check_noise_run(run, noise[1])
     ranks = {t.rank for entry in run.ledger for t in entry.timings if t.stage == "kernels"}

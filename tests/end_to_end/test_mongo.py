@@ -13,7 +13,7 @@ from tests.support.records import check_noise_run, noise_source
 def test_through_mongodb(launch, configure, noise, mongo_uri, tmp_path, datastore):
     launch.environment["DELTA_MONGO_URI"] = mongo_uri
     config = configure(storage={"backend": "mongo", "datastore": datastore, "path": "arrays"})
-    launch.delta("run", "--config", config).ends_with(0)
+    launch.run(config).ends_with(0)
     with delta.open_run(mongo_uri) as run:
         check_noise_run(run, noise[1])
     n_files = 8 * (4 + 4) * (datastore == "files")  # four analyses, and the summary's four parts
@@ -31,7 +31,7 @@ def test_a_password_is_neither_logged_nor_stored(launch, configure, noise, tmp_p
         config = configure(storage={"backend": "mongo", "uri": uri})
         commands = [
             launch.delta("check", "--config", config).ends_with(0),
-            launch.delta("run", "--config", config).ends_with(0, f"mongodb://{address}"),
+            launch.run(config).ends_with(0, f"mongodb://{address}"),
             launch.delta("status", uri, "--json").ends_with(0),
             launch.delta("runs", uri.replace("hunter2", "hunter22")).ends_with(1, "credentials"),
         ]
@@ -47,7 +47,7 @@ def test_every_write_is_journaled(launch, configure, mongo_uri):
         db.create_collection("system.profile", capped=True, size=10**7)
         db.command("profile", 2)
         config = configure(storage={"backend": "mongo", "uri": mongo_uri})
-        launch.delta("run", "--config", config).ends_with(0)
+        launch.run(config).ends_with(0)
         inserts = list(db.system.profile.find({"op": "insert"}))
     assert len(inserts) > 32
     assert all(insert["command"]["writeConcern"]["j"] for insert in inserts)
@@ -62,7 +62,7 @@ def test_a_server_that_stays_down_ends_the_run_with_the_cause(launch, configure,
     ):
         uri = f"{server.uri('test0')}?serverSelectionTimeoutMS=2000"
         config = configure(source=source, storage={"backend": "mongo", "uri": uri, "retry_s": 1})
-        command = launch.delta("run", "--config", config, "--slow", 0.2)
+        command = launch.run(config, "--slow", 0.2)
         wait_for(client.test0.ledger.find_one, "a chunk to be stored")
         client.close()
         server.kill()

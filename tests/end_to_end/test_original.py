@@ -92,7 +92,7 @@ def test_each_form_runs_with_the_originals_flags(launch, tmp_path, form):
     run = delta.open_run(tmp_path / "out", "ABC123")
     assert (run.status, run.config["processor"]["chunks_in_flight"]) == ("complete", 2)
     check_plasma(run)
-    assert launch.delta("run", "--config", config).ends_with(0).log.count("corrected here") == 1
+    assert launch.run(config).ends_with(0).log.count("corrected here") == 1
 
 
 @pytest.mark.parametrize("last", ["DataMan", "BP4"])

@@ -12,7 +12,7 @@ from delta.config.loading import ConfigFile
 from delta.config.placement import read_cpus
 from tests.support.parts import missing, program
 from tests.support.processes import hop
-from tests.support.roles import rank, run_under_way
+from tests.support.roles import STUCK, rank, run_under_way
 
 
 @pytest.fixture
@@ -41,7 +41,7 @@ def test_the_roles_take_their_cores_and_record_them(launch, configure, tmp_path,
         "processor": {"receive": b, "compression": a, "workers": {"count": 2, "cores": both}},
     }
     config = configure(transport=hop(compression="lz4"), relay=hop(), placement=placement)
-    generator = launch.role("generator", config, "--slow", 60)
+    generator = launch.role("generator", config, *STUCK)
     middleman, processor = (
         launch.role("middleman", config),
         launch.role("processor", config, ranks=3),

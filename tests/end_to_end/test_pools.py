@@ -7,7 +7,7 @@ import pytest
 
 import delta
 from tests.support.records import check_noise_run
-from tests.support.roles import rank, ranks_in, run_under_way
+from tests.support.roles import STUCK, rank, ranks_in, run_under_way
 
 HOST = socket.gethostname()
 
@@ -50,7 +50,7 @@ def test_shared_pools_keep_to_their_sizes(launch, configure, noise, tmp_path):
 
 def test_pools_apart_stop_cleanly_and_run_resumes_them(launch, configure, noise, tmp_path):
     config = configure(processor={"stft_workers": 1, "kernel_workers": 1})
-    generator = launch.role("generator", config, "--slow", 60)
+    generator = launch.role("generator", config, *STUCK)
     processor = launch.role("processor", config, "--run-id", "mine", ranks=3, apart=True)
     run_under_way(tmp_path / "runs", n_stored=1)
     for number in (2, 1, 0):

@@ -74,7 +74,7 @@ def test_results_that_do_not_fit(launch, tmp_path):
 
 def test_a_used_run_id_leaves_its_run_alone(launch, configure, noise, tmp_path):
     config = configure()
-    launch.delta("run", "--config", config, "--run-id", "once").ends_with(0)
+    launch.run(config, "--run-id", "once").ends_with(0)
     np.savez(tmp_path / "other.npz", data=noise[1][::-1], fs=FS)
     for command in ("run", "processor"):
         for change, phrase in [
@@ -83,9 +83,9 @@ def test_a_used_run_id_leaves_its_run_alone(launch, configure, noise, tmp_path):
         ]:
             again = launch.delta(command, "--config", config, "--run-id", "once", "--set", change)
             refused(again, "run once exists", phrase, "another --run-id")
-    refused(launch.delta("run", "--config", config, "--run-id", "../up"), "cannot be a run id")
+    refused(launch.run(config, "--run-id", "../up"), "cannot be a run id")
     (tmp_path / "runs/notes").mkdir()
-    refused(launch.delta("run", "--config", config, "--run-id", "notes"), "notes is taken")
+    refused(launch.run(config, "--run-id", "notes"), "notes is taken")
     check_noise_run(delta.open_run(tmp_path / "runs", "once"), noise[1])
 
 

@@ -11,10 +11,9 @@ import pytest
 import delta
 from tests.support.processes import hop, wait_for
 from tests.support.records import FS, check_noise_run, noise_source
-from tests.support.roles import named_shared_memory, rank, run_under_way
+from tests.support.roles import STUCK, named_shared_memory, rank, run_under_way
 
 MINE = "--run-id", "mine"
-STUCK = "--slow", 1000  # after its first chunk
 
 
 def test_sigterm_drains_and_the_same_command_fills_just_the_gaps(launch, configure, tmp_path):

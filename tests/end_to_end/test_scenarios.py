@@ -29,7 +29,7 @@ def test_from_a_bp_file_after_the_generator_has_left(launch, configure, noise, t
 def test_a_run_with_no_good_channel_warns(launch, shot_file):
     source = {"kind": "kstar_ecei", "path": shot_file, "channels": "0101-0102", "time_s": [-1, 0]}
     config = launch.config(source=source, transport={"engine": "BP5"})
-    launch.delta("run", "--config", config).ends_with(0, "warning: every channel is bad")
+    launch.run(config).ends_with(0, "warning: every channel is bad")
 
 
 @pytest.mark.parametrize(
@@ -84,7 +84,7 @@ def test_a_pause_past_datamans_time_out_is_not_the_end(launch, tmp_path, engine)
     config = launch.config(
         source=source, stft={"nfft": 64}, transport=hop(engine), relay=hop(engine)
     )
-    launch.delta("run", "--config", config, "--slow", 7).ends_with(0)
+    launch.run(config, "--slow", 7).ends_with(0)
     run = delta.open_run(tmp_path / "runs")
     check_noise_run(run, samples)
     assert not list(tmp_path.glob("streams/*"))
@@ -126,7 +126,7 @@ def test_a_kstar_shot_is_normalised_and_screened(launch, shot_file, tmp_path, ar
         ],
         processor={"arrays": arrays, "threads": 2, "batch_mb": 0.1},
     )
-    command = launch.delta("run", "--config", config, "--ranks", 3).ends_with(0)
+    command = launch.run(config, ranks=3).ends_with(0)
     run = delta.open_run(tmp_path / "runs", command.out.strip())
     assert (run.status, run.shot) == ("complete", 22289)
     assert [entry.fate for entry in run.ledger] == ["stored"] * 3 + ["skipped"]
@@ -153,7 +153,7 @@ def test_a_pair_reads_in_either_order(launch, configure, noise, tmp_path):
     analysis = [{"kind": kind} for kind in kinds]
     analysis.append({"kind": "cross_correlation", "name": "near", "max_lag_s": 1e-4})
     config = configure(analysis=analysis, transport={"engine": "BP5"})
-    launch.delta("run", "--config", config).ends_with(0)
+    launch.run(config).ends_with(0)
     run = delta.open_run(tmp_path / "runs")
     for ref, cmp in ((1, 3), (3, 1)):
         oracle = Oracle(noise[1][:, :1000], [ref], [cmp], FS, 64)

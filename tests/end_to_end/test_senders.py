@@ -62,7 +62,7 @@ def test_pairs_across_two_ecei_arrays(launch, shot_file, tmp_path):
         ],
     )
     assert "8 channels" in launch.delta("check", "--config", config).ends_with(0).out
-    launch.delta("run", "--config", config, "--ranks", 2).ends_with(0)
+    launch.run(config).ends_with(0)
     run, names = delta.open_run(tmp_path / "runs"), ["1203", "1204", "1303", "1304"]
     joined = [f"{sender}.{name}" for sender in ("GT", "GR") for name in names]
     assert (run.status, list(run.channels.channel)) == ("complete", joined)
@@ -102,9 +102,7 @@ def test_a_sender_that_dies_is_named_and_a_resume_fills_in_its_channels(launch, 
     assert (last.absent_senders, last.bad_channels["3"]) == (["B"], ["sender absent"])
     assert run.summary.level[-1].isnull().values.tolist() == [False] * 3 + [True] * 2
 
-    launch.delta(
-        "run", "--config", config, "--run-id", "r", "--set", "processor.late_s=100"
-    ).ends_with(0)
+    launch.run(config, "--run-id", "r", "--set", "processor.late_s=100").ends_with(0)
     (calm := tmp_path / "calm").mkdir()
     alone = stored_run(calm, source, stft={"nfft": 64}, preprocess=filters)
     assert (run.status, [entry.absent_senders for entry in run.ledger]) == ("complete", [[]] * 30)

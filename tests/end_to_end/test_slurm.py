@@ -11,7 +11,7 @@ import pytest
 import delta
 from tests.support.processes import PATIENCE_S, hop
 from tests.support.records import check_chunk, check_noise_run, normalised
-from tests.support.roles import rank, ranks_in, run_under_way
+from tests.support.roles import STUCK, rank, ranks_in, run_under_way
 from tests.support.slurm import Job, slurm_cluster
 
 SCRIPTS = Path(__file__).parents[2] / "deploy"
@@ -76,7 +76,7 @@ def test_a_whole_shot_on_two_hosts(launch, submit, send, far_hop, shot_file, tmp
 )
 def test_a_resubmitted_job_completes_the_run(launch, submit, send, far_hop, configure, noise, blow):
     config = configure(transport=far_hop)
-    generator = send("generator", config, "--slow", 1000)
+    generator = send("generator", config, *STUCK)
     job = submit("processor", "--ntasks=3 --nodelist=node1", config)
     run = run_under_way(launch.folder / "runs", n_stored=1)
     if blow == "scancel":

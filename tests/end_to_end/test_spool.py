@@ -87,18 +87,18 @@ def test_an_archive_holds_the_samples_and_gives_the_same_results(launch, shot_fi
     settings = {"source": source, "transport": hop(), "relay": hop()}
     settings[key]["archive"] = "raw/{shot}.h5"
     config = launch.config(shot=22289, **settings)
-    launch.delta("run", "--config", config, "--run-id", "first", "--ranks", 2).ends_with(0)
+    launch.run(config, "--run-id", "first").ends_with(0)
     assert [path.name for path in (tmp_path / "raw").iterdir()] == ["22289.h5"]
     with h5py.File(shot_file) as shot, h5py.File(tmp_path / "raw/22289.h5") as archive:
         recorded = [shot[f"ECEI/ECEI_GT{name}/Voltage"][10_000:32_500] for name in names]
         np.testing.assert_array_equal(archive["data"], np.array(recorded), strict=True)
         assert (archive["fs"][()], list(archive["names"].asstr())) == (5e5, names)
 
-    refused = launch.delta("run", "--config", config, "--set", "source.channels=0101")
+    refused = launch.run(config, "--set", "source.channels=0101")
     refused.ends_with(2, "holds other samples", f"{key}.archive")
 
     again = launch.config(source={"kind": "kstar_ecei", "path": "raw/22289.h5"}, transport=hop())
-    launch.delta("run", "--config", again, "--run-id", "second", "--ranks", 2).ends_with(0)
+    launch.run(again, "--run-id", "second").ends_with(0)
     first, second = (delta.open_run(tmp_path / "runs", name) for name in ("first", "second"))
     assert second.channels.identical(first.channels)
     for name in first:

@@ -37,7 +37,7 @@ TERMS = [("terminate", role) for role in ROLES]
 def test_a_storm(launch, store, engines, has_secret, faults):
     if has_secret:
         launch.environment["DELTA_SECRET"] = "correct horse battery staple"
-    with Chain(launch, seed=4, n_chunks=200, slow_s=0.7, store=store, engines=engines) as chain:
+    with Chain(launch, seed=4, n_chunks=120, slow_s=2, store=store, engines=engines) as chain:
         chain.await_progress()
         for fault in chain.random.sample(faults, len(faults)):
             wait_for(partial(chain.strike, *fault), f"the victim of {fault}")

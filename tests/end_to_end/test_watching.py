@@ -6,6 +6,7 @@ from urllib.request import ProxyHandler, build_opener
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support.processes import hop, wait_for
+from tests.support.roles import STUCK
 
 
 def scrape(role):
@@ -19,7 +20,7 @@ def scrape(role):
 def test_each_role_serves_its_metrics(launch, configure):
     config = configure(relay=hop())
     # The generator sends one chunk, and then waits for an hour.
-    generator = launch.role("generator", config, "--metrics", 0, "--slow", 3600)
+    generator = launch.role("generator", config, "--metrics", 0, *STUCK)
     middleman = launch.role("middleman", config, "--metrics", "127.0.0.1:0")
     wait_for(lambda: scrape(middleman).get(("delta_queue_chunks", "spool")) == 1, "the spool")
     assert scrape(generator)["delta_bytes_total", "sent"] == 5 * 1000 * 4
@@ -38,7 +39,7 @@ def test_each_role_serves_its_metrics(launch, configure):
 def test_frames_are_drawn_once_the_run_is_complete(launch, configure, tmp_path):
     signal = {"kind": "signal", "time_s": [0.00998, 0.01001]}
     config = configure(analysis=[signal], frames={"path": "plots"})
-    launch.delta("run", "--config", config, "--run-id", "a").ends_with(0, "3 frames are in")
+    launch.run(config, "--run-id", "a").ends_with(0, "3 frames are in")
     assert sorted(p.name for p in tmp_path.glob("plots/*")) == [f"a.0000{i}.png" for i in range(3)]
     config = configure(analysis=["signal"], frames={"path": "plots"})
     launch.delta("check", "--config", config).ends_with(2, "with a time_s")

@@ -30,7 +30,7 @@ def test_the_real_master_file_opens_through_its_siblings(shared, launch, tmp_pat
     source = {"kind": "kstar_ecei", "path": master, "time_s": [0, 1]}
     analysis = [{"kind": "coherence", "ref": "G1204"}]
     config = launch.config(source=source, analysis=analysis, transport={"engine": "BP5"})
-    launch.delta("run", "--config", config, "--ranks", 2).ends_with(0, "1 of 1 chunks stored")
+    launch.run(config).ends_with(0, "1 of 1 chunks stored")
     assert delta.open_run(tmp_path / "runs")["coherence"].notnull().all()
 
 

@@ -27,12 +27,12 @@ def test_agreement_with_scipy(launch, shared, request, backend, name, chunk_size
     config = launch.config(
         source={"kind": "array", "path": path, "chunk_size": chunk_size},
         transport=hop(),
-        relay=hop(),
+        relay=hop() if backend == "local" else None,
         stft={"nfft": nfft},
         analysis=[{"kind": kind} for kind in KINDS],
         storage={"backend": backend, "uri" if backend == "mongo" else "path": where},
     )
-    launch.delta("run", "--config", config).ends_with(0)
+    launch.run(config).ends_with(0)
 
     with np.load(path) as record, delta.open_run(where) as run:
         data, fs = record["data"], float(record["fs"])

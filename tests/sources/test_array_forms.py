@@ -73,7 +73,7 @@ def plugin(tmp_path, monkeypatch):
 def test_a_package_adds_a_source(launch, plugin, tmp_path):
     source = plugin | {"options": {"gain": 2}}
     config = launch.config(shot=7, source=source, stft={"nfft": 64}, transport={"engine": "BP5"})
-    launch.delta("run", "--config", config, "--ranks", 2).ends_with(0)
+    launch.run(config).ends_with(0)
     check_noise_run(delta.open_run(tmp_path / "runs"), 2 * SAMPLES)
 
 

@@ -129,8 +129,17 @@ def test_the_same_quantity_twice_and_two_bands_in_one_pass(tmp_path):
         Oracle(samples, *np.triu_indices(3), FS, 64).check("coherence", run[name][0].load())
 
 
-def test_a_record_of_many_segments():
-    check(mixed_noise(3, 160_000).astype(np.float32), 16)
+@pytest.fixture(scope="module")
+def long_record():
+    samples = mixed_noise(3, 160_000).astype(np.float32)
+    return samples, Oracle(samples, *np.triu_indices(3), FS, 16)
+
+
+def test_a_record_of_many_segments(long_record):
+    samples, oracle = long_record
+    found = delta.analyze(samples, FS, 16, analyses=OF_PAIRS)
+    for name in OF_PAIRS:
+        oracle.check(name, found[name])
 
 
 def test_auto_power():

@@ -14,7 +14,9 @@ import psutil
 from delta.chain import run
 from tests.support.parts import need_engine, program
 
-PATIENCE_S = 120
+# For a hang, not for speed. Linux shares the CPU out by session, so beside other tests a command
+# may get a tenth of the machine.
+PATIENCE_S = 360
 MARK = "DELTA_TEST_MARK"
 
 # Each of pytest's workers has ports of its own, and two test runs at once seldom meet.
@@ -89,7 +91,9 @@ class Command:
         os.killpg(self.process.pid, number)
 
     def ends_with(self, status, *phrases):
-        assert self.process.wait(PATIENCE_S) == status, self.log
+        with suppress(subprocess.TimeoutExpired):  # the log says more
+            self.process.wait(PATIENCE_S)
+        assert self.process.returncode == status, self.log
         assert "Traceback" not in self.log
         assert "Abort" not in self.log
         for phrase in phrases:
@@ -117,6 +121,10 @@ class Launcher:
 
     def delta(self, *words):
         return self.start(sys.executable, "-m", "delta", *words)
+
+    def run(self, config, *words, ranks=2):
+        """With one worker, since each rank takes a while to start."""
+        return self.delta("run", "--config", config, "--ranks", ranks, *words)
 
     def role(self, role, config, *words, ranks=None, apart=False):
         python = [sys.executable, "-m"]

@@ -5,6 +5,9 @@ from pathlib import Path
 import delta
 from tests.support.processes import wait_for
 
+# The generator sends one chunk and waits, so the run cannot end before the test has had its turn.
+STUCK = "--slow", 3600
+
 
 def start_roles(launch, config, *processors_words):
     return {

@@ -96,7 +96,7 @@ class Chain:
         while self.n_stored() == before and not self.has_ended:
             assert time.monotonic() < deadline, self.logs()
             self._require_no_failure()
-            time.sleep(0.25)
+            time.sleep(0.5)
 
     def menu(self):
         faults = [(name, role) for name in ("kill", "freeze", "terminate") for role in ROLES]
