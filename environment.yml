@@ -40,6 +40,7 @@ dependencies:
   - cython>=3.0
   - setuptools>=77
   # Tests and checks
+  - ccache
   - cython-lint
   - hypothesis
   - jsonschema

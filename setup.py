@@ -37,7 +37,8 @@ class BuildWithOpenMP(build_ext):
 
     def build_extension(self, ext: Extension) -> None:
         # One source becomes several modules, and cythonize would translate them one at a time.
-        translated = Path(self.build_temp, f"{ext.name}.c")
+        # The path is the same in every kind of install, so that a compiler's cache knows the file.
+        translated = Path("build", "cython", f"{ext.name}.c")
         translated.parent.mkdir(parents=True, exist_ok=True)
         cython = [sys.executable, "-m", "cython", f"--module-name={ext.name}", "-o", translated]
         subprocess.run([*cython, *ext.sources], check=True)
