@@ -132,7 +132,9 @@ def check(case: str) -> str:
         if environment == "pip":
             place.pip("install", "--no-compile", f"delta-ecei[mpich] @ {url}")
         else:
-            place.pip("install", "--no-deps", "--ignore-installed", f"delta-ecei @ {url}")
+            # With this environment's Cython, a compiler's cache has the kernels already.
+            tools = ["--no-build-isolation"] * (environment == "here")
+            place.pip("install", "--no-deps", "--ignore-installed", *tools, f"delta-ecei @ {url}")
         try_out(place)
         python = place.run("python", "-V").strip()
     return f"{case}: the demo ran on {python}, in {time.monotonic() - began:.0f} s"
