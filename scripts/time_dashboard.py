@@ -94,7 +94,7 @@ def of_a_stored_run(browser: Browser, url: str, where: str) -> Iterator[tuple[st
 
 def of_a_new_run(browser: Browser, url: str, where: str, launch: Launcher, config: Path) -> str:
     dashboard = Dashboard(browser, url)
-    chain = launch.delta("run", "--config", config.absolute(), "--slow", 0.5, "--ranks", 2)
+    chain = launch.run(config.absolute(), "--slow", 0.5)
     dashboard.page.locator("header", has_text="running").wait_for()
     dashboard.page.evaluate(WATCH)
     chain.ends_with(0)

@@ -162,8 +162,8 @@ def test_an_unreadable_chunk_is_named_and_filled_in_later(launch, configure, tmp
     (tmp_path / "a.h5").write_bytes(whole[:offset] + b"garbage" + whole[offset + 7 :])
     source = {"kind": "array", "path": "a.h5", "fs": FS, "chunk_size": 1000}
     config = configure(source=source, transport=hop(engine), relay=hop(engine))
-    words = "run", "--config", config, "--run-id", "mine", "--ranks", 2
-    launch.delta(*words).ends_with(2, "chunk 3 could not be sent", "a.h5")
+    words = config, "--run-id", "mine"
+    launch.run(*words).ends_with(2, "chunk 3 could not be sent", "a.h5")
     run = delta.open_run(tmp_path / "runs")
     before = run.ledger
     assert run.status == "incomplete"
@@ -172,6 +172,6 @@ def test_an_unreadable_chunk_is_named_and_filled_in_later(launch, configure, tmp
     assert run["coherence"][3].isnull().all()
 
     (tmp_path / "a.h5").write_bytes(whole)
-    launch.delta(*words).ends_with(0)
+    launch.run(*words).ends_with(0)
     check_noise_run(run, samples)
     assert [a == b for a, b in zip(before, run.ledger, strict=True)].count(False) == 1

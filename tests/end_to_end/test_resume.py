@@ -49,15 +49,15 @@ def stays_stopped(helper):
 
 
 def test_run_is_resumed_after_kill_9(launch, configure, noise, tmp_path):
-    words = "run", "--config", configure(relay=hop()), *MINE, "--ranks", 2
-    launch.delta(*words, *STUCK)
+    words = configure(relay=hop()), *MINE
+    launch.run(*words, *STUCK)
     run = run_under_way(tmp_path / "runs", 1)
     launch.end_all()
     first = run.ledger[0]
-    launch.delta(*words).ends_with(0, "with 1 chunk stored")
+    launch.run(*words).ends_with(0, "with 1 chunk stored")
     check_noise_run(run, noise[1])
     assert run.ledger[0] == first
-    launch.delta(*words).ends_with(0, "complete already")
+    launch.run(*words).ends_with(0, "complete already")
     assert not (tmp_path / "spool").exists()
     assert not launch.survivors()
 

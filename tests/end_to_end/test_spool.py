@@ -107,9 +107,9 @@ def test_an_archive_holds_the_samples_and_gives_the_same_results(launch, shot_fi
 
 
 def test_an_archive_is_filled_for_a_run_that_is_complete(launch, configure, noise, tmp_path):
-    words = "run", "--config", configure(), "--run-id", "mine", "--ranks", 2
-    launch.delta(*words).ends_with(0)
-    launch.delta(*words, "--set", "transport.archive=raw.h5").ends_with(0, "archived chunks 0-7")
+    words = configure(), "--run-id", "mine"
+    launch.run(*words).ends_with(0)
+    launch.run(*words, "--set", "transport.archive=raw.h5").ends_with(0, "archived chunks 0-7")
     with h5py.File(tmp_path / "raw.h5") as archive:
         np.testing.assert_array_equal(archive["data"], noise[1])
         assert archive["fs"][()] == FS

@@ -157,7 +157,7 @@ class Chain:
         config = self.launch.config(
             "calm.json", **self._settings, transport=hop("BP5"), storage={"path": "calm"}
         )
-        self.launch.delta("run", "--config", config, "--ranks", 2).ends_with(0)
+        self.launch.run(config).ends_with(0)
         calm = delta.open_run(self._folder / "calm")
         for name in calm:
             np.testing.assert_array_equal(run[name], calm[name])
