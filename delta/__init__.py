@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 from delta.errors import DeltaError, InputError
 
 if TYPE_CHECKING:
-    from delta.analysis.own import output
-    from delta.analysis.own_batch import Chunk
-    from delta.live.opening import open_stream
+    from delta.analysis.plugins.batch import Chunk
+    from delta.analysis.plugins.declaration import output
+    from delta.live.open_stream import open_stream
     from delta.live.stream import Stream
-    from delta.results.in_memory import analyze
+    from delta.results.analyze import analyze
     from delta.results.run import Run, open_run
     from delta.sources.kstar.lazy import open_shot
     from delta.view.plotting import plot
@@ -35,13 +35,13 @@ __all__ = [
 
 # Every MPI rank imports this package, and only readers of results need xarray.
 _LAZY = {
-    "analyze": "delta.results.in_memory",
+    "analyze": "delta.results.analyze",
     "open_run": "delta.results.run",
     "open_shot": "delta.sources.kstar.lazy",
-    "open_stream": "delta.live.opening",
-    "output": "delta.analysis.own",
+    "open_stream": "delta.live.open_stream",
+    "output": "delta.analysis.plugins.declaration",
     "plot": "delta.view.plotting",
-    "Chunk": "delta.analysis.own_batch",
+    "Chunk": "delta.analysis.plugins.batch",
     "Run": "delta.results.run",
     "Stream": "delta.live.stream",
 }

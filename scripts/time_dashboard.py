@@ -18,7 +18,7 @@ from playwright.sync_api import Browser, Playwright, sync_playwright
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import delta
-from delta.results.pace import passages
+from delta.results.throughput import passages
 from tests.support.browser import Dashboard, chromium, chromium_program, serve
 from tests.support.processes import Launcher, free_port
 

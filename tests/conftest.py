@@ -12,11 +12,11 @@ from hypothesis import HealthCheck, settings
 
 import delta
 from delta.bench.isolated import is_isolated
-from delta.results import in_memory
+from delta.results import analyze as in_memory
+from delta.runtime.stop import Stop
 from delta.sources.kstar.simulator import simulate
-from delta.spectral import card
+from delta.spectral import gpu as card
 from delta.spectral._cpu import instruction_sets
-from delta.stop import Stop
 
 pytest.register_assert_rewrite("tests.support")
 disk = importlib.import_module("tests.support.disk")

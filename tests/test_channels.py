@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from delta.channels import Channel, Channels, cross_pairs
 from delta.errors import InputError
+from delta.model.channels import Channel, Channels, cross_pairs
 
 GRID = Channels(
     [Channel(f"{v + 1:02d}{h + 1:02d}", v, h) for v in range(24) for h in range(8)],

@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from delta.chunkset import ChunkSet
+from delta.model.chunkset import ChunkSet
 
 numbers = st.sets(st.integers(0, 150))
 

@@ -4,7 +4,7 @@ import fcntl
 import numpy as np
 import pytest
 
-from delta.files import write_durably
+from delta.runtime.files import write_durably
 from delta.spectral.spectra import aligned_bytes
 
 

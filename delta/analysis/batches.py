@@ -10,17 +10,17 @@ from typing import Any, ClassVar
 import numpy as np
 from numpy.typing import NDArray
 
-from delta.channels import Indices
 from delta.errors import DeltaError, PrecisionError
+from delta.model.channels import Indices
+from delta.model.output import Output
 from delta.spectral.bispectrum import bicoherence
 from delta.spectral.cross import Request, check_range, cross_pass
 from delta.spectral.filtering import Filter
-from delta.spectral.on_card import CardSpectra
+from delta.spectral.gpu_spectra import CardSpectra
 from delta.spectral.signal import Floats, Signal, standard_moment
 from delta.spectral.spectra import Spectra, require_range
 from delta.spectral.tiling import Tiling
 from delta.spectral.wavenumbers import wavenumber_spectrum
-from delta.storage.output import Output
 
 Arrays = Mapping[str, NDArray[Any]]
 Refusals = dict[str, DeltaError]

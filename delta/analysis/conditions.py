@@ -6,10 +6,10 @@ import numpy as np
 
 from delta.analysis.batches import Arrays
 from delta.analysis.summary import CROSS, LEVEL, POWER, Summary
-from delta.channels import Indices
 from delta.config.analyses import When
 from delta.errors import InputError
-from delta.timebase import Span, Timebase
+from delta.model.channels import Indices
+from delta.model.timebase import Span, Timebase
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from delta.channels import PairRule
-from delta.storage.output import Over, Swap
+from delta.model.channels import PairRule
+from delta.model.output import Over, Swap
 
 # Analyses of one family are computed in one way: see batches.py.
 Family = Literal["cross", "power", "bicoherence", "skw", "samples", "own"]

@@ -7,16 +7,17 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from delta.analysis import own
 from delta.analysis.kinds import KINDS, Kind
-from delta.analysis.setting import Setting
-from delta.channels import Indices
+from delta.analysis.plugins import declaration
+from delta.analysis.signal_info import Setting
 from delta.config.analyses import AnalysisSettings
-from delta.config.section import NAME_PATTERN, NAME_RULE, given_keys
+from delta.config.section import given_keys
 from delta.errors import InputError
+from delta.model.channels import Indices
+from delta.model.names import NAME_PATTERN, NAME_RULE
+from delta.model.output import SAMPLE, Axis, Output, packed_rows
 from delta.spectral.bispectrum import sum_bins
 from delta.spectral.builds import COMPLEX, REAL
-from delta.storage.output import SAMPLE, Axis, Output, packed_rows
 
 # A result shares its Zarr group with these.
 COORDINATES = {
@@ -35,7 +36,9 @@ class Declared(NamedTuple):
 
 
 def kind_of(analysis: AnalysisSettings, key: str, import_path: str | None) -> Kind:
-    return KINDS.get(analysis.kind) or own.find(analysis.kind, import_path, f"{key}kind").kind
+    return (
+        KINDS.get(analysis.kind) or declaration.find(analysis.kind, import_path, f"{key}kind").kind
+    )
 
 
 def check_analyses(analyses: Sequence[tuple[str, AnalysisSettings]], import_path: str) -> None:
@@ -107,7 +110,7 @@ def _axes(
 
     bins = setting.bins(analysis.band_hz, f"{key}band_hz")
     if kind.family == "own":
-        return own.declared_axes(analysis, key, setting, frequencies("frequency", bins))
+        return declaration.declared_axes(analysis, key, setting, frequencies("frequency", bins))
     match kind.along:
         case "frequency":
             return [frequencies("frequency", bins)]

@@ -20,18 +20,17 @@ from delta.analysis.batches import (
 )
 from delta.analysis.filter_design import decimator
 from delta.analysis.outputs import Declared
-from delta.analysis.own_batch import OwnBatch
-from delta.analysis.setting import Setting
-from delta.channels import Indices
+from delta.analysis.plugins.batch import OwnBatch
+from delta.analysis.signal_info import Setting
 from delta.config.settings import StftSettings
 from delta.errors import InputError
-from delta.progress import format_bytes
+from delta.model.channels import Indices
+from delta.model.formatting import format_bytes
+from delta.model.output import Output, round_up_to_blocks
 from delta.spectral.cross import all_bins, bins_needed, hull
 from delta.spectral.stft import Stft
 from delta.spectral.tiling import tile_pairs
 from delta.spectral.windows import make_window
-from delta.storage.output import Output
-from delta.storage.shards import whole_pieces
 
 # Of a result that cannot be cut into smaller parts.
 MAX_PART_BYTES = 10**9
@@ -144,6 +143,6 @@ def _part_rows(n_rows: int, most_rows: float) -> int:
     most_rows = max(most_rows, 1)
     n_parts, part_rows = ceil(n_rows / most_rows), n_rows
     while part_rows > most_rows:
-        part_rows = whole_pieces(ceil(n_rows / n_parts))
+        part_rows = round_up_to_blocks(ceil(n_rows / n_parts))
         n_parts += 1
     return part_rows

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from delta.channels import Indices
 from delta.config.settings import Normalisation, SourceSettings
 from delta.errors import InputError
-from delta.messages import Calibration, Header
+from delta.model.channels import Indices
+from delta.model.messages import Calibration, Header
 from delta.spectral.signal import Floats
 from delta.spectral.stft import moments
 

@@ -13,16 +13,16 @@ from delta.analysis.batches import Arrays
 from delta.analysis.outputs import SUMMARY
 from delta.analysis.plan import whole_stft
 from delta.analysis.screening import Screen
-from delta.analysis.setting import Setting
+from delta.analysis.signal_info import Setting
 from delta.config.settings import StftSettings
+from delta.model.output import SAMPLE, Axis, Output, packed_rows
+from delta.model.timebase import Timebase
 from delta.spectral.builds import COMPLEX
 from delta.spectral.cross import Request, cross_pass
 from delta.spectral.signal import block_means
 from delta.spectral.spectra import Spectra
 from delta.spectral.stft import Stft
 from delta.spectral.tiling import Tiling, tile_pairs
-from delta.storage.output import SAMPLE, Axis, Output, packed_rows
-from delta.timebase import Timebase
 
 # The spectra are those of signals scaled to unit variance, so that single precision holds any.
 LEVEL, TRACE, POWER, CROSS = (f"{SUMMARY}.{part}" for part in ("level", "trace", "power", "cross"))

@@ -23,11 +23,11 @@ from delta.bench.watch import Measured, measure
 from delta.chain.run import free_port
 from delta.config.settings import Config
 from delta.errors import InputError
-from delta.machine import find_program, free_bytes, usable_cores
-from delta.progress import format_bytes
+from delta.model.formatting import format_bytes
 from delta.results.run import Run
+from delta.runtime.machine import find_program, free_bytes, usable_cores
+from delta.runtime.stop import Stop
 from delta.sources import open_source
-from delta.stop import Stop
 
 log = logging.getLogger(__name__)
 

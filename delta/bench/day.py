@@ -12,12 +12,12 @@ from statistics import median
 import psutil
 
 from delta.bench.table import Row, Table
-from delta.children import python_module, spawn_bound
 from delta.errors import DeltaError
-from delta.results.pace import passages
 from delta.results.run import open_run
+from delta.results.throughput import passages
+from delta.runtime.child_processes import python_module, spawn_bound
+from delta.runtime.stop import Stop
 from delta.sources.kstar.simulator import simulate
-from delta.stop import Stop
 
 N_SHOTS, N_CHUNKS = 30, 10
 START_S, PAUSE_S, PATIENCE_S = 8.0, 1.5, 120.0

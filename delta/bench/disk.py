@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from delta.bench.table import milliseconds
-from delta.files import O_DIRECT
+from delta.runtime.files import O_DIRECT
 from delta.spectral.spectra import aligned_bytes
 
 FILE_BYTES = 24 * 2**20  # about one result

@@ -4,18 +4,18 @@ from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
-from delta.analysis.shot import plan_shot
-from delta.chunkset import NO_CHUNKS
+from delta.analysis.shot_plan import plan_shot
 from delta.config.settings import Config
-from delta.messages import Header, Parcel
-from delta.processor import starting
+from delta.model.chunkset import NO_CHUNKS
+from delta.model.messages import Header, Parcel
+from delta.processor import run_setup
 from delta.processor.arena import Arena
-from delta.processor.bookkeeper import Bookkeeper
-from delta.processor.neighbours import Neighbourhood
+from delta.processor.ledger_writer import Bookkeeper
+from delta.processor.margins import Neighbourhood
 from delta.processor.pipeline import Pipeline
 from delta.processor.tasks import Job, Worker
+from delta.runtime.stop import Stop
 from delta.sources import Source
-from delta.stop import Stop
 from delta.storage import store_for
 from delta.storage.ledger import Entry
 
@@ -46,7 +46,7 @@ def run_inline(
     ):
         job = Job(run_id, shot, store, config.processor.threads, config.device)
         store.require_writable()
-        record = starting.begin(job, config)
+        record = run_setup.begin(job, config)
         with (
             Bookkeeper(job, record, 0, lambda _done, _total: None, stop) as bookkeeper,
             Pipeline(job, arena, (pool, pool), 1, stop, settle) as pipeline,

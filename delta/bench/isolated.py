@@ -7,8 +7,8 @@ import struct
 import subprocess
 import sys
 
-from delta.children import python_module
-from delta.machine import find_program
+from delta.runtime.child_processes import python_module
+from delta.runtime.machine import find_program
 
 SIOCSIFFLAGS, IFF_UP = 0x8914, 1
 VARIABLE = "DELTA_LOOPBACK_ONLY"

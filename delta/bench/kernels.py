@@ -15,10 +15,10 @@ from delta.bench.agreement import Results, require_agreement
 from delta.bench.baseline import baseline
 from delta.bench.table import Row, Table, in_turns, milliseconds
 from delta.errors import InputError
-from delta.machine import usable_cores
-from delta.results.in_memory import analyze
+from delta.results.analyze import analyze
+from delta.runtime.machine import usable_cores
 from delta.spectral.builds import instruction_set
-from delta.spectral.card import require_gpu
+from delta.spectral.gpu import require_gpu
 
 N_CHANNELS, MANY_CHANNELS, N_SAMPLES, FS, NFFT = 192, 608, 10_000, 5e5, 512
 

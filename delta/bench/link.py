@@ -19,10 +19,10 @@ from delta.bench.one_hop import Crossing, cross, emulated, plain_tcp_mb_s
 from delta.bench.shots import looped_shot
 from delta.bench.table import Row, Table
 from delta.bench.watch import measure
-from delta.children import python_module, spawn_bound
 from delta.errors import DeltaError
-from delta.stop import Stop
-from delta.transport.addresses import USUAL_TCP_BUFFER_BYTES
+from delta.runtime.child_processes import python_module, spawn_bound
+from delta.runtime.stop import Stop
+from delta.transport.network.addresses import USUAL_TCP_BUFFER_BYTES
 
 log = logging.getLogger(__name__)
 

@@ -15,12 +15,12 @@ import psutil
 from delta.bench.kernels import FS, N_CHANNELS, chunk
 from delta.bench.table import Row, Table, milliseconds
 from delta.chain.run import free_port
-from delta.children import python_module, spawn_bound
 from delta.errors import DeltaError
-from delta.live.opening import open_stream
+from delta.live.open_stream import open_stream
 from delta.live.stream import Stream
 from delta.results.run import open_run
-from delta.stop import Stop
+from delta.runtime.child_processes import python_module, spawn_bound
+from delta.runtime.stop import Stop
 
 log = logging.getLogger(__name__)
 

@@ -6,8 +6,8 @@ import time
 from pathlib import Path
 from typing import Self
 
-from delta.children import spawn_bound
 from delta.errors import StoreError
+from delta.runtime.child_processes import spawn_bound
 
 START_WITHIN_S = 60.0
 

@@ -16,14 +16,14 @@ from msgspec.structs import replace
 
 from delta.bench.emulator import LOOPBACK, Emulator, Line
 from delta.chain.run import free_port
-from delta.children import python_module, spawn_bound
-from delta.chunkset import NO_CHUNKS, ChunkSet
 from delta.config.hops import Hop, hops
 from delta.config.loading import ConfigFile
 from delta.config.settings import PORTS_PER_HOP
 from delta.errors import DeltaError
-from delta.stop import Stop
-from delta.transport.ends import open_receiver
+from delta.model.chunkset import NO_CHUNKS, ChunkSet
+from delta.runtime.child_processes import python_module, spawn_bound
+from delta.runtime.stop import Stop
+from delta.transport.endpoints import open_receiver
 
 BLOCK_BYTES = 2**20
 

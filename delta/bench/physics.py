@@ -8,8 +8,8 @@ from typing import Any
 from delta.bench.shots import looped_shot
 from delta.bench.table import Row, Table, milliseconds
 from delta.bench.watch import measure
+from delta.runtime.stop import Stop
 from delta.sources.kstar.simulator import CHUNK_SIZE, FS, START_S, Physics, simulate
-from delta.stop import Stop
 
 FROM_A_FILE = {"transport": {"engine": "BP5"}, "storage": {"backend": "local"}}
 # Of the burst's band: four times the noise of the noisiest channel.

@@ -7,7 +7,7 @@ import h5py
 import numpy as np
 
 from delta.bench.kernels import FS, chunk
-from delta.files import sync
+from delta.runtime.files import sync
 from delta.sources.kstar.recorded import GROUP
 from delta.sources.kstar.simulator import CHUNK_SIZE, START_S, simulate
 

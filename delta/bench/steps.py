@@ -18,7 +18,7 @@ from delta.bench.kernels import FS, NFFT, chunk
 from delta.bench.table import Table, in_turns
 from delta.config.loading import config_from
 from delta.errors import DeltaError
-from delta.results.in_memory import analyze
+from delta.results.analyze import analyze
 from delta.sources import open_source
 from delta.sources.kstar.simulator import simulate
 

@@ -10,8 +10,8 @@ from delta.bench.day import day
 from delta.bench.link import LinkBench
 from delta.bench.live import live
 from delta.bench.table import Table
-from delta.files import require_writable_folder
-from delta.stop import stop_on_signals
+from delta.runtime.files import require_writable_folder
+from delta.runtime.stop import stop_on_signals
 
 OF_ONE_CHUNK = {
     "kernels": kernels.kernels,

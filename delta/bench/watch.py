@@ -17,7 +17,7 @@ from delta.chain.supervisor import supervise
 from delta.config.hops import hops
 from delta.config.loading import ConfigFile
 from delta.results.run import Run, open_run
-from delta.stop import Stop
+from delta.runtime.stop import Stop
 
 log = logging.getLogger(__name__)
 
@@ -127,7 +127,7 @@ def _usage() -> Iterator[tuple[tuple[str, int], Usage]]:
 
 def _kind(process: psutil.Process) -> str | None:
     words = process.cmdline()
-    if "delta.transport.helper" in words:
+    if "delta.transport.adios.helper" in words:
         return "ADIOS2 helpers"
     if not process.name().startswith("python"):
         return "mongod" if process.name() == "mongod" else None

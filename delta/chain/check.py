@@ -3,19 +3,19 @@
 from collections.abc import Iterator
 from contextlib import closing
 
-from delta.analysis.resuming import earlier_run, require_same_source, wait_until_free
-from delta.analysis.shot import ShotPlan, check_config, plan_shot
+from delta.analysis.resume import earlier_run, require_same_source, wait_until_free
+from delta.analysis.shot_plan import ShotPlan, check_config, plan_shot
 from delta.config.hops import Hop, hops
 from delta.config.senders import each_sender
 from delta.config.settings import Config, HopSettings
-from delta.messages import Header
-from delta.progress import format_bytes
-from delta.sources.joining import whole_header
-from delta.spectral.card import require_gpu
-from delta.stop import Stop
+from delta.model.formatting import format_bytes
+from delta.model.messages import Header
+from delta.runtime.stop import Stop
+from delta.sources.joined_header import whole_header
+from delta.spectral.gpu import require_gpu
 from delta.storage import store_for
-from delta.transport.addresses import senders_secret
-from delta.transport.ends import open_receiver
+from delta.transport.endpoints import open_receiver
+from delta.transport.network.addresses import senders_secret
 
 PLURALS = {dim: f"{dim}s" for dim in ("pair", "channel", "lag", "sample", "wavenumber")} | {
     "frequency": "frequencies"

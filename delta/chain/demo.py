@@ -11,11 +11,12 @@ from delta.chain.check import require_dataman
 from delta.chain.run import run_chain
 from delta.config.loading import ConfigFile
 from delta.errors import InputError
-from delta.files import require_writable_folder
-from delta.progress import format_bytes, progress
+from delta.model.formatting import format_bytes
 from delta.results.run import Run, open_run, stored_of
+from delta.runtime.files import require_writable_folder
+from delta.runtime.progress import progress
+from delta.runtime.stop import Stop
 from delta.sources.kstar.simulator import DEFAULT_SHOT, Physics, simulate
-from delta.stop import Stop
 from delta.storage.ledger import tally
 from delta.view.report import write_report
 from delta.view.scene import Choice, Scene

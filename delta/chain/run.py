@@ -13,20 +13,20 @@ from pathlib import Path
 
 from delta.chain.check import check_chain
 from delta.chain.supervisor import supervise
-from delta.children import python_module
 from delta.config.hops import Hop, hops
 from delta.config.loading import ConfigFile
 from delta.config.senders import each_sender
 from delta.config.settings import PORTS_PER_HOP, Config
-from delta.day.paths import ANY_SHOT
 from delta.errors import LinkError
-from delta.files import locked, make_folder, remove_if_empty, require_writable_folder
-from delta.machine import find_program, workers_that_fit
-from delta.progress import progress, say
-from delta.stop import Stop
+from delta.runtime.child_processes import python_module
+from delta.runtime.files import locked, make_folder, remove_if_empty, require_writable_folder
+from delta.runtime.machine import find_program, workers_that_fit
+from delta.runtime.progress import progress, say
+from delta.runtime.stop import Stop
 from delta.storage.record import new_run_id
-from delta.transport.addresses import listen
-from delta.transport.window import MOST_AUTO_STREAMS
+from delta.transport.network.addresses import listen
+from delta.transport.network.window import MOST_AUTO_STREAMS
+from delta.watch.paths import ANY_SHOT
 
 log = logging.getLogger(__name__)
 

@@ -9,11 +9,18 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
 from itertools import pairwise
 
-from delta.bulletins import SUPERVISED_VARIABLE, Delivered, Failed, Progressed, Ready, read_bulletin
-from delta.children import spawn_bound
 from delta.errors import DeltaError, StoppedError
-from delta.progress import Report
-from delta.stop import Stop
+from delta.runtime.child_processes import spawn_bound
+from delta.runtime.progress import Report
+from delta.runtime.status_events import (
+    SUPERVISED_VARIABLE,
+    Delivered,
+    Failed,
+    Progressed,
+    Ready,
+    read_bulletin,
+)
+from delta.runtime.stop import Stop
 
 log = logging.getLogger(__name__)
 

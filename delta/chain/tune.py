@@ -17,14 +17,14 @@ from delta.config.loading import ConfigFile
 from delta.config.placement import write_cpus
 from delta.config.senders import each_sender
 from delta.config.settings import Config, SourceSettings
-from delta.config.spelling import loose
 from delta.errors import InputError
-from delta.files import write_durably
-from delta.machine import allowed_cpus
+from delta.model.names import loose
 from delta.placement import topology
 from delta.placement.proposal import Needs, propose
 from delta.placement.topology import Core
-from delta.transport.addresses import resolve
+from delta.runtime.files import write_durably
+from delta.runtime.machine import allowed_cpus
+from delta.transport.network.addresses import resolve
 
 log = logging.getLogger(__name__)
 

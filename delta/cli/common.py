@@ -12,10 +12,10 @@ from typing import Any
 
 import click
 
-from delta.bulletins import Failed, bulletin, is_supervised
 from delta.config.loading import ConfigFile
 from delta.errors import DeltaError, InputError, PeerError, StoppedError
-from delta.progress import say, start_logging
+from delta.runtime.progress import say, start_logging
+from delta.runtime.status_events import Failed, bulletin, is_supervised
 
 log = logging.getLogger(__name__)
 

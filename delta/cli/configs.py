@@ -6,8 +6,8 @@ from pathlib import Path
 import click
 
 from delta.cli.common import Command, command
+from delta.config.legacy.translation import RECEIVING, SENDING, Sections
 from delta.config.loading import ConfigFile
-from delta.config.original import RECEIVING, SENDING, Sections
 
 
 @click.command("convert-config", cls=Command)
@@ -19,7 +19,7 @@ def convert_config(
     file: Path | None, config: Path | None, out: Path | None, middleman: bool
 ) -> None:
     """Rewrite a config of the original Delta in today's form."""
-    from delta.config.converting import converted, write_converted
+    from delta.config.legacy.convert import converted, write_converted
 
     if (path := file or config) is None:
         raise click.UsageError("give the config to convert")

@@ -16,7 +16,7 @@ from delta.config.loading import ConfigFile
 from delta.config.placement import CREWS_OF
 from delta.config.senders import of_sender
 from delta.doctor.findings import Finding
-from delta.stop import Stop
+from delta.runtime.stop import Stop
 
 COLOURS = {"ok": "green", "note": "yellow", "gap": "red"}
 TOPIC_WIDTH = 10
@@ -49,8 +49,8 @@ def doctor(
 
     A gap would stop a role, and makes the exit status 1. A note would not.
     """
-    from delta.day.paths import ANY_SHOT
-    from delta.doctor.examining import examine
+    from delta.doctor.checks import examine
+    from delta.watch.paths import ANY_SHOT
 
     if config is None and (overrides or sender or shot is not None):
         raise click.UsageError("--set, --shot and --sender need a --config")

@@ -15,8 +15,9 @@ from delta.cli.common import (
     watch_option,
 )
 from delta.config.loading import ConfigFile
-from delta.progress import format_bytes, progress
-from delta.stop import stop_on_signals
+from delta.model.formatting import format_bytes
+from delta.runtime.progress import progress
+from delta.runtime.stop import stop_on_signals
 
 
 @command

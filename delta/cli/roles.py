@@ -8,7 +8,6 @@ from dataclasses import replace
 
 import click
 
-from delta.bulletins import Ready
 from delta.cli.common import (
     Function,
     command,
@@ -19,12 +18,13 @@ from delta.cli.common import (
     slow_option,
     watch_option,
 )
+from delta.config.legacy.translation import RECEIVING, SENDING, Sections
 from delta.config.loading import ConfigFile
-from delta.config.original import RECEIVING, SENDING, Sections
 from delta.config.settings import Config
-from delta.metrics import served
-from delta.progress import announce
-from delta.stop import Stop, stop_on_signals
+from delta.runtime.metrics import served
+from delta.runtime.progress import announce
+from delta.runtime.status_events import Ready
+from delta.runtime.stop import Stop, stop_on_signals
 
 ORIGINAL = "With a config of the original Delta:"
 
@@ -75,7 +75,7 @@ def generator(
         from delta.generator.supply import Pace
 
         if watch:
-            from delta.generator.watching import watch_generator
+            from delta.generator.watch import watch_generator
 
             watch_generator(file, Pace(slow, realtime), stop)
         else:
@@ -107,7 +107,7 @@ def middleman(
         from delta.middleman.role import run_middleman
 
         if watch:
-            from delta.middleman.watching import watch_middleman
+            from delta.middleman.watch import watch_middleman
 
             watch_middleman(file, stop)
         else:
@@ -140,7 +140,7 @@ def processor(
       mpiexec -n 9 python -m mpi4py.futures -m delta.processor --config FILE
       mpiexec -n 9 python -m delta.processor --config FILE
     """
-    from delta.processor.launch import join_launch
+    from delta.processor.mpi.launch import join_launch
 
     if not join_launch():
         return
@@ -150,7 +150,7 @@ def processor(
         from delta.processor.role import run_processor
 
         if watch:
-            from delta.processor.watching import watch_processor
+            from delta.processor.watch import watch_processor
 
             require_no_run_id(run_id)
             watch_processor(file, _draw_frames, stop)

@@ -9,11 +9,11 @@ import click
 
 from delta.cli.common import Function, command
 from delta.errors import StoppedError
-from delta.progress import Report, progress
-from delta.stop import stop_on_signals
+from delta.runtime.progress import Report, progress
+from delta.runtime.stop import stop_on_signals
 
 if TYPE_CHECKING:
-    from delta.results.stored import Stored
+    from delta.results.snapshot import Stored
     from delta.view.scene import Scene
 
 DEFAULT_PORT = 8050
@@ -71,7 +71,7 @@ def _scene(stored: "Stored", chosen: dict[str, Any]) -> "Scene":
 def serve(where: str, port: int, host: str) -> None:
     """Serve a dashboard of the runs in a folder or at a mongodb:// URI."""
     with stop_on_signals() as stop, suppress(StoppedError):
-        from delta.dashboard.serving import serve
+        from delta.dashboard.server import serve
 
         serve(where, host, port, stop, click.echo)
 

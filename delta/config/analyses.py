@@ -4,17 +4,10 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from delta.channels import PairRule, Selection
-from delta.config.section import (
-    NAME_PATTERN,
-    NAME_RULE,
-    Amount,
-    Interval,
-    Rate,
-    Section,
-    require_rising,
-)
+from delta.config.section import Amount, Interval, Rate, Section, require_rising
 from delta.config.steps import Factor
+from delta.model.channels import PairRule, Selection
+from delta.model.names import NAME_PATTERN, NAME_RULE
 
 PAPER_ANALYSES = ("cross_power", "coherence", "cross_phase", "cross_correlation")
 ANALYSIS_KINDS = (

@@ -7,8 +7,8 @@ from typing import Any
 
 import yaml
 
-from delta.config.spelling import respell
 from delta.errors import InputError
+from delta.model.names import respell
 
 Document = dict[str, Any]
 

@@ -14,16 +14,18 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from delta.bulletins import is_supervised
-from delta.config import original, senders
+from delta.config import senders
 from delta.config.analyses import ANALYSIS_KINDS, PAPER_ANALYSES
 from delta.config.documents import Document, apply_override, read_document, require_modest
 from delta.config.hops import hops
+from delta.config.legacy import translation as original
 from delta.config.paths import with_absolute_paths
 from delta.config.settings import NOT_FOR_SOURCE, Config
-from delta.config.spelling import loose, respell, tidy
+from delta.config.spelling import tidy
 from delta.config.validation import convert, type_info
 from delta.errors import InputError
+from delta.model.names import loose, respell
+from delta.runtime.status_events import is_supervised
 
 log = logging.getLogger(__name__)
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from delta.config.settings import Config, HopSettings, SenderSettings
 from delta.errors import InputError
-from delta.files import VARIABLE
+from delta.runtime.files import VARIABLE
 
 SHOT = re.compile(r"(?<!\$)\{shot(?::([^}]*))?\}")
 SHOT_FORMAT = re.compile(r"(0?\d)?d?")

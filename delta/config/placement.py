@@ -6,8 +6,8 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from delta.chunkset import ChunkSet
 from delta.config.section import Section, given_keys
+from delta.model.chunkset import ChunkSet
 
 MAX_CPU = 2**16
 CPU_RUN = re.compile(r"\s*([0-9]{1,5})\s*(?:-\s*([0-9]{1,5})\s*)?")

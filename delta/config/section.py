@@ -1,7 +1,6 @@
 """What the config's sections have in common."""
 
 import math
-import re
 from functools import cache
 from typing import Annotated
 
@@ -12,10 +11,6 @@ Positive = Annotated[int, Meta(ge=1, le=10**15)]
 Rate = Annotated[float, Meta(gt=0, le=1e15)]  # Hz
 Amount = Annotated[float, Meta(ge=0, le=1e300)]
 Interval = tuple[float, float]
-
-# Names become folders and database keys.
-NAME_PATTERN = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}")
-NAME_RULE = "use up to 100 letters, digits, '_', '.' and '-', starting with a letter or digit"
 
 
 class Section(Struct, frozen=True, forbid_unknown_fields=True):

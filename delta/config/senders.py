@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from delta.config.documents import Document
 from delta.config.settings import MAX_SENDERS, PORTS_PER_HOP, SCREENING_KEYS, Config
-from delta.config.spelling import loose, respell
 from delta.errors import InputError, suggest
+from delta.model.names import loose, respell
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_]{0,31}")
 FIRST_PORTS = {"transport": 50001, "relay": 50101}

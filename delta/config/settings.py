@@ -6,12 +6,12 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, field
 
-from delta.channels import Selection
 from delta.config.analyses import PAPER_ANALYSES, AnalysisSettings
 from delta.config.placement import PlacementSettings
 from delta.config.section import Interval, Positive, Rate, Section, require_rising
 from delta.config.steps import StepSettings
 from delta.errors import InputError
+from delta.model.channels import Selection
 
 Threads = Annotated[int, Meta(ge=1, le=1024)]
 Workers = Annotated[int, Meta(ge=1, le=100_000)]

@@ -4,7 +4,6 @@ Whatever has no single reading is left as it is, for the validation to refuse.
 """
 
 import math
-import re
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any
@@ -12,17 +11,9 @@ from typing import Any
 from msgspec import inspect
 
 from delta.errors import InputError
+from delta.model.names import loose, respell
 
 TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
-
-
-def loose(name: object) -> str:
-    """Equal for `cross_phase`, `Cross-Phase` and `crossphase`."""
-    return re.sub(r"[\s_-]", "", str(name)).lower()
-
-
-def respell(name: Any, known: Iterable[str]) -> Any:
-    return next((each for each in known if loose(each) == loose(name)), name)
 
 
 def without_none(kind: inspect.Type) -> inspect.Type:

@@ -7,12 +7,12 @@ from msgspec import structs
 
 from delta.config.spelling import TRUTH
 from delta.dashboard.figures import Json, figure_of
-from delta.dashboard.shelf import Shelf
+from delta.dashboard.run_cache import Shelf
 from delta.errors import InputError, suggest
 from delta.results.arguments import checked
 from delta.results.listing import ledger_rows
-from delta.results.pace import bottleneck
-from delta.results.stored import Stored
+from delta.results.snapshot import Stored
+from delta.results.throughput import bottleneck
 from delta.view.catalogue import VIEWS, panel_or_reason
 from delta.view.memory import Memory
 from delta.view.movie import Movie

@@ -7,17 +7,17 @@ from pathlib import Path
 
 from delta.config.hops import Hop
 from delta.config.settings import PORTS_PER_HOP, SECRET_VARIABLE, HopParams, StorageSettings
-from delta.day.paths import ANY_SHOT
 from delta.doctor.findings import Finding, lack, refusal, tried
 from delta.errors import DeltaError, InputError
-from delta.files import require_expanded, require_writable_folder
-from delta.machine import free_bytes
-from delta.progress import format_bytes
-from delta.stop import Stop
+from delta.model.formatting import format_bytes
+from delta.runtime.files import require_expanded, require_writable_folder
+from delta.runtime.machine import free_bytes
+from delta.runtime.stop import Stop
 from delta.storage import store_for
-from delta.transport import addresses
-from delta.transport.control import shot_mismatch
-from delta.transport.dialling import ask_offer
+from delta.transport.network import addresses
+from delta.transport.network.connect import ask_offer
+from delta.transport.network.control import shot_mismatch
+from delta.watch.paths import ANY_SHOT
 
 SENDERS = {"transport": "generator", "relay": "middleman"}
 CONNECT_WITHIN_S = 3.0

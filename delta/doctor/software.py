@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import get_args
 
 import delta
-from delta.children import python_module, spawn_bound
 from delta.config.settings import Engine
 from delta.doctor.findings import Finding, lack, refusal, tried
 from delta.errors import DeltaError
-from delta.machine import allowed_cpus, find_program, usable_cores
 from delta.placement.topology import by_domain, cpu_quota, read_cores
-from delta.spectral.card import count_cards
+from delta.runtime.child_processes import python_module, spawn_bound
+from delta.runtime.machine import allowed_cpus, find_program, usable_cores
+from delta.spectral.gpu import count_cards
 
 TRIAL_WITHIN_S = 60
 # With these, a trial would join a job's ranks, or start a step in its allocation.
@@ -37,7 +37,9 @@ def installation() -> Finding:
 
 def engines(needed: Collection[str]) -> Finding:
     try:
-        version, *built = _trial([*python_module(), "delta.transport.inventory"]).lower().split()
+        version, *built = (
+            _trial([*python_module(), "delta.transport.adios.inventory"]).lower().split()
+        )
     except TrialError as error:
         return Finding("engines", "gap", f"ADIOS2 cannot be loaded ({error})", GET_ADIOS)
     # Delta writes HDF5 with h5py.
@@ -51,7 +53,7 @@ def engines(needed: Collection[str]) -> Finding:
 
 
 def mpi() -> Finding:
-    trial = [*python_module(), "delta.processor.trial"]
+    trial = [*python_module(), "delta.processor.mpi.probe"]
     mpiexec, srun = find_program("mpiexec"), find_program("srun")
     try:
         library = _last_json(_trial(trial))["library"]

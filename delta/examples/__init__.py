@@ -4,7 +4,7 @@ import shutil
 from pathlib import Path
 
 from delta.errors import InputError
-from delta.files import require_writable_folder
+from delta.runtime.files import require_writable_folder
 
 PATTERNS = ("configs/*.yaml", "configs/*.json", "deploy/*.sbatch", "deploy/*.service")
 

@@ -6,19 +6,19 @@ from contextlib import closing
 
 from msgspec.structs import replace
 
-from delta.analysis.shot import check_at_sender
-from delta.bulletins import Delivered
-from delta.chunkset import ChunkSet
+from delta.analysis.shot_plan import check_at_sender
 from delta.config.hops import hops
 from delta.config.senders import require_one_sender
 from delta.config.settings import Config
 from delta.errors import InputError, PeerError
 from delta.generator.supply import Pace, SourceSupply
-from delta.placement.crews import survey
-from delta.progress import announce, progress
+from delta.model.chunkset import ChunkSet
+from delta.placement.affinity import survey
+from delta.runtime.progress import announce, progress
+from delta.runtime.status_events import Delivered
+from delta.runtime.stop import Stop
 from delta.sources import Source, open_source
-from delta.stop import Stop
-from delta.transport.ends import open_sender
+from delta.transport.endpoints import open_sender
 
 log = logging.getLogger(__name__)
 

@@ -5,10 +5,10 @@ import time
 from collections import defaultdict
 from dataclasses import dataclass
 
-from delta.chunkset import NO_CHUNKS, ChunkSet
 from delta.errors import InputError
-from delta.messages import End, Gap, Header, Parcel
-from delta.progress import Report
+from delta.model.chunkset import NO_CHUNKS, ChunkSet
+from delta.model.messages import End, Gap, Header, Parcel
+from delta.runtime.progress import Report
 from delta.sources import Source
 from delta.transport.sender import Supply
 

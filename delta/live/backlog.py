@@ -3,10 +3,10 @@
 from contextlib import suppress
 from pathlib import Path
 
-from delta.chunkset import NO_CHUNKS, ChunkSet
 from delta.config.hops import stream_stem
 from delta.config.settings import Config
-from delta.messages import End, Parcel
+from delta.model.chunkset import NO_CHUNKS, ChunkSet
+from delta.model.messages import End, Parcel
 from delta.transport.sender import Supply
 from delta.transport.spool import HEADER, Spool
 

@@ -8,11 +8,11 @@ from delta.config.hops import hops
 from delta.config.senders import require_one_sender
 from delta.config.settings import Config
 from delta.errors import InputError, StoreError
-from delta.files import remove_if_empty
 from delta.live.backlog import Backlog, presumed_end, spools_left
-from delta.progress import count_of
-from delta.stop import Stop
-from delta.transport.ends import open_sender
+from delta.model.formatting import count_of
+from delta.runtime.files import remove_if_empty
+from delta.runtime.stop import Stop
+from delta.transport.endpoints import open_sender
 from delta.transport.spool import Spool
 
 log = logging.getLogger(__name__)

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from delta.machine import PAGE
-from delta.messages import Header
+from delta.model.messages import Header
+from delta.runtime.machine import PAGE
 
 TEXT_BYTES = 1200
 

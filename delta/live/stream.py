@@ -12,14 +12,14 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import ArrayLike, NDArray
 
-from delta.bulletins import Failed, Ready, read_bulletin
-from delta.children import python_module, spawn
-from delta.chunkset import MAX_CHUNKS
 from delta.errors import DeltaError, InputError, describe
-from delta.live.courier import Orders
 from delta.live.ring import Ring, as_board_text
-from delta.machine import PAGE, nameless_memory
-from delta.progress import count_of, format_bytes
+from delta.live.sender_process import Orders
+from delta.model.chunkset import MAX_CHUNKS
+from delta.model.formatting import count_of, format_bytes
+from delta.runtime.child_processes import python_module, spawn
+from delta.runtime.machine import PAGE, nameless_memory
+from delta.runtime.status_events import Failed, Ready, read_bulletin
 from delta.sources.base import travel_dtype
 
 log = logging.getLogger(__name__)
@@ -176,7 +176,7 @@ class Stream:
     def _start_courier(self, *, is_first: bool) -> None:
         passed = self._orders_file.fileno(), self._ring_file.fileno()
         self._courier = spawn(
-            [*python_module(), "delta.live.courier", *map(str, (*passed, int(is_first)))],
+            [*python_module(), "delta.live.sender_process", *map(str, (*passed, int(is_first)))],
             pass_fds=passed,
             stdout=subprocess.PIPE if is_first else subprocess.DEVNULL,
             env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},

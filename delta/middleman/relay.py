@@ -6,11 +6,11 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from delta import metrics
-from delta.chunkset import NO_CHUNKS, ChunkSet
-from delta.messages import End, Header, Parcel, Seats, due
-from delta.progress import Report
-from delta.stop import Bell, Stop
+from delta.model.chunkset import NO_CHUNKS, ChunkSet
+from delta.model.messages import End, Header, Parcel, Seats, due
+from delta.runtime import metrics
+from delta.runtime.progress import Report
+from delta.runtime.stop import Bell, Stop
 from delta.transport.sender import Supply
 from delta.transport.spool import Spool, SpoolFullError
 

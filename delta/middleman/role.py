@@ -7,19 +7,20 @@ from pathlib import Path
 
 import msgspec
 
-from delta.analysis.shot import check_config
-from delta.bulletins import Delivered
+from delta.analysis.shot_plan import check_config
 from delta.config.hops import hops, stream_stem
 from delta.config.senders import require_one_sender
 from delta.config.settings import Config
 from delta.errors import InputError
-from delta.files import remove_if_empty
-from delta.messages import End, checksum
 from delta.middleman.relay import Relay
-from delta.placement.crews import survey
-from delta.progress import announce, count_of, format_bytes, progress
-from delta.stop import Stop
-from delta.transport.ends import open_receiver, open_sender
+from delta.model.formatting import count_of, format_bytes
+from delta.model.messages import End, checksum
+from delta.placement.affinity import survey
+from delta.runtime.files import remove_if_empty
+from delta.runtime.progress import announce, progress
+from delta.runtime.status_events import Delivered
+from delta.runtime.stop import Stop
+from delta.transport.endpoints import open_receiver, open_sender
 from delta.transport.receiver import Receiver
 from delta.transport.sender import Sender
 from delta.transport.spool import Spool

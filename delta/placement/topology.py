@@ -12,7 +12,7 @@ from pathlib import Path
 
 from delta.config.placement import read_cpus
 from delta.errors import InputError, suggest
-from delta.machine import launcher_number
+from delta.runtime.machine import launcher_number
 
 ROOT = Path("/")
 

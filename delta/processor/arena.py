@@ -10,7 +10,7 @@ from typing import IO, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from delta.machine import nameless_memory, process_space
+from delta.runtime.machine import nameless_memory, process_space
 
 Bytes = NDArray[np.uint8]
 

@@ -12,15 +12,15 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from delta import metrics
 from delta.errors import DeltaError, describe
+from delta.model.output import Output
 from delta.processor import tasks
 from delta.processor.arena import Arena, Handle
-from delta.processor.neighbours import Block
+from delta.processor.margins import Block
 from delta.processor.tasks import Job, Outcome, Ticket
-from delta.stop import Stop
+from delta.runtime import metrics
+from delta.runtime.stop import Stop
 from delta.storage.ledger import Entry, Fate, Timing
-from delta.storage.output import Output
 
 log = logging.getLogger(__name__)
 

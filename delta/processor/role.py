@@ -4,24 +4,24 @@ from contextlib import closing
 
 from msgspec.structs import replace
 
-from delta.analysis.shot import plan_shot
+from delta.analysis.shot_plan import plan_shot
 from delta.config.hops import hops
 from delta.config.settings import Config
 from delta.errors import LinkError, StoppedError
-from delta.messages import Header
-from delta.processor import starting
-from delta.processor.bookkeeper import Bookkeeper
-from delta.processor.joiner import Joiner
-from delta.processor.neighbours import Neighbourhood
+from delta.model.messages import Header
+from delta.processor import run_setup
+from delta.processor.ledger_writer import Bookkeeper
+from delta.processor.margins import Neighbourhood
+from delta.processor.multi_sender.joiner import Joiner
 from delta.processor.pipeline import QUEUE_LENGTH, Pipeline
 from delta.processor.tasks import Job
-from delta.processor.workforce import Workforce, workforce
-from delta.progress import progress
-from delta.stop import Stop
+from delta.processor.worker_pools import Workforce, workforce
+from delta.runtime.progress import progress
+from delta.runtime.stop import Stop
 from delta.storage import Store, store_for
 from delta.storage.ledger import Entry
 from delta.storage.record import Record, new_run_id
-from delta.transport.ends import open_receiver
+from delta.transport.endpoints import open_receiver
 from delta.transport.receiver import Receiver
 
 
@@ -29,13 +29,13 @@ def run_processor(config: Config, run_id: str | None, stop: Stop) -> str:
     """Returns the id of the run, once that is complete."""
     # The pools come first, so that the workers ignore signals from as early on as can be.
     with workforce(config) as workers, closing(store_for(config.storage)) as store:
-        record, visible = starting.check(config, store, run_id)
+        record, visible = run_setup.check(config, store, run_id)
         workers.require_device(config)
         with listening(config, workers, stop) as receiver:
             if record is None:
-                header = starting.with_shot(receiver.connect(), config)
-                starting.compare(header, visible)
-                record = starting.run_begun_with(header, receiver, store, run_id, config)
+                header = run_setup.with_shot(receiver.connect(), config)
+                run_setup.compare(header, visible)
+                record = run_setup.run_begun_with(header, receiver, store, run_id, config)
             run_id = record.run_id if record else run_id or new_run_id(header.shot)
             analyse_stream(config, workers, store, receiver, run_id, record or header, stop)
     return run_id
@@ -47,7 +47,7 @@ def listening(
     window = workers.in_flight(config) + QUEUE_LENGTH
     found: Receiver | Joiner
     if config.senders:
-        found = Joiner(config, stop, window, starting.header_from_here)
+        found = Joiner(config, stop, window, run_setup.header_from_here)
     else:
         found = open_receiver(hops(config)[-1], stop, config.shot, window)
     for receiver in found.receivers if isinstance(found, Joiner) else [found]:
@@ -67,18 +67,18 @@ def analyse_stream(
     """Goes on from a run's record, or begins one with a stream's header."""
     if isinstance(start, Header):
         record, header = None, replace(start, placement=start.placement | workers.seats)
-    elif starting.is_complete(store, start):
-        starting.confirm(start, receiver)
+    elif run_setup.is_complete(store, start):
+        run_setup.confirm(start, receiver)
         return
     else:
         record, header = start, start.header
     shot = plan_shot(config, header)
     job = Job(run_id, shot, store, config.processor.threads, config.device)
     receiver.require_archivable(shot.header)
-    record, attempt = starting.resume(job, stop) if record else (starting.begin(job, config), 0)
+    record, attempt = run_setup.resume(job, stop) if record else (run_setup.begin(job, config), 0)
 
     # `flush` may offer an older stream first, and goes on to the next if it is turned away.
-    receiver.is_strict = not (attempt and starting.is_sent_once(record.header, receiver))
+    receiver.is_strict = not (attempt and run_setup.is_sent_once(record.header, receiver))
 
     def settle(entry: Entry, may_ack: bool) -> None:
         bookkeeper.enter(entry, settles=may_ack)

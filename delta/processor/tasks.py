@@ -14,24 +14,24 @@ import numpy as np
 from numpy.typing import NDArray
 
 from delta.analysis.batches import Arrays, Batch, CrossBatch, Material
-from delta.analysis.shot import ShotPlan
+from delta.analysis.shot_plan import ShotPlan
 from delta.analysis.summary import LEVEL, TRACE
 from delta.config.placement import CrewSettings
 from delta.config.settings import Device
 from delta.errors import StoreError, describe
-from delta.messages import Chunk
+from delta.model.messages import Chunk
+from delta.model.output import Output
+from delta.model.timebase import Span
 from delta.processor.arena import Address, Arena, Bytes, Handle
 from delta.processor.scratch import Scratch
-from delta.progress import start_logging
-from delta.spectral.card import workers_card
-from delta.spectral.on_card import CardSpectra
+from delta.runtime.progress import start_logging
+from delta.spectral.gpu import workers_card
+from delta.spectral.gpu_spectra import CardSpectra
 from delta.spectral.signal import Signal
 from delta.spectral.spectra import Spectra, whole_pages
 from delta.spectral.stft import Stft
 from delta.storage import Place, Store
 from delta.storage.ledger import Timing
-from delta.storage.output import Output
-from delta.timebase import Span
 
 SCALING_BYTES = 16  # a channel's origin and gain, which come before the signal's samples
 
@@ -160,8 +160,8 @@ class Worker:
 def start_worker_rank(seating: CrewSettings, address: Address | None) -> None:
     from mpi4py import MPI
 
-    from delta.processor.ranks import take_seat
-    from delta.processor.remote import RemoteArena
+    from delta.processor.mpi.ranks import take_seat
+    from delta.processor.mpi.remote_arena import RemoteArena
 
     take_seat(seating)
     start_logging(f"worker {MPI.COMM_WORLD.rank}")

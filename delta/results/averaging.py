@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from delta.analysis.setting import bins_within
-from delta.channels import Channels, Indices
+from delta.analysis.signal_info import bins_within
 from delta.config.section import Interval
 from delta.errors import InputError, suggest
+from delta.model.channels import Channels, Indices
+from delta.model.segments import Segmenting, significance
 from delta.results.cross_sources import CrossSource, cross_sources
-from delta.results.stored import Stored
-from delta.segments import Segmenting, significance
+from delta.results.snapshot import Stored
 from delta.spectral.cross import all_lags
 from delta.spectral.signal import Floats
 from delta.spectral.stft import sidedness

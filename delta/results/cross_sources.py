@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from delta.analysis.summary import CROSS, POWER
-from delta.channels import Indices
-from delta.results.stored import Rows, Stored
-from delta.storage.output import Output
+from delta.model.channels import Indices
+from delta.model.output import Output
+from delta.results.snapshot import Rows, Stored
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from delta.channels import Channels, Indices
+from delta.model.channels import Channels, Indices
 
 Quantities = Mapping[str, tuple[NDArray[Any], str]]  # name: values and their unit
 

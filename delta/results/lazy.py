@@ -10,8 +10,8 @@ from xarray.core import indexing
 
 from delta.analysis.summary import CROSS, POWER
 from delta.config.section import Interval
-from delta.results.stored import Rows, Stored
-from delta.storage.output import SAMPLE, Output
+from delta.model.output import SAMPLE, Output
+from delta.results.snapshot import Rows, Stored
 from delta.storage.record import Record
 
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import msgspec
 
-from delta.chunkset import ChunkSet
 from delta.errors import StoreError
-from delta.results.pace import stage_seconds
+from delta.model.chunkset import ChunkSet
 from delta.results.run import Run
+from delta.results.throughput import stage_seconds
 from delta.storage import store_at
 from delta.storage.ledger import Entry, count_fates, tally
 

@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from delta.analysis.setting import bins_within
+from delta.analysis.signal_info import bins_within
 from delta.analysis.summary import LEVEL, POWER
 from delta.config.section import Interval
-from delta.results.stored import Stored
-from delta.spectral.lines import BACKGROUND_LOBES, Peaks, Track, Tracker
+from delta.physics.peaks import BACKGROUND_LOBES, Peaks, Track, Tracker
+from delta.results.snapshot import Stored
 from delta.spectral.signal import Floats
 
 LEAST_PASSED = 0.5  # of the power, by the filters, at a frequency that is searched

@@ -4,15 +4,15 @@ import numpy as np
 import xarray as xr
 
 from delta.analysis.kinds import DENSITY
-from delta.analysis.setting import bins_within
+from delta.analysis.signal_info import bins_within
 from delta.analysis.summary import LEVEL, POWER
 from delta.config.analyses import AnalysisSettings
 from delta.config.section import Interval
 from delta.errors import InputError
+from delta.model.segments import significance
 from delta.results.averaging import Average, average, choose_source, lacking, phase_error
 from delta.results.grid import on_grid
-from delta.results.stored import Stored
-from delta.segments import significance
+from delta.results.snapshot import Stored
 from delta.spectral.phase_slope import delay
 
 Window = Interval | None

@@ -4,7 +4,7 @@ import json
 from datetime import UTC, datetime
 
 from delta.results.run import state_of
-from delta.results.stored import Stored
+from delta.results.snapshot import Stored
 from delta.storage.ledger import count_fates, tally
 
 

@@ -11,14 +11,14 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 from msgspec.structs import replace
 
-from delta.channels import PairRule, Selection
 from delta.config.analyses import AnalysisSettings
 from delta.errors import InputError, StoreError, suggest
+from delta.model.channels import PairRule, Selection
 from delta.results.arguments import checked
-from delta.results.stored import Stored
+from delta.results.snapshot import Stored
 from delta.storage import Store, store_at
 from delta.storage.ledger import Entry, Fate, count_fates, tally
-from delta.storage.local import RECORD
+from delta.storage.local.store import RECORD
 from delta.storage.record import State, Status
 
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ import xarray as xr
 from delta.analysis.kinds import DENSITY
 from delta.analysis.summary import CROSS, LEVEL, POWER, TRACE
 from delta.results.lazy import lazy_result
-from delta.results.stored import Stored
+from delta.results.snapshot import Stored
 
 
 def summary_of(stored: Stored, flags: xr.Dataset) -> xr.Dataset:

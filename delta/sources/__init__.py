@@ -5,9 +5,9 @@ from pathlib import Path
 from delta.config.settings import Config, SourceSettings
 from delta.errors import InputError, suggest
 from delta.sources import plugins
-from delta.sources.archive import ArchiveSource, is_archive
-from delta.sources.array import ArraySource
 from delta.sources.base import Source
+from delta.sources.files.archive import ArchiveSource, is_archive
+from delta.sources.files.array import ArraySource
 from delta.sources.kstar.source import KstarSource
 
 __all__ = ["Source", "open_source"]

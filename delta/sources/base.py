@@ -16,10 +16,10 @@ from numpy.typing import NDArray
 
 from delta.config.settings import SourceSettings
 from delta.errors import InputError
-from delta.files import require_expanded
-from delta.messages import Header, checksum
-from delta.sources.corrections import corrected
-from delta.timebase import Span, Timebase
+from delta.model.messages import Header, checksum
+from delta.model.timebase import Span, Timebase
+from delta.runtime.files import require_expanded
+from delta.sources.position_overrides import corrected
 
 
 class Source(ABC):

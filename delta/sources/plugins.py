@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from delta.config.settings import SourceSettings
-from delta.config.spelling import respell
 from delta.errors import DeltaError, InputError, describe
-from delta.sources.array import ArraySource
-from delta.sources.array_files import Sliceable
+from delta.model.names import respell
+from delta.sources.files.array import ArraySource
+from delta.sources.files.formats import Sliceable
 
 GROUP = "delta.sources"
 

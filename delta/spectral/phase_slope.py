@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from delta.segments import Segmenting, significance
+from delta.model.segments import Segmenting, significance
 from delta.spectral.signal import Floats
 
 # A bin counts if it is this sure to be coherent, in a run of so many that are.

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from delta.errors import DeltaError, PrecisionError
-from delta.machine import PAGE
+from delta.runtime.machine import PAGE
 from delta.spectral.builds import REAL, Precision, kernels
 
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from delta.config.spelling import loose, respell
 from delta.errors import InputError, suggest
+from delta.model.names import loose, respell
 
 # The flat top of Heinzel, Ruediger and Schilling (2002).
 HFT248D = (

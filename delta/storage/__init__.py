@@ -6,7 +6,7 @@ from pathlib import Path
 from delta.config.settings import MONGO_URI_VARIABLE, StorageSettings
 from delta.errors import InputError
 from delta.storage.base import Place, Store
-from delta.storage.local import LocalStore
+from delta.storage.local.store import LocalStore
 from delta.storage.null import NullStore
 
 __all__ = ["Place", "Store", "store_at", "store_for"]
@@ -36,6 +36,6 @@ def store_at(where: str | os.PathLike[str]) -> Store:
 
 
 def _mongo(uri: str, folder: Path | None, retry_s: float = 0.0) -> Store:
-    from delta.storage.mongo import MongoStore  # only its users pay for importing pymongo
+    from delta.storage.mongo.store import MongoStore  # only its users pay for importing pymongo
 
     return MongoStore(uri, folder, retry_s)

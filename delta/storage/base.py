@@ -10,8 +10,8 @@ import msgspec
 from numpy.typing import NDArray
 
 from delta.errors import InputError, StoreError
+from delta.model.output import Output
 from delta.storage.ledger import Entry
-from delta.storage.output import Output
 from delta.storage.record import Record, State
 from delta.storage.rows import Rows
 

@@ -11,14 +11,14 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
-from delta.config.section import NAME_PATTERN, NAME_RULE
 from delta.config.settings import Config
 from delta.errors import InputError, StoreError
-from delta.machine import Process
-from delta.messages import End, Header, Versioned
-from delta.segments import Segmenting
+from delta.model.messages import End, Header, Versioned
+from delta.model.names import NAME_PATTERN, NAME_RULE
+from delta.model.output import Coordinate, Output
+from delta.model.segments import Segmenting
+from delta.runtime.machine import Process
 from delta.storage.ledger import Entry
-from delta.storage.output import Coordinate, Output
 
 FORMAT_VERSION = 1
 

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from delta.storage.output import Output, pack
+from delta.model.output import Output, pack
 
 if TYPE_CHECKING:
-    from delta.storage.gridfs_pieces import Pieces
+    from delta.storage.mongo.gridfs_reader import Pieces
 
 Rows = range | NDArray[np.integer[Any]]
 

@@ -9,12 +9,12 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from delta.chunkset import NO_CHUNKS, ChunkSet
 from delta.errors import InputError, StoreError
-from delta.files import partial_paths, require_writable_folder
-from delta.messages import End, Header, Parcel
-from delta.stop import Stop
-from delta.transport.compression import Compressor
+from delta.model.chunkset import NO_CHUNKS, ChunkSet
+from delta.model.messages import End, Header, Parcel
+from delta.runtime.files import partial_paths, require_writable_folder
+from delta.runtime.stop import Stop
+from delta.transport.compression.blosc import Compressor
 from delta.transport.spool import Spool
 
 log = logging.getLogger(__name__)
@@ -22,7 +22,10 @@ log = logging.getLogger(__name__)
 
 class Archiver:
     def __init__(self, path: Path, key: str, compressor: Compressor) -> None:
-        from delta.sources.archive import archive_contents, is_archive  # h5py is slow to import
+        from delta.sources.files.archive import (  # h5py is slow to import
+            archive_contents,
+            is_archive,
+        )
 
         require_writable_folder(path.parent, key)
         self._path, self._key, self._compressor = path, key, compressor
@@ -53,7 +56,7 @@ class Archiver:
         self._parts.put(parcel)
 
     def assemble(self, end: End | None, stop: Stop) -> None:
-        from delta.sources.archive import write_archive
+        from delta.sources.files.archive import write_archive
 
         def read(index: int) -> NDArray[Any]:
             stop.check()

@@ -8,20 +8,20 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Self
 
-from delta import metrics
 from delta.config.hops import Hop
 from delta.errors import InputError, StoppedError, describe
-from delta.messages import Chunk, End, Header, Message, Parcel
-from delta.placement.crews import Crew
-from delta.stop import Stop
-from delta.transport import control
-from delta.transport.accounts import Have, Intake
+from delta.model.messages import Chunk, End, Header, Message, Parcel
+from delta.placement.affinity import Crew
+from delta.runtime import metrics
+from delta.runtime.stop import Stop
+from delta.transport.accounting import Have, Intake
+from delta.transport.adios.engine import Bytes
+from delta.transport.adios.pool import Engines
 from delta.transport.archiver import Archiver
-from delta.transport.compression import Compressor
-from delta.transport.control import Done
-from delta.transport.engine import Bytes
+from delta.transport.compression.blosc import Compressor
+from delta.transport.network import control
+from delta.transport.network.control import Done
 from delta.transport.outages import GaveUpError, Patience
-from delta.transport.spares import Engines
 
 log = logging.getLogger(__name__)
 

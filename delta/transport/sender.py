@@ -5,17 +5,17 @@ from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import Self
 
-from delta import metrics
-from delta.chunkset import NO_CHUNKS, ChunkSet
 from delta.config.hops import Hop
 from delta.errors import PeerError
-from delta.messages import End, Header, Parcel
-from delta.placement.crews import Crew
-from delta.progress import count_of, format_bytes
-from delta.stop import Bell, Stop
+from delta.model.chunkset import NO_CHUNKS, ChunkSet
+from delta.model.formatting import count_of, format_bytes
+from delta.model.messages import End, Header, Parcel
+from delta.placement.affinity import Crew
+from delta.runtime import metrics
+from delta.runtime.stop import Bell, Stop
+from delta.transport.adios.pool import Engines
+from delta.transport.compression.packer import Packer
 from delta.transport.outages import Patience
-from delta.transport.packing import Packer
-from delta.transport.spares import Engines
 
 
 class Supply(ABC):

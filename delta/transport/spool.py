@@ -13,10 +13,12 @@ from typing import cast
 import numpy as np
 from msgspec.structs import replace
 
-from delta import messages
-from delta.chunkset import NO_CHUNKS, ChunkSet
 from delta.errors import InputError, LinkError, StoreError
-from delta.files import (
+from delta.model import messages
+from delta.model.chunkset import NO_CHUNKS, ChunkSet
+from delta.model.formatting import format_bytes
+from delta.model.messages import Chunk, Codec, Compressed, End, Gap, Header, Message, Parcel
+from delta.runtime.files import (
     locked,
     make_folder,
     remove_if_empty,
@@ -24,8 +26,6 @@ from delta.files import (
     sweep,
     write_durably,
 )
-from delta.messages import Chunk, Codec, Compressed, End, Gap, Header, Message, Parcel
-from delta.progress import format_bytes
 
 log = logging.getLogger(__name__)
 

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from delta.stop import Stop
+from delta.runtime.stop import Stop
 
 if TYPE_CHECKING:
-    from delta.transport.secret import Cipher
+    from delta.transport.network.secret import Cipher
 
 MAX_MESSAGE_BYTES = 2**24
 

@@ -6,9 +6,9 @@ from math import ceil
 import numpy as np
 
 from delta.config.section import Interval
+from delta.model.output import Output
 from delta.results.lazy import samples_kept
-from delta.results.stored import Stored
-from delta.storage.output import Output
+from delta.results.snapshot import Stored
 from delta.view.panels import Floats, Image, edges
 
 MOST_COLUMNS, MOST_ROWS, MOST_POINTS = 1000, 520, 4000

@@ -8,7 +8,7 @@ import xarray as xr
 
 from delta.analysis.summary import POWER
 from delta.results.modes import ModeSearch, labelled
-from delta.results.stored import Stored
+from delta.results.snapshot import Stored
 from delta.view.panels import Floats
 
 

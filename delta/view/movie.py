@@ -10,8 +10,8 @@ import numpy as np
 
 from delta.analysis.summary import LEVEL, TRACE
 from delta.errors import InputError
+from delta.model.output import Output
 from delta.results.lazy import samples_kept
-from delta.storage.output import Output
 from delta.view.along_time import mean_of_known
 from delta.view.panels import GREY, Floats, Panel, Scale, labelled
 from delta.view.places import Places

@@ -7,8 +7,8 @@ import xarray as xr
 
 from delta.analysis.kinds import DENSITY
 from delta.analysis.summary import POWER, TRACE
-from delta.chunkset import ChunkSet
 from delta.config.section import Interval
+from delta.model.chunkset import ChunkSet
 from delta.results.physics import signal_unit
 from delta.storage.ledger import Fate, count_fates, tally
 from delta.view.along_time import TIME, image_of, shot_span, trace_of

@@ -13,10 +13,10 @@ from PIL import Image
 
 from delta.config.settings import Config
 from delta.errors import InputError
-from delta.files import replacing
-from delta.progress import Report, progress
 from delta.results.run import Run, stored_of
-from delta.stop import Stop
+from delta.runtime.files import replacing
+from delta.runtime.progress import Report, progress
+from delta.runtime.stop import Stop
 from delta.storage import store_for
 from delta.view.drawing import figure_of
 from delta.view.movie import Movie

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from delta.channels import Channels, Indices
+from delta.model.channels import Channels, Indices
 from delta.results.grid import on_grid
 from delta.view.panels import BLACK, Curve, Dots, Floats, Image, Layer, Panel, Scale, edges
 

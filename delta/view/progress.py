@@ -2,8 +2,8 @@
 
 import time
 
-from delta.progress import format_bytes
-from delta.results import pace
+from delta.model.formatting import format_bytes
+from delta.results import throughput
 from delta.storage.ledger import count_fates, tally
 from delta.view.scene import Scene
 
@@ -11,11 +11,11 @@ from delta.view.scene import Scene
 def progress_of(scene: Scene) -> dict[str, str]:
     run, is_running = scene.run, scene.is_running
     facts = {"progress": tally(count_fates(run.entries.values(), run.record.n_chunks))}
-    if rate := pace.rate(run, is_running=is_running):
+    if rate := throughput.rate(run, is_running=is_running):
         facts["rate"] = (
             f"{rate.chunks_per_s:.3g} chunks/s, {format_bytes(rate.bytes_per_s)}/s, "
             f"{rate.of_real_time:.2g} x real time"
         )
-    if (lag_s := pace.lag_s(run, time.time() if is_running else None)) is not None:
+    if (lag_s := throughput.lag_s(run, time.time() if is_running else None)) is not None:
         facts["lag"] = f"{lag_s:.1f} s behind real time" + ("" if is_running else " at the end")
     return facts

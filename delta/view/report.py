@@ -11,11 +11,11 @@ import jinja2
 
 import delta
 from delta.errors import InputError
-from delta.files import replacing
-from delta.progress import Report
 from delta.results.listing import ledger_rows
-from delta.results.pace import bottleneck
 from delta.results.provenance import provenance
+from delta.results.throughput import bottleneck
+from delta.runtime.files import replacing
+from delta.runtime.progress import Report
 from delta.view.catalogue import GROUPS, panel_or_reason
 from delta.view.drawing import figure_of
 from delta.view.overview import mode_band, mode_table

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from delta.errors import InputError
-from delta.results.stored import Stored
-from delta.storage.output import Axis, Output
+from delta.model.output import Axis, Output
+from delta.results.snapshot import Stored
 from delta.view.along_time import TIME, image_of, mean_of_known, shot_span, thinned, trace_of
 from delta.view.panels import (
     PALETTE,

@@ -9,15 +9,15 @@ import numpy as np
 import xarray as xr
 from msgspec import Meta, structs
 
-from delta.analysis.setting import bins_within
+from delta.analysis.signal_info import bins_within
 from delta.analysis.summary import POWER
-from delta.channels import Channels
 from delta.config.section import Interval, Section, require_rising
 from delta.errors import InputError
+from delta.model.channels import Channels
 from delta.results import physics
 from delta.results.averaging import Average, average, choose_source, lacking
 from delta.results.run import state_of
-from delta.results.stored import Stored
+from delta.results.snapshot import Stored
 from delta.storage.record import State
 from delta.view.memory import Memory
 

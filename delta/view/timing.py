@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from delta.errors import InputError
-from delta.results.pace import WORK, bottleneck, passages
+from delta.results.throughput import WORK, bottleneck, passages
 from delta.view.panels import BLUE, GREEN, GREY, ORANGE, Bars, Layer, Panel
 from delta.view.scene import Scene
 

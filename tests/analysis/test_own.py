@@ -9,7 +9,7 @@ import pytest
 import xarray as xr
 
 import delta
-from delta.analysis import own
+from delta.analysis.plugins import declaration
 from tests.support.oracle import Oracle
 from tests.support.records import FS, noise_source, normalised, stored_run
 
@@ -53,7 +53,7 @@ def mine(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     yield noise_source(tmp_path)
     sys.modules.pop("mine", None)
-    own.find.cache_clear()
+    declaration.find.cache_clear()
 
 
 @pytest.mark.parametrize("way", ["named", "entry point"])

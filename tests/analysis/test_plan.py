@@ -3,10 +3,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from delta.analysis.shot import plan_shot
+from delta.analysis.shot_plan import plan_shot
 from delta.errors import InputError
+from delta.model.output import _unpack, pack
 from delta.sources import open_source
-from delta.storage.output import _unpack, pack
 from tests.support.records import load
 
 

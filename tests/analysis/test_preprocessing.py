@@ -9,11 +9,11 @@ from scipy import signal
 from skimage.restoration import denoise_wavelet
 
 import delta
-from delta.channels import Channels
-from delta.chunkset import ChunkSet
-from delta.messages import Header
-from delta.sources.archive import write_archive
-from delta.timebase import Span, Timebase
+from delta.model.channels import Channels
+from delta.model.chunkset import ChunkSet
+from delta.model.messages import Header
+from delta.model.timebase import Span, Timebase
+from delta.sources.files.archive import write_archive
 from tests.support.oracle import Oracle, mixed_noise, worst_error
 from tests.support.records import FS, array_source, stored_run
 

@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from delta.analysis.screening import Screen
-from delta.messages import Calibration
+from delta.model.messages import Calibration
 
 NOISE = np.random.default_rng(0).standard_normal(1001)
 NONE = np.array([], np.int32)

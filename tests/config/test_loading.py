@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from delta.analysis.shot import check_config
+from delta.analysis.shot_plan import check_config
 from delta.config.hops import hops
 from delta.config.loading import ConfigFile, public_config, redact
 from delta.errors import InputError

@@ -13,8 +13,8 @@ from skimage.restoration import denoise_wavelet
 
 import delta
 from delta.bench.inline import parcels_of, run_inline
+from delta.config.legacy.translation import Sections
 from delta.config.loading import ConfigFile
-from delta.config.original import Sections
 from delta.errors import InputError
 from delta.sources import open_source
 from delta.spectral.windows import make_window

@@ -3,13 +3,13 @@
 import pytest
 from msgspec.structs import replace
 
-from delta.channels import Channels
 from delta.config.hops import hops
 from delta.config.senders import each_sender, of_sender, require_one_sender
 from delta.errors import InputError
-from delta.messages import Calibration
-from delta.sources.joining import joined
-from delta.timebase import Span, Timebase
+from delta.model.channels import Channels
+from delta.model.messages import Calibration
+from delta.model.timebase import Span, Timebase
+from delta.sources.joined_header import joined
 from tests.support.hops import HEADER
 from tests.support.records import load
 

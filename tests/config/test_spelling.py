@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from delta.analysis.kinds import KINDS
-from delta.analysis.shot import check_config, plan_shot
+from delta.analysis.shot_plan import check_config, plan_shot
 from delta.config.analyses import ANALYSIS_KINDS
 from delta.config.loading import ConfigFile, public_config
 from delta.errors import InputError

@@ -159,7 +159,7 @@ def test_one_command_keeps_its_files_and_processes_flat(launch):
     def between_shots():
         """The roles' descriptors and threads, once each end of each hop has a new helper."""
         family = chain.family()
-        roles = [each for each in family if "delta.transport.helper" not in words_of(each)]
+        roles = [each for each in family if "delta.transport.adios.helper" not in words_of(each)]
         with suppress(psutil.NoSuchProcess):
             if len(family) - len(roles) == 4:
                 return sum(each.num_fds() + each.num_threads() for each in roles)

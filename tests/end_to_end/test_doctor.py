@@ -11,9 +11,9 @@ import delta
 from delta.config.hops import hops
 from delta.config.loading import ConfigFile
 from delta.config.settings import StorageSettings
-from delta.day.paths import ANY_SHOT
 from delta.doctor import places, software
 from delta.spectral.builds import instruction_set
+from delta.watch.paths import ANY_SHOT
 from tests.support.parts import has_dataman, program
 from tests.support.processes import free_port, hop
 from tests.support.records import check_noise_run

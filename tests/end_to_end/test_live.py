@@ -43,7 +43,7 @@ def live(configure):
 
 
 def couriers(processes):
-    return [p for p in processes if "delta.live.courier" in words_of(p)]
+    return [p for p in processes if "delta.live.sender_process" in words_of(p)]
 
 
 def write_unevenly(stream, samples):

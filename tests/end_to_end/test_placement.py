@@ -29,7 +29,7 @@ def threads_cpus(process):
 
 
 def helper_of(command):
-    return next(p for p in command.family() if "delta.transport.helper" in p.cmdline())
+    return next(p for p in command.family() if "delta.transport.adios.helper" in p.cmdline())
 
 
 def test_the_roles_take_their_cores_and_record_them(launch, configure, tmp_path, cpus):

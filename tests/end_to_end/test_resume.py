@@ -24,7 +24,7 @@ def test_sigterm_drains_and_the_same_command_fills_just_the_gaps(launch, configu
     (worker := rank(launch, 1)).suspend()  # so that a whole window is in flight
     generator = launch.role("generator", config)
     processor.wait_for_log("run mine: 30 chunks")
-    helper = next(p for p in processor.family() if "delta.transport.helper" in p.cmdline())
+    helper = next(p for p in processor.family() if "delta.transport.adios.helper" in p.cmdline())
     wait_for(lambda: stays_stopped(helper), "the window to be taken")
     assert not named_shared_memory(launch)
     for process in processor.family():  # as Slurm does
@@ -120,7 +120,7 @@ def test_a_processor_taken_for_dead_cannot_write_when_it_wakes(
         generator.signal(signal.SIGKILL)
         launch.role("generator", config)
         impatient = (
-            "import delta.analysis.resuming as r, delta.cli; r.SILENT_FOR_S = 1; delta.cli.main()"
+            "import delta.analysis.resume as r, delta.cli; r.SILENT_FOR_S = 1; delta.cli.main()"
         )
         words = "processor", "--config", config, *MINE
         launch.start(sys.executable, "-c", impatient, *words).ends_with(0, "to see if it lives")

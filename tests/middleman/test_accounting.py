@@ -9,11 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from delta.chunkset import NO_CHUNKS, ChunkSet
-from delta.messages import End, Parcel
 from delta.middleman.relay import Relay
-from delta.timebase import Span, Timebase
-from delta.transport.accounts import Dispatch, Intake
+from delta.model.chunkset import NO_CHUNKS, ChunkSet
+from delta.model.messages import End, Parcel
+from delta.model.timebase import Span, Timebase
+from delta.transport.accounting import Dispatch, Intake
 from delta.transport.spool import Spool
 from tests.support import hops
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from delta.config.placement import CREWS_OF, read_cpus, write_cpus
 from delta.errors import InputError
 from delta.placement import topology
-from delta.placement.crews import shares
+from delta.placement.affinity import shares
 from delta.placement.proposal import Needs, propose
 from delta.placement.topology import Core
 

@@ -13,7 +13,7 @@ HEAVY = {"xarray", "zarr", "scipy", "pymongo", "adios2", "mpi4py"}
         "delta.processor.tasks",
         "delta.generator.role",
         "delta.middleman.role",
-        "delta.live.opening",
+        "delta.live.open_stream",
     ],
 )
 def test_workers_and_senders_import_nothing_heavy(module):

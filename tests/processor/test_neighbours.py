@@ -4,10 +4,10 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from delta.chunkset import NO_CHUNKS, ChunkSet
-from delta.messages import Chunk, Parcel
-from delta.processor.neighbours import Neighbourhood
-from delta.timebase import Span, Timebase
+from delta.model.chunkset import NO_CHUNKS, ChunkSet
+from delta.model.messages import Chunk, Parcel
+from delta.model.timebase import Span, Timebase
+from delta.processor.margins import Neighbourhood
 
 SIZE, WINDOW = 10, 3
 PULSED = Timebase(1.0, SIZE, [Span(0, 253, 0.0), Span(253, 400, 1000.0)])

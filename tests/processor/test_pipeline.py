@@ -3,11 +3,11 @@ from contextlib import closing
 
 import pytest
 
-from delta.analysis.shot import plan_shot
-from delta.messages import Chunk
+from delta.analysis.shot_plan import plan_shot
+from delta.model.messages import Chunk
 from delta.processor import tasks
 from delta.processor.arena import Arena
-from delta.processor.neighbours import Block
+from delta.processor.margins import Block
 from delta.processor.pipeline import Pipeline
 from delta.processor.tasks import Job, Worker
 from delta.sources import open_source

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from delta.processor.sizes import divided
+from delta.processor.mpi.pool_sizes import divided
 
 size = st.none() | st.integers(1, 300)
 

@@ -5,7 +5,7 @@ import pytest
 import xarray as xr
 
 import delta
-from delta.results.recycling import recycled
+from delta.results.buffer_pool import recycled
 from tests.support.oracle import mixed_noise
 
 SAMPLES = mixed_noise(3, 2000)

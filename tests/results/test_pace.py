@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from delta.results import pace
+from delta.results import throughput
 from delta.results.run import stored_of
 from delta.storage.ledger import Entry, Timing
 from tests.support.records import noise_source, stored_run
@@ -35,13 +35,13 @@ def ledger(every_s, idle_s=0.0, n_chunks=8, pause_s=0.0, **seconds):
     ],
 )
 def test_the_bottleneck_is_named(entries, name):
-    assert pace.bottleneck(entries).name == name
+    assert throughput.bottleneck(entries).name == name
 
 
 def test_rate_and_lag(tmp_path):
     """Chunks of 10 ms and 20 kB, each of which takes 100 ms."""
     stored = stored_of(stored_run(tmp_path, noise_source(tmp_path)[0], stft={"nfft": 64}))
     stored = replace(stored, entries=dict(enumerate(ledger(0.01, kernels=0.08))))
-    assert pace.rate(stored, is_running=False) == pytest.approx((10, 200e3, 0.1))
-    assert pace.lag_s(stored, None) == pytest.approx(0.8 - 0.07)
-    assert pace.lag_s(stored, now=5) == pytest.approx(5 - 0.07)
+    assert throughput.rate(stored, is_running=False) == pytest.approx((10, 200e3, 0.1))
+    assert throughput.lag_s(stored, None) == pytest.approx(0.8 - 0.07)
+    assert throughput.lag_s(stored, now=5) == pytest.approx(5 - 0.07)

@@ -5,14 +5,14 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from delta.chunkset import ChunkSet
 from delta.config.placement import CrewSettings
 from delta.errors import InputError
+from delta.model.chunkset import ChunkSet
+from delta.model.timebase import Span, Timebase
 from delta.sources import open_source
-from delta.sources.archive import write_archive
-from delta.timebase import Span, Timebase
+from delta.sources.files.archive import write_archive
 from delta.transport.archiver import Archiver
-from delta.transport.compression import Compressor
+from delta.transport.compression.blosc import Compressor
 from tests.support.hops import ALL, HEADER, SAMPLES, parcel
 from tests.support.records import load
 

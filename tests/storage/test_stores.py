@@ -16,10 +16,10 @@ import xarray as xr
 from msgspec.structs import replace
 
 import delta
-from delta.analysis.shot import plan_shot
+from delta.analysis.shot_plan import plan_shot
 from delta.errors import InputError, StoreError
-from delta.machine import Process
 from delta.results.listing import list_runs
+from delta.runtime.machine import Process
 from delta.sources import open_source
 from delta.storage import Place, store_for
 from delta.storage.ledger import Entry, Timing

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from delta.machine import find_program
+from delta.runtime.machine import find_program
 from tests.support.parts import missing
 from tests.support.processes import PATIENCE_S, wait_for
 

@@ -3,13 +3,13 @@
 import numpy as np
 from msgspec.structs import replace
 
-from delta.channels import Channels
-from delta.chunkset import NO_CHUNKS, ChunkSet
 from delta.errors import StoppedError
-from delta.messages import End, Header, Parcel
-from delta.stop import Stop
-from delta.timebase import Span, Timebase
-from delta.transport.ends import open_receiver, open_sender
+from delta.model.channels import Channels
+from delta.model.chunkset import NO_CHUNKS, ChunkSet
+from delta.model.messages import End, Header, Parcel
+from delta.model.timebase import Span, Timebase
+from delta.runtime.stop import Stop
+from delta.transport.endpoints import open_receiver, open_sender
 from delta.transport.sender import Supply
 from tests.support.processes import wait_for
 

@@ -9,8 +9,8 @@ import pytest
 from delta.bench.isolated import is_isolated
 from delta.chain.check import require_dataman
 from delta.errors import InputError
-from delta.machine import find_program
-from delta.stop import Stop
+from delta.runtime.machine import find_program
+from delta.runtime.stop import Stop
 
 
 def missing(part):

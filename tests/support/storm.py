@@ -209,7 +209,7 @@ class Chain:
         return self._end_and_restart(role, self._member(role, f"delta.{role}", "1"), signal.SIGKILL)
 
     def _kill_helper(self, role):
-        return self._signal(self._member(role, "delta.transport.helper"), signal.SIGKILL)
+        return self._signal(self._member(role, "delta.transport.adios.helper"), signal.SIGKILL)
 
     def _freeze(self, role):
         family = [

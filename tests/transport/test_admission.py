@@ -10,11 +10,11 @@ from msgspec.structs import replace
 
 from delta.config.settings import HopParams
 from delta.errors import InputError, LinkError
-from delta.transport import dialling
-from delta.transport.addresses import senders_secret
-from delta.transport.control import Abort, Challenge, Hello, Proof
-from delta.transport.ends import open_receiver
-from delta.transport.secret import Agreement, Cipher, ForgeryError
+from delta.transport.endpoints import open_receiver
+from delta.transport.network import connect
+from delta.transport.network.addresses import senders_secret
+from delta.transport.network.control import Abort, Challenge, Hello, Proof
+from delta.transport.network.secret import Agreement, Cipher, ForgeryError
 from delta.transport.wire import Wire
 from tests.support.hops import Consumer, parcel, with_settings
 from tests.support.proxy import Proxy
@@ -70,7 +70,7 @@ def test_strangers_are_refused_in_mid_run_and_disturb_nothing(
         if is_sealed:
             assert "sender has a secret and the receiver none" in refusal(hop)
         with monkeypatch.context() as patch:
-            patch.setattr(dialling, "STREAM_VERSION", 2)
+            patch.setattr(connect, "STREAM_VERSION", 2)
             assert "stream version 2 was asked for" in refusal(own)
 
     Consumer().receive(own, stop, after_chunk=intrude).has_it_all()

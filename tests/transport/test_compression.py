@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from delta.config.placement import CrewSettings
-from delta.messages import Compressed, Parcel, checksum
-from delta.timebase import Span, Timebase
-from delta.transport.choosing import Chooser
-from delta.transport.compression import Compressor
+from delta.model.messages import Compressed, Parcel, checksum
+from delta.model.timebase import Span, Timebase
+from delta.transport.compression.blosc import Compressor
+from delta.transport.compression.codec_selector import Chooser
 from delta.transport.spool import Spool
 from tests.support.hops import ALL, HEADER, Consumer, Samples, parcel, with_settings
 

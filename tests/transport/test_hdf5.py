@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from delta.chunkset import NO_CHUNKS, ChunkSet
 from delta.errors import InputError, LinkError, StoppedError
-from delta.messages import End, Parcel
-from delta.timebase import Span, Timebase
-from delta.transport.ends import open_receiver
-from delta.transport.step_folder import StepFolder
+from delta.model.chunkset import NO_CHUNKS, ChunkSet
+from delta.model.messages import End, Parcel
+from delta.model.timebase import Span, Timebase
+from delta.transport.endpoints import open_receiver
+from delta.transport.files.hdf5_folder import StepFolder
 from tests.support.hops import ALL, HEADER, SAMPLES, Consumer, Samples, parcel, with_settings
 from tests.support.processes import wait_for
 

@@ -9,16 +9,16 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from delta import messages
-from delta.chunkset import ChunkSet
 from delta.errors import InputError, LinkError, PeerError, StoppedError
-from delta.messages import End
-from delta.stop import Stop
-from delta.timebase import Span, Timebase
-from delta.transport import network_receiver
-from delta.transport.control import Bye
-from delta.transport.ends import open_receiver, open_sender
-from delta.transport.link import Link
+from delta.model import messages
+from delta.model.chunkset import ChunkSet
+from delta.model.messages import End
+from delta.model.timebase import Span, Timebase
+from delta.runtime.stop import Stop
+from delta.transport.endpoints import open_receiver, open_sender
+from delta.transport.network import receiver as network_receiver
+from delta.transport.network.control import Bye
+from delta.transport.network.link import Link
 from tests.support.hops import ALL, HEADER, SAMPLES, Consumer, Samples, parcel, with_settings
 from tests.support.proxy import CONTROL, DATA, Proxy
 

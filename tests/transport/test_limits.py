@@ -5,9 +5,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from delta import messages
 from delta.errors import LinkError
-from delta.transport import control
+from delta.model import messages
+from delta.transport.network import control
 from tests.support.hops import HEADER
 
 CHANNEL = {"name": "a", "row": 0}

@@ -8,12 +8,13 @@ from msgspec.structs import replace
 
 from delta.bench.emulator import Emulator, Line
 from delta.bench.one_hop import cross
-from delta.chunkset import NO_CHUNKS, ChunkSet
 from delta.errors import InputError
-from delta.timebase import Span, Timebase
-from delta.transport import network_sender, streams
-from delta.transport.ends import open_receiver, open_sender
-from delta.transport.window import MOST_AUTO_STREAMS, Allowance, streams_to_fill
+from delta.model.chunkset import NO_CHUNKS, ChunkSet
+from delta.model.timebase import Span, Timebase
+from delta.transport.endpoints import open_receiver, open_sender
+from delta.transport.network import sender as network_sender
+from delta.transport.network import streams
+from delta.transport.network.window import MOST_AUTO_STREAMS, Allowance, streams_to_fill
 from tests.support.hops import ALL, HEADER, Consumer, Samples, with_settings
 from tests.support.parts import need_engine
 from tests.support.processes import free_port, wait_for

@@ -9,12 +9,12 @@ from numpy.testing import assert_allclose
 from PIL import Image
 
 import delta
-from delta.channels import Channels
-from delta.chunkset import ChunkSet
 from delta.cli.views import plot as plot_command
-from delta.messages import Header
-from delta.sources.archive import write_archive
-from delta.timebase import Span, Timebase
+from delta.model.channels import Channels
+from delta.model.chunkset import ChunkSet
+from delta.model.messages import Header
+from delta.model.timebase import Span, Timebase
+from delta.sources.files.archive import write_archive
 from delta.view.catalogue import GROUPS, VIEWS
 from tests.support.oracle import mixed_noise
 from tests.support.records import FS, MARKUP, array_source, stored_run

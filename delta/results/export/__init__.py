@@ -5,14 +5,15 @@ from pathlib import Path
 
 from delta.config.analyses import AnalysisSettings
 from delta.errors import InputError
-from delta.files import replacing
-from delta.machine import free_bytes
-from delta.progress import Report, format_bytes
+from delta.model.formatting import format_bytes
 from delta.results.export.as_csv import write_csv
 from delta.results.export.as_netcdf import write_netcdf
 from delta.results.export.selecting import select
 from delta.results.provenance import provenance
-from delta.results.stored import Stored
+from delta.results.snapshot import Stored
+from delta.runtime.files import replacing
+from delta.runtime.machine import free_bytes
+from delta.runtime.progress import Report
 
 NETCDF, CSV = (".nc", ".nc4", ".cdf"), ".csv"
 

@@ -7,8 +7,8 @@ import h5netcdf
 import numpy as np
 import xarray as xr
 
-from delta.progress import Report
 from delta.results.export.selecting import Part
+from delta.runtime.progress import Report
 
 
 def write_netcdf(path: Path, parts: list[Part], about: dict[str, str], report: Report) -> None:

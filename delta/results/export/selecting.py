@@ -8,13 +8,13 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from delta.analysis.setting import bins_within
-from delta.channels import Channels
+from delta.analysis.signal_info import bins_within
 from delta.config.analyses import AnalysisSettings
 from delta.errors import InputError
+from delta.model.channels import Channels
+from delta.model.output import Output
 from delta.results.lazy import lazy_result
-from delta.results.stored import Rows, Stored
-from delta.storage.output import Output
+from delta.results.snapshot import Rows, Stored
 
 BLOCK_BYTES = 64 * 2**20
 FREQUENCIES = ("frequency", "f1", "f2")

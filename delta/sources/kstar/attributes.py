@@ -10,8 +10,8 @@ from typing import Any
 import h5py
 import numpy as np
 
-from delta.config.spelling import respell
 from delta.errors import InputError, suggest
+from delta.model.names import respell
 from delta.sources.base import as_text
 
 log = logging.getLogger(__name__)

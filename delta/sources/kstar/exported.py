@@ -11,12 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from delta.errors import InputError
-from delta.sources import clock
+from delta.model.timebase import Span, Timebase, first_samples
+from delta.sources.files import time_axis
 from delta.sources.kstar.attributes import Attributes
 from delta.sources.kstar.file import EceiFile
 from delta.sources.kstar.grid import COLUMNS, ROWS, channel_name
 from delta.sources.kstar.positions import RADII_M, is_plausible
-from delta.timebase import Span, Timebase, first_samples
 
 log = logging.getLogger(__name__)
 
@@ -40,9 +40,9 @@ class ExportedFile(EceiFile):
         if len(time) < 2:
             raise InputError(f"{TIME} has {len(time)} samples: export the shot again")
         self.fs = self.attributes.number("SampleRate")
-        if not (self.fs > 0 and (spans := clock.spans_at(time, self.fs))):
+        if not (self.fs > 0 and (spans := time_axis.spans_at(time, self.fs))):
             try:
-                stated, (self.fs, start_s) = self.fs, clock.even_rate(time, None, TIME)
+                stated, (self.fs, start_s) = self.fs, time_axis.even_rate(time, None, TIME)
             except InputError as error:
                 raise InputError(f"{error}; one with pauses needs its right SampleRate") from None
             spans = [Span(0, len(time), start_s)]

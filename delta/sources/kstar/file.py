@@ -14,12 +14,12 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from delta.channels import Channels
 from delta.errors import InputError
+from delta.model.channels import Channels
+from delta.model.timebase import Span, Timebase
 from delta.sources.kstar.attributes import Attributes
 from delta.sources.kstar.grid import grid_channels
 from delta.sources.kstar.positions import positions
-from delta.timebase import Span, Timebase
 
 log = logging.getLogger(__name__)
 

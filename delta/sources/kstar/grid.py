@@ -5,8 +5,8 @@ from collections.abc import Collection
 import numpy as np
 from numpy.typing import NDArray
 
-from delta.channels import Channel, Channels
 from delta.errors import InputError
+from delta.model.channels import Channel, Channels
 from delta.sources.base import finite_or_none
 
 ROWS, COLUMNS = 24, 8

@@ -13,11 +13,11 @@ from numpy.typing import NDArray
 from xarray.backends import BackendArray
 from xarray.core import indexing
 
-from delta.channels import Selection
 from delta.errors import InputError
+from delta.model.channels import Selection
 from delta.sources.base import reading, travel_dtype
-from delta.sources.corrections import Positions, corrected
 from delta.sources.kstar.source import open_ecei_file
+from delta.sources.position_overrides import Positions, corrected
 
 
 class _Volts(BackendArray):

@@ -12,11 +12,11 @@ from typing import Any
 import h5py
 
 from delta.errors import InputError
+from delta.model.timebase import Span, Timebase
 from delta.sources.kstar.attributes import Attributes
 from delta.sources.kstar.file import EceiFile, open_hdf5
 from delta.sources.kstar.grid import as_ranges
 from delta.sources.kstar.timing import default_offset_window, recording_spans, sample_rate
-from delta.timebase import Span, Timebase
 
 log = logging.getLogger(__name__)
 

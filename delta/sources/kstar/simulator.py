@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from delta.errors import InputError
-from delta.progress import Report
+from delta.runtime.progress import Report
 from delta.sources.kstar.attributes import Attributes
 from delta.sources.kstar.grid import COLUMNS, ROWS, channel_name
 from delta.sources.kstar.positions import positions

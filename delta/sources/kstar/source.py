@@ -14,13 +14,13 @@ from numpy.typing import NDArray
 
 from delta.config.settings import SourceSettings
 from delta.errors import InputError
-from delta.messages import Calibration, Header
+from delta.model.messages import Calibration, Header
+from delta.model.timebase import Timebase
 from delta.sources.base import Source, finite_or_none, travel_dtype
 from delta.sources.kstar.attributes import wanted_device
 from delta.sources.kstar.exported import TIME, ExportedFile
 from delta.sources.kstar.file import EceiFile, open_hdf5
 from delta.sources.kstar.recorded import GROUP, RecordedFile
-from delta.timebase import Timebase
 
 log = logging.getLogger(__name__)
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from itertools import islice
 
 from delta.errors import InputError
-from delta.sources.clock import MOST_SPANS
+from delta.model.timebase import Span, Timebase
+from delta.sources.files.time_axis import MOST_SPANS
 from delta.sources.kstar.attributes import RATES_HZ, Attributes
-from delta.timebase import Span, Timebase
 
 LONGEST_S = 1e6
 

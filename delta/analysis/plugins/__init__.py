@@ -1,0 +1,1 @@
+"""Analyses that users write."""

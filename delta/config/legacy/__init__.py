@@ -1,0 +1,1 @@
+"""The config files of the original Delta, translated into today's form."""

@@ -1,0 +1,52 @@
+"""Which checks apply to the roles that this machine is to run."""
+
+from collections.abc import Collection, Iterator
+from itertools import pairwise
+from pathlib import Path
+from typing import NamedTuple
+
+from delta.config.hops import Hop, hops
+from delta.config.senders import each_sender, of_sender
+from delta.config.settings import Config
+from delta.doctor import places, software
+from delta.doctor.findings import Finding
+from delta.runtime.stop import Stop
+
+
+class Leg(NamedTuple):
+    topic: str
+    hop: Hop
+    sender: str
+    receiver: str
+
+
+def examine(config: Config | None, roles: Collection[str], stop: Stop) -> Iterator[Finding]:
+    """Without `roles`, it is all of them, though the senders may be elsewhere."""
+    threads, legs = (config.processor.threads, list(_legs(config))) if config else (1, [])
+    own = [leg for leg in legs if not roles or leg.sender in roles or leg.receiver in roles]
+    yield software.installation()
+    yield software.engines({leg.hop.engine for leg in own})
+    if is_processor := not roles or "processor" in roles:
+        yield software.mpi()
+        yield software.kernels(threads)
+    yield software.cpus(threads if is_processor else 1)
+    if is_processor:
+        yield software.gpu(is_needed=config is not None and config.device == "gpu")
+    if config is None:
+        return
+    for topic, hop, sender, receiver in own:
+        if sender in roles:
+            yield places.sending_end(topic, hop)
+        if receiver in roles or not roles:
+            yield places.receiving_end(topic, hop, config.shot, stop)
+    if "middleman" in roles:
+        yield places.folder("spool", Path(config.spool.path), "spool.path")
+    if is_processor:
+        yield places.store(config.storage)
+
+
+def _legs(config: Config) -> Iterator[Leg]:
+    for own in [of_sender(config, config.sender)] if config.sender else each_sender(config):
+        line = ["generator", *["middleman"] * bool(own.relay), "processor"]
+        for hop, ends in zip(hops(own), pairwise(line), strict=True):
+            yield Leg(f"{hop.key} {own.sender}" if own.sender else hop.key, hop, *ends)

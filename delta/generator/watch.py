@@ -1,0 +1,99 @@
+"""Sends each shot once its files are whole."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+from delta.analysis.shot_plan import check_at_sender, check_config
+from delta.config.hops import hops
+from delta.config.loading import ConfigFile
+from delta.config.senders import require_one_sender
+from delta.config.settings import Config
+from delta.errors import InputError
+from delta.generator.role import send_source
+from delta.generator.supply import Pace
+from delta.runtime.stop import Stop
+from delta.sources import Source, open_source
+from delta.sources.kstar.recorded import linked_files
+from delta.watch.config_watcher import Configs
+from delta.watch.journal import Journal
+from delta.watch.loop import Day, Due, NotWholeError
+from delta.watch.paths import ANY_SHOT, Stillness, shots_at
+
+log = logging.getLogger(__name__)
+
+LATEST_FOLLOWED = 20  # finished shots, which are sent again if their files change
+
+
+class Arrivals:
+    def __init__(self, configs: Configs, journal: Journal, first: int) -> None:
+        self._configs, self._journal, self._first = configs, journal, first
+        self._stillness = Stillness()
+        self._linked: dict[Path, tuple[str, list[Path]]] = {}
+
+    def unfinished(self) -> dict[int, Path]:
+        found, finished = shots_at(self._configs.general.source.path), self._journal.shots
+        followed = list(finished)[-LATEST_FOLLOWED:]
+        return {
+            shot: path
+            for shot, path in found.items()
+            if shot >= self._first and (shot not in finished or shot in followed)
+        }
+
+    def look(self) -> Iterator[Due]:
+        paths, still_s = self.unfinished(), self._configs.general.watch.still_s
+        self._linked = {path: self._linked[path] for path in paths.values() if path in self._linked}
+        for shot, path in paths.items():
+            if not (own := self._stillness.mark([path], still_s)):
+                continue
+            if self._linked.get(path, [""])[0] != own:
+                self._linked[path] = own, linked_files(path)
+            mark = self._stillness.mark([path, *self._linked[path][1]], still_s)
+            if mark and mark != self._journal.shots.get(shot):
+                yield Due(shot, mark)
+
+
+def watch_generator(file: ConfigFile, pace: Pace, stop: Stop) -> None:
+    configs = Configs(replace(file, shot=None), _check, may_be_live=False)
+    journal = Journal(configs.general, "generator")
+    arrivals = Arrivals(configs, journal, first=file.shot or 0)
+
+    def send(due: Due, own: Stop) -> None:
+        assert due.shot is not None
+        config, source = configs.fitting(due.shot, _opened)
+        with source:
+            log.info("%s: %s", due, config.source.path)
+            send_source(config, source, pace, own)
+        others = {shot: mark for shot, mark in journal.shots.items() if shot != due.shot}
+        journal.write(others | {due.shot: due.mark})
+
+    log.info("watching %s", configs.general.source.path.replace(str(ANY_SHOT), "*"))
+    if waiting := sorted(set(arrivals.unfinished()) - set(journal.shots)):
+        log.info(
+            "%d there are not sent, from shot %d; --shot N starts later", len(waiting), waiting[0]
+        )
+    Day(configs, lambda config: hops(config)[:1], stop).serve(arrivals.look, send)
+
+
+def _check(config: Config) -> None:
+    require_one_sender(config)
+    check_config(config, is_sender=True)
+    if str(ANY_SHOT) not in config.source.path:
+        raise InputError(
+            "source.path has no {shot}, so there is nothing to watch for: "
+            "write it as in ECEI.{shot:06d}.GT.h5"
+        )
+
+
+def _opened(config: Config) -> tuple[Config, Source]:
+    try:
+        source = open_source(config)
+    except InputError as error:
+        raise NotWholeError(str(error)) from None
+    try:
+        check_at_sender(config, source.header)
+    except BaseException:
+        source.close()
+        raise
+    return config, source

@@ -1,0 +1,1 @@
+"""Plain data that every role shares: channels, times, chunks, messages and outputs."""

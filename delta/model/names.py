@@ -1,0 +1,20 @@
+"""Names that users type: which are allowed, and which spellings mean the same."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+# Names become folders and database keys.
+NAME_PATTERN = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}")
+
+
+NAME_RULE = "use up to 100 letters, digits, '_', '.' and '-', starting with a letter or digit"
+
+
+def loose(name: object) -> str:
+    """Equal for `cross_phase`, `Cross-Phase` and `crossphase`."""
+    return re.sub(r"[\s_-]", "", str(name)).lower()
+
+
+def respell(name: Any, known: Iterable[str]) -> Any:
+    return next((each for each in known if loose(each) == loose(name)), name)

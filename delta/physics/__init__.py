@@ -1,0 +1,1 @@
+"""Physics from spectra: functions of labelled arrays, which know no store."""

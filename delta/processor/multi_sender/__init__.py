@@ -1,0 +1,1 @@
+"""Several senders' streams, joined into one."""

@@ -1,0 +1,142 @@
+"""One of several senders' hops, read on a thread of its own."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
+
+from delta.config.hops import hops
+from delta.config.settings import Config
+from delta.errors import InputError, PeerError, describe
+from delta.model.chunkset import NO_CHUNKS, ChunkSet
+from delta.model.messages import End, Header, Parcel
+from delta.runtime.stop import Bell, Stop
+from delta.transport.accounting import Have
+from delta.transport.endpoints import open_receiver
+from delta.transport.receiver import Receiver
+
+MOST_HELD = 4  # chunks that wait for the other senders'
+
+
+class Feed:
+    """Every call on its receiver is made by the one thread, which its helpers have for a parent."""
+
+    receiver: Receiver
+
+    def __init__(self, config: Config, stop: Stop, window: int, news: Bell) -> None:
+        """`news` rings when a chunk has come, or a task has ended."""
+        self.name, self.config, self.hop = config.sender or "", config, hops(config)[-1]
+        self.stop, self._news, self._room = Stop(stop), news, Bell()
+        self._thread = ThreadPoolExecutor(1, f"sender {self.name}")
+        self._lock = threading.Lock()
+        self._held: dict[int, Parcel] = {}
+        self._begun = self._passed_over = NO_CHUNKS
+        self.is_late = False
+        self.task = self._start(self._open, window)
+
+    def connect(self) -> None:
+        self.task = self._start(self.receiver.connect)
+
+    def expect(self, header: Header, have: Have, end: End | None, waiting: int) -> None:
+        self.task = self._start(self._read, self.task, header, have, end, waiting)
+
+    def finish(self, failure: str | None) -> None:
+        self.task = self._start(self.receiver.finish, failure)
+
+    def close(self, error: BaseException | None) -> None:
+        self.stop.trip(error or PeerError("the run has ended"))
+        try:
+            if hasattr(self, "receiver") or not self.task.exception():
+                self._thread.submit(self.receiver.close, error).result()
+        finally:
+            self._thread.shutdown()
+            self.stop.close()
+            self._room.close()
+
+    @property
+    def held(self) -> ChunkSet:
+        with self._lock:
+            return ChunkSet.of(*self._held)
+
+    @property
+    def late_s(self) -> float | None:
+        """How long the others' chunks wait for this one's."""
+        own, settings = self.config.processor.late_s, self.hop.settings
+        if own is not None or settings.redial_s is None:
+            return own
+        return max(settings.redial_s, settings.dead_after_s)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether nothing more is needed of it."""
+        return self.task.done() and not self.task.exception()
+
+    @property
+    def is_given_up(self) -> bool:
+        return self.is_late and not self.receiver.patience.is_in_touch
+
+    @property
+    def end(self) -> End | None:
+        return self.receiver.end if self.is_whole else None
+
+    def excuse(self, index: int) -> str | None:
+        """Why that chunk need not be waited for. Ask before looking at what is `held`."""
+        if self.task.done():
+            return self._last_word(index)
+        if self.is_late:
+            patience = self.receiver.patience
+            silence = "it is late" if patience.has_met else "it has not connected"
+            return patience.outage or f"{silence}, by over {self.late_s:g} s"
+        held = self.held  # senders send the lowest first
+        return "it left them out" if len(held) >= MOST_HELD and held.first > index else None
+
+    def take(self, index: int) -> Parcel | None:
+        """Should that chunk come later, it is too late."""
+        with self._lock:
+            self._begun |= ChunkSet.of(index)
+            parcel = self._held.pop(index, None)
+        self._room.ring()
+        return parcel
+
+    def pass_over(self, index: int) -> None:
+        """Acks a chunk that will not be stored."""
+        with self._lock:
+            self._passed_over |= ChunkSet.of(index)
+        self.receiver.ack(index)
+
+    def _last_word(self, index: int) -> str:
+        if error := self.task.exception():
+            return describe(error)
+        end = self.receiver.end
+        for gap in end.gaps if end else ():
+            if index in ChunkSet.from_ranges(gap.chunks):
+                return gap.reason
+        return (end and end.reason) or "its stream had ended"
+
+    def _start(self, work: Callable[..., Any], *arguments: Any) -> Future[Any]:
+        task = self._thread.submit(work, *arguments)
+        task.add_done_callback(lambda _: self._news.ring())
+        return task
+
+    def _open(self, window: int) -> None:
+        self.receiver = open_receiver(self.hop, self.stop, self.config.shot, window)
+
+    def _read(
+        self, earlier: Future[Any], header: Header, have: Have, end: End | None, waiting: int
+    ) -> None:
+        met = earlier.result()  # it may have connected only after the run began without it
+        if met is not None and met.identity != header.identity:
+            raise InputError(f"it offers another source ({header.contrast(met)}): send that one")
+        receiver = self.receiver
+        receiver.expect(header, lambda: have() | self._passed_over, end, waiting + MOST_HELD)
+        for chunk, samples in receiver.chunks():
+            copy = Parcel(chunk, samples.copy())
+            with self._lock:
+                if is_in_time := chunk.index not in self._begun:
+                    self._held[chunk.index], self.is_late = copy, False
+            if not is_in_time:
+                self.pass_over(chunk.index)
+            self._news.ring()
+            while len(self._held) >= MOST_HELD:
+                self.stop.wait(self._room)
+                self._room.hush()

@@ -1,0 +1,80 @@
+"""Makes a run of each shot that is offered, on the same pools."""
+
+import logging
+from collections.abc import Callable
+from contextlib import closing
+from functools import partial
+from importlib import import_module
+
+from delta.analysis.resume import run_of_shot, with_results_of
+from delta.analysis.shot_plan import check_config, plan_shot
+from delta.config.hops import Hop, hops
+from delta.config.loading import ConfigFile
+from delta.config.senders import each_sender
+from delta.config.settings import Config
+from delta.model.messages import Header
+from delta.processor.role import analyse_stream, listening
+from delta.processor.run_setup import with_shot
+from delta.processor.worker_pools import workforce
+from delta.runtime.stop import Stop
+from delta.storage import store_for
+from delta.watch.config_watcher import Configs
+from delta.watch.loop import Day, Due
+from delta.watch.offers import Offers
+
+log = logging.getLogger(__name__)
+
+Finish = Callable[[Config, str, Stop], None]
+
+
+def watch_processor(file: ConfigFile, finish: Finish, stop: Stop) -> None:
+    """`finish` is called with each complete run's id."""
+    configs = Configs(file, _check, may_be_live=True)
+    with workforce(first := configs.general) as workers:
+        import_module("zarr")  # which would take a second of the first shot
+
+        def analyse(due: Due, own: Stop) -> None:
+            config = configs.of(due.shot)
+            if _of_the_pools(config) != _of_the_pools(first):
+                log.warning(
+                    "the pools' sizes and placement change only when the processor restarts"
+                )
+            with (
+                closing(store_for(config.storage)) as store,
+                listening(config, workers, own, is_one_of_many=True) as receiver,
+            ):
+                workers.require_device(config)
+                header = with_shot(receiver.connect(), config)
+                run_id, record = run_of_shot(store, header)
+                if record:
+                    config = with_results_of(record.settings, config)
+                else:
+                    config = with_results_of(
+                        configs.fitting(due.shot, partial(_fit, header)), config
+                    )
+                analyse_stream(config, workers, store, receiver, run_id, record or header, own)
+            offers.note_finished(due)
+            finish(config, run_id, own)
+
+        offers = Offers(configs, _upstream, "processor", stop)
+        Day(configs, _upstream, stop).serve(offers.look, analyse)
+
+
+def _check(config: Config) -> None:
+    check_config(config)
+    with closing(store_for(config.storage)) as store:
+        store.require_writable()
+
+
+def _fit(header: Header, config: Config) -> Config:
+    plan_shot(config, header)
+    return config
+
+
+def _upstream(config: Config) -> list[Hop]:
+    return [hops(own)[-1] for own in each_sender(config)]
+
+
+def _of_the_pools(config: Config) -> tuple[object, ...]:
+    own = config.processor
+    return own.stft_workers, own.kernel_workers, own.arrays, config.placement.processor.workers

@@ -1,0 +1,1 @@
+"""What every process needs: stopping, child processes, durable files, metrics and progress."""

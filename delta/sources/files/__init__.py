@@ -1,0 +1,1 @@
+"""Sources that read plain arrays from files."""

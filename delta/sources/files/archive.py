@@ -1,0 +1,139 @@
+"""A received stream as one HDF5 file, which is a source again. docs/stream.md has the layout."""
+
+import logging
+from collections.abc import Callable
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+import h5py
+import msgspec
+import numpy as np
+from msgspec.structs import replace
+from numpy.typing import NDArray
+
+from delta.config.settings import SourceSettings
+from delta.errors import InputError
+from delta.model.chunkset import ChunkSet
+from delta.model.messages import Calibration, Header
+from delta.model.timebase import Span, Timebase
+from delta.runtime.files import partial_path, sync
+from delta.sources.base import Source
+
+log = logging.getLogger(__name__)
+
+ARCHIVE_VERSION = 1
+VERSION, HEADER, CHUNKS = "delta_archive_version", "delta_header", "delta_chunks"
+
+
+def is_archive(path: Path) -> bool:
+    try:
+        with h5py.File(path) as file:
+            return VERSION in file.attrs
+    except OSError:  # the kind's own reader says what is wrong with it
+        return False
+
+
+def archive_contents(path: Path) -> tuple[str, ChunkSet]:
+    """The identity of the stream that it came from, and which of its chunks it holds."""
+    with h5py.File(path) as file:
+        return _header(file).identity, ChunkSet.from_ranges(file[CHUNKS][...].tolist())
+
+
+def write_archive(
+    path: Path, header: Header, chunks: ChunkSet, read: Callable[[int], NDArray[Any]]
+) -> None:
+    """Whole or not at all. Missing chunks become gaps in the time base, never zeros."""
+    timebase = _packed(header.timebase, chunks)
+    partial = partial_path(path)
+    try:
+        with h5py.File(partial, "w") as file:
+            file.attrs[VERSION] = ARCHIVE_VERSION
+            file[HEADER] = msgspec.json.encode(replace(header, timebase=timebase)).decode()
+            file[CHUNKS] = np.array(chunks.ranges())
+            _describe(file, header, timebase)
+            shape = len(header.channels), timebase.n_samples
+            data = file.create_dataset(
+                "data", shape, header.dtype, chunks=(1, timebase.longest_chunk)
+            )
+            for index, span in zip(chunks, timebase.chunks(), strict=True):
+                data[:, span.first_sample : span.first_sample + span.n_samples] = read(index)
+        sync(partial)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+    sync(path.parent)
+
+
+class ArchiveSource(Source):
+    def _open(self, settings: SourceSettings, shot: int | None) -> Header:
+        file = self._resources.enter_context(h5py.File(self.path))
+        header, self._samples = _header(file), file["data"]
+        if shot is not None and header.shot not in (None, shot):
+            log.warning("%s says that it is shot %s, not %d", self.path.name, header.shot, shot)
+        if settings.fs not in (None, header.timebase.fs):
+            raise InputError(f"its sample rate is {header.timebase.fs:g} Hz: remove source.fs")
+        self._rows = header.channels.select(settings.channels, "source.channels")
+        return replace(
+            header,
+            shot=header.shot if shot is None else shot,
+            source=self.path.name,
+            channels=header.channels.subset(self._rows),
+            timebase=replace(header.timebase, chunk_size=settings.chunk_size),
+            calibration=self._calibration(header, settings)
+            if settings.kind == "kstar_ecei"
+            else None,
+        )
+
+    def _read(self, first: int, out: NDArray[Any]) -> None:
+        out[...] = self._samples[:, first : first + out.shape[1]][self._rows]
+
+    def _calibration(self, header: Header, settings: SourceSettings) -> Calibration:
+        whole = header.calibration
+        if whole is None:
+            raise InputError('it is the archive of a stream without offsets: use kind "array"')
+        if settings.offset_window_s not in (None, whole.offset_window_s):
+            raise InputError(
+                f"it is an archive with the offsets of {list(whole.offset_window_s)} s: remove "
+                "source.offset_window_s, or read the shot's own file"
+            )
+        return replace(
+            whole,
+            offset_v=[whole.offset_v[row] for row in self._rows],
+            offset_deviation_v=[whole.offset_deviation_v[row] for row in self._rows],
+        )
+
+
+def _header(file: h5py.File) -> Header:
+    if (version := file.attrs[VERSION]) != ARCHIVE_VERSION:
+        raise InputError(
+            f"it is an archive of format version {version}, and this Delta reads version "
+            f"{ARCHIVE_VERSION}: install a newer release"
+        )
+    return msgspec.json.decode(file[HEADER][()], type=Header)
+
+
+def _packed(timebase: Timebase, chunks: ChunkSet) -> Timebase:
+    """The time base of these chunks alone, laid end to end."""
+    starts = {span.first_sample for span in timebase.spans}
+    runs: list[list[Span]] = []
+    for index in chunks:
+        chunk = timebase.chunk(index)
+        if not runs or chunk.first_sample in starts or index - 1 not in chunks:
+            runs.append([])
+        runs[-1].append(chunk)
+    lengths = [sum(chunk.n_samples for chunk in run) for run in runs]
+    places = zip(accumulate(lengths, initial=0), lengths, runs, strict=False)
+    spans = [Span(first, length, run[0].start_s) for first, length, run in places]
+    return Timebase(timebase.fs, timebase.chunk_size, spans)
+
+
+def _describe(file: h5py.File, header: Header, timebase: Timebase) -> None:
+    """For readers other than Delta."""
+    file["fs"] = timebase.fs
+    file["names"] = np.array(header.channels.names, h5py.string_dtype())
+    file["R"], file["z"] = header.channels.positions
+    file["spans"] = np.array(
+        [(span.first_sample, span.n_samples, span.start_s) for span in timebase.spans],
+        [("first_sample", "<i8"), ("n_samples", "<i8"), ("start_s", "<f8")],
+    )

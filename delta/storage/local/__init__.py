@@ -1,0 +1,1 @@
+"""The local store, which keeps each run in a folder."""

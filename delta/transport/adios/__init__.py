@@ -1,0 +1,1 @@
+"""ADIOS2, run in helper processes."""

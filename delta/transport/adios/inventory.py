@@ -1,0 +1,21 @@
+"""As a process of its own: prints ADIOS2's version, and then the engines that it was built with."""
+
+import ctypes
+import sys
+from contextlib import suppress
+
+import numpy as np
+from adios2 import bindings
+
+from delta.errors import DeltaError
+from delta.transport.adios.helper import Steps
+
+if __name__ == "__main__":
+    # Python's bindings lack this list, but lead to the library that has it.
+    library = ctypes.CDLL(sys.modules[bindings.ADIOS.__module__].__file__)
+    count, names = ctypes.c_size_t(), ctypes.POINTER(ctypes.c_char_p)()
+    library.adios2_available_engines(ctypes.byref(count), ctypes.byref(names))
+    print(bindings.__version__, *(names[i].decode() for i in range(count.value)))
+    with suppress(DeltaError):  # the list leaves DataMan out, even where it is there
+        Steps("DataMan", np.empty(0, np.uint8))
+        print("DataMan")

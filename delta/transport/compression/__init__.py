@@ -1,0 +1,1 @@
+"""Lossless compression of chunks."""

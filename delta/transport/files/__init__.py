@@ -1,0 +1,1 @@
+"""Hops through a shared file system."""

@@ -1,0 +1,98 @@
+"""Writes a stream file. A chunk counts as acked once it is on the disk."""
+
+import logging
+import shutil
+
+from delta.model import messages
+from delta.model.chunkset import NO_CHUNKS, ChunkSet
+from delta.model.messages import Chunk, End, Header, MalformedError, Message, Parcel
+from delta.runtime.files import (
+    sweep,
+    sync_tree,
+)
+from delta.transport.adios.engine import Engine, KilledError
+from delta.transport.files.manifest import (
+    Manifest,
+    beating,
+    read_manifest,
+    read_segment,
+    segment_path,
+    write_manifest,
+)
+from delta.transport.files.sender import FolderSender
+from delta.transport.outages import OutageError
+from delta.transport.sender import Supply
+
+log = logging.getLogger(__name__)
+
+
+class FileSender(FolderSender):
+    """For BP5 and BP4."""
+
+    def _write_stream(self, header: Header, supply: Supply) -> None:
+        while not self._try_a_segment(header, supply):
+            self.patience.check()
+
+    def _try_a_segment(self, header: Header, supply: Supply) -> bool:
+        try:
+            self._add_segment(header, supply)
+        except KilledError as error:
+            self.patience.lose(error)
+            return False
+        return True
+
+    def _add_segment(self, header: Header, supply: Supply) -> None:
+        sweep(self.hop.file)
+        number = (read_manifest(self.hop.file) or Manifest()).n_segments
+        has_end = self._take_stock(header, number)
+        supply.resume(self.delivery.have)
+        wanted = messages.due(header, None)
+        if has_end and wanted is not None and not wanted - self.delivery.have:
+            log.info("%s holds the whole stream already", self.hop.file)
+            return
+        write_manifest(self.hop.file, number)
+        if number:  # a sender that was killed may have begun it
+            shutil.rmtree(segment_path(self.hop.file, number), ignore_errors=True)
+        with self._engines.fresh() as engine:
+            engine.open(write=True, file=segment_path(self.hop.file, number))
+            engine.reply(self._stop)
+            self._write(engine, header)
+            with beating(self.hop.file, number + 1):
+                self._write_chunks(engine, supply)
+                engine.close_stream()
+                sync_tree(self.hop.file)
+
+    def _take_stock(self, header: Header, n_segments: int) -> bool:
+        """Finds the sound chunks that earlier senders wrote, and whether one wrote the end."""
+        has_end, self.delivery.have = False, NO_CHUNKS
+        for number in range(n_segments):
+            try:
+                segment = segment_path(self.hop.file, number)
+                for step in filter(None, read_segment(self._engines, segment, self._stop, _yes)):
+                    match step[0]:
+                        case Header(identity=identity) if identity != header.identity:
+                            raise self._in_the_way()
+                        case Chunk() as chunk if Parcel.unpack(header, chunk, step[1]):
+                            self.delivery.have |= ChunkSet.of(chunk.index)
+                        case End():
+                            has_end = number == n_segments - 1
+            except (OutageError, MalformedError) as error:
+                log.warning("the rest of %s is written again: %s", self.hop.file, error)
+        return has_end
+
+    def _write_chunks(self, engine: Engine, supply: Supply) -> None:
+        self._packer.restart()
+        while not isinstance(step := self._next(supply, self.delivery.have), End):
+            packed = self._packer.pack(step)
+            self._write(engine, packed.chunk, packed)
+            self._note_written(supply, step, packed)
+        self._write(engine, step)
+
+    def _write(self, engine: Engine, message: Message, parcel: Parcel | None = None) -> None:
+        engine.start_put(messages.encode(message), parcel)
+        engine.reply(None)
+        sync_tree(self.hop.file)  # ADIOS2 never does
+
+
+def _yes() -> bool:
+    return True

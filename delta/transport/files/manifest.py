@@ -1,0 +1,114 @@
+"""A file hop's folder. A sender that starts again adds a segment, and never touches an old one."""
+
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from delta.config.hops import Hop
+from delta.errors import describe
+from delta.model import messages
+from delta.runtime.files import write_durably
+from delta.runtime.stop import Stop
+from delta.transport.adios.engine import Bytes, EndOfFileError, Engine, Step
+from delta.transport.adios.pool import Engines
+from delta.transport.outages import Patience
+
+MANIFEST = "delta-stream.json"
+BEAT_EVERY_S, LOOK_EVERY_S = 0.5, 0.25
+
+
+class Manifest(Struct, frozen=True):
+    n_segments: int = 0  # that have their header on the disk
+    heartbeat: float = 0.0  # Unix time
+    last_words: str | None = None  # of a sender that stopped early
+
+
+def read_manifest(file: Path) -> Manifest | None:
+    try:
+        return msgspec.json.decode((file / MANIFEST).read_bytes(), type=Manifest)
+    except (OSError, msgspec.DecodeError):
+        return None
+
+
+def write_manifest(file: Path, n_segments: int, last_words: str | None = None) -> None:
+    manifest = Manifest(n_segments, time.time(), last_words)
+    write_durably(file / MANIFEST, msgspec.json.encode(manifest))
+
+
+@contextmanager
+def beating(file: Path, n_segments: int) -> Iterator[None]:
+    """Lets a receiver on any machine tell a pause from a death."""
+    leaving, last_words = threading.Event(), None
+
+    def beat() -> None:
+        while not leaving.wait(BEAT_EVERY_S):
+            with suppress(OSError):  # the next step meets the same fault, and reports it
+                write_manifest(file, n_segments)
+
+    write_manifest(file, n_segments)
+    heart = threading.Thread(target=beat, name="heartbeat")
+    heart.start()
+    try:
+        yield
+    except BaseException as error:
+        last_words = describe(error)
+        raise
+    finally:
+        leaving.set()
+        heart.join()
+        with suppress(OSError):
+            write_manifest(file, n_segments, last_words)
+
+
+class Pulse:
+    """Whether a sender that cannot be asked still lives."""
+
+    def __init__(self, hop: Hop, patience: Patience) -> None:
+        self._limit_s, self._patience = hop.settings.dead_after_s, patience
+        self._manifest, self._heard = Manifest(), time.monotonic()
+
+    def note_step(self) -> None:
+        self._heard = time.monotonic()
+        self._patience.regain()
+
+    def feel(self, manifest: Manifest | None, sign: str = "heartbeat") -> None:
+        if manifest and manifest != self._manifest:
+            self._manifest, self._heard = manifest, time.monotonic()
+            if manifest.last_words:
+                self._patience.lose(manifest.last_words)
+            elif manifest.n_segments:
+                self._patience.regain()
+        elif self._patience.has_met and time.monotonic() - self._heard > self._limit_s:
+            self._patience.lose(self._manifest.last_words or f"no {sign} for {self._limit_s:g} s")
+        self._patience.check()
+
+
+def segment_path(file: Path, number: int) -> Path:
+    return file / f"resumed-{number}.bp" if number else file
+
+
+def read_segment(
+    engines: Engines, segment: Path, stop: Stop, is_over: Callable[[], bool]
+) -> Iterator[Step | None]:
+    """Its steps, and None now and then while there is none. A killed writer leaves no end."""
+    with engines.fresh() as engine:
+        engine.open(write=False, file=segment)
+        engine.reply(stop)
+        was_over = is_over()
+        try:
+            while (step := _next_step(engine, stop)) or not was_over:
+                if step is None:
+                    was_over = is_over()  # before one more look, so that no step is missed
+                yield step and (messages.decode(step[0]), step[1])
+        except EndOfFileError:
+            return
+
+
+def _next_step(engine: Engine, stop: Stop) -> tuple[bytes, Bytes] | None:
+    engine.start_get(LOOK_EVERY_S)
+    return engine.got(stop)

@@ -1,0 +1,1 @@
+"""The stream of the original Delta (`protocol: plain`)."""

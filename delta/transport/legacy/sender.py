@@ -1,0 +1,98 @@
+"""Writes the original Delta's stream, for a reader that is stock ADIOS2. Nothing is acked."""
+
+import logging
+import time
+from ipaddress import ip_address
+
+import numpy as np
+
+from delta.errors import InputError, LinkError, PeerError
+from delta.model.chunkset import ChunkSet
+from delta.model.messages import MAX_CHUNK_BYTES, End, Header
+from delta.runtime.files import make_folder, require_writable_folder, sync_tree
+from delta.transport.adios.engine import Engine
+from delta.transport.legacy.header import describe_plainly
+from delta.transport.network import addresses
+from delta.transport.outages import OutageError
+from delta.transport.sender import Sender, Supply, header_of
+
+log = logging.getLogger(__name__)
+
+MOST_QUEUED_BYTES = 10**9
+LOOK_EVERY_S = 0.05
+
+
+class PlainSender(Sender):
+    def _claim(self) -> None:
+        hop = self.hop
+        if hop.key == "relay":
+            raise InputError('the middleman cannot write protocol "plain": remove relay.protocol')
+        if not hop.is_network:
+            require_writable_folder(hop.file.parent, f"{hop.key}.path")
+            return
+        if not (hop.settings.insecure or ip_address(addresses.resolve(hop)).is_loopback):
+            raise InputError(
+                f"{hop.key}.params.IPAddress {hop.address} is beyond loopback, and protocol "
+                f'"plain" has no secret: set {hop.key}.insecure to true, or remove the protocol'
+            )
+        addresses.listen(hop).close()
+
+    def _deliver(self, supply: Supply) -> None:
+        header = header_of(supply, self._stop)
+        name, variable, stream_attrs = describe_plainly(header)
+        if 8 * len(header.channels) * header.timebase.chunk_size > MAX_CHUNK_BYTES:
+            raise InputError(
+                "a chunk of float64 volts would not fit a step: lower source.chunk_size"
+            )
+        file = None if self.hop.is_network else self.hop.file.with_name(name)
+        if file and file.exists():
+            raise InputError(
+                f"{file} holds an earlier stream: delete it, or change {self.hop.key}.path"
+            )
+        log.info("%s", f"writing {file}" if file else f"waiting for a reader on {self.hop}")
+        try:
+            with self._engines.fresh() as engine:
+                if file:
+                    make_folder(file.parent)
+                engine.open(write=True, file=file)
+                engine.reply(self._stop)
+                supply.resume(self.delivery.have)
+                self._write_steps(engine, header, supply, variable, stream_attrs)
+                engine.close_stream(self._stop, self.hop.settings.redial_s)
+            if file:
+                sync_tree(file)
+        except (OSError, OutageError) as error:
+            raise LinkError(f"{file or self.hop} failed ({error}): send the shot again") from None
+
+    def _write_steps(
+        self, engine: Engine, header: Header, supply: Supply, variable: str, stream_attrs: str
+    ) -> None:
+        assert header.calibration
+        shape, n_steps = (len(header.channels), header.timebase.chunk_size), 0
+        while not isinstance(step := supply.next(self.delivery.have), End):
+            if step is None:
+                self._stop.wait(seconds=supply.due_in_s())
+                continue
+            index = step.chunk.index
+            if step.samples.shape == shape:
+                volts = np.multiply(step.samples, header.calibration.volts_per_count, dtype=float)
+                # A step's number is its time, so one that could not be read must keep its place.
+                for samples in [*[np.full(shape, np.nan)] * (index - n_steps), volts]:
+                    self._wait_for_the_queue(engine)
+                    engine.put_plain(variable, samples, stream_attrs, self._stop)
+                n_steps = index + 1
+                self.delivery.count(step, step)
+            else:
+                log.warning(
+                    "the last %d samples are left out: a step is whole", step.chunk.n_samples
+                )
+            self.delivery.have |= ChunkSet.of(index)
+            supply.ack(index)
+
+    def _wait_for_the_queue(self, engine: Engine) -> None:
+        """DataMan does not say how much it has queued, but its memory does."""
+        started, limit_s = time.monotonic(), self.hop.settings.redial_s
+        while self.hop.is_network and engine.resident_bytes() > MOST_QUEUED_BYTES:
+            if limit_s is not None and time.monotonic() - started > limit_s:
+                raise PeerError(f"the reader on {self.hop} takes no more steps: see its log")
+            self._stop.wait(seconds=LOOK_EVERY_S)

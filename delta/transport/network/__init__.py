@@ -1,0 +1,1 @@
+"""Hops over the network: a control connection, and parallel data streams."""

@@ -1,0 +1,84 @@
+"""Where a network hop's sender listens."""
+
+import errno
+import os
+import socket
+from ipaddress import ip_address
+from pathlib import Path
+
+from delta.config.hops import Hop
+from delta.config.settings import SECRET_VARIABLE
+from delta.errors import InputError
+from delta.transport.network.secret import read_secret
+
+USUAL_TCP_BUFFER_BYTES = 2**22
+
+
+class PortInUseError(InputError):
+    pass
+
+
+def resolve(hop: Hop) -> str:
+    """DataMan takes a numeric IPv4 address only."""
+    try:
+        return socket.gethostbyname(hop.address)
+    except (OSError, UnicodeError, TypeError) as error:
+        raise InputError(
+            f"{hop.key}.params.IPAddress {hop.address!r} is not known ({error}): "
+            "give the sender's IPv4 address or host name"
+        ) from None
+
+
+def senders_secret(hop: Hop) -> bytes | None:
+    """Beyond loopback there has to be one, unless the config says otherwise."""
+    secret = read_secret(hop)
+    if not (secret or hop.settings.insecure or ip_address(resolve(hop)).is_loopback):
+        raise InputError(
+            f"{hop.key}.params.IPAddress {hop.address} is beyond loopback, where anyone could take "
+            f"the stream: give both ends {hop.key}.secret_file or {SECRET_VARIABLE}, or set "
+            f"{hop.key}.insecure to true"
+        )
+    return secret
+
+
+def require_own_address(hop: Hop) -> None:
+    """It takes none of the hop's ports."""
+    with socket.socket() as trial:
+        try:
+            trial.bind((resolve(hop), 0))
+        except OSError:
+            raise InputError(
+                f"{hop.key}.params.IPAddress {hop.address} is not an address of this machine: "
+                "give the address of the machine that sends on this hop"
+            ) from None
+
+
+def listen(hop: Hop) -> socket.socket:
+    """Also makes sure that DataMan will get its ports."""
+    address, port = resolve(hop), hop.port
+    try:
+        for port in hop.ports()[1:] if hop.engine == "DataMan" else ():
+            socket.create_server((address, port)).close()
+        port = hop.port
+        return socket.create_server((address, hop.port))
+    except OSError as error:
+        require_own_address(hop)
+        raise (PortInUseError if error.errno == errno.EADDRINUSE else InputError)(
+            f"{hop.key}.params.Port: cannot listen on {port} ({os.strerror(error.errno or 0)}): "
+            f"end what uses it, or choose another Port"
+        ) from None
+
+
+def tcp_window_bytes(*, sending: bool) -> int:
+    """The most that this kernel lets one connection have on its way."""
+    limits = Path("/proc/sys/net/ipv4", "tcp_wmem" if sending else "tcp_rmem")
+    try:
+        buffer_bytes = int(limits.read_text().split()[-1])
+    except (OSError, ValueError, IndexError):  # outside Linux
+        buffer_bytes = USUAL_TCP_BUFFER_BYTES
+    return max(buffer_bytes if sending else buffer_bytes // 2, 1)  # half goes to its bookkeeping
+
+
+def tune(connection: socket.socket, hop: Hop) -> None:
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    connection.settimeout(hop.settings.dead_after_s)  # of a send to a peer that reads nothing

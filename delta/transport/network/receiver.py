@@ -1,0 +1,212 @@
+"""Receives over the network. Whatever goes wrong, it calls again and says what it has."""
+
+import logging
+import secrets
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from math import inf
+
+from delta.errors import InputError, PeerError
+from delta.model import messages
+from delta.model.messages import Chunk, End, Header, MalformedError, Parcel
+from delta.runtime.stop import Stop
+from delta.transport.adios.engine import Step, step_within_s
+from delta.transport.adios.pool import Engines
+from delta.transport.network.addresses import resolve, tcp_window_bytes
+from delta.transport.network.connect import BusyError, StrangerError, dial
+from delta.transport.network.control import Abort, Ack, Done, Request, Streams, Taken
+from delta.transport.network.link import Link
+from delta.transport.network.secret import read_secret
+from delta.transport.network.streams import Inlet
+from delta.transport.outages import DamageError, DepartureError, OutageError, RenewalError
+from delta.transport.receiver import Receiver, WrongStreamError
+
+log = logging.getLogger(__name__)
+
+REDIAL_AFTER_S = 0.1
+REDIAL_REFUSED_AFTER_S = 1.0
+MOST_DOUBLINGS = 6
+FAREWELL_SILENCES = 6  # of dead_after_s each
+
+
+class Call:
+    """One connection, and the channels that its sender asks for."""
+
+    _inlet: Inlet
+
+    def __init__(self, link: Link, stop: Stop) -> None:
+        self.link, self._stop = link, stop
+        self.has_resumed = False
+
+    def open(self, engines: Engines, resources: ExitStack, within_s: float) -> int:
+        """Returns their number."""
+        streams: Streams = self.link.next(Streams, self._stop)
+        started = resources.enter_context(engines.several(streams.count))
+        self._inlet = Inlet(self.link, started, self._stop)
+        self._inlet.open(streams.chunk_bytes, within_s)
+        return streams.count
+
+    def take(self, within_s: float) -> Step:
+        message, payload = self._inlet.take(within_s)
+        self.link.send(Taken())
+        return messages.decode(message), payload
+
+    def part(self, done: Done) -> None:
+        self.link.send(done)
+        while not self._inlet.has_heard_bye:
+            self._inlet.hear()
+
+
+class NetworkReceiver(Receiver):
+    _call: Call | None = None
+    _busy_since: float | None = None
+    _has_parted = _has_left = False
+    _last_refusal = ""
+    _n_damaged = 0  # connections in a row
+
+    def renew(self) -> None:
+        with self._accounting:
+            if self._call and self._call.has_resumed:
+                self._call.link.send(Abort("it calls again", "again"))
+                self._call.link.lost.trip(RenewalError("it calls again"))
+
+    def _prepare(self) -> None:
+        self._address, self._secret = resolve(self.hop), read_secret(self.hop)
+        self._request = Request(
+            self._shot,
+            self._window,
+            secrets.token_hex(8),
+            self.hop.engine,
+            self.hop.settings.window_mb * 1e6,
+            tcp_window_bytes(sending=False),
+        )
+        self._of_call = ExitStack()
+
+    def _advance(self) -> Parcel | None:
+        if self._has_parted:
+            self._has_parted = False
+            self.patience.lose(
+                f"it has left, and {self._intake.lacking} must be sent again: start it"
+            )
+        with self._riding_out_outages():
+            if self._call is None:
+                self._dial()
+                return None
+            self._resume(self._call)
+            message, payload = self._call.take(self._within_s())
+            header = self._intake.header
+            if isinstance(message, Chunk):
+                if not (parcel := self._unpack(header, message, payload)):
+                    raise DamageError(f"chunk {message.index} is corrupt")
+                self._n_damaged = 0
+                self.patience.regain()
+                return parcel
+            if not (isinstance(message, End) and message.fits(header.timebase)):
+                raise DamageError("its end does not fit its header")
+            self._intake.end = message
+            if lacking := self._intake.lacking:
+                raise DamageError(f"it ended without {lacking}")
+        return None
+
+    def _send_ack(self, index: int) -> None:
+        """Without a connection, the next one's Resume says as much."""
+        if self._call and self._call.has_resumed:
+            self._call.link.send(Ack(index))
+
+    def _part(self, done: Done) -> None:
+        since, told_at, silence_s = time.monotonic(), inf, self.hop.settings.dead_after_s
+        while self.is_whole and not self._has_parted:
+            # It may have heard us and left, and only its answer been lost.
+            if not self._call and time.monotonic() - told_at > FAREWELL_SILENCES * silence_s:
+                return
+            # One that we have not met, or that has said it leaves, gets only a moment.
+            may_be_back = self._call or (self.patience.has_met and not self._has_left)
+            if not may_be_back and time.monotonic() - since > silence_s:
+                return
+            try:
+                with self._riding_out_outages():
+                    if self._call is None:
+                        self._dial()
+                        continue
+                    told_at = time.monotonic()
+                    self._call.part(done)
+                    self._hang_up(None)
+                    self._has_parted = True
+            except PeerError:  # nothing is lacking here, and the sender has its own limit
+                return
+
+    def _hang_up(self, error: BaseException | None) -> None:
+        with self._accounting:
+            call, self._call = self._call, None
+        self._of_call.close()  # first, or its DataMan could take the next connection's steps
+        if call:
+            call.link.close(error)
+
+    @contextmanager
+    def _riding_out_outages(self) -> Iterator[None]:
+        try:
+            yield
+        except OutageError as outage:
+            self._n_damaged += isinstance(outage, DamageError)
+            self._has_left = isinstance(outage, DepartureError)
+            if not isinstance(outage, DamageError) and self._call and self._call.has_resumed:
+                self.patience.forget()  # an earlier outage, which no chunk has followed
+            self._hang_up(outage)
+            self.patience.lose(outage)
+        except (InputError, StrangerError, MalformedError) as refusal:
+            if self.is_one_of_many and self.is_whole:
+                self._hang_up(refusal)
+                self._has_parted = True
+                return
+            if self.is_one_of_many and self.is_left_behind():
+                raise PeerError(f"the sender has gone on without it: {refusal}") from None
+            if self.is_strict and not self.patience.has_met:
+                raise
+            if self._call and isinstance(refusal, WrongStreamError):
+                self._call.link.send(Abort(str(refusal), "refused"))
+            self._hang_up(refusal)
+            if self.patience.has_met:
+                self.patience.lose(refusal)
+            elif str(refusal) != self._last_refusal:
+                log.warning("%s", refusal)
+            self._last_refusal = str(refusal)
+            self._stop.wait(seconds=REDIAL_REFUSED_AFTER_S)
+
+    def _dial(self) -> None:
+        """On success, the header has been read."""
+        self.patience.check()
+        self._engines.have_ready(self.hop.least_streams)
+        if not (link := self._try_to_get_through()):
+            self._stop.wait(seconds=REDIAL_AFTER_S)
+            return
+        stop = self._of_call.enter_context(closing(Stop(self._stop, link.lost)))
+        call = self._call = Call(link, stop)
+        self.n_streams = call.open(self._engines, self._of_call, self._within_s())
+        self._accept_header(call.take(self._within_s())[0])
+        if not self._n_damaged:  # or a link that damages every chunk would be tried for ever
+            self.patience.regain()
+
+    def _try_to_get_through(self) -> Link | None:
+        try:
+            link = dial(self.hop, self._address, self._secret, self._request, self._stop)
+        except BusyError:
+            # If we replace a dead receiver, the sender will soon notice.
+            self._busy_since = self._busy_since or time.monotonic()
+            if time.monotonic() - self._busy_since > 2 * self.hop.settings.dead_after_s:
+                raise
+            return None
+        self._busy_since = None
+        return link
+
+    def _resume(self, call: Call) -> None:
+        with self._accounting:
+            if not call.has_resumed:
+                call.link.send(self._intake.resume())
+                call.has_resumed = True
+
+    def _within_s(self) -> float:
+        """It grows, so that the slowest link gets a step through in the end."""
+        header: Header | None = self._header
+        within_s = step_within_s(self.hop, header, self.n_streams)
+        return within_s * float(2 ** min(self._n_damaged, MOST_DOUBLINGS))

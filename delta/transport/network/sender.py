@@ -1,0 +1,199 @@
+"""Sends over the network, to one receiver after another until one needs nothing more."""
+
+import logging
+import time
+from contextlib import ExitStack, closing, suppress
+
+from delta.errors import DeltaError, StoppedError
+from delta.model import messages
+from delta.model.chunkset import ChunkSet
+from delta.model.messages import End, Header, Parcel
+from delta.runtime.stop import Stop
+from delta.transport.accounting import Dispatch
+from delta.transport.adios.engine import step_within_s
+from delta.transport.adios.pool import Engines
+from delta.transport.compression.packer import Packer
+from delta.transport.network.addresses import tcp_window_bytes
+from delta.transport.network.control import MAX_WINDOW, Ack, Bye, Done, Resume, Streams, Taken
+from delta.transport.network.listener import Door, Guest
+from delta.transport.network.streams import Outlet
+from delta.transport.network.window import Allowance, streams_to_fill
+from delta.transport.outages import DepartureError, GaveUpError, OutageError, Patience, out_of_turn
+from delta.transport.sender import Delivery, Sender, Supply, header_of
+
+log = logging.getLogger(__name__)
+
+LOOK_EVERY_S = 0.25
+
+
+class NetworkSender(Sender):
+    def _claim(self) -> None:
+        self._door = self._resources.enter_context(closing(Door(self.hop, self._shot)))
+        if self.hop.engine == "SST" and not self.hop.settings.insecure:
+            log.warning(
+                "SST listens on every interface of both ends, whatever IPAddress says: use it "
+                "behind a firewall, and set %s.insecure to true to hear no more of this",
+                self.hop.key,
+            )
+
+    def _deliver(self, supply: Supply) -> None:
+        log.info("waiting for a receiver on %s", self.hop)
+        while True:
+            self._engines.have_ready(self.hop.least_streams)
+            while not (guest := self._door.next_guest(self._stop, LOOK_EVERY_S)):
+                try:
+                    self.patience.check()
+                except GaveUpError:
+                    if self._is_all_acked(supply):  # only the receiver's last word was lost
+                        return
+                    raise
+            try:
+                self._serve(guest, supply)
+            except OutageError as outage:
+                if isinstance(outage, DepartureError) and not self.patience.has_met:
+                    log.warning("a receiver left before it took a chunk: %s", outage)
+                else:
+                    self.patience.lose(outage)
+            else:
+                return
+
+    def _serve(self, guest: Guest, supply: Supply) -> None:
+        error = None
+        try:
+            with closing(Stop(self._stop, guest.link.lost)) as stop:
+                ends = self._engines, self._packer, supply
+                Connection(guest, *ends, self.delivery, self.patience).serve(stop)
+        except BaseException as raised:
+            error = raised
+            raise
+        finally:
+            supply.pause()
+            guest.link.close(error)
+
+    def _is_all_acked(self, supply: Supply) -> bool:
+        wanted = messages.due(supply.header, None) if supply.header else None
+        return wanted is not None and not wanted - self.delivery.have
+
+
+class Connection:
+    """ADIOS2 queues without bound, so the window of unacked chunks is what bounds memory."""
+
+    def __init__(
+        self,
+        guest: Guest,
+        engines: Engines,
+        packer: Packer,
+        supply: Supply,
+        delivery: Delivery,
+        patience: Patience,
+    ) -> None:
+        self._link, self._request = guest
+        self._hop, self._engines, self._supply = engines.hop, engines, supply
+        self._packer, self._delivery, self._patience = packer, delivery, patience
+        self._dispatch: Dispatch | None = None
+        self._has_ended = self._is_done = False
+
+    def serve(self, stop: Stop) -> None:
+        with ExitStack() as resources:
+            self._open(stop, resources)
+            try:
+                while not self._is_done:
+                    self._advance(stop)
+            except StoppedError:
+                with suppress(DeltaError):  # what is not acked is sent again next time
+                    self._drain()
+                raise
+            except OutageError:
+                self._catch_up()  # acks that came before the loss still count
+                if not self._is_done:
+                    raise
+            self._link.send(Bye())
+
+    def _open(self, stop: Stop, resources: ExitStack) -> None:
+        header = header_of(self._supply, stop)
+        count = self._count_streams(header, stop)
+        nbytes = min(header.most_chunk_bytes, messages.MAX_CHUNK_BYTES)
+        self._link.send(Streams(count, nbytes))  # first, so that both start their helpers at once
+        engines = resources.enter_context(self._engines.several(count))
+        self._outlet = Outlet(self._link, engines, step_within_s(self._hop, header))
+        self._outlet.open(stop)
+        self._outlet.put(messages.encode(header))
+        self._packer.restart(count)
+        most_bytes = min(self._hop.settings.window_mb * 1e6, self._request.window_bytes)
+        self._allowance = Allowance(header, most_bytes, MAX_WINDOW - self._request.window)
+        self._delivery.n_streams, self._delivery.round_trip_s = count, self._link.round_trip_s
+        log.info("sending on %s", self._delivery.link_in_words())
+
+    def _count_streams(self, header: Header, stop: Stop) -> int:
+        if self._hop.settings.streams != "auto":
+            return self._hop.settings.streams
+        ours, link = tcp_window_bytes(sending=True), self._link
+        window_bytes = min(ours, self._request.tcp_window_bytes or ours)
+        # One slow answer may have been a busy machine's.
+        while streams_to_fill(header, link.round_trip_s, window_bytes) > 1 and not link.has_echoed:
+            stop.wait(link.news)
+            link.news.hush()
+        return streams_to_fill(header, link.round_trip_s, window_bytes)
+
+    def _advance(self, stop: Stop) -> None:
+        self._supply.news.hush()
+        self._catch_up()
+        if self._is_done:
+            return
+        stop.check()
+        dispatch, outlet, seconds = self._dispatch, self._outlet, None
+        allowance = self._allowance.chunks(self._link.round_trip_s, time.monotonic())
+        if dispatch and dispatch.has_room(allowance) and outlet.has_room and not self._has_ended:
+            if (step := self._supply.next(dispatch.covered)) is not None:
+                self._send(step, dispatch)
+                return
+            seconds = self._supply.due_in_s()
+        ready = stop.wait(self._link.news, self._supply.news, *outlet.engines, seconds=seconds)
+        for engine in outlet.engines:
+            if engine in ready:
+                outlet.hear_from(engine)
+
+    def _send(self, step: Parcel | End, dispatch: Dispatch) -> None:
+        if isinstance(step, End):
+            self._has_ended = True
+            self._outlet.put(messages.encode(step))
+        else:
+            dispatch.send(step.chunk.index)
+            packed = self._packer.pack(step)
+            self._outlet.put(messages.encode(packed.chunk), packed)
+            self._delivery.count(step, packed)
+
+    def _catch_up(self) -> None:
+        while (message := self._link.read()) is not None:
+            match message:
+                case Taken():
+                    self._outlet.note_taken()
+                case Resume() if self._dispatch is None:
+                    self._dispatch = Dispatch(message, self._request.window)
+                    self._delivery.have = self._dispatch.have
+                    self._patience.regain()
+                    self._supply.allow_for(message.waiting)
+                    self._supply.resume(self._dispatch.have)
+                case Ack(index) if self._dispatch and index in self._dispatch.in_flight:
+                    self._dispatch.ack(index)
+                    self._allowance.note_ack(time.monotonic())
+                    self._delivery.have = self._dispatch.have
+                    self._packer.note_ack(index)
+                    self._supply.ack(index)
+                case Done(have, failure):
+                    self._delivery.have = ChunkSet.from_ranges(have)
+                    self._delivery.failure, self._is_done = failure, True
+                case _:
+                    raise out_of_turn(message)
+
+    def _drain(self) -> None:
+        deadline = time.monotonic() + self._hop.settings.dead_after_s
+        self._catch_up()
+        dispatch = self._dispatch
+        while (
+            dispatch and len(dispatch.in_flight) > dispatch.waiting and time.monotonic() < deadline
+        ):
+            try:
+                self._link.lost.wait(self._link.news, seconds=LOOK_EVERY_S)
+            finally:
+                self._catch_up()
