@@ -58,7 +58,7 @@ def stand_in_gpu(monkeypatch):
     """The GPU path on NumPy, in this process and in those that it starts."""
     folder = Path(__file__).parent / "support/numpy_as_cupy"
     monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
-    monkeypatch.setattr(card, "_cards", card._Cards())
+    monkeypatch.setattr(card, "_gpus", card._Gpus())
     for name in ("cupyx", "cupy"):
         module = ModuleType(name)
         vars(module).update(runpy.run_path(str(folder / f"{name}.py")))

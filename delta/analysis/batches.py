@@ -14,9 +14,9 @@ from delta.errors import DeltaError, PrecisionError
 from delta.model.channels import Indices
 from delta.model.output import Output
 from delta.spectral.bispectrum import bicoherence
-from delta.spectral.cross import Request, check_range, cross_pass
+from delta.spectral.cross import QuantityRequest, check_range, cross_pass
 from delta.spectral.filtering import Filter
-from delta.spectral.gpu_spectra import CardSpectra
+from delta.spectral.gpu_spectra import GpuSpectra
 from delta.spectral.signal import Floats, Signal, standard_moment
 from delta.spectral.spectra import Spectra, require_range
 from delta.spectral.tiling import Tiling
@@ -30,14 +30,14 @@ STANDS_FOR = {"phase_locking": "coherence", "correlation_coefficient": "cross_co
 
 
 @dataclass(frozen=True)
-class Material:
+class BatchInputs:
     """One chunk. A batch asks for just one form of it, which may have to be fetched or made."""
 
     start_s: float
     threads: int
     signal: Callable[[], Signal]
     spectra: Callable[[], Spectra]
-    card_spectra: Callable[[], CardSpectra] | None = None
+    gpu_spectra: Callable[[], GpuSpectra] | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,7 +53,7 @@ class Batch(ABC):
         return output.shape_of(len(output.rows(self.part)))
 
     @abstractmethod
-    def compute(self, material: Material, arrays: Arrays) -> Refusals:
+    def compute(self, inputs: BatchInputs, arrays: Arrays) -> Refusals:
         """Fill each output's array, but for those that are returned with the reason."""
 
 
@@ -63,13 +63,13 @@ class CrossBatch(Batch):
 
     rows: Tiling
 
-    def compute(self, material: Material, arrays: Arrays) -> Refusals:
-        spectra = (material.card_spectra or material.spectra)()
+    def compute(self, inputs: BatchInputs, arrays: Arrays) -> Refusals:
+        spectra = (inputs.gpu_spectra or inputs.spectra)()
         refused: Refusals = {}
         passes = defaultdict(list)
         for output in self.outputs:
             quantity = STANDS_FOR.get(output.kind, output.kind)
-            request = Request(quantity, output.axis.span, arrays[output.name])
+            request = QuantityRequest(quantity, output.axis.span, arrays[output.name])
             with _refusing(output, refused):
                 if quantity == output.kind:
                     check_range(spectra, self.rows, request)
@@ -77,10 +77,10 @@ class CrossBatch(Batch):
         for kind, requests in passes.items():
             changed = spectra.phases_only if kind == "phase_locking" else spectra.with_unit_variance
             source = changed() if kind else spectra
-            if isinstance(source, CardSpectra):
+            if isinstance(source, GpuSpectra):
                 source.cross_pass(self.rows, requests)
             else:
-                cross_pass(source, self.rows, requests, material.threads)
+                cross_pass(source, self.rows, requests, inputs.threads)
         return refused
 
 
@@ -89,8 +89,8 @@ class PowerBatch(Batch):
     rows: Indices
     bins: dict[str, range]  # by output
 
-    def compute(self, material: Material, arrays: Arrays) -> Refusals:
-        spectra = material.spectra()
+    def compute(self, inputs: BatchInputs, arrays: Arrays) -> Refusals:
+        spectra = inputs.spectra()
         refused: Refusals = {}
         for output in self.outputs:
             fill = spectra.auto_power if output.kind == "auto_power" else spectra.band_rms
@@ -105,11 +105,11 @@ class BicoherenceBatch(Batch):
     cmp: Indices
     bins: range
 
-    def compute(self, material: Material, arrays: Arrays) -> Refusals:
+    def compute(self, inputs: BatchInputs, arrays: Arrays) -> Refusals:
         by_kind = {output.kind: arrays[output.name] for output in self.outputs}
         squares, sums = by_kind.get("bicoherence"), by_kind.get("bicoherence_sum")
-        spectra = material.spectra()
-        bicoherence(spectra, self.ref, self.cmp, self.bins, squares, sums, material.threads)
+        spectra = inputs.spectra()
+        bicoherence(spectra, self.ref, self.cmp, self.bins, squares, sums, inputs.threads)
         return {}
 
 
@@ -119,15 +119,15 @@ class SkwBatch(Batch):
     cmp: Indices
     distances: Floats
 
-    def compute(self, material: Material, arrays: Arrays) -> Refusals:
+    def compute(self, inputs: BatchInputs, arrays: Arrays) -> Refusals:
         (output,), known = self.outputs, np.isfinite(self.distances)
         wavenumber, frequency = output.axes
         refused: Refusals = {}
         with _refusing(output, refused):
             wavenumber_spectrum(
-                *(material.spectra(), self.ref[known], self.cmp[known]),
+                *(inputs.spectra(), self.ref[known], self.cmp[known]),
                 1 / (self.distances[known] * wavenumber.step),
-                *(frequency.span, arrays[output.name], material.threads),
+                *(frequency.span, arrays[output.name], inputs.threads),
             )
         return refused
 
@@ -138,8 +138,8 @@ class SampleBatch(Batch):
     decimator: Filter | None
     needs_margins = True
 
-    def compute(self, material: Material, arrays: Arrays) -> Refusals:
-        (output,), signal = self.outputs, material.signal().channels(self.rows)
+    def compute(self, inputs: BatchInputs, arrays: Arrays) -> Refusals:
+        (output,), signal = self.outputs, inputs.signal().channels(self.rows)
         out = arrays[output.name]
         refused: Refusals = {}
         if output.kind == "skewness":
@@ -147,7 +147,7 @@ class SampleBatch(Batch):
         elif output.kind == "kurtosis":
             out[...] = standard_moment(signal, 4) - 3
         else:
-            decimated = self.decimator(signal, 0, material.threads) if self.decimator else signal
+            decimated = self.decimator(signal, 0, inputs.threads) if self.decimator else signal
             values = decimated.values()
             with _refusing(output, refused):
                 peaks = np.maximum(values.max(axis=1), -values.min(axis=1))

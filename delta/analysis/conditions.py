@@ -26,17 +26,19 @@ class Condition:
     def of(cls, when: When, key: str, summary: Summary, timebase: Timebase) -> "Condition":
         if not timebase.is_live:
             timebase.between(when.time_s, f"{key}time_s")
-        setting = summary.setting
-        bins = setting.bins(when.band_hz, f"{key}band_hz")
-        channels = setting.channels.select(when.channels, f"{key}channels")
-        ref, cmp = setting.channels.adjacent("vertical")
+        signal_info = summary.signal_info
+        bins = signal_info.bins(when.band_hz, f"{key}band_hz")
+        channels = signal_info.channels.select(when.channels, f"{key}channels")
+        ref, cmp = signal_info.channels.adjacent("vertical")
         rows = np.flatnonzero(np.isin(ref, channels) & np.isin(cmp, channels)).astype(np.int32)
         if when.coherence_above is not None and not len(rows):
             raise InputError(
                 f"{key}coherence_above needs vertical neighbours: choose channels that have some"
             )
         pairs = rows, ref[rows], cmp[rows]
-        return cls(when, timebase.fs, slice(bins.start, bins.stop), setting.bin_hz, channels, pairs)
+        return cls(
+            when, timebase.fs, slice(bins.start, bins.stop), signal_info.bin_hz, channels, pairs
+        )
 
     def is_in_time(self, chunk: Span) -> bool:
         window_s = self.when.time_s

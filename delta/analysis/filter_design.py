@@ -11,7 +11,7 @@ from delta.errors import InputError
 from delta.spectral.filtering import Filter
 
 NOTCH_QUALITY = 30  # its frequency over its width, unless that is given
-MOST_ORDER = 40
+MAX_ORDER = 40
 
 
 @cache
@@ -65,9 +65,9 @@ def _as_scipy_would(options: dict[str, Any], fs: float) -> Any:
         raise ValueError("an analog filter cannot run on samples")
     if options.get("fs") is not None and abs(options["fs"] / fs - 1) > 1e-4:
         raise ValueError(f"its fs is not the signal's, {fs:g} Hz")
-    if options.get("N", 1) > MOST_ORDER:
-        raise ValueError(f"its N exceeds {MOST_ORDER}")
+    if options.get("N", 1) > MAX_ORDER:
+        raise ValueError(f"its N exceeds {MAX_ORDER}")
     sos = (signal.iirdesign if "wp" in options else signal.iirfilter)(**options)
-    if len(sos) > MOST_ORDER:
-        raise ValueError(f"it takes {len(sos)} sections, and {MOST_ORDER} are allowed")
+    if len(sos) > MAX_ORDER:
+        raise ValueError(f"it takes {len(sos)} sections, and {MAX_ORDER} are allowed")
     return sos

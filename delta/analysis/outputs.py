@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from delta.analysis.kinds import KINDS, Kind
 from delta.analysis.plugins import declaration
-from delta.analysis.signal_info import Setting
+from delta.analysis.signal_info import SignalInfo
 from delta.config.analyses import AnalysisSettings
 from delta.config.section import given_keys
 from delta.errors import InputError
@@ -62,17 +62,19 @@ def check_analyses(analyses: Sequence[tuple[str, AnalysisSettings]], import_path
             taken.add(name.lower())
 
 
-def declare(analysis: AnalysisSettings, key: str, setting: Setting) -> Iterator[Declared]:
+def declare_outputs(
+    analysis: AnalysisSettings, key: str, signal_info: SignalInfo
+) -> Iterator[Declared]:
     for each in _with_its_sum(analysis):
-        kind = kind_of(each, key, setting.import_path)
-        ref, cmp = _members(kind, each, key, setting)
+        kind = kind_of(each, key, signal_info.import_path)
+        ref, cmp = _members(kind, each, key, signal_info)
         output = Output(
             name=each.result_name,
             kind=each.kind,
-            unit=kind.unit.replace("{}", setting.unit),
-            dtype=(COMPLEX if kind.is_complex else REAL)[setting.precision].str,
+            unit=kind.unit.replace("{}", signal_info.unit),
+            dtype=(COMPLEX if kind.is_complex else REAL)[signal_info.precision].str,
             over=kind.over,
-            axes=_axes(kind, each, key, setting, ref, cmp),
+            axes=_axes(kind, each, key, signal_info, ref, cmp),
             swap=kind.swap,
             time_s=each.time_s,
             **packed_rows(ref, cmp),
@@ -88,9 +90,9 @@ def _with_its_sum(analysis: AnalysisSettings) -> list[AnalysisSettings]:
 
 
 def _members(
-    kind: Kind, analysis: AnalysisSettings, key: str, setting: Setting
+    kind: Kind, analysis: AnalysisSettings, key: str, signal_info: SignalInfo
 ) -> tuple[Indices, Indices | None]:
-    channels, ref, cmp = setting.channels, analysis.ref, analysis.cmp
+    channels, ref, cmp = signal_info.channels, analysis.ref, analysis.cmp
     if kind.pairs is None:
         return channels.select(analysis.channels, f"{key}channels"), None
     rule = analysis.pairs or (kind.pairs if ref is None and cmp is None else "all")
@@ -101,33 +103,36 @@ def _axes(
     kind: Kind,
     analysis: AnalysisSettings,
     key: str,
-    setting: Setting,
+    signal_info: SignalInfo,
     ref: Indices,
     cmp: Indices | None,
 ) -> list[Axis]:
     def frequencies(name: str, span: range) -> Axis:
-        return Axis.of(name, "Hz", span, setting.bin_hz)
+        return Axis.of(name, "Hz", span, signal_info.bin_hz)
 
-    bins = setting.bins(analysis.band_hz, f"{key}band_hz")
+    bins = signal_info.bins(analysis.band_hz, f"{key}band_hz")
     if kind.family == "own":
-        return declaration.declared_axes(analysis, key, setting, frequencies("frequency", bins))
+        return declaration.declared_axes(analysis, key, signal_info, frequencies("frequency", bins))
     match kind.along:
         case "frequency":
             return [frequencies("frequency", bins)]
         case "lag":
-            return [Axis.of("lag", "s", setting.lags(analysis.max_lag_s), 1 / setting.fs)]
+            return [Axis.of("lag", "s", signal_info.lags(analysis.max_lag_s), 1 / signal_info.fs)]
         case "f1 and f2":
             return [frequencies("f1", bins), frequencies("f2", bins)]
         case "f1 + f2":
-            if not (sums := sum_bins(bins, setting.nfft)):
+            if not (sums := sum_bins(bins, signal_info.nfft)):
                 raise InputError(
                     f"{key}band_hz has no two frequencies above 0 whose sum is below Nyquist's: "
-                    f"start it below {setting.fs / 4:g} Hz, and end it above {setting.bin_hz:g}"
+                    f"start it below {signal_info.fs / 4:g} Hz, "
+                    f"and end it above {signal_info.bin_hz:g}"
                 )
             return [frequencies("frequency", sums)]
         case "wavenumber":
             assert cmp is not None
-            nearest = float(np.nanmin(abs(setting.channels.distances(ref, cmp, f"{key}kind skw"))))
+            nearest = float(
+                np.nanmin(abs(signal_info.channels.distances(ref, cmp, f"{key}kind skw")))
+            )
             count = analysis.wavenumbers or WAVENUMBERS
             # The allowance keeps a phase of exactly pi in the last bin.
             step = 2 * (analysis.max_wavenumber_per_m or pi * (1 + 1e-5) / nearest) / count
@@ -135,5 +140,9 @@ def _axes(
             return [Axis.of("wavenumber", "rad/m", span, step), frequencies("frequency", bins)]
         case "sample":
             factor = analysis.decimate or 1
-            return [Axis(SAMPLE, "s", ceil(setting.n_samples / factor), step=factor / setting.fs)]
+            return [
+                Axis(
+                    SAMPLE, "s", ceil(signal_info.n_samples / factor), step=factor / signal_info.fs
+                )
+            ]
     return []

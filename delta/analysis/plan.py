@@ -20,14 +20,14 @@ from delta.analysis.batches import (
 )
 from delta.analysis.filter_design import decimator
 from delta.analysis.outputs import Declared
-from delta.analysis.plugins.batch import OwnBatch
-from delta.analysis.signal_info import Setting
+from delta.analysis.plugins.batch import PluginBatch
+from delta.analysis.signal_info import SignalInfo
 from delta.config.settings import StftSettings
 from delta.errors import InputError
 from delta.model.channels import Indices
 from delta.model.formatting import format_bytes
 from delta.model.output import Output, round_up_to_blocks
-from delta.spectral.cross import all_bins, bins_needed, hull
+from delta.spectral.cross import all_bins, bins_needed, enclosing_range
 from delta.spectral.stft import Stft
 from delta.spectral.tiling import tile_pairs
 from delta.spectral.windows import make_window
@@ -49,22 +49,22 @@ class Plan:
         return max((each.margin for each in filters if each), default=0)
 
 
-def whole_stft(setting: Setting, settings: StftSettings) -> Stft:
+def full_stft(signal_info: SignalInfo, settings: StftSettings) -> Stft:
     """Of every channel and frequency."""
     return Stft(
-        fs=setting.fs,
+        fs=signal_info.fs,
         window=make_window(settings.window, settings.nfft),
         hop=settings.hop,
         detrend=settings.detrend,
-        channels=np.arange(len(setting.channels), dtype=np.int32),
+        channels=np.arange(len(signal_info.channels), dtype=np.int32),
         bins=all_bins(settings.nfft),
-        precision=setting.precision,
+        precision=signal_info.precision,
     )
 
 
 def make_plan(
     declared: Sequence[Declared],
-    setting: Setting,
+    signal_info: SignalInfo,
     whole: Stft,
     *,
     is_lean: bool,
@@ -76,7 +76,7 @@ def make_plan(
     if is_lean:
         members = [c for each in spectral for c in each.output.members()] or [whole.channels[:1]]
         used = np.flatnonzero(np.bincount(np.concatenate(members))).astype(np.int32)
-        bins = hull([_bins_needed(each, setting) for each in spectral] or [range(1)])
+        bins = enclosing_range([_bins_needed(each, signal_info) for each in spectral] or [range(1)])
         stft = dataclasses.replace(whole, channels=used, bins=bins)
 
     groups: dict[object, list[Declared]] = {}
@@ -85,25 +85,27 @@ def make_plan(
         sharer = None if family in ("cross", "power") else each.analysis.result_name
         rows, when = (tuple(output.ref), tuple(output.cmp)), msgspec.json.encode(each.analysis.when)
         groups.setdefault((family, sharer, rows, when), []).append(each)
-    batches = [b for g in groups.values() for b in _batches(g, setting, stft, batch_bytes)]
+    batches = [b for g in groups.values() for b in _batches(g, signal_info, stft, batch_bytes)]
     parted = {output.name: output for batch in batches for output in batch.outputs}
     return Plan([parted[each.output.name] for each in declared], stft, batches)
 
 
-def _band(each: Declared, setting: Setting) -> range:
-    return setting.bins(each.analysis.band_hz, f"{each.key}band_hz")
+def _band(each: Declared, signal_info: SignalInfo) -> range:
+    return signal_info.bins(each.analysis.band_hz, f"{each.key}band_hz")
 
 
-def _bins_needed(each: Declared, setting: Setting) -> range:
+def _bins_needed(each: Declared, signal_info: SignalInfo) -> range:
     if each.kind.family == "bicoherence":
-        return all_bins(setting.nfft)
+        return all_bins(signal_info.nfft)
     quantity = STANDS_FOR.get(each.output.kind, each.output.kind)
-    return bins_needed(quantity, _band(each, setting), setting.nfft)
+    return bins_needed(quantity, _band(each, signal_info), signal_info.nfft)
 
 
-def _batches(group: list[Declared], setting: Setting, stft: Stft, most: float) -> Iterator[Batch]:
+def _batches(
+    group: list[Declared], signal_info: SignalInfo, stft: Stft, most: float
+) -> Iterator[Batch]:
     first, (ref, cmp) = group[0], group[0].output.members()
-    family, band = first.kind.family, _band(first, setting)
+    family, band = first.kind.family, _band(first, signal_info)
     row_bytes = sum(each.output.row_bytes for each in group)
     part_rows = _part_rows(first.output.n_rows, inf if family == "own" else most / row_bytes)
     if part_rows * row_bytes > max(most, MAX_PART_BYTES):
@@ -119,10 +121,10 @@ def _batches(group: list[Declared], setting: Setting, stft: Stft, most: float) -
 
     if family == "own":
         stft = dataclasses.replace(stft, bins=band)
-        yield OwnBatch.of(outputs[0], setting, first.analysis.options, stft)
+        yield PluginBatch.of(outputs[0], signal_info, first.analysis.options, stft)
         return
     if family == "skw":
-        distances = setting.channels.distances(ref, cmp, "skw")
+        distances = signal_info.channels.distances(ref, cmp, "skw")
         yield SkwBatch(outputs, 0, in_spectra(ref), in_spectra(cmp), distances)
         return
     for part, start in enumerate(range(0, len(ref), part_rows)):
@@ -131,7 +133,9 @@ def _batches(group: list[Declared], setting: Setting, stft: Stft, most: float) -
         if family == "cross":
             yield CrossBatch(outputs, part, tile_pairs(x, y, len(stft.channels)))
         elif family == "power":
-            yield PowerBatch(outputs, part, x, {d.output.name: _band(d, setting) for d in group})
+            yield PowerBatch(
+                outputs, part, x, {d.output.name: _band(d, signal_info) for d in group}
+            )
         elif family == "bicoherence":
             yield BicoherenceBatch(outputs, part, x, y, band)
         else:

@@ -29,7 +29,7 @@ SILENT_FOR_S = 30.0  # after which one whose death cannot be seen from here is t
 LOOK_EVERY_S = 0.2
 
 
-def earlier_run(store: Store, run_id: str | None, config: Config) -> Record | None:
+def find_run_to_resume(store: Store, run_id: str | None, config: Config) -> Record | None:
     """The run to resume, if there is one. Refuses a store or a config that cannot serve."""
     if run_id is not None:
         require_run_id(run_id)
@@ -52,7 +52,7 @@ def earlier_run(store: Store, run_id: str | None, config: Config) -> Record | No
     return record
 
 
-def unfinished_run_of(store: Store, header: Header) -> str | None:
+def find_unfinished_run(store: Store, header: Header) -> str | None:
     """One that has part of this very stream."""
     for run_id in reversed(store.run_ids()):
         with suppress(StoreError):  # of a newer release, or being deleted
@@ -64,7 +64,9 @@ def unfinished_run_of(store: Store, header: Header) -> str | None:
 
 def require_same_source(record: Record, header: Header) -> None:
     if header.identity != record.header.identity:
-        raise _refusal(record, f"is of another source ({record.header.contrast(header)})")
+        raise _refusal(
+            record, f"is of another source ({record.header.describe_difference(header)})"
+        )
 
 
 def wait_until_free(store: Store, run_id: str, stop: Stop) -> State:
@@ -117,7 +119,7 @@ def _difference(key: str, then: Any, now: Any) -> str | None:
     return next(filter(None, (_difference(*each) for each in inner)), None)
 
 
-def run_of_shot(store: Store, header: Header) -> tuple[str, Record | None]:
+def find_run_for_shot(store: Store, header: Header) -> tuple[str, Record | None]:
     """The run that has this stream, or else a free id: the shot, then with -2 and so on."""
     stem, run_ids = "live" if header.shot is None else str(header.shot), store.run_ids()
     for run_id in chain([stem], (f"{stem}-{number}" for number in count(2))):
@@ -132,7 +134,7 @@ def run_of_shot(store: Store, header: Header) -> tuple[str, Record | None]:
     return run_id, None
 
 
-def with_results_of(other: Config, config: Config) -> Config:
+def copy_result_settings(other: Config, config: Config) -> Config:
     """The config, with the other's settings for all that shapes the results."""
     for key in FIXED_KEYS:
         section, _, name = key.rpartition(".")

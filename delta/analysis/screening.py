@@ -15,7 +15,7 @@ from delta.spectral.stft import moments
 
 # A radiometer's limits.
 LOWEST_LEVEL_V = 0.01
-MOST_NOISE_PER_LEVEL = 0.3
+MAX_NOISE_PER_LEVEL = 0.3
 LEAST_DEVIATION_V = 1e-3
 
 Flags = dict[str, NDArray[np.bool_]]
@@ -120,11 +120,11 @@ def _radiometer(
     offset = np.array(calibration.offset_v, float)
     noise = np.array(calibration.offset_deviation_v, float)
     # The rule is on the median, which is dear. It lies within one deviation of the mean.
-    threshold = np.maximum(LOWEST_LEVEL_V, noise / MOST_NOISE_PER_LEVEL)
+    threshold = np.maximum(LOWEST_LEVEL_V, noise / MAX_NOISE_PER_LEVEL)
     close = np.flatnonzero(np.abs(level - threshold) <= deviation * volts * (1 + 1e-9))
     level[close] = np.median(samples[close].astype(float), axis=1) * volts - offset[close]
     return {
-        "low signal": (level <= LOWEST_LEVEL_V) | (noise > MOST_NOISE_PER_LEVEL * level),
+        "low signal": (level <= LOWEST_LEVEL_V) | (noise > MAX_NOISE_PER_LEVEL * level),
         "saturated offset": noise < LEAST_DEVIATION_V,
         "saturated signal": deviation * volts < LEAST_DEVIATION_V,
         "offset not finite": ~np.isfinite(offset + noise),

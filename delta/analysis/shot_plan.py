@@ -9,12 +9,12 @@ import numpy as np
 
 from delta.analysis.batches import Arrays
 from delta.analysis.conditions import Condition
-from delta.analysis.outputs import Declared, check_analyses, declare
-from delta.analysis.plan import Plan, make_plan, whole_stft
+from delta.analysis.outputs import Declared, check_analyses, declare_outputs
+from delta.analysis.plan import Plan, full_stft, make_plan
 from delta.analysis.plugins import declaration
 from delta.analysis.preprocessing import Preprocessing
 from delta.analysis.screening import Screen
-from delta.analysis.signal_info import Setting
+from delta.analysis.signal_info import SignalInfo
 from delta.analysis.summary import Summary
 from delta.config.analyses import AnalysisSettings, When
 from delta.config.settings import Config
@@ -22,7 +22,7 @@ from delta.errors import InputError
 from delta.model.formatting import format_bytes
 from delta.model.messages import Header
 from delta.model.output import Output
-from delta.model.segments import FEWEST_SEGMENTS, Segmenting
+from delta.model.segments import MIN_SEGMENTS, Segmenting
 from delta.model.timebase import Span, Timebase
 from delta.spectral.stft import Stft
 from delta.spectral.windows import make_window
@@ -54,11 +54,11 @@ class ShotPlan:
 
     @property
     def passed(self) -> list[float] | None:
-        frequency = np.array(self.summary.stft.bins) * self.summary.setting.bin_hz
+        frequency = np.array(self.summary.stft.bins) * self.summary.signal_info.bin_hz
         return self.preprocessing.passed(frequency / self.header.timebase.fs)
 
     def is_too_short(self, chunk: Span) -> bool:
-        return self.segmenting.count(chunk.n_samples) < FEWEST_SEGMENTS
+        return self.segmenting.count(chunk.n_samples) < MIN_SEGMENTS
 
     def skipped(self, chunk: Span, summary: Arrays | None) -> dict[str, str]:
         """The outputs that a chunk does not get, and why. One that is too short has no summary."""
@@ -121,7 +121,7 @@ def plan_shot(config: Config, header: Header, *, is_sender: bool = False) -> Sho
     n_samples = ceil(longest / factor)
     what = f"the {n_samples} samples of the longest chunk" + ", once decimated" * (factor > 1)
     config.stft.require_two_segments(n_samples, what, len(channels) * (factor == 1))
-    setting = Setting(
+    signal_info = SignalInfo(
         channels=channels,
         fs=timebase.fs / factor,
         n_samples=n_samples,
@@ -130,14 +130,20 @@ def plan_shot(config: Config, header: Header, *, is_sender: bool = False) -> Sho
         unit=screen.unit,
         import_path=config.import_path,
     )
-    summary = Summary.of(setting, config.stft, timebase, screen)
-    is_shared = summary.stft.nfft == setting.nfft
-    declared = [each for key, analysis in analyses for each in declare(analysis, key, setting)]
-    declared += [] if is_shared else _powers_to_average_with(declared, setting)
+    summary = Summary.of(signal_info, config.stft, timebase, screen)
+    is_shared = summary.stft.nfft == signal_info.nfft
+    declared = [
+        each for key, analysis in analyses for each in declare_outputs(analysis, key, signal_info)
+    ]
+    declared += [] if is_shared else _powers_to_average_with(declared, signal_info)
     for each in declared:
         _require_whole_steps(timebase, factor * (each.analysis.decimate or 1), each.key[:-1])
     plan = make_plan(
-        *(declared, setting, summary.stft if is_shared else whole_stft(setting, config.stft)),
+        *(
+            declared,
+            signal_info,
+            summary.stft if is_shared else full_stft(signal_info, config.stft),
+        ),
         is_lean=not is_shared,
         batch_bytes=config.processor.batch_mb * 1e6,
     )
@@ -191,7 +197,7 @@ def _require_room_for_levels(config: Config) -> None:
 def _keyed(config: Config, is_sender: bool) -> list[tuple[str, AnalysisSettings]]:
     keyed = [(f"analysis[{i}].", analysis) for i, analysis in enumerate(config.analysis)]
     return [
-        (key, each) for key, each in keyed if not (is_sender and declaration.is_foreign(each.kind))
+        (key, each) for key, each in keyed if not (is_sender and declaration.is_plugin(each.kind))
     ]
 
 
@@ -202,7 +208,7 @@ def _conditions(each: Declared, summary: Summary, timebase: Timebase) -> Iterato
         yield Condition.of(each.analysis.when, f"{each.key}when.", summary, timebase)
 
 
-def _powers_to_average_with(declared: list[Declared], setting: Setting) -> list[Declared]:
+def _powers_to_average_with(declared: list[Declared], signal_info: SignalInfo) -> list[Declared]:
     """Coherence over a window needs Sxx, which a summary at another nfft cannot give."""
     found: list[Declared] = []
     taken = {each.output.name.lower() for each in declared}
@@ -212,11 +218,11 @@ def _powers_to_average_with(declared: list[Declared], setting: Setting) -> list[
             powers = AnalysisSettings(
                 kind="auto_power",
                 name=name,
-                channels=np.array(setting.channels.names)[np.union1d(ref, cmp)].tolist(),
+                channels=np.array(signal_info.channels.names)[np.union1d(ref, cmp)].tolist(),
                 band_hz=analysis.band_hz,
                 when=analysis.when,
             )
-            found += declare(powers, key, setting)
+            found += declare_outputs(powers, key, signal_info)
     return found
 
 

@@ -14,7 +14,7 @@ ALLOWANCE = 1e-6
 
 
 @dataclass(frozen=True)
-class Setting:
+class SignalInfo:
     channels: Channels
     fs: float  # after the preprocessing, as is n_samples
     n_samples: int  # in the longest chunk
@@ -28,14 +28,14 @@ class Setting:
         return self.fs / self.nfft
 
     def bins(self, band_hz: Interval | None, key: str) -> range:
-        return bins_within(all_bins(self.nfft), self.bin_hz, band_hz, key)
+        return bins_in_band(all_bins(self.nfft), self.bin_hz, band_hz, key)
 
     def lags(self, most_s: float | None) -> range:
         whole = all_lags(self.nfft)
         return whole if most_s is None else _within(whole, 1 / self.fs, (-most_s, most_s))
 
 
-def bins_within(whole: range, bin_hz: float, band_hz: Interval | None, key: str) -> range:
+def bins_in_band(whole: range, bin_hz: float, band_hz: Interval | None, key: str) -> range:
     if not (bins := _within(whole, bin_hz, band_hz) if band_hz else whole):
         raise InputError(
             f"{key} {list(band_hz or ())} holds no frequency: they run from "

@@ -19,8 +19,8 @@ LOOPBACK = "127.0.0.1"
 LARGEST_PIECE, SMALLEST_PIECE = 2**20, 2**14
 PIECE_S = 2e-3  # how long one connection keeps the others from a capped link
 RESET_ON_CLOSE = struct.pack("ii", 1, 0)  # or a peer whose window is shut would never hear
-MOST_ACKS = 2**14
-MOST_BURST_S = 0.02  # a thread that wakes late makes up for this much
+MAX_ACKS = 2**14
+MAX_BURST_S = 0.02  # a thread that wakes late makes up for this much
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Direction:
 
     def pass_through(self, nbytes: int) -> None:
         with self._lock:
-            start = max(self._free_at, time.monotonic() - MOST_BURST_S)
+            start = max(self._free_at, time.monotonic() - MAX_BURST_S)
             self._free_at = through = start + nbytes / self._bytes_per_s
             self.nbytes += nbytes
         _sleep_until(through)
@@ -111,7 +111,7 @@ class Pipe:
         piece = self._piece
         buffer = bytearray(piece)
         while nbytes:
-            while unacked + piece > self._line.window_bytes or self._acks.qsize() > MOST_ACKS:
+            while unacked + piece > self._line.window_bytes or self._acks.qsize() > MAX_ACKS:
                 due, acked = self._acks.get()
                 _sleep_until(due)
                 unacked -= acked

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
-from delta.bench.inline import parcels_of, run_inline
+from delta.bench.inline import read_chunks, run_inline
 from delta.bench.kernels import FS, NFFT, chunk
 from delta.bench.table import Table, in_turns
 from delta.config.loading import config_from
@@ -48,7 +48,7 @@ def steps(repeats: int) -> Iterator[Table]:
             for name, each in STEPS.items()
         }
         with open_source(configs["none"]) as source:
-            header, parcels = source.header, list(parcels_of(source))
+            header, parcels = source.header, list(read_chunks(source))
         for _ in range(repeats):
             for name, config in configs.items():
                 # Those in the middle, which have both margins.

@@ -3,19 +3,19 @@
 from collections.abc import Iterator
 from contextlib import closing
 
-from delta.analysis.resume import earlier_run, require_same_source, wait_until_free
+from delta.analysis.resume import find_run_to_resume, require_same_source, wait_until_free
 from delta.analysis.shot_plan import ShotPlan, check_config, plan_shot
 from delta.config.hops import Hop, hops
-from delta.config.senders import each_sender
+from delta.config.senders import sender_configs
 from delta.config.settings import Config, HopSettings
 from delta.model.formatting import format_bytes
 from delta.model.messages import Header
 from delta.runtime.stop import Stop
-from delta.sources.joined_header import whole_header
+from delta.sources.joined_header import read_source_header
 from delta.spectral.gpu import require_gpu
 from delta.storage import store_for
 from delta.transport.endpoints import open_receiver
-from delta.transport.network.addresses import senders_secret
+from delta.transport.network.addresses import require_secret
 
 PLURALS = {dim: f"{dim}s" for dim in ("pair", "channel", "lag", "sample", "wavenumber")} | {
     "frequency": "frequencies"
@@ -24,11 +24,11 @@ PLURALS = {dim: f"{dim}s" for dim in ("pair", "channel", "lag", "sample", "waven
 
 def check_chain(config: Config, run_id: str | None, stop: Stop) -> list[tuple[str, str]]:
     """Returns what a run would do, as labelled lines."""
-    header = whole_header(config)
+    header = read_source_header(config)
     shot = plan_shot(config, header)
     with closing(store_for(config.storage)) as store:
         stored = set()
-        if record := earlier_run(store, run_id, config):
+        if record := find_run_to_resume(store, run_id, config):
             require_same_source(record, header)
             wait_until_free(store, record.run_id, stop)
             stored = {e.chunk for e in store.entries(record.run_id) if e.fate == "stored"}
@@ -60,8 +60,8 @@ def check_live_chain(config: Config, stop: Stop) -> list[tuple[str, str]]:
 
 def _check_hops(config: Config, header: Header | None, stop: Stop) -> list[tuple[str, str]]:
     lines: list[tuple[str, str]] = []
-    for sender, hop in ((own.sender, hop) for own in each_sender(config) for hop in hops(own)):
-        is_sealed = hop.is_network and not hop.is_plain and senders_secret(hop)
+    for sender, hop in ((own.sender, hop) for own in sender_configs(config) for hop in hops(own)):
+        is_sealed = hop.is_network and not hop.is_plain and require_secret(hop)
         with open_receiver(hop, stop, None) as receiver:
             if header and not hop.is_plain:
                 receiver.require_archivable(header.parts[sender] if sender else header)
@@ -72,8 +72,8 @@ def _check_hops(config: Config, header: Header | None, stop: Stop) -> list[tuple
 
 def _traits(hop: Hop) -> Iterator[str]:
     settings = hop.settings
-    if hop.is_network and hop.least_streams > 1:
-        yield f"{hop.least_streams} streams on the ports up to {hop.ports()[-1]}"
+    if hop.is_network and hop.min_streams > 1:
+        yield f"{hop.min_streams} streams on the ports up to {hop.ports()[-1]}"
     if settings.compression != "none":
         yield f"compression {settings.compression}"
     if hop.engine == "SST":
@@ -104,7 +104,7 @@ def _describe(shot: ShotPlan) -> list[tuple[str, str]]:
         ),
     ]
     if shot.preprocessing.steps or shot.margin:
-        rate = f"{shot.summary.setting.fs / 1e3:g} kHz"
+        rate = f"{shot.summary.signal_info.fs / 1e3:g} kHz"
         lines.append(("preprocess", f"to {rate}, with {shot.margin} samples on either side"))
     for output in shot.plan.outputs:
         sizes = zip(output.shape, output.dims, strict=True)

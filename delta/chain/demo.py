@@ -12,12 +12,12 @@ from delta.chain.run import run_chain
 from delta.config.loading import ConfigFile
 from delta.errors import InputError
 from delta.model.formatting import format_bytes
-from delta.results.run import Run, open_run, stored_of
+from delta.results.run import Run, open_run, snapshot_of
 from delta.runtime.files import require_writable_folder
 from delta.runtime.progress import progress
 from delta.runtime.stop import Stop
 from delta.sources.kstar.simulator import DEFAULT_SHOT, Physics, simulate
-from delta.storage.ledger import tally
+from delta.storage.ledger import format_counts
 from delta.view.report import write_report
 from delta.view.scene import Choice, Scene
 
@@ -45,11 +45,11 @@ def run_demo(out: Path, stop: Stop) -> list[str]:
     run = open_run(out, run_id)
     report_file = out / f"{run.id}.html"
     with progress("drawn", unit=None) as report:
-        write_report(Scene(stored_of(run), Choice()), report_file, stop.checking(report))
+        write_report(Scene(snapshot_of(run), Choice()), report_file, stop.checking(report))
     nbytes = sum(run[name].nbytes for name in run)
     bad = run.channels.bad.isel(time=-1)
     return [
-        f"Run {run.id} is {run.status}: {tally(run.counts)}.",
+        f"Run {run.id} is {run.status}: {format_counts(run.counts)}.",
         f"{', '.join(run)}: {run['coherence'].sizes['pair']} pairs, {format_bytes(nbytes)}.",
         *_findings(run),
         f"Bad channels: {', '.join(bad.channel[bad].values)}.",

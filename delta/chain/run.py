@@ -15,22 +15,22 @@ from delta.chain.check import check_chain
 from delta.chain.supervisor import supervise
 from delta.config.hops import Hop, hops
 from delta.config.loading import ConfigFile
-from delta.config.senders import each_sender
+from delta.config.senders import sender_configs
 from delta.config.settings import PORTS_PER_HOP, Config
 from delta.errors import LinkError
 from delta.runtime.child_processes import python_module
 from delta.runtime.files import locked, make_folder, remove_if_empty, require_writable_folder
 from delta.runtime.machine import find_program, workers_that_fit
-from delta.runtime.progress import progress, say
+from delta.runtime.progress import print_line, progress
 from delta.runtime.stop import Stop
 from delta.storage.record import new_run_id
 from delta.transport.network.addresses import listen
-from delta.transport.network.window import MOST_AUTO_STREAMS
+from delta.transport.network.window import MAX_AUTO_STREAMS
 from delta.watch.paths import ANY_SHOT
 
 log = logging.getLogger(__name__)
 
-MOST_WORKERS = 16
+MAX_WORKERS = 16
 # Below the ports that the kernel hands to outgoing connections.
 PORTS = range(20_000, 32_000, PORTS_PER_HOP)
 # Shifted, so that two commands at once seldom want the same ones.
@@ -70,7 +70,7 @@ def _supervise(
     with role_commands(file, config, run_id, ranks) as commands, progress("stored") as report:
         for role, command in commands.items():
             command += pacing if role.startswith("generator") else ()
-        supervise(commands, stop, report, say, is_endless=run_id is None)
+        supervise(commands, stop, report, print_line, is_endless=run_id is None)
 
 
 @contextmanager
@@ -90,7 +90,7 @@ def role_commands(
             folder = stack.enter_context(_folder(parent / f"run-{run_id}.{key}", f"{key}.path"))
             arguments.append(f"--set={key}.path={json.dumps(str(folder), ensure_ascii=False)}")
 
-        senders = each_sender(config)
+        senders = sender_configs(config)
         if any(own.relay for own in senders):
             lend_folder("spool", Path(config.spool.path))
         for own in senders:
@@ -130,7 +130,7 @@ def free_port(candidates: Iterator[int] = _ports, n_ports: int = 3) -> int:
 
 
 def _n_ports(hop: Hop) -> int:
-    return len(hop.ports(MOST_AUTO_STREAMS if hop.settings.streams == "auto" else None))
+    return len(hop.ports(MAX_AUTO_STREAMS if hop.settings.streams == "auto" else None))
 
 
 def _default_ranks(config: Config) -> int:
@@ -141,7 +141,7 @@ def _default_ranks(config: Config) -> int:
         return 1 + count
     # A worker that waits for the store leaves its core to a second one.
     per_core = 1 if config.storage.backend == "null" else 2
-    n_workers = min(per_core * workers_that_fit(config.processor.threads), MOST_WORKERS)
+    n_workers = min(per_core * workers_that_fit(config.processor.threads), MAX_WORKERS)
     return 1 + max(n_workers, 1 + (stft or kernels or 0))
 
 

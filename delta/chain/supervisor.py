@@ -11,14 +11,14 @@ from itertools import pairwise
 
 from delta.errors import DeltaError, StoppedError
 from delta.runtime.child_processes import spawn_bound
-from delta.runtime.progress import Report
+from delta.runtime.progress import ProgressCallback
 from delta.runtime.status_events import (
     SUPERVISED_VARIABLE,
     Delivered,
     Failed,
     Progressed,
     Ready,
-    read_bulletin,
+    decode_event,
 )
 from delta.runtime.stop import Stop
 
@@ -57,12 +57,12 @@ class Child:
     def fileno(self) -> int:
         return self._output.fileno()
 
-    def relay(self, report: Report) -> None:
+    def relay(self, report: ProgressCallback) -> None:
         data = os.read(self.fileno(), 2**16)
         self.is_talking = bool(data)
         *lines, self._partial_line = (self._partial_line + (data or b"\n")).split(b"\n")
         for line in (line.decode(errors="replace") for line in lines):
-            match read_bulletin(line):
+            match decode_event(line):
                 case Ready(pid):
                     self.is_ready, self._unsignalled = True, pid
                 case Progressed(done, total):
@@ -100,7 +100,7 @@ class Child:
 def supervise(
     commands: Mapping[str, Sequence[str]],
     stop: Stop,
-    report: Report,
+    report: ProgressCallback,
     show: Show,
     *,
     is_endless: bool = False,
@@ -127,7 +127,7 @@ def supervise(
 
 
 def _watch(
-    children: list[Child], stop: Stop, never: Stop, report: Report, is_endless: bool
+    children: list[Child], stop: Stop, never: Stop, report: ProgressCallback, is_endless: bool
 ) -> None:
     signal_at, has_said = float("inf"), False
     while True:

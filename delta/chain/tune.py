@@ -14,11 +14,11 @@ import yaml
 from delta.config.documents import MAX_CONFIG_BYTES, read_document, read_text
 from delta.config.hops import Hop, hops
 from delta.config.loading import ConfigFile
-from delta.config.placement import write_cpus
-from delta.config.senders import each_sender
+from delta.config.placement import format_cpu_list
+from delta.config.senders import sender_configs
 from delta.config.settings import Config, SourceSettings
 from delta.errors import InputError
-from delta.model.names import loose
+from delta.model.names import normalise_name
 from delta.placement import topology
 from delta.placement.proposal import Needs, propose
 from delta.placement.topology import Core
@@ -38,8 +38,8 @@ def tune(file: ConfigFile | None, roles: Sequence[str], interface: str | None) -
     config = file.load(may_be_live=True) if file else Config(source=SourceSettings(kind="live"))
     cores, route, n_senders = (
         _usable_cores(),
-        hops(each_sender(config)[0]),
-        len(each_sender(config)),
+        hops(sender_configs(config)[0]),
+        len(sender_configs(config)),
     )
     usual = ["generator", *["middleman"] * (len(route) - 1), "processor"]
     section = {}
@@ -53,7 +53,7 @@ def tune(file: ConfigFile | None, roles: Sequence[str], interface: str | None) -
         )
         domain = None
         if role != "generator":
-            domain = _cards_domain(role, interface, inward if file else None, cores)
+            domain = _nic_domain(role, interface, inward if file else None, cores)
         section[role] = msgspec.to_builtins(propose(role, cores, domain, needs))
     return section
 
@@ -69,9 +69,13 @@ def write_into(file: ConfigFile, section: Document) -> None:
     path = Path(file.path).resolve()
     document, text = read_document(path), read_text(path, MAX_CONFIG_BYTES)
     earlier: Any = next(
-        (document.pop(key) for key in list(document) if loose(key) == "placement"), {}
+        (document.pop(key) for key in list(document) if normalise_name(key) == "placement"), {}
     )
-    others = {role: crews for role, crews in (earlier or {}).items() if loose(role) not in section}
+    others = {
+        role: crews
+        for role, crews in (earlier or {}).items()
+        if normalise_name(role) not in section
+    }
     document["placement"] = others | section
     if text.lstrip().startswith("{"):
         text = json.dumps(document, indent=2, ensure_ascii=False) + "\n"
@@ -98,9 +102,9 @@ def _usable_cores() -> list[Core]:
     cores, quota = topology.read_cores(allowed_cpus()), topology.cpu_quota()
     if quota is not None and quota < len(allowed_cpus()):
         log.info("a cgroup or Slurm grants the time of %d CPUs", quota)
-        cores = sorted(topology.in_turn(cores)[:quota])
+        cores = sorted(topology.interleave_domains(cores)[:quota])
     for domain, own in topology.by_domain(cores).items():
-        cpus = write_cpus(cpu for core in own for cpu in core.cpus)
+        cpus = format_cpu_list(cpu for core in own for cpu in core.cpus)
         log.info("NUMA domain %d: %d usable cores, with the CPUs %s", domain, len(own), cpus)
     return cores
 
@@ -109,12 +113,12 @@ def _streams(hop: Hop) -> int:
     return STREAMS_IF_AUTO if hop.settings.streams == "auto" else hop.settings.streams
 
 
-def _cards_domain(role: str, name: str | None, hop: Hop | None, cores: list[Core]) -> int | None:
-    name = name or topology.card_towards(resolve(hop) if hop and hop.is_network else None)
+def _nic_domain(role: str, name: str | None, hop: Hop | None, cores: list[Core]) -> int | None:
+    name = name or topology.interface_towards(resolve(hop) if hop and hop.is_network else None)
     if name is None:
         log.info("the %s receives through no network card: if it will, give --interface", role)
         return None
-    domain = topology.domain_of_card(name)
+    domain = topology.domain_of_interface(name)
     where = "names no NUMA domain" if domain is None else f"is in NUMA domain {domain}"
     log.info("the %s receives through %s, which %s", role, name, where)
     if domain is not None and domain not in topology.by_domain(cores):

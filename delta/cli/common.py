@@ -14,8 +14,8 @@ import click
 
 from delta.config.loading import ConfigFile
 from delta.errors import DeltaError, InputError, PeerError, StoppedError
-from delta.runtime.progress import say, start_logging
-from delta.runtime.status_events import Failed, bulletin, is_supervised
+from delta.runtime.progress import print_line, start_logging
+from delta.runtime.status_events import Failed, encode_event, is_supervised
 
 log = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ class Command(click.Command):
         except DeltaError as error:
             if is_supervised():
                 is_echo = isinstance(error, PeerError | StoppedError)
-                say(bulletin(Failed(str(error), error.exit_status, is_echo)))
+                print_line(encode_event(Failed(str(error), error.exit_status, is_echo)))
             else:
                 log.error("%s", error)
             ctx.exit(error.exit_status)

@@ -19,7 +19,7 @@ def convert_config(
     file: Path | None, config: Path | None, out: Path | None, middleman: bool
 ) -> None:
     """Rewrite a config of the original Delta in today's form."""
-    from delta.config.legacy.convert import converted, write_converted
+    from delta.config.legacy.convert import converted_text, write_converted
 
     if (path := file or config) is None:
         raise click.UsageError("give the config to convert")
@@ -27,7 +27,7 @@ def convert_config(
     if out:
         write_converted(old, out)
     else:
-        click.echo(converted(old, None), nl=False)
+        click.echo(converted_text(old, None), nl=False)
 
 
 @command

@@ -13,8 +13,8 @@ from msgspec.structs import replace
 from delta.cli.common import command, json_option, printable, set_option, shot_option
 from delta.cli.roles import sender_option
 from delta.config.loading import ConfigFile
-from delta.config.placement import CREWS_OF
-from delta.config.senders import of_sender
+from delta.config.placement import AFFINITY_GROUPS
+from delta.config.senders import config_for_sender
 from delta.doctor.findings import Finding
 from delta.runtime.stop import Stop
 
@@ -30,7 +30,7 @@ TOPIC_WIDTH = 10
     "--role",
     "roles",
     multiple=True,
-    type=click.Choice(list(CREWS_OF)),
+    type=click.Choice(list(AFFINITY_GROUPS)),
     help="Check only what this role needs. Repeatable.",
 )
 @sender_option
@@ -49,7 +49,7 @@ def doctor(
 
     A gap would stop a role, and makes the exit status 1. A note would not.
     """
-    from delta.doctor.checks import examine
+    from delta.doctor.checks import run_checks
     from delta.watch.paths import ANY_SHOT
 
     if config is None and (overrides or sender or shot is not None):
@@ -57,10 +57,10 @@ def doctor(
     shot = ANY_SHOT if watch else shot
     loaded = ConfigFile(config, overrides, shot).load(may_be_live=True) if config else None
     if loaded and sender:
-        loaded = of_sender(loaded, sender)
+        loaded = config_for_sender(loaded, sender)
     findings = []
     with closing(Stop()) as stop:
-        for finding in examine(loaded, roles, stop):
+        for finding in run_checks(loaded, roles, stop):
             found = finding.found.replace(str(ANY_SHOT), "{shot}")
             findings.append(replace(finding, found=found))
             if not as_json:

@@ -21,7 +21,7 @@ from delta.cli.common import (
 from delta.config.legacy.translation import RECEIVING, SENDING, Sections
 from delta.config.loading import ConfigFile
 from delta.config.settings import Config
-from delta.runtime.metrics import served
+from delta.runtime.metrics import serve_metrics
 from delta.runtime.progress import announce
 from delta.runtime.status_events import Ready
 from delta.runtime.stop import Stop, stop_on_signals
@@ -46,7 +46,7 @@ def _for(sender: str | None, file: ConfigFile) -> ConfigFile:
 @contextmanager
 def _stoppable(metrics: str | None = None) -> Iterator[Stop]:
     # Unwinding would wait for the very workers that the user has given up on.
-    with stop_on_signals(quit_at_once=lambda: os._exit(1)) as stop, served(metrics):
+    with stop_on_signals(quit_at_once=lambda: os._exit(1)) as stop, serve_metrics(metrics):
         announce(Ready(os.getpid()))
         yield stop
 

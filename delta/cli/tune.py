@@ -7,7 +7,7 @@ import click
 
 from delta.cli.common import command, json_option, set_option, shot_option
 from delta.config.loading import ConfigFile
-from delta.config.placement import CREWS_OF
+from delta.config.placement import AFFINITY_GROUPS
 
 
 @command
@@ -18,7 +18,7 @@ from delta.config.placement import CREWS_OF
     "--role",
     "roles",
     multiple=True,
-    type=click.Choice(list(CREWS_OF)),
+    type=click.Choice(list(AFFINITY_GROUPS)),
     help="One that runs on this machine. Repeatable; by default all.",
 )
 @click.option("--interface", metavar="NAME", help="The card that receives; by default as routed.")

@@ -9,11 +9,11 @@ import click
 
 from delta.cli.common import Function, command
 from delta.errors import StoppedError
-from delta.runtime.progress import Report, progress
+from delta.runtime.progress import ProgressCallback, progress
 from delta.runtime.stop import stop_on_signals
 
 if TYPE_CHECKING:
-    from delta.results.snapshot import Stored
+    from delta.results.snapshot import RunSnapshot
     from delta.view.scene import Scene
 
 DEFAULT_PORT = 8050
@@ -36,19 +36,21 @@ def of_a_run(function: Function) -> Function:
 
 
 @contextmanager
-def _opened(where: str, run: str | None, doing: str) -> Iterator[tuple["Stored", Report]]:
+def _opened(
+    where: str, run: str | None, doing: str
+) -> Iterator[tuple["RunSnapshot", ProgressCallback]]:
     with stop_on_signals() as stop, progress(doing, unit=None) as report:
-        from delta.results.run import open_run, stored_of
+        from delta.results.run import open_run, snapshot_of
 
         with open_run(where, run) as opened:
-            yield stored_of(opened), stop.checking(report)
+            yield snapshot_of(opened), stop.checking(report)
 
 
-def _scene(stored: "Stored", chosen: dict[str, Any]) -> "Scene":
-    from delta.results.arguments import checked
+def _scene(stored: "RunSnapshot", chosen: dict[str, Any]) -> "Scene":
+    from delta.results.arguments import validate_arguments
     from delta.view.scene import Choice, Scene
 
-    return Scene(stored, checked(Choice, **chosen))
+    return Scene(stored, validate_arguments(Choice, **chosen))
 
 
 @command
@@ -132,9 +134,9 @@ def export(
     """
     with _opened(where, run, "written") as (stored, tell):
         from delta.config.analyses import AnalysisSettings
-        from delta.results.arguments import checked
+        from delta.results.arguments import validate_arguments
         from delta.results.export import export
 
-        settings = checked(AnalysisSettings, kind="", **chosen)
+        settings = validate_arguments(AnalysisSettings, kind="", **chosen)
         export(stored.with_arrays(), out, analysis, settings, tell)
     click.echo(out)

@@ -8,7 +8,7 @@ from typing import Any
 import yaml
 
 from delta.errors import InputError
-from delta.model.names import respell
+from delta.model.names import match_name
 
 Document = dict[str, Any]
 
@@ -66,13 +66,13 @@ def is_yaml(path: Path) -> bool:
     return path.suffix.lower() in (".yaml", ".yml")
 
 
-def read_text(path: Path, most_bytes: int) -> str:
+def read_text(path: Path, max_bytes: int) -> str:
     """UTF-8, or UTF-16 or 32 as Windows writes them, with or without a byte-order mark."""
     try:
         with path.open("rb") as file:
-            data = file.read(most_bytes + 1)
-        if len(data) > most_bytes:
-            raise InputError(f"it has over {most_bytes // 2**20} MiB: check the path")
+            data = file.read(max_bytes + 1)
+        if len(data) > max_bytes:
+            raise InputError(f"it has over {max_bytes // 2**20} MiB: check the path")
         return data.decode(json.detect_encoding(data))
     except OSError as error:
         raise InputError(f"cannot read it ({error.strerror}): check the path") from None
@@ -147,7 +147,7 @@ def apply_override(document: Document, override: str) -> None:
 
     node: Any = document
     for depth, key in enumerate(keys):
-        place: str | int = respell(key, node) if isinstance(node, dict) else key
+        place: str | int = match_name(key, node) if isinstance(node, dict) else key
         if isinstance(node, list) and key.isdecimal() and len(key) < 9 and int(key) < len(node):
             place = int(key)
         elif not isinstance(node, dict):

@@ -19,7 +19,7 @@ class Hop(Struct, frozen=True):
     # The receiver's own, for the original Delta's stream, which says too little of itself.
     source: SourceSettings = SourceSettings(kind="live")
     is_only: bool = False
-    most_bytes: float = 20e9  # in the folder of a file engine that deletes
+    max_bytes: float = 20e9  # in the folder of a file engine that deletes
     sender: str | None = None  # if it is one of several
     sender_number: int = 0
     sending: RolePlacement = RolePlacement()
@@ -47,14 +47,14 @@ class Hop(Struct, frozen=True):
         return self.port if self.is_plain else self.port + 1
 
     @property
-    def least_streams(self) -> int:
+    def min_streams(self) -> int:
         return 1 if self.settings.streams == "auto" else self.settings.streams
 
     def ports(self, n_streams: int | None = None) -> range:
         """Those that it takes. SST picks free ones among all that a hop may use."""
         if self.engine == "SST":
             return range(self.port, self.port + PORTS_PER_HOP)
-        return range(self.port, self.data_port + 2 * (n_streams or self.least_streams))
+        return range(self.port, self.data_port + 2 * (n_streams or self.min_streams))
 
     @property
     def file(self) -> Path:
@@ -86,7 +86,7 @@ def hops(config: Config) -> list[Hop]:
         Hop,
         stem=stream_stem(config),
         source=config.source,
-        most_bytes=config.spool.max_gb * 1e9,
+        max_bytes=config.spool.max_gb * 1e9,
         sender=config.sender,
         sender_number=sender_number(config),
     )

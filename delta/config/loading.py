@@ -24,7 +24,7 @@ from delta.config.settings import NOT_FOR_SOURCE, Config
 from delta.config.spelling import tidy
 from delta.config.validation import convert, type_info
 from delta.errors import InputError
-from delta.model.names import loose, respell
+from delta.model.names import match_name, normalise_name
 from delta.runtime.status_events import is_supervised
 
 log = logging.getLogger(__name__)
@@ -123,7 +123,7 @@ def config_from(document: Document, folder: Path, *, may_be_live: bool = False) 
         raise InputError('storage.uri is given without a backend: add "backend": "mongo"')
     config = with_absolute_paths(_convert(document), folder)
     _require_separate_hops(config)
-    return config if config.sender is None else senders.of_sender(config, config.sender)
+    return config if config.sender is None else senders.config_for_sender(config, config.sender)
 
 
 def _convert(document: Document) -> Config:
@@ -144,10 +144,10 @@ def _tidy(typed: Document) -> Document:
     """What the types alone cannot say."""
     given = {key: value for key, value in typed.items() if key != "$schema"}
     for key, value in given.items():
-        if loose(key) == "senders":
+        if normalise_name(key) == "senders":
             given[key] = senders.by_name(value)
         if (
-            loose(key) in ("analysis", "preprocess")
+            normalise_name(key) in ("analysis", "preprocess")
             and value
             and isinstance(value, str | dict | list)
         ):
@@ -162,14 +162,14 @@ def _tidy(typed: Document) -> Document:
         *((each, ANALYSIS_KINDS) for each in (analyses if isinstance(analyses, list) else ())),
     ]:
         if isinstance(section, dict) and "kind" in section:
-            section["kind"] = respell(section["kind"], kinds)
+            section["kind"] = match_name(section["kind"], kinds)
     if isinstance(stft := document.get("stft"), dict) and isinstance(stft.get("window"), str):
         stft["window"] = stft["window"].strip().lower()
     for owner, key in product(owners, ("transport", "relay")):
         hop = owner.get(key)
         params = hop.get("params") if isinstance(hop, dict) else None
         for name in list(params) if isinstance(params, dict) else ():
-            if params and respell(name, MANAGED_PARAMS) in MANAGED_PARAMS:
+            if params and match_name(name, MANAGED_PARAMS) in MANAGED_PARAMS:
                 del params[name]
                 log.warning("%s.params.%s is ignored: Delta sets it to lose nothing", key, name)
     return document
@@ -178,7 +178,7 @@ def _tidy(typed: Document) -> Document:
 def _require_separate_hops(config: Config) -> None:
     keyed = [
         (f"senders.{own.sender}.{hop.key}" if own.sender else hop.key, hop)
-        for own in senders.each_sender(config)
+        for own in senders.sender_configs(config)
         for hop in hops(own)
     ]
     for (first_key, first), (key, second) in combinations(keyed, 2):

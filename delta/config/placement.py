@@ -11,14 +11,14 @@ from delta.model.chunkset import ChunkSet
 
 MAX_CPU = 2**16
 CPU_RUN = re.compile(r"\s*([0-9]{1,5})\s*(?:-\s*([0-9]{1,5})\s*)?")
-CREWS_OF = {
+AFFINITY_GROUPS = {
     "generator": ("send", "compression"),
     "middleman": ("receive", "send", "compression"),
     "processor": ("receive", "compression", "workers"),
 }
 
 
-def read_cpus(text: str) -> frozenset[int]:
+def parse_cpu_list(text: str) -> frozenset[int]:
     """A list as Linux writes it, such as "0-3,8"."""
     cpus: set[int] = set()
     for part in text.split(","):
@@ -29,24 +29,24 @@ def read_cpus(text: str) -> frozenset[int]:
     return frozenset(cpus)
 
 
-def write_cpus(cpus: Iterable[int]) -> str:
+def format_cpu_list(cpus: Iterable[int]) -> str:
     return ",".join(f"{a}-{b}" if b > a else f"{a}" for a, b in ChunkSet.of(*cpus).ranges())
 
 
-class CrewSettings(Section, frozen=True, kw_only=True, omit_defaults=True):
+class AffinitySettings(Section, frozen=True, kw_only=True, omit_defaults=True):
     count: Annotated[int, Meta(ge=1, le=4096)] | None = None
     cores: Annotated[str, Meta(max_length=4096)] | None = None
 
     def __post_init__(self) -> None:
         if self.cores is not None:
-            read_cpus(self.cores)
+            parse_cpu_list(self.cores)
 
 
 class RolePlacement(Section, frozen=True, kw_only=True, omit_defaults=True):
-    receive: CrewSettings = CrewSettings()
-    send: CrewSettings = CrewSettings()
-    compression: CrewSettings = CrewSettings()  # at the processor, it decompresses
-    workers: CrewSettings = CrewSettings()
+    receive: AffinitySettings = AffinitySettings()
+    send: AffinitySettings = AffinitySettings()
+    compression: AffinitySettings = AffinitySettings()  # at the processor, it decompresses
+    workers: AffinitySettings = AffinitySettings()
 
 
 class PlacementSettings(Section, frozen=True, kw_only=True, omit_defaults=True):
@@ -57,6 +57,6 @@ class PlacementSettings(Section, frozen=True, kw_only=True, omit_defaults=True):
     processor: RolePlacement = RolePlacement()
 
     def __post_init__(self) -> None:
-        for role, crews in CREWS_OF.items():
+        for role, crews in AFFINITY_GROUPS.items():
             for crew in sorted(given_keys(getattr(self, role)) - set(crews)):
                 raise ValueError(f"{role}.{crew} does not apply to the {role}: remove it")

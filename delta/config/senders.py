@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from delta.config.documents import Document
 from delta.config.settings import MAX_SENDERS, PORTS_PER_HOP, SCREENING_KEYS, Config
 from delta.errors import InputError, suggest
-from delta.model.names import loose, respell
+from delta.model.names import match_name, normalise_name
 
 NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_]{0,31}")
 FIRST_PORTS = {"transport": 50001, "relay": 50101}
@@ -28,7 +28,7 @@ def by_name(given: Any) -> Any:
         named = list(given.items())
     else:
         return given
-    for name, count in Counter(loose(name) for name, _ in named).items():
+    for name, count in Counter(normalise_name(name) for name, _ in named).items():
         if count > 1:
             raise InputError(f"senders has {name!r} twice: give each its own name")
     return {str(name): {} if own in (None, "") else own for name, own in named}
@@ -82,9 +82,9 @@ def _params(common: Any, own: Any, number: int) -> Any:
     return params | (own or {})
 
 
-def of_sender(config: Config, name: str) -> Config:
+def config_for_sender(config: Config, name: str) -> Config:
     """The config as that sender's roles see it."""
-    name = respell(name, config.senders)
+    name = match_name(name, config.senders)
     if name not in config.senders:
         remedy = suggest(name, config.senders) if config.senders else "list it under senders"
         raise InputError(f"the config has no sender {name!r}: {remedy}")
@@ -92,9 +92,9 @@ def of_sender(config: Config, name: str) -> Config:
     return replace(config, sender=name, source=own.source, transport=own.transport, relay=own.relay)
 
 
-def each_sender(config: Config) -> list[Config]:
+def sender_configs(config: Config) -> list[Config]:
     """Without `senders`, there is one."""
-    return [of_sender(config, name) for name in config.senders] or [config]
+    return [config_for_sender(config, name) for name in config.senders] or [config]
 
 
 def require_one_sender(config: Config, how: str = "--sender NAME") -> None:

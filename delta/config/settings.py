@@ -17,7 +17,7 @@ Threads = Annotated[int, Meta(ge=1, le=1024)]
 Workers = Annotated[int, Meta(ge=1, le=100_000)]
 Seconds = Annotated[float, Meta(ge=0, le=1e9)]
 Device = Literal["cpu", "gpu"]
-Engine = Literal["DataMan", "SST", "BP5", "BP4", "HDF5"]
+EngineName = Literal["DataMan", "SST", "BP5", "BP4", "HDF5"]
 
 MONGO_URI_VARIABLE = "DELTA_MONGO_URI"
 SECRET_VARIABLE = "DELTA_SECRET"
@@ -92,7 +92,7 @@ class HopParams(Section, frozen=True, kw_only=True):
 
 
 class HopSettings(Section, frozen=True, kw_only=True):
-    engine: Engine = "DataMan"
+    engine: EngineName = "DataMan"
     protocol: Literal["delta", "plain"] = "delta"
     params: HopParams = HopParams()
     path: str | None = None

@@ -11,7 +11,7 @@ from typing import Any
 from msgspec import inspect
 
 from delta.errors import InputError
-from delta.model.names import loose, respell
+from delta.model.names import match_name, normalise_name
 
 TRUTH = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
@@ -29,7 +29,7 @@ def tidy(value: Any, kind: inspect.Type, key: str = "") -> Any:
     if isinstance(kind, inspect.LiteralType):
         # YAML reads a bare null, no or off as something other than a word.
         words = ["null", "none"] if value is None else ["none"] if value is False else [value]
-        spelt = (respell(word, map(str, kind.values)) for word in words)
+        spelt = (match_name(word, map(str, kind.values)) for word in words)
         return next((word for word in spelt if word in kind.values), value)
     match without_none(kind), value:
         case inspect.LiteralType() as literal, str():
@@ -47,7 +47,7 @@ def tidy(value: Any, kind: inspect.Type, key: str = "") -> Any:
         case inspect.FloatType(), str():
             return _number(value)
         case inspect.BoolType(), str():
-            return TRUTH.get(loose(value), value)
+            return TRUTH.get(normalise_name(value), value)
         case inspect.StrType(), int() if not isinstance(value, bool):
             return str(value)
         case inspect.UnionType(types=kinds), _:
@@ -59,7 +59,7 @@ def _section(given: dict[Any, Any], fields: Iterable[inspect.Field], key: str) -
     kinds, prefix = {field.encode_name: field.type for field in fields}, f"{key}." if key else ""
     section, as_typed = {}, dict[str, Any]()
     for typed, value in given.items():
-        name = str(respell(typed, kinds))
+        name = str(match_name(typed, kinds))
         if as_typed.setdefault(name, typed) != typed:
             raise InputError(f"{prefix}{name} appears twice, also as {typed!r}: remove one")
         if name in kinds and _is_left_out(value, kinds[name]):

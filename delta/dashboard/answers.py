@@ -7,11 +7,11 @@ from msgspec import structs
 
 from delta.config.spelling import TRUTH
 from delta.dashboard.figures import Json, figure_of
-from delta.dashboard.run_cache import Shelf
+from delta.dashboard.run_cache import RunCache
 from delta.errors import InputError, suggest
-from delta.results.arguments import checked
+from delta.results.arguments import validate_arguments
 from delta.results.listing import ledger_rows
-from delta.results.snapshot import Stored
+from delta.results.snapshot import RunSnapshot
 from delta.results.throughput import bottleneck
 from delta.view.catalogue import VIEWS, panel_or_reason
 from delta.view.memory import Memory
@@ -29,14 +29,14 @@ SEARCHED_AT_ONCE = 25  # chunks, for modes: so that a click never waits long
 CHOICES = [field.name for field in structs.fields(Choice)]
 
 
-def runs(shelf: Shelf, query: Query) -> Json:
+def runs(run_cache: RunCache, query: Query) -> Json:
     _require_only(query, [])
-    return {"store": str(shelf.store), "runs": shelf.runs()}
+    return {"store": str(run_cache.store), "runs": run_cache.runs()}
 
 
-def run(shelf: Shelf, query: Query) -> Json:
+def run(run_cache: RunCache, query: Query) -> Json:
     """Small and quick, since the page asks twice a second. `version` changes with the results."""
-    scene, unfit = _scene_as_far_as_fits(shelf, query)
+    scene, unfit = _scene_as_far_as_fits(run_cache, query)
     stored, state, names = scene.run, scene.state, scene.channels.names
     entries = list(stored.entries.values())
     found, fates = (
@@ -65,9 +65,9 @@ def run(shelf: Shelf, query: Query) -> Json:
     }
 
 
-def views(shelf: Shelf, query: Query) -> Json:
+def views(run_cache: RunCache, query: Query) -> Json:
     """A figure for each, or the `reason` why this run cannot give it."""
-    scene, names = _scene(shelf, query, "views", "preview"), query.get("views", "").split(",")
+    scene, names = _scene(run_cache, query, "views", "preview"), query.get("views", "").split(",")
     for name in names:
         if name not in VIEWS:
             raise InputError(f"views has {name[:200]!r}, which is none: {suggest(name, VIEWS, 50)}")
@@ -77,8 +77,8 @@ def views(shelf: Shelf, query: Query) -> Json:
     return {n: {"reason": p} if isinstance(p, str) else figure_of(p) for n, p in panels.items()}
 
 
-def modes(shelf: Shelf, query: Query) -> Json:
-    scene = _scene(shelf, query)
+def modes(run_cache: RunCache, query: Query) -> Json:
+    scene = _scene(run_cache, query)
     try:
         found = scene.memory.modes(scene.stored, is_running=scene.is_running, most=SEARCHED_AT_ONCE)
     except InputError as error:
@@ -92,9 +92,9 @@ def modes(shelf: Shelf, query: Query) -> Json:
     return {"heads": heads, "rows": rows, "choices": choices, "is_partial": found.is_partial}
 
 
-def frame(shelf: Shelf, query: Query) -> Json:
+def frame(run_cache: RunCache, query: Query) -> Json:
     """Of the movie, with what its slider needs."""
-    scene = _scene(shelf, query)
+    scene = _scene(run_cache, query)
     try:
         movie = Movie.of(scene)
     except InputError as error:
@@ -105,15 +105,15 @@ def frame(shelf: Shelf, query: Query) -> Json:
     return figure_of(movie.frame(chunk, sample)) | times
 
 
-def _scene(shelf: Shelf, query: Query, *own: str) -> Scene:
+def _scene(run_cache: RunCache, query: Query, *own: str) -> Scene:
     chosen = _choice(query, *own)
-    return _following(*shelf.open(query["run"]), chosen)
+    return _following(*run_cache.open(query["run"]), chosen)
 
 
-def _scene_as_far_as_fits(shelf: Shelf, query: Query) -> tuple[Scene, dict[str, str]]:
+def _scene_as_far_as_fits(run_cache: RunCache, query: Query) -> tuple[Scene, dict[str, str]]:
     """A choice made on one shot must not blank the next. Also why each that is left out is."""
     chosen, unfit = _choice(query), {}
-    stored, memory = shelf.open(query["run"])
+    stored, memory = run_cache.open(query["run"])
     for key in (key for key in CHOICES if key in query):
         try:
             Scene(stored, Choice(**{key: getattr(chosen, key)}))
@@ -122,7 +122,7 @@ def _scene_as_far_as_fits(shelf: Shelf, query: Query) -> tuple[Scene, dict[str, 
     return _following(stored, memory, structs.replace(chosen, **dict.fromkeys(unfit))), unfit
 
 
-def _following(stored: Stored, memory: Memory, chosen: Choice) -> Scene:
+def _following(stored: RunSnapshot, memory: Memory, chosen: Choice) -> Scene:
     scene = Scene(stored, chosen, memory)
     if chosen.time_s is None and scene.is_running and scene.chunks:
         return scene.choosing(time_s=stored.span_s(scene.chunks[-LATEST_CHUNKS:]))
@@ -133,7 +133,9 @@ def _choice(query: Query, *own: str) -> Choice:
     _require_only(query, ["run", *CHOICES, *own])
     if "run" not in query:
         raise InputError("run is missing: add ?run= and a run's id")
-    return checked(Choice, **{key: _value(key, query[key]) for key in CHOICES if key in query})
+    return validate_arguments(
+        Choice, **{key: _value(key, query[key]) for key in CHOICES if key in query}
+    )
 
 
 def _value(key: str, text: str) -> object:

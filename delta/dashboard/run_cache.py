@@ -9,14 +9,14 @@ from delta.errors import NoSuchRunError, StoreError
 from delta.results.cache import SummaryCache
 from delta.results.listing import Summary, summarise, unreadable
 from delta.results.run import Run
-from delta.results.snapshot import Stored
+from delta.results.snapshot import RunSnapshot
 from delta.storage import Store
 from delta.view.memory import Memory
 
 # Two side by side, and the one that has just begun. The paper's shot has 385 MB of summary.
-MOST_RUNS_OPEN, CACHE_BYTES = 3, 400 * 2**20
+MAX_RUNS_OPEN, CACHE_BYTES = 3, 400 * 2**20
 # A run that has ended changes only if it is resumed or replaced. A store may hold thousands.
-LOOK_AGAIN_S, MOST_LOOKED_AT_AGAIN = 2.0, 20
+LOOK_AGAIN_S, MAX_LOOKED_AT_AGAIN = 2.0, 20
 
 
 class Listed(NamedTuple):
@@ -26,7 +26,7 @@ class Listed(NamedTuple):
     looked_at: float
 
 
-class Shelf:
+class RunCache:
     """Safe from any thread."""
 
     def __init__(self, store: Store) -> None:
@@ -40,7 +40,7 @@ class Shelf:
         with self._listing:
             known, now = self._listed, time.monotonic()
             stale = (name for name in known if now - known[name].looked_at > LOOK_AGAIN_S)
-            due = sorted(stale, key=lambda name: known[name].looked_at)[:MOST_LOOKED_AT_AGAIN]
+            due = sorted(stale, key=lambda name: known[name].looked_at)[:MAX_LOOKED_AT_AGAIN]
             self._listed = {
                 name: self._look(name, known.get(name))
                 if name not in known or name in due or known[name].summary["status"] == "running"
@@ -50,7 +50,7 @@ class Shelf:
             newest_first = sorted(self._listed.values(), key=lambda each: -each.started)
         return [each.summary for each in newest_first]
 
-    def open(self, run_id: str) -> tuple[Stored, Memory]:
+    def open(self, run_id: str) -> tuple[RunSnapshot, Memory]:
         """Only an id that the store lists is ever made into a path."""
         if run_id not in self.store.run_ids():
             raise NoSuchRunError(f"there is no run {run_id[:200]!r}: choose one from the list")
@@ -59,9 +59,9 @@ class Shelf:
             key = run_id, record.started
             cache, memory = self._open.setdefault(key, (SummaryCache(CACHE_BYTES), Memory()))
             self._open.move_to_end(key)
-            if len(self._open) > MOST_RUNS_OPEN:
+            if len(self._open) > MAX_RUNS_OPEN:
                 self._open.popitem(last=False)
-        return Stored(self.store, run_id, record, {}, cache).now(), memory
+        return RunSnapshot(self.store, run_id, record, {}, cache).now(), memory
 
     def _look(self, run_id: str, before: Listed | None) -> Listed:
         try:

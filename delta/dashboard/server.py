@@ -23,7 +23,7 @@ from starlette.staticfiles import StaticFiles
 
 from delta.dashboard import answers
 from delta.dashboard.figures import Json
-from delta.dashboard.run_cache import Shelf
+from delta.dashboard.run_cache import RunCache
 from delta.errors import DeltaError, InputError, NoSuchRunError, StoreError
 from delta.runtime.stop import Stop
 from delta.storage import store_at
@@ -38,23 +38,23 @@ HEADERS = {
     "Referrer-Policy": "no-referrer",
     "Cache-Control": "no-cache",
 }
-MOST_CONNECTIONS = 200
+MAX_CONNECTIONS = 200
 
 
 def serve(where: str, host: str, port: int, stop: Stop, announce: Callable[[str], None]) -> None:
     """Until it is stopped."""
     with closing(store_at(where)) as store, _listen(host, port) as listener:
-        shelf = Shelf(store)
-        n_runs = len(shelf.runs())
+        run_cache = RunCache(store)
+        n_runs = len(run_cache.runs())
         address, port = listener.getsockname()[:2]
         is_local = ipaddress.ip_address(address).is_loopback
         if not is_local:
             log.warning("there is no password: whoever reaches port %d can see every run", port)
         options = uvicorn.Config(
-            _app(shelf, is_local),
+            _app(run_cache, is_local),
             log_level="warning",
             lifespan="off",
-            limit_concurrency=MOST_CONNECTIONS,
+            limit_concurrency=MAX_CONNECTIONS,
             timeout_graceful_shutdown=2,
         )
         server = uvicorn.Server(options)
@@ -91,11 +91,11 @@ def _listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def _app(shelf: Shelf, is_local: bool) -> Starlette:
-    def route(answer: Callable[[Shelf, answers.Query], Json]) -> Route:
+def _app(run_cache: RunCache, is_local: bool) -> Starlette:
+    def route(answer: Callable[[RunCache, answers.Query], Json]) -> Route:
         def respond(request: Request) -> Response:
             try:
-                return _json(answer(shelf, request.query_params))
+                return _json(answer(run_cache, request.query_params))
             except NoSuchRunError as error:
                 return _json({"error": str(error)}, 404)
             except InputError as error:

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from delta.config.hops import Hop, hops
-from delta.config.senders import each_sender, of_sender
+from delta.config.senders import config_for_sender, sender_configs
 from delta.config.settings import Config
 from delta.doctor import places, software
 from delta.doctor.findings import Finding
@@ -20,7 +20,7 @@ class Leg(NamedTuple):
     receiver: str
 
 
-def examine(config: Config | None, roles: Collection[str], stop: Stop) -> Iterator[Finding]:
+def run_checks(config: Config | None, roles: Collection[str], stop: Stop) -> Iterator[Finding]:
     """Without `roles`, it is all of them, though the senders may be elsewhere."""
     threads, legs = (config.processor.threads, list(_legs(config))) if config else (1, [])
     own = [leg for leg in legs if not roles or leg.sender in roles or leg.receiver in roles]
@@ -46,7 +46,9 @@ def examine(config: Config | None, roles: Collection[str], stop: Stop) -> Iterat
 
 
 def _legs(config: Config) -> Iterator[Leg]:
-    for own in [of_sender(config, config.sender)] if config.sender else each_sender(config):
+    for own in (
+        [config_for_sender(config, config.sender)] if config.sender else sender_configs(config)
+    ):
         line = ["generator", *["middleman"] * bool(own.relay), "processor"]
         for hop, ends in zip(hops(own), pairwise(line), strict=True):
             yield Leg(f"{hop.key} {own.sender}" if own.sender else hop.key, hop, *ends)

@@ -25,7 +25,7 @@ CONNECT_WITHIN_S = 3.0
 
 def sending_end(topic: str, hop: Hop) -> Finding:
     def may_listen() -> str:
-        secret = None if hop.is_plain else addresses.senders_secret(hop)
+        secret = None if hop.is_plain else addresses.require_secret(hop)
         addresses.require_own_address(hop)
         return f"{hop}, an address of this machine{', encrypted' * bool(secret)}"
 

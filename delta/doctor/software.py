@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import get_args
 
 import delta
-from delta.config.settings import Engine
+from delta.config.settings import EngineName
 from delta.doctor.findings import Finding, lack, refusal, tried
 from delta.errors import DeltaError
 from delta.placement.topology import by_domain, cpu_quota, read_cores
 from delta.runtime.child_processes import python_module, spawn_bound
 from delta.runtime.machine import allowed_cpus, find_program, usable_cores
-from delta.spectral.gpu import count_cards
+from delta.spectral.gpu import count_gpus
 
 TRIAL_WITHIN_S = 60
 # With these, a trial would join a job's ranks, or start a step in its allocation.
@@ -43,9 +43,9 @@ def engines(needed: Collection[str]) -> Finding:
     except TrialError as error:
         return Finding("engines", "gap", f"ADIOS2 cannot be loaded ({error})", GET_ADIOS)
     # Delta writes HDF5 with h5py.
-    usable = [name for name in get_args(Engine) if name.lower() in built or name == "HDF5"]
+    usable = [name for name in get_args(EngineName) if name.lower() in built or name == "HDF5"]
     found = f"{', '.join(usable)}, with ADIOS2 {version}"
-    if not (lacking := [name for name in get_args(Engine) if name not in usable]):
+    if not (lacking := [name for name in get_args(EngineName) if name not in usable]):
         return Finding("engines", "ok", found)
     remedy = f"{GET_ADIOS} (PyPI's has no DataMan), or give the hops one of the other engines"
     is_needed = any(name in needed for name in lacking)
@@ -110,7 +110,7 @@ def cpus(threads: int) -> Finding:
 
 def gpu(*, is_needed: bool) -> Finding:
     try:
-        return Finding("GPU", "ok", f"CUDA cards that CuPy finds: {count_cards()}")
+        return Finding("GPU", "ok", f"CUDA cards that CuPy finds: {count_gpus()}")
     except DeltaError as error:
         refused = refusal("GPU", error)
     if is_needed:

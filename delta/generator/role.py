@@ -11,9 +11,9 @@ from delta.config.hops import hops
 from delta.config.senders import require_one_sender
 from delta.config.settings import Config
 from delta.errors import InputError, PeerError
-from delta.generator.supply import Pace, SourceSupply
+from delta.generator.supply import Pace, SourceSupplier
 from delta.model.chunkset import ChunkSet
-from delta.placement.affinity import survey
+from delta.placement.affinity import report_placement
 from delta.runtime.progress import announce, progress
 from delta.runtime.status_events import Delivered
 from delta.runtime.stop import Stop
@@ -31,11 +31,11 @@ def run_generator(config: Config, pace: Pace, stop: Stop) -> None:
 
 
 def send_source(config: Config, source: Source, pace: Pace, stop: Stop) -> None:
-    seats = survey("generator", config.placement.generator)
-    header = replace(source.identified(), sender=config.sender, placement=seats)
+    cpu_sets = report_placement("generator", config.placement.generator)
+    header = replace(source.identified(), sender=config.sender, placement=cpu_sets)
     with (
         progress("sent") as report,
-        closing(SourceSupply(source, header, pace, report)) as supply,
+        closing(SourceSupplier(source, header, pace, report)) as supply,
         open_sender(hops(config)[0], stop, header.shot) as sender,
     ):
         delivery = sender.deliver(supply)

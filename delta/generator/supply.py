@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 from delta.errors import InputError
 from delta.model.chunkset import NO_CHUNKS, ChunkSet
-from delta.model.messages import End, Gap, Header, Parcel
-from delta.runtime.progress import Report
+from delta.model.messages import ChunkData, End, Gap, Header
+from delta.runtime.progress import ProgressCallback
 from delta.sources import Source
-from delta.transport.sender import Supply
+from delta.transport.sender import ChunkSupplier
 
 log = logging.getLogger(__name__)
 
@@ -23,10 +23,12 @@ class Pace:
     realtime: bool = False
 
 
-class SourceSupply(Supply):
+class SourceSupplier(ChunkSupplier):
     header: Header
 
-    def __init__(self, source: Source, header: Header, pace: Pace, report: Report) -> None:
+    def __init__(
+        self, source: Source, header: Header, pace: Pace, report: ProgressCallback
+    ) -> None:
         super().__init__()
         self._source, self.header, self._pace, self._report = source, header, pace, report
         self._all = ChunkSet.below(header.timebase.n_chunks)
@@ -45,7 +47,7 @@ class SourceSupply(Supply):
         self._n_acked += 1
         self._report(self._n_acked, len(self._all))
 
-    def next(self, covered: ChunkSet) -> Parcel | End | None:
+    def next(self, covered: ChunkSet) -> ChunkData | End | None:
         timebase = self.header.timebase
         while left := self._all - covered - self._given_up:
             span = timebase.chunk(left.first)
@@ -62,7 +64,7 @@ class SourceSupply(Supply):
                 self._given_up |= ChunkSet.of(left.first)
                 continue
             self._not_before = time.monotonic() + self._pace.slow_s
-            return Parcel.pack(self.header, left.first, samples)
+            return ChunkData.pack(self.header, left.first, samples)
         return End.of(timebase, self._gaps())
 
     def due_in_s(self) -> float:

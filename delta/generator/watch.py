@@ -16,10 +16,10 @@ from delta.generator.supply import Pace
 from delta.runtime.stop import Stop
 from delta.sources import Source, open_source
 from delta.sources.kstar.recorded import linked_files
-from delta.watch.config_watcher import Configs
+from delta.watch.config_watcher import ConfigWatcher
 from delta.watch.journal import Journal
-from delta.watch.loop import Day, Due, NotWholeError
-from delta.watch.paths import ANY_SHOT, Stillness, shots_at
+from delta.watch.loop import IncompleteFileError, PendingShot, WatchLoop
+from delta.watch.paths import ANY_SHOT, FileStability, find_shots
 
 log = logging.getLogger(__name__)
 
@@ -27,13 +27,13 @@ LATEST_FOLLOWED = 20  # finished shots, which are sent again if their files chan
 
 
 class Arrivals:
-    def __init__(self, configs: Configs, journal: Journal, first: int) -> None:
+    def __init__(self, configs: ConfigWatcher, journal: Journal, first: int) -> None:
         self._configs, self._journal, self._first = configs, journal, first
-        self._stillness = Stillness()
+        self._stillness = FileStability()
         self._linked: dict[Path, tuple[str, list[Path]]] = {}
 
     def unfinished(self) -> dict[int, Path]:
-        found, finished = shots_at(self._configs.general.source.path), self._journal.shots
+        found, finished = find_shots(self._configs.general.source.path), self._journal.shots
         followed = list(finished)[-LATEST_FOLLOWED:]
         return {
             shot: path
@@ -41,7 +41,7 @@ class Arrivals:
             if shot >= self._first and (shot not in finished or shot in followed)
         }
 
-    def look(self) -> Iterator[Due]:
+    def look(self) -> Iterator[PendingShot]:
         paths, still_s = self.unfinished(), self._configs.general.watch.still_s
         self._linked = {path: self._linked[path] for path in paths.values() if path in self._linked}
         for shot, path in paths.items():
@@ -51,15 +51,15 @@ class Arrivals:
                 self._linked[path] = own, linked_files(path)
             mark = self._stillness.mark([path, *self._linked[path][1]], still_s)
             if mark and mark != self._journal.shots.get(shot):
-                yield Due(shot, mark)
+                yield PendingShot(shot, mark)
 
 
 def watch_generator(file: ConfigFile, pace: Pace, stop: Stop) -> None:
-    configs = Configs(replace(file, shot=None), _check, may_be_live=False)
+    configs = ConfigWatcher(replace(file, shot=None), _check, may_be_live=False)
     journal = Journal(configs.general, "generator")
     arrivals = Arrivals(configs, journal, first=file.shot or 0)
 
-    def send(due: Due, own: Stop) -> None:
+    def send(due: PendingShot, own: Stop) -> None:
         assert due.shot is not None
         config, source = configs.fitting(due.shot, _opened)
         with source:
@@ -73,7 +73,7 @@ def watch_generator(file: ConfigFile, pace: Pace, stop: Stop) -> None:
         log.info(
             "%d there are not sent, from shot %d; --shot N starts later", len(waiting), waiting[0]
         )
-    Day(configs, lambda config: hops(config)[:1], stop).serve(arrivals.look, send)
+    WatchLoop(configs, lambda config: hops(config)[:1], stop).serve(arrivals.look, send)
 
 
 def _check(config: Config) -> None:
@@ -90,7 +90,7 @@ def _opened(config: Config) -> tuple[Config, Source]:
     try:
         source = open_source(config)
     except InputError as error:
-        raise NotWholeError(str(error)) from None
+        raise IncompleteFileError(str(error)) from None
     try:
         check_at_sender(config, source.header)
     except BaseException:

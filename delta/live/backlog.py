@@ -6,8 +6,8 @@ from pathlib import Path
 from delta.config.hops import stream_stem
 from delta.config.settings import Config
 from delta.model.chunkset import NO_CHUNKS, ChunkSet
-from delta.model.messages import End, Parcel
-from delta.transport.sender import Supply
+from delta.model.messages import ChunkData, End
+from delta.transport.sender import ChunkSupplier
 from delta.transport.spool import HEADER, Spool
 
 LENGTH = "length"
@@ -47,16 +47,16 @@ def presumed_end(spool: Spool) -> End:
     return End.of(timebase.with_length(n_samples), [], KILLED)
 
 
-class Backlog(Supply):
+class Backlog(ChunkSupplier):
     def __init__(self, spool: Spool, end: End | None) -> None:
         super().__init__()
         self._spool, self.header, self.end = spool, spool.header, end
         self.have = NO_CHUNKS
 
-    def next(self, covered: ChunkSet) -> Parcel | End | None:
+    def next(self, covered: ChunkSet) -> ChunkData | End | None:
         end = self.end  # first, so that no chunk can slip in between
-        if parcel := self._next_chunk(covered):
-            return parcel
+        if chunk_data := self._next_chunk(covered):
+            return chunk_data
         if end is None or self.header is None:
             return None
         timebase = self.header.timebase
@@ -65,7 +65,7 @@ class Backlog(Supply):
         return self._spool.naming_gaps(end, covered, GONE)
 
     def allow_for(self, waiting: int) -> None:
-        self._spool.least_chunks = waiting + 1
+        self._spool.min_chunks = waiting + 1
 
     def resume(self, have: ChunkSet) -> None:
         self.have = have
@@ -74,8 +74,8 @@ class Backlog(Supply):
     def ack(self, index: int) -> None:
         self.resume(self.have | ChunkSet.of(index))
 
-    def _next_chunk(self, covered: ChunkSet) -> Parcel | None:
+    def _next_chunk(self, covered: ChunkSet) -> ChunkData | None:
         while left := self._spool.held - covered:
-            if parcel := self._spool.get(left.first):
-                return parcel
+            if chunk_data := self._spool.get(left.first):
+                return chunk_data
         return None

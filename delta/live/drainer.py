@@ -9,13 +9,13 @@ from delta.errors import StoreError
 from delta.live.backlog import Backlog, note_length
 from delta.live.ring import Ring, as_board_text
 from delta.model.chunkset import NO_CHUNKS, ChunkSet
-from delta.model.messages import End, Gap, Header, Parcel
+from delta.model.messages import ChunkData, End, Gap, Header
 from delta.transport.spool import Spool
 
 log = logging.getLogger(__name__)
 
 
-class Keeper(Backlog):
+class RingDrainer(Backlog):
     """One thread calls `tend`, and alone frees slots. Another sends."""
 
     def __init__(self, ring: Ring, spool: Spool, untyped: Header) -> None:
@@ -35,21 +35,21 @@ class Keeper(Backlog):
             return
         if self.header is None:
             self.header = self._begin()
-            self.news.ring()
+            self.news.set()
         written, timebase = self._board.written, self.header.timebase
         n_samples = written if has_ended else written - written % timebase.chunk_size
         if n_samples > self._n_samples:
             note_length(self._spool, n_samples)
             self._n_samples = n_samples
             self._n_chunks = timebase.with_length(n_samples).n_chunks
-            self.news.ring()
+            self.news.set()
         self._has_ended = has_ended
         self.is_urgent |= has_ended
         self._free_slots()
         if has_ended and self.end is None:
             self.end = End.of(timebase.with_length(n_samples), self._gaps(), reason)
             self._write_end()
-            self.news.ring()
+            self.news.set()
 
     def give_up(self) -> None:
         """What neither the link nor the spool has taken ends with this process."""
@@ -81,20 +81,22 @@ class Keeper(Backlog):
         if self._spool.header is None and self.header:
             self._spool.begin(self.header)
 
-    def _next_chunk(self, covered: ChunkSet) -> Parcel | None:
+    def _next_chunk(self, covered: ChunkSet) -> ChunkData | None:
         with self._freeing:  # or a chunk could be between the ring and the spool
-            if parcel := super()._next_chunk(covered):
-                return parcel
+            if chunk_data := super()._next_chunk(covered):
+                return chunk_data
             in_ring = ChunkSet.below(self._n_chunks) - ChunkSet.below(self._board.released)
             if not (left := in_ring - covered):
                 return None
             chunk, samples = self._parcel(left.first)
-            return Parcel(chunk, samples.copy())
+            return ChunkData(chunk, samples.copy())
 
-    def _parcel(self, index: int) -> Parcel:
+    def _parcel(self, index: int) -> ChunkData:
         assert self.header
         n_samples = self._n_samples - index * self.header.timebase.chunk_size
-        return Parcel.pack(self.header, index, self._slots[index % len(self._slots), :, :n_samples])
+        return ChunkData.pack(
+            self.header, index, self._slots[index % len(self._slots), :, :n_samples]
+        )
 
     def _free_slots(self, *, at_any_price: bool = False) -> None:
         board, n_slots = self._board, len(self._slots)

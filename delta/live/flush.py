@@ -9,7 +9,7 @@ from delta.config.senders import require_one_sender
 from delta.config.settings import Config
 from delta.errors import InputError, StoreError
 from delta.live.backlog import Backlog, presumed_end, spools_left
-from delta.model.formatting import count_of
+from delta.model.formatting import format_chunk_count
 from delta.runtime.files import remove_if_empty
 from delta.runtime.stop import Stop
 from delta.transport.endpoints import open_sender
@@ -44,7 +44,7 @@ def _send(folder: Path, config: Config, stop: Stop) -> None:
     with closing(Spool(folder, "spool.path")) as spool:
         if spool.header is None:  # its courier has delivered it since we looked
             return
-        log.info("sending %s, which holds %s", folder, count_of(len(spool.held)))
+        log.info("sending %s, which holds %s", folder, format_chunk_count(len(spool.held)))
         with (
             closing(Backlog(spool, spool.end or presumed_end(spool))) as backlog,
             open_sender(hops(config)[0], stop, spool.header.shot) as sender,
@@ -52,7 +52,7 @@ def _send(folder: Path, config: Config, stop: Stop) -> None:
             delivery = sender.deliver(backlog)
         spool.remove()
     remove_if_empty(folder.parent)
-    log.info("sent %s", count_of(delivery.n_sent))
+    log.info("sent %s", format_chunk_count(delivery.n_sent))
     if rotten := spool.corrupt - delivery.have:
         raise StoreError(f"{rotten} had become corrupt in {folder}: check that disk")
     delivery.require_no_failure()

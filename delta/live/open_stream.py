@@ -18,22 +18,22 @@ from numpy.typing import ArrayLike, DTypeLike
 from delta.analysis.shot_plan import check_at_sender
 from delta.config.hops import hops
 from delta.config.loading import ConfigFile, config_from
-from delta.config.senders import of_sender, require_one_sender
+from delta.config.senders import config_for_sender, require_one_sender
 from delta.config.settings import Config, SourceSettings
 from delta.errors import InputError
 from delta.live.backlog import spool_folder, spools_left
-from delta.live.sender_process import Orders
+from delta.live.sender_process import SenderConfig
 from delta.live.stream import Stream
 from delta.model.channels import MAX_CHANNELS, Channels
 from delta.model.messages import Header
 from delta.model.timebase import Timebase
-from delta.placement.affinity import survey
+from delta.placement.affinity import report_placement
 from delta.runtime.files import require_writable_folder
-from delta.sources.base import finite_or_none, travel_dtype
+from delta.sources.base import finite_or_none, stream_dtype
 
 log = logging.getLogger(__name__)
 
-MOST_BUFFER_MB = 1e6
+MAX_BUFFER_MB = 1e6
 
 
 def open_stream(
@@ -58,11 +58,11 @@ def open_stream(
     the spool for the command `flush`. `sender` says which of the config's `senders` this is.
     """
     settings = _load(config, shot)
-    settings = settings if sender is None else of_sender(settings, str(sender))
+    settings = settings if sender is None else config_for_sender(settings, str(sender))
     require_one_sender(settings, "open_stream sender=NAME")
     _require("fs", fs, "the sample rate in Hz", lambda: fs > 0)
     _require("start_s", start_s, "the first sample's time in s", lambda: True)
-    _require("buffer_mb", buffer_mb, "a size in MB", lambda: 0 < buffer_mb <= MOST_BUFFER_MB)
+    _require("buffer_mb", buffer_mb, "a size in MB", lambda: 0 < buffer_mb <= MAX_BUFFER_MB)
     if linger_s is not None:
         _require("linger_s", linger_s, "a time in s, or None", lambda: linger_s >= 0)
     size, mark = settings.source.chunk_size, f"{time.time_ns() // 10**6}-{secrets.token_hex(4)}"
@@ -75,7 +75,7 @@ def open_stream(
         timebase=Timebase.live(float(fs), size, float(start_s)),
         dtype=_dtype(dtype),
         settings=SourceSettings(kind="live", chunk_size=size).as_streamed(),
-        placement=survey("generator", settings.placement.generator),
+        placement=report_placement("generator", settings.placement.generator),
     )
     check_at_sender(settings, header)
     require_writable_folder(Path(settings.spool.path), "spool.path")
@@ -83,7 +83,7 @@ def open_stream(
         log.warning("%s holds an earlier stream: send it with the command flush", folder)
     if (hop := hops(settings)[0]).is_plain:
         raise InputError('protocol "plain" cannot carry a live stream: remove transport.protocol')
-    orders = Orders(
+    orders = SenderConfig(
         producer=os.getpid(),
         header=header,
         hop=replace(hop, settings=replace(hop.settings, redial_s=None)),  # while the producer lives
@@ -143,6 +143,6 @@ def _channels(channels: Sequence[str] | int, R: ArrayLike | None, z: ArrayLike |
 
 def _dtype(dtype: DTypeLike | None) -> str:
     try:
-        return travel_dtype(np.dtype(np.int8 if dtype is None else dtype))
+        return stream_dtype(np.dtype(np.int8 if dtype is None else dtype))
     except (TypeError, InputError):
         raise InputError(f"dtype cannot be {dtype!r}: give an integer or real type") from None

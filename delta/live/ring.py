@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from delta.model.messages import Header
-from delta.runtime.machine import PAGE
+from delta.runtime.machine import PAGE_BYTES
 
 TEXT_BYTES = 1200
 
 
-class Board(ctypes.Structure):
+class RingHeader(ctypes.Structure):
     """Each field has one writer, so none needs a lock."""
 
     _fields_ = (
@@ -43,10 +43,12 @@ class Ring:
         # Pages that are there already cost a write no faults.
         flags = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
         self._memory = mmap.mmap(descriptor, 0, flags)
-        self.board = Board.from_buffer(self._memory)
+        self.board = RingHeader.from_buffer(self._memory)
 
     def slots(self, header: Header) -> NDArray[Any]:
         """(slot, channel, time). Chunk i has slot i modulo their number."""
         size = header.timebase.chunk_size
-        count = (len(self._memory) - PAGE) // header.chunk_bytes(size)
-        return np.ndarray((count, len(header.channels), size), header.dtype, self._memory, PAGE)
+        count = (len(self._memory) - PAGE_BYTES) // header.chunk_bytes(size)
+        return np.ndarray(
+            (count, len(header.channels), size), header.dtype, self._memory, PAGE_BYTES
+        )

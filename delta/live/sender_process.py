@@ -19,12 +19,12 @@ from msgspec import Struct
 from delta.config.hops import Hop
 from delta.errors import DeltaError, StoppedError, describe
 from delta.live.backlog import KILLED
-from delta.live.drainer import Keeper
+from delta.live.drainer import RingDrainer
 from delta.live.ring import Ring, as_board_text
 from delta.model.messages import Header
 from delta.runtime.files import remove_if_empty
 from delta.runtime.progress import start_logging
-from delta.runtime.status_events import Bulletin, Failed, Ready, bulletin
+from delta.runtime.status_events import Failed, Ready, StatusEvent, encode_event
 from delta.runtime.stop import STOP_SIGNALS, Stop
 from delta.transport.endpoints import open_sender
 from delta.transport.network.addresses import PortInUseError
@@ -43,7 +43,7 @@ class LeavingError(StoppedError):
         DeltaError.__init__(self, why)
 
 
-class Orders(Struct, frozen=True):
+class SenderConfig(Struct, frozen=True):
     producer: int
     header: Header  # the board has the last word on its dtype
     hop: Hop
@@ -52,10 +52,10 @@ class Orders(Struct, frozen=True):
     linger_s: float | None
 
 
-class Courier:
-    def __init__(self, orders: Orders, ring: Ring, spool: Spool) -> None:
+class SenderProcess:
+    def __init__(self, orders: SenderConfig, ring: Ring, spool: Spool) -> None:
         self._orders, self._board, self._spool = orders, ring.board, spool
-        self.keeper, self._stop = Keeper(ring, spool, orders.header), Stop()
+        self.keeper, self._stop = RingDrainer(ring, spool, orders.header), Stop()
         self._fault: Exception | None = None
         self._is_signalled = False
 
@@ -132,20 +132,20 @@ class Courier:
             self._stop.trip(error)
 
 
-def _answer(news: Bulletin) -> None:
+def _answer(news: StatusEvent) -> None:
     """Tells open_stream, which hears one line."""
     with suppress(OSError):  # the producer has gone
-        os.write(sys.stdout.fileno(), f"{bulletin(news)}\n".encode())
+        os.write(sys.stdout.fileno(), f"{encode_event(news)}\n".encode())
 
 
 def main(orders_file: int, ring_file: int, is_first: int) -> None:
     start_logging("stream")
     logging.getLogger("delta").setLevel(logging.WARNING)
     size = os.fstat(orders_file).st_size
-    orders = msgspec.json.decode(os.pread(orders_file, size, 0), type=Orders)
+    orders = msgspec.json.decode(os.pread(orders_file, size, 0), type=SenderConfig)
     try:
         with closing(Spool(Path(orders.spool), "spool.path", orders.max_bytes)) as spool:
-            courier = Courier(orders, Ring(ring_file), spool)
+            courier = SenderProcess(orders, Ring(ring_file), spool)
             for number in STOP_SIGNALS:
                 signal.signal(number, courier.hear_signal)
             courier.work(is_first=bool(is_first))

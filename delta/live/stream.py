@@ -14,18 +14,18 @@ from numpy.typing import ArrayLike, NDArray
 
 from delta.errors import DeltaError, InputError, describe
 from delta.live.ring import Ring, as_board_text
-from delta.live.sender_process import Orders
+from delta.live.sender_process import SenderConfig
 from delta.model.chunkset import MAX_CHUNKS
-from delta.model.formatting import count_of, format_bytes
+from delta.model.formatting import format_bytes, format_chunk_count
 from delta.runtime.child_processes import python_module, spawn
-from delta.runtime.machine import PAGE, nameless_memory
-from delta.runtime.status_events import Failed, Ready, read_bulletin
-from delta.sources.base import travel_dtype
+from delta.runtime.machine import PAGE_BYTES, anonymous_memory
+from delta.runtime.status_events import Failed, Ready, decode_event
+from delta.sources.base import stream_dtype
 
 log = logging.getLogger(__name__)
 
 WAIT_FOR_DISK_S = 0.001
-MOST_FUTILE_RESTARTS = 5
+MAX_FUTILE_RESTARTS = 5
 
 
 class StreamStatus(NamedTuple):
@@ -41,7 +41,7 @@ class Stream:
     """A live stream, from `open_stream`. One thread at a time may write to it."""
 
     def __init__(
-        self, orders: Orders, buffer_bytes: int, flush_command: str, *, is_typed: bool
+        self, orders: SenderConfig, buffer_bytes: int, flush_command: str, *, is_typed: bool
     ) -> None:
         self._orders, self._header, self._buffer_bytes = orders, orders.header, buffer_bytes
         self._may_round, self._flush_command = is_typed, flush_command
@@ -50,10 +50,10 @@ class Stream:
         self._futile_restarts, self._released_at_restart = 0, -1
         with ExitStack() as self._resources:
             self._orders_file, self._ring_file = (
-                self._resources.enter_context(nameless_memory()) for _ in range(2)
+                self._resources.enter_context(anonymous_memory()) for _ in range(2)
             )
             self._orders_file.write(msgspec.json.encode(orders))
-            self._ring_file.truncate(PAGE + buffer_bytes)
+            self._ring_file.truncate(PAGE_BYTES + buffer_bytes)
             self._ring: Ring | None = Ring(self._ring_file.fileno())
             self._board = self._ring.board
             if is_typed:
@@ -138,10 +138,10 @@ class Stream:
     def _fix_type(self, dtype: np.dtype[Any]) -> NDArray[Any]:
         assert self._ring
         try:
-            header = replace(self._header, dtype=travel_dtype(dtype))
+            header = replace(self._header, dtype=stream_dtype(dtype))
         except InputError:
             raise InputError(f"samples cannot be {dtype}: give integers or real numbers") from None
-        if excess := header.beyond_limits():
+        if excess := header.limit_violation():
             raise InputError(f"the stream would have {excess}: lower source.chunk_size")
         nbytes = header.chunk_bytes(header.timebase.chunk_size)
         if 2 * nbytes > self._buffer_bytes:
@@ -166,10 +166,12 @@ class Stream:
         if not board.is_delivered:
             log.warning(
                 "the stream is not delivered yet, and %s holds %s of it: send it with `%s`",
-                *(self._orders.spool, count_of(board.spooled), self._flush_command),
+                *(self._orders.spool, format_chunk_count(board.spooled), self._flush_command),
             )
         if board.lost:
-            raise DeltaError(f"the stream lost {count_of(board.lost)}: {board.why_lost.decode()}")
+            raise DeltaError(
+                f"the stream lost {format_chunk_count(board.lost)}: {board.why_lost.decode()}"
+            )
         if board.failure:
             raise DeltaError(f"at the processor, {board.failure.decode()}")
 
@@ -188,7 +190,7 @@ class Stream:
         with self._courier.stdout as answers:
             answer = None
             try:
-                answer = read_bulletin(answers.readline().decode())
+                answer = decode_event(answers.readline().decode())
             finally:
                 if not isinstance(answer, Ready):
                     self._courier.kill()
@@ -206,7 +208,7 @@ class Stream:
         self._futile_restarts = (
             self._futile_restarts + 1 if released == self._released_at_restart else 0
         )
-        if self._futile_restarts >= MOST_FUTILE_RESTARTS:
+        if self._futile_restarts >= MAX_FUTILE_RESTARTS:
             raise DeltaError(
                 f"the stream's sending process keeps ending, with status {status}: see its "
                 f"messages above, and send what is in {self._orders.spool} with the command flush"

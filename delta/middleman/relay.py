@@ -7,11 +7,11 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from delta.model.chunkset import NO_CHUNKS, ChunkSet
-from delta.model.messages import End, Header, Parcel, Seats, due
+from delta.model.messages import ChunkData, CpuSets, End, Header, expected_chunks
 from delta.runtime import metrics
-from delta.runtime.progress import Report
-from delta.runtime.stop import Bell, Stop
-from delta.transport.sender import Supply
+from delta.runtime.progress import ProgressCallback
+from delta.runtime.stop import Stop, WakeEvent
+from delta.transport.sender import ChunkSupplier
 from delta.transport.spool import Spool, SpoolFullError
 
 log = logging.getLogger(__name__)
@@ -20,22 +20,26 @@ LOOK_FOR_ROOM_EVERY_S = 1.0  # others may free the disk
 GONE = "the middleman no longer has the samples: a processor has acked them before"
 
 
-class Relay(Supply):
+class Relay(ChunkSupplier):
     """One thread fills it from upstream, and another sends from it."""
 
     def __init__(
-        self, spool: Spool, report: Report, renew: Callable[[], None], can_ask_again: bool = False
+        self,
+        spool: Spool,
+        report: ProgressCallback,
+        renew: Callable[[], None],
+        can_ask_again: bool = False,
     ) -> None:
         """`renew` is called when `have` changes in a way that upstream cannot know of."""
         super().__init__()
         self._can_ask_again = can_ask_again
         self._spool, self._report, self._renew = spool, report, renew
         self.header = spool.header
-        self._seats: Seats = {}
+        self._seats: CpuSets = {}
         # Never stored: after a restart the far end may be a new run, which needs them all.
         self._passed = NO_CHUNKS
         self._lock = threading.Lock()
-        self.change = Bell()  # for the thread that fills it
+        self.change = WakeEvent()  # for the thread that fills it
         self.is_full = False
         self._has_been_full = False
         metrics.QUEUE.follow("spool", lambda: len(spool.held))
@@ -50,21 +54,21 @@ class Relay(Supply):
     def begin(self, header: Header) -> None:
         self._spool.begin(header)
         self._pass_on(header)
-        self.news.ring()
+        self.news.set()
 
-    def note_seats(self, seats: Seats) -> None:
+    def note_seats(self, cpu_sets: CpuSets) -> None:
         """They travel with the header, for the run to record."""
-        self._seats = seats
+        self._seats = cpu_sets
         if self.header:
             self._pass_on(self.header)
 
-    def put(self, parcel: Parcel, stop: Stop) -> None:
+    def put(self, chunk_data: ChunkData, stop: Stop) -> None:
         """Waits for room."""
         while True:
-            self.change.hush()
+            self.change.clear()
             was_empty = not self._spool.held
             try:
-                self._spool.put(parcel)
+                self._spool.put(chunk_data)
                 break
             except SpoolFullError as error:
                 if was_empty:  # no ack will make room
@@ -76,29 +80,29 @@ class Relay(Supply):
         self.is_full = False
         with self._lock:
             self._spool.discard(self._passed)  # it may have passed while it was written
-        self.news.ring()
+        self.news.set()
 
     def put_end(self, end: End) -> None:
         if end != self._spool.end:
             self._spool.put_end(end)
-        self.news.ring()
+        self.news.set()
 
-    def next(self, covered: ChunkSet) -> Parcel | End | None:
+    def next(self, covered: ChunkSet) -> ChunkData | End | None:
         assert self.header
         final_end, end = self._final_end(), self._spool.end  # first, so that no chunk slips between
         while left := self._spool.held - covered:
-            if parcel := self._spool.get(left.first):
-                return parcel
+            if chunk_data := self._spool.get(left.first):
+                return chunk_data
             self._ask_again()
         if final_end:
             return self._spool.naming_gaps(final_end, covered, GONE)
-        wanted = due(self.header, end)
+        wanted = expected_chunks(self.header, end)
         if wanted is None or wanted - covered:
             return None
         return end or End.of(self.header.timebase, [])
 
     def allow_for(self, waiting: int) -> None:
-        self._spool.least_chunks = waiting + 1
+        self._spool.min_chunks = waiting + 1
 
     def resume(self, have: ChunkSet) -> None:
         before = self.have()
@@ -127,8 +131,8 @@ class Relay(Supply):
         with self._lock:
             self._passed = passed
             self._spool.discard(passed)
-        self.change.ring()
+        self.change.set()
 
     def _ask_again(self) -> None:
         self._renew()
-        self.change.ring()
+        self.change.set()

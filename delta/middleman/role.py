@@ -13,9 +13,9 @@ from delta.config.senders import require_one_sender
 from delta.config.settings import Config
 from delta.errors import InputError
 from delta.middleman.relay import Relay
-from delta.model.formatting import count_of, format_bytes
+from delta.model.formatting import format_bytes, format_chunk_count
 from delta.model.messages import End, checksum
-from delta.placement.affinity import survey
+from delta.placement.affinity import report_placement
 from delta.runtime.files import remove_if_empty
 from delta.runtime.progress import announce, progress
 from delta.runtime.status_events import Delivered
@@ -62,12 +62,12 @@ def run_middleman(
         relay = stack.enter_context(
             closing(Relay(spool, report, receiver.renew, receiver.can_ask_again))
         )
-        relay.note_seats(survey("middleman", config.placement.middleman))
+        relay.note_seats(report_placement("middleman", config.placement.middleman))
         _store_and_forward(receiver, spool, relay, sender, stop)
         spool.remove()
         remove_if_empty(folder.parent)
 
-    log.info("relayed %s", count_of(sender.delivery.n_sent))
+    log.info("relayed %s", format_chunk_count(sender.delivery.n_sent))
     sender.delivery.require_no_failure()
 
 
@@ -77,8 +77,8 @@ def _store_and_forward(
     receiver.is_strict, receiver.decompresses = spool.header is None, False
     receiver.other_remedy = f"end the middleman and delete {spool.folder}"
     # Neither side gives up while the other still does good.
-    receiver.patience.reason_to_wait = lambda: bool(spool.held)
-    sender.patience.reason_to_wait = lambda: receiver.is_receiving and not relay.is_full
+    receiver.reconnect.reason_to_wait = lambda: bool(spool.held)
+    sender.reconnect.reason_to_wait = lambda: receiver.is_receiving and not relay.is_full
     is_delivered = threading.Event()
 
     def forward() -> None:
@@ -88,7 +88,7 @@ def _store_and_forward(
         except BaseException as error:  # noqa: BLE001  (the main thread raises it)
             stop.trip(error)
         is_delivered.set()
-        relay.change.ring()
+        relay.change.set()
 
     forwarding = threading.Thread(target=forward, name="forward")
     forwarding.start()
@@ -109,9 +109,9 @@ def _store(
     if spool.header is None:
         relay.begin(header)
     while True:
-        for parcel in receiver.chunks():
-            relay.put(parcel, stop)
-            receiver.ack(parcel.chunk.index)
+        for chunk_data in receiver.chunks():
+            relay.put(chunk_data, stop)
+            receiver.ack(chunk_data.chunk.index)
         relay.put_end(receiver.end or End.of(header.timebase, []))
         receiver.finish()
         # The far end may yet turn out to lack what has passed already.
@@ -120,7 +120,7 @@ def _store(
                 stop.check()
                 return
             stop.wait(relay.change)
-            relay.change.hush()
+            relay.change.clear()
 
 
 def _spool_folder(config: Config) -> Path:

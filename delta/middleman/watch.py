@@ -12,10 +12,10 @@ from delta.config.hops import hops, stream_stem
 from delta.config.loading import ConfigFile
 from delta.middleman.role import check_middleman, run_middleman
 from delta.runtime.stop import Stop
-from delta.watch.config_watcher import Configs
-from delta.watch.loop import Day, Due
-from delta.watch.offers import Offers
-from delta.watch.paths import shots_at
+from delta.watch.config_watcher import ConfigWatcher
+from delta.watch.loop import PendingShot, WatchLoop
+from delta.watch.offers import OfferedShots
+from delta.watch.paths import find_shots
 
 log = logging.getLogger(__name__)
 
@@ -23,25 +23,25 @@ CHUNKS = "*/*.samples"
 
 
 def watch_middleman(file: ConfigFile, stop: Stop) -> None:
-    configs = Configs(file, check_middleman, may_be_live=True)
-    offers = Offers(configs, lambda config: hops(config)[:1], "middleman", stop)
+    configs = ConfigWatcher(file, check_middleman, may_be_live=True)
+    offers = OfferedShots(configs, lambda config: hops(config)[:1], "middleman", stop)
 
-    def look() -> Iterator[Due]:
+    def look() -> Iterator[PendingShot]:
         config = configs.general
         numbered, other = (
             Path(config.spool.path, f"{stream_stem(each)}.relay-")
             for each in (config, replace(config, shot=None))
         )
-        for shot, chunk in shots_at(numbered, CHUNKS).items():
-            yield Due(shot, str(chunk.parent))
+        for shot, chunk in find_shots(numbered, CHUNKS).items():
+            yield PendingShot(shot, str(chunk.parent))
         for chunk in islice(other.parent.glob(glob.escape(other.name) + CHUNKS), 1):
-            yield Due(None, str(chunk.parent))
+            yield PendingShot(None, str(chunk.parent))
         yield from offers.look()
 
-    def relay(due: Due, own: Stop) -> None:
+    def relay(due: PendingShot, own: Stop) -> None:
         log.info("%s", due)
         left_in = Path(due.mark) if due.mark else None
         run_middleman(configs.of(due.shot), own, is_one_of_many=True, left_in=left_in)
         offers.note_finished(due)
 
-    Day(configs, hops, stop).serve(look, relay)
+    WatchLoop(configs, hops, stop).serve(look, relay)

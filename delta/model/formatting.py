@@ -8,5 +8,5 @@ def format_bytes(nbytes: float) -> str:
     return f"{nbytes / 1e3:.1f} kB"
 
 
-def count_of(n_chunks: int) -> str:
+def format_chunk_count(n_chunks: int) -> str:
     return "1 chunk" if n_chunks == 1 else f"{n_chunks} chunks"

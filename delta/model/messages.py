@@ -19,7 +19,7 @@ from delta.model.timebase import Timebase
 STREAM_VERSION = 1
 
 # Starts the identity of the original Delta's stream, which does not rest on its samples.
-PLAIN_MARK = "plain-"
+PLAIN_IDENTITY_PREFIX = "plain-"
 
 # DataMan's reader crashes on a step over 128 MiB.
 MAX_CHUNK_BYTES = 120 * 2**20
@@ -27,7 +27,7 @@ SAMPLE_TYPES = re.compile(r"\|[iu]1|<[iuf][248]")
 CHECKSUM = re.compile(r"[0-9a-f]{16}")
 
 Codec = Literal["lz4", "zstd"]
-Seats = dict[str, dict[str, list[str]]]  # by role and crew, the CPUs of each member
+CpuSets = dict[str, dict[str, list[str]]]  # by role and crew, the CPUs of each member
 
 
 class Calibration(Struct, frozen=True):
@@ -54,7 +54,7 @@ class Header(Struct, frozen=True, tag="header", kw_only=True):
     reference: list[float | None] | None = None
     attributes: dict[str, Any] = {}
     settings: dict[str, Any] = {}  # those of the sender's `source` that shaped the stream
-    placement: Seats = {}  # what the roles that it has passed got, where they were placed
+    placement: CpuSets = {}  # what the roles that it has passed got, where they were placed
     # Of a run that joins several senders: each one's own, in the order of their channels.
     parts: dict[str, "Header"] = {}
 
@@ -62,7 +62,7 @@ class Header(Struct, frozen=True, tag="header", kw_only=True):
         return len(self.channels) * n_samples * np.dtype(self.dtype).itemsize
 
     @property
-    def most_chunk_bytes(self) -> int:
+    def max_chunk_bytes(self) -> int:
         return self.chunk_bytes(self.timebase.longest_chunk)
 
     def samples_in(self, payload: NDArray[np.uint8]) -> NDArray[Any]:
@@ -78,11 +78,11 @@ class Header(Struct, frozen=True, tag="header", kw_only=True):
         """A live stream's, once more of it is known."""
         return msgspec.structs.replace(self, timebase=self.timebase.with_length(n_samples))
 
-    def contrast(self, other: "Header") -> str:
+    def describe_difference(self, other: "Header") -> str:
         """How a stream with another identity differs from this one."""
         for name, part in self.parts.items():
             if name in other.parts and other.parts[name].identity != part.identity:
-                return f"of the sender {name}, {part.contrast(other.parts[name])}"
+                return f"of the sender {name}, {part.describe_difference(other.parts[name])}"
         if list(self.parts) != list(other.parts):
             return f"the senders {list(other.parts)}, not {list(self.parts)}"
         if self.timebase.is_live or other.timebase.is_live:
@@ -94,7 +94,7 @@ class Header(Struct, frozen=True, tag="header", kw_only=True):
                 return f"source.{key} is {other.settings.get(key)}, not {value}"
         return f"this {other.source} holds other samples"
 
-    def beyond_limits(self) -> str | None:
+    def limit_violation(self) -> str | None:
         """What is wrong, if anything. Memory is allocated by these sizes."""
         timebase, n_channels = self.timebase, len(self.channels)
         if not 1 <= n_channels <= MAX_CHANNELS:
@@ -103,7 +103,7 @@ class Header(Struct, frozen=True, tag="header", kw_only=True):
             return f"samples of type {self.dtype!r}, where integers and real numbers are allowed"
         if not timebase.is_sound:
             return "a time base without a rate, a chunk size or samples"
-        if (nbytes := self.most_chunk_bytes) > MAX_CHUNK_BYTES:
+        if (nbytes := self.max_chunk_bytes) > MAX_CHUNK_BYTES:
             return (
                 f"chunks of {format_bytes(nbytes)}, where a step holds "
                 f"{format_bytes(MAX_CHUNK_BYTES)} at most"
@@ -123,7 +123,7 @@ class Compressed(Struct, frozen=True):
     checksum: str  # of the payload as it travels, which a middleman can check as it is
 
 
-class Chunk(Struct, frozen=True, tag="chunk", omit_defaults=True):
+class ChunkMeta(Struct, frozen=True, tag="chunk", omit_defaults=True):
     """Its payload is the samples, (channel, time), which may be compressed."""
 
     index: Index
@@ -136,10 +136,10 @@ class Chunk(Struct, frozen=True, tag="chunk", omit_defaults=True):
     late_s: dict[str, int] = {}
 
 
-class Parcel(NamedTuple):
+class ChunkData(NamedTuple):
     """A chunk with its samples, which are contiguous. Compressed, they are plain bytes."""
 
-    chunk: Chunk
+    chunk: ChunkMeta
     samples: NDArray[Any]
 
     @property
@@ -147,14 +147,18 @@ class Parcel(NamedTuple):
         return self.samples.reshape(-1).view(np.uint8)
 
     @classmethod
-    def pack(cls, header: Header, index: int, samples: NDArray[Any]) -> "Parcel":
+    def pack(cls, header: Header, index: int, samples: NDArray[Any]) -> "ChunkData":
         """The checksum is made once, at the source, and holds over every hop and spool."""
         samples = np.ascontiguousarray(samples, header.dtype)
         first = header.timebase.chunk(index).first_sample
-        return cls(Chunk(index, first, samples.shape[1], checksum(samples.data, index)), samples)
+        return cls(
+            ChunkMeta(index, first, samples.shape[1], checksum(samples.data, index)), samples
+        )
 
     @classmethod
-    def unpack(cls, header: Header, chunk: Chunk, payload: NDArray[np.uint8]) -> "Parcel | None":
+    def unpack(
+        cls, header: Header, chunk: ChunkMeta, payload: NDArray[np.uint8]
+    ) -> "ChunkData | None":
         """None if it is damaged, or not of this stream."""
         if not header.timebase.has_chunk(chunk.index, chunk.first_sample, chunk.n_samples):
             return None
@@ -196,10 +200,10 @@ class End(Struct, frozen=True, tag="end"):
         return (self.n_chunks, self.n_samples) == (timebase.n_chunks, timebase.n_samples)
 
 
-Message = Header | Chunk | End
+Message = Header | ChunkMeta | End
 
 
-def due(header: Header, end: End | None) -> ChunkSet | None:
+def expected_chunks(header: Header, end: End | None) -> ChunkSet | None:
     """The chunks that can be had. Of a live stream, that is not known before its end."""
     if end is not None:
         return ChunkSet.below(end.n_chunks) - end.lost
@@ -237,6 +241,6 @@ def decode(data: bytes) -> Message:
         raise MalformedError(
             f"a step is not Delta's ({error}): check what feeds this hop"
         ) from None
-    if isinstance(message, Header) and (excess := message.beyond_limits()):
+    if isinstance(message, Header) and (excess := message.limit_violation()):
         raise MalformedError(f"the stream's header has {excess}: check what feeds this hop")
     return message

@@ -11,10 +11,10 @@ NAME_PATTERN = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}")
 NAME_RULE = "use up to 100 letters, digits, '_', '.' and '-', starting with a letter or digit"
 
 
-def loose(name: object) -> str:
+def normalise_name(name: object) -> str:
     """Equal for `cross_phase`, `Cross-Phase` and `crossphase`."""
     return re.sub(r"[\s_-]", "", str(name)).lower()
 
 
-def respell(name: Any, known: Iterable[str]) -> Any:
-    return next((each for each in known if loose(each) == loose(name)), name)
+def match_name(name: Any, known: Iterable[str]) -> Any:
+    return next((each for each in known if normalise_name(each) == normalise_name(name)), name)

@@ -8,10 +8,10 @@ from numpy.typing import ArrayLike, NDArray
 
 CONFIDENCE = 0.95
 # One segment makes coherence 1 everywhere.
-FEWEST_SEGMENTS = 2
+MIN_SEGMENTS = 2
 # Of a squared correlation that is worth keeping.
 NEGLIGIBLE = 1e-6
-MOST_BINS_APART, LOBE_LEAK = 32, 0.01
+MAX_BINS_APART, LOBE_LEAK = 32, 0.01
 
 Floats = NDArray[np.float64]
 
@@ -29,7 +29,7 @@ class Segmenting(Struct, frozen=True):
         nfft, energy = len(window), window @ window
         reach = min(nfft - 1, longest_chunk // decimation - nfft)
         shared = np.fft.irfft(np.abs(np.fft.rfft(window, 2 * nfft)) ** 2)[hop : reach + 1 : hop]
-        leaked = np.abs(np.fft.rfft(window**2)[1 : MOST_BINS_APART + 1])
+        leaked = np.abs(np.fft.rfft(window**2)[1 : MAX_BINS_APART + 1])
         return cls(nfft, hop, decimation, *(_leading((c / energy) ** 2) for c in (shared, leaked)))
 
     @property
@@ -47,7 +47,7 @@ class Segmenting(Struct, frozen=True):
         return float(n_segments / (1 + 2 * np.sum((1 - apart / n_segments) * shared)))
 
     def significance(self, n_segments: int) -> float:
-        is_defined = n_segments >= FEWEST_SEGMENTS
+        is_defined = n_segments >= MIN_SEGMENTS
         return float(significance(self.effective(n_segments))) if is_defined else np.nan
 
     def band_variance(self, weights: NDArray[Any]) -> NDArray[Any]:

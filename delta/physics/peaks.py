@@ -15,7 +15,7 @@ CHANCE_TO_GO_ON = 1e-3  # that noise passes for a mode that is known to be there
 LEAST_PROMINENCE = 1.5  # over the background, however well that is known
 LEAST_RISE = 1.25  # over the lowest bin close by, on either side
 BACKGROUND_LOBES = 4  # on either side
-MOST_CHUNKS_MISSED = 2
+MAX_CHUNKS_MISSED = 2
 
 
 @dataclass(frozen=True)
@@ -143,7 +143,7 @@ class Tracker:
                 self.tracks += close
                 self._open += close
             min(close, key=lambda t: abs(t.last_bin - k)).add(chunk, peaks, k, channels, bins)
-        self._open = [track for track in self._open if track.n_missed <= MOST_CHUNKS_MISSED]
+        self._open = [track for track in self._open if track.n_missed <= MAX_CHUNKS_MISSED]
 
     def close(self) -> None:
         """At a gap in the recording."""

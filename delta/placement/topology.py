@@ -10,7 +10,7 @@ from itertools import chain, zip_longest
 from math import ceil
 from pathlib import Path
 
-from delta.config.placement import read_cpus
+from delta.config.placement import parse_cpu_list
 from delta.errors import InputError, suggest
 from delta.runtime.machine import launcher_number
 
@@ -43,7 +43,7 @@ def by_domain(cores: list[Core]) -> dict[int, list[Core]]:
     return {domain: [core for core in cores if core.domain == domain] for domain in domains}
 
 
-def in_turn(cores: list[Core]) -> list[Core]:
+def interleave_domains(cores: list[Core]) -> list[Core]:
     """One from each domain, then a second from each, and so on."""
     return list(filter(None, chain.from_iterable(zip_longest(*by_domain(cores).values()))))
 
@@ -59,7 +59,7 @@ def cpu_quota(root: Path = ROOT) -> int | None:
     return min(filter(None, quotas), default=None)
 
 
-def card_towards(address: str | None, root: Path = ROOT) -> str | None:
+def interface_towards(address: str | None, root: Path = ROOT) -> str | None:
     """The interface by which this machine reaches an IPv4 address, or else the outside."""
     target = IPv4Address(address or 0)
     if target.is_loopback:
@@ -72,7 +72,7 @@ def card_towards(address: str | None, root: Path = ROOT) -> str | None:
     return min(routes)[2] if routes else None
 
 
-def domain_of_card(name: str, root: Path = ROOT) -> int | None:
+def domain_of_interface(name: str, root: Path = ROOT) -> int | None:
     """None if it has none, as in most virtual machines."""
     cards = root / "sys/class/net"
     known = sorted(path.name for path in cards.glob("*"))
@@ -83,7 +83,7 @@ def domain_of_card(name: str, root: Path = ROOT) -> int | None:
         if (text := _text(folder / "numa_node")).isdecimal():
             return int(text)
     beneath = (path.name.removeprefix("lower_") for path in sorted((cards / name).glob("lower_*")))
-    found = (domain_of_card(each, root) for each in beneath)  # of a bond or a VLAN
+    found = (domain_of_interface(each, root) for each in beneath)  # of a bond or a VLAN
     return next((domain for domain in found if domain is not None), None)
 
 
@@ -98,7 +98,7 @@ def _cgroups(root: Path) -> Iterator[Path]:
 
 def _cpus_in(path: Path) -> frozenset[int]:
     with suppress(ValueError):  # a domain of memory alone
-        return read_cpus(_text(path))
+        return parse_cpu_list(_text(path))
     return frozenset()
 
 

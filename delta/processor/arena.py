@@ -10,7 +10,7 @@ from typing import IO, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from delta.runtime.machine import nameless_memory, process_space
+from delta.runtime.machine import anonymous_memory, pid_namespace
 
 Bytes = NDArray[np.uint8]
 
@@ -23,7 +23,7 @@ class Handle(NamedTuple):
 
 
 class Address(NamedTuple):
-    process_space: str
+    pid_namespace: str
     path: Path
 
 
@@ -31,18 +31,18 @@ class Arena:
     """It has no name, so it ends with the last process that holds it, however that ends."""
 
     def __init__(self, file: IO[bytes] | None = None) -> None:
-        self._file = file or nameless_memory()
+        self._file = file or anonymous_memory()
         self._mapped: Bytes = np.empty(0, np.uint8)
         self._used = 0
 
     @property
     def address(self) -> Address:
-        return Address(process_space(), Path(f"/proc/{os.getpid()}/fd/{self._file.fileno()}"))
+        return Address(pid_namespace(), Path(f"/proc/{os.getpid()}/fd/{self._file.fileno()}"))
 
     @classmethod
     def attach(cls, address: Address) -> "Arena | None":
         """None if this process cannot reach it. Call it before anything is allocated."""
-        if address.process_space != process_space():
+        if address.pid_namespace != pid_namespace():
             return None
         try:
             file = address.path.open("a+b", buffering=0)

@@ -8,14 +8,14 @@ from contextlib import AbstractContextManager, contextmanager
 from itertools import groupby, pairwise
 from typing import Any, NamedTuple, TypeVar
 
-from delta.config.placement import write_cpus
-from delta.placement.affinity import Crew
+from delta.config.placement import format_cpu_list
+from delta.placement.affinity import AffinityGroup
 from delta.processor.mpi.launch import Launch, under_futures
 
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-MOST_HOSTS_LISTED = 4
+MAX_HOSTS_LISTED = 4
 
 
 class Pools(NamedTuple):
@@ -47,14 +47,14 @@ def open_pools(
     """When it is entered, `initializer` has run once on every worker rank."""
     if not launch.n_worker_ranks:
         return _threads(launch)
-    setup = {"initializer": initializer, "initargs": (launch.seating, *arguments)}
+    setup = {"initializer": initializer, "initargs": (launch.affinity, *arguments)}
     return (_ranks_apart if launch.is_apart else _ranks_shared)(launch, setup)
 
 
 @contextmanager
 def _threads(launch: Launch) -> Iterator[Pools]:
-    def crew() -> Crew:
-        return Crew(launch.seating, launch.n_workers)
+    def crew() -> AffinityGroup:
+        return AffinityGroup(launch.affinity, launch.n_workers)
 
     with (
         ThreadPoolExecutor(launch.sizes.stft, "stft", crew().bind_next) as stft,
@@ -72,11 +72,11 @@ def _ranks_apart(launch: Launch, setup: dict[str, Any]) -> Iterator[Pools]:
     edges = 1, 1 + launch.sizes.stft, 1 + sum(launch.sizes), 1 + launch.n_worker_ranks
     groups = [range(first, stop) for first, stop in pairwise(edges) if stop > first]
     with ranks.executors_of(groups, **setup) as (stft, kernels, *_idle):
-        seats = ranks.seats()
+        cpu_sets = ranks.cpu_sets()
         for name, pool, group in ("STFT", stft, groups[0]), ("kernel", kernels, groups[1]):
-            where = _where({rank: seats[rank].host for rank in group})
+            where = _where({rank: cpu_sets[rank].host for rank in group})
             log.info("the %s pool has %d to itself: %s", name, pool.num_workers, where)
-        yield Pools(stft, kernels, [seat.cpus for seat in seats.values()])
+        yield Pools(stft, kernels, [seat.cpus for seat in cpu_sets.values()])
 
 
 @contextmanager
@@ -84,8 +84,8 @@ def _ranks_shared(launch: Launch, setup: dict[str, Any]) -> Iterator[Pools]:
     from delta.processor.mpi import ranks
 
     with _executor_of_all(launch, setup) as everyone:
-        seats = ranks.seats()
-        where = _where({rank: seat.host for rank, seat in seats.items()})
+        cpu_sets = ranks.cpu_sets()
+        where = _where({rank: seat.host for rank, seat in cpu_sets.items()})
         log.info(
             "the pools share %s; at once, the STFT pool may use %d and the kernel pool %d",
             *(where, *launch.sizes),
@@ -93,7 +93,7 @@ def _ranks_shared(launch: Launch, setup: dict[str, Any]) -> Iterator[Pools]:
         if launch.n_worker_ranks > 1 and min(launch.sizes) < launch.n_worker_ranks:
             log.info("to keep the pools apart, launch without -m mpi4py.futures")
         stft, kernels = (Capped(everyone, size) for size in launch.sizes)
-        yield Pools(stft, kernels, [seat.cpus for seat in seats.values()])
+        yield Pools(stft, kernels, [seat.cpus for seat in cpu_sets.values()])
 
 
 @contextmanager
@@ -114,7 +114,7 @@ def _where(hosts: dict[int, str]) -> str:
     """Such as "ranks 1-3 on a, 4-7 on b"."""
     by_host = groupby(sorted(hosts, key=hosts.__getitem__), hosts.__getitem__)
     places = sorted((list(ranks), host) for host, ranks in by_host)
-    if len(places) > MOST_HOSTS_LISTED:
+    if len(places) > MAX_HOSTS_LISTED:
         places = [(list(hosts), f"{len(places)} hosts")]
-    listed = ", ".join(f"{write_cpus(ranks)} on {host}" for ranks, host in places)
+    listed = ", ".join(f"{format_cpu_list(ranks)} on {host}" for ranks, host in places)
     return f"{'ranks' if len(hosts) > 1 else 'rank'} {listed}"

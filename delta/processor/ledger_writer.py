@@ -18,12 +18,12 @@ from delta.errors import (
     describe,
 )
 from delta.model.chunkset import ChunkSet
-from delta.model.messages import Chunk, End
+from delta.model.messages import ChunkMeta, End
 from delta.processor.tasks import Job
 from delta.runtime import metrics
-from delta.runtime.progress import Report
+from delta.runtime.progress import ProgressCallback
 from delta.runtime.stop import Stop
-from delta.storage.ledger import FINAL_FATES, Entry, Fate, tally
+from delta.storage.ledger import FINAL_FATES, Entry, Fate, format_counts
 from delta.storage.record import HEARTBEAT_EVERY_S, Record, State, Status
 
 log = logging.getLogger(__name__)
@@ -33,10 +33,12 @@ class SupersededError(StoreError):
     """A later attempt has begun."""
 
 
-class Bookkeeper:
+class LedgerWriter:
     """Entering starts the heartbeat. Leaving gives the run the status that it has earned."""
 
-    def __init__(self, job: Job, record: Record, attempt: int, report: Report, stop: Stop) -> None:
+    def __init__(
+        self, job: Job, record: Record, attempt: int, report: ProgressCallback, stop: Stop
+    ) -> None:
         """The attempt has begun in the store."""
         entries, self._stop = job.store.entries(job.run_id) if attempt else [], stop
         self._job, self._record, self._attempt, self._report = job, record, attempt, report
@@ -74,7 +76,7 @@ class Bookkeeper:
                 self.settled |= ChunkSet.of(entry.chunk)
             self._report(len(self.settled), self._n_chunks)
 
-    def note_chunk(self, chunk: Chunk) -> None:
+    def note_chunk(self, chunk: ChunkMeta) -> None:
         timebase = self._record.header.timebase
         if timebase.is_live and chunk.n_samples < timebase.chunk_size:  # the last
             self.note_length(chunk.first_sample + chunk.n_samples)
@@ -119,7 +121,7 @@ class Bookkeeper:
         if isinstance(error, SupersededError):
             return
         self._tell_of_bad_channels()
-        counts = tally(self._counts()) + ("" if job.store.keeps_arrays else " (null store)")
+        counts = format_counts(self._counts()) + ("" if job.store.keeps_arrays else " (null store)")
         verb = "has" if status == "failed" else "is"
         log.info("run %s %s %s: %s, in %.1f s", job.run_id, verb, status, counts, seconds)
         if error is not None and status != "complete" and job.store.keeps_ledger:

@@ -12,22 +12,22 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from delta.model.chunkset import NO_CHUNKS, ChunkSet
-from delta.model.messages import Chunk, Parcel
+from delta.model.messages import ChunkData, ChunkMeta
 from delta.model.timebase import Timebase
 
 SPARE_WAITING = 8
 
 
-class Block(NamedTuple):
+class PaddedChunk(NamedTuple):
     """A chunk with its margins, in pieces that follow one another."""
 
-    chunk: Chunk
+    chunk: ChunkMeta
     pieces: list[NDArray[Any]]
     n_before: int
     lacks: ChunkSet = NO_CHUNKS  # neighbours that did not come
 
 
-class Neighbourhood:
+class MarginBuffer:
     """One thread puts, and any may settle."""
 
     def __init__(
@@ -36,7 +36,7 @@ class Neighbourhood:
         self._timebase, self._margin, self._ack = timebase, margin, ack
         self._reach = -(-margin // timebase.chunk_size)
         self._settled = self._begun = settled
-        self._held: dict[int, Parcel] = {}  # oldest first
+        self._held: dict[int, ChunkData] = {}  # oldest first
         self._given_up = NO_CHUNKS
         self._n_chunks: int | None = None  # of a live stream that has ended
         self._lock = threading.Lock()
@@ -46,25 +46,25 @@ class Neighbourhood:
         self.have = settled - ChunkSet.from_ranges((near[0], near[-1]) for near in wanted)
 
     @property
-    def most_waiting(self) -> int:
+    def max_waiting(self) -> int:
         """Enough for the stream's front, and for both ends of what a spool had left."""
         return self._reach and 6 * self._reach + SPARE_WAITING
 
-    def put(self, parcel: Parcel) -> list[Block]:
+    def put(self, chunk_data: ChunkData) -> list[PaddedChunk]:
         """Returns the chunks that can now be worked on."""
-        index = parcel.chunk.index
+        index = chunk_data.chunk.index
         with self._lock:
-            self._held[index] = Parcel(parcel.chunk, parcel.samples.copy())
+            self._held[index] = ChunkData(chunk_data.chunk, chunk_data.samples.copy())
             self._given_up -= ChunkSet.of(index)
             ready = self._take_ready()
             # Senders send the lowest first, so a hole that many have passed will not be filled.
-            while len(waiting := self._waiting()) > self.most_waiting:
+            while len(waiting := self._waiting()) > self.max_waiting:
                 self._give_up_around(waiting[0])
                 ready += self._take_ready()
             self._release()
         return ready
 
-    def finish(self, n_chunks: int | None) -> list[Block]:
+    def finish(self, n_chunks: int | None) -> list[PaddedChunk]:
         """No more will come. Without `n_chunks`, a live stream ends with the latest."""
         with self._lock:
             if self._timebase.is_live:
@@ -89,7 +89,7 @@ class Neighbourhood:
     def _is_awaited(self, index: int) -> bool:
         return not (index in self._held or index in self._given_up or index in self.have)
 
-    def _take_ready(self) -> list[Block]:
+    def _take_ready(self) -> list[PaddedChunk]:
         fresh = sorted(index for index in self._held if index not in self._begun)
         ready = [i for i in fresh if not any(map(self._is_awaited, self._near(i)))]
         self._begun |= ChunkSet.of(*ready)
@@ -113,7 +113,7 @@ class Neighbourhood:
             self.have |= ChunkSet.of(index)
             self._ack(index)
 
-    def _block(self, index: int) -> Block:
+    def _block(self, index: int) -> PaddedChunk:
         near, (chunk, samples) = self._near(index), self._held[index]
         before, lacks_before = self._side(range(index - 1, near.start - 1, -1))
         after, lacks_after = self._side(range(index + 1, near.stop))
@@ -121,7 +121,9 @@ class Neighbourhood:
         for other in (self._held[i].chunk for i in near if i in self._held):
             if other.absent:  # a filter would spread what stands in for those samples
                 chunk = replace(chunk, absent=other.absent | chunk.absent)
-        return Block(chunk, [*before[::-1], samples, *after], n_before, lacks_before | lacks_after)
+        return PaddedChunk(
+            chunk, [*before[::-1], samples, *after], n_before, lacks_before | lacks_after
+        )
 
     def _side(self, outwards: range) -> tuple[list[NDArray[Any]], ChunkSet]:
         pieces: list[NDArray[Any]] = []

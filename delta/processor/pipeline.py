@@ -16,8 +16,8 @@ from delta.errors import DeltaError, describe
 from delta.model.output import Output
 from delta.processor import tasks
 from delta.processor.arena import Arena, Handle
-from delta.processor.margins import Block
-from delta.processor.tasks import Job, Outcome, Ticket
+from delta.processor.margins import PaddedChunk
+from delta.processor.tasks import Job, Outcome, TaskArgs
 from delta.runtime import metrics
 from delta.runtime.stop import Stop
 from delta.storage.ledger import Entry, Fate, Timing
@@ -29,7 +29,7 @@ _job_numbers = count()
 
 
 class Queued(NamedTuple):
-    block: Block
+    block: PaddedChunk
     since: float  # Unix time
 
 
@@ -63,7 +63,7 @@ class Pipeline:
             for _ in range(n_threads)
         ]
 
-    def put(self, blocks: list[Block]) -> None:
+    def put(self, blocks: list[PaddedChunk]) -> None:
         for block in blocks:
             self._queue.put(Queued(block, time.time()))
 
@@ -106,22 +106,24 @@ class Pipeline:
         n_margins = sum(piece.shape[1] for piece in block.pieces) - chunk.n_samples
         sizes = zip(slot, self._job.slot_bytes(chunk.n_samples, n_margins), strict=True)
         handles = (Handle(handle.offset, size) for handle, size in sizes)
-        ticket = Ticket(self._job_handle, chunk, block.n_before, *handles)
-        np.concatenate(block.pieces, 1, shot.header.samples_in(self._arena.read(ticket.samples)))
+        task_args = TaskArgs(self._job_handle, chunk, block.n_before, *handles)
+        np.concatenate(block.pieces, 1, shot.header.samples_in(self._arena.read(task_args.samples)))
         waited = Timing("queue", 0, queued.since, time.time() - queued.since)
         outcomes = [Outcome([waited], skipped=skipped)]
-        outcomes.append(first := self._await(self._stft_pool.submit(tasks.transform, ticket), due))
+        outcomes.append(
+            first := self._await(self._stft_pool.submit(tasks.transform, task_args), due)
+        )
         if self._fault is not None and first.store_error:
             outcomes.append(_failed([o for o in due if o.name not in first.skipped], self._fault))
         left_out = {name for outcome in outcomes for name in (*outcome.skipped, *outcome.failures)}
         running = [
-            (self._kernel_pool.submit(tasks.analyse, ticket, number), batch.outputs)
+            (self._kernel_pool.submit(tasks.analyse, task_args, number), batch.outputs)
             for number, batch in enumerate(shot.plan.batches)
             if not batch.needs_margins and batch.outputs[0].name not in left_out
         ]
         return self._entry(block, outcomes + [self._await(*task) for task in running])
 
-    def _entry(self, block: Block, outcomes: list[Outcome]) -> Entry:
+    def _entry(self, block: PaddedChunk, outcomes: list[Outcome]) -> Entry:
         shot = self._job.shot
         failures = {name: why for outcome in outcomes for name, why in outcome.failures.items()}
         skipped = {name: why for outcome in outcomes for name, why in outcome.skipped.items()}

@@ -10,12 +10,12 @@ from delta.config.settings import Config
 from delta.errors import LinkError, StoppedError
 from delta.model.messages import Header
 from delta.processor import run_setup
-from delta.processor.ledger_writer import Bookkeeper
-from delta.processor.margins import Neighbourhood
+from delta.processor.ledger_writer import LedgerWriter
+from delta.processor.margins import MarginBuffer
 from delta.processor.multi_sender.joiner import Joiner
 from delta.processor.pipeline import QUEUE_LENGTH, Pipeline
 from delta.processor.tasks import Job
-from delta.processor.worker_pools import Workforce, workforce
+from delta.processor.worker_pools import WorkerPools, start_worker_pools
 from delta.runtime.progress import progress
 from delta.runtime.stop import Stop
 from delta.storage import Store, store_for
@@ -28,7 +28,7 @@ from delta.transport.receiver import Receiver
 def run_processor(config: Config, run_id: str | None, stop: Stop) -> str:
     """Returns the id of the run, once that is complete."""
     # The pools come first, so that the workers ignore signals from as early on as can be.
-    with workforce(config) as workers, closing(store_for(config.storage)) as store:
+    with start_worker_pools(config) as workers, closing(store_for(config.storage)) as store:
         record, visible = run_setup.check(config, store, run_id)
         workers.require_device(config)
         with listening(config, workers, stop) as receiver:
@@ -42,7 +42,7 @@ def run_processor(config: Config, run_id: str | None, stop: Stop) -> str:
 
 
 def listening(
-    config: Config, workers: Workforce, stop: Stop, *, is_one_of_many: bool = False
+    config: Config, workers: WorkerPools, stop: Stop, *, is_one_of_many: bool = False
 ) -> Receiver | Joiner:
     window = workers.in_flight(config) + QUEUE_LENGTH
     found: Receiver | Joiner
@@ -57,7 +57,7 @@ def listening(
 
 def analyse_stream(
     config: Config,
-    workers: Workforce,
+    workers: WorkerPools,
     store: Store,
     receiver: Receiver | Joiner,
     run_id: str,
@@ -66,7 +66,7 @@ def analyse_stream(
 ) -> None:
     """Goes on from a run's record, or begins one with a stream's header."""
     if isinstance(start, Header):
-        record, header = None, replace(start, placement=start.placement | workers.seats)
+        record, header = None, replace(start, placement=start.placement | workers.cpu_sets)
     elif run_setup.is_complete(store, start):
         run_setup.confirm(start, receiver)
         return
@@ -81,42 +81,42 @@ def analyse_stream(
     receiver.is_strict = not (attempt and run_setup.is_sent_once(record.header, receiver))
 
     def settle(entry: Entry, may_ack: bool) -> None:
-        bookkeeper.enter(entry, settles=may_ack)
+        ledger_writer.enter(entry, settles=may_ack)
         if may_ack:
-            neighbourhood.settle(entry.chunk)
+            margin_buffer.settle(entry.chunk)
 
     with (
         progress("stored") as report,
-        Bookkeeper(job, record, attempt, report, stop) as bookkeeper,
+        LedgerWriter(job, record, attempt, report, stop) as ledger_writer,
     ):
         timebase, in_flight = record.header.timebase, workers.in_flight(config)
-        neighbourhood = Neighbourhood(timebase, shot.margin, bookkeeper.settled, receiver.ack)
+        margin_buffer = MarginBuffer(timebase, shot.margin, ledger_writer.settled, receiver.ack)
         if isinstance(receiver, Joiner):
-            receiver.stored_without = bookkeeper.absent_senders
+            receiver.stored_without = ledger_writer.absent_senders
         receiver.expect(
-            record.header, lambda: neighbourhood.have, record.end, neighbourhood.most_waiting
+            record.header, lambda: margin_buffer.have, record.end, margin_buffer.max_waiting
         )
         with Pipeline(job, workers.arena, workers.pools[:2], in_flight, stop, settle) as pipeline:
-            _feed(receiver, neighbourhood, pipeline, bookkeeper)
+            _feed(receiver, margin_buffer, pipeline, ledger_writer)
         if receiver.end:
-            bookkeeper.note_end(receiver.end)
-    receiver.finish(bookkeeper.failure)  # so a sender that has left means a run that is closed
-    bookkeeper.require_completeness()
+            ledger_writer.note_end(receiver.end)
+    receiver.finish(ledger_writer.failure)  # so a sender that has left means a run that is closed
+    ledger_writer.require_completeness()
 
 
 def _feed(
     receiver: Receiver | Joiner,
-    neighbourhood: Neighbourhood,
+    margin_buffer: MarginBuffer,
     pipeline: Pipeline,
-    bookkeeper: Bookkeeper,
+    ledger_writer: LedgerWriter,
 ) -> None:
     try:
-        for parcel in receiver.chunks():
-            bookkeeper.note_chunk(parcel.chunk)
-            pipeline.put(neighbourhood.put(parcel))
+        for chunk_data in receiver.chunks():
+            ledger_writer.note_chunk(chunk_data.chunk)
+            pipeline.put(margin_buffer.put(chunk_data))
     except (LinkError, StoppedError):
         # Any other sender keeps the chunks that still wait for their neighbours.
         if receiver.is_plain_network:
-            pipeline.put(neighbourhood.finish(None))
+            pipeline.put(margin_buffer.finish(None))
         raise
-    pipeline.put(neighbourhood.finish(receiver.end.n_chunks if receiver.end else None))
+    pipeline.put(margin_buffer.finish(receiver.end.n_chunks if receiver.end else None))

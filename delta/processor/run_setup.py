@@ -6,24 +6,24 @@ import os
 from msgspec.structs import replace
 
 from delta.analysis.resume import (
-    earlier_run,
+    find_run_to_resume,
+    find_unfinished_run,
     require_same_source,
-    unfinished_run_of,
     wait_until_free,
 )
 from delta.analysis.shot_plan import check_config, plan_shot
-from delta.config.senders import each_sender
+from delta.config.senders import sender_configs
 from delta.config.settings import Config
 from delta.errors import InputError
 from delta.model.chunkset import ChunkSet
-from delta.model.formatting import count_of
-from delta.model.messages import PLAIN_MARK, Header
+from delta.model.formatting import format_chunk_count
+from delta.model.messages import PLAIN_IDENTITY_PREFIX, Header
 from delta.processor.multi_sender.joiner import Joiner
 from delta.processor.run_record import new_record
 from delta.processor.tasks import Job
 from delta.runtime.stop import Stop
 from delta.sources import open_source
-from delta.sources.joined_header import joined
+from delta.sources.joined_header import join_headers
 from delta.storage import Store
 from delta.storage.record import Record, State
 from delta.transport.receiver import Receiver
@@ -37,7 +37,7 @@ def check(config: Config, store: Store, run_id: str | None) -> tuple[Record | No
     Returns the run to resume, and the header of the source if that can be seen from here.
     """
     check_config(config)
-    record, visible = earlier_run(store, run_id, config), _whole_from_here(config)
+    record, visible = find_run_to_resume(store, run_id, config), _whole_from_here(config)
     if visible and record is None:
         plan_shot(config, visible).require_room(store)
     # Of a run that is not complete the stream has the last word: this file need not be its source.
@@ -75,9 +75,9 @@ def run_begun_with(
     header: Header, receiver: Receiver | Joiner, store: Store, run_id: str | None, config: Config
 ) -> Record | None:
     """The run to resume though it was not named, since a new one would split a live stream."""
-    if (begun := unfinished_run_of(store, header)) is None:
+    if (begun := find_unfinished_run(store, header)) is None:
         return None
-    may_be_another = run_id is not None and header.identity.startswith(PLAIN_MARK)
+    may_be_another = run_id is not None and header.identity.startswith(PLAIN_IDENTITY_PREFIX)
     if may_be_another or not is_sent_once(header, receiver):
         log.info("run %s has part of this source, and --run-id %s would resume it", begun, begun)
         return None
@@ -86,7 +86,7 @@ def run_begun_with(
             f"run {begun} has part of this live stream, which cannot be sent again: "
             f"go on with --run-id {begun}"
         )
-    return earlier_run(store, begun, config)
+    return find_run_to_resume(store, begun, config)
 
 
 def begin(job: Job, config: Config) -> Record:
@@ -94,7 +94,7 @@ def begin(job: Job, config: Config) -> Record:
     shot.require_room(store)
     store.create(record, State.now("running"))
     timebase = shot.header.timebase
-    size = f"{count_of(timebase.n_chunks)}, {shot.size_in_words()} of results"
+    size = f"{format_chunk_count(timebase.n_chunks)}, {shot.size_in_words()} of results"
     where = f"into {store}" if store.keeps_arrays else "discarded by the null store"
     log.info("run %s: %s, %s", job.run_id, "a live stream" if timebase.is_live else size, where)
     return record
@@ -107,7 +107,12 @@ def resume(job: Job, stop: Stop) -> tuple[Record, int]:
         stored = {entry.chunk for entry in store.entries(run_id) if entry.fate == "stored"}
         job.shot.require_room(store, stored)
         if store.take_over(run_id, State.now("running", None, attempt)):
-            log.info("run %s: resuming in %s, with %s stored", run_id, store, count_of(len(stored)))
+            log.info(
+                "run %s: resuming in %s, with %s stored",
+                run_id,
+                store,
+                format_chunk_count(len(stored)),
+            )
             return store.record(run_id), attempt
 
 
@@ -124,9 +129,9 @@ def confirm(record: Record, receiver: Receiver | Joiner) -> None:
 def _whole_from_here(config: Config) -> Header | None:
     if not config.senders:
         return header_from_here(config)
-    parts = {own.sender or "": header_from_here(own) for own in each_sender(config)}
+    parts = {own.sender or "": header_from_here(own) for own in sender_configs(config)}
     seen = {name: header for name, header in parts.items() if header}
-    return joined(seen) if len(seen) == len(parts) else None
+    return join_headers(seen) if len(seen) == len(parts) else None
 
 
 def header_from_here(config: Config) -> Header | None:

@@ -6,21 +6,21 @@ from contextlib import closing
 from functools import partial
 from importlib import import_module
 
-from delta.analysis.resume import run_of_shot, with_results_of
+from delta.analysis.resume import copy_result_settings, find_run_for_shot
 from delta.analysis.shot_plan import check_config, plan_shot
 from delta.config.hops import Hop, hops
 from delta.config.loading import ConfigFile
-from delta.config.senders import each_sender
+from delta.config.senders import sender_configs
 from delta.config.settings import Config
 from delta.model.messages import Header
 from delta.processor.role import analyse_stream, listening
 from delta.processor.run_setup import with_shot
-from delta.processor.worker_pools import workforce
+from delta.processor.worker_pools import start_worker_pools
 from delta.runtime.stop import Stop
 from delta.storage import store_for
-from delta.watch.config_watcher import Configs
-from delta.watch.loop import Day, Due
-from delta.watch.offers import Offers
+from delta.watch.config_watcher import ConfigWatcher
+from delta.watch.loop import PendingShot, WatchLoop
+from delta.watch.offers import OfferedShots
 
 log = logging.getLogger(__name__)
 
@@ -29,11 +29,11 @@ Finish = Callable[[Config, str, Stop], None]
 
 def watch_processor(file: ConfigFile, finish: Finish, stop: Stop) -> None:
     """`finish` is called with each complete run's id."""
-    configs = Configs(file, _check, may_be_live=True)
-    with workforce(first := configs.general) as workers:
+    configs = ConfigWatcher(file, _check, may_be_live=True)
+    with start_worker_pools(first := configs.general) as workers:
         import_module("zarr")  # which would take a second of the first shot
 
-        def analyse(due: Due, own: Stop) -> None:
+        def analyse(due: PendingShot, own: Stop) -> None:
             config = configs.of(due.shot)
             if _of_the_pools(config) != _of_the_pools(first):
                 log.warning(
@@ -45,19 +45,19 @@ def watch_processor(file: ConfigFile, finish: Finish, stop: Stop) -> None:
             ):
                 workers.require_device(config)
                 header = with_shot(receiver.connect(), config)
-                run_id, record = run_of_shot(store, header)
+                run_id, record = find_run_for_shot(store, header)
                 if record:
-                    config = with_results_of(record.settings, config)
+                    config = copy_result_settings(record.settings, config)
                 else:
-                    config = with_results_of(
+                    config = copy_result_settings(
                         configs.fitting(due.shot, partial(_fit, header)), config
                     )
                 analyse_stream(config, workers, store, receiver, run_id, record or header, own)
             offers.note_finished(due)
             finish(config, run_id, own)
 
-        offers = Offers(configs, _upstream, "processor", stop)
-        Day(configs, _upstream, stop).serve(offers.look, analyse)
+        offers = OfferedShots(configs, _upstream, "processor", stop)
+        WatchLoop(configs, _upstream, stop).serve(offers.look, analyse)
 
 
 def _check(config: Config) -> None:
@@ -72,7 +72,7 @@ def _fit(header: Header, config: Config) -> Config:
 
 
 def _upstream(config: Config) -> list[Hop]:
-    return [hops(own)[-1] for own in each_sender(config)]
+    return [hops(own)[-1] for own in sender_configs(config)]
 
 
 def _of_the_pools(config: Config) -> tuple[object, ...]:

@@ -6,8 +6,8 @@ from contextlib import ExitStack, closing, contextmanager
 from typing import NamedTuple
 
 from delta.config.settings import Config
-from delta.model.messages import Seats
-from delta.placement.affinity import survey
+from delta.model.messages import CpuSets
+from delta.placement.affinity import report_placement
 from delta.processor.arena import Arena
 from delta.processor.executors import Pools, open_pools
 from delta.processor.mpi.launch import detect_launch
@@ -17,17 +17,17 @@ from delta.spectral.gpu import require_gpu
 log = logging.getLogger(__name__)
 
 # Two more chunks than workers keep every worker fed; the limit keeps rank 0's memory small.
-SPARE_IN_FLIGHT, MOST_IN_FLIGHT = 2, 32
+SPARE_IN_FLIGHT, MAX_IN_FLIGHT = 2, 32
 
 
-class Workforce(NamedTuple):
+class WorkerPools(NamedTuple):
     arena: Arena
     pools: Pools
     n_workers: int
-    seats: Seats
+    cpu_sets: CpuSets
 
     def in_flight(self, config: Config) -> int:
-        enough = min(self.n_workers + SPARE_IN_FLIGHT, MOST_IN_FLIGHT)
+        enough = min(self.n_workers + SPARE_IN_FLIGHT, MAX_IN_FLIGHT)
         return config.processor.chunks_in_flight or enough
 
     def require_device(self, config: Config) -> None:
@@ -36,7 +36,7 @@ class Workforce(NamedTuple):
 
 
 @contextmanager
-def workforce(config: Config) -> Iterator[Workforce]:
+def start_worker_pools(config: Config) -> Iterator[WorkerPools]:
     launch = detect_launch(config)
     with ExitStack() as stack:
         arena = stack.enter_context(closing(Arena()))
@@ -51,5 +51,5 @@ def workforce(config: Config) -> Iterator[Workforce]:
             stack.enter_context(serving(arena))
         if launch.n_worker_ranks:
             log.info("worker ranks: %d by shared memory, %d by MPI messages", n_near, n_far)
-        seats = survey("processor", config.placement.processor, pools.workers_cpus)
-        yield Workforce(arena, pools, launch.n_workers, seats)
+        cpu_sets = report_placement("processor", config.placement.processor, pools.workers_cpus)
+        yield WorkerPools(arena, pools, launch.n_workers, cpu_sets)

@@ -10,13 +10,13 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike, NDArray
 
-from delta.analysis.batches import CrossBatch, Material
+from delta.analysis.batches import BatchInputs, CrossBatch
 from delta.analysis.kinds import KINDS
-from delta.analysis.outputs import declare, kind_of
-from delta.analysis.plan import Plan, make_plan, whole_stft
-from delta.analysis.plugins.declaration import is_foreign
+from delta.analysis.outputs import declare_outputs, kind_of
+from delta.analysis.plan import Plan, full_stft, make_plan
+from delta.analysis.plugins.declaration import is_plugin
 from delta.analysis.preprocessing import Preprocessing
-from delta.analysis.signal_info import Setting
+from delta.analysis.signal_info import SignalInfo
 from delta.config.analyses import PAPER_ANALYSES, AnalysisSettings
 from delta.config.section import Rate, Section, given_keys
 from delta.config.settings import Device, StftSettings, Threads
@@ -25,11 +25,11 @@ from delta.errors import InputError, suggest
 from delta.model.channels import MAX_CHANNELS, Channels, PairRule, Selection
 from delta.model.output import SAMPLE, Coordinate
 from delta.model.segments import Segmenting
-from delta.results.arguments import checked
-from delta.results.buffer_pool import recycled
+from delta.results.arguments import validate_arguments
+from delta.results.buffer_pool import pooled_array
 from delta.spectral.builds import Precision
-from delta.spectral.gpu import current_card
-from delta.spectral.gpu_spectra import CardSpectra
+from delta.spectral.gpu import current_gpu
+from delta.spectral.gpu_spectra import GpuSpectra
 from delta.spectral.signal import Signal
 from delta.spectral.spectra import Spectra
 
@@ -75,7 +75,7 @@ def analyze(
     may name any kinds. The other arguments are the config's keys of the same names.
     """
     array = _as_samples(samples)
-    how = checked(
+    how = validate_arguments(
         _Options,
         fs=fs,
         threads=threads,
@@ -85,7 +85,9 @@ def analyze(
         R=R,
         z=z,
     )
-    stft = checked(StftSettings, nfft=nfft, overlap=overlap, window=window, detrend=detrend)
+    stft = validate_arguments(
+        StftSettings, nfft=nfft, overlap=overlap, window=window, detrend=detrend
+    )
     stft.require_two_segments(
         array.shape[1], f"the {array.shape[1]} samples of each channel", len(array)
     )
@@ -108,13 +110,13 @@ def analyze(
     request = msgspec.msgpack.encode((how, stft, settings, labels))
     preprocessing, plan, blank = _prepare(request, array.shape[1])
 
-    material = _material(preprocessing(Signal.of(array), how.threads), plan, how)
+    inputs = _material(preprocessing(Signal.of(array), how.threads), plan, how)
     arrays: dict[str, NDArray[Any]] = {}
     for batch in plan.batches:
-        is_on_card = material.card_spectra and isinstance(batch, CrossBatch)
-        empty = current_card().host_array if is_on_card else recycled
+        is_on_card = inputs.gpu_spectra and isinstance(batch, CrossBatch)
+        empty = current_gpu().host_array if is_on_card else pooled_array
         arrays |= {output.name: empty(output.shape, output.dtype) for output in batch.outputs}
-        for error in batch.compute(material, arrays).values():
+        for error in batch.compute(inputs, arrays).values():
             raise error
     found = blank.copy(data=arrays)
     for name in found.coords.keys() - found.xindexes.keys():  # the copy shares these with `blank`
@@ -122,19 +124,19 @@ def analyze(
     return found
 
 
-def _material(signal: Signal, plan: Plan, how: _Options) -> Material:
+def _material(signal: Signal, plan: Plan, how: _Options) -> BatchInputs:
     samples, origin, gain = signal.inner, signal.origin, signal.gain
 
     @cache
     def spectra() -> Spectra:
-        buffer = recycled((plan.stft.layout(samples.shape[1]).nbytes,), np.uint8)
+        buffer = pooled_array((plan.stft.layout(samples.shape[1]).nbytes,), np.uint8)
         return plan.stft(samples, origin=origin, gain=gain, buffer=buffer, threads=how.threads)
 
     @cache
-    def on_card() -> CardSpectra:
-        return CardSpectra(current_card(), plan.stft, samples, origin, gain)
+    def on_card() -> GpuSpectra:
+        return GpuSpectra(current_gpu(), plan.stft, samples, origin, gain)
 
-    return Material(
+    return BatchInputs(
         0.0, how.threads, lambda: signal, spectra, on_card if how.device == "gpu" else None
     )
 
@@ -152,9 +154,13 @@ def _prepare(request: bytes, n_samples: int) -> tuple[Preprocessing, Plan, xr.Da
     factor, channels = preprocessing.decimation, Channels.in_a_line(names, how.R, how.z)
     n_analysed = ceil(n_samples / factor)
     stft.require_two_segments(n_analysed, f"the {n_analysed} samples that the decimation leaves")
-    setting = Setting(channels, how.fs / factor, n_analysed, stft.nfft, how.precision, "a.u.")
-    declared = [each for analysis in analyses for each in declare(analysis, "", setting)]
-    plan = make_plan(declared, setting, whole_stft(setting, stft), is_lean=True)
+    signal_info = SignalInfo(
+        channels, how.fs / factor, n_analysed, stft.nfft, how.precision, "a.u."
+    )
+    declared = [
+        each for analysis in analyses for each in declare_outputs(analysis, "", signal_info)
+    ]
+    plan = make_plan(declared, signal_info, full_stft(signal_info, stft), is_lean=True)
 
     coordinates: dict[str, Coordinate] = {}
     for output in plan.outputs:
@@ -168,7 +174,7 @@ def _prepare(request: bytes, n_samples: int) -> tuple[Preprocessing, Plan, xr.Da
     blank = xr.Dataset(
         {o.name: (o.dims, np.broadcast_to(np.nan, o.shape), o.attributes) for o in plan.outputs},
         coordinates,
-        {"fs": setting.fs, "nfft": stft.nfft},
+        {"fs": signal_info.fs, "nfft": stft.nfft},
     ).assign_coords(segments=segmenting.count(n_samples))
     if "coherence" in blank:
         blank.coords["significance"] = segmenting.significance(segmenting.count(n_samples))
@@ -197,9 +203,9 @@ def _as_samples(samples: ArrayLike) -> NDArray[Any]:
 def _analyses(analyses: str | Sequence[str], **selection: object) -> list[AnalysisSettings]:
     kinds = [analyses] if isinstance(analyses, str) else list(dict.fromkeys(analyses))
     for kind in kinds or [""]:
-        if not isinstance(kind, str) or not (kind in KINDS or (kind and is_foreign(kind))):
+        if not isinstance(kind, str) or not (kind in KINDS or (kind and is_plugin(kind))):
             raise InputError(f"analyses cannot have {kind!r}: {suggest(str(kind), KINDS)}")
-    settings = [checked(AnalysisSettings, kind=kind, **selection) for kind in kinds]
+    settings = [validate_arguments(AnalysisSettings, kind=kind, **selection) for kind in kinds]
     for key in set.intersection(*(given_keys(s) - kind_of(s, "", None).keys for s in settings)):
         raise InputError(f"{key} does not apply to {' or '.join(kinds)}: leave it out")
     return settings

@@ -9,7 +9,7 @@ from delta.config.validation import convert
 T = TypeVar("T")
 
 
-def checked(settings: type[T], **arguments: object) -> T:
+def validate_arguments(settings: type[T], **arguments: object) -> T:
     return convert({key: _plain(value) for key, value in arguments.items()}, settings)
 
 

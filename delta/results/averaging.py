@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from delta.analysis.signal_info import bins_within
+from delta.analysis.signal_info import bins_in_band
 from delta.config.section import Interval
 from delta.errors import InputError, suggest
 from delta.model.channels import Channels, Indices
 from delta.model.segments import Segmenting, significance
 from delta.results.cross_sources import CrossSource, cross_sources
-from delta.results.snapshot import Stored
+from delta.results.snapshot import RunSnapshot
 from delta.spectral.cross import all_lags
 from delta.spectral.signal import Floats
 from delta.spectral.stft import sidedness
@@ -41,7 +41,7 @@ class Average:
     attributes: dict[str, Any]
 
     def within(self, band_hz: Interval | None) -> "Average":
-        bins = bins_within(self.bins, self.bin_hz, band_hz, "band_hz")
+        bins = bins_in_band(self.bins, self.bin_hz, band_hz, "band_hz")
         part = np.s_[:, bins.start - self.bins.start : bins.stop - self.bins.start]
         return replace(self, bins=bins, S=self.S[part], Sxx=self.Sxx[part], Syy=self.Syy[part])
 
@@ -89,7 +89,7 @@ def phase_error(coherence: Floats, n_effective: Floats) -> Floats:
 
 
 def choose_source(
-    stored: Stored,
+    stored: RunSnapshot,
     pairs: Pairs | None,
     band_hz: Interval | None,
     name: str | None,
@@ -125,7 +125,7 @@ def average(
 ) -> Average:
     """A pair that the source lacks is NaN."""
     stored, output, (ref, cmp) = source.stored, source.output, pairs
-    record, bins = stored.record, bins_within(source.bins, output.axis.step, band_hz, "band_hz")
+    record, bins = stored.record, bins_in_band(source.bins, output.axis.step, band_hz, "band_hz")
     segmenting, chunks = record.segmenting_of(output), stored.chunks_in(time_s)
     rows, is_swapped = source.rows_of(ref, cmp)
     found = np.flatnonzero(rows >= 0)

@@ -18,10 +18,10 @@ Block = NDArray[np.uint8]
 
 # So at most 400 MB stay with the process.
 LARGEST_KEPT_BYTES = 40 * 10**6
-MOST_KEPT = 10
+MAX_KEPT = 10
 
 # It needs no lock, which the garbage collector could not take: append and popleft are atomic.
-_unused: deque[Block] = deque(maxlen=MOST_KEPT)
+_unused: deque[Block] = deque(maxlen=MAX_KEPT)
 
 
 class _Lease:
@@ -32,7 +32,7 @@ class _Lease:
         weakref.finalize(self, _unused.append, block)
 
 
-def recycled(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
+def pooled_array(shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
     """Like np.empty, but starting on a page."""
     nbytes = prod(shape) * np.dtype(dtype).itemsize
     block = _block(nbytes)

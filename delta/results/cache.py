@@ -13,9 +13,9 @@ DEFAULT_BYTES = 64 * 2**20
 class SummaryCache:
     """Safe from any thread."""
 
-    def __init__(self, most_bytes: int = DEFAULT_BYTES) -> None:
+    def __init__(self, max_bytes: int = DEFAULT_BYTES) -> None:
         self._parts: OrderedDict[Hashable, NDArray[Any]] = OrderedDict()
-        self._room, self._lock = most_bytes, threading.Lock()
+        self._room, self._lock = max_bytes, threading.Lock()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return SummaryCache, ()  # a lazy result may be pickled, and a lock cannot

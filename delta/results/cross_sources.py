@@ -12,14 +12,14 @@ from numpy.typing import NDArray
 from delta.analysis.summary import CROSS, POWER
 from delta.model.channels import Indices
 from delta.model.output import Output
-from delta.results.snapshot import Rows, Stored
+from delta.results.snapshot import Rows, RunSnapshot
 
 
 @dataclass(frozen=True, eq=False)
 class CrossSource:
     """A `cross_spectrum`, a `cross_power` with its `cross_phase`, or the summary's neighbours."""
 
-    stored: Stored
+    stored: RunSnapshot
     output: Output
     phase: Output | None
     power: Output  # the summary's, an `auto_power`, or `output` itself for its self-pairs
@@ -78,7 +78,7 @@ class CrossSource:
         return self.stored.read(output, chunk, rows)[:, first : first + len(bins)]
 
 
-def cross_sources(stored: Stored) -> Iterator[CrossSource]:
+def cross_sources(stored: RunSnapshot) -> Iterator[CrossSource]:
     """The run's analyses first, and the summary last."""
     record = stored.record
 

@@ -11,14 +11,14 @@ from xarray.core import indexing
 from delta.analysis.summary import CROSS, POWER
 from delta.config.section import Interval
 from delta.model.output import SAMPLE, Output
-from delta.results.snapshot import Rows, Stored
+from delta.results.snapshot import Rows, RunSnapshot
 from delta.storage.record import Record
 
 
 class _ByChunk(BackendArray):
     """(chunk, ...). The summary's spectra get their unit back."""
 
-    def __init__(self, stored: Stored, output: Output) -> None:
+    def __init__(self, stored: RunSnapshot, output: Output) -> None:
         self._then, self._output = stored, output
         self._is_scaled = output in stored.record.summary and output.name in (POWER, CROSS)
         self.shape = (stored.record.n_chunks, *output.shape)
@@ -36,7 +36,7 @@ class _ByChunk(BackendArray):
             self._fill(self._then.now(), values, *indices)
         return values.reshape([size for part in picked for size in np.shape(part)])
 
-    def _fill(self, stored: Stored, values: NDArray[Any], *indices: Rows) -> None:
+    def _fill(self, stored: RunSnapshot, values: NDArray[Any], *indices: Rows) -> None:
         output, (chunks, *within) = self._output, indices
         rows, *columns = within if output.over else [np.zeros(1, int), *within]
         for i, chunk in enumerate(chunks.tolist()):
@@ -53,13 +53,13 @@ class _ByChunk(BackendArray):
 class _BySample(_ByChunk):
     """(channel, sample), with the chunks laid end to end."""
 
-    def __init__(self, stored: Stored, output: Output, kept: list[range]) -> None:
+    def __init__(self, stored: RunSnapshot, output: Output, kept: list[range]) -> None:
         super().__init__(stored, output)
         self._firsts = np.array([each.start for each in kept], int)
         self._starts = np.cumsum([0, *map(len, kept)])
         self.shape = (output.n_rows, int(self._starts[-1]))
 
-    def _fill(self, stored: Stored, values: NDArray[Any], *indices: Rows) -> None:
+    def _fill(self, stored: RunSnapshot, values: NDArray[Any], *indices: Rows) -> None:
         rows, samples = indices
         chunks = np.searchsorted(self._starts, samples, "right") - 1
         order = np.argsort(chunks, kind="stable")
@@ -69,7 +69,7 @@ class _BySample(_ByChunk):
                 values[:, places] = stored.read(self._output, chunk, rows)[:, within]
 
 
-def lazy_result(stored: Stored, output: Output) -> xr.DataArray:
+def lazy_result(stored: RunSnapshot, output: Output) -> xr.DataArray:
     record = stored.record
     if output.is_by_sample:
         kept = samples_kept(record, output)

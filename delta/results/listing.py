@@ -11,12 +11,12 @@ from delta.model.chunkset import ChunkSet
 from delta.results.run import Run
 from delta.results.throughput import stage_seconds
 from delta.storage import store_at
-from delta.storage.ledger import Entry, count_fates, tally
+from delta.storage.ledger import Entry, count_fates, format_counts
 
 Summary = dict[str, Any]
 
 RUN_COLUMNS = ("RUN", "SHOT", "STARTED", "STATUS", "CHUNKS", "ANALYSES")
-MOST_NAMES = 12
+MAX_NAMES = 12
 
 
 def summarise(run: Run, *, with_ledger: bool = False) -> Summary:
@@ -68,7 +68,7 @@ def status_rows(run: Run) -> list[tuple[str, str]]:
     rows = [
         ("run", run.id if run.shot is None else f"{run.id}, shot {run.shot}"),
         ("status", f"{run.status}: {reason}" if reason else run.status),
-        ("ledger", tally(count_fates(ledger, len(ledger)))),
+        ("ledger", format_counts(count_fates(ledger, len(ledger)))),
     ]
     return rows + ledger_rows(ledger)
 
@@ -96,7 +96,7 @@ def _bad_channel_rows(ledger: list[Entry]) -> list[tuple[str, str]]:
     return [
         (
             reason,
-            (", ".join(names) if len(names) <= MOST_NAMES else f"{len(names)} channels")
+            (", ".join(names) if len(names) <= MAX_NAMES else f"{len(names)} channels")
             + f" in {ChunkSet.of(*when)}",
         )
         for (reason, when), names in names_of.items()

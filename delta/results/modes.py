@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 import xarray as xr
 
-from delta.analysis.signal_info import bins_within
+from delta.analysis.signal_info import bins_in_band
 from delta.analysis.summary import LEVEL, POWER
 from delta.config.section import Interval
 from delta.physics.peaks import BACKGROUND_LOBES, Peaks, Track, Tracker
-from delta.results.snapshot import Stored
+from delta.results.snapshot import RunSnapshot
 from delta.spectral.signal import Floats
 
 LEAST_PASSED = 0.5  # of the power, by the filters, at a frequency that is searched
@@ -31,7 +31,7 @@ class Mode(NamedTuple):
 class ModeSearch:
     """It can be given more chunks as a run goes on."""
 
-    def __init__(self, stored: Stored, n_chunks: int) -> None:
+    def __init__(self, stored: RunSnapshot, n_chunks: int) -> None:
         record, power = stored.record, stored.part(POWER)
         self._output, self._segmenting = power, record.summary_segmenting
         self._passed = np.array(record.passed or np.ones(power.axis.count))
@@ -40,12 +40,12 @@ class ModeSearch:
         self._sum, self._weights = np.zeros(power.shape), np.zeros(power.n_rows)
         self._chunks: list[int] = []
 
-    def add(self, stored: Stored, chunks: Iterable[int]) -> None:
+    def add(self, stored: RunSnapshot, chunks: Iterable[int]) -> None:
         """In order."""
         for chunk in stored.each(chunks, self._output):
             self._add(stored, chunk)
 
-    def _add(self, stored: Stored, chunk: int) -> None:
+    def _add(self, stored: RunSnapshot, chunk: int) -> None:
         timebase, segmenting = stored.record.header.timebase, self._segmenting
         n_effective = segmenting.effective(segmenting.count(timebase.chunk(chunk).n_samples))
         power = stored.auto_power(chunk)
@@ -60,7 +60,7 @@ class ModeSearch:
             self._weights += is_good * n_effective
             self._chunks.append(chunk)
 
-    def modes(self, stored: Stored) -> list[Mode]:
+    def modes(self, stored: RunSnapshot) -> list[Mode]:
         """The strongest first."""
         found = []
         for tracker, band in zip(self._trackers, self.bands, strict=True):
@@ -101,9 +101,11 @@ class ModeSearch:
                 yield range(start, stop)
 
 
-def find_modes(stored: Stored, time_s: Interval | None, band_hz: Interval | None) -> xr.Dataset:
+def find_modes(
+    stored: RunSnapshot, time_s: Interval | None, band_hz: Interval | None
+) -> xr.Dataset:
     chunks, power = stored.chunks_in(time_s), stored.part(POWER)
-    bins_within(power.axis.span, power.axis.step, band_hz, "band_hz")
+    bins_in_band(power.axis.span, power.axis.step, band_hz, "band_hz")
     search = ModeSearch(stored, len(chunks))
     if not search.bands:
         warnings.warn(
@@ -117,7 +119,7 @@ def find_modes(stored: Stored, time_s: Interval | None, band_hz: Interval | None
     return found.assign_attrs(run=stored.run_id, time_s=stored.span_s(chunks))
 
 
-def labelled(modes: list[Mode], stored: Stored) -> xr.Dataset:
+def labelled(modes: list[Mode], stored: RunSnapshot) -> xr.Dataset:
     channels, level = stored.record.header.channels, stored.part(LEVEL)
     *columns, counts, places, clearest = np.array(modes, float).reshape(-1, len(Mode._fields)).T
     units, rows = ("Hz", "s", "s", level.unit, "dB"), places.astype(int)

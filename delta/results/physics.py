@@ -4,7 +4,7 @@ import numpy as np
 import xarray as xr
 
 from delta.analysis.kinds import DENSITY
-from delta.analysis.signal_info import bins_within
+from delta.analysis.signal_info import bins_in_band
 from delta.analysis.summary import LEVEL, POWER
 from delta.config.analyses import AnalysisSettings
 from delta.config.section import Interval
@@ -12,13 +12,13 @@ from delta.errors import InputError
 from delta.model.segments import significance
 from delta.results.averaging import Average, average, choose_source, lacking, phase_error
 from delta.results.grid import on_grid
-from delta.results.snapshot import Stored
+from delta.results.snapshot import RunSnapshot
 from delta.spectral.phase_slope import delay
 
 Window = Interval | None
 
 
-def averaged(stored: Stored, chosen: AnalysisSettings, name: str | None) -> xr.Dataset:
+def averaged(stored: RunSnapshot, chosen: AnalysisSettings, name: str | None) -> xr.Dataset:
     channels, pairs = stored.record.header.channels, None
     if chosen.names_pairs:
         pairs = channels.pairs(chosen.pairs or "all", chosen.ref, chosen.cmp)
@@ -60,10 +60,10 @@ def as_dataset(found: Average, unit: str) -> xr.Dataset:
     )
 
 
-def power_map(stored: Stored, time_s: Window, band_hz: Window) -> xr.DataArray:
+def power_map(stored: RunSnapshot, time_s: Window, band_hz: Window) -> xr.DataArray:
     record, output, chunks = stored.record, stored.part(POWER), stored.chunks_in(time_s)
     bin_hz, counts = output.axis.step, record.segments(output)
-    bins = bins_within(output.axis.span, bin_hz, band_hz, "band_hz")
+    bins = bins_in_band(output.axis.span, bin_hz, band_hz, "band_hz")
     total, weight = np.zeros((2, output.n_rows))
     for chunk in stored.each(chunks, output):
         power = stored.auto_power(chunk)[:, bins.start : bins.stop].sum(axis=1) * bin_hz
@@ -77,7 +77,9 @@ def power_map(stored: Stored, time_s: Window, band_hz: Window) -> xr.DataArray:
     )
 
 
-def of_neighbours(stored: Stored, time_s: Window, band_hz: Window, name: str | None) -> Average:
+def of_neighbours(
+    stored: RunSnapshot, time_s: Window, band_hz: Window, name: str | None
+) -> Average:
     pairs = stored.record.header.channels.adjacent("vertical")
     source = choose_source(stored, pairs, band_hz, name, prefers_summary=True)
     if source is None or not len(pairs[0]):
@@ -106,7 +108,7 @@ def velocity_map(found: Average) -> xr.Dataset:
 
 
 def images(
-    stored: Stored, ref: str | int, time_s: Window, band_hz: Window, name: str | None
+    stored: RunSnapshot, ref: str | int, time_s: Window, band_hz: Window, name: str | None
 ) -> xr.Dataset:
     channels = stored.record.header.channels
     cmp, row = np.arange(len(channels), dtype=np.int32), channels.index(ref)
@@ -133,5 +135,5 @@ def images(
     return grid.assign_attrs(found.attributes)
 
 
-def signal_unit(stored: Stored) -> str:
+def signal_unit(stored: RunSnapshot) -> str:
     return stored.part(LEVEL).unit

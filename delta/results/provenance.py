@@ -3,13 +3,13 @@
 import json
 from datetime import UTC, datetime
 
-from delta.results.run import state_of
-from delta.results.snapshot import Stored
-from delta.storage.ledger import count_fates, tally
+from delta.results.run import read_state
+from delta.results.snapshot import RunSnapshot
+from delta.storage.ledger import count_fates, format_counts
 
 
-def provenance(stored: Stored) -> dict[str, str]:
-    record, state = stored.record, state_of(stored.store, stored.run_id)
+def provenance(stored: RunSnapshot) -> dict[str, str]:
+    record, state = stored.record, read_state(stored.store, stored.run_id)
     header = record.header
     return {
         "run_id": stored.run_id,
@@ -17,7 +17,7 @@ def provenance(stored: Stored) -> dict[str, str]:
         "source": header.source,
         "started": datetime.fromtimestamp(record.started, UTC).isoformat(timespec="seconds"),
         "status": f"{state.status}: {state.reason}" if state.reason else state.status,
-        "ledger": tally(count_fates(stored.entries.values(), record.n_chunks)),
+        "ledger": format_counts(count_fates(stored.entries.values(), record.n_chunks)),
         "format_version": str(record.version),
         "software": json.dumps(record.software),
         "config": json.dumps(record.config),

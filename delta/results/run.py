@@ -14,10 +14,10 @@ from msgspec.structs import replace
 from delta.config.analyses import AnalysisSettings
 from delta.errors import InputError, StoreError, suggest
 from delta.model.channels import PairRule, Selection
-from delta.results.arguments import checked
-from delta.results.snapshot import Stored
+from delta.results.arguments import validate_arguments
+from delta.results.snapshot import RunSnapshot
 from delta.storage import Store, store_at
-from delta.storage.ledger import Entry, Fate, count_fates, tally
+from delta.storage.ledger import Entry, Fate, count_fates, format_counts
 from delta.storage.local.store import RECORD
 from delta.storage.record import State, Status
 
@@ -34,7 +34,7 @@ class Run:
 
     def __init__(self, store: Store, run_id: str) -> None:
         self._store, record = store, store.record(run_id)
-        self._stored = Stored(store, run_id, record, {})
+        self._stored = RunSnapshot(store, run_id, record, {})
         self.id = run_id
         self.shot: int | None = record.header.shot
         self.started = datetime.fromtimestamp(record.started, UTC)
@@ -220,27 +220,28 @@ class Run:
         return iter(self.analyses)
 
     def __repr__(self) -> str:
-        return f"<Run {self.id}: {self.status}, {tally(self.counts)}; {', '.join(self.analyses)}>"
+        counts = format_counts(self.counts)
+        return f"<Run {self.id}: {self.status}, {counts}; {', '.join(self.analyses)}>"
 
-    def _so_far(self) -> Stored:
+    def _so_far(self) -> RunSnapshot:
         self._stored = self._stored.now()
         return self._stored
 
-    def _arrays(self) -> Stored:
+    def _arrays(self) -> RunSnapshot:
         return self._so_far().with_arrays()
 
     def _state(self) -> State:
-        return state_of(self._store, self.id)
+        return read_state(self._store, self.id)
 
 
-def stored_of(run: Run) -> Stored:
+def snapshot_of(run: Run) -> RunSnapshot:
     """For the views, which see one moment of a run."""
     if not isinstance(run, Run):
         raise InputError(f"{run!r} is not a run: give what delta.open_run returns")
     return run._so_far()
 
 
-def state_of(store: Store, run_id: str) -> State:
+def read_state(store: Store, run_id: str) -> State:
     state = store.state(run_id)
     if state.is_abandoned:  # or it has closed the run and ended since we looked
         state = store.state(run_id)
@@ -248,7 +249,9 @@ def state_of(store: Store, run_id: str) -> State:
 
 
 def _chosen(time_s: Window, band_hz: Window, **pairs: object) -> AnalysisSettings:
-    return checked(AnalysisSettings, kind="cross_spectrum", time_s=time_s, band_hz=band_hz, **pairs)
+    return validate_arguments(
+        AnalysisSettings, kind="cross_spectrum", time_s=time_s, band_hz=band_hz, **pairs
+    )
 
 
 def _windows(time_s: Window, band_hz: Window) -> tuple[Window, Window]:

@@ -13,7 +13,7 @@ from delta.config.section import Interval
 from delta.errors import InputError, StoreError, UnknownNameError, suggest
 from delta.model.output import Output
 from delta.results.cache import SummaryCache
-from delta.storage import Place, Store
+from delta.storage import PartKey, Store
 from delta.storage.ledger import Entry
 from delta.storage.record import Record, State
 
@@ -23,22 +23,22 @@ CHUNKS_AT_ONCE = 32  # of the summary, in one request to the store
 
 
 @dataclass(frozen=True)
-class Stored:
+class RunSnapshot:
     store: Store
     run_id: str  # which is not the record's, if the run's folder has been renamed
     record: Record
     entries: dict[int, Entry]
     cache: SummaryCache = field(default_factory=SummaryCache)
 
-    def now(self) -> "Stored":
+    def now(self) -> "RunSnapshot":
         """With the ledger read again."""
         entries, record = self.store.entries(self.run_id), self.record
         if record.header.timebase.is_live and record.end is None:  # it grows
             record = self.store.record(self.run_id)
         by_chunk = {entry.chunk: entry for entry in entries}
-        return Stored(self.store, self.run_id, record.covering(entries), by_chunk, self.cache)
+        return RunSnapshot(self.store, self.run_id, record.covering(entries), by_chunk, self.cache)
 
-    def with_arrays(self) -> "Stored":
+    def with_arrays(self) -> "RunSnapshot":
         if not self.record.keeps_arrays:
             raise InputError(
                 f"run {self.run_id} went to the null store, which keeps the ledger alone: "
@@ -141,7 +141,7 @@ class Stored:
 
     def _fetch(self, output: Output, chunks: list[int]) -> None:
         lacking = [chunk for chunk in chunks if self.cache.get(self._key(output, chunk)) is None]
-        if places := [Place(self.run_id, output, chunk, 0) for chunk in lacking]:
+        if places := [PartKey(self.run_id, output, chunk, 0) for chunk in lacking]:
             found = self.store.get_many(places, range(output.n_rows))
             for chunk, values in zip(lacking, found, strict=True):
                 if values is not None:  # or else reading it says that it is gone
@@ -150,7 +150,7 @@ class Stored:
     def _parts(self, output: Output, chunk: int, rising: Rows) -> Iterator[NDArray[Any]]:
         parts, within = np.divmod(rising, output.part_rows)
         for part in np.unique(parts).tolist():
-            block = self.store.get(Place(self.run_id, output, chunk, part), within[parts == part])
+            block = self.store.get(PartKey(self.run_id, output, chunk, part), within[parts == part])
             if block is None:
                 raise StoreError(
                     f"chunk {chunk} of {output.name} was stored, and is gone from "

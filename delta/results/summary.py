@@ -5,10 +5,10 @@ import xarray as xr
 from delta.analysis.kinds import DENSITY
 from delta.analysis.summary import CROSS, LEVEL, POWER, TRACE
 from delta.results.lazy import lazy_result
-from delta.results.snapshot import Stored
+from delta.results.snapshot import RunSnapshot
 
 
-def summary_of(stored: Stored, flags: xr.Dataset) -> xr.Dataset:
+def summary_of(stored: RunSnapshot, flags: xr.Dataset) -> xr.Dataset:
     parts = {output.name: lazy_result(stored, output) for output in stored.record.summary}
     unit, level_unit = parts[LEVEL].units, parts[TRACE].units
     variables = {

@@ -6,7 +6,7 @@ from itertools import pairwise
 from statistics import fmean
 from typing import NamedTuple
 
-from delta.results.snapshot import Stored
+from delta.results.snapshot import RunSnapshot
 from delta.storage.ledger import Entry, Timing
 
 WORK = {"stft": "the STFT", "kernels": "the kernels", "store": "the store"}
@@ -52,7 +52,7 @@ def passages(entries: Iterable[Entry]) -> list[Passage]:
     return sorted(found, key=lambda passage: passage.finished)
 
 
-def rate(stored: Stored, *, is_running: bool) -> Rate | None:
+def rate(stored: RunSnapshot, *, is_running: bool) -> Rate | None:
     done, header = passages(stored.entries.values()), stored.record.header
     if not (seconds := _seconds_a_chunk(done, LATEST_CHUNKS if is_running else len(done))):
         return None
@@ -61,7 +61,7 @@ def rate(stored: Stored, *, is_running: bool) -> Rate | None:
     return Rate(1 / seconds, header.chunk_bytes(round(n_samples)) / seconds, recorded_s / seconds)
 
 
-def lag_s(stored: Stored, now: float | None) -> float | None:
+def lag_s(stored: RunSnapshot, now: float | None) -> float | None:
     """How far the results trail a shot that began when its first chunk came. `now` if it runs."""
     timebase = stored.record.header.timebase
     if not (done := passages(stored.entries.values())):

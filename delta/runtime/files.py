@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from delta.errors import DeltaError, InputError
-from delta.runtime.machine import PAGE, nearest_existing
+from delta.runtime.machine import PAGE_BYTES, nearest_existing
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ def partial_paths(path: Path) -> Iterator[Path]:
     return path.parent.glob(f".{glob.escape(path.name)}.*.partial")
 
 
-def sweep(folder: Path) -> None:
+def remove_partial_files(folder: Path) -> None:
     """Remove what killed processes were writing."""
     for path in folder.rglob("*.partial"):
         if path.is_file():
@@ -111,12 +111,17 @@ def locked(folder: Path, remedy: str) -> Iterator[None]:
 def _write_direct(file: FileIO, block: memoryview) -> int:
     """Write what can bypass the page cache, whose copy costs more CPU than the analysis does."""
     address = np.frombuffer(block, np.uint8).ctypes.data
-    if not O_DIRECT or len(block) < LEAST_DIRECT_BYTES or address % PAGE or file.tell() % PAGE:
+    if (
+        not O_DIRECT
+        or len(block) < LEAST_DIRECT_BYTES
+        or address % PAGE_BYTES
+        or file.tell() % PAGE_BYTES
+    ):
         return 0
     flags = fcntl.fcntl(file, fcntl.F_GETFL)
     try:
         fcntl.fcntl(file, fcntl.F_SETFL, flags | O_DIRECT)
-        return file.write(block[: len(block) // PAGE * PAGE])
+        return file.write(block[: len(block) // PAGE_BYTES * PAGE_BYTES])
     except OSError as error:
         if error.errno not in (errno.EINVAL, errno.EFAULT):  # not this file system, or this memory
             raise
@@ -142,7 +147,7 @@ def require_expanded(path: Path, key: str) -> None:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
+def atomic_output(path: Path) -> Iterator[Path]:
     """For a file that a user asked for. Yields where to write it; a failure spoils no older one."""
     if os.path.isdir(path):  # noqa: PTH112  (pathlib's raises if the name is too long)
         raise InputError(f"{path} is a folder: name a file")

@@ -17,7 +17,7 @@ from msgspec import Struct
 MFD_CLOEXEC = 1
 # Where launchers give a rank's number within its node.
 LOCAL_RANK_VARIABLES = ("MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID")
-PAGE = 4096  # direct writes start on one
+PAGE_BYTES = 4096  # direct writes start on one
 
 
 @cache
@@ -47,7 +47,7 @@ def find_program(name: str) -> str | None:
     return shutil.which(name, path=os.pathsep.join(folders))
 
 
-def process_space() -> str:
+def pid_namespace() -> str:
     """Equal for two processes if a process id means the same to both."""
     parts = [socket.gethostname()]
     with suppress(OSError):  # outside Linux, the host name has to do
@@ -62,7 +62,7 @@ class Process(Struct, frozen=True):
 
     @classmethod
     def this(cls) -> "Process":
-        return cls(os.getpid(), process_space())
+        return cls(os.getpid(), pid_namespace())
 
     def __str__(self) -> str:
         return f"process {self.pid} on {self.space.split()[0]}"
@@ -70,7 +70,7 @@ class Process(Struct, frozen=True):
     @property
     def is_known_dead(self) -> bool:
         """Of a process on another machine, nothing is known."""
-        if self.space != process_space():
+        if self.space != pid_namespace():
             return False
         import psutil
 
@@ -82,7 +82,7 @@ class Process(Struct, frozen=True):
             return False
 
 
-def nameless_memory() -> IO[bytes]:
+def anonymous_memory() -> IO[bytes]:
     """A file to share memory through. It has no name, so not even `kill -9` can leave it behind."""
     # conda-forge's Python is built without os.memfd_create.
     create = getattr(ctypes.CDLL(None), "memfd_create", None)

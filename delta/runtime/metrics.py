@@ -43,7 +43,7 @@ STAGES = Metric("Histogram", "stage_seconds", "The time of each task, and in the
 
 
 @contextmanager
-def served(address: str | None) -> Iterator[None]:
+def serve_metrics(address: str | None) -> Iterator[None]:
     """At `[HOST:]PORT`, on loopback by default."""
     if address is None:
         yield

@@ -6,11 +6,11 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from delta.runtime.status_events import Bulletin, Progressed, bulletin, is_supervised
+from delta.runtime.status_events import Progressed, StatusEvent, encode_event, is_supervised
 
 LINE_EVERY_S = 5.0
 
-Report = Callable[[int, int], None]
+ProgressCallback = Callable[[int, int], None]
 log = logging.getLogger("delta")
 
 
@@ -19,10 +19,10 @@ class _Handler(logging.Handler):
         level = f"{record.levelname.lower()}: " if record.levelno > logging.INFO else ""
         record.level = level
         # Looked up each time, since a progress bar stands in for sys.stderr while it shows.
-        say(self.format(record))
+        print_line(self.format(record))
 
 
-def say(line: str) -> None:
+def print_line(line: str) -> None:
     try:
         sys.stderr.write(line + "\n")
         sys.stderr.flush()
@@ -30,9 +30,9 @@ def say(line: str) -> None:
         pass
 
 
-def announce(news: Bulletin) -> None:
+def announce(news: StatusEvent) -> None:
     if is_supervised():
-        say(bulletin(news))
+        print_line(encode_event(news))
 
 
 def start_logging(role: str) -> None:
@@ -44,10 +44,10 @@ def start_logging(role: str) -> None:
 
 
 @contextmanager
-def progress(label: str, unit: str | None = "chunks") -> Iterator[Report]:
+def progress(label: str, unit: str | None = "chunks") -> Iterator[ProgressCallback]:
     """Yields a function to call with the work done and its total. Without a unit, it shows %."""
     if is_supervised():
-        yield lambda done, total: say(bulletin(Progressed(done, total)))
+        yield lambda done, total: print_line(encode_event(Progressed(done, total)))
     elif sys.stderr.isatty():
         with _bar(label, unit) as report:
             yield report
@@ -55,7 +55,7 @@ def progress(label: str, unit: str | None = "chunks") -> Iterator[Report]:
         yield _lines(label, unit)
 
 
-def _lines(label: str, unit: str | None) -> Report:
+def _lines(label: str, unit: str | None) -> ProgressCallback:
     last = time.monotonic()
 
     def report(done: int, total: int) -> None:
@@ -68,7 +68,7 @@ def _lines(label: str, unit: str | None) -> Report:
 
 
 @contextmanager
-def _bar(label: str, unit: str | None) -> Iterator[Report]:
+def _bar(label: str, unit: str | None) -> Iterator[ProgressCallback]:
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 

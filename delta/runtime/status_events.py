@@ -39,23 +39,23 @@ class Failed(Struct, frozen=True, tag=True):
         return kind(prefix + self.message)
 
 
-Bulletin = Ready | Progressed | Delivered | Failed
+StatusEvent = Ready | Progressed | Delivered | Failed
 
 
 def is_supervised() -> bool:
     return SUPERVISED_VARIABLE in os.environ
 
 
-def bulletin(news: Bulletin) -> str:
+def encode_event(news: StatusEvent) -> str:
     return MARK + msgspec.json.encode(news).decode()
 
 
-def read_bulletin(line: str) -> Bulletin | None:
+def decode_event(line: str) -> StatusEvent | None:
     _, marked, text = line.partition(MARK)  # all ranks share the line
     if not marked:
         return None
     try:
-        news: Bulletin = msgspec.json.decode(text, type=Bulletin)
+        news: StatusEvent = msgspec.json.decode(text, type=StatusEvent)
     except msgspec.DecodeError:  # another rank's output cut into it
         return None
     return news

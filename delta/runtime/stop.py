@@ -21,7 +21,7 @@ class Pollable(Protocol):
     def fileno(self) -> int: ...
 
 
-class Bell:
+class WakeEvent:
     """Wakes a thread that waits for it in `Stop.wait`. Safe from any thread or signal handler."""
 
     def __init__(self) -> None:
@@ -32,11 +32,11 @@ class Bell:
     def fileno(self) -> int:
         return self._heard.fileno()
 
-    def ring(self) -> None:
+    def set(self) -> None:
         with suppress(OSError):  # it rings already, or nobody listens any more
             self._rung.send(b"!")
 
-    def hush(self) -> None:
+    def clear(self) -> None:
         """Call it before looking for news, so that none is missed."""
         with suppress(BlockingIOError):
             self._heard.recv(2**16)
@@ -52,14 +52,14 @@ class Stop:
     def __init__(self, *parents: "Stop") -> None:
         """It also stops when one of its `parents` does."""
         self.reason: BaseException | None = None
-        self._bell = Bell()
+        self._bell = WakeEvent()
         self._line: list[Stop] = [stop for parent in parents for stop in parent._line] + [self]
 
     def trip(self, reason: BaseException) -> None:
         """The first reason stands. Safe from any thread and from a signal handler."""
         if self.reason is None:
             self.reason = reason
-            self._bell.ring()
+            self._bell.set()
 
     def check(self) -> None:
         for stop in self._line:

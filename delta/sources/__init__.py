@@ -23,7 +23,7 @@ def open_source(config: Config) -> Source:
             "or send what a producer has left with the command flush"
         )
     source = _kind(settings)(settings, config.shot)
-    if excess := source.header.beyond_limits():
+    if excess := source.header.limit_violation():
         source.close()
         raise InputError(f"the source gives {excess}: change source.chunk_size")
     return source

@@ -108,7 +108,7 @@ def reading(name: str) -> Iterator[None]:
         ) from None
 
 
-def travel_dtype(*dtypes: np.dtype[Any]) -> str:
+def stream_dtype(*dtypes: np.dtype[Any]) -> str:
     """Samples travel as recorded, little-endian."""
     for dtype in dtypes:
         if dtype.kind not in "iuf":

@@ -10,27 +10,27 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from delta.config.senders import each_sender
+from delta.config.senders import sender_configs
 from delta.config.settings import Config
 from delta.errors import InputError
 from delta.model.channels import Channel, Channels
 from delta.model.messages import Calibration, Header, checksum
 from delta.model.timebase import Timebase
 from delta.sources import open_source
-from delta.sources.base import travel_dtype
+from delta.sources.base import stream_dtype
 
-MOST_SHIFT_SAMPLES = 0.01  # at the Nyquist frequency, 0.03 rad of cross-phase
+MAX_SHIFT_SAMPLES = 0.01  # at the Nyquist frequency, 0.03 rad of cross-phase
 
 
-def whole_header(config: Config) -> Header:
+def read_source_header(config: Config) -> Header:
     """Of the config's source, or of all its senders' sources."""
     with ExitStack() as stack:
-        sources = {c.sender: stack.enter_context(open_source(c)) for c in each_sender(config)}
+        sources = {c.sender: stack.enter_context(open_source(c)) for c in sender_configs(config)}
         headers = {name or "": source.identified() for name, source in sources.items()}
-    return joined(headers) if config.senders else headers[""]
+    return join_headers(headers) if config.senders else headers[""]
 
 
-def joined(parts: Mapping[str, Header]) -> Header:
+def join_headers(parts: Mapping[str, Header]) -> Header:
     """Refuses streams that cannot be analysed together."""
     (first_name, first), *others = parts.items()
     for name, other in others:
@@ -46,18 +46,18 @@ def joined(parts: Mapping[str, Header]) -> Header:
         source=" + ".join(dict.fromkeys(header.source for header in headers)),
         channels=_channels({name: header.channels for name, header in parts.items()}),
         timebase=first.timebase,
-        dtype=travel_dtype(*(np.dtype(header.dtype) for header in headers)),
+        dtype=stream_dtype(*(np.dtype(header.dtype) for header in headers)),
         calibration=_calibration([h.calibration for h in headers if h.calibration]),
         reference=first.reference and [level for h in headers for level in h.reference or ()],
         attributes=_attributes(parts),
         placement={
-            f"{role} {name}": seats
+            f"{role} {name}": cpu_sets
             for name, h in parts.items()
-            for role, seats in h.placement.items()
+            for role, cpu_sets in h.placement.items()
         },
         parts=dict(parts),
     )
-    if excess := header.beyond_limits():
+    if excess := header.limit_violation():
         raise InputError(f"together the senders give {excess}: stream less at a time")
     return header
 
@@ -66,7 +66,7 @@ def _misfit(one: Header, other: Header) -> str | None:
     ours, theirs = one.timebase, other.timebase
     if ours.is_live != theirs.is_live:
         return "a file and a live stream: join only files, or only live producers"
-    if not isclose(ours.fs, theirs.fs, rel_tol=MOST_SHIFT_SAMPLES / max(ours.n_samples, 10**7)):
+    if not isclose(ours.fs, theirs.fs, rel_tol=MAX_SHIFT_SAMPLES / max(ours.n_samples, 10**7)):
         return f"the rates {ours.fs:.10g} and {theirs.fs:.10g} Hz: only one rate can be joined"
     if ours.chunk_size != theirs.chunk_size:
         return (
@@ -74,7 +74,7 @@ def _misfit(one: Header, other: Header) -> str | None:
         )
     for a, b in zip_longest(ours.spans, theirs.spans):
         if not (a and b and a.n_samples == b.n_samples) or (
-            abs(a.start_s - b.start_s) * ours.fs > MOST_SHIFT_SAMPLES
+            abs(a.start_s - b.start_s) * ours.fs > MAX_SHIFT_SAMPLES
         ):
             remedy = (
                 "give both one start_s" if ours.is_live else "choose a source.time_s that both have"

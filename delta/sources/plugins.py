@@ -9,7 +9,7 @@ import numpy as np
 
 from delta.config.settings import SourceSettings
 from delta.errors import DeltaError, InputError, describe
-from delta.model.names import respell
+from delta.model.names import match_name
 from delta.sources.files.array import ArraySource
 from delta.sources.files.formats import Sliceable
 
@@ -22,7 +22,7 @@ def installed() -> dict[str, EntryPoint]:
 
 def find(kind: str) -> EntryPoint | None:
     points = installed()
-    return points.get(respell(kind, points))
+    return points.get(match_name(kind, points))
 
 
 class PluginSource(ArraySource):

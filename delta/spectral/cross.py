@@ -16,7 +16,7 @@ from delta.spectral.tiling import Tiling
 QUANTITIES = ("cross_spectrum", "cross_power", "coherence", "cross_phase", "cross_correlation")
 
 
-class Request(NamedTuple):
+class QuantityRequest(NamedTuple):
     quantity: str
     span: range  # frequency bins; for cross_correlation, lags in samples
     out: NDArray[Any]  # (pair, len(span))
@@ -34,11 +34,11 @@ def bins_needed(quantity: str, span: range, nfft: int) -> range:
     return all_bins(nfft) if quantity == "cross_correlation" else span
 
 
-def hull(spans: Sequence[range]) -> range:
+def enclosing_range(spans: Sequence[range]) -> range:
     return range(min(span.start for span in spans), max(span.stop for span in spans))
 
 
-def check_range(spectra: Amplitudes, pairs: Tiling, request: Request) -> None:
+def check_range(spectra: Amplitudes, pairs: Tiling, request: QuantityRequest) -> None:
     """Raise PrecisionError unless the precision can hold sqrt(Sxx Syy), which bounds the result."""
     layout = spectra.layout
     if request.quantity == "cross_correlation":
@@ -52,13 +52,15 @@ def check_range(spectra: Amplitudes, pairs: Tiling, request: Request) -> None:
 
 
 def cross_pass(
-    spectra: Spectra, pairs: Tiling, requests: Sequence[Request], threads: int = 1
+    spectra: Spectra, pairs: Tiling, requests: Sequence[QuantityRequest], threads: int = 1
 ) -> None:
     """Fill every request's array. S is computed once, and only for the bins that they need."""
     layout = spectra.layout
     if pairs.n_channels != layout.n_channels:
         raise ValueError(f"pairs among {pairs.n_channels} channels do not fit {layout}")
-    needed = spectra.columns(hull([bins_needed(r.quantity, r.span, layout.nfft) for r in requests]))
+    needed = spectra.columns(
+        enclosing_range([bins_needed(r.quantity, r.span, layout.nfft) for r in requests])
+    )
     spectra.kernels.cross(
         spectra.coefficients,
         spectra.amplitude,
@@ -77,7 +79,7 @@ def cross_pass(
 
 
 def _kernel_outputs(
-    spectra: Spectra, n_pairs: int, requests: Sequence[Request]
+    spectra: Spectra, n_pairs: int, requests: Sequence[QuantityRequest]
 ) -> list[tuple[int, int, dict[int, NDArray[Any]]]]:
     """Different quantities over the same band go together."""
     groups: dict[object, tuple[int, int, dict[int, NDArray[Any]]]] = {}
@@ -92,7 +94,7 @@ def _kernel_outputs(
     return list(groups.values())
 
 
-def _first_column(spectra: Spectra, n_pairs: int, request: Request) -> int:
+def _first_column(spectra: Spectra, n_pairs: int, request: QuantityRequest) -> int:
     """Also refuses what would make the kernel write out of bounds."""
     quantity, span, out = request
     layout = spectra.layout
@@ -101,7 +103,7 @@ def _first_column(spectra: Spectra, n_pairs: int, request: Request) -> int:
         raise ValueError(f"{quantity} needs a {dtype} array of shape {(n_pairs, len(span))}")
     if quantity == "cross_correlation":
         lags = all_lags(layout.nfft)
-        if not span or hull([span, lags]) != lags:
+        if not span or enclosing_range([span, lags]) != lags:
             raise ValueError(f"nfft {layout.nfft} gives lags {lags}, not {span}")
         return span.start
     return int(spectra.columns(span).start)

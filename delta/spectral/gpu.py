@@ -12,10 +12,10 @@ from numpy.typing import DTypeLike, NDArray
 from delta.errors import DeltaError, InputError
 from delta.runtime.machine import LOCAL_RANK_VARIABLES, launcher_number
 
-CardArray = Any
+GpuArray = Any
 
 
-class Card:
+class Gpu:
     """For one thread. Results are copied down on one stream while the other computes the next."""
 
     def __init__(self, number: int) -> None:
@@ -24,7 +24,7 @@ class Card:
         with self._device:
             self._computing = cupy.cuda.Stream(non_blocking=True)
             self._copying = cupy.cuda.Stream(non_blocking=True)
-        self._in_transit: list[CardArray] = []
+        self._in_transit: list[GpuArray] = []
 
     @contextmanager
     def working(self) -> Iterator[None]:
@@ -41,7 +41,7 @@ class Card:
                 self._copying.synchronize()
                 self._in_transit.clear()
 
-    def download(self, values: CardArray, out: NDArray[Any]) -> None:
+    def download(self, values: GpuArray, out: NDArray[Any]) -> None:
         values = self.xp.ascontiguousarray(values)
         self._in_transit.append(values)  # or CuPy would hand its memory to the next result
         self._copying.wait_event(self._computing.record())
@@ -54,40 +54,40 @@ class Card:
         return array
 
 
-class _Cards(threading.local):
+class _Gpus(threading.local):
     def __init__(self) -> None:
-        self.by_number: dict[int, Card] = {}
+        self.by_number: dict[int, Gpu] = {}
         self.share: int | None = None
 
 
-_cards, _worker_threads = _Cards(), count()
+_gpus, _worker_threads = _Gpus(), count()
 
 
-def current_card() -> Card:
+def current_gpu() -> Gpu:
     """The one that CuPy is set to."""
     return _card(_cupy().cuda.runtime.getDevice())
 
 
-def workers_card() -> Card:
+def worker_gpu() -> Gpu:
     """A node's ranks, or a process's threads, take its cards in turn."""
-    if _cards.share is None:
+    if _gpus.share is None:
         turn = launcher_number(LOCAL_RANK_VARIABLES, default=0) + next(_worker_threads)
-        _cards.share = turn % count_cards()
-    return _card(_cards.share)
+        _gpus.share = turn % count_gpus()
+    return _card(_gpus.share)
 
 
 def require_gpu() -> None:
     _cupy()
 
 
-def count_cards() -> int:
+def count_gpus() -> int:
     return int(_cupy().cuda.runtime.getDeviceCount())
 
 
-def _card(number: int) -> Card:
-    if number not in _cards.by_number:
-        _cards.by_number[number] = Card(number)
-    return _cards.by_number[number]
+def _card(number: int) -> Gpu:
+    if number not in _gpus.by_number:
+        _gpus.by_number[number] = Gpu(number)
+    return _gpus.by_number[number]
 
 
 def _cupy() -> Any:

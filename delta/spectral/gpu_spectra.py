@@ -12,34 +12,34 @@ import numpy as np
 from numpy.typing import NDArray
 
 from delta.spectral.builds import COMPLEX, REAL
-from delta.spectral.cross import Request, bins_needed, hull
-from delta.spectral.gpu import Card, CardArray
+from delta.spectral.cross import QuantityRequest, bins_needed, enclosing_range
+from delta.spectral.gpu import Gpu, GpuArray
 from delta.spectral.spectra import Amplitudes
 from delta.spectral.stft import Stft, kernel_samples, sidedness
 from delta.spectral.tiling import Tiling
 
 # Pairs x bins. Small enough that most copying overlaps work; large enough to hide kernel launches.
-MOST_VALUES_PER_PIECE = 2**21
-MOST_PRODUCTS_PER_PIECE = 2**25
+MAX_VALUES_PER_PIECE = 2**21
+MAX_PRODUCTS_PER_PIECE = 2**25
 
 
 class Piece(NamedTuple):
     """Consecutive pairs, as places in the product of their ref channels and their cmp channels."""
 
     rows: slice
-    refs: CardArray
-    cmps: CardArray
-    places: CardArray
-    ref: CardArray
-    cmp: CardArray
+    refs: GpuArray
+    cmps: GpuArray
+    places: GpuArray
+    ref: GpuArray
+    cmp: GpuArray
 
 
-class CardSpectra(Amplitudes):
+class GpuSpectra(Amplitudes):
     """The spectra of (samples - origin) * gain. Only the amplitudes and scales come down."""
 
     def __init__(
         self,
-        card: Card,
+        card: Gpu,
         stft: Stft,
         samples: NDArray[Any],
         origin: NDArray[np.float64] | None = None,
@@ -75,10 +75,12 @@ class CardSpectra(Amplitudes):
             other._coefficients = X / (self._card.xp.abs(X) * self.layout.n_segments**0.5)
         return other
 
-    def cross_pass(self, pairs: Tiling, requests: Sequence[Request]) -> None:
+    def cross_pass(self, pairs: Tiling, requests: Sequence[QuantityRequest]) -> None:
         """Fill every request's array."""
         card, xp = self._card, self._card.xp
-        bins = hull([bins_needed(r.quantity, r.span, self.layout.nfft) for r in requests])
+        bins = enclosing_range(
+            [bins_needed(r.quantity, r.span, self.layout.nfft) for r in requests]
+        )
         columns = self.columns(bins)
         with card.working():
             X, amplitude = self._coefficients[columns], self._amplitude[:, columns]
@@ -94,12 +96,12 @@ class CardSpectra(Amplitudes):
 
     def _quantity(
         self,
-        request: Request,
+        request: QuantityRequest,
         bins: range,
         piece: Piece,
-        coherency: CardArray,
-        amplitudes: CardArray,
-    ) -> CardArray:
+        coherency: GpuArray,
+        amplitudes: GpuArray,
+    ) -> GpuArray:
         xp, nfft, real = self._card.xp, self.layout.nfft, REAL[self.layout.precision]
         ref_scale, cmp_scale = self._scale[piece.ref][:, None], self._scale[piece.cmp][:, None]
         if request.quantity == "cross_correlation":
@@ -124,7 +126,7 @@ class CardSpectra(Amplitudes):
         return xp.where(defined, values, real.type(np.nan))
 
 
-def _tapered(xp: Any, stft: Stft, samples: CardArray, origin: CardArray) -> tuple[Any, Any]:
+def _tapered(xp: Any, stft: Stft, samples: GpuArray, origin: GpuArray) -> tuple[Any, Any]:
     """Windowed segments in units of each channel's spread, and that spread.
 
     A channel that is not finite comes back as zeros, with a spread that says so.
@@ -146,7 +148,7 @@ def _tapered(xp: Any, stft: Stft, samples: CardArray, origin: CardArray) -> tupl
     return xp.where(usable, segments, 0.0).astype(REAL[stft.precision]), spread
 
 
-def _whitened(xp: Any, stft: Stft, spectrum: CardArray) -> tuple[Any, Any, Any]:
+def _whitened(xp: Any, stft: Stft, spectrum: GpuArray) -> tuple[Any, Any, Any]:
     """Unit-power coefficients (bin, channel, segment), unit-norm amplitudes, and the norms."""
     real = REAL[stft.precision]
     root_power = xp.sqrt((xp.abs(spectrum) ** 2).sum(axis=1, dtype=np.float64))
@@ -159,12 +161,12 @@ def _whitened(xp: Any, stft: Stft, spectrum: CardArray) -> tuple[Any, Any, Any]:
 
 
 @lru_cache(maxsize=64)
-def _pieces(card: Card, pairs: Tiling, n_bins: int) -> list[Piece]:
+def _pieces(card: Gpu, pairs: Tiling, n_bins: int) -> list[Piece]:
     def split(start: int, stop: int) -> Iterator[Piece]:
         ref, cmp = pairs.ref[start:stop], pairs.cmp[start:stop]
         (refs, i), (cmps, j) = (np.unique(side, return_inverse=True) for side in (ref, cmp))
-        too_many = len(ref) * n_bins > MOST_VALUES_PER_PIECE
-        too_sparse = len(refs) * len(cmps) * n_bins > MOST_PRODUCTS_PER_PIECE
+        too_many = len(ref) * n_bins > MAX_VALUES_PER_PIECE
+        too_sparse = len(refs) * len(cmps) * n_bins > MAX_PRODUCTS_PER_PIECE
         if len(ref) > 1 and (too_many or too_sparse):
             yield from split(start, (start + stop) // 2)
             yield from split((start + stop) // 2, stop)

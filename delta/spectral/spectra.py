@@ -10,17 +10,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from delta.errors import DeltaError, PrecisionError
-from delta.runtime.machine import PAGE
+from delta.runtime.machine import PAGE_BYTES
 from delta.spectral.builds import REAL, Precision, kernels
 
 
-def whole_pages(nbytes: int) -> int:
-    return -(-nbytes // PAGE) * PAGE
+def round_up_to_pages(nbytes: int) -> int:
+    return -(-nbytes // PAGE_BYTES) * PAGE_BYTES
 
 
 def aligned_bytes(nbytes: int) -> NDArray[np.uint8]:
-    memory = np.empty(nbytes + PAGE, np.uint8)
-    start = -memory.ctypes.data % PAGE
+    memory = np.empty(nbytes + PAGE_BYTES, np.uint8)
+    start = -memory.ctypes.data % PAGE_BYTES
     return memory[start : start + nbytes]
 
 
@@ -51,7 +51,7 @@ class SpectraLayout:
 
     @property
     def nbytes(self) -> int:
-        return sum(whole_pages(prod(shape) * dtype.itemsize) for shape, dtype in self.parts)
+        return sum(round_up_to_pages(prod(shape) * dtype.itemsize) for shape, dtype in self.parts)
 
 
 class Amplitudes:
@@ -111,7 +111,7 @@ class Spectra(Amplitudes):
         offset = 0
         for shape, dtype in layout.parts:
             views.append(np.ndarray(shape, dtype, memory, offset))
-            offset += whole_pages(views[-1].nbytes)
+            offset += round_up_to_pages(views[-1].nbytes)
         self.coefficients, self.amplitude, self.scale = views
 
     @property

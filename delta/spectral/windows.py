@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from delta.errors import InputError, suggest
-from delta.model.names import loose, respell
+from delta.model.names import match_name, normalise_name
 
 # The flat top of Heinzel, Ruediger and Schilling (2002).
 HFT248D = (
@@ -38,10 +38,10 @@ def make_window(spec: str | Sequence[str | float], nfft: int) -> NDArray[np.floa
     from scipy.signal import get_window
 
     first, *parameters = [spec] if isinstance(spec, str) else spec or [""]
-    spelt = loose(first)
+    spelt = normalise_name(first)
     is_periodic = not spelt.endswith("symmetric")
     bare = spelt.removesuffix("periodic" if is_periodic else "symmetric")
-    name = respell(bare, NAMES)
+    name = match_name(bare, NAMES)
     try:
         numbers = list(map(_number, parameters))
         is_one_list = name == "general_cosine" and numbers

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from delta.config.settings import MONGO_URI_VARIABLE, StorageSettings
 from delta.errors import InputError
-from delta.storage.base import Place, Store
+from delta.storage.base import PartKey, Store
 from delta.storage.local.store import LocalStore
 from delta.storage.null import NullStore
 
-__all__ = ["Place", "Store", "store_at", "store_for"]
+__all__ = ["PartKey", "Store", "store_at", "store_for"]
 
 
 def store_for(settings: StorageSettings) -> Store:

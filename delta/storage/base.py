@@ -16,7 +16,7 @@ from delta.storage.record import Record, State
 from delta.storage.rows import Rows
 
 
-class Place(NamedTuple):
+class PartKey(NamedTuple):
     """One part of one chunk's result."""
 
     run_id: str
@@ -68,7 +68,7 @@ class Store(ABC):
         """It replaces an earlier attempt's entry for the chunk."""
 
     @abstractmethod
-    def put(self, place: Place, values: NDArray[Any]) -> None:
+    def put(self, place: PartKey, values: NDArray[Any]) -> None:
         """Whole or not at all. Doing it twice is as good as once."""
 
     @abstractmethod
@@ -85,10 +85,10 @@ class Store(ABC):
     def entries(self, run_id: str) -> list[Entry]: ...
 
     @abstractmethod
-    def get(self, place: Place, rows: Rows) -> NDArray[Any] | None:
+    def get(self, place: PartKey, rows: Rows) -> NDArray[Any] | None:
         """Rising rows, counted within the part, if that is stored."""
 
-    def get_many(self, places: list[Place], rows: Rows) -> list[NDArray[Any] | None]:
+    def get_many(self, places: list[PartKey], rows: Rows) -> list[NDArray[Any] | None]:
         """The same rows of several parts of one output."""
         return [self.get(place, rows) for place in places]
 

@@ -47,6 +47,6 @@ def count_fates(entries: Iterable[Entry], n_chunks: int) -> dict[Fate, int]:
     return counts
 
 
-def tally(counts: dict[Fate, int]) -> str:
+def format_counts(counts: dict[Fate, int]) -> str:
     others = "".join(f", {n} {fate}" for fate, n in counts.items() if n and fate != "stored")
     return f"{counts['stored']} of {sum(counts.values())} chunks stored{others}"

@@ -3,14 +3,14 @@
 from collections.abc import Callable
 
 from delta.model.chunkset import NO_CHUNKS, ChunkSet
-from delta.model.messages import End, Header, due
+from delta.model.messages import End, Header, expected_chunks
 from delta.runtime import metrics
 from delta.transport.network.control import Resume
 
-Have = Callable[[], ChunkSet]
+DurableChunks = Callable[[], ChunkSet]
 
 
-class Dispatch:
+class SenderAccount:
     """A sender's view of its receiver, for one connection. The receiver's word starts it."""
 
     def __init__(self, resume: Resume, window: int) -> None:
@@ -35,17 +35,19 @@ class Dispatch:
         self.in_flight -= ChunkSet.of(index)
 
 
-class Intake:
+class ReceiverAccount:
     """A receiver's account, over all its connections. Its owner says what is durable."""
 
-    def __init__(self, header: Header, end: End | None, have: Have, waiting: int = 0) -> None:
+    def __init__(
+        self, header: Header, end: End | None, have: DurableChunks, waiting: int = 0
+    ) -> None:
         self.header, self.end, self._have, self._waiting = header, end, have, waiting
         self.in_hand = NO_CHUNKS
 
     @property
     def lacking(self) -> ChunkSet | None:
         """None while a live stream runs on."""
-        wanted = due(self.header, self.end)
+        wanted = expected_chunks(self.header, self.end)
         return None if wanted is None else self.not_here(wanted)
 
     @property

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from delta.errors import InputError, StoreError
 from delta.model.chunkset import NO_CHUNKS, ChunkSet
-from delta.model.messages import End, Header, Parcel
+from delta.model.messages import ChunkData, End, Header
 from delta.runtime.files import partial_paths, require_writable_folder
 from delta.runtime.stop import Stop
 from delta.transport.compression.blosc import Compressor
@@ -48,22 +48,22 @@ class Archiver:
             raise self._in_the_way(self._parts.folder)
         self._header = header
 
-    def put(self, parcel: Parcel) -> None:
-        if parcel.chunk.index in self.held:
+    def put(self, chunk_data: ChunkData) -> None:
+        if chunk_data.chunk.index in self.held:
             return
         if self._parts.header is None:
             self._parts.begin(self._header)
-        self._parts.put(parcel)
+        self._parts.put(chunk_data)
 
     def assemble(self, end: End | None, stop: Stop) -> None:
         from delta.sources.files.archive import write_archive
 
         def read(index: int) -> NDArray[Any]:
             stop.check()
-            parcel = parts.get(index)
-            if not (parcel := parcel and self._compressor.expand(self._header, parcel)):
+            chunk_data = parts.get(index)
+            if not (chunk_data := chunk_data and self._compressor.expand(self._header, chunk_data)):
                 raise StoreError(f"chunk {index} is corrupt in {parts.folder}: send it again")
-            return parcel.samples
+            return chunk_data.samples
 
         parts, header = self._parts, self._header
         if end and header.timebase.is_live:

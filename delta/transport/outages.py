@@ -34,7 +34,7 @@ class GaveUpError(PeerError):
     """The peer has been away for longer than the hop allows."""
 
 
-class Patience:
+class ReconnectPolicy:
     """The first wait for a peer has no limit. After an outage it has the hop's `redial_s`."""
 
     def __init__(self, hop: Hop, peer: str) -> None:

@@ -10,18 +10,18 @@ from typing import Self
 
 from delta.config.hops import Hop
 from delta.errors import InputError, StoppedError, describe
-from delta.model.messages import Chunk, End, Header, Message, Parcel
-from delta.placement.affinity import Crew
+from delta.model.messages import ChunkData, ChunkMeta, End, Header, Message
+from delta.placement.affinity import AffinityGroup
 from delta.runtime import metrics
 from delta.runtime.stop import Stop
-from delta.transport.accounting import Have, Intake
+from delta.transport.accounting import DurableChunks, ReceiverAccount
 from delta.transport.adios.engine import Bytes
-from delta.transport.adios.pool import Engines
+from delta.transport.adios.pool import EnginePool
 from delta.transport.archiver import Archiver
 from delta.transport.compression.blosc import Compressor
 from delta.transport.network import control
 from delta.transport.network.control import Done
-from delta.transport.outages import GaveUpError, Patience
+from delta.transport.outages import GaveUpError, ReconnectPolicy
 
 log = logging.getLogger(__name__)
 
@@ -33,14 +33,14 @@ class WrongStreamError(InputError):
 class Receiver(ABC):
     """`connect` to learn of a new stream, `expect` it, `ack` each of `chunks`, and `finish`."""
 
-    _intake: Intake
+    _intake: ReceiverAccount
     _header: Header | None = None
     _archiver: Archiver | None = None
     n_streams = 1  # of the latest connection
 
     def __init__(self, hop: Hop, stop: Stop, shot: int | None, window: int) -> None:
         self.hop, self._stop, self._shot, self._window = hop, stop, shot, window
-        self.patience = Patience(hop, "sender")
+        self.reconnect = ReconnectPolicy(hop, "sender")
         # Whether a wrong first sender is an error here, or is turned away like any later one.
         self.is_strict = True
         self.other_remedy = "give the processor a new --run-id"
@@ -48,7 +48,7 @@ class Receiver(ABC):
         self.is_one_of_many = False
         self.is_left_behind: Callable[[], bool] = lambda: True  # by a sender with another shot
         self.decompresses = True  # a middleman does not
-        self._accounting, self._crew = threading.RLock(), Crew(hop.receiving.receive)
+        self._accounting, self._affinity = threading.RLock(), AffinityGroup(hop.receiving.receive)
         with ExitStack() as self._resources:
             self._prepare()
             compressor = Compressor(hop.receiving.compression)
@@ -58,7 +58,7 @@ class Receiver(ABC):
                 self._archiver = self._resources.enter_context(closing(archiver))
             if hop.engine != "HDF5":
                 self._engines = self._resources.enter_context(
-                    closing(Engines(hop, stop, self._crew))
+                    closing(EnginePool(hop, stop, self._affinity))
                 )
             self._resources = self._resources.pop_all()
 
@@ -73,7 +73,9 @@ class Receiver(ABC):
         if self._archiver:
             self._archiver.begin(header)
 
-    def expect(self, header: Header, have: Have, end: End | None = None, waiting: int = 0) -> None:
+    def expect(
+        self, header: Header, have: DurableChunks, end: End | None = None, waiting: int = 0
+    ) -> None:
         """`have` gives the chunks that are durable here. `end` is one that came earlier.
 
         Up to `waiting` chunks are acked only once others have come.
@@ -81,7 +83,7 @@ class Receiver(ABC):
         is_met, self._header, archiver = self._header is not None, header, self._archiver
         self.require_archivable(header)
         durable = (lambda: have() & archiver.held) if archiver else have
-        self._intake = Intake(header, end, durable, waiting)
+        self._intake = ReceiverAccount(header, end, durable, waiting)
         if not (is_met or self.is_whole):
             log.info("waiting for the rest of the stream on %s", self.hop)
 
@@ -111,14 +113,14 @@ class Receiver(ABC):
 
     @property
     def is_receiving(self) -> bool:
-        return self.patience.is_in_touch and not self.is_whole
+        return self.reconnect.is_in_touch and not self.is_whole
 
-    def chunks(self) -> Iterator[Parcel]:
+    def chunks(self) -> Iterator[ChunkData]:
         """Each lacking chunk once, in any order. Its samples last until the next is asked for."""
-        self._crew.bind()
+        self._affinity.bind()
         while not self.is_whole:
-            if parcel := self._advance():
-                yield from self._take(parcel)
+            if chunk_data := self._advance():
+                yield from self._take(chunk_data)
 
     def ack(self, index: int) -> None:
         """Call it once `have` includes the chunk. Safe from any thread."""
@@ -145,25 +147,29 @@ class Receiver(ABC):
     def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
         self.close(error)
 
-    def _unpack(self, header: Header, chunk: Chunk, payload: Bytes) -> Parcel | None:
-        parcel = Parcel.unpack(header, chunk, payload)
-        return parcel and self._expanded(parcel)
+    def _unpack(self, header: Header, chunk: ChunkMeta, payload: Bytes) -> ChunkData | None:
+        chunk_data = ChunkData.unpack(header, chunk, payload)
+        return chunk_data and self._expanded(chunk_data)
 
-    def _expanded(self, parcel: Parcel) -> Parcel | None:
-        return self._compressor.expand(self._intake.header, parcel) if self.decompresses else parcel
+    def _expanded(self, chunk_data: ChunkData) -> ChunkData | None:
+        return (
+            self._compressor.expand(self._intake.header, chunk_data)
+            if self.decompresses
+            else chunk_data
+        )
 
-    def _take(self, parcel: Parcel) -> Iterator[Parcel]:
-        index = parcel.chunk.index
+    def _take(self, chunk_data: ChunkData) -> Iterator[ChunkData]:
+        index = chunk_data.chunk.index
         if self._archiver:
-            self._archiver.put(parcel)
+            self._archiver.put(chunk_data)
         with self._accounting:
             is_new = self._intake.take(index)
             if not is_new and index not in self._intake.in_hand:
                 self._send_ack(index)
         if is_new:
             metrics.CHUNKS.count("received")
-            metrics.BYTES.count("received", parcel.samples.nbytes)
-            yield parcel
+            metrics.BYTES.count("received", chunk_data.samples.nbytes)
+            yield chunk_data
 
     def _accept_header(self, message: Message) -> None:
         if not isinstance(message, Header):
@@ -179,7 +185,8 @@ class Receiver(ABC):
         if message.identity != known.identity:
             raise WrongStreamError(
                 f"{self.hop} offers another source than the one that was begun "
-                f"({known.contrast(message)}): send that one, or else {self.other_remedy}"
+                f"({known.describe_difference(message)}): "
+                f"send that one, or else {self.other_remedy}"
             )
 
     @abstractmethod
@@ -191,7 +198,7 @@ class Receiver(ABC):
         """Refuse settings that cannot work."""
 
     @abstractmethod
-    def _advance(self) -> Parcel | None:
+    def _advance(self) -> ChunkData | None:
         """Take one step, or one try at a connection."""
 
     @abstractmethod

@@ -8,26 +8,26 @@ from typing import Self
 from delta.config.hops import Hop
 from delta.errors import PeerError
 from delta.model.chunkset import NO_CHUNKS, ChunkSet
-from delta.model.formatting import count_of, format_bytes
-from delta.model.messages import End, Header, Parcel
-from delta.placement.affinity import Crew
+from delta.model.formatting import format_bytes, format_chunk_count
+from delta.model.messages import ChunkData, End, Header
+from delta.placement.affinity import AffinityGroup
 from delta.runtime import metrics
-from delta.runtime.stop import Bell, Stop
-from delta.transport.adios.pool import Engines
+from delta.runtime.stop import Stop, WakeEvent
+from delta.transport.adios.pool import EnginePool
 from delta.transport.compression.packer import Packer
-from delta.transport.outages import Patience
+from delta.transport.outages import ReconnectPolicy
 
 
-class Supply(ABC):
+class ChunkSupplier(ABC):
     """Whatever a receiver lacks, it gives again: a file, a spool, or a producer's buffer."""
 
     header: Header | None = None  # once it is known
 
     def __init__(self) -> None:
-        self.news = Bell()  # ring it when the header or `next` has something new
+        self.news = WakeEvent()  # ring it when the header or `next` has something new
 
     @abstractmethod
-    def next(self, covered: ChunkSet) -> Parcel | End | None:
+    def next(self, covered: ChunkSet) -> ChunkData | End | None:
         """A chunk that is not covered; the end, if there will be none; or None for now."""
 
     @abstractmethod
@@ -52,7 +52,7 @@ class Supply(ABC):
 
 
 @dataclass
-class Delivery:
+class DeliveryStats:
     """So far."""
 
     n_sent: int = 0
@@ -69,19 +69,19 @@ class Delivery:
         return f"{streams}, with a round trip of {1e3 * self.round_trip_s:.1f} ms"
 
     def in_words(self) -> str:
-        words = f"{count_of(self.n_sent)}, {format_bytes(self.nbytes)}"
+        words = f"{format_chunk_count(self.n_sent)}, {format_bytes(self.nbytes)}"
         if not self.n_compressed:
             return words
         ratio = self.nbytes / self.sent_bytes
         return f"{words} ({self.n_compressed} compressed, in all {ratio:.2f} to 1)"
 
-    def count(self, parcel: Parcel, sent: Parcel) -> None:
+    def count(self, chunk_data: ChunkData, sent: ChunkData) -> None:
         self.n_sent += 1
-        self.n_compressed += sent is not parcel
-        self.nbytes += parcel.samples.nbytes
+        self.n_compressed += sent is not chunk_data
+        self.nbytes += chunk_data.samples.nbytes
         self.sent_bytes += sent.samples.nbytes
         metrics.CHUNKS.count("sent")
-        metrics.BYTES.count("sent", parcel.samples.nbytes)
+        metrics.BYTES.count("sent", chunk_data.samples.nbytes)
 
     def require_no_failure(self) -> None:
         if self.failure:
@@ -91,12 +91,12 @@ class Delivery:
 class Sender(ABC):
     def __init__(self, hop: Hop, stop: Stop, shot: int | None) -> None:
         self.hop, self._stop, self._shot = hop, stop, shot
-        self.patience = Patience(hop, "receiver")
-        self.delivery, self._crew = Delivery(), Crew(hop.sending.send)
+        self.reconnect = ReconnectPolicy(hop, "receiver")
+        self.delivery, self._affinity = DeliveryStats(), AffinityGroup(hop.sending.send)
         with ExitStack() as self._resources:
             if hop.engine != "HDF5":
                 self._engines = self._resources.enter_context(
-                    closing(Engines(hop, stop, self._crew))
+                    closing(EnginePool(hop, stop, self._affinity))
                 )
             self._packer = self._resources.enter_context(closing(Packer(hop)))
             self._claim()
@@ -106,14 +106,14 @@ class Sender(ABC):
     def _claim(self) -> None:
         """Make sure of the hop's ports or folder."""
 
-    def deliver(self, supply: Supply) -> Delivery:
+    def deliver(self, supply: ChunkSupplier) -> DeliveryStats:
         """Returns when the receiver needs nothing more. It rides out outages."""
-        self._crew.bind()
+        self._affinity.bind()
         self._deliver(supply)
         return self.delivery
 
     @abstractmethod
-    def _deliver(self, supply: Supply) -> None: ...
+    def _deliver(self, supply: ChunkSupplier) -> None: ...
 
     def __enter__(self) -> Self:
         return self
@@ -122,8 +122,8 @@ class Sender(ABC):
         self._resources.close()
 
 
-def header_of(supply: Supply, stop: Stop) -> Header:
+def header_of(supply: ChunkSupplier, stop: Stop) -> Header:
     while supply.header is None:
         stop.wait(supply.news)
-        supply.news.hush()
+        supply.news.clear()
     return supply.header

@@ -17,13 +17,13 @@ from delta.errors import InputError, LinkError, StoreError
 from delta.model import messages
 from delta.model.chunkset import NO_CHUNKS, ChunkSet
 from delta.model.formatting import format_bytes
-from delta.model.messages import Chunk, Codec, Compressed, End, Gap, Header, Message, Parcel
+from delta.model.messages import ChunkData, ChunkMeta, Codec, Compressed, End, Gap, Header, Message
 from delta.runtime.files import (
     locked,
     make_folder,
     remove_if_empty,
+    remove_partial_files,
     require_writable_folder,
-    sweep,
     write_durably,
 )
 
@@ -44,7 +44,7 @@ class Spool:
         """`key` is the setting that names the folder. Nothing is created before `begin`."""
         require_writable_folder(folder, key)
         self.folder, self._key, self._max_bytes = folder, key, max_bytes
-        self.least_chunks = 1  # that it has room for, whatever its limit
+        self.min_chunks = 1  # that it has room for, whatever its limit
         self.header: Header | None = None
         self.end: End | None = None
         self.held, self.corrupt, self.nbytes = NO_CHUNKS, NO_CHUNKS, 0
@@ -63,37 +63,39 @@ class Spool:
             write_durably(self.folder / HEADER, messages.encode(header))
         self.header = header
 
-    def put(self, parcel: Parcel) -> None:
-        index, nbytes = parcel.chunk.index, parcel.samples.nbytes
+    def put(self, chunk_data: ChunkData) -> None:
+        index, nbytes = chunk_data.chunk.index, chunk_data.samples.nbytes
         if index in self.held:
             return
-        if len(self.held) >= self.least_chunks and self.nbytes + nbytes > self._max_bytes:
+        if len(self.held) >= self.min_chunks and self.nbytes + nbytes > self._max_bytes:
             raise SpoolFullError(
                 f"the spool {self.folder} has reached {format_bytes(self._max_bytes)}: "
                 "raise spool.max_gb"
             )
         with self._using():
-            write_durably(self.folder / (name := _name_of(parcel.chunk)), parcel.payload.data)
+            write_durably(
+                self.folder / (name := _name_of(chunk_data.chunk)), chunk_data.payload.data
+            )
         with self._lock:
             self._files[index] = name, nbytes
             self.held, self.nbytes = self.held | ChunkSet.of(index), self.nbytes + nbytes
 
-    def get(self, index: int) -> Parcel | None:
+    def get(self, index: int) -> ChunkData | None:
         """None if it is no longer held. A chunk that the disk has damaged is discarded."""
         header, (name, nbytes) = self.header, self._files.get(index, (None, 0))
         if header is None or name is None:
             return None
-        parcel = None
+        chunk_data = None
         with self._using(), suppress(FileNotFoundError):
             payload = np.fromfile(
                 self.folder / name, np.uint8, min(nbytes, messages.MAX_CHUNK_BYTES)
             )
-            parcel = Parcel.unpack(header, _chunk_named(name, nbytes, header), payload)
-        if parcel is None and index in self.held:
+            chunk_data = ChunkData.unpack(header, _chunk_named(name, nbytes, header), payload)
+        if chunk_data is None and index in self.held:
             log.warning("chunk %d is corrupt in the spool %s", index, self.folder)
             self.discard(ChunkSet.of(index))
             self.corrupt |= ChunkSet.of(index)
-        return parcel
+        return chunk_data
 
     def naming_gaps(self, end: End, covered: ChunkSet, why_gone: str) -> End:
         """The end, with a reason for every chunk that the receiver lacks."""
@@ -147,7 +149,7 @@ class Spool:
 
     def _lock_folder(self) -> None:
         self._claim.enter_context(locked(self.folder, f"end that one, or change {self._key}"))
-        sweep(self.folder)
+        remove_partial_files(self.folder)
 
     def _delete_leftovers(self) -> None:
         for leftover in self.folder.iterdir():
@@ -172,15 +174,15 @@ class Spool:
             ) from None
 
 
-def _name_of(chunk: Chunk) -> str:
+def _name_of(chunk: ChunkMeta) -> str:
     about = chunk.compressed
     more = f"-{chunk.n_samples}-{about.codec}-{about.checksum}" if about else ""
     return f"{chunk.index:06d}-{chunk.checksum}{more}.samples"
 
 
-def _chunk_named(name: str, nbytes: int, header: Header) -> Chunk:
+def _chunk_named(name: str, nbytes: int, header: Header) -> ChunkMeta:
     match = CHUNK_FILE.fullmatch(name)
     assert match
     index, about = int(match[1]), Compressed(cast(Codec, match[4]), match[5]) if match[4] else None
     n_samples = int(match[3]) if about else nbytes // header.chunk_bytes(1)
-    return Chunk(index, header.timebase.chunk(index).first_sample, n_samples, match[2], about)
+    return ChunkMeta(index, header.timebase.chunk(index).first_sample, n_samples, match[2], about)

@@ -29,8 +29,8 @@ class GibberishError(WireError):
 
 
 class Wire:
-    def __init__(self, connection: socket.socket, most_bytes: int = MAX_MESSAGE_BYTES) -> None:
-        self._socket, self.most_bytes = connection, most_bytes
+    def __init__(self, connection: socket.socket, max_bytes: int = MAX_MESSAGE_BYTES) -> None:
+        self._socket, self.max_bytes = connection, max_bytes
         self._sending = threading.Lock()
         self._outward: Cipher | None = None
         self._inward: Cipher | None = None
@@ -55,7 +55,7 @@ class Wire:
         """The next message, which must be of the type or union `expected`."""
         deadline = None if seconds is None else time.monotonic() + seconds
         size = int.from_bytes(self._read(4, stop, deadline))
-        if size > self.most_bytes:
+        if size > self.max_bytes:
             raise GibberishError("it does not speak Delta's protocol")
         data = self._read(size, stop, deadline)
         try:

@@ -8,22 +8,22 @@ import numpy as np
 from delta.config.section import Interval
 from delta.model.output import Output
 from delta.results.lazy import samples_kept
-from delta.results.snapshot import Stored
+from delta.results.snapshot import RunSnapshot
 from delta.view.panels import Floats, Image, edges
 
-MOST_COLUMNS, MOST_ROWS, MOST_POINTS = 1000, 520, 4000
+MAX_COLUMNS, MAX_ROWS, MAX_POINTS = 1000, 520, 4000
 TIME = "time [s]"
 
 
-def shot_span(stored: Stored) -> Interval | None:
+def shot_span(stored: RunSnapshot) -> Interval | None:
     return stored.span_s([0, n - 1]) if (n := stored.record.n_chunks) else None
 
 
-def image_of(stored: Stored, columns: Mapping[int, Floats], y: Floats, y_step: float) -> Image:
+def image_of(stored: RunSnapshot, columns: Mapping[int, Floats], y: Floats, y_step: float) -> Image:
     """A column for each chunk, or for a few. A gap in the recording is a blank one."""
     timebase = stored.record.header.timebase
     first, last = min(columns, default=0), max(columns, default=0)
-    size = ceil((last + 1 - first) / MOST_COLUMNS)
+    size = ceil((last + 1 - first) / MAX_COLUMNS)
     groups: list[list[int]] = []
     for chunk in range(first, last + 1):
         if not groups or len(groups[-1]) == size or not timebase.offset(chunk):
@@ -43,7 +43,7 @@ def image_of(stored: Stored, columns: Mapping[int, Floats], y: Floats, y_step: f
 
 def thinned(image: Image) -> Image:
     """The largest of each few rows, so that no line is lost."""
-    starts = np.arange(0, len(image.values), ceil(len(image.values) / MOST_ROWS))
+    starts = np.arange(0, len(image.values), ceil(len(image.values) / MAX_ROWS))
     y_edges = np.append(image.y_edges[starts], image.y_edges[-1])
     return Image(image.x_edges, y_edges, np.fmax.reduceat(image.values, starts))
 
@@ -55,12 +55,12 @@ def mean_of_known(values: Floats) -> Floats:
 
 
 def trace_of(
-    stored: Stored, output: Output, row: int, time_s: Interval | None
+    stored: RunSnapshot, output: Output, row: int, time_s: Interval | None
 ) -> tuple[Floats, Floats]:
     """Of a result by sample. It breaks at gaps, and keeps the extremes of what it leaves out."""
     timebase, since_start = stored.record.header.timebase, output.axis.values
     parts = {i: part for i, part in enumerate(samples_kept(stored.record, output, time_s)) if part}
-    size = ceil(2 * sum(map(len, parts.values())) / MOST_POINTS)
+    size = ceil(2 * sum(map(len, parts.values())) / MAX_POINTS)
     times, values, follows = [np.empty(0)], [np.empty(0)], None
     for chunk in stored.each(parts, output):
         part = slice(parts[chunk].start, parts[chunk].stop)

@@ -8,7 +8,7 @@ import xarray as xr
 
 from delta.analysis.summary import POWER
 from delta.results.modes import ModeSearch, labelled
-from delta.results.snapshot import Stored
+from delta.results.snapshot import RunSnapshot
 from delta.view.panels import Floats
 
 
@@ -22,7 +22,7 @@ class Memory:
         self._searched: list[Hashable] = []
         self._n_expected = 0
 
-    def mean_power(self, stored: Stored, chunks: list[int]) -> dict[int, Floats]:
+    def mean_power(self, stored: RunSnapshot, chunks: list[int]) -> dict[int, Floats]:
         """The auto-power of each chunk, over its good channels."""
         known, output = self._mean_power, stored.part(POWER)
         names = np.array(stored.record.header.channels.names)
@@ -36,7 +36,9 @@ class Memory:
             known[stored.edition(chunk)] = mean
         return {i: known[stored.edition(i)] for i in chunks if stored.edition(i) in known}
 
-    def modes(self, stored: Stored, *, is_running: bool, most: int | None = None) -> xr.Dataset:
+    def modes(
+        self, stored: RunSnapshot, *, is_running: bool, most: int | None = None
+    ) -> xr.Dataset:
         """With no more than `most` new chunks searched. `is_partial` says if any are left."""
         record, n_chunks = stored.record, stored.record.n_chunks
         chunks = [i for i in range(n_chunks) if stored.has(stored.part(POWER), i)]

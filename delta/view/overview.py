@@ -10,7 +10,7 @@ from delta.analysis.summary import POWER, TRACE
 from delta.config.section import Interval
 from delta.model.chunkset import ChunkSet
 from delta.results.physics import signal_unit
-from delta.storage.ledger import Fate, count_fates, tally
+from delta.storage.ledger import Fate, count_fates, format_counts
 from delta.view.along_time import TIME, image_of, shot_span, trace_of
 from delta.view.panels import (
     BLUE,
@@ -110,7 +110,7 @@ def fates(scene: Scene) -> Panel:
         x_label=TIME,
         y_label="",
         layers=layers,
-        note=tally(count_fates(run.entries.values(), n_chunks)),
+        note=format_counts(count_fates(run.entries.values(), n_chunks)),
         x_range=shot_span(run),
         shape="strip",
     )

@@ -13,9 +13,9 @@ from PIL import Image
 
 from delta.config.settings import Config
 from delta.errors import InputError
-from delta.results.run import Run, stored_of
-from delta.runtime.files import replacing
-from delta.runtime.progress import Report, progress
+from delta.results.run import Run, snapshot_of
+from delta.runtime.files import atomic_output
+from delta.runtime.progress import ProgressCallback, progress
 from delta.runtime.stop import Stop
 from delta.storage import store_for
 from delta.view.drawing import figure_of
@@ -28,10 +28,12 @@ log = logging.getLogger(__name__)
 
 STILLS = (".png", ".pdf", ".svg")
 DPI, MOVIE_DPI, FRAME_MS = 150, 100, 100
-DEFAULT_FRAMES, MOST_GIF_FRAMES, MOST_FRAMES = 200, 1000, 100_000
+DEFAULT_FRAMES, MAX_GIF_FRAMES, MAX_FRAMES = 200, 1000, 100_000
 
 
-def write_view(scene: Scene, view: str, path: Path, every: int | None, report: Report) -> None:
+def write_view(
+    scene: Scene, view: str, path: Path, every: int | None, report: ProgressCallback
+) -> None:
     """The path's ending gives the format. Without one, it is a folder for the movie's frames."""
     suffix = path.suffix.lower()
     if view == "movie" and (suffix in ("", ".gif") or path.is_dir()):
@@ -41,7 +43,7 @@ def write_view(scene: Scene, view: str, path: Path, every: int | None, report: R
         others = ", .gif or a folder" if view == "movie" else ""
         raise InputError(f"{path} has no known ending for {view}: use {', '.join(STILLS)}{others}")
     figure = _signed(panels_of(scene, view), scene)
-    with replacing(path) as partial:
+    with atomic_output(path) as partial:
         partial.write_bytes(encoded(figure, suffix[1:], DPI))
 
 
@@ -50,7 +52,7 @@ def write_frames(config: Config, run_id: str, stop: Stop) -> None:
     assert config.frames
     folder = Path(config.frames.path)
     with closing(store_for(config.storage)) as store, progress("drawn", "frames") as report:
-        scene = Scene(stored_of(Run(store, run_id)), Choice(analysis=config.frames.analysis))
+        scene = Scene(snapshot_of(Run(store, run_id)), Choice(analysis=config.frames.analysis))
         _write_movie(movie := Movie.of(scene), folder, 1, stop.checking(report))
     log.info("%d frames are in %s", len(movie), folder)
 
@@ -70,9 +72,9 @@ def _signed(panels: Sequence[Panel | str], scene: Scene) -> Figure:
 
 
 def _write_movie(
-    movie: Movie, path: Path, every: int | None, report: Report, *, is_gif: bool = False
+    movie: Movie, path: Path, every: int | None, report: ProgressCallback, *, is_gif: bool = False
 ) -> None:
-    n_frames, most = ceil(len(movie) / (every or 1)), MOST_GIF_FRAMES if is_gif else MOST_FRAMES
+    n_frames, most = ceil(len(movie) / (every or 1)), MAX_GIF_FRAMES if is_gif else MAX_FRAMES
     if n_frames > (most if every else DEFAULT_FRAMES):
         raise InputError(
             f"the movie would have {n_frames:,} frames: narrow --time-s, or give --every "
@@ -80,14 +82,14 @@ def _write_movie(
         )
     frames = _rendered(movie, every or 1, lambda done: report(done, n_frames))
     if is_gif:
-        with replacing(path) as partial:
+        with atomic_output(path) as partial:
             first, *rest = (
                 Image.open(io.BytesIO(frame)).convert("RGB").quantize() for frame in frames
             )
             first.save(partial, "GIF", save_all=True, append_images=rest, duration=FRAME_MS, loop=0)
         return
     for number, frame in enumerate(frames):
-        with replacing(path / f"{movie.scene.run.run_id}.{number:05d}.png") as partial:
+        with atomic_output(path / f"{movie.scene.run.run_id}.{number:05d}.png") as partial:
             partial.write_bytes(frame)
 
 

@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from delta.errors import InputError, suggest
-from delta.results.arguments import checked
-from delta.results.run import Run, Window, stored_of
+from delta.results.arguments import validate_arguments
+from delta.results.run import Run, Window, snapshot_of
 from delta.view.catalogue import GROUPS, VIEWS, panel_or_reason
 from delta.view.drawing import draw, figure_of
 from delta.view.panels import Panel
@@ -34,8 +34,10 @@ def plot(
     Without `ax`, it makes a pyplot figure. docs/views.md lists the views.
     """
     names = {"ref": ref, "cmp": cmp, "channel": channel, "analysis": analysis}
-    choice = checked(Choice, time_s=time_s, band_hz=band_hz, at_s=at_s, fill=fill, **names)
-    panels = panels_of(Scene(stored_of(run), choice), view)
+    choice = validate_arguments(
+        Choice, time_s=time_s, band_hz=band_hz, at_s=at_s, fill=fill, **names
+    )
+    panels = panels_of(Scene(snapshot_of(run), choice), view)
     if ax is None:
         from matplotlib import pyplot
 

@@ -4,13 +4,13 @@ import time
 
 from delta.model.formatting import format_bytes
 from delta.results import throughput
-from delta.storage.ledger import count_fates, tally
+from delta.storage.ledger import count_fates, format_counts
 from delta.view.scene import Scene
 
 
 def progress_of(scene: Scene) -> dict[str, str]:
     run, is_running = scene.run, scene.is_running
-    facts = {"progress": tally(count_fates(run.entries.values(), run.record.n_chunks))}
+    facts = {"progress": format_counts(count_fates(run.entries.values(), run.record.n_chunks))}
     if rate := throughput.rate(run, is_running=is_running):
         facts["rate"] = (
             f"{rate.chunks_per_s:.3g} chunks/s, {format_bytes(rate.bytes_per_s)}/s, "

@@ -14,8 +14,8 @@ from delta.errors import InputError
 from delta.results.listing import ledger_rows
 from delta.results.provenance import provenance
 from delta.results.throughput import bottleneck
-from delta.runtime.files import replacing
-from delta.runtime.progress import Report
+from delta.runtime.files import atomic_output
+from delta.runtime.progress import ProgressCallback
 from delta.view.catalogue import GROUPS, panel_or_reason
 from delta.view.drawing import figure_of
 from delta.view.overview import mode_band, mode_table
@@ -34,8 +34,10 @@ class Picture(NamedTuple):
     lacking: list[str]
 
 
-def write_report(scene: Scene, path: Path, report: Report = lambda _done, _total: None) -> None:
-    with replacing(path) as partial:
+def write_report(
+    scene: Scene, path: Path, report: ProgressCallback = lambda _done, _total: None
+) -> None:
+    with atomic_output(path) as partial:
         environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
         template = files("delta.view").joinpath("report.html").read_text("utf-8")
         partial.write_text(
@@ -43,7 +45,7 @@ def write_report(scene: Scene, path: Path, report: Report = lambda _done, _total
         )
 
 
-def _content(scene: Scene, report: Report) -> dict[str, Any]:
+def _content(scene: Scene, report: ProgressCallback) -> dict[str, Any]:
     run, about = scene.run, provenance(scene.run)
     focus, why = _focus(scene)
     maps = list(GROUPS["maps"])

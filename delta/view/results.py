@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from delta.errors import InputError
 from delta.model.output import Axis, Output
-from delta.results.snapshot import Stored
+from delta.results.snapshot import RunSnapshot
 from delta.view.along_time import TIME, image_of, mean_of_known, shot_span, thinned, trace_of
 from delta.view.panels import (
     PALETTE,
@@ -40,7 +40,7 @@ def result(scene: Scene) -> Panel:
         curve = Curve(*trace_of(stored, output, row, scene.choice.time_s))
         return replace(about, y_label=labelled(output.name, output.unit), layers=[curve])
 
-    def read(source: Stored, chunk: int) -> NDArray[Any]:
+    def read(source: RunSnapshot, chunk: int) -> NDArray[Any]:
         values = source.read(output, chunk, np.array([row]))[0]
         return output.swapped(values) if is_swapped else values
 
@@ -79,7 +79,7 @@ def _row(scene: Scene, output: Output) -> tuple[int, bool, str]:
     return row, bool(turn), f"{output.name}, {names[ref]} with {names[cmp]}"
 
 
-def _mean(stored: Stored, chunks: list[int], output: Output, read: Any) -> Floats:
+def _mean(stored: RunSnapshot, chunks: list[int], output: Output, read: Any) -> Floats:
     total, count = np.array(0.0), np.array(0)
     for chunk in stored.each(chunks, output):
         is_known = np.isfinite(values := read(stored, chunk))
@@ -99,7 +99,7 @@ def _map(scene: Scene, output: Output) -> Panel:
     return places.panel(output.name, values, _scale(output, values), marks, note=note)
 
 
-def _lines(about: Panel, stored: Stored, output: Output, columns: dict[int, Floats]) -> Panel:
+def _lines(about: Panel, stored: RunSnapshot, output: Output, columns: dict[int, Floats]) -> Panel:
     labels = output.axis.values.tolist() if output.axes else [""]
     times = np.array(stored.record.header.timebase.centres())[list(columns)]
     values = np.reshape(list(columns.values()), (-1, len(labels))).T

@@ -9,15 +9,15 @@ import numpy as np
 import xarray as xr
 from msgspec import Meta, structs
 
-from delta.analysis.signal_info import bins_within
+from delta.analysis.signal_info import bins_in_band
 from delta.analysis.summary import POWER
 from delta.config.section import Interval, Section, require_rising
 from delta.errors import InputError
 from delta.model.channels import Channels
 from delta.results import physics
 from delta.results.averaging import Average, average, choose_source, lacking
-from delta.results.run import state_of
-from delta.results.snapshot import Stored
+from delta.results.run import read_state
+from delta.results.snapshot import RunSnapshot
 from delta.storage.record import State
 from delta.view.memory import Memory
 
@@ -43,7 +43,7 @@ class Choice(Section, frozen=True, kw_only=True):
 class Scene:
     """Views that need the same average share it."""
 
-    run: Stored
+    run: RunSnapshot
     choice: Choice
     memory: Memory = field(default_factory=Memory)
     # A preview averages no more than so many chunks, spread over the window.
@@ -59,7 +59,9 @@ class Scene:
         self.run.chunks_in(choice.time_s)
         if choice.band_hz:
             nfft = self.run.record.segmenting.nfft
-            bins_within(range(nfft // 2 + 1), 2 * self.nyquist_hz / nfft, choice.band_hz, "band_hz")
+            bins_in_band(
+                range(nfft // 2 + 1), 2 * self.nyquist_hz / nfft, choice.band_hz, "band_hz"
+            )
 
     def choosing(self, **changes: object) -> "Scene":
         return replace(self, choice=structs.replace(self.choice, **changes))
@@ -74,14 +76,14 @@ class Scene:
 
     @cached_property
     def state(self) -> State:
-        return state_of(self.run.store, self.run.run_id)
+        return read_state(self.run.store, self.run.run_id)
 
     @property
     def is_running(self) -> bool:
         return self.state.status == "running"
 
     @property
-    def stored(self) -> Stored:
+    def stored(self) -> RunSnapshot:
         """For a view that needs results."""
         if not self.run.with_arrays().entries:
             raise InputError(f"run {self.run.run_id} has no chunk stored yet: wait for one")
@@ -94,7 +96,7 @@ class Scene:
         return [chunk for chunk in window if chunk in entries and entries[chunk].fate != "missing"]
 
     @cached_property
-    def windowed(self) -> Stored:
+    def windowed(self) -> RunSnapshot:
         """For a view that averages over the window."""
         stored, chunks = self.stored, self.chunks
         if not chunks:

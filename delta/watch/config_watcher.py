@@ -9,10 +9,10 @@ from typing import TypeVar
 
 from delta.config.hops import hops
 from delta.config.loading import ConfigFile
-from delta.config.senders import each_sender
+from delta.config.senders import sender_configs
 from delta.config.settings import Config
 from delta.errors import DeltaError, InputError, StoreError
-from delta.watch.paths import ANY_SHOT, Stillness
+from delta.watch.paths import ANY_SHOT, FileStability
 
 log = logging.getLogger(__name__)
 
@@ -21,7 +21,7 @@ SAVED_AFTER_S = 0.3  # an editor may write in several goes
 AGAIN_AFTER_S = 30.0
 
 
-class Configs:
+class ConfigWatcher:
     """The latest that is sound, and the latest that has fitted a shot."""
 
     def __init__(
@@ -29,7 +29,7 @@ class Configs:
     ) -> None:
         """`check` raises for one that this role cannot use. The first must be sound."""
         self._file, self._check, self._may_be_live = file, check, may_be_live
-        self._stillness, self._again_at = Stillness(), math.inf
+        self._stillness, self._again_at = FileStability(), math.inf
         self._seen = self._stillness.mark([file.path], 0)
         self._latest = self._fitted = self._read()
 
@@ -77,7 +77,7 @@ class Configs:
     def _read(self) -> tuple[ConfigFile, Config]:
         file = self._file.frozen()
         config = self._load(file, ANY_SHOT)
-        if any(hop.is_plain for own in each_sender(config) for hop in hops(own)):
+        if any(hop.is_plain for own in sender_configs(config) for hop in hops(own)):
             raise InputError('protocol "plain" carries one shot alone: remove it, or else --watch')
         self._check(config)
         return file, config

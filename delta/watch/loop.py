@@ -13,7 +13,7 @@ from delta.config.settings import Config
 from delta.errors import DeltaError, InputError, StoppedError, describe
 from delta.runtime.stop import Stop
 from delta.transport.adios.pool import RESERVE
-from delta.watch.config_watcher import Configs
+from delta.watch.config_watcher import ConfigWatcher
 
 log = logging.getLogger(__name__)
 
@@ -24,7 +24,7 @@ FIRST_WAIT_IF_OFFERED_S, LONGEST_WAIT_IF_OFFERED_S = 0.5, 15.0
 NOT_WHOLE_FOR_S = 3.0  # before that is worth a word
 
 
-class Due(NamedTuple):
+class PendingShot(NamedTuple):
     shot: int | None
     mark: str = ""  # changes with its files
     is_offered: bool = False
@@ -33,7 +33,7 @@ class Due(NamedTuple):
         return "a stream without a shot number" if self.shot is None else f"shot {self.shot}"
 
 
-class NotWholeError(InputError):
+class IncompleteFileError(InputError):
     """A shot's file does not open. It may still be being written."""
 
 
@@ -45,15 +45,17 @@ class _Setback:
     said: str = ""
 
 
-class Day:
+class WatchLoop:
     def __init__(
-        self, configs: Configs, own_hops: Callable[[Config], list[Hop]], stop: Stop
+        self, configs: ConfigWatcher, own_hops: Callable[[Config], list[Hop]], stop: Stop
     ) -> None:
         self._configs, self._own_hops, self._stop = configs, own_hops, stop
-        self._setbacks: dict[Due, _Setback] = {}
+        self._setbacks: dict[PendingShot, _Setback] = {}
         self._trouble = ""
 
-    def serve(self, look: Callable[[], Iterable[Due]], work: Callable[[Due, Stop], None]) -> None:
+    def serve(
+        self, look: Callable[[], Iterable[PendingShot]], work: Callable[[PendingShot, Stop], None]
+    ) -> None:
         """A signal between shots ends it well. Within one, it raises."""
         with closing(RESERVE):
             RESERVE.fill(self._own_hops(self._configs.general), self._stop)
@@ -61,7 +63,7 @@ class Day:
                 self._attempt(due, work)
                 gc.collect()  # a shot's buffers hang in cycles, and little else would start one
 
-    def _next(self, look: Callable[[], Iterable[Due]]) -> Due | None:
+    def _next(self, look: Callable[[], Iterable[PendingShot]]) -> PendingShot | None:
         try:
             while not (due := self._look_once(look)):
                 self._stop.wait(seconds=LOOK_EVERY_S)
@@ -70,7 +72,7 @@ class Day:
             return None
         return due
 
-    def _look_once(self, look: Callable[[], Iterable[Due]]) -> Due | None:
+    def _look_once(self, look: Callable[[], Iterable[PendingShot]]) -> PendingShot | None:
         self._stop.check()
         if self._configs.refresh():
             self._setbacks.clear()
@@ -89,7 +91,7 @@ class Day:
         ready = (due for due in found if due not in known or known[due].again_at < time.monotonic())
         return min(ready, key=known.__contains__, default=None)  # a new shot comes first
 
-    def _attempt(self, due: Due, work: Callable[[Due, Stop], None]) -> None:
+    def _attempt(self, due: PendingShot, work: Callable[[PendingShot, Stop], None]) -> None:
         try:
             with closing(Stop(self._stop)) as own:  # which a failure trips
                 work(due, own)
@@ -99,10 +101,10 @@ class Day:
         else:
             self._setbacks.pop(due, None)
 
-    def _set_aside(self, due: Due, error: Exception) -> None:
+    def _set_aside(self, due: PendingShot, error: Exception) -> None:
         now = time.monotonic()
         setback = self._setbacks.setdefault(due, _Setback(now))
-        if isinstance(error, NotWholeError):
+        if isinstance(error, IncompleteFileError):
             waited_s = now - setback.since
             setback.again_at = now + min(max(waited_s / 20, 0.2), FIRST_WAIT_S)
             if waited_s > NOT_WHOLE_FOR_S and setback.said != str(error):

@@ -10,10 +10,10 @@ from delta.model.messages import checksum
 
 # A config is loaded with it, to see where its paths have the number.
 ANY_SHOT = 987_654_321_012
-MOST_FOLLOWED = 10_000
+MAX_FOLLOWED = 10_000
 
 
-def shots_at(general: str | Path, ending: str = "") -> dict[int, Path]:
+def find_shots(general: str | Path, ending: str = "") -> dict[int, Path]:
     """In order. `ending` is a glob pattern for what may follow."""
     pieces = str(general).split(str(ANY_SHOT))
     pattern = re.compile(r"(\d{1,15})".join(map(re.escape, pieces)) + (".*" if ending else ""))
@@ -24,7 +24,7 @@ def shots_at(general: str | Path, ending: str = "") -> dict[int, Path]:
     )
 
 
-class Stillness:
+class FileStability:
     """It goes by its own clock, since a file server's may be off."""
 
     def __init__(self) -> None:
@@ -37,7 +37,7 @@ class Stillness:
             checksum(repr([*map(_stamp, files)]).encode()),
             time.monotonic(),
         )
-        if len(self._since) > MOST_FOLLOWED:
+        if len(self._since) > MAX_FOLLOWED:
             self._since.clear()
         if key not in self._since or self._since[key][0] != mark:
             self._since[key] = mark, now

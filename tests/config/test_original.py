@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from skimage.restoration import denoise_wavelet
 
 import delta
-from delta.bench.inline import parcels_of, run_inline
+from delta.bench.inline import read_chunks, run_inline
 from delta.config.legacy.translation import Sections
 from delta.config.loading import ConfigFile
 from delta.errors import InputError
@@ -125,7 +125,7 @@ def run_of(folder, form, run_id="run"):
     recorded(folder / "a.h5", counts=mostly_plasma)
     config = load(folder, **form)
     with open_source(config) as source:
-        run_inline(config, source.header, parcels_of(source), run_id)
+        run_inline(config, source.header, read_chunks(source), run_id)
     return delta.open_run(folder / "out", run_id)
 
 

@@ -4,12 +4,12 @@ import pytest
 from msgspec.structs import replace
 
 from delta.config.hops import hops
-from delta.config.senders import each_sender, of_sender, require_one_sender
+from delta.config.senders import config_for_sender, require_one_sender, sender_configs
 from delta.errors import InputError
 from delta.model.channels import Channels
 from delta.model.messages import Calibration
 from delta.model.timebase import Span, Timebase
-from delta.sources.joined_header import joined
+from delta.sources.joined_header import join_headers
 from tests.support.hops import HEADER
 from tests.support.records import load
 
@@ -22,7 +22,7 @@ def test_each_has_its_own_file_ports_and_stream(tmp_path, senders):
         tmp_path, shot=5, source=SOURCE, senders=senders, relay={"params": {"Port": 2000}}
     )
     found = [
-        (c.source.path, *(h.port for h in hops(c)), hops(c)[0].stem) for c in each_sender(config)
+        (c.source.path, *(h.port for h in hops(c)), hops(c)[0].stem) for c in sender_configs(config)
     ]
     assert found == [
         (str(tmp_path / "0.npz"), 50001, 2000, "shot-5.0"),
@@ -34,9 +34,9 @@ def test_a_sender_says_only_what_differs(tmp_path):
     own = {"transport": {"params": {"ipaddress": "127.0.0.2"}, "streams": "4"}, "relay": None}
     shared = {"compression": "LZ4", "params": {"Port": 3000}}
     config = load(tmp_path, source=SOURCE, transport=shared, relay={}, senders={"A": {}, "B": own})
-    (hop,) = hops(of_sender(config, "b"))
+    (hop,) = hops(config_for_sender(config, "b"))
     assert (hop.address, hop.port, hop.settings.streams) == ("127.0.0.2", 3200, 4)
-    assert (hop.settings.compression, len(hops(of_sender(config, "A")))) == ("lz4", 2)
+    assert (hop.settings.compression, len(hops(config_for_sender(config, "A")))) == ("lz4", 2)
     with pytest.raises(InputError, match="give --sender NAME, and use one of A, B"):
         require_one_sender(config)
 
@@ -71,14 +71,14 @@ def test_what_cannot_work_is_refused(tmp_path, settings, phrase):
 
 def test_lines_of_channels_go_on_from_one_another():
     other = replace(HEADER, channels=Channels.in_a_line(["d", "e"]), dtype="<f4")
-    header = joined({"A": HEADER, "B": other})
+    header = join_headers({"A": HEADER, "B": other})
     assert (header.channels.names, header.dtype) == (list("abcde"), "<f4")
     assert [each.tolist() for each in header.channels.adjacent("vertical")] == [
         [0, 1, 2, 3],
         [1, 2, 3, 4],
     ]
     assert header.channels.select("b-d", "ref").tolist() == [1, 2, 3]
-    assert joined({"A": HEADER, "B": HEADER}).channels.names[2:4] == ["A.c", "B.a"]
+    assert join_headers({"A": HEADER, "B": HEADER}).channels.names[2:4] == ["A.c", "B.a"]
 
 
 @pytest.mark.parametrize(
@@ -95,4 +95,4 @@ def test_lines_of_channels_go_on_from_one_another():
 )
 def test_streams_that_do_not_fit_together(change, phrase):
     with pytest.raises(InputError, match=phrase):
-        joined({"A": HEADER, "B": replace(HEADER, **change)})
+        join_headers({"A": HEADER, "B": replace(HEADER, **change)})

@@ -9,7 +9,7 @@ import yaml
 
 import delta
 from delta.config.loading import ConfigFile
-from delta.config.placement import read_cpus
+from delta.config.placement import parse_cpu_list
 from tests.support.parts import missing, program
 from tests.support.processes import hop
 from tests.support.roles import STUCK, rank, run_under_way
@@ -84,4 +84,4 @@ def test_tune_keeps_to_the_allowed_cpus_and_its_config_runs(launch, noise, tmp_p
 
     launch.delta("run", "--config", config, "--set", "transport.engine=HDF5").ends_with(0)
     (worker,) = delta.open_run(tmp_path / "runs").placement["processor"]["workers"]
-    assert read_cpus(worker) == {cpus[1]}
+    assert parse_cpu_list(worker) == {cpus[1]}

@@ -11,9 +11,9 @@ from msgspec.structs import replace
 
 from delta.middleman.relay import Relay
 from delta.model.chunkset import NO_CHUNKS, ChunkSet
-from delta.model.messages import End, Parcel
+from delta.model.messages import ChunkData, End
 from delta.model.timebase import Span, Timebase
-from delta.transport.accounting import Dispatch, Intake
+from delta.transport.accounting import ReceiverAccount, SenderAccount
 from delta.transport.spool import Spool
 from tests.support import hops
 
@@ -32,12 +32,12 @@ class Hop:
         self.dispatch, self.steps, self.acks = None, deque(), deque()
 
     def connect(self, intake):
-        self.dispatch = Dispatch(intake.resume(), WINDOW)
+        self.dispatch = SenderAccount(intake.resume(), WINDOW)
 
     def send(self, supply):
         if self.dispatch and self.dispatch.has_room(0):
             step = supply(self.dispatch.covered)
-            if isinstance(step, Parcel):
+            if isinstance(step, ChunkData):
                 self.dispatch.send(step.chunk.index)
                 self.steps.append(step)
             return step
@@ -77,12 +77,16 @@ class World:
         self.relay = Relay(self.spool, lambda *_: None, self.up.cut)
         if self.spool.header is None:
             self.relay.begin(HEADER)
-        self.middle, self.unacked = Intake(HEADER, None, self.relay.have), None
+        self.middle, self.unacked = ReceiverAccount(HEADER, None, self.relay.have), None
         self.up.cut()
         self.down.cut()
 
     def kill_processor(self):
-        self.far, self.working, self.stored = Intake(HEADER, None, lambda: self.ledger), [], []
+        self.far, self.working, self.stored = (
+            ReceiverAccount(HEADER, None, lambda: self.ledger),
+            [],
+            [],
+        )
         self.down.cut()
 
     def cut_up(self):
@@ -102,14 +106,14 @@ class World:
             self.up.connect(self.middle)
 
     def generate(self):
-        self.up.send(lambda covered: (left := ALL - covered) and hops.parcel(left.first))
+        self.up.send(lambda covered: (left := ALL - covered) and hops.chunk_data(left.first))
 
     def spool_one(self):
         if self.up.steps and self.unacked is None and len(self.spool.held) < ROOM:
-            parcel = self.up.steps.popleft()
-            if self.middle.take(parcel.chunk.index):
-                self.relay.put(parcel, stop=None)
-            self.unacked = parcel.chunk.index
+            chunk_data = self.up.steps.popleft()
+            if self.middle.take(chunk_data.chunk.index):
+                self.relay.put(chunk_data, stop=None)
+            self.unacked = chunk_data.chunk.index
 
     def ack_up(self):
         if self.unacked is not None:
@@ -131,16 +135,16 @@ class World:
 
     def take(self):
         if self.down.steps:
-            parcel = self.down.steps.popleft()
-            if self.far.take(index := parcel.chunk.index):
-                self.working.append(parcel)
+            chunk_data = self.down.steps.popleft()
+            if self.far.take(index := chunk_data.chunk.index):
+                self.working.append(chunk_data)
             elif index not in self.far.in_hand:
                 self.down.ack(self.far, index)
 
     def store_first(self, which=0):
         if self.working:
             chunk, samples = self.working.pop(which)
-            np.testing.assert_array_equal(samples, hops.parcel(chunk.index).samples)
+            np.testing.assert_array_equal(samples, hops.chunk_data(chunk.index).samples)
             self.ledger |= ChunkSet.of(chunk.index)
             self.times_stored[chunk.index] += 1
             self.stored.append(chunk.index)

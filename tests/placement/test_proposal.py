@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from delta.config.placement import CREWS_OF, read_cpus, write_cpus
+from delta.config.placement import AFFINITY_GROUPS, format_cpu_list, parse_cpu_list
 from delta.errors import InputError
 from delta.placement import topology
 from delta.placement.affinity import shares
@@ -33,7 +33,8 @@ def machine(root, n_sockets, per_socket, *, interleaved=False):
     ]
     system = root / "sys/devices/system"
     write(
-        system, {f"node/node{i}/cpulist": write_cpus(cpus) for i, cpus in enumerate([*sockets, ()])}
+        system,
+        {f"node/node{i}/cpulist": format_cpu_list(cpus) for i, cpus in enumerate([*sockets, ()])},
     )
     for cpu in range(2 * n_cores):
         siblings = f"{cpu % n_cores},{cpu % n_cores + n_cores}"
@@ -51,42 +52,51 @@ def test_the_papers_findings_on_two_and_four_sockets(tmp_path, n_sockets, card, 
     assert len(cores) == 16 * n_sockets
 
     processor = propose("processor", cores, card, needs)
-    receive, expand, work = (read_cpus(getattr(processor, c).cores) for c in CREWS_OF["processor"])
+    receive, expand, work = (
+        parse_cpu_list(getattr(processor, c).cores) for c in AFFINITY_GROUPS["processor"]
+    )
     assert (receive <= sockets[card], len(receive), processor.receive.count) == (True, 8, 2)
     assert [len(expand & cpus) for cpus in sockets] == [4] * n_sockets
     assert len(receive | expand | work) == len(receive) + len(expand) + len(work)
-    seats = shares([c.cpus for c in topology.read_cores(work, tmp_path)], processor.workers.count)
-    assert len(seats) == 3 * n_sockets - 1
-    assert all(len(seat) == 8 and any(seat <= cpus for cpus in sockets) for seat in seats)
+    cpu_sets = shares(
+        [c.cpus for c in topology.read_cores(work, tmp_path)], processor.workers.count
+    )
+    assert len(cpu_sets) == 3 * n_sockets - 1
+    assert all(len(seat) == 8 and any(seat <= cpus for cpus in sockets) for seat in cpu_sets)
 
     generator = propose("generator", cores, None, needs)
-    send, squeeze = read_cpus(generator.send.cores), read_cpus(generator.compression.cores)
+    send, squeeze = (
+        parse_cpu_list(generator.send.cores),
+        parse_cpu_list(generator.compression.cores),
+    )
     assert (squeeze, generator.compression.count) == (everything - send, len(cores) - 4)
-    assert read_cpus(propose("middleman", cores, card, needs).receive.cores) <= sockets[card]
+    assert parse_cpu_list(propose("middleman", cores, card, needs).receive.cores) <= sockets[card]
 
 
 def test_only_allowed_cpus_are_used_even_if_the_card_is_elsewhere(tmp_path):
     sockets = machine(tmp_path, 4, 8)
     allowed = {cpu for cpu in sockets[1] | sockets[2] if cpu < 32}  # no second threads
     placement = propose("processor", topology.read_cores(allowed, tmp_path), 3, Needs())
-    assert read_cpus(placement.receive.cores) | read_cpus(placement.workers.cores) == allowed
+    assert (
+        parse_cpu_list(placement.receive.cores) | parse_cpu_list(placement.workers.cores) == allowed
+    )
     assert placement.workers.count == 14  # nothing is compressed, so no core is kept for that
 
 
 @given(
     st.lists(st.integers(0, 3), min_size=1, max_size=40),
-    st.sampled_from(list(CREWS_OF)),
+    st.sampled_from(list(AFFINITY_GROUPS)),
     st.none() | st.integers(0, 4),
     st.builds(Needs, st.integers(1, 48), st.integers(1, 48), st.booleans(), st.integers(1, 64)),
 )
 def test_any_machine_gets_a_seat_for_every_member(domains, role, card, needs):
     cores = sorted(Core(domain, (cpu,)) for cpu, domain in enumerate(domains))
     placement = propose(role, cores, card, needs)
-    for crew in (getattr(placement, name) for name in CREWS_OF[role]):
-        assert 1 <= crew.count <= len(read_cpus(crew.cores))
-        assert max(read_cpus(crew.cores)) < len(domains)
+    for crew in (getattr(placement, name) for name in AFFINITY_GROUPS[role]):
+        assert 1 <= crew.count <= len(parse_cpu_list(crew.cores))
+        assert max(parse_cpu_list(crew.cores)) < len(domains)
     if role != "generator" and card in domains:
-        assert {domains[cpu] for cpu in read_cpus(placement.receive.cores)} == {card}
+        assert {domains[cpu] for cpu in parse_cpu_list(placement.receive.cores)} == {card}
 
 
 def test_more_seats_than_cores_split_them_and_then_share_them():
@@ -106,12 +116,13 @@ def test_the_card_is_found_by_its_route_and_beneath_a_bond(tmp_path):
         },
     )
     cards = [
-        topology.card_towards(a, tmp_path) for a in ("192.0.2.7", "10.1.1.1", None, "127.0.0.1")
+        topology.interface_towards(a, tmp_path)
+        for a in ("192.0.2.7", "10.1.1.1", None, "127.0.0.1")
     ]
     assert cards == ["bond0.7", "eth0", "eth0", None]
-    assert [topology.domain_of_card(card, tmp_path) for card in cards[:2]] == [2, None]
+    assert [topology.domain_of_interface(card, tmp_path) for card in cards[:2]] == [2, None]
     with pytest.raises(InputError, match="did you mean 'hsn0'"):
-        topology.domain_of_card("hsn1", tmp_path)
+        topology.domain_of_interface("hsn1", tmp_path)
 
 
 def test_the_tightest_quota_counts(tmp_path, monkeypatch):

@@ -5,9 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from delta.model.chunkset import NO_CHUNKS, ChunkSet
-from delta.model.messages import Chunk, Parcel
+from delta.model.messages import ChunkData, ChunkMeta
 from delta.model.timebase import Span, Timebase
-from delta.processor.margins import Neighbourhood
+from delta.processor.margins import MarginBuffer
 
 SIZE, WINDOW = 10, 3
 PULSED = Timebase(1.0, SIZE, [Span(0, 253, 0.0), Span(253, 400, 1000.0)])
@@ -23,13 +23,13 @@ class Stream:
         self.acked, self.settled, self.blocks = set(), NO_CHUNKS, {}
 
     def attempt(self, random, first=(), n_steps=10**6):
-        hood = Neighbourhood(self.timebase, self.margin, self.settled, self.acked.add)
+        hood = MarginBuffer(self.timebase, self.margin, self.settled, self.acked.add)
         due = [i for i in range(self.whole.n_chunks) if i not in hood.have and i not in self.lost]
         due = [i for i in due if i not in self.acked]
         due.sort(key=lambda i: i not in first)
         sent, working, has_ended = set(), [], False
         for _ in range(n_steps):
-            has_room = len(sent - self.acked) < WINDOW + hood.most_waiting
+            has_room = len(sent - self.acked) < WINDOW + hood.max_waiting
             if working and (has_ended or not has_room or random.random() < 0.5):
                 block = working.pop(random.randrange(len(working)))
                 assert self.blocks.setdefault(block.chunk.index, block) is block
@@ -43,13 +43,15 @@ class Stream:
                 has_ended = not due
                 sent |= set(due[:1])
                 working += (
-                    hood.put(self.parcel(due.pop(0))) if due else hood.finish(self.whole.n_chunks)
+                    hood.put(self.chunk_data(due.pop(0)))
+                    if due
+                    else hood.finish(self.whole.n_chunks)
                 )
 
-    def parcel(self, index):
+    def chunk_data(self, index):
         span = self.whole.chunk(index)
         numbers = span.first_sample + np.arange(span.n_samples)
-        return Parcel(Chunk(index, span.first_sample, span.n_samples), numbers[None])
+        return ChunkData(ChunkMeta(index, span.first_sample, span.n_samples), numbers[None])
 
     def check(self):
         assert set(self.blocks) == set(range(self.whole.n_chunks)) - self.lost

@@ -4,10 +4,10 @@ from contextlib import closing
 import pytest
 
 from delta.analysis.shot_plan import plan_shot
-from delta.model.messages import Chunk
+from delta.model.messages import ChunkMeta
 from delta.processor import tasks
 from delta.processor.arena import Arena
-from delta.processor.margins import Block
+from delta.processor.margins import PaddedChunk
 from delta.processor.pipeline import Pipeline
 from delta.processor.tasks import Job, Worker
 from delta.sources import open_source
@@ -21,10 +21,10 @@ from tests.support.records import load, noise_source
 def test_a_task_that_raises_fails_only_what_needs_it(tmp_path, stop, monkeypatch, task, lost):
     sound = getattr(tasks, task)
 
-    def faulty(ticket, *batch):
-        if ticket.chunk.index == 3 and batch != (0,):
+    def faulty(task_args, *batch):
+        if task_args.chunk.index == 3 and batch != (0,):
             raise ZeroDivisionError("a bug")
-        return sound(ticket, *batch)
+        return sound(task_args, *batch)
 
     monkeypatch.setattr(tasks, task, faulty)
     analysis = [{"kind": "coherence"}, {"kind": "auto_power"}]
@@ -40,8 +40,8 @@ def test_a_task_that_raises_fails_only_what_needs_it(tmp_path, stop, monkeypatch
         job = Job("run", plan_shot(config, source.header), NullStore(), 1)
         with Pipeline(job, arena, (pool, pool), 3, stop, settle) as pipeline:
             for index, span in enumerate(source.header.timebase.chunks()):
-                chunk = Chunk(index, span.first_sample, span.n_samples)
-                pipeline.put([Block(chunk, [source.read(span)], 0)])
+                chunk = ChunkMeta(index, span.first_sample, span.n_samples)
+                pipeline.put([PaddedChunk(chunk, [source.read(span)], 0)])
 
     failed = entries.pop(3)
     assert (failed.fate, failed.reason) == ("failed", "ZeroDivisionError: a bug")

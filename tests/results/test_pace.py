@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 
 from delta.results import throughput
-from delta.results.run import stored_of
+from delta.results.run import snapshot_of
 from delta.storage.ledger import Entry, Timing
 from tests.support.records import noise_source, stored_run
 
@@ -40,7 +40,7 @@ def test_the_bottleneck_is_named(entries, name):
 
 def test_rate_and_lag(tmp_path):
     """Chunks of 10 ms and 20 kB, each of which takes 100 ms."""
-    stored = stored_of(stored_run(tmp_path, noise_source(tmp_path)[0], stft={"nfft": 64}))
+    stored = snapshot_of(stored_run(tmp_path, noise_source(tmp_path)[0], stft={"nfft": 64}))
     stored = replace(stored, entries=dict(enumerate(ledger(0.01, kernels=0.08))))
     assert throughput.rate(stored, is_running=False) == pytest.approx((10, 200e3, 0.1))
     assert throughput.lag_s(stored, None) == pytest.approx(0.8 - 0.07)

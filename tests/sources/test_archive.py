@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from delta.config.placement import CrewSettings
+from delta.config.placement import AffinitySettings
 from delta.errors import InputError
 from delta.model.chunkset import ChunkSet
 from delta.model.timebase import Span, Timebase
@@ -13,7 +13,7 @@ from delta.sources import open_source
 from delta.sources.files.archive import write_archive
 from delta.transport.archiver import Archiver
 from delta.transport.compression.blosc import Compressor
-from tests.support.hops import ALL, HEADER, SAMPLES, parcel
+from tests.support.hops import ALL, HEADER, SAMPLES, chunk_data
 from tests.support.records import load
 
 # Two pulses, of 2.5 and 3 chunks.
@@ -62,13 +62,13 @@ def test_settings_that_do_not_fit_it(tmp_path, settings, phrase):
 
 def test_parts_that_a_kill_left_half_removed_go_next_time(tmp_path, stop):
     def archiver():
-        made = Archiver(tmp_path / "raw.h5", "relay.archive", Compressor(CrewSettings()))
+        made = Archiver(tmp_path / "raw.h5", "relay.archive", Compressor(AffinitySettings()))
         made.begin(HEADER)
         return closing(made)
 
     with archiver() as first:
         for index in ALL:
-            first.put(parcel(index))
+            first.put(chunk_data(index))
         parts = shutil.copytree(tmp_path / "raw.h5.parts", tmp_path / "copy")
         first.assemble(None, stop)
     (parts / "header.json").unlink()

@@ -21,7 +21,7 @@ from delta.errors import InputError, StoreError
 from delta.results.listing import list_runs
 from delta.runtime.machine import Process
 from delta.sources import open_source
-from delta.storage import Place, store_for
+from delta.storage import PartKey, store_for
 from delta.storage.ledger import Entry, Timing
 from delta.storage.record import Record, State
 from tests.support.records import load, noise_source
@@ -72,7 +72,7 @@ class Case:
         parts = np.random.default_rng(chunk).random((2, *output.shape), np.float32)
         values = parts[0] + 1j * parts[1] if name == "cross_spectrum" else parts[0]
         for part in range(output.n_parts):
-            self.store.put(Place(run_id, output, chunk, part), values[output.rows(part)])
+            self.store.put(PartKey(run_id, output, chunk, part), values[output.rows(part)])
         self.store.put_entry(run_id, entry or Entry(chunk, "stored"))
         return values
 

@@ -6,11 +6,11 @@ from msgspec.structs import replace
 from delta.errors import StoppedError
 from delta.model.channels import Channels
 from delta.model.chunkset import NO_CHUNKS, ChunkSet
-from delta.model.messages import End, Header, Parcel
+from delta.model.messages import ChunkData, End, Header
 from delta.model.timebase import Span, Timebase
 from delta.runtime.stop import Stop
 from delta.transport.endpoints import open_receiver, open_sender
-from delta.transport.sender import Supply
+from delta.transport.sender import ChunkSupplier
 from tests.support.processes import wait_for
 
 SAMPLES = np.random.default_rng(0).integers(0, 4096, (3, 20_500)).astype("<i2")
@@ -25,12 +25,12 @@ HEADER = Header(
 ALL = ChunkSet.below(21)
 
 
-def parcel(index):
+def chunk_data(index):
     # Not contiguous, which ADIOS2 would garble.
-    return Parcel.pack(HEADER, index, SAMPLES[:, 1000 * index :][:, :1000])
+    return ChunkData.pack(HEADER, index, SAMPLES[:, 1000 * index :][:, :1000])
 
 
-class Samples(Supply):
+class Samples(ChunkSupplier):
     def __init__(self, header=HEADER, instead=None):
         """`instead` maps a chunk to what is sent in its place, once."""
         super().__init__()
@@ -41,7 +41,7 @@ class Samples(Supply):
         if not (left := ALL - covered):
             return End.of(HEADER.timebase, [])
         self.sent.append(left.first)
-        return self._instead.pop(left.first, None) or parcel(left.first)
+        return self._instead.pop(left.first, None) or chunk_data(left.first)
 
     def resume(self, have):
         self.resumed.append(have)

@@ -6,7 +6,7 @@ import h5py
 import numpy as np
 
 import delta
-from delta.bench.inline import parcels_of, run_inline
+from delta.bench.inline import read_chunks, run_inline
 from delta.config.loading import ConfigFile
 from delta.sources import open_source
 from tests.support.oracle import Oracle, mixed_noise
@@ -66,7 +66,7 @@ def stored_run(folder, source, run_id="run", **settings):
     """The processor's own work on a source, without a hop."""
     config = load(folder, source=source, **settings)
     with open_source(config) as opened:
-        run_inline(config, opened.header, parcels_of(opened), run_id)
+        run_inline(config, opened.header, read_chunks(opened), run_id)
     return delta.open_run(config.storage.uri or config.storage.path, run_id)
 
 

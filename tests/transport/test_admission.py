@@ -12,11 +12,11 @@ from delta.config.settings import HopParams
 from delta.errors import InputError, LinkError
 from delta.transport.endpoints import open_receiver
 from delta.transport.network import connect
-from delta.transport.network.addresses import senders_secret
+from delta.transport.network.addresses import require_secret
 from delta.transport.network.control import Abort, Challenge, Hello, Proof
 from delta.transport.network.secret import Agreement, Cipher, ForgeryError
 from delta.transport.wire import Wire
-from tests.support.hops import Consumer, parcel, with_settings
+from tests.support.hops import Consumer, chunk_data, with_settings
 from tests.support.proxy import Proxy
 
 SECRET = "correct horse battery staple"
@@ -94,7 +94,7 @@ def test_only_a_secret_hides_the_stream(hop, with_secret, producer, stop, is_sea
     with Proxy(hop.port, records=True) as proxy:
         Consumer().receive(replace(hop, port=proxy.port), stop).has_it_all()
     sending.result()
-    for telling in (parcel(3).samples.tobytes()[:32], b"a.npz", b'"ack"'):
+    for telling in (chunk_data(3).samples.tobytes()[:32], b"a.npz", b'"ack"'):
         assert (telling in proxy.traffic) != is_sealed
     assert SECRET.encode() not in proxy.traffic
 
@@ -155,10 +155,10 @@ def test_listeners_bind_the_address_given_and_no_other(hop, producer, stop):
 def test_beyond_loopback_takes_a_secret_or_a_setting(hop, monkeypatch):
     hop = with_settings(hop, params=HopParams(address="0.0.0.0"))  # nothing is bound here
     with pytest.raises(InputError, match=r"beyond loopback.*transport\.insecure"):
-        senders_secret(hop)
-    assert senders_secret(with_settings(hop, insecure=True)) is None
+        require_secret(hop)
+    assert require_secret(with_settings(hop, insecure=True)) is None
     monkeypatch.setenv("DELTA_SECRET", SECRET)
-    assert senders_secret(hop) == SECRET.encode()
+    assert require_secret(hop) == SECRET.encode()
 
 
 def test_a_secret_that_cannot_serve(hop, with_secret, stop, monkeypatch):

@@ -11,18 +11,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from delta.config.placement import CrewSettings
-from delta.model.messages import Compressed, Parcel, checksum
+from delta.config.placement import AffinitySettings
+from delta.model.messages import ChunkData, Compressed, checksum
 from delta.model.timebase import Span, Timebase
 from delta.transport.compression.blosc import Compressor
 from delta.transport.compression.codec_selector import Chooser
 from delta.transport.spool import Spool
-from tests.support.hops import ALL, HEADER, Consumer, Samples, parcel, with_settings
+from tests.support.hops import ALL, HEADER, Consumer, Samples, chunk_data, with_settings
 
 
 @pytest.fixture(scope="module")
 def compressor():
-    with closing(Compressor(CrewSettings(count=3))) as made:
+    with closing(Compressor(AffinitySettings(count=3))) as made:
         yield made
 
 
@@ -30,7 +30,7 @@ def chunk_of(samples):
     n_samples = samples.shape[1]
     timebase = Timebase(1e3, n_samples, [Span(0, n_samples, 0.0)])
     header = replace(HEADER, timebase=timebase, dtype=samples.dtype.str)
-    return header, Parcel.pack(header, 0, samples)
+    return header, ChunkData.pack(header, 0, samples)
 
 
 @pytest.mark.parametrize("codec", ["lz4", "zstd"])
@@ -55,11 +55,11 @@ def test_noise_that_does_not_shrink_travels_as_it_is(compressor):
 
 def forged(packed, payload):
     about = Compressed("lz4", checksum(bytes(payload), packed.chunk.index))
-    return Parcel(replace(packed.chunk, compressed=about), np.frombuffer(payload, np.uint8))
+    return ChunkData(replace(packed.chunk, compressed=about), np.frombuffer(payload, np.uint8))
 
 
 def test_frames_that_claim_another_size_are_never_decompressed(compressor, monkeypatch):
-    packed = compressor.compress(parcel(3), "lz4")
+    packed = compressor.compress(chunk_data(3), "lz4")
     sound = packed.samples.tobytes()
     _, huge = chunk_of(np.zeros((3, 40_000), "<i2"))
     bomb = compressor.compress(huge, "zstd").samples.tobytes()
@@ -71,27 +71,27 @@ def test_frames_that_claim_another_size_are_never_decompressed(compressor, monke
 
 @pytest.mark.parametrize("claimed", ["/../../elsewhere", "", "0" * 300, "0" * 16 + "\n"])
 def test_a_compressed_chunk_cannot_choose_its_file_in_a_spool(compressor, claimed):
-    chunk, payload = compressor.compress(parcel(3), "lz4")
-    assert Parcel.unpack(HEADER, chunk, payload)
-    assert Parcel.unpack(HEADER, replace(chunk, checksum=claimed), payload) is None
+    chunk, payload = compressor.compress(chunk_data(3), "lz4")
+    assert ChunkData.unpack(HEADER, chunk, payload)
+    assert ChunkData.unpack(HEADER, replace(chunk, checksum=claimed), payload) is None
 
 
 @given(st.sampled_from(["lz4", "zstd"]), st.data())
 def test_a_damaged_frame_gives_the_right_samples_or_none(compressor, codec, data):
-    packed = compressor.compress(parcel(3), codec)
+    packed = compressor.compress(chunk_data(3), codec)
     payload = bytearray(packed.samples)
     payload[data.draw(st.integers(0, 40) | st.integers(0, len(payload) - 1))] ^= data.draw(
         st.integers(1, 255)
     )
-    assert Parcel.unpack(HEADER, packed.chunk, np.frombuffer(payload, np.uint8)) is None
+    assert ChunkData.unpack(HEADER, packed.chunk, np.frombuffer(payload, np.uint8)) is None
     got = compressor.expand(HEADER, forged(packed, payload))
-    assert got is None or np.array_equal(got.samples, parcel(3).samples)
+    assert got is None or np.array_equal(got.samples, chunk_data(3).samples)
 
 
 def test_a_spool_keeps_chunks_compressed_across_a_restart(compressor, tmp_path):
     with closing(Spool(tmp_path, "spool.path")) as spool:
         spool.begin(HEADER)
-        spool.put(packed := compressor.compress(parcel(20), "zstd"))
+        spool.put(packed := compressor.compress(chunk_data(20), "zstd"))
     with closing(Spool(tmp_path, "spool.path")) as spool:
         assert (spool.get(20).chunk, spool.nbytes) == (packed.chunk, packed.samples.nbytes)
         np.testing.assert_array_equal(spool.get(20).samples, packed.samples)
@@ -107,7 +107,7 @@ def test_every_engine_carries_it(hop, producer, stop):
 
 
 def test_a_chunk_that_expands_to_other_samples_is_sent_again(hop, producer, stop, compressor):
-    wrong = compressor.compress(parcel(9)._replace(samples=parcel(8).samples), "lz4")
+    wrong = compressor.compress(chunk_data(9)._replace(samples=chunk_data(8).samples), "lz4")
     sending = producer.start(hop, Samples(instead={9: wrong}))
     Consumer().receive(hop, stop).has_it_all()
     sending.result()

@@ -9,14 +9,14 @@ from msgspec.structs import replace
 
 from delta.errors import InputError, LinkError, StoppedError
 from delta.model.chunkset import NO_CHUNKS, ChunkSet
-from delta.model.messages import End, Parcel
+from delta.model.messages import ChunkData, End
 from delta.model.timebase import Span, Timebase
 from delta.transport.endpoints import open_receiver
 from delta.transport.files.hdf5_folder import StepFolder
-from tests.support.hops import ALL, HEADER, SAMPLES, Consumer, Samples, parcel, with_settings
+from tests.support.hops import ALL, HEADER, SAMPLES, Consumer, Samples, chunk_data, with_settings
 from tests.support.processes import wait_for
 
-SOUND = parcel(9).samples.tobytes()
+SOUND = chunk_data(9).samples.tobytes()
 
 
 @pytest.fixture
@@ -26,7 +26,7 @@ def engine():
 
 @pytest.fixture
 def deleting(hop):
-    return replace(with_settings(hop, delete_stored=True), most_bytes=4 * 6000)
+    return replace(with_settings(hop, delete_stored=True), max_bytes=4 * 6000)
 
 
 def held(hop):
@@ -74,7 +74,7 @@ def test_a_damaged_step_is_named_and_written_again(hop, producer, stop, harm):
 
 def test_a_step_of_another_stream_is_not_mixed_in(hop, producer, stop):
     producer.start(hop).result()
-    StepFolder(hop.file).write(replace(HEADER, identity="eight"), parcel(9))
+    StepFolder(hop.file).write(replace(HEADER, identity="eight"), chunk_data(9))
     with pytest.raises(InputError, match="of another stream"):
         Consumer().receive(hop, stop)
 
@@ -90,7 +90,7 @@ def test_a_shot_passes_through_a_folder_that_holds_four_chunks(deleting, produce
 
 
 def test_a_corrupt_step_does_not_block_a_full_folder(deleting, producer, stop):
-    deleting = replace(deleting, most_bytes=1)
+    deleting = replace(deleting, max_bytes=1)
     sending = producer.start(deleting)
     wait_for(lambda: held(deleting), "the folder to fill")
     (deleting.file / "chunk-000000.h5").write_bytes(b"rot")
@@ -125,7 +125,7 @@ class Large(Samples):
     def next(self, covered):
         if not (left := ChunkSet.below(12) - covered):
             return End.of(self.header.timebase, [])
-        return Parcel.pack(self.header, left.first, np.full((3, 200_000), left.first))
+        return ChunkData.pack(self.header, left.first, np.full((3, 200_000), left.first))
 
 
 def test_a_shot_may_exceed_its_disk_only_if_it_is_deleted(hop, producer, stop, small_disk):
@@ -147,6 +147,6 @@ def test_a_slow_receipt_has_no_step_written_twice(deleting, producer, stop, monk
         write(folder, receipt)
 
     monkeypatch.setattr(StepFolder, "write_receipt", slowly)
-    sending = producer.start(replace(deleting, most_bytes=1))
+    sending = producer.start(replace(deleting, max_bytes=1))
     Consumer().receive(deleting, stop).has_it_all()
     assert sending.result().n_sent == 21

@@ -19,7 +19,7 @@ from delta.transport.endpoints import open_receiver, open_sender
 from delta.transport.network import receiver as network_receiver
 from delta.transport.network.control import Bye
 from delta.transport.network.link import Link
-from tests.support.hops import ALL, HEADER, SAMPLES, Consumer, Samples, parcel, with_settings
+from tests.support.hops import ALL, HEADER, SAMPLES, Consumer, Samples, chunk_data, with_settings
 from tests.support.proxy import CONTROL, DATA, Proxy
 
 every_engine = pytest.mark.parametrize("engine", ["DataMan", "SST", "BP5", "BP4", "HDF5"])
@@ -47,11 +47,11 @@ def test_only_what_is_lacking_is_sent(hop, producer, stop):
 @pytest.mark.parametrize(
     ("wrong", "n_connections"),
     [
-        (parcel(9)._replace(samples=parcel(9).samples ^ np.int16(4)), 2),
-        (parcel(9)._replace(samples=parcel(9).samples[:2]), 2),
-        (parcel(8)._replace(chunk=replace(parcel(8).chunk, index=9, first_sample=9000)), 2),
+        (chunk_data(9)._replace(samples=chunk_data(9).samples ^ np.int16(4)), 2),
+        (chunk_data(9)._replace(samples=chunk_data(9).samples[:2]), 2),
+        (chunk_data(8)._replace(chunk=replace(chunk_data(8).chunk, index=9, first_sample=9000)), 2),
         (End.of(HEADER.timebase, []), 2),
-        (parcel(1), 1),
+        (chunk_data(1), 1),
     ],
     ids=["corrupt", "short", "misnumbered", "missing", "doubled"],
 )
@@ -209,7 +209,7 @@ def test_a_stream_file_is_plain_adios2_and_is_not_overwritten(hop, producer, sto
     with adios2.FileReader(str(hop.file)) as file:
         message = file.read("message", start=[0], count=[16], step_selection=[1, 1])
         payload = file.read("payload", start=[0], count=[6000], step_selection=[0, 1])
-    assert messages.encode(parcel(0).chunk).startswith(message.tobytes())
+    assert messages.encode(chunk_data(0).chunk).startswith(message.tobytes())
     np.testing.assert_array_equal(payload.view("<i2").reshape(3, 1000), SAMPLES[:, :1000])
     with pytest.raises(InputError, match="shot 8 was asked for"):
         Consumer().receive(hop, stop, shot=8)
@@ -218,7 +218,7 @@ def test_a_stream_file_is_plain_adios2_and_is_not_overwritten(hop, producer, sto
 @files
 def test_a_chunk_that_rots_in_a_file_is_named_and_written_again(hop, producer, stop):
     producer.start(hop).result()
-    data, sound = hop.file / "data.0", parcel(9).samples.tobytes()
+    data, sound = hop.file / "data.0", chunk_data(9).samples.tobytes()
     data.write_bytes(data.read_bytes().replace(sound, sound[::-1]))
     consumer = Consumer().receive(hop, stop)
     (gap,) = consumer.end.gaps

@@ -59,4 +59,4 @@ def test_a_damaged_header_is_read_or_refused_and_never_crashes(data):
         header = messages.decode(bytes(text))
     except LinkError:
         return
-    assert header.most_chunk_bytes <= messages.MAX_CHUNK_BYTES
+    assert header.max_chunk_bytes <= messages.MAX_CHUNK_BYTES

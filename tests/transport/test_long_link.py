@@ -14,7 +14,7 @@ from delta.model.timebase import Span, Timebase
 from delta.transport.endpoints import open_receiver, open_sender
 from delta.transport.network import sender as network_sender
 from delta.transport.network import streams
-from delta.transport.network.window import MOST_AUTO_STREAMS, Allowance, streams_to_fill
+from delta.transport.network.window import MAX_AUTO_STREAMS, Allowance, streams_to_fill
 from tests.support.hops import ALL, HEADER, Consumer, Samples, with_settings
 from tests.support.parts import need_engine
 from tests.support.processes import free_port, wait_for
@@ -61,10 +61,10 @@ def test_a_long_link_is_filled_as_far_as_the_receiver_allows(
 ):
     # 0.6 MB/s for 0.1 s need several connections with so small a window.
     monkeypatch.setattr(network_sender, "tcp_window_bytes", lambda sending: 80_000)
-    hop = replace(hop, port=free_port(MOST_AUTO_STREAMS))
+    hop = replace(hop, port=free_port(MAX_AUTO_STREAMS))
     sending, have = producer.start(hop, Samples(FAST)), NO_CHUNKS
-    n_ports = len(hop.ports(MOST_AUTO_STREAMS))
-    with Emulator(Line(0.1), free_port(MOST_AUTO_STREAMS), hop.port, n_ports) as link:
+    n_ports = len(hop.ports(MAX_AUTO_STREAMS))
+    with Emulator(Line(0.1), free_port(MAX_AUTO_STREAMS), hop.port, n_ports) as link:
         far = replace(with_settings(hop, window_mb=window_mb), port=link.port)
         with open_receiver(far, stop, 7, window=3) as receiver:
             receiver.expect(receiver.connect(), lambda: have)
@@ -88,7 +88,7 @@ def test_a_long_link_is_filled_as_far_as_the_receiver_allows(
 
 
 def test_no_more_is_untaken_than_dataman_can_queue(hop, producer, stop, monkeypatch):
-    monkeypatch.setattr(streams, "MOST_UNTAKEN", 4)
+    monkeypatch.setattr(streams, "MAX_UNTAKEN", 4)
     producer.start(hop)
     with open_receiver(hop, stop, 7, window=100) as receiver:
         receiver.expect(receiver.connect(), lambda: NO_CHUNKS)
@@ -109,7 +109,7 @@ def test_a_streams_port_in_use_is_named(hop, stop):
 
 @pytest.mark.parametrize(
     ("round_trip_s", "window_mib", "expected"),
-    [(2e-4, 4, 1), (0.15, 4, 11), (0.15, 64, 1), (0.6, 4, MOST_AUTO_STREAMS)],
+    [(2e-4, 4, 1), (0.15, 4, 11), (0.15, 64, 1), (0.6, 4, MAX_AUTO_STREAMS)],
 )
 def test_auto_opens_the_streams_that_the_source_needs(round_trip_s, window_mib, expected):
     assert streams_to_fill(ECEI, round_trip_s, window_mib * 2**20) == expected

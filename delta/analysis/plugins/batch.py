@@ -12,9 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
-from delta.analysis.batches import Arrays, Batch, Material, Refusals
+from delta.analysis.batches import Arrays, Batch, BatchInputs, Refusals
 from delta.analysis.plugins import declaration
-from delta.analysis.signal_info import Setting
+from delta.analysis.signal_info import SignalInfo
 from delta.errors import DeltaError, describe
 from delta.model.channels import Indices
 from delta.model.output import Output
@@ -29,11 +29,11 @@ class Chunk:
     pairs, `ref` and `cmp` are each pair's two rows. A bad channel's row is NaN.
     """
 
-    def __init__(self, batch: "OwnBatch", signal: Signal, start_s: float) -> None:
+    def __init__(self, batch: "PluginBatch", signal: Signal, start_s: float) -> None:
         self._signal, self._stft, self._start_s = signal, batch.stft, start_s
-        channels = batch.setting.channels
-        self.fs: float = batch.setting.fs
-        self.unit: str = batch.setting.unit
+        channels = batch.signal_info.channels
+        self.fs: float = batch.signal_info.fs
+        self.unit: str = batch.signal_info.unit
         self.channels: list[str] = np.array(channels.names)[batch.used].tolist()
         self.R: Floats = channels.positions[0, batch.used]
         self.z: Floats = channels.positions[1, batch.used]
@@ -63,8 +63,8 @@ class Chunk:
 
 
 @dataclass(frozen=True, eq=False)
-class OwnBatch(Batch):
-    setting: Setting
+class PluginBatch(Batch):
+    signal_info: SignalInfo
     options: Mapping[str, Any]
     stft: Stft
     used: Indices  # the streamed channels that it gets
@@ -75,21 +75,21 @@ class OwnBatch(Batch):
 
     @classmethod
     def of(
-        cls, output: Output, setting: Setting, options: Mapping[str, Any], stft: Stft
-    ) -> "OwnBatch":
+        cls, output: Output, signal_info: SignalInfo, options: Mapping[str, Any], stft: Stft
+    ) -> "PluginBatch":
         ref, cmp = output.members()
         used = np.union1d(ref, cmp) if len(cmp) else ref
-        place = np.zeros(len(setting.channels), np.int32)
+        place = np.zeros(len(signal_info.channels), np.int32)
         place[used] = np.arange(len(used))
         stft = dataclasses.replace(stft, channels=place[used])
-        return cls([output], 0, setting, options, stft, used, place[ref], place[cmp])
+        return cls([output], 0, signal_info, options, stft, used, place[ref], place[cmp])
 
-    def compute(self, material: Material, arrays: Arrays) -> Refusals:
-        (output,), signal = self.outputs, material.signal().channels(self.used)
+    def compute(self, inputs: BatchInputs, arrays: Arrays) -> Refusals:
+        (output,), signal = self.outputs, inputs.signal().channels(self.used)
         try:
-            function = declaration.find(output.kind, self.setting.import_path).function
-            with threadpool_limits(material.threads):
-                found = function(Chunk(self, signal, material.start_s), **self.options)
+            function = declaration.find(output.kind, self.signal_info.import_path).function
+            with threadpool_limits(inputs.threads):
+                found = function(Chunk(self, signal, inputs.start_s), **self.options)
             self._take(found, arrays[output.name])
         except (Exception, SystemExit) as error:  # noqa: BLE001  (a user's, so of any kind)
             failure = DeltaError(f"{output.kind}: {describe(error)}{_place(error)}")

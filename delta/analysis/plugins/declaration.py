@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeVar
 import numpy as np
 
 from delta.analysis.kinds import KINDS, Kind
-from delta.analysis.signal_info import Setting
+from delta.analysis.signal_info import SignalInfo
 from delta.config.analyses import AnalysisSettings
 from delta.errors import InputError, describe, nearest, suggest
 from delta.model.names import NAME_PATTERN
@@ -20,14 +20,14 @@ from delta.model.output import SAMPLE, Axis, Over
 GROUP = "delta.analyses"
 MARK = "delta_output"
 NOT_AXES = ("time", "pair", "channel", "ref", "cmp", "segments", "R", "z", SAMPLE)
-MOST_AXIS_VALUES = 10**5
+MAX_AXIS_VALUES = 10**5
 
 Axes = Mapping[str, Any] | Literal["frequency"] | None
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 @dataclass(frozen=True)
-class Own:
+class Plugin:
     function: Callable[..., Any]
     kind: Kind
     axes: Axes | Callable[..., Axes]
@@ -52,19 +52,19 @@ def output(
     kind = Kind(unit, "own", over, None, "unknown", is_complex, ("band_hz", "options"), pairs)
 
     def declare(function: Function) -> Function:
-        setattr(function, MARK, Own(function, kind, axes))
+        setattr(function, MARK, Plugin(function, kind, axes))
         return function
 
     return declare
 
 
-def is_foreign(kind: str) -> bool:
+def is_plugin(kind: str) -> bool:
     """Neither one of Delta's nor a slip for one."""
     return ":" in kind or (kind not in KINDS and not nearest(kind, KINDS))
 
 
 @cache
-def find(kind: str, import_path: str | None, key: str = "kind") -> Own:
+def find(kind: str, import_path: str | None, key: str = "kind") -> Plugin:
     if ":" in kind:
         point = EntryPoint(kind, kind, GROUP) if EntryPoint.pattern.match(kind) else None
     else:
@@ -83,17 +83,17 @@ def find(kind: str, import_path: str | None, key: str = "kind") -> Own:
             f"{key}: {point.value} cannot be imported ({describe(error)}): mend it, install it, "
             "or put it beside the config"
         ) from None
-    if not isinstance(found := getattr(function, MARK, None), Own):
+    if not isinstance(found := getattr(function, MARK, None), Plugin):
         raise InputError(
             f"{key}: {point.value} declares no output: put @delta.output(...) above it"
         )
-    return Own(function, found.kind, found.axes)
+    return Plugin(function, found.kind, found.axes)
 
 
 def declared_axes(
-    analysis: AnalysisSettings, key: str, setting: Setting, frequency: Axis
+    analysis: AnalysisSettings, key: str, signal_info: SignalInfo, frequency: Axis
 ) -> list[Axis]:
-    found = find(analysis.kind, setting.import_path)
+    found = find(analysis.kind, signal_info.import_path)
     try:
         signature = inspect.signature(found.function)
         signature.bind(None, **analysis.options)
@@ -107,7 +107,7 @@ def declared_axes(
         return [
             frequency
             if isinstance(values, str) and values == name == "frequency"
-            else _axis(name, values, analysis.result_name, setting.unit)
+            else _axis(name, values, analysis.result_name, signal_info.unit)
             for name, values in axes.items()
         ]
     except Exception as error:  # noqa: BLE001  (another package's, so of any kind)
@@ -126,7 +126,7 @@ def _axis(name: str, declared: Any, result_name: str, signal_unit: str) -> Axis:
     is_plain = values.dtype.kind == "U" or (
         values.dtype.kind in "iuf" and np.isfinite(values).all()
     )
-    if not (is_plain and values.ndim == 1 and 0 < len(values) <= MOST_AXIS_VALUES):
-        raise InputError(f"{name} is not a list of 1 to {MOST_AXIS_VALUES} finite numbers or words")
+    if not (is_plain and values.ndim == 1 and 0 < len(values) <= MAX_AXIS_VALUES):
+        raise InputError(f"{name} is not a list of 1 to {MAX_AXIS_VALUES} finite numbers or words")
     listed = values.tolist() if values.dtype.kind == "U" else values.astype(float).tolist()
     return Axis(name, unit.replace("{}", signal_unit), len(values), listed=listed)

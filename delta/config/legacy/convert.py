@@ -18,7 +18,7 @@ from delta.errors import InputError
 log = logging.getLogger(__name__)
 
 
-def converted(file: ConfigFile, out: Path | None) -> str:
+def converted_text(file: ConfigFile, out: Path | None) -> str:
     """Its paths lead to the same places from `out`, or else from the working folder."""
     if not file.is_original():
         raise InputError(f"{file.path} is in today's form already: use it as it is")
@@ -37,7 +37,7 @@ def converted(file: ConfigFile, out: Path | None) -> str:
 
 
 def write_converted(file: ConfigFile, out: Path) -> None:
-    text = converted(file, out)
+    text = converted_text(file, out)
     try:
         with out.open("x") as new:
             new.write(text)

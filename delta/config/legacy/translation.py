@@ -13,7 +13,7 @@ from urllib.parse import quote
 from delta.config.documents import Document
 from delta.config.legacy.preprocessing import STEPS
 from delta.errors import InputError, suggest
-from delta.model.names import loose, respell
+from delta.model.names import match_name, normalise_name
 
 RECEIVING, SENDING = "transport_rx", "transport_tx"
 MONGO_SECRET = "mongo_secret"
@@ -64,7 +64,7 @@ class Translation:
 
 
 def is_original(document: Document) -> bool:
-    return any(respell(key, MARKS) in MARKS for key in document)
+    return any(match_name(key, MARKS) in MARKS for key in document)
 
 
 def translate(original: Document, sections: Sections) -> Translation:
@@ -95,7 +95,9 @@ class _Translator:
     def __init__(self, original: Document, sections: Sections) -> None:
         self.translation = Translation()
         self._new = self.translation.document
-        is_2022 = any(loose(key) in ("diagnostic", "analysis", "preprocess") for key in original)
+        is_2022 = any(
+            normalise_name(key) in ("diagnostic", "analysis", "preprocess") for key in original
+        )
         hops = [
             "transport",
             RECEIVING,
@@ -117,7 +119,7 @@ class _Translator:
     def _from_2022(self, top: Document) -> None:
         keys = ["name", "shotnr", "dev", "datasource"]
         about = self._sift(top.get("diagnostic"), "diagnostic", keys)
-        if loose(about.get("name", "kstarecei")) != "kstarecei":
+        if normalise_name(about.get("name", "kstarecei")) != "kstarecei":
             raise InputError(
                 f"diagnostic.name {about['name']!r} is not known: write kstarecei, or use "
                 'today\'s form with source.kind "array"'
@@ -168,10 +170,10 @@ class _Translator:
             raise InputError("task_list is not a list: write [{...}, ...]")
         for i, task in enumerate(tasks):
             given = task.items() if isinstance(task, dict) else ()
-            name = next((value for name, value in given if loose(name) == "analysis"), "")
+            name = next((value for name, value in given if normalise_name(name) == "analysis"), "")
             known = [*KINDS_2022.values(), *OTHER_KINDS]
-            kind = respell("null" if name is None else name, known)
-            kind = KINDS_2022.get(loose(kind), kind)
+            kind = match_name("null" if name is None else name, known)
+            kind = KINDS_2022.get(normalise_name(kind), kind)
             if kind not in known and _is_renamed(str(name), known):
                 self.translation.ignored.append(f"task_list[{i}]")
                 continue
@@ -212,7 +214,7 @@ class _Translator:
             self._new["source"]["fs"] = old.pop("fs")
         if "detrend" in old:
             old["detrend"] = DETRENDS.get(str(old["detrend"]).removesuffix(".0"), old["detrend"])
-        if loose(old.get("window")) == "kaiser":
+        if normalise_name(old.get("window")) == "kaiser":
             old["window"] = ["kaiser", 30]
         self._new["stft"] = old
 
@@ -253,7 +255,7 @@ class _Translator:
         hop = {"engine": old["engine"]} if "engine" in old else {}
         idle = ["Timeout", "OpenTimeoutSecs", "TransportMode", "DataTransport"]
         params = self._sift(old.get("params", {}), f"{key}.params", ["IPAddress", "Port"], idle)
-        if loose(hop.get("engine", "DataMan")) not in ("dataman", "sst"):
+        if normalise_name(hop.get("engine", "DataMan")) not in ("dataman", "sst"):
             return hop | {"path": old.get("datapath", ".")}
         if not _is_loopback(address := params.get("IPAddress", "127.0.0.1")):
             self.translation.warnings.append(
@@ -267,8 +269,8 @@ class _Translator:
         if section is None:
             return
         old = self._sift(section, "storage", ["backend", "basedir", "datastore", "datadir"])
-        backend = loose(old.get("backend") or "null")
-        datastore = loose(old.get("datastore", "gridfs"))
+        backend = normalise_name(old.get("backend") or "null")
+        datastore = normalise_name(old.get("datastore", "gridfs"))
         if "backend" not in old or backend not in ("numpy", "mongo", "null"):
             raise InputError("storage.backend is missing or not known: use numpy, mongo or null")
         storage = self._new["storage"] = {"backend": "local" if backend == "numpy" else backend}
@@ -292,7 +294,9 @@ class _Translator:
         for typed, value in ((str(typed).strip(), value) for typed, value in given.items()):
             # A mark before or after the name switches it off.
             name = (
-                respell(typed, known) if re.fullmatch(r"[^\W_](.*[^\W_])?", str(typed)) else typed
+                match_name(typed, known)
+                if re.fullmatch(r"[^\W_](.*[^\W_])?", str(typed))
+                else typed
             )
             if name in kept:
                 raise InputError(f"{prefix}{name} appears twice, also as {typed!r}: remove one")
@@ -312,11 +316,11 @@ def _near_miss(typed: str, known: list[str]) -> str | None:
     """Within a letter or two, and not renamed."""
 
     def slips(name: str) -> int:
-        a, b = loose(typed), loose(name)
+        a, b = normalise_name(typed), normalise_name(name)
         same = sum(block.size for block in SequenceMatcher(None, a, b).get_matching_blocks())
         return max(len(a), len(b)) - same
 
-    if (meant := MISNOMERS.get(loose(typed))) in known:
+    if (meant := MISNOMERS.get(normalise_name(typed))) in known:
         return meant
     if len(typed) > 100 or _is_renamed(typed, known):
         return None
@@ -345,4 +349,4 @@ def _is_loopback(address: Any) -> bool:
     try:
         return ip_address(str(address).strip()).is_loopback
     except ValueError:
-        return loose(address) == "localhost"
+        return normalise_name(address) == "localhost"

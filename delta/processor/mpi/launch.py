@@ -4,13 +4,13 @@ import atexit
 import sys
 from dataclasses import dataclass
 
-from delta.config.placement import CrewSettings
+from delta.config.placement import AffinitySettings
 from delta.config.settings import Config
 from delta.errors import InputError
 from delta.processor.mpi.pool_sizes import Sizes, capped, divided, warn_of_shortfall
 from delta.runtime.machine import launcher_number, workers_that_fit
 
-MOST_THREAD_WORKERS = 8  # each holds a chunk's results
+MAX_THREAD_WORKERS = 8  # each holds a chunk's results
 # Where launchers give the number of ranks that they started.
 SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 
@@ -20,7 +20,7 @@ class Launch:
     n_workers: int
     n_worker_ranks: int  # none, if the workers are threads of this process
     sizes: Sizes
-    seating: CrewSettings
+    affinity: AffinitySettings
     is_apart: bool = False  # no rank serves both pools
 
 
@@ -40,18 +40,18 @@ def join_launch() -> bool:
 
 
 def detect_launch(config: Config) -> Launch:
-    settings, seating = config.processor, config.placement.processor.workers
+    settings, affinity = config.processor, config.placement.processor.workers
     asked = settings.stft_workers, settings.kernel_workers
     if n_ranks := _world_size() - 1:
         _require_threads()
         is_apart = n_ranks > 1 and not under_futures()
         sizes = (divided if is_apart else capped)(n_ranks, *asked)
         warn_of_shortfall(n_ranks, sizes, *asked)
-        return Launch(n_ranks, n_ranks, sizes, seating, is_apart)
+        return Launch(n_ranks, n_ranks, sizes, affinity, is_apart)
 
-    usual = seating.count or min(workers_that_fit(settings.threads), MOST_THREAD_WORKERS)
+    usual = affinity.count or min(workers_that_fit(settings.threads), MAX_THREAD_WORKERS)
     sizes = Sizes(*(size or (1 if under_futures() else usual) for size in asked))
-    return Launch(max(sizes), 0, sizes, seating)
+    return Launch(max(sizes), 0, sizes, affinity)
 
 
 def _world_size() -> int:

@@ -14,8 +14,8 @@ from mpi4py import MPI
 from mpi4py.futures import MPICommExecutor, MPIPoolExecutor
 from mpi4py.run import set_abort_status
 
-from delta.config.placement import CrewSettings
-from delta.placement.affinity import Crew, own_cpus
+from delta.config.placement import AffinitySettings
+from delta.placement.affinity import AffinityGroup, current_cpus
 from delta.processor.mpi.remote_arena import ROOT
 from delta.runtime.machine import LOCAL_RANK_VARIABLES, launcher_number
 from delta.runtime.stop import STOP_SIGNALS
@@ -24,7 +24,7 @@ SEATED, ENLIST, GROUP = 4, 5, 6  # message tags, after those of remote.py
 POLL_EVERY_S = 0.005
 
 
-class Seat(NamedTuple):
+class RankPlacement(NamedTuple):
     host: str
     cpus: str
 
@@ -59,18 +59,20 @@ def executors_of(groups: Sequence[range], **setup: Any) -> Iterator[list[MPIPool
         yield [executor.bootup() for executor in executors]
 
 
-def take_seat(seating: CrewSettings) -> None:
+def take_seat(affinity: AffinitySettings) -> None:
     """On a worker rank, before OpenMP starts the threads that inherit its cores."""
     world = MPI.COMM_WORLD
     _leave_signals_to_rank_0()
     _unname_mpich_memory()
-    if seating.cores:
-        Crew(seating).bind(launcher_number(LOCAL_RANK_VARIABLES, default=world.rank) - 1)
+    if affinity.cores:
+        AffinityGroup(affinity).bind(launcher_number(LOCAL_RANK_VARIABLES, default=world.rank) - 1)
     # Rank 0 receives only once all have started, so this cannot wait for it.
-    atexit.register(world.isend(Seat(socket.gethostname(), own_cpus()), ROOT, SEATED).wait)
+    atexit.register(
+        world.isend(RankPlacement(socket.gethostname(), current_cpus()), ROOT, SEATED).wait
+    )
 
 
-def seats() -> dict[int, Seat]:
+def cpu_sets() -> dict[int, RankPlacement]:
     """On rank 0, once, when the pools have started."""
     world = MPI.COMM_WORLD
     _unname_mpich_memory()  # its node may have no worker

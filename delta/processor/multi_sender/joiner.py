@@ -11,15 +11,15 @@ from typing import Self
 
 import numpy as np
 
-from delta.config.senders import each_sender
+from delta.config.senders import sender_configs
 from delta.config.settings import Config
 from delta.errors import PeerError, StoppedError
 from delta.model.chunkset import NO_CHUNKS, ChunkSet
-from delta.model.messages import Chunk, End, Gap, Header, Parcel
-from delta.processor.multi_sender.sender_reader import Feed
-from delta.runtime.stop import Bell, Stop
-from delta.sources.joined_header import joined
-from delta.transport.accounting import Have
+from delta.model.messages import ChunkData, ChunkMeta, End, Gap, Header
+from delta.processor.multi_sender.sender_reader import SenderReader
+from delta.runtime.stop import Stop, WakeEvent
+from delta.sources.joined_header import join_headers
+from delta.transport.accounting import DurableChunks
 from delta.transport.outages import GaveUpError
 from delta.transport.receiver import Receiver
 
@@ -37,25 +37,25 @@ class Joiner:
         self, config: Config, stop: Stop, window: int, visible: Callable[[Config], Header | None]
     ) -> None:
         """`visible` gives a sender's header if its source can be seen from here."""
-        self._stop, self._visible, self._news = stop, visible, Bell()
+        self._stop, self._visible, self._news = stop, visible, WakeEvent()
         self.is_strict = True
         self.end: End | None = None
         self.stored_without: dict[int, list[str]] = {}  # each chunk's absent senders, so far
         self._is_leaving_some = False
         self._error: BaseException | None = None
-        self._owners: dict[int, list[Feed]] = {}  # of each chunk that is not yet acked
+        self._owners: dict[int, list[SenderReader]] = {}  # of each chunk that is not yet acked
         self._begun = NO_CHUNKS
         self._went_without: dict[str, ChunkSet] = defaultdict(ChunkSet)
         self._waited_s: dict[str, float] = {}  # for the next chunk
-        self._feeds: list[Feed] = []
+        self._feeds: list[SenderReader] = []
         with ExitStack() as self._resources:
             self._resources.callback(self._news.close)
-            for own in each_sender(config):
-                self._feeds.append(feed := Feed(own, stop, window, self._news))
+            for own in sender_configs(config):
+                self._feeds.append(feed := SenderReader(own, stop, window, self._news))
                 self._resources.callback(lambda feed=feed: feed.close(self._error))  # type: ignore[misc]
             for feed in self._feeds:
                 feed.task.result()
-                feed.receiver.patience.reason_to_wait = self._does_good
+                feed.receiver.reconnect.reason_to_wait = self._does_good
             self._resources = self._resources.pop_all()
 
     @property
@@ -79,21 +79,23 @@ class Joiner:
                     headers[feed.name], since = feed.task.result(), since or time.monotonic()
                 elif since and self._note_wait(feed, since):
                     headers[feed.name] = self._stand_in_for(feed)
-        return joined({feed.name: headers[feed.name] for feed in self._feeds})
+        return join_headers({feed.name: headers[feed.name] for feed in self._feeds})
 
     def require_archivable(self, header: Header) -> None:
         for feed in self._feeds:
             feed.receiver.require_archivable(header.parts[feed.name])
 
-    def expect(self, header: Header, have: Have, end: End | None = None, waiting: int = 0) -> None:
+    def expect(
+        self, header: Header, have: DurableChunks, end: End | None = None, waiting: int = 0
+    ) -> None:
         self.require_archivable(header)
         self._header, self._have, self._n_samples = header, have, header.timebase.n_samples
-        self._room = np.empty(header.most_chunk_bytes, np.uint8)
+        self._room = np.empty(header.max_chunk_bytes, np.uint8)
         for feed in self._feeds:
             feed.receiver.is_strict = self.is_strict
             feed.expect(header.parts[feed.name], have, end, waiting)
 
-    def chunks(self) -> Iterator[Parcel]:
+    def chunks(self) -> Iterator[ChunkData]:
         """Lowest first. Its samples last until the next is asked for."""
         since = None
         while True:
@@ -102,8 +104,8 @@ class Joiner:
             held = reduce(or_, (feed.held for feed in self._feeds))
             if is_over and not held:
                 break
-            if parcel := next(filter(None, map(self._join, held)), None):
-                yield parcel
+            if chunk_data := next(filter(None, map(self._join, held)), None):
+                yield chunk_data
                 since = None
                 continue
             since = (since or time.monotonic()) if held else None
@@ -136,11 +138,11 @@ class Joiner:
             feed.stop.trip(self._error or PeerError("the run has ended"))
         self._resources.close()
 
-    def _join(self, index: int) -> Parcel | None:
+    def _join(self, index: int) -> ChunkData | None:
         excuses = {feed.name: feed.excuse(index) for feed in self._feeds}
         if not all(excuses[feed.name] or index in feed.held for feed in self._feeds):
             return None
-        parts = {feed: parcel for feed in self._feeds if (parcel := feed.take(index))}
+        parts = {feed: chunk_data for feed in self._feeds if (chunk_data := feed.take(index))}
         header, n_samples = self._header, max(part.chunk.n_samples for part in parts.values())
         samples, absent = header.samples_in(self._room[: header.chunk_bytes(n_samples)]), {}
         for feed in self._feeds:
@@ -162,9 +164,9 @@ class Joiner:
         first = header.timebase.chunk(index).first_sample
         if header.timebase.is_live:
             self._n_samples = max(self._n_samples, first + n_samples)
-        return Parcel(Chunk(index, first, n_samples, absent=absent, late_s=late), samples)
+        return ChunkData(ChunkMeta(index, first, n_samples, absent=absent, late_s=late), samples)
 
-    def _leave_as_stored(self, index: int, feeds: list[Feed]) -> None:
+    def _leave_as_stored(self, index: int, feeds: list[SenderReader]) -> None:
         """Doing it again now would erase what an absent sender gave earlier."""
         if not self._is_leaving_some:
             log.warning("stored chunks stay as they are: to fill them in, start every sender")
@@ -175,7 +177,7 @@ class Joiner:
             if not feed.receiver.is_one_of_many:  # which would offer it again all day
                 self._went_without[feed.name] |= ChunkSet.of(index)
 
-    def _note_wait(self, feed: Feed, since: float) -> bool:
+    def _note_wait(self, feed: SenderReader, since: float) -> bool:
         """Whether it is now too late."""
         waited_s = time.monotonic() - since
         if waited_s > feed.hop.settings.dead_after_s:
@@ -187,7 +189,7 @@ class Joiner:
             feed.is_late = True
         return feed.is_late
 
-    def _stand_in_for(self, feed: Feed) -> Header:
+    def _stand_in_for(self, feed: SenderReader) -> Header:
         if header := self._visible(feed.config):
             return header
         raise PeerError(
@@ -201,7 +203,7 @@ class Joiner:
             feed.held or (feed.receiver.is_receiving and not feed.is_late) for feed in self._feeds
         )
 
-    def _is_over(self, feed: Feed) -> bool:
+    def _is_over(self, feed: SenderReader) -> bool:
         is_left_behind = feed.is_late and not self._header.timebase.is_live
         return feed.task.done() or feed.is_given_up or is_left_behind
 
@@ -241,7 +243,7 @@ class Joiner:
             lost = [
                 f"the sender {f.name}: {why}"
                 for f in self._feeds
-                if (why := f.receiver.patience.outage)
+                if (why := f.receiver.reconnect.outage)
             ]
             raise StoppedError(stopped.by, "; ".join(lost)) from None
-        self._news.hush()
+        self._news.clear()

@@ -9,27 +9,27 @@ from delta.config.hops import hops
 from delta.config.settings import Config
 from delta.errors import InputError, PeerError, describe
 from delta.model.chunkset import NO_CHUNKS, ChunkSet
-from delta.model.messages import End, Header, Parcel
-from delta.runtime.stop import Bell, Stop
-from delta.transport.accounting import Have
+from delta.model.messages import ChunkData, End, Header
+from delta.runtime.stop import Stop, WakeEvent
+from delta.transport.accounting import DurableChunks
 from delta.transport.endpoints import open_receiver
 from delta.transport.receiver import Receiver
 
-MOST_HELD = 4  # chunks that wait for the other senders'
+MAX_HELD = 4  # chunks that wait for the other senders'
 
 
-class Feed:
+class SenderReader:
     """Every call on its receiver is made by the one thread, which its helpers have for a parent."""
 
     receiver: Receiver
 
-    def __init__(self, config: Config, stop: Stop, window: int, news: Bell) -> None:
+    def __init__(self, config: Config, stop: Stop, window: int, news: WakeEvent) -> None:
         """`news` rings when a chunk has come, or a task has ended."""
         self.name, self.config, self.hop = config.sender or "", config, hops(config)[-1]
-        self.stop, self._news, self._room = Stop(stop), news, Bell()
+        self.stop, self._news, self._room = Stop(stop), news, WakeEvent()
         self._thread = ThreadPoolExecutor(1, f"sender {self.name}")
         self._lock = threading.Lock()
-        self._held: dict[int, Parcel] = {}
+        self._held: dict[int, ChunkData] = {}
         self._begun = self._passed_over = NO_CHUNKS
         self.is_late = False
         self.task = self._start(self._open, window)
@@ -37,7 +37,7 @@ class Feed:
     def connect(self) -> None:
         self.task = self._start(self.receiver.connect)
 
-    def expect(self, header: Header, have: Have, end: End | None, waiting: int) -> None:
+    def expect(self, header: Header, have: DurableChunks, end: End | None, waiting: int) -> None:
         self.task = self._start(self._read, self.task, header, have, end, waiting)
 
     def finish(self, failure: str | None) -> None:
@@ -73,7 +73,7 @@ class Feed:
 
     @property
     def is_given_up(self) -> bool:
-        return self.is_late and not self.receiver.patience.is_in_touch
+        return self.is_late and not self.receiver.reconnect.is_in_touch
 
     @property
     def end(self) -> End | None:
@@ -84,19 +84,19 @@ class Feed:
         if self.task.done():
             return self._last_word(index)
         if self.is_late:
-            patience = self.receiver.patience
-            silence = "it is late" if patience.has_met else "it has not connected"
-            return patience.outage or f"{silence}, by over {self.late_s:g} s"
+            reconnect = self.receiver.reconnect
+            silence = "it is late" if reconnect.has_met else "it has not connected"
+            return reconnect.outage or f"{silence}, by over {self.late_s:g} s"
         held = self.held  # senders send the lowest first
-        return "it left them out" if len(held) >= MOST_HELD and held.first > index else None
+        return "it left them out" if len(held) >= MAX_HELD and held.first > index else None
 
-    def take(self, index: int) -> Parcel | None:
+    def take(self, index: int) -> ChunkData | None:
         """Should that chunk come later, it is too late."""
         with self._lock:
             self._begun |= ChunkSet.of(index)
-            parcel = self._held.pop(index, None)
-        self._room.ring()
-        return parcel
+            chunk_data = self._held.pop(index, None)
+        self._room.set()
+        return chunk_data
 
     def pass_over(self, index: int) -> None:
         """Acks a chunk that will not be stored."""
@@ -115,28 +115,35 @@ class Feed:
 
     def _start(self, work: Callable[..., Any], *arguments: Any) -> Future[Any]:
         task = self._thread.submit(work, *arguments)
-        task.add_done_callback(lambda _: self._news.ring())
+        task.add_done_callback(lambda _: self._news.set())
         return task
 
     def _open(self, window: int) -> None:
         self.receiver = open_receiver(self.hop, self.stop, self.config.shot, window)
 
     def _read(
-        self, earlier: Future[Any], header: Header, have: Have, end: End | None, waiting: int
+        self,
+        earlier: Future[Any],
+        header: Header,
+        have: DurableChunks,
+        end: End | None,
+        waiting: int,
     ) -> None:
         met = earlier.result()  # it may have connected only after the run began without it
         if met is not None and met.identity != header.identity:
-            raise InputError(f"it offers another source ({header.contrast(met)}): send that one")
+            raise InputError(
+                f"it offers another source ({header.describe_difference(met)}): send that one"
+            )
         receiver = self.receiver
-        receiver.expect(header, lambda: have() | self._passed_over, end, waiting + MOST_HELD)
+        receiver.expect(header, lambda: have() | self._passed_over, end, waiting + MAX_HELD)
         for chunk, samples in receiver.chunks():
-            copy = Parcel(chunk, samples.copy())
+            copy = ChunkData(chunk, samples.copy())
             with self._lock:
                 if is_in_time := chunk.index not in self._begun:
                     self._held[chunk.index], self.is_late = copy, False
             if not is_in_time:
                 self.pass_over(chunk.index)
-            self._news.ring()
-            while len(self._held) >= MOST_HELD:
+            self._news.set()
+            while len(self._held) >= MAX_HELD:
                 self.stop.wait(self._room)
-                self._room.hush()
+                self._room.clear()

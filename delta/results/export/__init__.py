@@ -10,25 +10,25 @@ from delta.results.export.as_csv import write_csv
 from delta.results.export.as_netcdf import write_netcdf
 from delta.results.export.selecting import select
 from delta.results.provenance import provenance
-from delta.results.snapshot import Stored
-from delta.runtime.files import replacing
+from delta.results.snapshot import RunSnapshot
+from delta.runtime.files import atomic_output
 from delta.runtime.machine import free_bytes
-from delta.runtime.progress import Report
+from delta.runtime.progress import ProgressCallback
 
 NETCDF, CSV = (".nc", ".nc4", ".cdf"), ".csv"
 
 
 def export(
-    stored: Stored,
+    stored: RunSnapshot,
     path: Path,
     analyses: str | Sequence[str] | None,
     chosen: AnalysisSettings,
-    report: Report = lambda _done, _total: None,
+    report: ProgressCallback = lambda _done, _total: None,
 ) -> None:
     if (suffix := path.suffix.lower()) not in (*NETCDF, CSV):
         raise InputError(f"{path} has no known ending: use .nc for NetCDF, or .csv")
     parts = select(stored, [analyses] if isinstance(analyses, str) else analyses, chosen)
-    with replacing(path) as partial:
+    with atomic_output(path) as partial:
         if suffix == CSV:
             write_csv(partial, parts)
             return

@@ -13,15 +13,15 @@ import xarray as xr
 from delta.errors import InputError
 from delta.results.export.selecting import Part
 
-MOST_LINES = 2**20 - 1  # that a spreadsheet opens
+MAX_LINES = 2**20 - 1  # that a spreadsheet opens
 # Where a spreadsheet may begin a cell, whichever separator it assumes, and would see a formula.
 FORMULA = re.compile(r"""(^|[,;\t\r\n])(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])""")
 
 
 def write_csv(path: Path, parts: list[Part]) -> None:
-    if (n_lines := sum(part.array.size for part in parts)) > MOST_LINES:
+    if (n_lines := sum(part.array.size for part in parts)) > MAX_LINES:
         raise InputError(
-            f"the selection has {n_lines:,} values, and a spreadsheet holds {MOST_LINES:,}: "
+            f"the selection has {n_lines:,} values, and a spreadsheet holds {MAX_LINES:,}: "
             "choose fewer analyses, times, frequencies or pairs, or write NetCDF (.nc)"
         )
     labels = dict.fromkeys(column for part in parts for column in _labels(part.array))

@@ -8,10 +8,12 @@ import numpy as np
 import xarray as xr
 
 from delta.results.export.selecting import Part
-from delta.runtime.progress import Report
+from delta.runtime.progress import ProgressCallback
 
 
-def write_netcdf(path: Path, parts: list[Part], about: dict[str, str], report: Report) -> None:
+def write_netcdf(
+    path: Path, parts: list[Part], about: dict[str, str], report: ProgressCallback
+) -> None:
     labels, arrays = xr.Dataset(attrs=about), []
     for part in parts:
         arrays.append(array := _apart_from(labels, part.array))

@@ -8,13 +8,13 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from delta.analysis.signal_info import bins_within
+from delta.analysis.signal_info import bins_in_band
 from delta.config.analyses import AnalysisSettings
 from delta.errors import InputError
 from delta.model.channels import Channels
 from delta.model.output import Output
 from delta.results.lazy import lazy_result
-from delta.results.snapshot import Rows, Stored
+from delta.results.snapshot import Rows, RunSnapshot
 
 BLOCK_BYTES = 64 * 2**20
 FREQUENCIES = ("frequency", "f1", "f2")
@@ -39,7 +39,9 @@ class Part:
             yield times, values
 
 
-def select(stored: Stored, names: Sequence[str] | None, chosen: AnalysisSettings) -> list[Part]:
+def select(
+    stored: RunSnapshot, names: Sequence[str] | None, chosen: AnalysisSettings
+) -> list[Part]:
     """Of analyses that were not named, those with nothing in the selection are left out."""
     if names:
         return [_part(stored, stored.output(name), chosen) for name in dict.fromkeys(names)]
@@ -54,7 +56,7 @@ def select(stored: Stored, names: Sequence[str] | None, chosen: AnalysisSettings
     return parts
 
 
-def _part(stored: Stored, output: Output, chosen: AnalysisSettings) -> Part:
+def _part(stored: RunSnapshot, output: Output, chosen: AnalysisSettings) -> Part:
     array, channels = lazy_result(stored, output), stored.record.header.channels
     chunks = stored.chunks_in(chosen.time_s)
     picked: dict[str, Any] = {"time": chunks}
@@ -66,7 +68,7 @@ def _part(stored: Stored, output: Output, chosen: AnalysisSettings) -> Part:
     picked["time"] = slice(picked["time"][0], picked["time"][-1] + 1)
     for axis in output.axes:
         if axis.name in FREQUENCIES and axis.listed is None:
-            bins = bins_within(axis.span, axis.step, chosen.band_hz, f"for {output.name}, band_hz")
+            bins = bins_in_band(axis.span, axis.step, chosen.band_hz, f"for {output.name}, band_hz")
             picked[axis.name] = slice(bins.start - axis.first, bins.stop - axis.first)
     rows, is_swapped = _rows(output, channels, chosen)
     array = array.isel(picked | ({output.over: rows} if output.over else {}))

@@ -14,7 +14,7 @@ from delta.errors import InputError
 from delta.model.channels import MAX_CHANNELS, Channels
 from delta.model.messages import Header
 from delta.model.timebase import Span, Timebase
-from delta.sources.base import Source, as_text, finite_or_none, travel_dtype
+from delta.sources.base import Source, as_text, finite_or_none, stream_dtype
 from delta.sources.files.formats import Sliceable, open_arrays
 from delta.sources.files.time_axis import even_rate
 
@@ -50,7 +50,7 @@ class ArraySource(Source):
             source=Path(self.name).name,
             channels=channels.subset(self._rows),
             timebase=Timebase(fs, settings.chunk_size, [Span(0, shape[1], start_s)]),
-            dtype=travel_dtype(np.dtype(self._samples.dtype)),
+            dtype=stream_dtype(np.dtype(self._samples.dtype)),
         )
 
     def _arrays(

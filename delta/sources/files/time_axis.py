@@ -12,8 +12,8 @@ from delta.sources.files.formats import Sliceable
 
 BLOCK = 2**20
 JITTER = 0.25  # of a sample. One that is dropped puts its neighbours out by a half
-MOST_SPANS = 10_000
-MOST_FITTED = 2**16
+MAX_SPANS = 10_000
+MAX_FITTED = 2**16
 
 
 def even_rate(time: Sliceable, fs: float | None, name: str = "time") -> tuple[float, float]:
@@ -34,7 +34,7 @@ def even_rate(time: Sliceable, fs: float | None, name: str = "time") -> tuple[fl
 
 def _fit(time: Sliceable, fs: float | None) -> tuple[float, float]:
     """The two ends alone would give a rate with their rounding in it."""
-    stride = -(-time.shape[0] // MOST_FITTED)
+    stride = -(-time.shape[0] // MAX_FITTED)
     t = np.asarray(time[::stride], float)
     x, y = stride * (np.arange(len(t)) - (len(t) - 1) / 2), t - t[0]
     with np.errstate(all="ignore"):
@@ -52,7 +52,7 @@ def spans_at(time: Sliceable, fs: float) -> list[Span] | None:
     """None unless the axis runs at this rate, but for pauses."""
     spans: list[Span] = []
     first, n_samples = 0, time.shape[0]
-    while first < n_samples and len(spans) < MOST_SPANS:
+    while first < n_samples and len(spans) < MAX_SPANS:
         rest = Span(first, n_samples - first, first_time(time, first))
         stop = first_stray(time, rest, fs)
         if stop is None:

@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 
 from delta.errors import InputError, suggest
-from delta.model.names import respell
+from delta.model.names import match_name
 from delta.sources.base import as_text
 
 log = logging.getLogger(__name__)
@@ -21,7 +21,7 @@ KNOWN = (*OPTICS, "Mode", "HarmNum", "SampleRate", "TriggerTime", "ShotNum", "de
 # A value outside these was never written, or is in another unit.
 USABLE = {"TFcurrent": (1, 100), "LoFreq": (10, 1000), "ShotNum": (1, 1e15), "HarmNum": (1, 9)}
 RATES_HZ = (1.0, 1e8)
-MOST_VALUES = 3000  # of one attribute, since they all travel in the header
+MAX_VALUES = 3000  # of one attribute, since they all travel in the header
 
 
 class Attributes(dict[str, Any]):
@@ -39,7 +39,7 @@ class Attributes(dict[str, Any]):
         own = cls(_readable(stored))
         has_rate = RATES_HZ[0] <= own.number("SampleRate") * rate_unit_hz < RATES_HZ[1]
         for typed, value in stand_ins.items():
-            if (key := respell(typed, KNOWN)) not in KNOWN:
+            if (key := match_name(typed, KNOWN)) not in KNOWN:
                 raise InputError(f"source.attributes.{key} is not known: {suggest(key, KNOWN)}")
             if key == "dev":  # which is not stored, but known from the channels
                 continue
@@ -100,7 +100,7 @@ class Attributes(dict[str, Any]):
 
 
 def wanted_device(stand_ins: Mapping[str, Any]) -> str:
-    given = (value for key, value in stand_ins.items() if respell(key, KNOWN) == "dev")
+    given = (value for key, value in stand_ins.items() if match_name(key, KNOWN) == "dev")
     return str(next(given, "")).strip().upper()
 
 
@@ -117,8 +117,8 @@ def _readable(stored: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
         except (OSError, TypeError) as error:  # of a type that h5py cannot read
             log.warning("the attribute %s is left out: %s", key, error)
         else:
-            if not isinstance(value, h5py.Empty) and np.size(value) <= MOST_VALUES:
-                yield respell(as_text(key), (*KNOWN, "RPOS", "ZPOS")), _plain(value)
+            if not isinstance(value, h5py.Empty) and np.size(value) <= MAX_VALUES:
+                yield match_name(as_text(key), (*KNOWN, "RPOS", "ZPOS")), _plain(value)
 
 
 def _plain(value: Any) -> Any:

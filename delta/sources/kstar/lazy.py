@@ -15,7 +15,7 @@ from xarray.core import indexing
 
 from delta.errors import InputError
 from delta.model.channels import Selection
-from delta.sources.base import reading, travel_dtype
+from delta.sources.base import reading, stream_dtype
 from delta.sources.kstar.source import open_ecei_file
 from delta.sources.position_overrides import Positions, corrected
 
@@ -74,7 +74,7 @@ def open_shot(
         chosen = channels.tolist() if isinstance(channels, np.ndarray) else channels
         known = known.subset(known.select(chosen, "channels"))
         voltages = file.voltages(known.names)
-        travel_dtype(*(voltage.dtype for voltage in voltages))  # which refuses all but numbers
+        stream_dtype(*(voltage.dtype for voltage in voltages))  # which refuses all but numbers
         n_samples = file.common_length(known.names, voltages)
         times = [
             span.start_s + np.arange(span.n_samples) / file.fs for span in file.spans(n_samples)

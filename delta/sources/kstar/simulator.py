@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from delta.errors import InputError
-from delta.runtime.progress import Report
+from delta.runtime.progress import ProgressCallback
 from delta.sources.kstar.attributes import Attributes
 from delta.sources.kstar.grid import COLUMNS, ROWS, channel_name
 from delta.sources.kstar.positions import positions
@@ -136,7 +136,7 @@ def simulate(
     shot: int | None = None,
     seed: int = 0,
     physics: Physics = Physics(),  # noqa: B008  (frozen)
-    report: Report | None = None,
+    report: ProgressCallback | None = None,
 ) -> None:
     """Write the file whole or not at all. It replaces an earlier simulation, and nothing else."""
     if path.exists() and not _is_simulated(path):
@@ -168,7 +168,7 @@ def _is_simulated(path: Path) -> bool:
 
 
 def _write(
-    file: h5py.File, n_chunks: int, shot: int, plasma: Plasma, report: Report | None
+    file: h5py.File, n_chunks: int, shot: int, plasma: Plasma, report: ProgressCallback | None
 ) -> None:
     n_samples = n_chunks * CHUNK_SIZE
     file.attrs[TRUTH_ATTRIBUTE] = json.dumps(asdict(plasma.physics))

@@ -16,7 +16,7 @@ from delta.config.settings import SourceSettings
 from delta.errors import InputError
 from delta.model.messages import Calibration, Header
 from delta.model.timebase import Timebase
-from delta.sources.base import Source, finite_or_none, travel_dtype
+from delta.sources.base import Source, finite_or_none, stream_dtype
 from delta.sources.kstar.attributes import wanted_device
 from delta.sources.kstar.exported import TIME, ExportedFile
 from delta.sources.kstar.file import EceiFile, open_hdf5
@@ -48,7 +48,7 @@ class KstarSource(Source):
         channels = file.channels(recorded_shot)
         channels = channels.subset(channels.select(settings.channels, "source.channels"))
         self._voltages = file.voltages(channels.names)
-        dtype = travel_dtype(*(voltage.dtype for voltage in self._voltages))
+        dtype = stream_dtype(*(voltage.dtype for voltage in self._voltages))
         n_samples = file.common_length(channels.names, self._voltages)
 
         # One channel of another length must not move the others' window.

@@ -5,7 +5,7 @@ from itertools import islice
 
 from delta.errors import InputError
 from delta.model.timebase import Span, Timebase
-from delta.sources.files.time_axis import MOST_SPANS
+from delta.sources.files.time_axis import MAX_SPANS
 from delta.sources.kstar.attributes import RATES_HZ, Attributes
 
 LONGEST_S = 1e6
@@ -39,8 +39,8 @@ def recording_spans(trigger: list[float], fs: float, n_samples: int) -> list[Spa
     for start_s, length in _pulses(trigger, fs):
         if spans and start_s < spans[-1].end_s(fs) - 0.5 / fs:
             raise _unusable(trigger, "has windows that overlap or go back")
-        if len(spans) == MOST_SPANS:
-            raise _unusable(trigger, f"has over {MOST_SPANS} pulses")
+        if len(spans) == MAX_SPANS:
+            raise _unusable(trigger, f"has over {MAX_SPANS} pulses")
         spans.append(Span(first, min(length, n_samples - first), start_s))
         first += length
         if first >= n_samples:
@@ -52,7 +52,7 @@ def recording_spans(trigger: list[float], fs: float, n_samples: int) -> list[Spa
 
 def planned_spans(trigger: list[float], fs: float) -> list[Span]:
     """For a stream whose length is not known yet."""
-    pulses = list(islice(_pulses(trigger, fs), MOST_SPANS + 1)) if _is_pulsed(trigger) else []
+    pulses = list(islice(_pulses(trigger, fs), MAX_SPANS + 1)) if _is_pulsed(trigger) else []
     n_samples = sum(length for _, length in pulses) or round(
         min(max(trigger[-1] - trigger[0], 0), LONGEST_S) * fs
     )

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from delta.runtime import files
 from delta.runtime.files import require_writable_folder, write_durably
 from delta.runtime.machine import free_bytes
-from delta.storage.base import Place, Store, reading, writing
+from delta.storage.base import PartKey, Store, reading, writing
 from delta.storage.ledger import Entry
 from delta.storage.local import shards
 from delta.storage.record import Record, State, decode_record
@@ -65,7 +65,7 @@ class LocalStore(Store):
                 write_durably(path, _json(state), replace=False)
             except (FileExistsError, FileNotFoundError):  # the winner sweeps our file away
                 return False
-            files.sweep(path.parent)
+            files.remove_partial_files(path.parent)
             with path.with_name(LEDGER).open("r+b") as ledger:  # a kill may have cut a line
                 ledger.truncate(ledger.read().rfind(b"\n") + 1)
         return True
@@ -97,7 +97,7 @@ class LocalStore(Store):
             ledger.flush()
             os.fsync(ledger.fileno())
 
-    def put(self, place: Place, values: NDArray[Any]) -> None:
+    def put(self, place: PartKey, values: NDArray[Any]) -> None:
         if self.keeps_arrays:
             path = self._shard(place)
             with writing(path):
@@ -123,14 +123,14 @@ class LocalStore(Store):
             lines = msgspec.json.Decoder(Entry).decode_lines(whole_lines)
         return list({entry.chunk: entry for entry in lines}.values())
 
-    def get(self, place: Place, rows: Rows) -> NDArray[Any] | None:
+    def get(self, place: PartKey, rows: Rows) -> NDArray[Any] | None:
         with reading(self._shard(place)) as path:
             if not path.exists():
                 return None
             with path.open("rb") as file:
                 return read_rows(file, 0, place.output, rows)
 
-    def _shard(self, place: Place) -> Path:
+    def _shard(self, place: PartKey) -> Path:
         return shards.shard_path(self._folder / place.run_id, place.output, place.chunk, place.part)
 
     def _state_file(self, run_id: str, attempt: int) -> Path:

@@ -10,9 +10,14 @@ from numpy.typing import NDArray
 from pymongo.errors import DuplicateKeyError, OperationFailure
 
 from delta.errors import StoreError
-from delta.runtime.files import make_folder, require_writable_folder, sweep, write_durably
-from delta.runtime.machine import PAGE, free_bytes
-from delta.storage.base import Place, Store, reading, writing
+from delta.runtime.files import (
+    make_folder,
+    remove_partial_files,
+    require_writable_folder,
+    write_durably,
+)
+from delta.runtime.machine import PAGE_BYTES, free_bytes
+from delta.storage.base import PartKey, Store, reading, writing
 from delta.storage.ledger import Entry
 from delta.storage.mongo.connection import Db, Server
 from delta.storage.mongo.gridfs_reader import BUCKET, PIECE_BYTES, fetch
@@ -93,7 +98,7 @@ class MongoStore(Store):
             return False
         if self._folder:
             with writing(self._folder):
-                sweep(self._folder / run_id)
+                remove_partial_files(self._folder / run_id)
         return True
 
     def put_record(self, record: Record) -> None:
@@ -108,7 +113,7 @@ class MongoStore(Store):
         line = {"run": run_id, "chunk": entry.chunk, "fate": entry.fate, "entry": _text(entry)}
         self._server.do(lambda db: db.ledger.replace_one(key, line, upsert=True))
 
-    def put(self, place: Place, values: NDArray[Any]) -> None:
+    def put(self, place: PartKey, values: NDArray[Any]) -> None:
         key, head = _key(place), _npy_header(values)
         result = {
             "run": place.run_id,
@@ -149,10 +154,10 @@ class MongoStore(Store):
         lines = self._server.do(lambda db: list(db.ledger.find({"run": run_id})))
         return [msgspec.json.decode(line["entry"], type=Entry) for line in lines]
 
-    def get(self, place: Place, rows: Rows) -> NDArray[Any] | None:
+    def get(self, place: PartKey, rows: Rows) -> NDArray[Any] | None:
         return self.get_many([place], rows)[0]
 
-    def get_many(self, places: list[Place], rows: Rows) -> list[NDArray[Any] | None]:
+    def get_many(self, places: list[PartKey], rows: Rows) -> list[NDArray[Any] | None]:
         keys, output = list(map(_key, places)), places[0].output
 
         def read(db: Db) -> list[NDArray[Any] | None]:
@@ -193,12 +198,12 @@ def _text(value: msgspec.Struct) -> str:
     return msgspec.json.encode(value).decode()
 
 
-def _key(place: Place) -> str:
+def _key(place: PartKey) -> str:
     return f"{place.run_id}/{place.output.name}/{place.chunk:06d}.{place.part}"
 
 
 def _npy_header(values: NDArray[Any]) -> bytes:
     """Padded to a page, so that the values can be written directly."""
     fields = {"descr": values.dtype.str, "fortran_order": False, "shape": values.shape}
-    text = repr(fields).ljust(PAGE - npy.MAGIC_LEN - 3).encode() + b"\n"
+    text = repr(fields).ljust(PAGE_BYTES - npy.MAGIC_LEN - 3).encode() + b"\n"
     return npy.magic(1, 0) + len(text).to_bytes(2, "little") + text

@@ -14,10 +14,10 @@ from numpy.typing import NDArray
 
 from delta.config.hops import Hop
 from delta.errors import InputError
-from delta.model.messages import MAX_CHUNK_BYTES, Header, Message, Parcel
-from delta.placement.affinity import Crew
+from delta.model.messages import MAX_CHUNK_BYTES, ChunkData, Header, Message
+from delta.placement.affinity import AffinityGroup
 from delta.runtime.child_processes import python_module, spawn
-from delta.runtime.machine import nameless_memory
+from delta.runtime.machine import anonymous_memory
 from delta.runtime.stop import Stop
 from delta.transport.adios.commands import (
     Close,
@@ -58,7 +58,7 @@ class KilledError(DamageError):
 
 def step_within_s(hop: Hop, header: Header | None, n_streams: int = 1) -> float:
     """A step that takes longer than this is lost. The channels share the link."""
-    nbytes = header.most_chunk_bytes if header else 0
+    nbytes = header.max_chunk_bytes if header else 0
     return hop.settings.dead_after_s + n_streams * nbytes / SLOWEST_BYTES_PER_S
 
 
@@ -128,12 +128,12 @@ class Engine:
         question = f"; are the ports {ports[1]} to {ports[-1]} open?" * self.hop.is_network
         return DamageError(f"no step got through in {within_s:.0f} s{question}")
 
-    def start_put(self, message: bytes, parcel: Parcel | None) -> None:
+    def start_put(self, message: bytes, chunk_data: ChunkData | None) -> None:
         """The parcel is free again at once. Wait for the `reply`."""
         nbytes, cipher = 0, self._cipher
         message = cipher.seal(message) if cipher else message
-        if parcel:
-            payload = parcel.payload
+        if chunk_data:
+            payload = chunk_data.payload
             if cipher:
                 nbytes = cipher.seal_into(payload.data, self._shared.data)
             else:
@@ -194,7 +194,7 @@ class Engine:
     def is_alive(self) -> bool:
         return self._helper.poll() is None
 
-    def take_seat(self, crew: Crew, member: int) -> None:
+    def take_seat(self, crew: AffinityGroup, member: int) -> None:
         """Before it opens, so that ADIOS2's threads inherit the seat."""
         crew.bind(member, self._helper.pid)
 
@@ -231,7 +231,7 @@ class Engine:
     def _start(self, resources: ExitStack) -> None:
         ours, theirs = socket.socketpair()
         self._wire = Wire(resources.enter_context(ours))
-        with theirs, nameless_memory() as memory:
+        with theirs, anonymous_memory() as memory:
             memory.truncate(MAX_CHUNK_BYTES + TAG_BYTES)  # only pages that are used take memory
             self._shared = np.frombuffer(mmap.mmap(memory.fileno(), 0), np.uint8)
             passed = (theirs.fileno(), memory.fileno())

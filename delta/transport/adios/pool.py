@@ -5,16 +5,16 @@ from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from delta.config.hops import Hop
-from delta.placement.affinity import Crew
+from delta.placement.affinity import AffinityGroup
 from delta.runtime.stop import Stop
 from delta.transport.adios.engine import Engine, KilledError
 
 
-class Engines:
+class EnginePool:
     """An engine serves one connection or file, since nothing mends one that has gone wrong."""
 
-    def __init__(self, hop: Hop, stop: Stop, crew: Crew) -> None:
-        self.hop, self._stop, self._crew = hop, stop, crew
+    def __init__(self, hop: Hop, stop: Stop, crew: AffinityGroup) -> None:
+        self.hop, self._stop, self._affinity = hop, stop, crew
         self._spares: list[Engine] = []
         self.have_ready()
 
@@ -31,7 +31,7 @@ class Engines:
             for engine in engines:
                 stack.callback(engine.close)
             for member, engine in enumerate(engines, self.hop.sender_number * count):
-                engine.take_seat(self._crew, member)
+                engine.take_seat(self._affinity, member)
             yield engines
 
     @contextmanager
@@ -65,7 +65,7 @@ class Reserve:
         """From the main thread, while no shot is under way."""
         old, self._engines = self._engines, []
         for hop in hops:
-            for _ in range(0 if hop.engine == "HDF5" else hop.least_streams):
+            for _ in range(0 if hop.engine == "HDF5" else hop.min_streams):
                 self._engines.append(_pop_for(hop, old) or Engine(hop))
         for engine in old:
             engine.close()

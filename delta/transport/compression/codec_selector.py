@@ -11,7 +11,7 @@ from delta.model.messages import Codec
 
 LADDER: tuple[Codec | None, ...] = (None, "lz4", "zstd")
 # A stint's first third is not measured: the link still has the chunks of the one before.
-LEAST_CHUNKS, CHUNKS_PER_STREAM, MOST_CHUNKS = 21, 6, 3000
+LEAST_CHUNKS, CHUNKS_PER_STREAM, MAX_CHUNKS = 21, 6, 3000
 LEAST_S = 0.3
 # A stronger codec has to bring this much of what its ratio promises, or it may be noise.
 SHARE_OF_PROMISE, LEAST_GAIN = 0.3, 0.03
@@ -86,7 +86,7 @@ class Chooser:
         return rung if 0 <= rung < len(LADDER) else self._rung - self._step
 
     def _is_long_enough(self, stint: Stint, now: float) -> bool:
-        is_timed = now - stint.began >= LEAST_S or stint.n_sent >= MOST_CHUNKS
+        is_timed = now - stint.began >= LEAST_S or stint.n_sent >= MAX_CHUNKS
         return stint.n_sent >= self._length and is_timed
 
     def _judge(self) -> None:

@@ -7,9 +7,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from delta.errors import LinkError
-from delta.model.messages import Chunk, End, Gap, Header, MalformedError, Parcel
+from delta.model.messages import ChunkData, ChunkMeta, End, Gap, Header, MalformedError
 from delta.runtime.files import require_expanded
-from delta.transport.accounting import Have
+from delta.transport.accounting import DurableChunks
 from delta.transport.adios.engine import KilledError, Step
 from delta.transport.files.manifest import Pulse, read_manifest, read_segment, segment_path
 from delta.transport.network.addresses import resolve
@@ -32,9 +32,11 @@ class OneWayReceiver(Receiver):
     def can_ask_again(self) -> bool:
         return not self.hop.is_network
 
-    def expect(self, header: Header, have: Have, end: End | None = None, waiting: int = 0) -> None:
+    def expect(
+        self, header: Header, have: DurableChunks, end: End | None = None, waiting: int = 0
+    ) -> None:
         if self.hop.is_network and self._header is None:  # the writer may be long gone
-            self.patience.regain()
+            self.reconnect.regain()
         # A processor is resumed to fill its gaps, and the stream may be sent or written anew.
         end = None if self.is_strict and end and end.gaps else end
         super().expect(header, have, end, waiting)
@@ -47,9 +49,9 @@ class OneWayReceiver(Receiver):
             resolve(self.hop)
         else:
             require_expanded(self.hop.file.parent, f"{self.hop.key}.path")
-        self._pulse, self._segment = Pulse(self.hop, self.patience), -1
+        self._pulse, self._segment = Pulse(self.hop, self.reconnect), -1
 
-    def _advance(self) -> Parcel | None:
+    def _advance(self) -> ChunkData | None:
         if self._steps is None or self._is_stale:
             self._hang_up(None)
             self._steps, self._is_stale = self._read(), False
@@ -62,9 +64,9 @@ class OneWayReceiver(Receiver):
             self._pulse.note_step()
         if isinstance(message, Header) or self._header is None:
             self._accept_header(message)
-        elif isinstance(message, Chunk):
-            if parcel := self._unpack(self._header, message, payload):
-                return parcel
+        elif isinstance(message, ChunkMeta):
+            if chunk_data := self._unpack(self._header, message, payload):
+                return chunk_data
             log.warning("chunk %d is corrupt in %s", message.index, self._file)
         elif not self._is_superseded() and message.fits(self._header.timebase):
             self._accept_end(message)

@@ -5,9 +5,9 @@ import shutil
 
 from delta.model import messages
 from delta.model.chunkset import NO_CHUNKS, ChunkSet
-from delta.model.messages import Chunk, End, Header, MalformedError, Message, Parcel
+from delta.model.messages import ChunkData, ChunkMeta, End, Header, MalformedError, Message
 from delta.runtime.files import (
-    sweep,
+    remove_partial_files,
     sync_tree,
 )
 from delta.transport.adios.engine import Engine, KilledError
@@ -21,7 +21,7 @@ from delta.transport.files.manifest import (
 )
 from delta.transport.files.sender import FolderSender
 from delta.transport.outages import OutageError
-from delta.transport.sender import Supply
+from delta.transport.sender import ChunkSupplier
 
 log = logging.getLogger(__name__)
 
@@ -29,24 +29,24 @@ log = logging.getLogger(__name__)
 class FileSender(FolderSender):
     """For BP5 and BP4."""
 
-    def _write_stream(self, header: Header, supply: Supply) -> None:
+    def _write_stream(self, header: Header, supply: ChunkSupplier) -> None:
         while not self._try_a_segment(header, supply):
-            self.patience.check()
+            self.reconnect.check()
 
-    def _try_a_segment(self, header: Header, supply: Supply) -> bool:
+    def _try_a_segment(self, header: Header, supply: ChunkSupplier) -> bool:
         try:
             self._add_segment(header, supply)
         except KilledError as error:
-            self.patience.lose(error)
+            self.reconnect.lose(error)
             return False
         return True
 
-    def _add_segment(self, header: Header, supply: Supply) -> None:
-        sweep(self.hop.file)
+    def _add_segment(self, header: Header, supply: ChunkSupplier) -> None:
+        remove_partial_files(self.hop.file)
         number = (read_manifest(self.hop.file) or Manifest()).n_segments
         has_end = self._take_stock(header, number)
         supply.resume(self.delivery.have)
-        wanted = messages.due(header, None)
+        wanted = messages.expected_chunks(header, None)
         if has_end and wanted is not None and not wanted - self.delivery.have:
             log.info("%s holds the whole stream already", self.hop.file)
             return
@@ -72,7 +72,7 @@ class FileSender(FolderSender):
                     match step[0]:
                         case Header(identity=identity) if identity != header.identity:
                             raise self._in_the_way()
-                        case Chunk() as chunk if Parcel.unpack(header, chunk, step[1]):
+                        case ChunkMeta() as chunk if ChunkData.unpack(header, chunk, step[1]):
                             self.delivery.have |= ChunkSet.of(chunk.index)
                         case End():
                             has_end = number == n_segments - 1
@@ -80,7 +80,7 @@ class FileSender(FolderSender):
                 log.warning("the rest of %s is written again: %s", self.hop.file, error)
         return has_end
 
-    def _write_chunks(self, engine: Engine, supply: Supply) -> None:
+    def _write_chunks(self, engine: Engine, supply: ChunkSupplier) -> None:
         self._packer.restart()
         while not isinstance(step := self._next(supply, self.delivery.have), End):
             packed = self._packer.pack(step)
@@ -88,8 +88,8 @@ class FileSender(FolderSender):
             self._note_written(supply, step, packed)
         self._write(engine, step)
 
-    def _write(self, engine: Engine, message: Message, parcel: Parcel | None = None) -> None:
-        engine.start_put(messages.encode(message), parcel)
+    def _write(self, engine: Engine, message: Message, chunk_data: ChunkData | None = None) -> None:
+        engine.start_put(messages.encode(message), chunk_data)
         engine.reply(None)
         sync_tree(self.hop.file)  # ADIOS2 never does
 

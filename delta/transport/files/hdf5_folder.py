@@ -17,7 +17,7 @@ from msgspec import Struct
 
 from delta.model import messages
 from delta.model.chunkset import ChunkSet, Ranges
-from delta.model.messages import Chunk, End, Header, MalformedError, Message, Parcel
+from delta.model.messages import ChunkData, ChunkMeta, End, Header, MalformedError, Message
 from delta.runtime.files import partial_path, write_durably
 from delta.transport.receiver import WrongStreamError
 from delta.transport.wire import MAX_MESSAGE_BYTES
@@ -46,17 +46,17 @@ class StepFolder:
     def chunk_path(self, index: int) -> Path:
         return self.path / f"chunk-{index:06d}.h5"
 
-    def write(self, header: Header, step: Header | Parcel | End) -> None:
+    def write(self, header: Header, step: Header | ChunkData | End) -> None:
         """Made in memory, since HDF5 does not take a full disk well."""
-        message, image = step.chunk if isinstance(step, Parcel) else step, io.BytesIO()
+        message, image = step.chunk if isinstance(step, ChunkData) else step, io.BytesIO()
         with h5py.File(image, "w") as file:
             file.attrs["identity"] = header.identity
             file["message"] = np.bytes_(messages.encode(message))
-            if isinstance(step, Parcel):
+            if isinstance(step, ChunkData):
                 file["payload" if step.chunk.compressed else "samples"] = step.samples
                 file.attrs["start_s"] = header.timebase.chunk(step.chunk.index).start_s
                 file.attrs["fs"] = header.timebase.fs
-        if isinstance(message, Chunk):
+        if isinstance(message, ChunkMeta):
             write_durably(self.chunk_path(message.index), image.getbuffer())
         else:
             write_durably(
@@ -75,7 +75,7 @@ class StepFolder:
                 f"{self.path / name} cannot be read ({error}): delete it, and send it again"
             ) from None
 
-    def read_chunk(self, header: Header, index: int) -> Parcel | None:
+    def read_chunk(self, header: Header, index: int) -> ChunkData | None:
         """None if it is damaged or gone. Its samples last until the next is read."""
         try:
             with h5py.File(self.chunk_path(index), locking=False) as file:
@@ -84,10 +84,10 @@ class StepFolder:
                         f"{self.chunk_path(index)} is of another stream: give each its own path"
                     )
                 chunk = _message_in(file)
-                if not (isinstance(chunk, Chunk) and chunk.index == index):
+                if not (isinstance(chunk, ChunkMeta) and chunk.index == index):
                     return None
                 data = file["payload" if chunk.compressed else "samples"]
-                most = header.most_chunk_bytes
+                most = header.max_chunk_bytes
                 if (
                     data.dtype != (np.uint8 if chunk.compressed else header.dtype)
                     or data.nbytes > most
@@ -96,7 +96,7 @@ class StepFolder:
                 if len(self._room) < most:
                     self._room = np.empty(most, np.uint8)
                 data.read_direct(np.ndarray(data.shape, data.dtype, self._room))
-                return Parcel.unpack(header, chunk, self._room[: data.nbytes])
+                return ChunkData.unpack(header, chunk, self._room[: data.nbytes])
         except WrongStreamError:
             raise
         except (*UNREADABLE, MalformedError):

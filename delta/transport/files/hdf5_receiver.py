@@ -7,9 +7,9 @@ from contextlib import suppress
 
 from delta.errors import InputError, LinkError
 from delta.model.chunkset import NO_CHUNKS, ChunkSet
-from delta.model.messages import End, Gap, Header, Parcel
+from delta.model.messages import ChunkData, End, Gap, Header
 from delta.runtime.files import locked, require_expanded
-from delta.transport.accounting import Have
+from delta.transport.accounting import DurableChunks
 from delta.transport.files.hdf5_folder import END, HEADER, Receipt, StepFolder
 from delta.transport.files.manifest import Pulse, read_manifest
 from delta.transport.network.control import Done
@@ -27,7 +27,9 @@ class Hdf5Receiver(Receiver):
     def can_ask_again(self) -> bool:
         return not self.hop.settings.delete_stored
 
-    def expect(self, header: Header, have: Have, end: End | None = None, waiting: int = 0) -> None:
+    def expect(
+        self, header: Header, have: DurableChunks, end: End | None = None, waiting: int = 0
+    ) -> None:
         # A processor is resumed to fill its gaps, and the stream may be written anew.
         super().expect(header, have, None if self.is_strict and end and end.gaps else end, waiting)
 
@@ -36,12 +38,12 @@ class Hdf5Receiver(Receiver):
 
     def _prepare(self) -> None:
         require_expanded(self.hop.file.parent, f"{self.hop.key}.path")
-        self._folder, self._pulse = StepFolder(self.hop.file), Pulse(self.hop, self.patience)
+        self._folder, self._pulse = StepFolder(self.hop.file), Pulse(self.hop, self.reconnect)
         self._listed, self._listed_at = NO_CHUNKS, 0.0
         self._next = 0
         self._corrupt: dict[int, int] = {}  # each one's stamp, which tells it from a new file
 
-    def _advance(self) -> Parcel | None:
+    def _advance(self) -> ChunkData | None:
         if not self._has_header:
             if not self._find_header():
                 self._pause(LIST_EVERY_S / 5)
@@ -78,11 +80,11 @@ class Hdf5Receiver(Receiver):
         rotten = (index for index, stamp in self._corrupt.items() if self._stamp(index) == stamp)
         return self._intake.not_here(self._listed) - ChunkSet.of(*rotten)
 
-    def _read(self, index: int) -> Parcel | None:
+    def _read(self, index: int) -> ChunkData | None:
         stamp, self._next = self._stamp(index), index + 1
         self._listed -= ChunkSet.of(index)
-        parcel = self._folder.read_chunk(self._intake.header, index)
-        if parcel := parcel and self._expanded(parcel):
+        chunk_data = self._folder.read_chunk(self._intake.header, index)
+        if chunk_data := chunk_data and self._expanded(chunk_data):
             self._corrupt.pop(index, None)
             self._pulse.note_step()
         elif stamp is not None:
@@ -91,7 +93,7 @@ class Hdf5Receiver(Receiver):
             if self.hop.settings.delete_stored:  # or it would keep a sender waiting for its room
                 with suppress(OSError):
                     self._folder.chunk_path(index).unlink()
-        return parcel
+        return chunk_data
 
     def _look_at_the_end(self) -> None:
         end = self._folder.read_message(END)

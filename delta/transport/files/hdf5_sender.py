@@ -5,12 +5,12 @@ import logging
 
 from delta.errors import LinkError
 from delta.model.chunkset import NO_CHUNKS, ChunkSet
-from delta.model.messages import End, Header, MalformedError, Parcel
-from delta.runtime.files import sweep
+from delta.model.messages import ChunkData, End, Header, MalformedError
+from delta.runtime.files import remove_partial_files
 from delta.transport.files.hdf5_folder import END, HEADER, RECEIPT, Receipt, StepFolder
 from delta.transport.files.manifest import beating
 from delta.transport.files.sender import FolderSender
-from delta.transport.sender import Supply
+from delta.transport.sender import ChunkSupplier
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +20,7 @@ LOOK_FOR_ROOM_EVERY_S = 0.02
 class Hdf5Sender(FolderSender):
     _has_waited = False
 
-    def _write_stream(self, header: Header, supply: Supply) -> None:
+    def _write_stream(self, header: Header, supply: ChunkSupplier) -> None:
         self._folder, self._supply = StepFolder(self.hop.file), supply
         self._take_stock(header)
         with beating(self.hop.file, n_segments=1):
@@ -42,7 +42,7 @@ class Hdf5Sender(FolderSender):
             earlier = None
         if isinstance(earlier, Header) and earlier.identity != header.identity:
             raise self._in_the_way()
-        sweep(folder.path)
+        remove_partial_files(folder.path)
         (folder.path / END).unlink(missing_ok=True)  # its gaps may be filled this time
         if folder.read_receipt().is_final or not self.hop.settings.delete_stored:
             (folder.path / RECEIPT).unlink(missing_ok=True)  # the next receiver is another
@@ -59,9 +59,9 @@ class Hdf5Sender(FolderSender):
         self.delivery.have = self._held | ChunkSet.from_ranges(self._receipt.have)
         return self.delivery.have
 
-    def _write_when_there_is_room(self, header: Header, step: Parcel | End) -> None:
+    def _write_when_there_is_room(self, header: Header, step: ChunkData | End) -> None:
         deletes = self.hop.settings.delete_stored
-        room = self.hop.most_bytes // header.most_chunk_bytes
+        room = self.hop.max_bytes // header.max_chunk_bytes
         while True:
             n_held, why = len(self._held), "it has reached spool.max_gb"
             if (

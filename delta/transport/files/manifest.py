@@ -15,8 +15,8 @@ from delta.model import messages
 from delta.runtime.files import write_durably
 from delta.runtime.stop import Stop
 from delta.transport.adios.engine import Bytes, EndOfFileError, Engine, Step
-from delta.transport.adios.pool import Engines
-from delta.transport.outages import Patience
+from delta.transport.adios.pool import EnginePool
+from delta.transport.outages import ReconnectPolicy
 
 MANIFEST = "delta-stream.json"
 BEAT_EVERY_S, LOOK_EVERY_S = 0.5, 0.25
@@ -68,24 +68,24 @@ def beating(file: Path, n_segments: int) -> Iterator[None]:
 class Pulse:
     """Whether a sender that cannot be asked still lives."""
 
-    def __init__(self, hop: Hop, patience: Patience) -> None:
-        self._limit_s, self._patience = hop.settings.dead_after_s, patience
+    def __init__(self, hop: Hop, reconnect: ReconnectPolicy) -> None:
+        self._limit_s, self._reconnect = hop.settings.dead_after_s, reconnect
         self._manifest, self._heard = Manifest(), time.monotonic()
 
     def note_step(self) -> None:
         self._heard = time.monotonic()
-        self._patience.regain()
+        self._reconnect.regain()
 
     def feel(self, manifest: Manifest | None, sign: str = "heartbeat") -> None:
         if manifest and manifest != self._manifest:
             self._manifest, self._heard = manifest, time.monotonic()
             if manifest.last_words:
-                self._patience.lose(manifest.last_words)
+                self._reconnect.lose(manifest.last_words)
             elif manifest.n_segments:
-                self._patience.regain()
-        elif self._patience.has_met and time.monotonic() - self._heard > self._limit_s:
-            self._patience.lose(self._manifest.last_words or f"no {sign} for {self._limit_s:g} s")
-        self._patience.check()
+                self._reconnect.regain()
+        elif self._reconnect.has_met and time.monotonic() - self._heard > self._limit_s:
+            self._reconnect.lose(self._manifest.last_words or f"no {sign} for {self._limit_s:g} s")
+        self._reconnect.check()
 
 
 def segment_path(file: Path, number: int) -> Path:
@@ -93,7 +93,7 @@ def segment_path(file: Path, number: int) -> Path:
 
 
 def read_segment(
-    engines: Engines, segment: Path, stop: Stop, is_over: Callable[[], bool]
+    engines: EnginePool, segment: Path, stop: Stop, is_over: Callable[[], bool]
 ) -> Iterator[Step | None]:
     """Its steps, and None now and then while there is none. A killed writer leaves no end."""
     with engines.fresh() as engine:

@@ -4,7 +4,7 @@ from abc import abstractmethod
 
 from delta.errors import InputError, LinkError
 from delta.model.chunkset import ChunkSet
-from delta.model.messages import End, Header, Parcel
+from delta.model.messages import ChunkData, End, Header
 from delta.runtime.files import (
     locked,
     make_folder,
@@ -14,7 +14,7 @@ from delta.transport.files.manifest import (
     read_manifest,
 )
 from delta.transport.outages import OutageError
-from delta.transport.sender import Sender, Supply, header_of
+from delta.transport.sender import ChunkSupplier, Sender, header_of
 
 
 class FolderSender(Sender):
@@ -24,7 +24,7 @@ class FolderSender(Sender):
         if read_manifest(self.hop.file) is None and any(file.glob("[!.]*")):
             raise self._in_the_way()
 
-    def _deliver(self, supply: Supply) -> None:
+    def _deliver(self, supply: ChunkSupplier) -> None:
         header = header_of(supply, self._stop)  # first, so that a wait given up leaves no file
         try:
             make_folder(self.hop.file)
@@ -38,21 +38,23 @@ class FolderSender(Sender):
             supply.pause()
 
     @abstractmethod
-    def _write_stream(self, header: Header, supply: Supply) -> None: ...
+    def _write_stream(self, header: Header, supply: ChunkSupplier) -> None: ...
 
-    def _next(self, supply: Supply, covered: ChunkSet) -> Parcel | End:
+    def _next(self, supply: ChunkSupplier, covered: ChunkSet) -> ChunkData | End:
         while (step := supply.next(covered)) is None:
             self._stop.wait(supply.news, seconds=supply.due_in_s())
-            supply.news.hush()
+            supply.news.clear()
         self._stop.check()
         return step
 
-    def _note_written(self, supply: Supply, parcel: Parcel, written: Parcel) -> None:
-        self.delivery.count(parcel, written)
-        self.delivery.have |= ChunkSet.of(parcel.chunk.index)
-        self.patience.regain()
-        self._packer.note_ack(parcel.chunk.index)
-        supply.ack(parcel.chunk.index)
+    def _note_written(
+        self, supply: ChunkSupplier, chunk_data: ChunkData, written: ChunkData
+    ) -> None:
+        self.delivery.count(chunk_data, written)
+        self.delivery.have |= ChunkSet.of(chunk_data.chunk.index)
+        self.reconnect.regain()
+        self._packer.note_ack(chunk_data.chunk.index)
+        supply.ack(chunk_data.chunk.index)
 
     def _in_the_way(self) -> InputError:
         return InputError(

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from delta.config.settings import SourceSettings
 from delta.errors import InputError
 from delta.model.chunkset import MAX_CHUNKS, ChunkSet
-from delta.model.messages import PLAIN_MARK, Header, checksum
+from delta.model.messages import PLAIN_IDENTITY_PREFIX, Header, checksum
 from delta.model.timebase import Span, Timebase
 from delta.sources.kstar.attributes import OPTICS, Attributes, wanted_device
 from delta.sources.kstar.grid import COLUMNS, ROWS, as_ranges, channel_name, grid_channels
@@ -89,7 +89,7 @@ class PlainShot:
             attributes={**attributes, "device": device},
             settings={"chunk_size": shape[1]},
         )
-        if excess := self._header.beyond_limits():
+        if excess := self._header.limit_violation():
             raise InputError(f"it has {excess}: check what feeds this hop")
         # Not the samples, since a receiver that starts again will not see the same ones.
         marks = [
@@ -100,7 +100,7 @@ class PlainShot:
             attributes,
             self._window_s,
         ]
-        self.identity = PLAIN_MARK + checksum(msgspec.json.encode(marks))
+        self.identity = PLAIN_IDENTITY_PREFIX + checksum(msgspec.json.encode(marks))
 
     @property
     def quiet_chunks(self) -> ChunkSet:

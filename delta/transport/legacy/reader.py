@@ -15,16 +15,16 @@ from delta.config.settings import SourceSettings
 from delta.errors import InputError, LinkError
 from delta.model.chunkset import MAX_CHUNKS, NO_CHUNKS, ChunkSet
 from delta.model.formatting import format_bytes
-from delta.model.messages import End, Gap, Header, Message, Parcel
+from delta.model.messages import ChunkData, End, Gap, Header, Message
 from delta.runtime.stop import Stop
 from delta.transport.adios.engine import EndOfFileError, Step
-from delta.transport.adios.pool import Engines
+from delta.transport.adios.pool import EnginePool
 from delta.transport.legacy.header import PlainShot
 
 log = logging.getLogger(__name__)
 
 LOOK_EVERY_S = 0.25
-MOST_HELD_BYTES = 10**9
+MAX_HELD_BYTES = 10**9
 DROPPED = "the original Delta's stream did not bring it, and cannot be asked again"
 
 Numbered = tuple[int, NDArray[Any]]
@@ -33,7 +33,7 @@ NO_PAYLOAD = np.empty(0, np.uint8)
 
 @dataclass
 class PlainReader:
-    engines: Engines
+    engines: EnginePool
     file: Path | None  # or else DataMan
     settings: SourceSettings
     shot: int | None
@@ -54,7 +54,7 @@ class PlainReader:
                 for numbered in _drained(held, source):
                     if numbered:
                         seen |= ChunkSet.of(numbered[0])
-                    yield numbered and _as_step(Parcel.pack(header, *numbered))
+                    yield numbered and _as_step(ChunkData.pack(header, *numbered))
             finally:
                 source.close()
         lost = ChunkSet.below(seen.extent) - seen
@@ -73,7 +73,7 @@ class PlainReader:
                 last = quiet.extent - 1
                 if known and not self.file and held[0][0] > quiet.first:  # joined in mid-stream
                     return replace(known, identity=self._about.identity)
-                if not self.file and (nbytes := (last - index) * volts.nbytes) > MOST_HELD_BYTES:
+                if not self.file and (nbytes := (last - index) * volts.nbytes) > MAX_HELD_BYTES:
                     raise InputError(
                         f"its offset window comes after {format_bytes(nbytes)}, which is more than "
                         "can be held back: set source.offset_window_s earlier, or stream to a file"
@@ -148,5 +148,5 @@ def _drained(held: list[Numbered], rest: Iterator[Numbered | None]) -> Iterator[
     yield from rest
 
 
-def _as_step(parcel: Parcel) -> tuple[Message, NDArray[np.uint8]]:
-    return parcel.chunk, parcel.payload
+def _as_step(chunk_data: ChunkData) -> tuple[Message, NDArray[np.uint8]]:
+    return chunk_data.chunk, chunk_data.payload

@@ -14,11 +14,11 @@ from delta.transport.adios.engine import Engine
 from delta.transport.legacy.header import describe_plainly
 from delta.transport.network import addresses
 from delta.transport.outages import OutageError
-from delta.transport.sender import Sender, Supply, header_of
+from delta.transport.sender import ChunkSupplier, Sender, header_of
 
 log = logging.getLogger(__name__)
 
-MOST_QUEUED_BYTES = 10**9
+MAX_QUEUED_BYTES = 10**9
 LOOK_EVERY_S = 0.05
 
 
@@ -37,7 +37,7 @@ class PlainSender(Sender):
             )
         addresses.listen(hop).close()
 
-    def _deliver(self, supply: Supply) -> None:
+    def _deliver(self, supply: ChunkSupplier) -> None:
         header = header_of(supply, self._stop)
         name, variable, stream_attrs = describe_plainly(header)
         if 8 * len(header.channels) * header.timebase.chunk_size > MAX_CHUNK_BYTES:
@@ -65,7 +65,12 @@ class PlainSender(Sender):
             raise LinkError(f"{file or self.hop} failed ({error}): send the shot again") from None
 
     def _write_steps(
-        self, engine: Engine, header: Header, supply: Supply, variable: str, stream_attrs: str
+        self,
+        engine: Engine,
+        header: Header,
+        supply: ChunkSupplier,
+        variable: str,
+        stream_attrs: str,
     ) -> None:
         assert header.calibration
         shape, n_steps = (len(header.channels), header.timebase.chunk_size), 0
@@ -92,7 +97,7 @@ class PlainSender(Sender):
     def _wait_for_the_queue(self, engine: Engine) -> None:
         """DataMan does not say how much it has queued, but its memory does."""
         started, limit_s = time.monotonic(), self.hop.settings.redial_s
-        while self.hop.is_network and engine.resident_bytes() > MOST_QUEUED_BYTES:
+        while self.hop.is_network and engine.resident_bytes() > MAX_QUEUED_BYTES:
             if limit_s is not None and time.monotonic() - started > limit_s:
                 raise PeerError(f"the reader on {self.hop} takes no more steps: see its log")
             self._stop.wait(seconds=LOOK_EVERY_S)

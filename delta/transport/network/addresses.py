@@ -29,7 +29,7 @@ def resolve(hop: Hop) -> str:
         ) from None
 
 
-def senders_secret(hop: Hop) -> bytes | None:
+def require_secret(hop: Hop) -> bytes | None:
     """Beyond loopback there has to be one, unless the config says otherwise."""
     secret = read_secret(hop)
     if not (secret or hop.settings.insecure or ip_address(resolve(hop)).is_loopback):

@@ -10,7 +10,7 @@ from typing import Any
 from msgspec import Struct
 
 from delta.errors import DeltaError, InputError, PeerError, describe
-from delta.runtime.stop import Bell, Stop
+from delta.runtime.stop import Stop, WakeEvent
 from delta.transport.network.control import MAX_WINDOW, Abort, Beat, Echo
 from delta.transport.network.secret import Cipher, ForgeryError
 from delta.transport.outages import (
@@ -24,7 +24,7 @@ from delta.transport.wire import MAX_MESSAGE_BYTES, Wire, WireError
 
 BEAT_EVERY_S = 0.25
 PART_WITHIN_S = 1.0
-MOST_UNREAD = 4 * MAX_WINDOW
+MAX_UNREAD = 4 * MAX_WINDOW
 
 
 class Link:
@@ -32,11 +32,11 @@ class Link:
         self, wire: Wire, steps: Cipher | None, peer: str, expected: Any, dead_after_s: float
     ) -> None:
         """`steps` seals the steps that travel beside it."""
-        wire.most_bytes = MAX_MESSAGE_BYTES
+        wire.max_bytes = MAX_MESSAGE_BYTES
         self._wire, self.steps = wire, steps
         self._peer, self._expected, self._dead_after_s = peer, expected, dead_after_s
         self.lost = Stop()  # what came before the loss can still be read
-        self.news = Bell()
+        self.news = WakeEvent()
         self.round_trip_s = inf  # the shortest so far, since a queue can only add to it
         self.has_echoed = False
         self._unread: deque[Any] = deque()
@@ -48,7 +48,7 @@ class Link:
 
     def read(self) -> Any:
         """The oldest unread message, or None. `news` rings at the next."""
-        self.news.hush()
+        self.news.clear()
         return self._unread.popleft() if self._unread else None
 
     def next(self, expected: Any, stop: Stop) -> Any:
@@ -108,7 +108,7 @@ class Link:
     def _hear(self, message: Any) -> None:
         if isinstance(message, Abort):
             raise self._as_error(message)
-        if len(self._unread) >= MOST_UNREAD:
+        if len(self._unread) >= MAX_UNREAD:
             raise WireError("it says more than a window allows")
         if isinstance(message, Beat):
             self.send(Echo(message.at))
@@ -116,10 +116,10 @@ class Link:
             self.note_round_trip(time.monotonic() - message.at)
             if not self.has_echoed:
                 self.has_echoed = True
-                self.news.ring()
+                self.news.set()
         else:
             self._unread.append(message)
-            self.news.ring()
+            self.news.set()
 
     def _as_error(self, abort: Abort) -> DeltaError:
         if abort.kind == "gone":

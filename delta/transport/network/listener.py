@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 from delta.config.hops import Hop
 from delta.errors import LinkError, describe
 from delta.model.messages import STREAM_VERSION
-from delta.runtime.stop import Bell, Stop
+from delta.runtime.stop import Stop, WakeEvent
 from delta.transport.network import addresses, control
 from delta.transport.network.control import (
     Abort,
@@ -30,11 +30,11 @@ from delta.transport.wire import Wire, WireError
 log = logging.getLogger(__name__)
 
 ANSWER_WITHIN_S = 5.0
-MOST_CALLERS = 32  # beyond that, the one that has waited longest is cut off
-MOST_LOGGED = 100
+MAX_CALLERS = 32  # beyond that, the one that has waited longest is cut off
+MAX_LOGGED = 100
 
 
-class Guest(NamedTuple):
+class Peer(NamedTuple):
     link: Link
     request: Request
 
@@ -45,28 +45,28 @@ class TurnAwayError(Exception):
         self.abort = Abort(reason, kind)
 
 
-class Door:
+class Listener:
     def __init__(self, hop: Hop, shot: int | None) -> None:
         self._hop, self._shot = hop, shot
-        self._secret = addresses.senders_secret(hop)
+        self._secret = addresses.require_secret(hop)
         self._listener = addresses.listen(hop)
-        self._closing, self._news = Stop(), Bell()
+        self._closing, self._news = Stop(), WakeEvent()
         self._lock = threading.Lock()
         self._callers: dict[Wire, threading.Thread] = {}
-        self._guest: Guest | None = None  # the latest
+        self._guest: Peer | None = None  # the latest
         self._is_taken = True
         self._logged: set[str] = set()
         self._answering = threading.Thread(target=self._answer, name="door", daemon=True)
         self._answering.start()
 
-    def next_guest(self, stop: Stop, seconds: float) -> Guest | None:
+    def next_peer(self, stop: Stop, seconds: float) -> Peer | None:
         """Its link is the caller's to close."""
         stop.wait(self._news, seconds=seconds)
-        self._news.hush()
+        self._news.clear()
         self._closing.check()
         with self._lock:
-            guest, self._is_taken = None if self._is_taken else self._guest, True
-        return guest
+            peer, self._is_taken = None if self._is_taken else self._guest, True
+        return peer
 
     def close(self) -> None:
         self._closing.trip(LinkError("the sender is leaving"))
@@ -96,7 +96,7 @@ class Door:
         thread = threading.Thread(target=self._greet, args=(wire, address), daemon=True)
         with self._lock:
             oldest = next(iter(self._callers.items()), None)
-            is_crowded = len(self._callers) >= MOST_CALLERS
+            is_crowded = len(self._callers) >= MAX_CALLERS
             if oldest and is_crowded:
                 oldest[0].hang_up()
             self._callers[wire] = thread
@@ -110,7 +110,7 @@ class Door:
             steps, answered = self._authenticate(wire), time.monotonic()
             request = wire.receive(Request | Inquiry, self._closing, ANSWER_WITHIN_S)
             if isinstance(request, Inquiry):
-                is_busy = (guest := self._guest) is not None and guest.link.lost.reason is None
+                is_busy = (peer := self._guest) is not None and peer.link.lost.reason is None
                 wire.send(Offer(self._shot, self._hop.engine, is_busy))
                 return
             self._let_in(wire, steps, request, time.monotonic() - answered)
@@ -170,12 +170,12 @@ class Door:
             dead_after_s = self._hop.settings.dead_after_s
             link = Link(wire, steps, "receiver", control.FromReceiver, dead_after_s)
             link.note_round_trip(took_s)
-            self._guest, self._is_taken = Guest(link, request), False
-        self._news.ring()
+            self._guest, self._is_taken = Peer(link, request), False
+        self._news.set()
 
     def _turn_away(self, wire: Wire, address: str, abort: Abort) -> None:
         wire.send(abort)
         line = f"turned away a caller from {address}: {abort.reason}"
-        if line not in self._logged and len(self._logged) < MOST_LOGGED:
+        if line not in self._logged and len(self._logged) < MAX_LOGGED:
             self._logged.add(line)
             log.warning("%s", line)

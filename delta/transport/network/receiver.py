@@ -9,10 +9,10 @@ from math import inf
 
 from delta.errors import InputError, PeerError
 from delta.model import messages
-from delta.model.messages import Chunk, End, Header, MalformedError, Parcel
+from delta.model.messages import ChunkData, ChunkMeta, End, Header, MalformedError
 from delta.runtime.stop import Stop
 from delta.transport.adios.engine import Step, step_within_s
-from delta.transport.adios.pool import Engines
+from delta.transport.adios.pool import EnginePool
 from delta.transport.network.addresses import resolve, tcp_window_bytes
 from delta.transport.network.connect import BusyError, StrangerError, dial
 from delta.transport.network.control import Abort, Ack, Done, Request, Streams, Taken
@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 REDIAL_AFTER_S = 0.1
 REDIAL_REFUSED_AFTER_S = 1.0
-MOST_DOUBLINGS = 6
+MAX_DOUBLINGS = 6
 FAREWELL_SILENCES = 6  # of dead_after_s each
 
 
@@ -39,7 +39,7 @@ class Call:
         self.link, self._stop = link, stop
         self.has_resumed = False
 
-    def open(self, engines: Engines, resources: ExitStack, within_s: float) -> int:
+    def open(self, engines: EnginePool, resources: ExitStack, within_s: float) -> int:
         """Returns their number."""
         streams: Streams = self.link.next(Streams, self._stop)
         started = resources.enter_context(engines.several(streams.count))
@@ -83,10 +83,10 @@ class NetworkReceiver(Receiver):
         )
         self._of_call = ExitStack()
 
-    def _advance(self) -> Parcel | None:
+    def _advance(self) -> ChunkData | None:
         if self._has_parted:
             self._has_parted = False
-            self.patience.lose(
+            self.reconnect.lose(
                 f"it has left, and {self._intake.lacking} must be sent again: start it"
             )
         with self._riding_out_outages():
@@ -96,12 +96,12 @@ class NetworkReceiver(Receiver):
             self._resume(self._call)
             message, payload = self._call.take(self._within_s())
             header = self._intake.header
-            if isinstance(message, Chunk):
-                if not (parcel := self._unpack(header, message, payload)):
+            if isinstance(message, ChunkMeta):
+                if not (chunk_data := self._unpack(header, message, payload)):
                     raise DamageError(f"chunk {message.index} is corrupt")
                 self._n_damaged = 0
-                self.patience.regain()
-                return parcel
+                self.reconnect.regain()
+                return chunk_data
             if not (isinstance(message, End) and message.fits(header.timebase)):
                 raise DamageError("its end does not fit its header")
             self._intake.end = message
@@ -121,7 +121,7 @@ class NetworkReceiver(Receiver):
             if not self._call and time.monotonic() - told_at > FAREWELL_SILENCES * silence_s:
                 return
             # One that we have not met, or that has said it leaves, gets only a moment.
-            may_be_back = self._call or (self.patience.has_met and not self._has_left)
+            may_be_back = self._call or (self.reconnect.has_met and not self._has_left)
             if not may_be_back and time.monotonic() - since > silence_s:
                 return
             try:
@@ -151,9 +151,9 @@ class NetworkReceiver(Receiver):
             self._n_damaged += isinstance(outage, DamageError)
             self._has_left = isinstance(outage, DepartureError)
             if not isinstance(outage, DamageError) and self._call and self._call.has_resumed:
-                self.patience.forget()  # an earlier outage, which no chunk has followed
+                self.reconnect.forget()  # an earlier outage, which no chunk has followed
             self._hang_up(outage)
-            self.patience.lose(outage)
+            self.reconnect.lose(outage)
         except (InputError, StrangerError, MalformedError) as refusal:
             if self.is_one_of_many and self.is_whole:
                 self._hang_up(refusal)
@@ -161,13 +161,13 @@ class NetworkReceiver(Receiver):
                 return
             if self.is_one_of_many and self.is_left_behind():
                 raise PeerError(f"the sender has gone on without it: {refusal}") from None
-            if self.is_strict and not self.patience.has_met:
+            if self.is_strict and not self.reconnect.has_met:
                 raise
             if self._call and isinstance(refusal, WrongStreamError):
                 self._call.link.send(Abort(str(refusal), "refused"))
             self._hang_up(refusal)
-            if self.patience.has_met:
-                self.patience.lose(refusal)
+            if self.reconnect.has_met:
+                self.reconnect.lose(refusal)
             elif str(refusal) != self._last_refusal:
                 log.warning("%s", refusal)
             self._last_refusal = str(refusal)
@@ -175,8 +175,8 @@ class NetworkReceiver(Receiver):
 
     def _dial(self) -> None:
         """On success, the header has been read."""
-        self.patience.check()
-        self._engines.have_ready(self.hop.least_streams)
+        self.reconnect.check()
+        self._engines.have_ready(self.hop.min_streams)
         if not (link := self._try_to_get_through()):
             self._stop.wait(seconds=REDIAL_AFTER_S)
             return
@@ -185,7 +185,7 @@ class NetworkReceiver(Receiver):
         self.n_streams = call.open(self._engines, self._of_call, self._within_s())
         self._accept_header(call.take(self._within_s())[0])
         if not self._n_damaged:  # or a link that damages every chunk would be tried for ever
-            self.patience.regain()
+            self.reconnect.regain()
 
     def _try_to_get_through(self) -> Link | None:
         try:
@@ -209,4 +209,4 @@ class NetworkReceiver(Receiver):
         """It grows, so that the slowest link gets a step through in the end."""
         header: Header | None = self._header
         within_s = step_within_s(self.hop, header, self.n_streams)
-        return within_s * float(2 ** min(self._n_damaged, MOST_DOUBLINGS))
+        return within_s * float(2 ** min(self._n_damaged, MAX_DOUBLINGS))

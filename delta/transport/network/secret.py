@@ -106,6 +106,6 @@ class Agreement:
         except ValueError:
             raise ForgeryError from None
         derive = HKDF(SHA256(), 5 * KEY_BYTES, receivers + senders, b"delta hop 1").derive
-        material = derive(shared + self._secret)
-        parts = [material[at : at + KEY_BYTES] for at in range(0, len(material), KEY_BYTES)]
+        inputs = derive(shared + self._secret)
+        parts = [inputs[at : at + KEY_BYTES] for at in range(0, len(inputs), KEY_BYTES)]
         return Keys(parts[0], parts[1], *map(Cipher, parts[2:]))

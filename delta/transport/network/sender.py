@@ -7,19 +7,25 @@ from contextlib import ExitStack, closing, suppress
 from delta.errors import DeltaError, StoppedError
 from delta.model import messages
 from delta.model.chunkset import ChunkSet
-from delta.model.messages import End, Header, Parcel
+from delta.model.messages import ChunkData, End, Header
 from delta.runtime.stop import Stop
-from delta.transport.accounting import Dispatch
+from delta.transport.accounting import SenderAccount
 from delta.transport.adios.engine import step_within_s
-from delta.transport.adios.pool import Engines
+from delta.transport.adios.pool import EnginePool
 from delta.transport.compression.packer import Packer
 from delta.transport.network.addresses import tcp_window_bytes
 from delta.transport.network.control import MAX_WINDOW, Ack, Bye, Done, Resume, Streams, Taken
-from delta.transport.network.listener import Door, Guest
+from delta.transport.network.listener import Listener, Peer
 from delta.transport.network.streams import Outlet
 from delta.transport.network.window import Allowance, streams_to_fill
-from delta.transport.outages import DepartureError, GaveUpError, OutageError, Patience, out_of_turn
-from delta.transport.sender import Delivery, Sender, Supply, header_of
+from delta.transport.outages import (
+    DepartureError,
+    GaveUpError,
+    OutageError,
+    ReconnectPolicy,
+    out_of_turn,
+)
+from delta.transport.sender import ChunkSupplier, DeliveryStats, Sender, header_of
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +34,7 @@ LOOK_EVERY_S = 0.25
 
 class NetworkSender(Sender):
     def _claim(self) -> None:
-        self._door = self._resources.enter_context(closing(Door(self.hop, self._shot)))
+        self._door = self._resources.enter_context(closing(Listener(self.hop, self._shot)))
         if self.hop.engine == "SST" and not self.hop.settings.insecure:
             log.warning(
                 "SST listens on every interface of both ends, whatever IPAddress says: use it "
@@ -36,42 +42,42 @@ class NetworkSender(Sender):
                 self.hop.key,
             )
 
-    def _deliver(self, supply: Supply) -> None:
+    def _deliver(self, supply: ChunkSupplier) -> None:
         log.info("waiting for a receiver on %s", self.hop)
         while True:
-            self._engines.have_ready(self.hop.least_streams)
-            while not (guest := self._door.next_guest(self._stop, LOOK_EVERY_S)):
+            self._engines.have_ready(self.hop.min_streams)
+            while not (peer := self._door.next_peer(self._stop, LOOK_EVERY_S)):
                 try:
-                    self.patience.check()
+                    self.reconnect.check()
                 except GaveUpError:
                     if self._is_all_acked(supply):  # only the receiver's last word was lost
                         return
                     raise
             try:
-                self._serve(guest, supply)
+                self._serve(peer, supply)
             except OutageError as outage:
-                if isinstance(outage, DepartureError) and not self.patience.has_met:
+                if isinstance(outage, DepartureError) and not self.reconnect.has_met:
                     log.warning("a receiver left before it took a chunk: %s", outage)
                 else:
-                    self.patience.lose(outage)
+                    self.reconnect.lose(outage)
             else:
                 return
 
-    def _serve(self, guest: Guest, supply: Supply) -> None:
+    def _serve(self, peer: Peer, supply: ChunkSupplier) -> None:
         error = None
         try:
-            with closing(Stop(self._stop, guest.link.lost)) as stop:
+            with closing(Stop(self._stop, peer.link.lost)) as stop:
                 ends = self._engines, self._packer, supply
-                Connection(guest, *ends, self.delivery, self.patience).serve(stop)
+                Connection(peer, *ends, self.delivery, self.reconnect).serve(stop)
         except BaseException as raised:
             error = raised
             raise
         finally:
             supply.pause()
-            guest.link.close(error)
+            peer.link.close(error)
 
-    def _is_all_acked(self, supply: Supply) -> bool:
-        wanted = messages.due(supply.header, None) if supply.header else None
+    def _is_all_acked(self, supply: ChunkSupplier) -> bool:
+        wanted = messages.expected_chunks(supply.header, None) if supply.header else None
         return wanted is not None and not wanted - self.delivery.have
 
 
@@ -80,17 +86,17 @@ class Connection:
 
     def __init__(
         self,
-        guest: Guest,
-        engines: Engines,
+        peer: Peer,
+        engines: EnginePool,
         packer: Packer,
-        supply: Supply,
-        delivery: Delivery,
-        patience: Patience,
+        supply: ChunkSupplier,
+        delivery: DeliveryStats,
+        reconnect: ReconnectPolicy,
     ) -> None:
-        self._link, self._request = guest
+        self._link, self._request = peer
         self._hop, self._engines, self._supply = engines.hop, engines, supply
-        self._packer, self._delivery, self._patience = packer, delivery, patience
-        self._dispatch: Dispatch | None = None
+        self._packer, self._delivery, self._reconnect = packer, delivery, reconnect
+        self._dispatch: SenderAccount | None = None
         self._has_ended = self._is_done = False
 
     def serve(self, stop: Stop) -> None:
@@ -112,15 +118,15 @@ class Connection:
     def _open(self, stop: Stop, resources: ExitStack) -> None:
         header = header_of(self._supply, stop)
         count = self._count_streams(header, stop)
-        nbytes = min(header.most_chunk_bytes, messages.MAX_CHUNK_BYTES)
+        nbytes = min(header.max_chunk_bytes, messages.MAX_CHUNK_BYTES)
         self._link.send(Streams(count, nbytes))  # first, so that both start their helpers at once
         engines = resources.enter_context(self._engines.several(count))
         self._outlet = Outlet(self._link, engines, step_within_s(self._hop, header))
         self._outlet.open(stop)
         self._outlet.put(messages.encode(header))
         self._packer.restart(count)
-        most_bytes = min(self._hop.settings.window_mb * 1e6, self._request.window_bytes)
-        self._allowance = Allowance(header, most_bytes, MAX_WINDOW - self._request.window)
+        max_bytes = min(self._hop.settings.window_mb * 1e6, self._request.window_bytes)
+        self._allowance = Allowance(header, max_bytes, MAX_WINDOW - self._request.window)
         self._delivery.n_streams, self._delivery.round_trip_s = count, self._link.round_trip_s
         log.info("sending on %s", self._delivery.link_in_words())
 
@@ -132,11 +138,11 @@ class Connection:
         # One slow answer may have been a busy machine's.
         while streams_to_fill(header, link.round_trip_s, window_bytes) > 1 and not link.has_echoed:
             stop.wait(link.news)
-            link.news.hush()
+            link.news.clear()
         return streams_to_fill(header, link.round_trip_s, window_bytes)
 
     def _advance(self, stop: Stop) -> None:
-        self._supply.news.hush()
+        self._supply.news.clear()
         self._catch_up()
         if self._is_done:
             return
@@ -153,7 +159,7 @@ class Connection:
             if engine in ready:
                 outlet.hear_from(engine)
 
-    def _send(self, step: Parcel | End, dispatch: Dispatch) -> None:
+    def _send(self, step: ChunkData | End, dispatch: SenderAccount) -> None:
         if isinstance(step, End):
             self._has_ended = True
             self._outlet.put(messages.encode(step))
@@ -169,9 +175,9 @@ class Connection:
                 case Taken():
                     self._outlet.note_taken()
                 case Resume() if self._dispatch is None:
-                    self._dispatch = Dispatch(message, self._request.window)
+                    self._dispatch = SenderAccount(message, self._request.window)
                     self._delivery.have = self._dispatch.have
-                    self._patience.regain()
+                    self._reconnect.regain()
                     self._supply.allow_for(message.waiting)
                     self._supply.resume(self._dispatch.have)
                 case Ack(index) if self._dispatch and index in self._dispatch.in_flight:

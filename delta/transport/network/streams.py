@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from delta.model import messages
-from delta.model.messages import Parcel
+from delta.model.messages import ChunkData
 from delta.runtime.stop import Stop
 from delta.transport.adios.engine import Bytes, Engine
 from delta.transport.network.control import Bye, Contact, Sent, Tuned
@@ -16,7 +16,7 @@ from delta.transport.outages import DamageError, OutageError, out_of_turn
 
 PROBE_EVERY_S = 0.02
 # DataMan's ZeroMQ drops what comes after 1,000 unsent steps, and counts them in batches of 500.
-MOST_UNTAKEN = 400
+MAX_UNTAKEN = 400
 CONTACT_END = ".sst"
 
 
@@ -48,13 +48,13 @@ class Outlet:
 
     @property
     def has_room(self) -> bool:
-        return self._n_put - self._n_taken < MOST_UNTAKEN * len(self.engines)
+        return self._n_put - self._n_taken < MAX_UNTAKEN * len(self.engines)
 
-    def put(self, message: bytes, parcel: Parcel | None = None) -> None:
+    def put(self, message: bytes, chunk_data: ChunkData | None = None) -> None:
         engine = self.engines[self._n_put % len(self.engines)]
         if engine in self._busy:
             self.hear_from(engine)
-        engine.start_put(message, parcel)
+        engine.start_put(message, chunk_data)
         self._busy.add(engine)
         self._n_put += 1
         self._link.send(Sent(messages.checksum(message)))
@@ -131,7 +131,7 @@ class Inlet:
     def _note(self, message: object) -> None:
         if isinstance(message, Bye):
             self.has_heard_bye = True
-        elif isinstance(message, Sent) and len(self._announced) < MOST_UNTAKEN * len(self._engines):
+        elif isinstance(message, Sent) and len(self._announced) < MAX_UNTAKEN * len(self._engines):
             self._engine(len(self._announced)).thaw()
             self._announced.append(message)
         else:

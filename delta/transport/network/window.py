@@ -9,7 +9,7 @@ from delta.model.messages import Header
 # window. The third lets the window grow for as long as the rate does.
 ROUND_TRIPS = 3
 HEADROOM = 1.5  # over the source's own rate, so that a stream can catch up
-MOST_AUTO_STREAMS = 16
+MAX_AUTO_STREAMS = 16
 
 
 def source_bytes_per_s(header: Header) -> float:
@@ -19,16 +19,16 @@ def source_bytes_per_s(header: Header) -> float:
 def streams_to_fill(header: Header, round_trip_s: float, tcp_window_bytes: int) -> int:
     """One connection carries no more than its window in a round trip."""
     on_the_way = HEADROOM * source_bytes_per_s(header) * round_trip_s
-    return max(ceil(min(on_the_way / tcp_window_bytes, MOST_AUTO_STREAMS)), 1)
+    return max(ceil(min(on_the_way / tcp_window_bytes, MAX_AUTO_STREAMS)), 1)
 
 
 class Allowance:
     """The chunks that may be unacked beyond those that the receiver works on."""
 
-    def __init__(self, header: Header, most_bytes: float, most_chunks: int) -> None:
+    def __init__(self, header: Header, max_bytes: float, most_chunks: int) -> None:
         timebase = header.timebase
         self._chunks_per_s = timebase.fs / timebase.longest_chunk
-        self._most = min(most_bytes // header.most_chunk_bytes, most_chunks)
+        self._most = min(max_bytes // header.max_chunk_bytes, most_chunks)
         self._acked_at: deque[float] = deque(maxlen=most_chunks)
 
     def note_ack(self, now: float) -> None:
