@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from delta.config.settings import Normalisation, SourceSettings
+from delta.config.source_settings import Normalisation, SourceSettings
 from delta.errors import InputError
 from delta.model.channels import Indices
 from delta.model.messages import Calibration, Header

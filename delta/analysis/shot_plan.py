@@ -182,7 +182,7 @@ def _require_signal_for_frames(config: Config) -> None:
             f"frames needs an analysis named {name!r}, of kind signal and with a time_s: "
             "add one, or correct frames.analysis"
         )
-    if config.storage.backend == "null":
+    if not config.storage.spec.keeps_arrays:
         raise InputError("frames are drawn from stored samples: choose another storage.backend")
 
 

@@ -16,9 +16,9 @@ from msgspec.structs import replace
 
 from delta.bench.emulator import LOOPBACK, Emulator, Line
 from delta.chain.run import free_port
+from delta.config.hop_settings import PORTS_PER_HOP
 from delta.config.hops import Hop, hops
 from delta.config.loading import ConfigFile
-from delta.config.settings import PORTS_PER_HOP
 from delta.errors import DeltaError
 from delta.model.chunkset import NO_CHUNKS, ChunkSet
 from delta.runtime.child_processes import python_module, spawn_bound

@@ -5,9 +5,10 @@ from contextlib import closing
 
 from delta.analysis.resume import find_run_to_resume, require_same_source, wait_until_free
 from delta.analysis.shot_plan import ShotPlan, check_config, plan_shot
+from delta.config.hop_settings import HopSettings
 from delta.config.hops import Hop, hops
 from delta.config.senders import sender_configs
-from delta.config.settings import Config, HopSettings
+from delta.config.settings import Config
 from delta.model.formatting import format_bytes
 from delta.model.messages import Header
 from delta.runtime.stop import Stop

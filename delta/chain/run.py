@@ -13,10 +13,11 @@ from pathlib import Path
 
 from delta.chain.check import check_chain
 from delta.chain.supervisor import supervise
+from delta.config.hop_settings import PORTS_PER_HOP
 from delta.config.hops import Hop, hops
 from delta.config.loading import ConfigFile
 from delta.config.senders import sender_configs
-from delta.config.settings import PORTS_PER_HOP, Config
+from delta.config.settings import Config
 from delta.errors import LinkError
 from delta.runtime.child_processes import python_module
 from delta.runtime.files import locked, make_folder, remove_if_empty, require_writable_folder
@@ -140,7 +141,7 @@ def _default_ranks(config: Config) -> int:
     if count := config.placement.processor.workers.count:
         return 1 + count
     # A worker that waits for the store leaves its core to a second one.
-    per_core = 1 if config.storage.backend == "null" else 2
+    per_core = 2 if config.storage.spec.keeps_arrays else 1
     n_workers = min(per_core * workers_that_fit(config.processor.threads), MAX_WORKERS)
     return 1 + max(n_workers, 1 + (stft or kernels or 0))
 

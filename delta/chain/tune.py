@@ -16,7 +16,8 @@ from delta.config.hops import Hop, hops
 from delta.config.loading import ConfigFile
 from delta.config.placement import format_cpu_list
 from delta.config.senders import sender_configs
-from delta.config.settings import Config, SourceSettings
+from delta.config.settings import Config
+from delta.config.source_settings import SourceSettings
 from delta.errors import InputError
 from delta.model.names import normalise_name
 from delta.placement import topology

@@ -105,5 +105,5 @@ def check(file: ConfigFile) -> None:
         from delta.chain.check import check_chain, check_live_chain
 
         config = file.load()
-        is_live = config.source.kind == "live"
+        is_live = config.source.is_live
         print_table(check_live_chain(config, stop) if is_live else check_chain(config, None, stop))

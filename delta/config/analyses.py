@@ -9,13 +9,6 @@ from delta.config.steps import Factor
 from delta.model.channels import PairRule, Selection
 from delta.model.names import NAME_PATTERN, NAME_RULE
 
-PAPER_ANALYSES = ("cross_power", "coherence", "cross_phase", "cross_correlation")
-ANALYSIS_KINDS = (
-    *(*PAPER_ANALYSES, "cross_spectrum", "correlation_coefficient", "phase_locking"),
-    *("bicoherence", "bicoherence_sum", "skw"),
-    *("auto_power", "band_rms", "skewness", "kurtosis", "signal"),
-)
-
 
 class When(Section, frozen=True, kw_only=True, omit_defaults=True):
     """All that is given must hold."""

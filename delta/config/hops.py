@@ -6,9 +6,11 @@ from typing import Literal
 
 from msgspec import Struct
 
+from delta.config.hop_settings import PORTS_PER_HOP, HopSettings
 from delta.config.placement import RolePlacement
 from delta.config.senders import FIRST_PORTS, default_port, sender_number
-from delta.config.settings import PORTS_PER_HOP, Config, HopSettings, SourceSettings
+from delta.config.settings import Config
+from delta.config.source_settings import SourceSettings
 
 
 class Hop(Struct, frozen=True):

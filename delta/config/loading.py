@@ -15,16 +15,17 @@ import msgspec
 from msgspec.structs import replace
 
 from delta.config import senders
-from delta.config.analyses import ANALYSIS_KINDS, PAPER_ANALYSES
 from delta.config.documents import Document, apply_override, read_document, require_modest
 from delta.config.hops import hops
 from delta.config.legacy import translation as original
 from delta.config.paths import with_absolute_paths
-from delta.config.settings import NOT_FOR_SOURCE, Config
+from delta.config.settings import Config
 from delta.config.spelling import tidy
 from delta.config.validation import convert, type_info
 from delta.errors import InputError
 from delta.model.names import match_name, normalise_name
+from delta.registry.analyses import ANALYSIS_KINDS, PAPER_ANALYSES
+from delta.registry.sources import SOURCE_KINDS
 from delta.runtime.status_events import is_supervised
 
 log = logging.getLogger(__name__)
@@ -158,7 +159,7 @@ def _tidy(typed: Document) -> Document:
     owners = [document, *(named.values() if isinstance(named, dict) else ())]
     owners = [owner for owner in owners if isinstance(owner, dict)]
     for section, kinds in [
-        *((owner.get("source"), NOT_FOR_SOURCE) for owner in owners),
+        *((owner.get("source"), SOURCE_KINDS) for owner in owners),
         *((each, ANALYSIS_KINDS) for each in (analyses if isinstance(analyses, list) else ())),
     ]:
         if isinstance(section, dict) and "kind" in section:
@@ -206,7 +207,7 @@ def redact(uri: str) -> str:
 def public_config(config: Config) -> dict[str, Any]:
     """The config as a run records it: without secrets."""
     storage = config.storage
-    uri = storage.mongo_uri if storage.backend == "mongo" else None
+    uri = storage.effective_uri if storage.spec.uses_uri else None
     public = replace(config, storage=replace(storage, uri=uri and redact(uri)))
     document: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(public))
     return document

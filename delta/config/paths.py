@@ -7,7 +7,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from delta.config.settings import Config, HopSettings, SenderSettings
+from delta.config.hop_settings import HopSettings
+from delta.config.settings import Config, SenderSettings
 from delta.errors import InputError
 from delta.runtime.files import VARIABLE
 
@@ -55,8 +56,9 @@ def with_absolute_paths(config: Config, folder: Path) -> Config:
         )
 
     storage, frames = config.storage, config.frames
-    if storage.path is not None or storage.backend == "local":
-        storage = replace(storage, path=absolute("storage.path", storage.path or "runs"))
+    if storage.path is not None or storage.spec.default_path:
+        folder_name = storage.path or storage.spec.default_path or "runs"
+        storage = replace(storage, path=absolute("storage.path", folder_name))
     return replace(
         config,
         **of_sender(config),

@@ -4,8 +4,9 @@ from typing import Any
 
 import msgspec
 
-from delta.config.analyses import ANALYSIS_KINDS
-from delta.config.settings import NOT_FOR_SOURCE, Config
+from delta.config.settings import Config
+from delta.registry.analyses import ANALYSIS_KINDS
+from delta.registry.sources import SOURCE_KINDS
 
 
 def config_schema() -> dict[str, Any]:
@@ -14,7 +15,7 @@ def config_schema() -> dict[str, Any]:
     root["properties"]["$schema"] = {"type": "string"}
     # A package may add others.
     sections["AnalysisSettings"]["properties"]["kind"]["examples"] = list(ANALYSIS_KINDS)
-    sections["SourceSettings"]["properties"]["kind"]["examples"] = list(NOT_FOR_SOURCE)
+    sections["SourceSettings"]["properties"]["kind"]["examples"] = list(SOURCE_KINDS)
     # A sender says only what differs, so either may lack what the other has.
     sections["SourceSettings"]["required"] = sections["SenderSettings"]["required"] = []
     names = {"type": "array", "items": {"type": ["string", "integer"]}}

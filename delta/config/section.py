@@ -10,6 +10,7 @@ from msgspec.structs import fields
 Positive = Annotated[int, Meta(ge=1, le=10**15)]
 Rate = Annotated[float, Meta(gt=0, le=1e15)]  # Hz
 Amount = Annotated[float, Meta(ge=0, le=1e300)]
+Seconds = Annotated[float, Meta(ge=0, le=1e9)]
 Interval = tuple[float, float]
 
 

@@ -7,7 +7,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from delta.config.documents import Document
-from delta.config.settings import MAX_SENDERS, PORTS_PER_HOP, SCREENING_KEYS, Config
+from delta.config.hop_settings import PORTS_PER_HOP
+from delta.config.settings import MAX_SENDERS, Config
+from delta.config.source_settings import SCREENING_KEYS
 from delta.errors import InputError, suggest
 from delta.model.names import match_name, normalise_name
 

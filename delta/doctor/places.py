@@ -5,8 +5,9 @@ import socket
 from contextlib import closing
 from pathlib import Path
 
+from delta.config.hop_settings import PORTS_PER_HOP, SECRET_VARIABLE, HopParams
 from delta.config.hops import Hop
-from delta.config.settings import PORTS_PER_HOP, SECRET_VARIABLE, HopParams, StorageSettings
+from delta.config.storage_settings import StorageSettings
 from delta.doctor.findings import Finding, lack, refusal, tried
 from delta.errors import DeltaError, InputError
 from delta.model.formatting import format_bytes

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import get_args
 
 import delta
-from delta.config.settings import EngineName
+from delta.config.hop_settings import EngineName
 from delta.doctor.findings import Finding, lack, refusal, tried
 from delta.errors import DeltaError
 from delta.placement.topology import by_domain, cpu_quota, read_cores

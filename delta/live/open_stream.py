@@ -19,7 +19,8 @@ from delta.analysis.shot_plan import check_at_sender
 from delta.config.hops import hops
 from delta.config.loading import ConfigFile, config_from
 from delta.config.senders import config_for_sender, require_one_sender
-from delta.config.settings import Config, SourceSettings
+from delta.config.settings import Config
+from delta.config.source_settings import SourceSettings
 from delta.errors import InputError
 from delta.live.backlog import spool_folder, spools_left
 from delta.live.sender_process import SenderConfig

@@ -17,7 +17,7 @@ from delta.analysis.plan import Plan, full_stft, make_plan
 from delta.analysis.plugins.declaration import is_plugin
 from delta.analysis.preprocessing import Preprocessing
 from delta.analysis.signal_info import SignalInfo
-from delta.config.analyses import PAPER_ANALYSES, AnalysisSettings
+from delta.config.analyses import AnalysisSettings
 from delta.config.section import Rate, Section, given_keys
 from delta.config.settings import Device, StftSettings, Threads
 from delta.config.steps import StepSettings
@@ -25,6 +25,7 @@ from delta.errors import InputError, suggest
 from delta.model.channels import MAX_CHANNELS, Channels, PairRule, Selection
 from delta.model.output import SAMPLE, Coordinate
 from delta.model.segments import Segmenting
+from delta.registry.analyses import PAPER_ANALYSES
 from delta.results.arguments import validate_arguments
 from delta.results.buffer_pool import pooled_array
 from delta.spectral.builds import Precision

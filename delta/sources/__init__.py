@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from delta.config.settings import Config, SourceSettings
+from delta.config.settings import Config
+from delta.config.source_settings import SourceSettings
 from delta.errors import InputError, suggest
 from delta.sources import plugins
 from delta.sources.base import Source

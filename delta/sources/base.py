@@ -14,7 +14,7 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from delta.config.settings import SourceSettings
+from delta.config.source_settings import SourceSettings
 from delta.errors import InputError
 from delta.model.messages import Header, checksum
 from delta.model.timebase import Span, Timebase

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from delta.config.settings import SourceSettings
+from delta.config.source_settings import SourceSettings
 from delta.errors import DeltaError, InputError, describe
 from delta.model.names import match_name
 from delta.sources.files.array import ArraySource

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from delta.config.settings import MONGO_URI_VARIABLE, StorageSettings
+from delta.config.storage_settings import MONGO_URI_VARIABLE, StorageSettings
 from delta.errors import InputError
 from delta.storage.base import PartKey, Store
 from delta.storage.local.store import LocalStore
@@ -16,10 +16,10 @@ def store_for(settings: StorageSettings) -> Store:
     """The store that a config writes to."""
     folder = Path(settings.path) if settings.path else None
     if settings.backend == "mongo":
-        if not settings.mongo_uri:
+        if not settings.effective_uri:
             raise InputError(f"storage.uri is missing: add it, or set {MONGO_URI_VARIABLE}")
         folder = folder if settings.datastore == "files" else None
-        return _mongo(settings.mongo_uri, folder, settings.retry_s)
+        return _mongo(settings.effective_uri, folder, settings.retry_s)
     if folder is None:
         return NullStore()
     return LocalStore(folder, keeps_arrays=settings.backend == "local")

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 
 from delta.analysis.kinds import KINDS
 from delta.analysis.shot_plan import check_config, plan_shot
-from delta.config.analyses import ANALYSIS_KINDS
 from delta.config.loading import ConfigFile, public_config
 from delta.errors import InputError
+from delta.registry.analyses import ANALYSIS_KINDS
 from delta.sources import open_source
 from tests.support.mangling import mangled
 from tests.support.records import load

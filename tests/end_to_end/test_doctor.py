@@ -10,7 +10,7 @@ import pytest
 import delta
 from delta.config.hops import hops
 from delta.config.loading import ConfigFile
-from delta.config.settings import StorageSettings
+from delta.config.storage_settings import StorageSettings
 from delta.doctor import places, software
 from delta.spectral.builds import instruction_set
 from delta.watch.paths import ANY_SHOT

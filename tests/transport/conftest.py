@@ -3,8 +3,8 @@ from contextlib import closing
 
 import pytest
 
+from delta.config.hop_settings import HopSettings
 from delta.config.hops import Hop
-from delta.config.settings import HopSettings
 from tests.support.hops import Producer
 from tests.support.parts import need_engine
 from tests.support.processes import free_port

@@ -8,7 +8,7 @@ import psutil
 import pytest
 from msgspec.structs import replace
 
-from delta.config.settings import HopParams
+from delta.config.hop_settings import HopParams
 from delta.errors import InputError, LinkError
 from delta.transport.endpoints import open_receiver
 from delta.transport.network import connect

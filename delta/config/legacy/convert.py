@@ -10,8 +10,9 @@ import yaml
 from delta.config.documents import Document, is_yaml
 from delta.config.legacy import translation as original
 from delta.config.loading import ConfigFile
-from delta.config.settings import MONGO_URI_VARIABLE, Config
+from delta.config.settings import Config
 from delta.config.spelling import tidy
+from delta.config.storage_settings import MONGO_URI_VARIABLE
 from delta.config.validation import type_info
 from delta.errors import InputError
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from delta.config.settings import SourceSettings
+from delta.config.source_settings import SourceSettings
 from delta.errors import InputError
 from delta.model.channels import MAX_CHANNELS, Channels
 from delta.model.messages import Header

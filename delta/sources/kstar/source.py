@@ -12,7 +12,7 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from delta.config.settings import SourceSettings
+from delta.config.source_settings import SourceSettings
 from delta.errors import InputError
 from delta.model.messages import Calibration, Header
 from delta.model.timebase import Timebase

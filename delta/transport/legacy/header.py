@@ -11,7 +11,7 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from delta.config.settings import SourceSettings
+from delta.config.source_settings import SourceSettings
 from delta.errors import InputError
 from delta.model.chunkset import MAX_CHUNKS, ChunkSet
 from delta.model.messages import PLAIN_IDENTITY_PREFIX, Header, checksum

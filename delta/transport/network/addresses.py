@@ -6,8 +6,8 @@ import socket
 from ipaddress import ip_address
 from pathlib import Path
 
+from delta.config.hop_settings import SECRET_VARIABLE
 from delta.config.hops import Hop
-from delta.config.settings import SECRET_VARIABLE
 from delta.errors import InputError
 from delta.transport.network.secret import read_secret
 

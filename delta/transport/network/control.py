@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from delta.config.settings import MAX_STREAMS
+from delta.config.hop_settings import MAX_STREAMS
 from delta.model.chunkset import Index, Ranges
 from delta.model.messages import MAX_CHUNK_BYTES
 

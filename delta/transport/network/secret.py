@@ -12,8 +12,8 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
+from delta.config.hop_settings import SECRET_VARIABLE
 from delta.config.hops import Hop
-from delta.config.settings import SECRET_VARIABLE
 from delta.errors import InputError
 
 log = logging.getLogger(__name__)
