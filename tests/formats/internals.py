@@ -3,9 +3,9 @@
 When a module moves, change the imports here. Nothing else in this folder should need to change.
 """
 
-from delta.messages import decode as decode_step
-from delta.messages import encode as encode_step
-from delta.transport import control
+from delta.model.messages import decode as decode_step
+from delta.model.messages import encode as encode_step
+from delta.transport.network import control
 
 __all__ = ["ControlMessage", "decode_step", "encode_step"]
 
