@@ -1,4 +1,4 @@
-# Filters every chunk, and spends the bicoherence on those with the simulated shot's burst.
+# Filter every chunk, but compute the bicoherence only for chunks that contain the simulated burst.
 shot: 22289
 source:
   kind: kstar_ecei

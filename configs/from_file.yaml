@@ -1,4 +1,4 @@
-# The generator writes a BP file into streams/. The processor reads it meanwhile, or later.
+# The generator writes a BP file into streams/. The processor can read it at once, or later.
 shot: 22289
 source:
   kind: kstar_ecei

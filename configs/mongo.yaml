@@ -1,4 +1,5 @@
-# Three roles into MongoDB. The URI comes from DELTA_MONGO_URI, to keep passwords out of this file.
+# Stream through all three roles, and store the results in MongoDB.
+# The URI comes from the variable DELTA_MONGO_URI, so that this file contains no password.
 shot: 22289
 source:
   kind: kstar_ecei

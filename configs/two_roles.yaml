@@ -1,4 +1,5 @@
-# Generator to processor, with the selections that keep a whole shot under 1 GB.
+# Stream from the generator directly to the processor.
+# The selected pairs, band and lags keep the results of a whole shot under 1 GB.
 shot: 22289
 source:
   kind: kstar_ecei

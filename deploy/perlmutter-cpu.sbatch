@@ -1,6 +1,7 @@
 #!/bin/bash
-# The processor on one of Perlmutter's CPU nodes: 32 ranks with 4 cores each.
-# It has run under a stock Slurm, and not on Perlmutter. Activate Delta's environment, and then:
+# Runs the processor on one of Perlmutter's CPU nodes: 32 ranks with 4 cores each.
+# This script has been tested under a standard Slurm, but not on Perlmutter.
+# Activate Delta's environment, and then run:
 #   sbatch --account=PROJECT perlmutter-cpu.sbatch --config shot.json --run-id 22289
 #SBATCH --job-name=delta
 #SBATCH --output=delta-%j.log
@@ -15,10 +16,10 @@
 
 : "${1:?give the flags of the processor, as in: --config shot.json}"
 
-export MPICH_GPU_SUPPORT_ENABLED=0 # or Cray's MPI wants its GPU library linked in
+export MPICH_GPU_SUPPORT_ENABLED=0 # otherwise Cray's MPI requires its GPU library to be linked
 export CXI_FORK_SAFE=1 CXI_FORK_SAFE_HP=1 # rank 0 starts ADIOS2 in a child process
 
-# Slurm counts two CPUs a core. Cray's MPI needs no --mpi flag.
+# Slurm counts two CPUs per core. Cray's MPI needs no --mpi flag.
 exec srun --kill-on-bad-exit=1 --cpus-per-task="$SLURM_CPUS_PER_TASK" --cpu-bind=cores \
     python -m mpi4py.futures -m delta.processor \
     --set processor.threads=$(((SLURM_CPUS_PER_TASK + 1) / 2)) "$@"

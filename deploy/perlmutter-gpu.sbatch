@@ -1,7 +1,7 @@
 #!/bin/bash
-# The processor on one of Perlmutter's GPU nodes: 16 ranks, of which two use each of the 4 cards.
-# It has run under a stock Slurm without cards, and not on Perlmutter. Activate Delta's
-# environment, which needs the extra "gpu", and then:
+# Runs the processor on one of Perlmutter's GPU nodes: 16 ranks, of which 8 share the 4 GPUs.
+# This script has been tested under a standard Slurm without GPUs, but not on Perlmutter.
+# Activate Delta's environment, which needs the extra "gpu", and then run:
 #   sbatch --account=PROJECT perlmutter-gpu.sbatch --config shot.json --run-id 22289
 #SBATCH --job-name=delta
 #SBATCH --output=delta-%j.log
@@ -17,11 +17,11 @@
 
 : "${1:?give the flags of the processor, as in: --config shot.json}"
 
-export MPICH_GPU_SUPPORT_ENABLED=0 # no MPI message holds a card's memory
+export MPICH_GPU_SUPPORT_ENABLED=0 # no MPI message refers to GPU memory
 export CXI_FORK_SAFE=1 CXI_FORK_SAFE_HP=1 # rank 0 starts ADIOS2 in a child process
 
-# Without -m mpi4py.futures the pools are apart, and only the kernel pool uses the cards.
-# Every rank sees all of them, and takes one by its number.
+# Without -m mpi4py.futures the pools are separate, and only the kernel pool uses the GPUs.
+# Every rank sees all GPUs, and chooses one by its rank number.
 exec srun --kill-on-bad-exit=1 --cpus-per-task="$SLURM_CPUS_PER_TASK" --cpu-bind=cores \
     --gpu-bind=none python -m delta.processor \
     --set device=gpu --set processor.kernel_workers=$((SLURM_NTASKS / 2)) \

@@ -1,4 +1,7 @@
-"""The manual's commands, Python, configs and links, each taken from its page."""
+"""Run the commands, Python examples and configs in the manual.
+
+The links are checked by the Sphinx build in .ci/run.
+"""
 
 import re
 import shlex
@@ -22,7 +25,7 @@ from tests.support.processes import Launcher
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.stem: path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
-# The others never end, or need a peer, a cluster or minutes. They have tests of their own.
+# The other commands never end, take minutes, or need a peer or a cluster. They have separate tests.
 RUN_HERE = ("simulate", "check", "run", "runs", "status", "report", "plot", "export")
 COMMAND = re.compile(r"(?:-m delta[ .]|(?:^|&& |\d )delta-ecei )([^&#\n`]*)", re.M)
 
@@ -37,7 +40,7 @@ def commands(text):
 
 
 def follow(page, launch, names):
-    """As a reader does: from top to bottom, in one folder and one Python session."""
+    """Run a page's examples from top to bottom, in one folder and one Python session."""
     for language, text in blocks(page, "sh", "python"):
         if language == "python":
             exec(compile(text, page, "exec"), names)
@@ -48,9 +51,11 @@ def follow(page, launch, names):
 
 @pytest.fixture(scope="module")
 def first_shot(tmp_path_factory):
-    """The folder that the first page leaves, which the others take for granted."""
+    """Follow first-shot.md, and return the folder with the shot and run that other pages use."""
     need_engine("DataMan")
-    launch, names = Launcher(folder := tmp_path_factory.mktemp("manual")), {}
+    folder = tmp_path_factory.mktemp("manual")
+    launch = Launcher(folder)
+    names = {}
     (folder / "shot.yaml").write_text(blocks("first-shot", "yaml")[0][1])
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
@@ -62,6 +67,7 @@ def first_shot(tmp_path_factory):
     return folder
 
 
+@pytest.mark.slow
 def test_every_example_runs(first_shot, launch, tmp_path, monkeypatch, subtests):
     matplotlib.use("agg")
     for page in sorted(set(PAGES) - {"first-shot"}):
@@ -76,14 +82,14 @@ def test_every_example_runs(first_shot, launch, tmp_path, monkeypatch, subtests)
         monkeypatch.chdir(folder)
         names = {"delta": delta, "np": np, "xarray": xarray, "run": delta.open_run("runs")}
         names |= {"samples": mixed_noise(4, 4000), "digitiser": [mixed_noise(3, 12_000)]}
-        names |= {"fs": 5e5, "own_channels": ["a", "b"], "comm": type("Comm", (), {"rank": 1})}
+        names |= {"fs": 5e5, "local_channels": ["a", "b"], "comm": type("Comm", (), {"rank": 1})}
         with subtests.test(page):
             follow(page, launch, names)
         pyplot.close("all")
     assert (tmp_path / "views/shot.html").exists()
 
 
-def test_every_command_has_such_flags():
+def test_every_command_accepts_its_flags():
     found = [words for page in PAGES for _, text in blocks(page, "sh") for words in commands(text)]
     assert len(found) > 20
     for name, *words in found:
@@ -99,16 +105,8 @@ def test_every_config_loads(tmp_path):
         assert config_from({"shot": 1} | document, tmp_path, may_be_live=True), (page, language)
 
 
-def test_every_link_leads_somewhere():
-    broken = []
-    for path in PAGES.values():
-        for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", path.read_text()):
-            target = path.parent / file if file else path
-            headings = re.findall(r"^#+ (.*)", target.read_text(), re.M) if anchor else []
-            slugs = [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
-            if not target.exists() or (anchor and anchor not in slugs):
-                broken.append((path.name, file, anchor))
-    assert not broken
-    assert all(
-        f"(docs/{name}.md)" in PAGES["README"].read_text() for name in PAGES if name != "README"
+def test_the_api_reference_has_every_public_name():
+    documented = re.findall(
+        r"^\.\. auto\w+:: delta\.(\w+)(?:\(\))?$", PAGES["api"].read_text(), re.M
     )
+    assert sorted(documented) == sorted(delta.__all__)
