@@ -51,6 +51,11 @@ dependencies:
   - ruff
   - scikit-image
   - types-pyyaml
+  # Building the manual
+  - furo
+  - myst-parser
+  - numpydoc
+  - sphinx>=8
   - pip:
       - import-linter
       - playwright
