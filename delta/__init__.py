@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from delta.results.analyze import analyze
     from delta.results.run import Run, open_run
     from delta.sources.kstar.lazy import open_shot
-    from delta.view.plotting import plot
+    from delta.view.plot import plot
 
 __version__ = "0.1.0"
 __all__ = [
@@ -40,7 +40,7 @@ _LAZY = {
     "open_shot": "delta.sources.kstar.lazy",
     "open_stream": "delta.live.open_stream",
     "output": "delta.analysis.plugins.declaration",
-    "plot": "delta.view.plotting",
+    "plot": "delta.view.plot",
     "Chunk": "delta.analysis.plugins.batch",
     "Run": "delta.results.run",
     "Stream": "delta.live.stream",

@@ -18,8 +18,8 @@ from delta.runtime.progress import progress
 from delta.runtime.stop import Stop
 from delta.sources.kstar.simulator import DEFAULT_SHOT, Physics, simulate
 from delta.storage.ledger import format_counts
+from delta.view.context import ViewContext, ViewOptions
 from delta.view.report import write_report
-from delta.view.scene import Choice, Scene
 
 log = logging.getLogger(__name__)
 
@@ -45,7 +45,9 @@ def run_demo(out: Path, stop: Stop) -> list[str]:
     run = open_run(out, run_id)
     report_file = out / f"{run.id}.html"
     with progress("drawn", unit=None) as report:
-        write_report(Scene(snapshot_of(run), Choice()), report_file, stop.checking(report))
+        write_report(
+            ViewContext(snapshot_of(run), ViewOptions()), report_file, stop.checking(report)
+        )
     nbytes = sum(run[name].nbytes for name in run)
     bad = run.channels.bad.isel(time=-1)
     return [

@@ -161,7 +161,7 @@ def processor(
 
 def _draw_frames(config: Config, run_id: str, stop: Stop) -> None:
     if config.frames:
-        from delta.view.pictures import write_frames
+        from delta.view.image_files import write_frames
 
         write_frames(config, run_id, stop)
 

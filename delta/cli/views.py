@@ -14,7 +14,7 @@ from delta.runtime.stop import stop_on_signals
 
 if TYPE_CHECKING:
     from delta.results.snapshot import RunSnapshot
-    from delta.view.scene import Scene
+    from delta.view.context import ViewContext
 
 DEFAULT_PORT = 8050
 
@@ -46,11 +46,11 @@ def _opened(
             yield snapshot_of(opened), stop.checking(report)
 
 
-def _scene(stored: "RunSnapshot", chosen: dict[str, Any]) -> "Scene":
+def _scene(stored: "RunSnapshot", chosen: dict[str, Any]) -> "ViewContext":
     from delta.results.arguments import validate_arguments
-    from delta.view.scene import Choice, Scene
+    from delta.view.context import ViewContext, ViewOptions
 
-    return Scene(stored, validate_arguments(Choice, **chosen))
+    return ViewContext(stored, validate_arguments(ViewOptions, **chosen))
 
 
 @command
@@ -114,7 +114,7 @@ def plot(
       timing: queue, stft, ranks
     """
     with _opened(where, run, "drawn") as (stored, tell):
-        from delta.view.pictures import write_view
+        from delta.view.image_files import write_view
 
         write_view(_scene(stored, chosen), view, out, every, tell)
     click.echo(out)

@@ -11,7 +11,7 @@ from delta.results.listing import Summary, summarise, unreadable
 from delta.results.run import Run
 from delta.results.snapshot import RunSnapshot
 from delta.storage import Store
-from delta.view.memory import Memory
+from delta.view.view_cache import ViewCache
 
 # Two side by side, and the one that has just begun. The paper's shot has 385 MB of summary.
 MAX_RUNS_OPEN, CACHE_BYTES = 3, 400 * 2**20
@@ -32,7 +32,7 @@ class RunCache:
     def __init__(self, store: Store) -> None:
         self.store = store
         self._listed: dict[str, Listed] = {}
-        self._open: OrderedDict[tuple[str, float], tuple[SummaryCache, Memory]] = OrderedDict()
+        self._open: OrderedDict[tuple[str, float], tuple[SummaryCache, ViewCache]] = OrderedDict()
         self._listing, self._opening = threading.Lock(), threading.Lock()
 
     def runs(self) -> list[Summary]:
@@ -50,14 +50,14 @@ class RunCache:
             newest_first = sorted(self._listed.values(), key=lambda each: -each.started)
         return [each.summary for each in newest_first]
 
-    def open(self, run_id: str) -> tuple[RunSnapshot, Memory]:
+    def open(self, run_id: str) -> tuple[RunSnapshot, ViewCache]:
         """Only an id that the store lists is ever made into a path."""
         if run_id not in self.store.run_ids():
             raise NoSuchRunError(f"there is no run {run_id[:200]!r}: choose one from the list")
         record = self.store.record(run_id)
         with self._opening:
             key = run_id, record.started
-            cache, memory = self._open.setdefault(key, (SummaryCache(CACHE_BYTES), Memory()))
+            cache, memory = self._open.setdefault(key, (SummaryCache(CACHE_BYTES), ViewCache()))
             self._open.move_to_end(key)
             if len(self._open) > MAX_RUNS_OPEN:
                 self._open.popitem(last=False)

@@ -21,8 +21,8 @@ from starlette.responses import FileResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from delta.dashboard import answers
-from delta.dashboard.figures import Json
+from delta.dashboard import routes
+from delta.dashboard.plotly_figure import Json
 from delta.dashboard.run_cache import RunCache
 from delta.errors import DeltaError, InputError, NoSuchRunError, StoreError
 from delta.runtime.stop import Stop
@@ -92,7 +92,7 @@ def _listen(host: str, port: int) -> socket.socket:
 
 
 def _app(run_cache: RunCache, is_local: bool) -> Starlette:
-    def route(answer: Callable[[RunCache, answers.Query], Json]) -> Route:
+    def route(answer: Callable[[RunCache, routes.Query], Json]) -> Route:
         def respond(request: Request) -> Response:
             try:
                 return _json(answer(run_cache, request.query_params))
@@ -117,7 +117,7 @@ def _app(run_cache: RunCache, is_local: bool) -> Starlette:
         return response
 
     script = _plotly_script()
-    api = answers.runs, answers.run, answers.views, answers.modes, answers.frame
+    api = routes.runs, routes.run, routes.views, routes.modes, routes.frame
     page = StaticFiles(directory=str(files("delta.dashboard") / "page"), html=True)
     return Starlette(
         routes=[

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 
 from delta.errors import InputError
-from delta.view import maps, movie, overview, pair, results, timing
+from delta.view import analysis_result, maps, movie, overview, pair, timing
+from delta.view.context import ViewContext
 from delta.view.panels import Panel
-from delta.view.scene import Scene
 
-View = Callable[[Scene], Panel]
+View = Callable[[ViewContext], Panel]
 
 
 def _named(*views: View) -> dict[str, View]:
@@ -24,12 +24,12 @@ GROUPS = {
 }
 VIEWS = _named(
     *(overview.spectrogram, overview.traces, overview.window_traces, overview.fates),
-    *(overview.modes, maps.bad_channels, movie.movie, results.result),
+    *(overview.modes, maps.bad_channels, movie.movie, analysis_result.result),
     *(view for group in GROUPS.values() for view in group.values()),
 )
 
 
-def panel_or_reason(scene: Scene, name: str) -> Panel | str:
+def panel_or_reason(scene: ViewContext, name: str) -> Panel | str:
     """One view that a run cannot give should not hide the others."""
     try:
         return VIEWS[name](scene)

@@ -8,33 +8,33 @@ import xarray as xr
 
 from delta.errors import InputError
 from delta.results import physics
+from delta.view.channel_layout import ChannelLayout
+from delta.view.context import ViewContext
 from delta.view.panels import PALE, PALETTE, RED, Curve, Floats, Panel, Scale, labelled
-from delta.view.places import Places
-from delta.view.scene import Scene
 
 # The slowest delays that pass for one give speeds that would wash out all the others.
 WILDEST_PERCENT = 5
 UNANALYSED = "not analysed"
 
 
-def power_map(scene: Scene) -> Panel:
+def power_map(scene: ViewContext) -> Panel:
     power = physics.power_map(scene.windowed, scene.choice.time_s, scene.choice.band_hz)
     scale = _from_zero(labelled("power", power.units), power.to_numpy())
     return _map(scene, "Band power", power, scale, np.isnan(power.to_numpy()))
 
 
-def coherence_map(scene: Scene) -> Panel:
+def coherence_map(scene: ViewContext) -> Panel:
     summed = physics.coherence_map(scene.neighbours)
     scale = _from_zero("sum over significant bins", summed.to_numpy())
     return _map(scene, "Neighbour coherence", summed, scale, np.isnan(summed.to_numpy()))
 
 
-def velocity_map(scene: Scene) -> Panel:
+def velocity_map(scene: ViewContext) -> Panel:
     found = physics.velocity_map(scene.neighbours)
     is_bad = np.isnan(physics.coherence_map(scene.neighbours).to_numpy())
     velocity = found["velocity"].copy(data=found["velocity"].to_numpy() / 1e3)
     values, error = velocity.to_numpy(), found["velocity_error"].to_numpy() / 1e3
-    is_radial = Places.of(velocity, scene.channels).is_radial
+    is_radial = ChannelLayout.of(velocity, scene.channels).is_radial
     title, way = ("Radial", "outwards") if is_radial else ("Poloidal", "upwards")
     scale = Scale.fitting(f"{way} [km/s]", values, is_signed=True, cut=WILDEST_PERCENT)
     velocity, scale = velocity.assign_attrs(found.attrs), _widened(scale, 1.25)
@@ -43,29 +43,31 @@ def velocity_map(scene: Scene) -> Panel:
     return replace(panel, note=panel.note + hint)
 
 
-def coherence_image(scene: Scene) -> Panel:
+def coherence_image(scene: ViewContext) -> Panel:
     return _image(scene, "Coherence with", scene.images["coherence"], Scale("coherence", 0, 1))
 
 
-def phase_image(scene: Scene) -> Panel:
+def phase_image(scene: ViewContext) -> Panel:
     images = scene.images
     phase = images["cross_phase"].where(images["coherence"] > images["significance"])
     scale = Scale.of_phase("phase lag [rad]")
     return _image(scene, "Phase against", phase, scale, images["phase_error"].to_numpy())
 
 
-def correlation_image(scene: Scene) -> Panel:
+def correlation_image(scene: ViewContext) -> Panel:
     at_once = scene.images["correlation_coefficient"].sel(lag=0, method="nearest")
     return _image(scene, "Correlation with", at_once, Scale("at zero lag", -1, 1, "signed"))
 
 
-def bad_channels(scene: Scene) -> Panel:
+def bad_channels(scene: ViewContext) -> Panel:
     """Chunks in which every channel is bad, as before the plasma, say nothing of any one."""
     run, channels = scene.run, scene.channels
     counted = [i for i in scene.chunks if len(run.entries[i].bad_channels) < len(channels)]
     n_all_bad = len(scene.chunks) - len(counted)
     faults, n_chunks = run.faults(counted or scene.chunks), len(counted or scene.chunks)
-    places, _ = Places.with_values(channels, channels.select(None, ""), np.zeros(len(channels)))
+    places, _ = ChannelLayout.with_values(
+        channels, channels.select(None, ""), np.zeros(len(channels))
+    )
     is_bad = np.isin(places.names, list(faults))
     marks = [places.marks(~is_bad, "good", "square", PALE)]
     worst = {name: _commonest(counts) for name, counts in faults.items()}
@@ -94,13 +96,13 @@ def bad_channels(scene: Scene) -> Panel:
     return replace(panel, layers=[*marks], shape="true" if places.is_true else "plain")
 
 
-def chosen_marks(scene: Scene, places: Places) -> list[Curve]:
+def chosen_marks(scene: ViewContext, places: ChannelLayout) -> list[Curve]:
     ref = scene.channels.names[scene.ref]
     return [places.marks(places.names == ref, "reference", "ring", RED)]
 
 
 def _image(
-    scene: Scene, title: str, values: xr.DataArray, scale: Scale, error: Floats | None = None
+    scene: ViewContext, title: str, values: xr.DataArray, scale: Scale, error: Floats | None = None
 ) -> Panel:
     images, ref = scene.images, scene.channels.names[scene.ref]
     if images["coherence"].isnull().all() and ref in scene.bad:
@@ -115,7 +117,7 @@ def _image(
 
 
 def _map(
-    scene: Scene,
+    scene: ViewContext,
     title: str,
     grid: xr.DataArray,
     scale: Scale,
@@ -123,7 +125,7 @@ def _map(
     error: Floats | None = None,
 ) -> Panel:
     """A place that is not blank, and has no value, has too little coherence for one."""
-    places, values = Places.of(grid, scene.channels), grid.to_numpy()
+    places, values = ChannelLayout.of(grid, scene.channels), grid.to_numpy()
     is_bad, is_always_bad = (
         np.vectorize(lambda name, among=among: not among.isdisjoint(name.split("\n")), [bool])
         for among in (set(scene.bad), scene.always_bad)

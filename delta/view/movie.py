@@ -12,10 +12,10 @@ from delta.analysis.summary import LEVEL, TRACE
 from delta.errors import InputError
 from delta.model.output import Output
 from delta.results.lazy import samples_kept
-from delta.view.along_time import mean_of_known
+from delta.view.channel_layout import ChannelLayout
+from delta.view.context import ViewContext
 from delta.view.panels import GREY, Floats, Panel, Scale, labelled
-from delta.view.places import Places
-from delta.view.scene import Scene
+from delta.view.time_series import mean_of_known
 
 LIMIT_IN_DEVIATIONS = 2.5
 CHUNKS_FOR_LIMIT = 16
@@ -23,13 +23,13 @@ CHUNKS_FOR_LIMIT = 16
 
 @dataclass(frozen=True, eq=False)
 class Movie:
-    scene: Scene
+    scene: ViewContext
     output: Output
     # Each stored chunk of the window, and those of its samples that are in the window.
     samples: dict[int, range]
 
     @classmethod
-    def of(cls, scene: Scene) -> Self:
+    def of(cls, scene: ViewContext) -> Self:
         stored, name, window = scene.stored, scene.choice.analysis, scene.choice.time_s
         signals = [output for output in stored.record.outputs if output.kind == "signal"]
         if not signals:
@@ -108,7 +108,7 @@ class Movie:
         flagged = list(scene.run.entries[chunk].bad_channels)
         digits = max(int(np.ceil(-np.log10(self.output.axis.step))), 0)
         for i, t in zip(picked, self.times(chunk)[picked], strict=True):
-            places, values = Places.with_values(scene.channels, rows, signal[:, i])
+            places, values = ChannelLayout.with_values(scene.channels, rows, signal[:, i])
             is_bad = np.isnan(values) | np.isin(places.names, flagged)
             bad = places.marks(is_bad, "bad")
             if scene.choice.fill:
@@ -130,6 +130,6 @@ def filled(values: Floats) -> Floats:
     return values
 
 
-def movie(scene: Scene) -> Panel:
+def movie(scene: ViewContext) -> Panel:
     whole = Movie.of(scene)
     return whole.frame(*whole.nearest(scene.choice.at_s))

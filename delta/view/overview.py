@@ -11,7 +11,7 @@ from delta.config.section import Interval
 from delta.model.chunkset import ChunkSet
 from delta.results.physics import signal_unit
 from delta.storage.ledger import Fate, count_fates, format_counts
-from delta.view.along_time import TIME, image_of, shot_span, trace_of
+from delta.view.context import ViewContext
 from delta.view.panels import (
     BLUE,
     GREEN,
@@ -27,13 +27,13 @@ from delta.view.panels import (
     decibels,
     labelled,
 )
-from delta.view.scene import Scene
+from delta.view.time_series import TIME, image_of, shot_span, trace_of
 
 FATE_COLOURS: dict[Fate, str] = {"stored": GREEN, "skipped": SKY, "failed": RED, "missing": PALE}
 DEEPEST_DB = 60
 
 
-def spectrogram(scene: Scene) -> Panel:
+def spectrogram(scene: ViewContext) -> Panel:
     stored, name = scene.stored, scene.choice.channel
     output, chunks = stored.part(POWER), list(range(stored.record.n_chunks))
     if name is None:
@@ -63,15 +63,15 @@ def spectrogram(scene: Scene) -> Panel:
     )
 
 
-def traces(scene: Scene) -> Panel:
+def traces(scene: ViewContext) -> Panel:
     return replace(_traces(scene, "Time traces", None), x_marked=scene.choice.time_s)
 
 
-def window_traces(scene: Scene) -> Panel:
+def window_traces(scene: ViewContext) -> Panel:
     return _traces(scene, "Time traces in the window", scene.choice.time_s)
 
 
-def _traces(scene: Scene, title: str, time_s: Interval | None) -> Panel:
+def _traces(scene: ViewContext, title: str, time_s: Interval | None) -> Panel:
     stored, names = scene.stored, scene.channels.names
     output, rows = stored.part(TRACE), {scene.cmp: ORANGE, scene.ref: BLUE}
     return Panel(
@@ -88,7 +88,7 @@ def _traces(scene: Scene, title: str, time_s: Interval | None) -> Panel:
     )
 
 
-def fates(scene: Scene) -> Panel:
+def fates(scene: ViewContext) -> Panel:
     run, n_chunks = scene.run, scene.run.record.n_chunks
     stretches: list[tuple[Fate, str | None, list[int]]] = []
     for entry in run.ledger(scene.state):
@@ -116,7 +116,7 @@ def fates(scene: Scene) -> Panel:
     )
 
 
-def modes(scene: Scene) -> Panel:
+def modes(scene: ViewContext) -> Panel:
     found = scene.modes
     kHz, gap = found["frequency"].to_numpy() / 1e3, np.full(found.sizes["mode"], np.nan)
     spans = np.ravel([found["start"], found["end"], gap], "F"), np.ravel([kHz, kHz, gap], "F")
@@ -149,7 +149,7 @@ def mode_table(found: xr.Dataset) -> tuple[list[str], list[list[str]]]:
     return list(columns), [list(row) for row in zip(*cells, strict=True)]
 
 
-def mode_band(scene: Scene, frequency_hz: float) -> Interval:
+def mode_band(scene: ViewContext, frequency_hz: float) -> Interval:
     """As far as the window spreads a line."""
     reach = scene.run.record.summary_segmenting.lobe * scene.run.part(POWER).axis.step
     return max(round(frequency_hz - reach, 3), 0), round(frequency_hz + reach, 3)

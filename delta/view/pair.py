@@ -8,11 +8,11 @@ from delta.analysis.kinds import DENSITY
 from delta.errors import InputError
 from delta.results.averaging import Average, phase_error
 from delta.results.physics import signal_unit
+from delta.view.context import ViewContext
 from delta.view.panels import BLACK, BLUE, ORANGE, PALE, RED, Curve, Layer, Panel, labelled
-from delta.view.scene import Scene
 
 
-def pair_power(scene: Scene) -> Panel:
+def pair_power(scene: ViewContext) -> Panel:
     found, (ref, cmp) = _good(scene), _names(scene)
     kHz, unit = found.frequency / 1e3, DENSITY.format(signal_unit(scene.run))
     curves: list[Layer] = [
@@ -23,7 +23,7 @@ def pair_power(scene: Scene) -> Panel:
     return _spectrum(scene, "Power", labelled("density", unit), curves, is_y_log=True)
 
 
-def pair_coherence(scene: Scene) -> Panel:
+def pair_coherence(scene: ViewContext) -> Panel:
     found = _good(scene)
     kHz, level = found.frequency / 1e3, found.significance[0]
     curves: list[Layer] = [
@@ -33,7 +33,7 @@ def pair_coherence(scene: Scene) -> Panel:
     return _spectrum(scene, "Coherence", "coherence", curves, y_range=(0, 1.02))
 
 
-def pair_phase(scene: Scene) -> Panel:
+def pair_phase(scene: ViewContext) -> Panel:
     found = _good(scene)
     kHz, phase, sure = (
         found.frequency / 1e3,
@@ -49,7 +49,7 @@ def pair_phase(scene: Scene) -> Panel:
     return _spectrum(scene, "Phase", label, curves, y_range=(-3.4, 3.4), is_y_phase=True)
 
 
-def pair_correlation(scene: Scene) -> Panel:
+def pair_correlation(scene: ViewContext) -> Panel:
     found = _good(scene).within(scene.choice.band_hz)
     ref, cmp = _names(scene)
     return Panel(
@@ -62,7 +62,9 @@ def pair_correlation(scene: Scene) -> Panel:
     )
 
 
-def _spectrum(scene: Scene, title: str, label: str, curves: list[Layer], **rest: Any) -> Panel:
+def _spectrum(
+    scene: ViewContext, title: str, label: str, curves: list[Layer], **rest: Any
+) -> Panel:
     found, band = scene.pair, scene.choice.band_hz
     low, high = found.frequency[[0, -1]] / 1e3
     return Panel(
@@ -77,7 +79,7 @@ def _spectrum(scene: Scene, title: str, label: str, curves: list[Layer], **rest:
     )
 
 
-def _good(scene: Scene) -> Average:
+def _good(scene: ViewContext) -> Average:
     if not scene.pair.segments[0]:
         faults = (f"{n} is {', '.join(scene.bad[n])}" for n in _names(scene) if n in scene.bad)
         why = "; ".join(dict.fromkeys(faults)) or "it was not analysed"
@@ -85,5 +87,5 @@ def _good(scene: Scene) -> Average:
     return scene.pair
 
 
-def _names(scene: Scene) -> tuple[str, str]:
+def _names(scene: ViewContext) -> tuple[str, str]:
     return scene.channels.names[scene.ref], scene.channels.names[scene.cmp]

@@ -5,10 +5,10 @@ import time
 from delta.model.formatting import format_bytes
 from delta.results import throughput
 from delta.storage.ledger import count_fates, format_counts
-from delta.view.scene import Scene
+from delta.view.context import ViewContext
 
 
-def progress_of(scene: Scene) -> dict[str, str]:
+def progress_of(scene: ViewContext) -> dict[str, str]:
     run, is_running = scene.run, scene.is_running
     facts = {"progress": format_counts(count_fates(run.entries.values(), run.record.n_chunks))}
     if rate := throughput.rate(run, is_running=is_running):

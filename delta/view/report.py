@@ -17,12 +17,12 @@ from delta.results.throughput import bottleneck
 from delta.runtime.files import atomic_output
 from delta.runtime.progress import ProgressCallback
 from delta.view.catalogue import GROUPS, panel_or_reason
-from delta.view.drawing import figure_of
+from delta.view.context import ViewContext
+from delta.view.image_files import encoded
+from delta.view.matplotlib_figure import figure_of
 from delta.view.overview import mode_band, mode_table
 from delta.view.panels import Panel
-from delta.view.pictures import encoded
 from delta.view.progress import progress_of
-from delta.view.scene import Scene
 
 DPI = 110
 AS_JSON = ("config", "source_attributes", "software")
@@ -35,7 +35,7 @@ class Picture(NamedTuple):
 
 
 def write_report(
-    scene: Scene, path: Path, report: ProgressCallback = lambda _done, _total: None
+    scene: ViewContext, path: Path, report: ProgressCallback = lambda _done, _total: None
 ) -> None:
     with atomic_output(path) as partial:
         environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
@@ -45,12 +45,12 @@ def write_report(
         )
 
 
-def _content(scene: Scene, report: ProgressCallback) -> dict[str, Any]:
+def _content(scene: ViewContext, report: ProgressCallback) -> dict[str, Any]:
     run, about = scene.run, provenance(scene.run)
     focus, why = _focus(scene)
     maps = list(GROUPS["maps"])
     broad = [] if why is None else [(scene, maps[:3])]
-    sections: dict[str, list[tuple[Scene, list[str]]]] = {
+    sections: dict[str, list[tuple[ViewContext, list[str]]]] = {
         "shot": [(scene, ["spectrogram"]), (scene, ["traces"])],
         "focus": [(focus, maps[:3]), (focus, maps[3:]), (focus, [*GROUPS["pair"]])],
         "broad": broad,
@@ -79,14 +79,14 @@ def _content(scene: Scene, report: ProgressCallback) -> dict[str, Any]:
     }
 
 
-def _modes_known(scene: Scene) -> bool:
+def _modes_known(scene: ViewContext) -> bool:
     try:
         return bool(scene.modes.sizes["mode"])
     except InputError:  # the spectrogram's place says why
         return False
 
 
-def _focus(scene: Scene) -> tuple[Scene, str | None]:
+def _focus(scene: ViewContext) -> tuple[ViewContext, str | None]:
     """Unless a window or a band is chosen, the strongest mode."""
     choice = scene.choice
     if choice.time_s or choice.band_hz or not _modes_known(scene):
@@ -99,7 +99,7 @@ def _focus(scene: Scene) -> tuple[Scene, str | None]:
     return focus, f"The strongest mode, at {frequency / 1e3:.2f} kHz"
 
 
-def _picture(scene: Scene, views: Iterable[str]) -> Picture:
+def _picture(scene: ViewContext, views: Iterable[str]) -> Picture:
     found = [panel_or_reason(scene, name) for name in views]
     panels = [panel for panel in found if isinstance(panel, Panel)]
     png = base64.b64encode(encoded(figure_of(panels), "png", DPI)).decode() if panels else None

@@ -6,13 +6,13 @@ import numpy as np
 
 from delta.errors import InputError
 from delta.results.throughput import WORK, bottleneck, passages
+from delta.view.context import ViewContext
 from delta.view.panels import BLUE, GREEN, GREY, ORANGE, Bars, Layer, Panel
-from delta.view.scene import Scene
 
 STAGE_COLOURS = {"queue": GREY, "stft": ORANGE, "kernels": BLUE, "store": GREEN}
 
 
-def queue(scene: Scene) -> Panel:
+def queue(scene: ViewContext) -> Panel:
     """Until a worker begins on the chunk."""
     done = passages(scene.run.entries.values())
     return _by_chunk(
@@ -23,13 +23,13 @@ def queue(scene: Scene) -> Panel:
     )
 
 
-def stft(scene: Scene) -> Panel:
+def stft(scene: ViewContext) -> Panel:
     entries = scene.run.entries.values()
     spans = [(t.start, t.seconds, e.chunk) for e in entries for t in e.timings if t.stage == "stft"]
     return _by_chunk(scene, "stft", "STFT time", spans)
 
 
-def ranks(scene: Scene) -> Panel:
+def ranks(scene: ViewContext) -> Panel:
     entries = list(scene.run.entries.values())
     layers: list[Layer] = []
     for stage in WORK:
@@ -42,7 +42,9 @@ def ranks(scene: Scene) -> Panel:
     return _panel(scene, "Each rank's activity", "rank", layers, note)
 
 
-def _by_chunk(scene: Scene, stage: str, title: str, spans: list[tuple[float, float, int]]) -> Panel:
+def _by_chunk(
+    scene: ViewContext, stage: str, title: str, spans: list[tuple[float, float, int]]
+) -> Panel:
     bars = replace(_bars(scene, stage, spans), label="")
     note = "median {:,.1f} ms, longest {:,.1f} ms".format(
         *np.percentile(1e3 * bars.length, [50, 100])
@@ -50,13 +52,13 @@ def _by_chunk(scene: Scene, stage: str, title: str, spans: list[tuple[float, flo
     return _panel(scene, title, "chunk", [bars], note)
 
 
-def _bars(scene: Scene, stage: str, spans: list[tuple[float, float, int]]) -> Bars:
+def _bars(scene: ViewContext, stage: str, spans: list[tuple[float, float, int]]) -> Bars:
     first = _wall(scene)[0]
     start, seconds, y = np.array(spans, float).reshape(-1, 3).T
     return Bars(start - first, seconds, y, stage, STAGE_COLOURS[stage])
 
 
-def _panel(scene: Scene, title: str, y_label: str, layers: list[Layer], note: str) -> Panel:
+def _panel(scene: ViewContext, title: str, y_label: str, layers: list[Layer], note: str) -> Panel:
     first, last = _wall(scene)
     return Panel(
         title=title,
@@ -69,7 +71,7 @@ def _panel(scene: Scene, title: str, y_label: str, layers: list[Layer], note: st
     )
 
 
-def _wall(scene: Scene) -> tuple[float, float]:
+def _wall(scene: ViewContext) -> tuple[float, float]:
     if not (done := passages(scene.run.entries.values())):
         raise InputError(f"run {scene.run.run_id} has analysed no chunk: wait for one")
     return min(done).arrived, done[-1].finished

@@ -10,9 +10,9 @@ from delta.errors import InputError, suggest
 from delta.results.arguments import validate_arguments
 from delta.results.run import Run, Window, snapshot_of
 from delta.view.catalogue import GROUPS, VIEWS, panel_or_reason
-from delta.view.drawing import draw, figure_of
+from delta.view.context import Name, ViewContext, ViewOptions
+from delta.view.matplotlib_figure import draw, figure_of
 from delta.view.panels import Panel
-from delta.view.scene import Choice, Name, Scene
 
 
 def plot(
@@ -35,9 +35,9 @@ def plot(
     """
     names = {"ref": ref, "cmp": cmp, "channel": channel, "analysis": analysis}
     choice = validate_arguments(
-        Choice, time_s=time_s, band_hz=band_hz, at_s=at_s, fill=fill, **names
+        ViewOptions, time_s=time_s, band_hz=band_hz, at_s=at_s, fill=fill, **names
     )
-    panels = panels_of(Scene(snapshot_of(run), choice), view)
+    panels = panels_of(ViewContext(snapshot_of(run), choice), view)
     if ax is None:
         from matplotlib import pyplot
 
@@ -50,7 +50,7 @@ def plot(
     return axes if view in GROUPS else axes[0]
 
 
-def panels_of(scene: Scene, view: str) -> Sequence[Panel | str]:
+def panels_of(scene: ViewContext, view: str) -> Sequence[Panel | str]:
     analyses = [output.name for output in scene.run.record.outputs]
     if view in GROUPS:
         panels = [panel_or_reason(scene, name) for name in GROUPS[view]]

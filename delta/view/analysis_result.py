@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from delta.errors import InputError
 from delta.model.output import Axis, Output
 from delta.results.snapshot import RunSnapshot
-from delta.view.along_time import TIME, image_of, mean_of_known, shot_span, thinned, trace_of
+from delta.view.channel_layout import ChannelLayout
+from delta.view.context import ViewContext
 from delta.view.panels import (
     PALETTE,
     Curve,
@@ -22,14 +23,13 @@ from delta.view.panels import (
     edges,
     labelled,
 )
-from delta.view.places import Places
-from delta.view.scene import Scene
+from delta.view.time_series import TIME, image_of, mean_of_known, shot_span, thinned, trace_of
 
 HANDY_UNITS = {"Hz": ("kHz", 1e-3), "s": ("µs", 1e6)}
 UP_TO_ONE = ("coherence", "phase_locking", "bicoherence")
 
 
-def result(scene: Scene) -> Panel:
+def result(scene: ViewContext) -> Panel:
     stored = scene.stored
     output = stored.output(scene.choice.analysis or stored.record.outputs[0].name)
     if output.over == "channel" and not output.axes:
@@ -59,7 +59,7 @@ def result(scene: Scene) -> Panel:
     return _coloured(replace(about, y_label=label), output, image)
 
 
-def _row(scene: Scene, output: Output) -> tuple[int, bool, str]:
+def _row(scene: ViewContext, output: Output) -> tuple[int, bool, str]:
     """The chosen pair's or channel's. Failing that, the nearest to the choice that there is."""
     (refs, cmps), names = output.members(), scene.channels.names
     if output.over is None:
@@ -89,9 +89,9 @@ def _mean(stored: RunSnapshot, chunks: list[int], output: Output, read: Any) -> 
     return _real(total * (1 / np.where(count, count, np.nan)))
 
 
-def _map(scene: Scene, output: Output) -> Panel:
+def _map(scene: ViewContext, output: Output) -> Panel:
     mean = _mean(scene.windowed, scene.chunks, output, lambda source, i: source.read(output, i))
-    places, values = Places.with_values(scene.channels, output.members()[0], mean)
+    places, values = ChannelLayout.with_values(scene.channels, output.members()[0], mean)
     marks, note = (
         [places.marks(np.isnan(values), "bad")],
         f"mean over chunks, {scene.caption(of=output.name)}",

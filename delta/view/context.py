@@ -19,12 +19,12 @@ from delta.results.averaging import Average, average, choose_source, lacking
 from delta.results.run import read_state
 from delta.results.snapshot import RunSnapshot
 from delta.storage.record import State
-from delta.view.memory import Memory
+from delta.view.view_cache import ViewCache
 
 Name = str | int
 
 
-class Choice(Section, frozen=True, kw_only=True):
+class ViewOptions(Section, frozen=True, kw_only=True):
     time_s: Interval | None = None
     band_hz: Interval | None = None
     ref: Name | None = None
@@ -40,12 +40,12 @@ class Choice(Section, frozen=True, kw_only=True):
 
 
 @dataclass(frozen=True, eq=False)
-class Scene:
+class ViewContext:
     """Views that need the same average share it."""
 
     run: RunSnapshot
-    choice: Choice
-    memory: Memory = field(default_factory=Memory)
+    choice: ViewOptions
+    memory: ViewCache = field(default_factory=ViewCache)
     # A preview averages no more than so many chunks, spread over the window.
     most_chunks: int | None = None
 
@@ -63,7 +63,7 @@ class Scene:
                 range(nfft // 2 + 1), 2 * self.nyquist_hz / nfft, choice.band_hz, "band_hz"
             )
 
-    def choosing(self, **changes: object) -> "Scene":
+    def choosing(self, **changes: object) -> "ViewContext":
         return replace(self, choice=structs.replace(self.choice, **changes))
 
     @property

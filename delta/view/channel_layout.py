@@ -18,7 +18,7 @@ Mask = NDArray[np.bool_]
 
 
 @dataclass(frozen=True, eq=False)
-class Places:
+class ChannelLayout:
     """Arrays are (row, column). A place with no channel has no name."""
 
     x: Floats

@@ -18,11 +18,11 @@ from delta.runtime.files import atomic_output
 from delta.runtime.progress import ProgressCallback, progress
 from delta.runtime.stop import Stop
 from delta.storage import store_for
-from delta.view.drawing import figure_of
+from delta.view.context import ViewContext, ViewOptions
+from delta.view.matplotlib_figure import figure_of
 from delta.view.movie import Movie
 from delta.view.panels import GREY, Panel
-from delta.view.plotting import panels_of
-from delta.view.scene import Choice, Scene
+from delta.view.plot import panels_of
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ DEFAULT_FRAMES, MAX_GIF_FRAMES, MAX_FRAMES = 200, 1000, 100_000
 
 
 def write_view(
-    scene: Scene, view: str, path: Path, every: int | None, report: ProgressCallback
+    scene: ViewContext, view: str, path: Path, every: int | None, report: ProgressCallback
 ) -> None:
     """The path's ending gives the format. Without one, it is a folder for the movie's frames."""
     suffix = path.suffix.lower()
@@ -52,7 +52,9 @@ def write_frames(config: Config, run_id: str, stop: Stop) -> None:
     assert config.frames
     folder = Path(config.frames.path)
     with closing(store_for(config.storage)) as store, progress("drawn", "frames") as report:
-        scene = Scene(snapshot_of(Run(store, run_id)), Choice(analysis=config.frames.analysis))
+        scene = ViewContext(
+            snapshot_of(Run(store, run_id)), ViewOptions(analysis=config.frames.analysis)
+        )
         _write_movie(movie := Movie.of(scene), folder, 1, stop.checking(report))
     log.info("%d frames are in %s", len(movie), folder)
 
@@ -63,7 +65,7 @@ def encoded(figure: Figure, kind: str, dpi: int, *, is_cropped: bool = True) -> 
         return file.getvalue()
 
 
-def _signed(panels: Sequence[Panel | str], scene: Scene) -> Figure:
+def _signed(panels: Sequence[Panel | str], scene: ViewContext) -> Figure:
     """A picture travels without its run, so it names it."""
     figure, shot = figure_of(panels), scene.run.record.header.shot
     words = f"run {scene.run.run_id}" if shot is None else f"shot {shot}, run {scene.run.run_id}"

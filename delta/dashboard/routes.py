@@ -6,7 +6,7 @@ from dataclasses import replace
 from msgspec import structs
 
 from delta.config.spelling import TRUTH
-from delta.dashboard.figures import Json, figure_of
+from delta.dashboard.plotly_figure import Json, figure_of
 from delta.dashboard.run_cache import RunCache
 from delta.errors import InputError, suggest
 from delta.results.arguments import validate_arguments
@@ -14,11 +14,11 @@ from delta.results.listing import ledger_rows
 from delta.results.snapshot import RunSnapshot
 from delta.results.throughput import bottleneck
 from delta.view.catalogue import VIEWS, panel_or_reason
-from delta.view.memory import Memory
+from delta.view.context import ViewContext, ViewOptions
 from delta.view.movie import Movie
 from delta.view.overview import mode_band, mode_table
 from delta.view.progress import progress_of
-from delta.view.scene import Choice, Scene
+from delta.view.view_cache import ViewCache
 
 Query = Mapping[str, str]
 
@@ -26,7 +26,7 @@ Query = Mapping[str, str]
 LATEST_CHUNKS = 25
 PREVIEW_CHUNKS = 12
 SEARCHED_AT_ONCE = 25  # chunks, for modes: so that a click never waits long
-CHOICES = [field.name for field in structs.fields(Choice)]
+CHOICES = [field.name for field in structs.fields(ViewOptions)]
 
 
 def runs(run_cache: RunCache, query: Query) -> Json:
@@ -105,36 +105,36 @@ def frame(run_cache: RunCache, query: Query) -> Json:
     return figure_of(movie.frame(chunk, sample)) | times
 
 
-def _scene(run_cache: RunCache, query: Query, *own: str) -> Scene:
+def _scene(run_cache: RunCache, query: Query, *own: str) -> ViewContext:
     chosen = _choice(query, *own)
     return _following(*run_cache.open(query["run"]), chosen)
 
 
-def _scene_as_far_as_fits(run_cache: RunCache, query: Query) -> tuple[Scene, dict[str, str]]:
+def _scene_as_far_as_fits(run_cache: RunCache, query: Query) -> tuple[ViewContext, dict[str, str]]:
     """A choice made on one shot must not blank the next. Also why each that is left out is."""
     chosen, unfit = _choice(query), {}
     stored, memory = run_cache.open(query["run"])
     for key in (key for key in CHOICES if key in query):
         try:
-            Scene(stored, Choice(**{key: getattr(chosen, key)}))
+            ViewContext(stored, ViewOptions(**{key: getattr(chosen, key)}))
         except InputError as error:
             unfit[key] = str(error)
     return _following(stored, memory, structs.replace(chosen, **dict.fromkeys(unfit))), unfit
 
 
-def _following(stored: RunSnapshot, memory: Memory, chosen: Choice) -> Scene:
-    scene = Scene(stored, chosen, memory)
+def _following(stored: RunSnapshot, memory: ViewCache, chosen: ViewOptions) -> ViewContext:
+    scene = ViewContext(stored, chosen, memory)
     if chosen.time_s is None and scene.is_running and scene.chunks:
         return scene.choosing(time_s=stored.span_s(scene.chunks[-LATEST_CHUNKS:]))
     return scene
 
 
-def _choice(query: Query, *own: str) -> Choice:
+def _choice(query: Query, *own: str) -> ViewOptions:
     _require_only(query, ["run", *CHOICES, *own])
     if "run" not in query:
         raise InputError("run is missing: add ?run= and a run's id")
     return validate_arguments(
-        Choice, **{key: _value(key, query[key]) for key in CHOICES if key in query}
+        ViewOptions, **{key: _value(key, query[key]) for key in CHOICES if key in query}
     )
 
 

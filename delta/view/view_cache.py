@@ -12,7 +12,7 @@ from delta.results.snapshot import RunSnapshot
 from delta.view.panels import Floats
 
 
-class Memory:
+class ViewCache:
     """Each chunk is worked on once, as a run goes on. Safe from any thread."""
 
     def __init__(self) -> None:
