@@ -1,3 +1,5 @@
+"""Fixtures and settings that all tests share. The helpers are in tests/support/."""
+
 import importlib
 import os
 import runpy
@@ -11,17 +13,21 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import delta
-from delta.bench.isolated import is_isolated
 from delta.results import analyze as in_memory
 from delta.runtime.stop import Stop
 from delta.sources.kstar.simulator import simulate
-from delta.spectral import gpu as card
+from delta.spectral import gpu as gpu_module
 from delta.spectral._cpu import instruction_sets
 
 pytest.register_assert_rewrite("tests.support")
 disk = importlib.import_module("tests.support.disk")
 mongod = importlib.import_module("tests.support.mongod")
 processes = importlib.import_module("tests.support.processes")
+pytest_plugins = ["tests.support.isolation"]
+
+# Every build of the kernels, so that each machine collects the same cases.
+INSTRUCTION_SETS = ["avx512", "avx2", "portable"]
+assert set(instruction_sets()) <= set(INSTRUCTION_SETS)
 
 # The tests start thousands of processes. Each would spin for 0.1 s in OpenBLAS's idle threads, and
 # each rank for 0.3 s while UCX hooks memory calls, which only RDMA needs.
@@ -39,26 +45,25 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-def pytest_collection_modifyitems(items):
-    """SST listens on every interface, so test_sst.py runs its cases where there is no other."""
-    if not is_isolated():
-        params = {item: getattr(getattr(item, "callspec", None), "params", {}) for item in items}
-        items[:] = [item for item in items if params[item].get("engine") != "SST"]
+def pytest_itemcollected(item):
+    """Mark every test that can start commands as slow, so that none is forgotten."""
+    if "launch" in getattr(item, "fixturenames", ()):
+        item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(autouse=True)
 def _no_outside_settings(monkeypatch):
-    """A developer's own database must never be written to."""
+    """Hide the developer's settings, so that no test writes to their database."""
     monkeypatch.delenv("DELTA_MONGO_URI", raising=False)
     monkeypatch.delenv("DELTA_SECRET", raising=False)
 
 
 @pytest.fixture
 def stand_in_gpu(monkeypatch):
-    """The GPU path on NumPy, in this process and in those that it starts."""
+    """Run the GPU path on NumPy, in this process and in those that it starts."""
     folder = Path(__file__).parent / "support/numpy_as_cupy"
     monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
-    monkeypatch.setattr(card, "_gpus", card._Gpus())
+    monkeypatch.setattr(gpu_module, "_gpus", gpu_module._Gpus())
     for name in ("cupyx", "cupy"):
         module = ModuleType(name)
         vars(module).update(runpy.run_path(str(folder / f"{name}.py")))
@@ -68,26 +73,29 @@ def stand_in_gpu(monkeypatch):
 
 @pytest.fixture
 def gpu(request):
-    """A real one where there is one, and else the stand-in."""
+    """Use a real GPU where there is one, and the stand-in elsewhere."""
     try:
-        card.require_gpu()
+        gpu_module.require_gpu()
     except delta.InputError:
         request.getfixturevalue("stand_in_gpu")
 
 
-@pytest.fixture(params=[*instruction_sets(), "gpu"])
+@pytest.fixture(params=[*INSTRUCTION_SETS, "gpu"])
 def every_build(request, monkeypatch):
-    """Has delta.analyze use each build of the kernels that this machine can run, and the GPU."""
+    """Run the test once with each build of the kernels, and once on the GPU."""
     if request.param == "gpu":
         request.getfixturevalue("gpu")
         monkeypatch.setattr(delta, "analyze", partial(delta.analyze, device="gpu"), raising=False)
-    else:
+    elif request.param in instruction_sets():
         monkeypatch.setenv("DELTA_INSTRUCTION_SET", request.param)
+    else:  # Nobody can install an instruction set, so this is a skip even under CI.
+        pytest.skip(f"this CPU lacks {request.param}")
     in_memory._prepare.cache_clear()
 
 
 @pytest.fixture
 def stop():
+    """Return a `Stop` that is closed after the test."""
     stop = Stop()
     yield stop
     stop.close()
@@ -95,7 +103,7 @@ def stop():
 
 @pytest.fixture(scope="session")
 def shot_file(tmp_path_factory):
-    """Six simulated chunks; the first comes before the plasma."""
+    """Return a simulated ECEI file of six chunks. The first comes before the plasma."""
     path = tmp_path_factory.mktemp("shot") / "ECEI.022289.GT.h5"
     simulate(path, 6)
     return path
@@ -103,24 +111,27 @@ def shot_file(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def mongo_server(tmp_path_factory):
+    """Start one MongoDB server for all tests."""
     with mongod.small_server(tmp_path_factory.mktemp("mongod")) as server:
         yield server
 
 
 @pytest.fixture
 def mongo_uri(mongo_server):
+    """Return the URI of a new, empty database."""
     return mongo_server.uri(f"test_{secrets.token_hex(4)}")
 
 
 @pytest.fixture
 def small_disk(tmp_path):
-    with disk.SmallDisk(tmp_path / "disk") as made:
-        yield made
+    """Return a `SmallDisk`, which the test can fill."""
+    with disk.SmallDisk(tmp_path / "disk") as mounted:
+        yield mounted
 
 
 @pytest.fixture
 def launch(tmp_path):
-    """Starts commands, and sees that none of their processes outlives the test."""
+    """Return a `Launcher`, and see that none of its processes outlives the test."""
     launcher = processes.Launcher(tmp_path)
     yield launcher
     launcher.end_all()

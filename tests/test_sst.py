@@ -1,6 +1,6 @@
-"""SST listens on every interface, so its cases of other tests run in a namespace of their own."""
+"""Each SST case runs where there is only loopback, and reports its own outcome."""
 
-import subprocess
+import socket
 import sys
 from pathlib import Path
 
@@ -9,18 +9,45 @@ import pytest
 from delta.bench.isolated import isolating
 from tests.support.parts import missing
 
-FILES = ["transport", "end_to_end/test_engines.py"]
+pytestmark = pytest.mark.slow
+
+CASES = """
+import os, pytest
+pytestmark = pytest.mark.parametrize("engine", ["SST"])
+
+@pytest.fixture
+def spoilt():
+    yield
+    raise OSError("in the tear-down")
+
+def test_fails(engine): assert engine == "a planted fault"
+def test_skips(engine): pytest.skip("a planted reason")
+def test_fails_afterwards(engine, spoilt): pass
+def test_crashes(engine): os._exit(1)
+def test_passes(engine): pass
+"""
 
 
-@pytest.mark.parametrize("file", FILES)
-def test_sst_where_there_is_only_loopback(file, tmp_path):
-    words = [*(isolating() or missing("a network namespace")), sys.executable, "-m", "pytest"]
-    options = ["-q", "-k", "SST", "-p", "no:cacheprovider", f"--basetemp={tmp_path / 'inner'}"]
-    ran = subprocess.run(
-        [*words, *options, str(Path(__file__).parent / file)],
-        capture_output=True,
-        text=True,
-        check=False,
+@pytest.mark.parametrize("engine", ["SST"])
+def test_an_sst_case_has_loopback_alone(engine):
+    routes = Path("/proc/net/route").read_text().splitlines()[1:]
+    assert {route.split()[0] for route in routes} <= {"lo"}
+    socket.create_server(("127.0.0.1", 0)).close()
+
+
+def test_each_outcome_is_reported(launch, tmp_path):
+    if not isolating():
+        missing("a network namespace")
+    (tmp_path / "pytest.ini").write_text(
+        f"[pytest]\npythonpath = '{Path(__file__).parents[1]}'\nmarkers = slow\n"
     )
-    assert ran.returncode == 0, ran.stdout + ran.stderr
-    assert " passed" in ran.stdout
+    (tmp_path / "conftest.py").write_text("pytest_plugins = ['tests.support.isolation']")
+    (tmp_path / "test_cases.py").write_text(CASES)
+    launch.environment |= {"PYTEST_ADDOPTS": "", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}
+    # These cases open no socket. Without the variable they are relayed wherever this test runs.
+    outside = ["env", "-u", "DELTA_LOOPBACK_ONLY"]
+    command = launch.start(*outside, sys.executable, "-m", "pytest", "-ra", "--basetemp=inner")
+    output = command.ends_with(1).out
+    assert "3 failed, 1 passed, 1 skipped" in output
+    for phrase in ("a planted fault", "a planted reason", "in the tear-down", "pytest ended"):
+        assert phrase in output

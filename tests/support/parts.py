@@ -1,4 +1,4 @@
-"""The real parts that a user's machine may lack."""
+"""What a test does when the machine lacks a program or an engine that it needs."""
 
 import os
 from contextlib import closing
@@ -14,17 +14,20 @@ from delta.runtime.stop import Stop
 
 
 def missing(part):
+    """Skip the test and say what is missing. Under CI, which must have it all, fail it."""
     if os.environ.get("CI"):
         pytest.fail(f"{part} is missing, and CI skips nothing")
     pytest.skip(f"{part} is not installed")
 
 
 def program(name):
+    """Return the path of a program that the test needs."""
     return find_program(name) or missing(name)
 
 
 @cache
 def has_dataman():
+    """Return whether this build of ADIOS2 has the DataMan engine."""
     try:
         with closing(Stop()) as stop:
             require_dataman(stop)
@@ -34,6 +37,7 @@ def has_dataman():
 
 
 def need_engine(engine):
+    """Go on only if the engine can be used here. For SST, see isolation.py."""
     assert engine != "SST" or is_isolated()
     if engine == "DataMan" and not has_dataman():
         missing("ADIOS2's DataMan engine")
