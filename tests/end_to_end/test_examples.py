@@ -19,6 +19,7 @@ CONFIGS = [path for path in CONFIGS if "schema" not in path.name]
 
 
 @pytest.mark.parametrize("config", CONFIGS, ids=lambda path: path.name)
+@pytest.mark.slow
 def test_each_example_config_runs(launch, shot_file, tmp_path, config, request):
     if "from_file" not in config.name:
         need_engine("DataMan")
@@ -34,6 +35,7 @@ def test_each_example_config_runs(launch, shot_file, tmp_path, config, request):
     launch.run(config.name, *briefly, *free_ports).ends_with(0, "1 of 1 chunks")
 
 
+@pytest.mark.slow
 def test_simulate_writes_what_check_reads(launch):
     launch.delta("simulate", "ECEI.000007.GT.h5", "--chunks", 2, "--shot", 7).ends_with(0)
     source = {"kind": "kstar_ecei", "path": "ECEI.{shot:06d}.GT.h5"}
@@ -43,6 +45,7 @@ def test_simulate_writes_what_check_reads(launch):
         assert phrase in said
 
 
+@pytest.mark.slow
 def test_bench_compares_like_with_like(launch):
     report = json.loads(launch.delta("bench", "--repeats", 1, "--json").ends_with(0).out)
     baseline, ours, *_ = report["kernels"]
@@ -52,6 +55,7 @@ def test_bench_compares_like_with_like(launch):
     assert report["threads"][0]["threads"] == 1
 
 
+@pytest.mark.slow
 def test_bench_runs_the_papers_scenarios_and_cleans_up(launch, tmp_path):
     need_engine("DataMan")
     words = ["chain", "live", "--chunks", 10, "--repeats", 1, "--json", "--dir", "scratch"]
@@ -73,6 +77,7 @@ def test_each_command_has_its_own_help():
     assert len(set(helps)) == len(helps) > 10
 
 
+@pytest.mark.slow
 def test_examples_are_copied_and_edits_are_kept(launch, tmp_path):
     (folder := tmp_path / "delta-examples").mkdir()
     (folder / "paper.json").write_text("mine")
@@ -84,6 +89,7 @@ def test_examples_are_copied_and_edits_are_kept(launch, tmp_path):
     launch.delta("examples", "delta-examples/paper.json").ends_with(2, "is a file, not a folder")
 
 
+@pytest.mark.slow
 def test_the_service_unit_is_sound_and_its_command_relays(launch, configure, noise, tmp_path):
     (home := tmp_path / "home").joinpath("delta").mkdir(parents=True)
     (home / "delta/.env").symlink_to(sys.prefix)

@@ -8,6 +8,8 @@ from tests.support.parts import program
 from tests.support.processes import hop
 from tests.support.records import FS, check_noise_run
 
+pytestmark = pytest.mark.slow
+
 
 def refused(command, *phrases):
     command.ends_with(2, *phrases)

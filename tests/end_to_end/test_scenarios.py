@@ -14,6 +14,8 @@ from tests.support.parts import has_dataman
 from tests.support.processes import hop
 from tests.support.records import FS, check_chunk, check_noise_run, noise_source, normalised
 
+pytestmark = pytest.mark.slow
+
 
 def test_from_a_bp_file_after_the_generator_has_left(launch, configure, noise, tmp_path):
     config = configure(transport={"engine": "BP5"})

@@ -12,6 +12,7 @@ import delta
 from tests.support.ecei_files import recorded
 
 
+@pytest.mark.slow
 def test_the_real_master_file_opens_through_its_siblings(shared, launch, tmp_path):
     master = shutil.copy(shared / "data/ECEI.013728.GFS.h5", tmp_path)
     with pytest.raises(delta.InputError, match=r"acq132_125\.h5, with 0101-0408; .*2101-2408\)"):
@@ -46,6 +47,7 @@ def test_channel_positions_are_within_a_millimetre_of_fluctanas(shared, tmp_path
             np.testing.assert_allclose(np.c_[shot.R, shot.z], expected, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_the_2020_config_runs_as_it_is(shared, launch, tmp_path):
     config = shutil.copy(shared / "legacy/2020.json", tmp_path)
     names = [f"{v:02d}{h:02d}" for v in range(1, 25) for h in range(1, 9)]
@@ -69,6 +71,7 @@ def test_the_2020_config_runs_as_it_is(shared, launch, tmp_path):
     assert [first.R, first.z] == pytest.approx([1.37998, -0.20744], abs=1e-3)
 
 
+@pytest.mark.slow
 def test_the_2022_config_runs_as_it_is(shared, launch, shot_file, tmp_path):
     config = shutil.copy(shared / "legacy/2022.json", tmp_path)
     with h5py.File(shutil.copy(shot_file, tmp_path), "r+") as file:

@@ -21,6 +21,7 @@ KINDS = ["cross_spectrum", "cross_power", "coherence", "cross_phase", "cross_cor
         ("aug_23418_mirnov", 10_000, 500, 0),
     ],
 )
+@pytest.mark.slow
 def test_agreement_with_scipy(launch, shared, request, backend, name, chunk_size, nfft, n_bad):
     path = shared / "data" / f"{name}.npz"
     where = request.getfixturevalue("mongo_uri") if backend == "mongo" else launch.folder / "runs"
@@ -36,7 +37,7 @@ def test_agreement_with_scipy(launch, shared, request, backend, name, chunk_size
 
     with np.load(path) as record, delta.open_run(where) as run:
         data, fs = record["data"], float(record["fs"])
-        names = [str(each) for each in record.get("names", range(len(data)))]
+        names = [str(label) for label in record.get("names", range(len(data)))]
         assert run.status == "complete"
         for entry in run.ledger:
             samples = data[:, entry.chunk * chunk_size :][:, :chunk_size]
@@ -50,8 +51,8 @@ def test_agreement_with_scipy(launch, shared, request, backend, name, chunk_size
 
 def test_the_check_value_of_the_ece_record(shared):
     with np.load(shared / "data/aug_25091_ece.npz") as record:
-        found = delta.analyze(record["data"], record["fs"], 128, ref=0, cmp=5)
-    at_mode = found.coherence.sel(frequency=2441.4, method="nearest")
+        result = delta.analyze(record["data"], record["fs"], 128, ref=0, cmp=5)
+    at_mode = result.coherence.sel(frequency=2441.4, method="nearest")
     assert at_mode.item() == pytest.approx(0.9965, abs=5e-5)
 
 
@@ -60,11 +61,11 @@ def test_phase_locking_phase_and_power_match_fluctanas(shared):
     kinds, (ref, cmp) = ["phase_locking", "cross_phase", "cross_power"], theirs["rows"]
     with np.load(shared / "data/aug_25091_ece.npz") as record:
         data, fs = record["data"], record["fs"]
-    found = delta.analyze(data, fs, 128, window=theirs["window"], analyses=kinds, ref=ref, cmp=cmp)
-    found = found.isel(pair=0, frequency=slice(1, 64))
-    np.testing.assert_allclose(found.phase_locking, theirs["phase_locking"], atol=1e-5)
-    np.testing.assert_allclose(found.cross_phase, theirs["cross_phase"], atol=1e-4)
-    np.testing.assert_allclose(found.cross_power * fs / 128, theirs["cross_power_per_bin"], 1e-4)
+    result = delta.analyze(data, fs, 128, window=theirs["window"], analyses=kinds, ref=ref, cmp=cmp)
+    result = result.isel(pair=0, frequency=slice(1, 64))
+    np.testing.assert_allclose(result.phase_locking, theirs["phase_locking"], atol=1e-5)
+    np.testing.assert_allclose(result.cross_phase, theirs["cross_phase"], atol=1e-4)
+    np.testing.assert_allclose(result.cross_power * fs / 128, theirs["cross_power_per_bin"], 1e-4)
 
 
 @pytest.mark.parametrize(
