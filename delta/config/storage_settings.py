@@ -4,6 +4,7 @@ import os
 from typing import TYPE_CHECKING, Literal
 
 from delta.config.section import Seconds, Section
+from delta.registry.stores import MONGO_URI_VARIABLE as MONGO_URI_VARIABLE
 from delta.registry.stores import STORES, StoreSpec
 
 if TYPE_CHECKING:
@@ -11,10 +12,10 @@ if TYPE_CHECKING:
 else:  # A Literal gives the error messages and the schema their list of choices.
     StoreName = Literal[*STORES]
 
-MONGO_URI_VARIABLE = "DELTA_MONGO_URI"
-
 
 class StorageSettings(Section, frozen=True, kw_only=True):
+    """Where the results and the ledger of a run are stored."""
+
     backend: StoreName = "local"
     path: str | None = None
     uri: str | None = None
@@ -24,7 +25,7 @@ class StorageSettings(Section, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         if "://" in (self.path or ""):
             raise ValueError('path is a folder: give a URI as "uri", with "backend": "mongo"')
-        if self.backend == "mongo" and self.datastore == "files" and self.path is None:
+        if self.spec.uses_uri and self.datastore == "files" and self.path is None:
             raise ValueError('path is missing: datastore "files" needs a folder for the arrays')
 
     @property
@@ -34,5 +35,5 @@ class StorageSettings(Section, frozen=True, kw_only=True):
 
     @property
     def effective_uri(self) -> str | None:
-        """The URI from the config, or else from the environment."""
-        return self.uri or os.environ.get(MONGO_URI_VARIABLE)
+        """The URI from the config, or else from the backend's environment variable."""
+        return self.uri or os.environ.get(self.spec.uri_variable or "")

@@ -1,4 +1,4 @@
-"""What every store offers."""
+"""The base class of all stores, which is the contract that a new store must fulfil."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 from numpy.typing import NDArray
 
+from delta.config.storage_settings import StorageSettings
 from delta.errors import InputError, StoreError
 from delta.model.output import Output
 from delta.storage.ledger import Entry
@@ -17,7 +18,20 @@ from delta.storage.rows import Rows
 
 
 class PartKey(NamedTuple):
-    """One part of one chunk's result."""
+    """The address of one stored array: one part of one analysis's result for one chunk.
+
+    Attributes
+    ----------
+    run_id : str
+        The run's name in its store.
+    output : Output
+        The analysis's result: its `name`, which is unique in the run, its `dtype`, and the
+        `row_shape` of each row. A row belongs to one pair or channel.
+    chunk : int
+        The chunk's number, from 0.
+    part : int
+        The part's number, from 0. It holds the rows ``output.rows(part)``.
+    """
 
     run_id: str
     output: Output
@@ -26,81 +40,203 @@ class PartKey(NamedTuple):
 
 
 class Store(ABC):
-    """Every write is durable when it returns. Stores are pickled to reach the workers."""
+    """A place that keeps runs. Subclass it, and add an entry to `delta.registry.stores.STORES`.
 
-    keeps_arrays = keeps_ledger = True
+    A run consists of a `Record` (what is known at its start), a `State` (how it stands), a ledger
+    with an `Entry` for each chunk, and an array for each `PartKey`. The first three are msgspec
+    structs, which ``msgspec.json`` encodes and decodes.
+
+    Every store keeps these rules:
+
+    - A write is durable when it returns, because the sender may then forget the chunk.
+    - Several threads and processes use a store at once. The processor's first rank writes the
+      record, the state and the ledger, the workers write the arrays, and anyone may read.
+    - A store is pickled to reach the workers, so it connects on first use and pickles no
+      connection. Making one changes nothing at its location.
+    - A failure to read or write raises `StoreError`, and a wrong setting raises `InputError`.
+      The message says what to do about it, and holds no password.
+
+    Parameters
+    ----------
+    location : str
+        The absolute path of the store's folder, or its URI. A reader knows nothing else, so any
+        further parameter of a subclass needs a default.
+
+    Attributes
+    ----------
+    keeps_arrays : bool
+        False if `put` discards the arrays.
+    keeps_ledger : bool
+        False if the record, the state and the ledger are discarded as well.
+    """
+
+    keeps_arrays = True
+    keeps_ledger = True
+
+    def __init__(self, location: str = "") -> None:
+        self.location = location
+
+    @classmethod
+    def from_settings(cls, settings: StorageSettings) -> "Store":
+        """Return the store that a config's section `storage` writes to.
+
+        Override this if the store needs more settings than its location.
+        """
+        return cls(require_location(settings))
 
     @abstractmethod
     def __str__(self) -> str:
-        """Where it is, without secrets."""
+        """Return the store's location for messages and logs, without any password."""
 
     @abstractmethod
-    def require_writable(self) -> None: ...
+    def require_writable(self) -> None:
+        """Raise InputError or StoreError unless runs can be written here.
 
-    @abstractmethod
+        This is called before a run starts, and by the commands `check` and `doctor`. It may prepare
+        the store, for example by creating tables or indexes.
+        """
+
     def free_bytes(self) -> int | None:
-        """The room for arrays, where that is known."""
+        """Return the free space for arrays in bytes, or None if it is not known."""
+        return None
 
     @abstractmethod
-    def has(self, run_id: str) -> bool: ...
+    def has(self, run_id: str) -> bool:
+        """Return whether this name is taken, by a run or by anything else in a run's way."""
 
     @abstractmethod
     def create(self, record: Record, state: State) -> None:
-        """Of two that race for one run id, only one succeeds."""
+        """Add a new run with an empty ledger, either completely or not at all.
+
+        Parameters
+        ----------
+        record : Record
+            The run's description, with its name in `record.run_id`.
+        state : State
+            The state of its first attempt, which has the number 0.
+
+        Raises
+        ------
+        InputError
+            `name_taken_error`, if the name is taken. Of two processes that race for one name,
+            exactly one succeeds.
+        """
 
     @abstractmethod
     def take_over(self, run_id: str, state: State) -> bool:
-        """Begin the attempt that `state` names. Of two that race for it, only one succeeds."""
+        """Begin a new attempt at an existing run, in order to resume it.
+
+        Parameters
+        ----------
+        run_id : str
+            The run's name.
+        state : State
+            The new state, whose `attempt` is one more than that of the stored state.
+
+        Returns
+        -------
+        bool
+            Whether the attempt is the caller's. Of two processes that race for one attempt,
+            exactly one gets True.
+        """
 
     def is_latest(self, run_id: str, attempt: int) -> bool:
+        """Return whether no later attempt than this one has taken over the run."""
         return self.state(run_id).attempt == attempt
 
     @abstractmethod
     def put_record(self, record: Record) -> None:
-        """For a live run, whose length was not known when it began."""
+        """Replace a run's record. A live run does so, since its length is not known at first."""
 
     @abstractmethod
     def put_state(self, run_id: str, state: State) -> None:
-        """It has no effect once a later attempt has begun."""
+        """Replace a run's state, unless a later attempt than `state.attempt` has begun.
+
+        The processor calls this every few seconds as a heartbeat, and when the run ends.
+        """
 
     @abstractmethod
     def put_entry(self, run_id: str, entry: Entry) -> None:
-        """It replaces an earlier attempt's entry for the chunk."""
+        """Add a chunk's entry to a run's ledger, in place of any earlier entry for that chunk."""
 
     @abstractmethod
-    def put(self, place: PartKey, values: NDArray[Any]) -> None:
-        """Whole or not at all. Doing it twice is as good as once."""
+    def put(self, key: PartKey, values: NDArray[Any]) -> None:
+        """Store one array, either completely or not at all.
+
+        A resumed run may store the same array again, which must do no harm.
+
+        Parameters
+        ----------
+        key : PartKey
+            The array's address.
+        values : ndarray
+            The part's rows, of type ``key.output.dtype`` and shape ``(rows, *row_shape)``. A result
+            that is neither by pair nor by channel is one row, and may lack the first axis. The
+            caller reuses this memory after the call.
+        """
 
     @abstractmethod
     def run_ids(self) -> list[str]:
-        """A name that the store `has` may be something else's."""
+        """Return the names of all runs, sorted."""
 
     @abstractmethod
-    def record(self, run_id: str) -> Record: ...
+    def record(self, run_id: str) -> Record:
+        """Return a run's record. Decode it with `decode_record`, which checks its version."""
 
     @abstractmethod
-    def state(self, run_id: str) -> State: ...
+    def state(self, run_id: str) -> State:
+        """Return the state of a run's latest attempt."""
 
     @abstractmethod
-    def entries(self, run_id: str) -> list[Entry]: ...
+    def entries(self, run_id: str) -> list[Entry]:
+        """Return the latest ledger entry of each chunk that has one, in any order."""
 
     @abstractmethod
-    def get(self, place: PartKey, rows: Rows) -> NDArray[Any] | None:
-        """Rising rows, counted within the part, if that is stored."""
+    def get(self, key: PartKey, rows: Rows) -> NDArray[Any] | None:
+        """Read some rows of one stored array.
 
-    def get_many(self, places: list[PartKey], rows: Rows) -> list[NDArray[Any] | None]:
-        """The same rows of several parts of one output."""
-        return [self.get(place, rows) for place in places]
+        Parameters
+        ----------
+        key : PartKey
+            The array's address.
+        rows : range or ndarray of int
+            The rows to read, in rising order, counted from the part's first row.
+
+        Returns
+        -------
+        ndarray or None
+            The rows, of shape ``(len(rows), *key.output.row_shape)``, or None if no such array is
+            stored.
+        """
+
+    def get_many(self, keys: list[PartKey], rows: Rows) -> list[NDArray[Any] | None]:
+        """Return what `get` gives for each key. All keys are of one output.
+
+        Override this if one request is faster than many.
+        """
+        return [self.get(key, rows) for key in keys]
 
     def close(self) -> None:  # noqa: B027  (most stores hold nothing open)
-        """A closed store reconnects when it is used again."""
+        """Release any connection. A closed store connects again when it is next used."""
 
-    def taken(self, run_id: str) -> InputError:
+    def name_taken_error(self, run_id: str) -> InputError:
+        """Return the error that `create` raises for a name that is taken."""
         return InputError(f"the name {run_id} is taken in {self}: choose another --run-id")
+
+
+def require_location(settings: StorageSettings) -> str:
+    """Return the URI or the folder that the settings give, or raise InputError if there is none."""
+    spec = settings.spec
+    if location := settings.effective_uri if spec.uses_uri else settings.path:
+        return location
+    key = "uri" if spec.uses_uri else "path"
+    alternative = f", or set {spec.uri_variable}" if spec.uri_variable else ""
+    raise InputError(f"storage.{key} is missing: add it{alternative}")
 
 
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
+    """Turn an OSError in the block into a StoreError that names the path being written."""
     try:
         yield
     except OSError as error:
@@ -112,6 +248,7 @@ def writing(path: Path) -> Iterator[None]:
 
 @contextmanager
 def reading(path: Path) -> Iterator[Path]:
+    """Yield the path, and turn a failure to read or decode it into a StoreError."""
     try:
         yield path
     except (OSError, msgspec.DecodeError) as error:

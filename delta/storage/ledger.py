@@ -1,4 +1,4 @@
-"""Each chunk's fate."""
+"""The ledger of a run, which records the fate of each chunk: stored, skipped, failed or missing."""
 
 from collections.abc import Iterable
 from typing import Literal, get_args
@@ -11,35 +11,108 @@ FINAL_FATES: tuple[Fate, ...] = ("stored", "skipped")
 
 
 class Timing(Struct, frozen=True):
-    """A stage of the work on one chunk."""
+    """The time that one stage of the processor spent on one chunk.
 
-    stage: str  # queue, stft, kernels or store
+    A stage that is split into several tasks has a timing for each.
+
+    Attributes
+    ----------
+    stage : str
+        ``"queue"`` (waiting in the processor), ``"stft"`` (preparing and transforming the
+        samples), ``"kernels"`` (computing the analyses) or ``"store"`` (writing the results).
+    rank : int
+        The MPI rank that did the work.
+    start : float
+        When the stage began, in seconds since the Unix epoch, by that rank's clock.
+    seconds : float
+        How long the stage took, in seconds.
+
+    Examples
+    --------
+    >>> timing = run.ledger[-1].timings[0]
+    >>> timing.stage
+    'queue'
+    >>> timing.seconds >= 0
+    True
+    """
+
+    stage: str
     rank: int
-    start: float  # Unix time
+    start: float
     seconds: float
 
 
 class Entry(Struct, frozen=True):
-    """One chunk in a run's ledger."""
+    """The ledger's account of what happened to one chunk of a run.
+
+    ``run.ledger`` is a list with one entry for each chunk.
+
+    Attributes
+    ----------
+    chunk : int
+        The chunk's number, from 0. It is the chunk's index along the ``time`` of a result.
+    fate : {"stored", "skipped", "failed", "missing"}
+        A stored chunk has the results of all analyses that were due. A skipped chunk was left out
+        on purpose. In a failed chunk, at least one analysis failed. A missing chunk has not been
+        processed.
+    reason : str or None
+        Why the chunk lacks results or channels. None if there is nothing to explain.
+    failed_analyses : list of str
+        The names of the analyses that failed. The chunk still has the results of the others.
+    bad_channels : dict of str to list of str
+        For each channel that was flagged in this chunk, its name and the reasons.
+    timings : list of Timing
+        The time that each stage of the processor spent on the chunk.
+    skipped_analyses : list of str
+        The names of the analyses that did not run, because the chunk is quiet, outside their time
+        range, or too short.
+    absent_senders : list of str
+        In a run with several senders, the names of those that did not deliver this chunk. Their
+        channels are NaN here. Resuming the run tries them again, unless they are live.
+
+    Examples
+    --------
+    >>> entry = run.ledger[-1]
+    >>> entry.fate
+    'stored'
+    >>> entry.failed_analyses
+    []
+    """
 
     chunk: int
     fate: Fate
     reason: str | None = None
-    # A failed chunk still has the results of its other analyses.
     failed_analyses: list[str] = []
-    bad_channels: dict[str, list[str]] = {}  # channel name: reasons
+    bad_channels: dict[str, list[str]] = {}
     timings: list[Timing] = []
-    # Those that did not run, since the chunk is quiet, outside their time, or too short.
     skipped_analyses: list[str] = []
-    # Of several, those whose channels are NaN here. A resume tries again, unless they are live.
     absent_senders: list[str] = []
 
     def has(self, analysis: str) -> bool:
-        lacks = analysis in self.failed_analyses or analysis in self.skipped_analyses
-        return self.fate != "missing" and not lacks
+        """Return whether an analysis has a result for this chunk.
+
+        Parameters
+        ----------
+        analysis : str
+            The name of one of the run's analyses. The name is not checked against the run.
+
+        Returns
+        -------
+        bool
+            False if the chunk is missing, or if the analysis failed or was skipped in it. The
+            analysis's result for this chunk then reads as NaN.
+
+        Examples
+        --------
+        >>> run.ledger[-1].has("coherence")
+        True
+        """
+        is_left_out = analysis in self.failed_analyses or analysis in self.skipped_analyses
+        return self.fate != "missing" and not is_left_out
 
 
 def count_fates(entries: Iterable[Entry], n_chunks: int) -> dict[Fate, int]:
+    """Return how many chunks have each fate. A chunk without an entry counts as missing."""
     counts: dict[Fate, int] = dict.fromkeys(get_args(Fate), 0)
     for entry in entries:
         counts[entry.fate] += 1
@@ -48,5 +121,6 @@ def count_fates(entries: Iterable[Entry], n_chunks: int) -> dict[Fate, int]:
 
 
 def format_counts(counts: dict[Fate, int]) -> str:
+    """Return the counts of fates as text, such as "8 of 10 chunks stored, 2 failed"."""
     others = "".join(f", {n} {fate}" for fate, n in counts.items() if n and fate != "stored")
     return f"{counts['stored']} of {sum(counts.values())} chunks stored{others}"

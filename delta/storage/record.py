@@ -1,4 +1,4 @@
-"""What is known of a run when it starts, and its state since."""
+"""A run's record, which describes it, and its state, which says how it stands."""
 
 import secrets
 import time
@@ -22,6 +22,7 @@ from delta.storage.ledger import Entry
 
 FORMAT_VERSION = 1
 
+# A running processor renews its state this often, and counts as dead after this long a silence.
 HEARTBEAT_EVERY_S = 2.0
 DEAD_AFTER_S = 120.0
 
@@ -29,35 +30,72 @@ Status = Literal["running", "complete", "incomplete", "failed"]
 
 
 class Record(Struct, frozen=True, kw_only=True):
+    """The stored description of a run: its source, its config and the layout of its results.
+
+    Attributes
+    ----------
+    version : int
+        The version of the stored format.
+    run_id : str
+        The run's name in its store.
+    started : float
+        When the run began, in seconds since the Unix epoch.
+    header : Header
+        The stream's header, with the channels and the time base.
+    config : dict
+        The config as JSON values, without secrets.
+    software : dict of str to str
+        The versions of the software that made the run, by name.
+    outputs : list of Output
+        The layout of each analysis's result.
+    segmenting : Segmenting
+        How the STFT cuts a chunk into segments for those results.
+    summary : list of Output
+        The layout of the small results that Delta adds for the overview of a run.
+    summary_segmenting : Segmenting
+        How the STFT cuts a chunk into segments for the summary.
+    passed : list of float or None
+        The share of the power that the filters pass, at each of the summary's frequencies.
+    keeps_arrays : bool
+        False if the store discarded the results.
+    end : End or None
+        The last message of a live stream, once it has come.
+    """
+
     version: int = FORMAT_VERSION
     run_id: str
-    started: float  # Unix time
+    started: float
     header: Header
-    config: dict[str, Any]  # without secrets
+    config: dict[str, Any]
     software: dict[str, str]
     outputs: list[Output]
     segmenting: Segmenting
     summary: list[Output]
     summary_segmenting: Segmenting
-    # The share of the power that the filters pass, at each of the summary's frequencies.
     passed: list[float] | None = None
     keeps_arrays: bool
-    end: End | None = None  # of a live stream, once it has come
+    end: End | None = None
 
     @property
     def n_chunks(self) -> int:
+        """The number of chunks in the run. For a live run, the number when this was written."""
         return self.header.timebase.n_chunks
 
     @property
     def settings(self) -> Config:
+        """The run's config as typed settings."""
         return msgspec.convert(self.config, Config)
 
     @property
     def kept(self) -> list[Output]:
+        """The outputs whose arrays the store keeps, including the summary's."""
         return [*self.outputs, *self.summary] if self.keeps_arrays else []
 
     def covering(self, entries: Iterable[Entry]) -> "Record":
-        """A live run's ledger runs ahead of its record."""
+        """Return this record, lengthened if it is live so that it covers the entries' chunks.
+
+        A live run's ledger is written more often than its record, and so runs ahead of it.
+        """
         timebase = self.header.timebase
         n_chunks = max((entry.chunk + 1 for entry in entries), default=0)
         if not timebase.is_live or n_chunks <= self.n_chunks:
@@ -65,15 +103,18 @@ class Record(Struct, frozen=True, kw_only=True):
         return replace(self, header=self.header.with_length(n_chunks * timebase.chunk_size))
 
     def segmenting_of(self, output: Output) -> Segmenting:
+        """Return how the STFT cuts a chunk into segments for this output."""
         return self.summary_segmenting if output in self.summary else self.segmenting
 
     def segments(self, output: Output) -> list[int]:
-        """For each chunk."""
+        """Return the number of STFT segments in each chunk, for this output."""
         count = self.segmenting_of(output).count
         return [count(span.n_samples) for span in self.header.timebase.chunks()]
 
     def coordinates(self, output: Output) -> dict[str, Coordinate]:
-        coordinates, segments = output.coordinates(self.header.channels), self.segments(output)
+        """Return the xarray coordinates of an output over the whole run, by name."""
+        coordinates = output.coordinates(self.header.channels)
+        segments = self.segments(output)
         coordinates["time"] = ("time", np.array(self.header.timebase.centres()), {"units": "s"})
         coordinates["segments"] = ("time", np.array(segments, int), {})
         if output.kind == "coherence":
@@ -83,6 +124,7 @@ class Record(Struct, frozen=True, kw_only=True):
 
 
 def decode_record(data: bytes | str, run_id: str) -> Record:
+    """Decode a record from JSON, or raise StoreError if it has another format version."""
     version = msgspec.json.decode(data, type=Versioned).version
     if version != FORMAT_VERSION:
         raise StoreError(
@@ -93,28 +135,47 @@ def decode_record(data: bytes | str, run_id: str) -> Record:
 
 
 class State(Struct, frozen=True):
+    """How a run stands, as its processor last reported it.
+
+    Attributes
+    ----------
+    status : {"running", "complete", "incomplete", "failed"}
+        Whether the run goes on, or how it ended.
+    reason : str or None
+        Why the run is not complete.
+    updated : float
+        When the processor wrote this, in seconds since the Unix epoch.
+    processor : Process
+        The process that wrote this.
+    attempt : int
+        How often the run has been resumed. Only the latest attempt may write.
+    """
+
     status: Status
     reason: str | None
-    updated: float  # Unix time
+    updated: float
     processor: Process
-    attempt: int = 0  # how often the run has been resumed. Only the latest attempt may write
+    attempt: int = 0
 
     @classmethod
     def now(cls, status: Status, reason: str | None = None, attempt: int = 0) -> "State":
+        """Return a state with the current time and the calling process."""
         return cls(status, reason, time.time(), Process.this(), attempt)
 
     @property
     def is_abandoned(self) -> bool:
-        """A processor that was killed could not say so."""
+        """Whether the status is "running" only because a killed processor could not change it."""
         is_silent = time.time() - self.updated > DEAD_AFTER_S
         return self.status == "running" and (is_silent or self.processor.is_known_dead)
 
 
 def new_run_id(shot: int | None) -> str:
+    """Return a new run id, made of the shot number, the local time and a random suffix."""
     stamp = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}"
     return stamp if shot is None else f"{shot}-{stamp}"
 
 
 def require_run_id(run_id: str) -> None:
+    """Raise InputError unless this text is allowed as a run id."""
     if not NAME_PATTERN.fullmatch(run_id):
         raise InputError(f"{run_id!r} cannot be a run id: {NAME_RULE}")

@@ -1,42 +1,54 @@
-"""A result's rows as the bytes of a file, and back."""
+"""Conversion between the rows of a result and the bytes of a file."""
 
 import os
 from io import BufferedReader
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from delta.model.output import Output, pack
 
-if TYPE_CHECKING:
-    from delta.storage.mongo.gridfs_reader import Pieces
-
 Rows = range | NDArray[np.integer[Any]]
 
 
+class RandomAccessFile(Protocol):
+    """A file that is not on a file system, and can be read at any position."""
+
+    @property
+    def name(self) -> str:
+        """The file's name, for messages."""
+
+    def read_at(self, position: int, nbytes: int) -> bytes:
+        """Return `nbytes` from this position on, or fewer if the file ends first."""
+
+
 def as_bytes(values: NDArray[Any]) -> memoryview:
+    """Return an array's bytes in C order, without a copy if it is contiguous."""
     return np.ascontiguousarray(values).reshape(-1).view(np.uint8).data
 
 
-def extents(offset: int, output: Output, rows: Rows) -> list[tuple[int, int]]:
-    """The first byte and the length of each run of rows."""
+def byte_ranges(offset: int, output: Output, rows: Rows) -> list[tuple[int, int]]:
+    """Return the first byte and the length of each group of consecutive rows."""
     size = output.row_bytes
     return [(offset + first * size, count * size) for first, count in pack(np.asarray(rows), True)]
 
 
 def read_rows(
-    file: "BufferedReader | Pieces", offset: int, output: Output, rows: Rows
+    file: BufferedReader | RandomAccessFile, offset: int, output: Output, rows: Rows
 ) -> NDArray[Any]:
-    """From a file that holds a chunk's rows one after another, from `offset` on."""
-    runs = extents(offset, output, rows)
+    """Read rows of an output from a file that holds them one after another from byte `offset`."""
+    ranges = byte_ranges(offset, output, rows)
     if isinstance(file, BufferedReader):
         descriptor = file.fileno()
-        for start, nbytes in runs if len(runs) > 1 and hasattr(os, "posix_fadvise") else ():
-            os.posix_fadvise(descriptor, start, nbytes, os.POSIX_FADV_WILLNEED)  # all at once
-        pieces = [os.pread(descriptor, nbytes, start) for start, nbytes in runs]
+        if len(ranges) > 1 and hasattr(os, "posix_fadvise"):
+            # Announce all ranges first, so that the system fetches them at the same time.
+            for start, nbytes in ranges:
+                os.posix_fadvise(descriptor, start, nbytes, os.POSIX_FADV_WILLNEED)
+        pieces = [os.pread(descriptor, nbytes, start) for start, nbytes in ranges]
     else:
-        pieces = [file.read_at(start, nbytes) for start, nbytes in runs]
-    if len(data := b"".join(pieces)) < len(rows) * output.row_bytes:
+        pieces = [file.read_at(start, nbytes) for start, nbytes in ranges]
+    data = b"".join(pieces)
+    if len(data) < len(rows) * output.row_bytes:
         raise OSError(f"{file.name} is cut short")
     return np.frombuffer(data, output.dtype).reshape(len(rows), *output.row_shape)

@@ -1,4 +1,4 @@
-"""One analysis as a Zarr group, with a shard for each part of each chunk.
+"""The files of one analysis as a Zarr group, with a shard for each part of each chunk.
 
 The zarr library writes the metadata and coordinates. A shard is uncompressed, so it is just the
 rows and a small index: workers write it as a plain file, without a copy and without that library.
@@ -16,36 +16,45 @@ from delta.model.output import Output, row_blocks
 from delta.storage.record import Record
 from delta.storage.rows import as_bytes
 
-ABSENT = 2**64 - 1  # in a shard's index
+ABSENT = 2**64 - 1  # This marks a block that is not stored, in a shard's index.
 
 
 def group_path(run_folder: Path, output: Output) -> Path:
+    """Return the folder of an output's Zarr group."""
     return run_folder / f"{output.name}.zarr"
 
 
 def shard_path(run_folder: Path, output: Output, chunk: int, part: int) -> Path:
-    indices = chunk, *[part] * bool(output.over), *[0] * len(output.axes)
+    """Return the file that holds one part of an output for one chunk."""
+    indices = [chunk, part] if output.over else [chunk]
+    indices += [0] * len(output.axes)
     return group_path(run_folder, output) / output.name / ".".join(map(str, ("c", *indices)))
 
 
-def shard_blocks(output: Output, values: NDArray[Any]) -> list[memoryview]:
-    n_pieces, rows = row_blocks(output.part_rows)
+def shard_buffers(output: Output, values: NDArray[Any]) -> list[memoryview]:
+    """Return a shard's bytes: the rows, NaN to fill the last block of rows, and the index."""
+    n_blocks, rows = row_blocks(output.part_rows)
     n_rows = values.nbytes // output.row_bytes
-    filled, size = ceil(n_rows / rows), rows * output.row_bytes
-    padding = np.full((filled * rows - n_rows, *output.row_shape), output.nan, output.dtype)
-    index = np.full((n_pieces, 2), ABSENT, "<u8")
-    index[:filled] = [(piece * size, size) for piece in range(filled)]
+    n_filled = ceil(n_rows / rows)
+    size = rows * output.row_bytes
+    padding = np.full((n_filled * rows - n_rows, *output.row_shape), output.nan, output.dtype)
+    index = np.full((n_blocks, 2), ABSENT, "<u8")
+    index[:n_filled] = [(block * size, size) for block in range(n_filled)]
     return [as_bytes(array) for array in (values, padding, index)]
 
 
 def group_files(run_folder: Path, record: Record, output: Output) -> dict[Path, bytes]:
-    """The metadata and coordinates. The file that lists the others comes last."""
+    """Return the paths and contents of a group's metadata and coordinate files.
+
+    The file that lists the others comes last, so write them in this order.
+    """
     import zarr
 
-    # In memory, since zarr passes each of its many file operations to a thread.
-    store = zarr.storage.MemoryStore(buffers := dict[str, Any]())
-    about: dict[str, Any] = {"delta_format_version": record.version, "run_id": record.run_id}
-    group = zarr.create_group(store, attributes=about)
+    # The group is built in memory, because zarr passes each of its many file operations to a thread.
+    buffers: dict[str, Any] = {}
+    store = zarr.storage.MemoryStore(buffers)
+    labels: dict[str, Any] = {"delta_format_version": record.version, "run_id": record.run_id}
+    group = zarr.create_group(store, attributes=labels)
     coordinates = record.coordinates(output)
     for name, (dimension, values, attributes) in coordinates.items():
         group.create_array(
@@ -55,29 +64,32 @@ def group_files(run_folder: Path, record: Record, output: Output) -> dict[Path, 
             dtype=str if values.dtype.kind == "U" else values.dtype,
             dimension_names=[dimension],
             attributes=dict(attributes),
-            config={"write_empty_chunks": True},  # or a live run's earlier file would stay
+            # Otherwise a live run's earlier file would stay in place.
+            config={"write_empty_chunks": True},
         )[:] = values
 
-    _create_results(group, output, (record.n_chunks, *output.shape), list(coordinates))
-    with warnings.catch_warnings():  # xarray warns if it is missing, and zarr if it is there
+    _create_result_array(group, output, (record.n_chunks, *output.shape), list(coordinates))
+    # xarray warns if consolidated metadata is missing, and zarr warns when it writes it.
+    with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
         zarr.consolidate_metadata(store)
     deepest_first = sorted(buffers, key=lambda key: -key.count("/"))
     return {group_path(run_folder, output) / key: buffers[key].to_bytes() for key in deepest_first}
 
 
-def _create_results(
+def _create_result_array(
     group: Any, output: Output, shape: tuple[int, ...], coordinates: list[str]
 ) -> None:
+    """Add the metadata of the sharded array that holds an output's values to a Zarr group."""
     from zarr.codecs import BytesCodec, ShardingCodec
 
-    n_pieces, rows = row_blocks(output.part_rows)
+    n_blocks, rows = row_blocks(output.part_rows)
     dims = ("time", *output.dims)
     group.create_array(
         output.name,
         shape=shape,
         dtype=output.dtype,
-        chunks=(1, *output.shape_of(n_pieces * rows)),
+        chunks=(1, *output.shape_of(n_blocks * rows)),
         serializer=ShardingCodec(
             chunk_shape=(1, *output.shape_of(rows)),
             codecs=[BytesCodec(endian="little")],

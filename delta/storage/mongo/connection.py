@@ -19,42 +19,63 @@ from delta.errors import InputError, StoreError
 log = logging.getLogger(__name__)
 
 DEFAULT_DATABASE = "delta"
-# Unless the URI sets its own.
-TIMEOUTS = {"serverSelectionTimeoutMS": 10_000, "socketTimeoutMS": 120_000}
-RETRY_AFTER_S, CLOSE_WITHIN_S = 0.25, 1.0
-LEFT_ALONE_FOR_S = 30.0  # once given up, so that the run ends without a time-out for each write
-# What a server answers as it shuts down or steps down.
-PASSING_CODES = {6, 7, 43, 89, 91, 189, 237, 262, 9001, 10107, 11600, 11601, 11602, 13435, 13436}
+# These apply unless the URI sets other values.
+TIMEOUTS_MS = {"serverSelectionTimeoutMS": 10_000, "socketTimeoutMS": 120_000}
+RETRY_INTERVAL_S = 0.25
+CLOSE_TIMEOUT_S = 1.0
+# Once the wait for a server has ended in vain, requests fail at once for this long. The run can
+# then end without a time-out for each write.
+FAIL_FAST_S = 30.0
+# A server answers with these error codes while it shuts down or steps down as the primary.
+OUTAGE_CODES = {6, 7, 43, 89, 91, 189, 237, 262, 9001, 10107, 11600, 11601, 11602, 13435, 13436}
 
 Document = dict[str, Any]
 Db = Database[Document]
 T = TypeVar("T")
 
 
-class Server:
+class Connection:
+    """A connection to MongoDB that opens on first use, can be pickled, and is shared by threads.
+
+    Parameters
+    ----------
+    uri : str
+        The server's URI.
+    retry_s : float
+        How long to wait for a server that has gone down, in seconds.
+    has_answered : bool
+        Whether the server has ever answered. If not, it is not waited for, because a wrong URI is
+        more likely than an outage.
+    """
+
     def __init__(self, uri: str, retry_s: float, has_answered: bool = False) -> None:
-        """One that has never answered is not waited for: more likely the URI is wrong."""
-        self._uri, self._retry_s, self._has_answered = uri, retry_s, has_answered
+        self._uri = uri
+        self._retry_s = retry_s
+        self._has_answered = has_answered
         self._client: pymongo.MongoClient[Document] | None = None
-        self._connecting = threading.Lock()
-        # Shared by all work, so that a queue of it does not wait many times over.
+        self._connect_lock = threading.Lock()
+        # All requests share this, so that a queue of them does not wait many times over.
         self._down_since: float | None = None
-        self._given_up: tuple[float, str] | None = None  # until when, and why
+        self._given_up: tuple[float, str] | None = None  # Until when, and with what message.
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Server, (self._uri, self._retry_s, self._has_answered)  # a client cannot travel
+        # A client cannot be pickled, so the copy connects anew.
+        return Connection, (self._uri, self._retry_s, self._has_answered)
 
     def __str__(self) -> str:
         return redact(self._uri)
 
-    def do(self, work: Callable[[Db], T]) -> T:
-        """`work` is repeated if the server goes away."""
+    def execute(self, request: Callable[[Db], T]) -> T:
+        """Call `request` with the database, and return its result or raise StoreError.
+
+        The request is repeated after an outage, so repeating it must do no harm.
+        """
         while True:
             if self._given_up and time.monotonic() < self._given_up[0]:
                 raise StoreError(self._given_up[1])
-            asked = time.monotonic()
+            requested_at = time.monotonic()
             try:
-                result = work(self._database())
+                result = request(self._database())
             except PyMongoError as error:
                 cause = str(error).split(" (configured timeouts")[0].split(", full error")[0]
                 message = (
@@ -63,43 +84,49 @@ class Server:
                 )
                 if not self._is_outage(error):
                     raise StoreError(message) from None
-                if self._down_for_s(asked) >= self._retry_s:
-                    self._given_up = time.monotonic() + LEFT_ALONE_FOR_S, message
-                time.sleep(RETRY_AFTER_S)
+                if self._down_for_s(requested_at) >= self._retry_s:
+                    self._given_up = time.monotonic() + FAIL_FAST_S, message
+                time.sleep(RETRY_INTERVAL_S)
             else:
-                self._has_answered, self._down_since = True, None
+                self._has_answered = True
+                self._down_since = None
                 return result
 
     def close(self) -> None:
-        client, self._client = self._client, None
+        """Close the client. The next request opens a new one."""
+        client = self._client
+        self._client = None
         if client is not None:
             _close(client)
 
     def _is_outage(self, error: PyMongoError) -> bool:
-        may_pass = (
-            isinstance(error, ConnectionFailure) or getattr(error, "code", 0) in PASSING_CODES
-        )
-        return may_pass and self._has_answered and self._retry_s > 0
+        """Return whether an error means that the server is down and should be waited for."""
+        code = getattr(error, "code", 0)
+        is_transient = isinstance(error, ConnectionFailure) or code in OUTAGE_CODES
+        return is_transient and self._has_answered and self._retry_s > 0
 
-    def _down_for_s(self, asked: float) -> float:
-        if (since := self._down_since) is None:
-            self._down_since = since = asked
+    def _down_for_s(self, requested_at: float) -> float:
+        """Return how long the outage has lasted. The first failed request starts it."""
+        since = self._down_since  # Read it once, because another thread may reset it.
+        if since is None:
+            self._down_since = since = requested_at
             log.warning("MongoDB at %s is down; waiting up to %g s for it", self, self._retry_s)
         return time.monotonic() - since
 
     def _database(self) -> Db:
-        with self._connecting:
+        with self._connect_lock:
             if self._client is None:
                 self._client = self._connect()
                 weakref.finalize(self, _close, self._client)
             return self._client.get_default_database(DEFAULT_DATABASE)
 
     def _connect(self) -> pymongo.MongoClient[Document]:
+        """Return a new client, or raise InputError if the URI is not valid."""
         given = {name.lower() for name in parse_qs(self._uri.partition("?")[2])}
-        options: Document = {k: ms for k, ms in TIMEOUTS.items() if k.lower() not in given}
+        options: Document = {k: ms for k, ms in TIMEOUTS_MS.items() if k.lower() not in given}
         try:
             with warnings.catch_warnings():
-                warnings.simplefilter("error", UserWarning)  # pymongo only warns of a bad option
+                warnings.simplefilter("error", UserWarning)  # pymongo only warns of a bad option.
                 # Without the journal, a crash loses writes that the server has acknowledged.
                 return pymongo.MongoClient(self._uri, journal=True, connect=False, **options)
         except (PyMongoError, ValueError, UserWarning):
@@ -112,5 +139,5 @@ class Server:
 
 
 def _close(client: pymongo.MongoClient[Document]) -> None:
-    with pymongo.timeout(CLOSE_WITHIN_S):  # it says goodbye, even to a server that is down
+    with pymongo.timeout(CLOSE_TIMEOUT_S):  # Closing contacts the server, even if it is down.
         client.close()
