@@ -16,9 +16,8 @@ from delta.errors import InputError, StoreError, suggest
 from delta.model.channels import PairRule, Selection
 from delta.results.arguments import validate_arguments
 from delta.results.snapshot import RunSnapshot
-from delta.storage import Store, store_at
+from delta.storage import Store, is_run_folder, store_at
 from delta.storage.ledger import Entry, Fate, count_fates, format_counts
-from delta.storage.local.store import RECORD
 from delta.storage.record import State, Status
 
 if TYPE_CHECKING:
@@ -264,7 +263,7 @@ def open_run(where: str | os.PathLike[str], run_id: str | None = None) -> Run:
 
     `where` may also be the run's own folder.
     """
-    if run_id is None and os.path.isfile(Path(where, RECORD)):  # noqa: PTH113  (a URI may be too long for pathlib's)
+    if run_id is None and is_run_folder(where):
         where, run_id = (folder := Path(where).resolve()).parent, folder.name
     store = store_at(where)
     try:

@@ -118,7 +118,7 @@ class Store(ABC):
         Raises
         ------
         InputError
-            `name_taken_error`, if the name is taken. Of two processes that race for one name,
+            `taken`, if the name is taken. Of two processes that race for one name,
             exactly one succeeds.
         """
 
@@ -219,7 +219,7 @@ class Store(ABC):
     def close(self) -> None:  # noqa: B027  (most stores hold nothing open)
         """Release any connection. A closed store connects again when it is next used."""
 
-    def name_taken_error(self, run_id: str) -> InputError:
+    def taken(self, run_id: str) -> InputError:
         """Return the error that `create` raises for a name that is taken."""
         return InputError(f"the name {run_id} is taken in {self}: choose another --run-id")
 
@@ -227,7 +227,8 @@ class Store(ABC):
 def require_location(settings: StorageSettings) -> str:
     """Return the URI or the folder that the settings give, or raise InputError if there is none."""
     spec = settings.spec
-    if location := settings.effective_uri if spec.uses_uri else settings.path:
+    location = settings.effective_uri if spec.uses_uri else settings.path
+    if location:
         return location
     key = "uri" if spec.uses_uri else "path"
     alternative = f", or set {spec.uri_variable}" if spec.uri_variable else ""

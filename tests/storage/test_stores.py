@@ -26,13 +26,13 @@ from delta.storage.ledger import Entry, Timing
 from delta.storage.record import Record, State
 from tests.support.records import load, noise_source
 
-KEEPERS = ["local", "gridfs", "files"]
-keepers = pytest.mark.parametrize("backend", KEEPERS)
-with_ledger = pytest.mark.parametrize("backend", [*KEEPERS, "null"])
+ARRAY_STORES = ["local", "gridfs", "files"]
+with_arrays = pytest.mark.parametrize("backend", ARRAY_STORES)
+with_ledger = pytest.mark.parametrize("backend", [*ARRAY_STORES, "null"])
 
 
 class Case:
-    """A store with a run of 4 chunks and 1,891 pairs: two parts, of two pieces of a shard each."""
+    """A store with a run of 4 chunks and 1,891 pairs: two parts, of two blocks of rows each."""
 
     def __init__(self, folder, storage):
         self.where = storage.get("uri") or storage["path"]
@@ -88,7 +88,7 @@ def case(backend, tmp_path, request):
     made.store.close()
 
 
-@keepers
+@with_arrays
 @pytest.mark.parametrize("name", ["coherence", "cross_spectrum", "auto_power"])
 def test_what_was_put_reads_back_and_the_rest_is_nan(case, name):
     values = case.put(name, 2)
@@ -100,7 +100,7 @@ def test_what_was_put_reads_back_and_the_rest_is_nan(case, name):
     assert found.segments.values.tolist() == [11] * 4
 
 
-@keepers
+@with_arrays
 def test_any_selection_reads_as_numpy_would(case):
     expected = xr.DataArray([case.put("coherence", chunk) for chunk in range(4)])
     found = delta.open_run(case.where)["coherence"]
@@ -114,14 +114,14 @@ def test_any_selection_reads_as_numpy_would(case):
         np.testing.assert_array_equal(found[key], expected[key])
 
 
-@keepers
+@with_arrays
 def test_nothing_is_read_until_it_is_asked_for(case):
     found = delta.open_run(case.where)["coherence"].isel(time=1)
     values = case.put("coherence", 1)
     np.testing.assert_array_equal(found, values)
 
 
-@keepers
+@with_arrays
 def test_a_write_may_be_repeated_from_another_process(case):
     case.put("coherence", 0)
     case.store.close()
@@ -140,7 +140,7 @@ def test_a_run_is_never_created_twice(case):
 
 
 @with_ledger
-def test_one_attempt_takes_over_and_the_one_before_loses_its_voice(case):
+def test_one_attempt_takes_over_and_the_one_before_can_write_no_state(case):
     store, second = case.store, State.now("running", attempt=1)
     store.put_entry("first", Entry(0, "failed", "a reason", ["coherence"]))
     assert store.take_over("first", second)
@@ -170,7 +170,7 @@ def test_a_run_that_was_killed_while_it_was_created_is_no_run(case):
     assert (case.store.run_ids(), half.exists()) == (["first", "second"], False)
 
 
-@keepers
+@with_arrays
 def test_runs_do_not_mix_and_the_latest_is_the_default(case):
     case.store.create(
         replace(case.record, run_id="a-later", started=time.time() + 1), State.now("running")
@@ -230,8 +230,8 @@ def test_a_newer_format_is_refused_and_hides_no_other_run(case):
         assert delta.open_run(case.where).id == "first"
 
 
-@keepers
-def test_what_the_ledger_does_not_vouch_for_reads_as_nan(case):
+@with_arrays
+def test_what_the_ledger_does_not_list_as_stored_reads_as_nan(case):
     failed = Entry(0, "failed", "in one part", ["coherence"])
     case.put("coherence", 0, entry=failed)
     phase = case.put("cross_phase", 0, entry=failed)
@@ -241,7 +241,7 @@ def test_what_the_ledger_does_not_vouch_for_reads_as_nan(case):
     np.testing.assert_array_equal(run["cross_phase"][0], phase)
 
 
-@keepers
+@with_arrays
 def test_a_result_that_was_stored_and_is_gone_does_not_read_as_nan(case):
     case.store.put_entry("first", Entry(1, "stored"))
     with pytest.raises(StoreError, match="chunk 1 of coherence was stored, and is gone"):

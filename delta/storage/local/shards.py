@@ -50,7 +50,7 @@ def group_files(run_folder: Path, record: Record, output: Output) -> dict[Path, 
     """
     import zarr
 
-    # The group is built in memory, because zarr passes each of its many file operations to a thread.
+    # The group is built in memory, because zarr passes each of its file operations to a thread.
     buffers: dict[str, Any] = {}
     store = zarr.storage.MemoryStore(buffers)
     labels: dict[str, Any] = {"delta_format_version": record.version, "run_id": record.run_id}

@@ -62,7 +62,7 @@ class LocalStore(Store):
                 partial.rename(run)
             except OSError:
                 if self.has(record.run_id):
-                    raise self.name_taken_error(record.run_id) from None
+                    raise self.taken(record.run_id) from None
                 raise
             finally:
                 shutil.rmtree(partial, ignore_errors=True)
@@ -103,7 +103,7 @@ class LocalStore(Store):
             except OSError as error:
                 if error.errno not in (errno.ENOSPC, errno.EDQUOT) or state.status == "running":
                     raise
-                # Overwrite in key, because even a full disk still has this file's block.
+                # Overwrite in place, because even a full disk still has this file's block.
                 with path.open("r+b") as file:
                     file.write(_json_line(state).ljust(path.stat().st_size))
 

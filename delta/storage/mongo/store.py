@@ -105,7 +105,7 @@ class MongoStore(Store):
             except DuplicateKeyError:
                 # The run is ours if this request is being repeated after an outage.
                 if not db.runs.count_documents({"_id": run_id, "state": run["state"]}):
-                    raise self.name_taken_error(run_id) from None
+                    raise self.taken(run_id) from None
 
         self._server.execute(insert)
         if self._folder:
@@ -115,7 +115,7 @@ class MongoStore(Store):
                     (self._folder / run_id).mkdir()
                 except FileExistsError:
                     self._server.execute(lambda db: db.runs.delete_one({"_id": run_id}))
-                    raise self.name_taken_error(run_id) from None
+                    raise self.taken(run_id) from None
 
     def take_over(self, run_id: str, state: State) -> bool:
         """Replace the previous attempt's state, and return whether this process did so first."""
