@@ -6,24 +6,18 @@ import msgspec
 
 from delta.config.section import Interval, Positive, Rate, Section, require_rising
 from delta.model.channels import Selection
+from delta.registry.sources import PLUGIN_SOURCE, SOURCE_KINDS, SourceSpec
 
-NOT_FOR_SOURCE = {
-    "kstar_ecei": ("dataset", "axes", "options"),
-    "array": ("offset_window_s", "attributes", "options"),
-    "live": (
-        *("path", "channels", "time_s", "max_chunks", "offset_window_s", "fs", "dataset", "axes"),
-        *("positions", "attributes", "options", "reference_window_s"),
-    ),
-}
-NOT_FOR_OTHER_SOURCES = ("offset_window_s", "attributes", "dataset")
 Axis = Literal["channel", "time"]
 Normalisation = Literal["chunk", "window", "none"]
-# The processor applies these, and the sender all others.
+# The processor applies these keys, and the sender applies all others.
 SCREENING_KEYS = ("bad_channels", "mask_bad", "normalise")
 
 
 class SourceSettings(Section, frozen=True, kw_only=True):
-    kind: str  # a package may add its own
+    """Where the samples come from, and which channels and times of them are streamed."""
+
+    kind: str  # This is no Literal, because a package may add a kind.
     path: str = ""
     chunk_size: Positive = 10_000
     channels: Selection | None = None
@@ -37,7 +31,7 @@ class SourceSettings(Section, frozen=True, kw_only=True):
     fs: Rate | None = None
     dataset: str | None = None
     axes: tuple[Axis, Axis] | None = None
-    positions: str | dict[str, tuple[float, float]] | None = None  # a file, or name: (R, z)
+    positions: str | dict[str, tuple[float, float]] | None = None  # A file, or (R, z) by channel.
     attributes: dict[str, Any] = {}
     options: dict[str, Any] = {}
 
@@ -51,20 +45,25 @@ class SourceSettings(Section, frozen=True, kw_only=True):
             raise ValueError(
                 f"reference_window_s conflicts with normalise {self.normalise!r}: remove one"
             )
-        if not self.path and self.kind in ("kstar_ecei", "array"):
+        if not self.path and self.spec.needs_path:
             raise ValueError("path is missing: add it, as the file's name")
         if self.axes and self.axes[0] == self.axes[1]:
             raise ValueError('axes names one twice: write ["time", "channel"], or the reverse')
-        for key in NOT_FOR_SOURCE.get(self.kind, NOT_FOR_OTHER_SOURCES):
+        for key in self.spec.refused_keys:
             if getattr(self, key) not in (None, "", {}):
                 raise ValueError(f"{key} does not apply to a source of kind {self.kind}: remove it")
 
     @property
+    def spec(self) -> SourceSpec:
+        """The kind's entry in the table of sources, or else the entry for all plugins."""
+        return SOURCE_KINDS.get(self.kind, PLUGIN_SOURCE)
+
+    @property
     def is_live(self) -> bool:
         """Whether the samples come from `delta.open_stream` and not from a file."""
-        return self.kind == "live"
+        return self.spec.source_class is None
 
     def as_streamed(self) -> dict[str, Any]:
-        """All but the settings that the processor applies, as they read back from JSON."""
+        """Return the settings that the sender applies, as the JSON values that a header holds."""
         document = msgspec.json.decode(msgspec.json.encode(self))
         return {key: value for key, value in document.items() if key not in SCREENING_KEYS}

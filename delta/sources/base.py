@@ -1,4 +1,4 @@
-"""What every source offers."""
+"""The base class of all sources, and the helpers that they share."""
 
 import os
 from abc import ABC, abstractmethod
@@ -23,16 +23,41 @@ from delta.sources.position_overrides import corrected
 
 
 class Source(ABC):
-    needs_file = True
+    """An open source of samples, which gives a stream's header and reads any chunk.
+
+    A subclass implements `_open` and `_read`, and is named in
+    `delta.registry.sources.SOURCE_KINDS`. This class applies the settings that all kinds share: the
+    time range, the number of chunks, the positions and the reference window. It also puts the
+    source's name before the message of each error. Use a source as a context manager, or call
+    `close`.
+
+    Parameters
+    ----------
+    settings : SourceSettings
+        The config's section `source`.
+    shot : int or None
+        The config's shot number, if it has one.
+
+    Attributes
+    ----------
+    header : Header
+        The chosen channels and times. It has no identity yet; `identified` adds that.
+    path : Path
+        The value of `source.path`.
+    name : str
+        What messages call the source: its path, or else its kind.
+    """
 
     def __init__(self, settings: SourceSettings, shot: int | None) -> None:
-        self.path, self.name = Path(settings.path), settings.path or settings.kind
+        self.path = Path(settings.path)
+        self.name = settings.path or settings.kind
         require_expanded(self.path, "source.path")
-        if self.needs_file and not os.path.isfile(self.path):  # noqa: PTH113  (never raises)
+        if settings.spec.needs_path and not self._exists():
             raise InputError(f"{self.path}: no such file: check source.path and the shot number")
+        # A reader may add to this stack at a later read, so it must stay the same object.
         self._resources = ExitStack()
-        with ExitStack() as unless_opened, self._reading():
-            unless_opened.callback(self.close)
+        with ExitStack() as on_failure, self._reading():
+            on_failure.callback(self.close)
             whole = self._open(settings, shot)
             timebase = whole.timebase.between(settings.time_s, "source.time_s")
             self.header = replace(
@@ -47,36 +72,43 @@ class Source(ABC):
                     settings.reference_window_s, "source.reference_window_s"
                 )
                 self.header = replace(self.header, reference=self._mean_over(window))
-            unless_opened.pop_all()
+            on_failure.pop_all()
 
     @abstractmethod
     def _open(self, settings: SourceSettings, shot: int | None) -> Header:
-        """Describe the whole time of the chosen channels. Keep files in `self._resources`."""
+        """Open the source, and return a header for the chosen channels over the whole record.
+
+        Enter whatever must be closed into the ExitStack `self._resources`.
+        """
 
     @abstractmethod
     def _read(self, first: int, out: NDArray[Any]) -> None:
-        """Fill `out` (channel, time) from sample `first` on."""
+        """Fill `out`, of shape (channel, time), from the record's sample number `first` on."""
 
     def read(self, span: Span) -> NDArray[Any]:
+        """Return a span's samples as a new (channel, time) array of the header's type."""
         samples = np.empty((len(self.header.channels), span.n_samples), self.header.dtype)
         with self._reading():
             self._read(span.first_sample, samples)
         return samples
 
     def identified(self) -> Header:
-        """The header to send. It reads the last chunk, so a file cut short is refused here."""
-        header, timebase = self.header, self.header.timebase
-        ends = [self.read(timebase.chunk(index)) for index in (0, timebase.n_chunks - 1)]
-        # Not the file's name or its layout, which a copy or an archive need not share.
-        marks = [
-            *(header.shot, header.channels.names, header.dtype, header.calibration),
-            *(timebase.fs, timebase.chunk_size, [(s.start_s, s.n_samples) for s in timebase.spans]),
-            *(checksum(samples.data) for samples in ends),
-            header.reference,
-        ]
-        return replace(header, identity=checksum(msgspec.json.encode(marks)))
+        """Return the header to send, with a checksum that identifies the stream.
+
+        This reads the first and the last chunk, so a file that is cut short is refused here.
+        """
+        header = self.header
+        timebase = header.timebase
+        ends = [timebase.chunk(0), timebase.chunk(timebase.n_chunks - 1)]
+        checksums = [checksum(self.read(span).data) for span in ends]
+        # The file's name and layout are left out, because a copy or an archive may have others.
+        facts: list[Any] = [header.shot, header.channels.names, header.dtype, header.calibration]
+        spans = [(span.start_s, span.n_samples) for span in timebase.spans]
+        facts += [timebase.fs, timebase.chunk_size, spans, *checksums, header.reference]
+        return replace(header, identity=checksum(msgspec.json.encode(facts)))
 
     def close(self) -> None:
+        """Close the source's files."""
         self._resources.close()
 
     def __enter__(self) -> Self:
@@ -85,7 +117,11 @@ class Source(ABC):
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _exists(self) -> bool:
+        return os.path.isfile(self.path)  # noqa: PTH113  (never raises)
+
     def _mean_over(self, window: Timebase) -> list[float | None]:
+        """Return each channel's mean over a time window, or None where it is not finite."""
         with np.errstate(invalid="ignore"):
             sums = sum(self.read(span).sum(axis=1, dtype=float) for span in window.chunks())
         return finite_or_none(np.asarray(sums) / window.n_samples)
@@ -96,6 +132,7 @@ class Source(ABC):
 
 @contextmanager
 def reading(name: str) -> Iterator[None]:
+    """Turn a failure to read a file in the block into an InputError that begins with `name`."""
     try:
         yield
     except InputError as error:
@@ -109,7 +146,10 @@ def reading(name: str) -> Iterator[None]:
 
 
 def stream_dtype(*dtypes: np.dtype[Any]) -> str:
-    """Samples travel as recorded, little-endian."""
+    """Return the little-endian type in which samples of these types travel.
+
+    It is the recorded type where possible. Anything but integers and real numbers is refused.
+    """
     for dtype in dtypes:
         if dtype.kind not in "iuf":
             raise InputError(f"its samples are of type {dtype}: store integers or real numbers")
@@ -118,10 +158,11 @@ def stream_dtype(*dtypes: np.dtype[Any]) -> str:
 
 
 def finite_or_none(values: NDArray[Any]) -> list[float | None]:
-    """JSON has no NaN."""
+    """Return the values as a list with None for each that is not finite, as JSON has no NaN."""
     return [float(value) if np.isfinite(value) else None for value in values]
 
 
 def as_text(value: Any) -> str:
+    """Return a value from a file as text, without surrounding spaces or null characters."""
     text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
     return text.strip("\0 \t\r\n")

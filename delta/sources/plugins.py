@@ -1,6 +1,6 @@
 """Sources that other packages add. docs/sources.md says how to write one."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from importlib.metadata import EntryPoint, entry_points
 from typing import Any
@@ -10,38 +10,38 @@ import numpy as np
 from delta.config.source_settings import SourceSettings
 from delta.errors import DeltaError, InputError, describe
 from delta.model.names import match_name
-from delta.sources.files.array import ArraySource
-from delta.sources.files.formats import Sliceable
+from delta.sources.files.array import METADATA_NAMES, ArraySource
+from delta.sources.files.formats.base import Arrays
 
-GROUP = "delta.sources"
+ENTRY_POINT_GROUP = "delta.sources"
 
 
 def installed() -> dict[str, EntryPoint]:
-    return {point.name: point for point in entry_points(group=GROUP)}
+    """Return the entry points of the sources that installed packages add, by kind."""
+    return {point.name: point for point in entry_points(group=ENTRY_POINT_GROUP)}
 
 
 def find(kind: str) -> EntryPoint | None:
+    """Return the entry point of a kind, however its name is spelt, or None if there is none."""
     points = installed()
     return points.get(match_name(kind, points))
 
 
 class PluginSource(ArraySource):
-    """Its reader gives what a .npz file would."""
+    """A source whose named arrays come from another package's function, as if from a .npz file."""
 
-    needs_file = False
-
-    def _arrays(
-        self, settings: SourceSettings, shot: int | None
-    ) -> tuple[Sliceable, Mapping[str, Sliceable]]:
+    def _open_arrays(self, settings: SourceSettings, shot: int | None) -> Arrays:
         point = find(settings.kind)
         assert point
-        found = point.load()(self.path if settings.path else None, shot, **settings.options)
-        if isinstance(found, AbstractContextManager):
-            found = self._resources.enter_context(found)
-        if "data" not in found:
+        result = point.load()(self.path if settings.path else None, shot, **settings.options)
+        if isinstance(result, AbstractContextManager):
+            result = self._resources.enter_context(result)
+        if "data" not in result:
             raise InputError(f'{point.value} gave no "data": return the samples under that name')
-        arrays = {key: _sliceable(found[key]) for key in ("data", *self.BESIDE) if key in found}
-        return arrays["data"], arrays
+        arrays = {
+            key: _as_sliceable(result[key]) for key in ("data", *METADATA_NAMES) if key in result
+        }
+        return Arrays(arrays["data"], arrays)
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
@@ -49,12 +49,12 @@ class PluginSource(ArraySource):
             yield
         except DeltaError as error:
             raise InputError(f"{self.name}: {error}") from None
-        except Exception as error:  # noqa: BLE001  (another package's, and so of any kind)
+        except Exception as error:  # noqa: BLE001  (a plugin may raise anything)
             raise InputError(
                 f"{self.name}: its reader failed ({describe(error)}): check source.path and "
                 "source.options"
             ) from None
 
 
-def _sliceable(value: Any) -> Any:
+def _as_sliceable(value: Any) -> Any:
     return value if hasattr(value, "shape") and hasattr(value, "dtype") else np.asarray(value)

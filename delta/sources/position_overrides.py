@@ -1,4 +1,4 @@
-"""Channel positions that the user knows better than the file does."""
+"""The setting `source.positions`, which overrides the channel positions that a file gives."""
 
 import math
 import re
@@ -15,36 +15,43 @@ from delta.runtime.files import require_expanded
 Positions = Mapping[str, tuple[float, float]]
 
 KEY = "source.positions"
-FARTHEST_M = 20.0  # beyond that they are millimetres or centimetres
+MAX_POSITION_M = 20.0  # A larger value must be in millimetres or centimetres.
+MAX_COLUMNS = 99
 
 
 def corrected(channels: Channels, positions: str | Positions | None) -> Channels:
-    """Channels that are not listed keep their own."""
+    """Return the channels with the given positions in place of those that they had.
+
+    `positions` is a text file's path, or (R, z) in metres by channel name. A channel that is not
+    listed keeps its position.
+    """
     if positions is None:
         return channels
-    everything = Channels(channels.streamed + channels.omitted, [], channels.prefixes)
-    known: dict[str, tuple[float, float]] = {}
-    listed = _read(Path(positions)) if isinstance(positions, str) else list(positions.items())
-    for name, place in listed:
-        rows = everything.select(name, KEY)
-        if len(rows) > 1 or everything.names[rows[0]] in known:
+    all_channels = Channels(channels.streamed + channels.omitted, [], channels.prefixes)
+    overrides: dict[str, tuple[float, float]] = {}
+    listed = _read_table(Path(positions)) if isinstance(positions, str) else list(positions.items())
+    for name, position in listed:
+        rows = all_channels.select(name, KEY)
+        if len(rows) > 1 or all_channels.names[rows[0]] in overrides:
             raise InputError(f"{KEY}: {name!r} is a range, or is listed twice: list each once")
-        if not all(abs(value) < FARTHEST_M or math.isnan(value) for value in place):
-            raise InputError(f"{KEY}: {name} is at {list(place)}: give R and z in metres")
-        known[everything.names[rows[0]]] = place
+        if not all(abs(value) < MAX_POSITION_M or math.isnan(value) for value in position):
+            raise InputError(f"{KEY}: {name} is at {list(position)}: give R and z in metres")
+        overrides[all_channels.names[rows[0]]] = position
     streamed = [
-        replace(channel, **_fields(*known[channel.name])) if channel.name in known else channel
+        replace(channel, **_position_fields(*overrides[channel.name]))
+        if channel.name in overrides
+        else channel
         for channel in channels.streamed
     ]
     return replace(channels, streamed=streamed)
 
 
-def _fields(R: float, z: float) -> dict[str, float | None]:
+def _position_fields(R: float, z: float) -> dict[str, float | None]:
     return {key: None if math.isnan(value) else value for key, value in (("R", R), ("z", z))}
 
 
-def _read(path: Path) -> list[tuple[str, tuple[float, float]]]:
-    """Lines of a name, R and z. A heading may give them another order."""
+def _read_table(path: Path) -> list[tuple[str, tuple[float, float]]]:
+    """Read a text file with a name, R and z on each line. A heading may give another order."""
     require_expanded(path, KEY)
     try:
         lines = read_text(path, MAX_CONFIG_BYTES).splitlines()
@@ -54,14 +61,18 @@ def _read(path: Path) -> list[tuple[str, tuple[float, float]]]:
     order = None
     for number, line in enumerate(lines, 1):
         text = line.partition("#")[0].strip().rstrip(",;")
-        cells = _cells(text or line.strip("# \t"))  # a heading may be a comment
-        heads = [re.split(r"[\s_(\[]", cell.lower())[0] for cell in cells]
-        if not listed and 2 < len(cells) <= (99 if text else 3) and {"r", "z"} <= set(heads):
+        # A comment may be the heading, but only if it has no more than the three columns.
+        cells = _split_cells(text or line.strip("# \t"))
+        max_columns = MAX_COLUMNS if text else 3
+        titles = [re.split(r"[\s_(\[]", cell.lower())[0] for cell in cells]
+        if not listed and 2 < len(cells) <= max_columns and {"r", "z"} <= set(titles):
             if re.search(r"(?<![a-z])[cm]m\b", line):
                 raise InputError(f"{KEY} {path}, line {number}: give R and z in metres")
-            R, z = heads.index("r"), heads.index("z")
-            named = [i for i, head in enumerate(heads) if head in ("channel", "name")]
-            order = [*named, min({0, 1, 2} - {R, z})][0], R, z
+            R = titles.index("r")
+            z = titles.index("z")
+            named = [i for i, title in enumerate(titles) if title in ("channel", "name")]
+            name_column = named[0] if named else min({0, 1, 2} - {R, z})
+            order = name_column, R, z
         elif text:
             try:
                 name, R_text, z_text = (cells[i] for i in order) if order else cells
@@ -75,6 +86,6 @@ def _read(path: Path) -> list[tuple[str, tuple[float, float]]]:
     return listed
 
 
-def _cells(line: str) -> list[str]:
-    between = "," if "," in line else r"[;\s]+(?![(\[\s])"  # a unit stays with its heading
-    return [cell.strip(' "\t') for cell in re.split(between, line)]
+def _split_cells(line: str) -> list[str]:
+    separator = "," if "," in line else r"[;\s]+(?![(\[\s])"  # A unit stays with its heading.
+    return [cell.strip(' "\t') for cell in re.split(separator, line)]

@@ -46,7 +46,7 @@ def test_gaps_and_missing_chunks_keep_their_times(tmp_path):
             np.testing.assert_array_equal(source.read(chunk), expected)
 
 
-def test_it_can_be_cut_anew(tmp_path):
+def test_an_archive_can_be_cut_into_other_chunks(tmp_path):
     with archived(tmp_path, ChunkSet.below(6), chunk_size=2000, time_s=[7.5, 20]) as source:
         first, second = map(source.read, source.header.timebase.chunks())
         np.testing.assert_array_equal(np.hstack([first, second]), SAMPLES[:, 9500:12_000])
@@ -55,7 +55,7 @@ def test_it_can_be_cut_anew(tmp_path):
 @pytest.mark.parametrize(
     ("settings", "phrase"), [({"kind": "kstar_ecei"}, 'use kind "array"'), ({"fs": 5}, "1000 Hz")]
 )
-def test_settings_that_do_not_fit_it(tmp_path, settings, phrase):
+def test_settings_that_do_not_fit_an_archive_are_refused(tmp_path, settings, phrase):
     with pytest.raises(InputError, match=phrase):
         archived(tmp_path, ChunkSet.below(6), **settings)
 

@@ -51,7 +51,7 @@ def test_either_axis_order_when_it_is_stated(tmp_path, suffix, order):
 
 
 @pytest.mark.parametrize("suffix", [".npy", ".npz", ".h5"])
-def test_one_channel_needs_no_axis_of_its_own(tmp_path, suffix):
+def test_one_channel_needs_no_channel_axis(tmp_path, suffix):
     _, samples = read(
         tmp_path, path=write(tmp_path / f"a{suffix}", SAMPLES[0]), fs=FS, max_chunks=2
     )
@@ -61,16 +61,17 @@ def test_one_channel_needs_no_axis_of_its_own(tmp_path, suffix):
 @pytest.fixture
 def plugin(tmp_path, monkeypatch):
     """Installed as pip would: a module, and the metadata that names it."""
-    (about := tmp_path / "site/coils-1.0.dist-info").mkdir(parents=True)
-    (about / "METADATA").write_text("Metadata-Version: 2.1\nName: coils\nVersion: 1.0\n")
-    (about / "entry_points.txt").write_text("[delta.sources]\nmirnov_coils = coils:read\n")
-    (about.parent / "coils.py").write_text(PLUGIN)
-    monkeypatch.syspath_prepend(about.parent)
-    monkeypatch.setenv("PYTHONPATH", str(about.parent), prepend=":")
+    (dist_info := tmp_path / "site/coils-1.0.dist-info").mkdir(parents=True)
+    (dist_info / "METADATA").write_text("Metadata-Version: 2.1\nName: coils\nVersion: 1.0\n")
+    (dist_info / "entry_points.txt").write_text("[delta.sources]\nmirnov_coils = coils:read\n")
+    (dist_info.parent / "coils.py").write_text(PLUGIN)
+    monkeypatch.syspath_prepend(dist_info.parent)
+    monkeypatch.setenv("PYTHONPATH", str(dist_info.parent), prepend=":")
     np.save(tmp_path / "7.npy", SAMPLES)
     return {"kind": "Mirnov-Coils", "path": ".", "chunk_size": 1000}
 
 
+@pytest.mark.slow
 def test_a_package_adds_a_source(launch, plugin, tmp_path):
     source = plugin | {"options": {"gain": 2}}
     config = launch.config(shot=7, source=source, stft={"nfft": 64}, transport={"engine": "BP5"})
@@ -92,7 +93,7 @@ def test_a_source_that_is_not_there_or_fails(plugin, tmp_path, change, phrase):
 
 
 @given(st.floats(1e2, 1e6), st.floats(-1, 1), st.integers(100, 3000), st.data())
-def test_rounding_is_borne_and_a_dropped_sample_is_not(fs, start_s, n_samples, data):
+def test_rounding_is_accepted_and_a_dropped_sample_is_not(fs, start_s, n_samples, data):
     time = start_s + np.arange(n_samples) / fs
     for rounded in (time, time.astype("f4"), time.astype("f4").astype(float)):
         rate, first = time_axis.even_rate(rounded, None)

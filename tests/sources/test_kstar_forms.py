@@ -118,7 +118,7 @@ def test_missing_optics_cost_the_positions_only(path, places, caplog, changes, k
     assert f"positions are not known without {phrase}" in caplog.text
 
 
-def test_the_config_stands_in_for_lacking_attributes_only(path, places, caplog):
+def test_the_config_supplies_lacking_attributes_only(path, places, caplog):
     recorded(path, LoFreq=0, SampleRate=5e5, ShotNum=None)
     given = {"lofreq": "94", "SampleRate": 50, "TFcurrent": 20}
     check_clean(read(path, shot=22289, attributes=given), places)

@@ -1,4 +1,7 @@
-"""A received stream as one HDF5 file, which is a source again. docs/stream.md has the layout."""
+"""Archives: a received stream as one HDF5 file, which can be read as a source again.
+
+docs/stream.md describes the layout.
+"""
 
 import logging
 from collections.abc import Callable
@@ -23,35 +26,42 @@ from delta.sources.base import Source
 log = logging.getLogger(__name__)
 
 ARCHIVE_VERSION = 1
-VERSION, HEADER, CHUNKS = "delta_archive_version", "delta_header", "delta_chunks"
+VERSION_ATTRIBUTE = "delta_archive_version"
+HEADER_DATASET = "delta_header"
+CHUNKS_DATASET = "delta_chunks"
 
 
 def is_archive(path: Path) -> bool:
+    """Return whether a path is an archive that Delta wrote."""
     try:
         with h5py.File(path) as file:
-            return VERSION in file.attrs
-    except OSError:  # the kind's own reader says what is wrong with it
+            return VERSION_ATTRIBUTE in file.attrs
+    except OSError:  # The reader of the source's kind will say what is wrong with the file.
         return False
 
 
 def archive_contents(path: Path) -> tuple[str, ChunkSet]:
-    """The identity of the stream that it came from, and which of its chunks it holds."""
+    """Return the identity of the stream that an archive came from, and the chunks it holds."""
     with h5py.File(path) as file:
-        return _header(file).identity, ChunkSet.from_ranges(file[CHUNKS][...].tolist())
+        return _read_header(file).identity, ChunkSet.from_ranges(file[CHUNKS_DATASET][...].tolist())
 
 
 def write_archive(
     path: Path, header: Header, chunks: ChunkSet, read: Callable[[int], NDArray[Any]]
 ) -> None:
-    """Whole or not at all. Missing chunks become gaps in the time base, never zeros."""
-    timebase = _packed(header.timebase, chunks)
+    """Write an archive of these chunks, either completely or not at all.
+
+    `read` returns a chunk's (channel, time) samples, given its number. Missing chunks become gaps
+    in the time base, and never zeros.
+    """
+    timebase = _compact_timebase(header.timebase, chunks)
     partial = partial_path(path)
     try:
         with h5py.File(partial, "w") as file:
-            file.attrs[VERSION] = ARCHIVE_VERSION
-            file[HEADER] = msgspec.json.encode(replace(header, timebase=timebase)).decode()
-            file[CHUNKS] = np.array(chunks.ranges())
-            _describe(file, header, timebase)
+            file.attrs[VERSION_ATTRIBUTE] = ARCHIVE_VERSION
+            file[HEADER_DATASET] = msgspec.json.encode(replace(header, timebase=timebase)).decode()
+            file[CHUNKS_DATASET] = np.array(chunks.ranges())
+            _write_plain_metadata(file, header, timebase)
             shape = len(header.channels), timebase.n_samples
             data = file.create_dataset(
                 "data", shape, header.dtype, chunks=(1, timebase.longest_chunk)
@@ -66,9 +76,12 @@ def write_archive(
 
 
 class ArchiveSource(Source):
+    """A source that reads an archive, and may cut it into other chunks than it arrived in."""
+
     def _open(self, settings: SourceSettings, shot: int | None) -> Header:
         file = self._resources.enter_context(h5py.File(self.path))
-        header, self._samples = _header(file), file["data"]
+        header = _read_header(file)
+        self._samples = file["data"]
         if shot is not None and header.shot not in (None, shot):
             log.warning("%s says that it is shot %s, not %d", self.path.name, header.shot, shot)
         if settings.fs not in (None, header.timebase.fs):
@@ -80,15 +93,16 @@ class ArchiveSource(Source):
             source=self.path.name,
             channels=header.channels.subset(self._rows),
             timebase=replace(header.timebase, chunk_size=settings.chunk_size),
-            calibration=self._calibration(header, settings)
-            if settings.kind == "kstar_ecei"
-            else None,
+            calibration=self._calibration(header, settings),
         )
 
     def _read(self, first: int, out: NDArray[Any]) -> None:
         out[...] = self._samples[:, first : first + out.shape[1]][self._rows]
 
-    def _calibration(self, header: Header, settings: SourceSettings) -> Calibration:
+    def _calibration(self, header: Header, settings: SourceSettings) -> Calibration | None:
+        """Return the archived calibration of the chosen channels, if the source's kind has one."""
+        if not settings.spec.has_calibration:
+            return None
         whole = header.calibration
         if whole is None:
             raise InputError('it is the archive of a stream without offsets: use kind "array"')
@@ -104,32 +118,33 @@ class ArchiveSource(Source):
         )
 
 
-def _header(file: h5py.File) -> Header:
-    if (version := file.attrs[VERSION]) != ARCHIVE_VERSION:
+def _read_header(file: h5py.File) -> Header:
+    version = file.attrs[VERSION_ATTRIBUTE]
+    if version != ARCHIVE_VERSION:
         raise InputError(
             f"it is an archive of format version {version}, and this Delta reads version "
             f"{ARCHIVE_VERSION}: install a newer release"
         )
-    return msgspec.json.decode(file[HEADER][()], type=Header)
+    return msgspec.json.decode(file[HEADER_DATASET][()], type=Header)
 
 
-def _packed(timebase: Timebase, chunks: ChunkSet) -> Timebase:
-    """The time base of these chunks alone, laid end to end."""
+def _compact_timebase(timebase: Timebase, chunks: ChunkSet) -> Timebase:
+    """Return the time base of these chunks alone, with their samples laid end to end."""
     starts = {span.first_sample for span in timebase.spans}
-    runs: list[list[Span]] = []
+    groups: list[list[Span]] = []
     for index in chunks:
         chunk = timebase.chunk(index)
-        if not runs or chunk.first_sample in starts or index - 1 not in chunks:
-            runs.append([])
-        runs[-1].append(chunk)
-    lengths = [sum(chunk.n_samples for chunk in run) for run in runs]
-    places = zip(accumulate(lengths, initial=0), lengths, runs, strict=False)
-    spans = [Span(first, length, run[0].start_s) for first, length, run in places]
+        if not groups or chunk.first_sample in starts or index - 1 not in chunks:
+            groups.append([])
+        groups[-1].append(chunk)
+    lengths = [sum(chunk.n_samples for chunk in group) for group in groups]
+    layout = zip(accumulate(lengths, initial=0), lengths, groups, strict=False)
+    spans = [Span(first, length, group[0].start_s) for first, length, group in layout]
     return Timebase(timebase.fs, timebase.chunk_size, spans)
 
 
-def _describe(file: h5py.File, header: Header, timebase: Timebase) -> None:
-    """For readers other than Delta."""
+def _write_plain_metadata(file: h5py.File, header: Header, timebase: Timebase) -> None:
+    """Write the rate, names, positions and spans as datasets, for readers other than Delta."""
     file["fs"] = timebase.fs
     file["names"] = np.array(header.channels.names, h5py.string_dtype())
     file["R"], file["z"] = header.channels.positions

@@ -1,4 +1,4 @@
-"""A shot's attributes, which files hold as numbers, text or bytes, alone or in arrays."""
+"""An ECEI shot's attributes, which files hold as numbers, text or bytes, alone or in arrays."""
 
 import logging
 import math
@@ -17,59 +17,86 @@ from delta.sources.base import as_text
 log = logging.getLogger(__name__)
 
 OPTICS = ("TFcurrent", "LoFreq", "LensFocus", "LensZoom")
-KNOWN = (*OPTICS, "Mode", "HarmNum", "SampleRate", "TriggerTime", "ShotNum", "dev")
-# A value outside these was never written, or is in another unit.
-USABLE = {"TFcurrent": (1, 100), "LoFreq": (10, 1000), "ShotNum": (1, 1e15), "HarmNum": (1, 9)}
-RATES_HZ = (1.0, 1e8)
-MAX_VALUES = 3000  # of one attribute, since they all travel in the header
+KNOWN_KEYS = (*OPTICS, "Mode", "HarmNum", "SampleRate", "TriggerTime", "ShotNum", "dev")
+# A value outside its range was never written, or is in another unit.
+USABLE_RANGES = {
+    "TFcurrent": (1, 100),
+    "LoFreq": (10, 1000),
+    "ShotNum": (1, 1e15),
+    "HarmNum": (1, 9),
+}
+RATE_RANGE_HZ = (1.0, 1e8)
+MAX_VALUES = 3000  # Larger attributes are left out, because all travel in the header.
 
 
 class Attributes(dict[str, Any]):
-    """As JSON can hold them."""
+    """A shot's attributes by name, as JSON values, with methods that interpret them."""
 
     @classmethod
     def read(
         cls,
         stored: Mapping[str, Any],
-        stand_ins: Mapping[str, Any],
+        fallbacks: Mapping[str, Any],
         name: str,
         rate_unit_hz: float = 1e3,
     ) -> "Attributes":
-        """`stand_ins` are the user's, for those that are lacking. `name` is the file's."""
-        own = cls(_readable(stored))
-        has_rate = RATES_HZ[0] <= own.number("SampleRate") * rate_unit_hz < RATES_HZ[1]
-        for typed, value in stand_ins.items():
-            if (key := match_name(typed, KNOWN)) not in KNOWN:
-                raise InputError(f"source.attributes.{key} is not known: {suggest(key, KNOWN)}")
-            if key == "dev":  # which is not stored, but known from the channels
-                continue
-            theirs = cls({key: _plain(value)})
-            if not own._meaning(key) or (key == "SampleRate" and not has_rate):
-                own[key] = theirs[key]
-            elif not _agree(own._meaning(key), theirs._meaning(key)):
-                log.warning(
-                    "%s has %s %s, which stands, and the config %s", name, key, own[key], value
+        """Read a file's attributes, and fill in the user's values for those that are unusable.
+
+        Parameters
+        ----------
+        stored : mapping
+            The attributes as the file has them. A usable one wins over the user's, with a warning
+            if the two differ.
+        fallbacks : mapping
+            The user's values, from `source.attributes`.
+        name : str
+            The file's name, for warnings.
+        rate_unit_hz : float
+            The unit of the file's SampleRate, in Hz.
+        """
+        result = cls(_readable_items(stored))
+        has_rate = RATE_RANGE_HZ[0] <= result.number("SampleRate") * rate_unit_hz < RATE_RANGE_HZ[1]
+        for spelling, value in fallbacks.items():
+            key = match_name(spelling, KNOWN_KEYS)
+            if key not in KNOWN_KEYS:
+                raise InputError(
+                    f"source.attributes.{key} is not known: {suggest(key, KNOWN_KEYS)}"
                 )
-        return own
+            if key == "dev":  # The device is not stored, but known from the channels' names.
+                continue
+            fallback = cls({key: _as_json_value(value)})
+            if not result._parsed(key) or (key == "SampleRate" and not has_rate):
+                result[key] = fallback[key]
+            elif not _agree(result._parsed(key), fallback._parsed(key)):
+                log.warning(
+                    "%s has %s %s, which stands, and the config %s", name, key, result[key], value
+                )
+        return result
 
     def numbers(self, key: str) -> list[float]:
-        """None, unless they are usable. Of all but TriggerTime only the first counts."""
+        """Return an attribute's values as numbers, or an empty list if they are not usable.
+
+        Only TriggerTime has several values. Of any other attribute, the first is taken.
+        """
         items = self[key] if isinstance(self.get(key), list) else [self.get(key)]
         # "1,000" and "79,5" have no single reading.
-        between = r"[\s,;\[\]()]+" if key == "TriggerTime" else r"[\s;\[\]()]+|,\s"
-        words = [word for item in items for word in re.split(between, str(item)) if word]
+        separator = r"[\s,;\[\]()]+" if key == "TriggerTime" else r"[\s;\[\]()]+|,\s"
+        words = [word for item in items for word in re.split(separator, str(item)) if word]
+        if key != "TriggerTime":
+            words = words[:1]
         try:
-            values = [float(word) for word in words[: None if key == "TriggerTime" else 1]]
+            values = [float(word) for word in words]
         except ValueError:
             return []
-        least, most = USABLE.get(key, (0, sys.float_info.max))
-        return values if all(least <= abs(value) <= most for value in values) else []
+        low, high = USABLE_RANGES.get(key, (0, sys.float_info.max))
+        return values if all(low <= abs(value) <= high for value in values) else []
 
     def number(self, key: str) -> float:
-        """NaN if there is none."""
+        """Return an attribute's first value as a number, or NaN if it is not usable."""
         return (self.numbers(key) or [math.nan])[0]
 
     def required(self, key: str) -> list[float]:
+        """Return an attribute's values as numbers, or raise InputError if they are not usable."""
         if not (values := self.numbers(key)):
             raise InputError(
                 f"it has no usable attribute {key}: give it in source.attributes, "
@@ -79,28 +106,35 @@ class Attributes(dict[str, Any]):
 
     @property
     def harmonic(self) -> float:
-        """Of the cyclotron frequency: the first in O mode, and the second in X mode."""
+        """The measured cyclotron harmonic: HarmNum, or else 1 in O mode and 2 in X mode.
+
+        X mode is assumed if there is no Mode. A Mode that is not understood gives NaN.
+        """
         if (number := self.number("HarmNum")) > 0:
             return number
         return {"O": 1, "X": 2, "": 2}.get(self._mode(), math.nan)
 
     def lacking_for_positions(self) -> list[str]:
+        """Return the names of the attributes that the positions need and that are not usable."""
         lacking = [key for key in OPTICS if not self.numbers(key)]
-        return lacking + ["Mode"] * math.isnan(self.harmonic)
+        return [*lacking, "Mode"] if math.isnan(self.harmonic) else lacking
 
     def _mode(self) -> str:
+        """Return the polarisation mode in a normal form, such as "X" for "x-mode"."""
         mode = self.get("Mode", "")
         text = "".join(map(str, mode)) if isinstance(mode, list) else str(mode)
         return re.sub(r"[\s_-]|MODE", "", text.upper())
 
-    def _meaning(self, key: str) -> list[Any]:
+    def _parsed(self, key: str) -> list[Any]:
+        """Return an attribute's values in a form that can be compared, or none if unusable."""
         if key == "Mode":
             return [self._mode()] if self._mode() in ("O", "X") else []
         return self.numbers(key)
 
 
-def wanted_device(stand_ins: Mapping[str, Any]) -> str:
-    given = (value for key, value in stand_ins.items() if match_name(key, KNOWN) == "dev")
+def wanted_device(fallbacks: Mapping[str, Any]) -> str:
+    """Return the device that `source.attributes` names as `dev`, in upper case, or else ""."""
+    given = (value for key, value in fallbacks.items() if match_name(key, KNOWN_KEYS) == "dev")
     return str(next(given, "")).strip().upper()
 
 
@@ -110,21 +144,22 @@ def _agree(ours: list[Any], theirs: list[Any]) -> bool:
     return bool(np.allclose(ours, theirs, rtol=1e-6))
 
 
-def _readable(stored: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+def _readable_items(stored: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """Yield the attributes that can be read and are neither empty nor huge, as JSON values."""
     for key in stored:
         try:
             value = stored[key]
-        except (OSError, TypeError) as error:  # of a type that h5py cannot read
+        except (OSError, TypeError) as error:  # h5py cannot read its type.
             log.warning("the attribute %s is left out: %s", key, error)
         else:
             if not isinstance(value, h5py.Empty) and np.size(value) <= MAX_VALUES:
-                yield match_name(as_text(key), (*KNOWN, "RPOS", "ZPOS")), _plain(value)
+                yield match_name(as_text(key), (*KNOWN_KEYS, "RPOS", "ZPOS")), _as_json_value(value)
 
 
-def _plain(value: Any) -> Any:
-    """Scalars are often stored as one-element arrays."""
+def _as_json_value(value: Any) -> Any:
+    """Return a value as a number, text or list. An array of one element becomes a scalar."""
     array = np.ravel(np.asarray(value, object if isinstance(value, list) else None))
-    if array.dtype.kind == "f":  # a single-precision -0.1 stands for -0.1
+    if array.dtype.kind == "f":  # Go through text, so that a single-precision -0.1 stays -0.1.
         items: list[Any] = [float(str(item)) for item in array]
     elif array.dtype.kind in "biu":
         items = array.tolist()

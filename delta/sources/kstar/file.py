@@ -1,4 +1,4 @@
-"""What KSTAR's two file layouts have in common."""
+"""The base class of KSTAR's two ECEI file layouts."""
 
 import logging
 import os
@@ -23,62 +23,98 @@ from delta.sources.kstar.positions import positions
 
 log = logging.getLogger(__name__)
 
-CHANNEL = re.compile(r"ECEI_([A-Z]{1,2})(\d{4})")
-SHOT_IN_NAME = re.compile(r"ECEI\.(\d{6})\.")
-CACHE_BYTES = 2**20  # HDF5 keeps one for each of 192 datasets
+CHANNEL_PATTERN = re.compile(r"ECEI_([A-Z]{1,2})(\d{4})")
+FILE_NAME_PATTERN = re.compile(r"ECEI\.(\d{6})\.")
+CACHE_BYTES = 2**20  # This is small, because HDF5 keeps a cache for each of 192 datasets.
+CACHE_SLOTS = 521  # This and the next are the defaults of HDF5.
+CACHE_PREEMPTION = 0.75
 
 
 class EceiFile(ABC):
+    """One ECEI device's open file of one shot, in either layout.
+
+    Parameters
+    ----------
+    path : Path
+        The file.
+    keys : iterable
+        The names in the HDF5 group that holds the channels.
+    resources : ExitStack
+        Any further file that is opened is entered into this.
+
+    Attributes
+    ----------
+    device : str
+        The device's name, such as "GT".
+    names : set of str
+        The names of the file's channels, as VVHH: the row and the column, each from 01.
+    fs : float
+        The sample rate in Hz.
+    volts_per_count : float
+        The scale of the stored samples.
+    attributes : Attributes
+        The shot's attributes.
+    """
+
     volts_per_count: float
     fs: float
     attributes: Attributes
 
     def __init__(self, path: Path, keys: Iterable[Any], resources: ExitStack) -> None:
-        self.path, self._resources = path, resources
+        self.path = path
+        self._resources = resources
         # Files get renamed, so the device comes from the channels inside.
-        matches = [match for key in keys if (match := CHANNEL.fullmatch(str(key)))]
+        matches = [match for key in keys if (match := CHANNEL_PATTERN.fullmatch(str(key)))]
         devices = sorted({match[1] for match in matches})
         if len(devices) != 1:
-            found = f"the channels of {' and '.join(devices)}" if devices else "no ECEI channel"
-            raise InputError(f"it holds {found}: give one device's file")
+            contents = f"the channels of {' and '.join(devices)}" if devices else "no ECEI channel"
+            raise InputError(f"it holds {contents}: give one device's file")
         self.device: str = devices[0]
         self.names = {match[2] for match in matches}
 
     @abstractmethod
-    def _datasets(self, names: Sequence[str]) -> list[Any]: ...
+    def _datasets(self, names: Sequence[str]) -> list[Any]:
+        """Return what the file holds as each channel's samples, or None where it has nothing."""
 
     @abstractmethod
     def spans(self, n_samples: int) -> list[Span]:
-        """When a channel's first `n_samples` were taken."""
+        """Return the spans of time in which a channel's first `n_samples` samples were taken."""
 
     @abstractmethod
     def offset_window(self, timebase: Timebase) -> tuple[float, float]:
-        """A time without plasma."""
+        """Return the start and end in seconds of a time without plasma, for the offsets."""
 
     def shot(self, wanted: int | None) -> int | None:
-        """The file's word stands, and then the user's. Its name is only a hint."""
-        named = int(match[1]) if (match := SHOT_IN_NAME.match(self.path.name)) else None
+        """Return the shot number: the stored one, or else `wanted`, or else that in the name.
+
+        A disagreement among the three is logged as a warning.
+        """
+        match = FILE_NAME_PATTERN.match(self.path.name)
+        named = int(match[1]) if match else None
         recorded = self.attributes.number("ShotNum")
-        own = int(recorded) if recorded > 0 and recorded.is_integer() else None
-        said = own or named
-        if wanted is not None and said not in (None, wanted):
-            log.warning("%s says that it is shot %d, not %d", self.path.name, said, wanted)
-        elif wanted is None and own and named not in (None, own):
-            log.warning("%s says inside that it is shot %d", self.path.name, own)
-        return own or (named if wanted is None else wanted)
+        stored = int(recorded) if recorded > 0 and recorded.is_integer() else None
+        claimed = stored or named
+        if wanted is not None and claimed not in (None, wanted):
+            log.warning("%s says that it is shot %d, not %d", self.path.name, claimed, wanted)
+        elif wanted is None and stored and named not in (None, stored):
+            log.warning("%s says inside that it is shot %d", self.path.name, stored)
+        return stored or (named if wanted is None else wanted)
 
     def channels(self, shot: int | None) -> Channels:
+        """Return the file's channels with their positions, and warn if any position is unknown."""
         R, z = self._positions(shot)
         channels = grid_channels(self.device, self.names, R, z)
         if any(None in (channel.R, channel.z) for channel in channels.streamed):
             log.warning(
                 "%s: channel positions are not known without %s: give source.attributes or "
                 "source.positions if you need them",
-                *(self.path.name, self._lacking_for_positions(shot)),
+                self.path.name,
+                self._lacking_for_positions(shot),
             )
         return channels
 
     def voltages(self, names: Sequence[str]) -> list[h5py.Dataset]:
+        """Return the dataset of each named channel, or raise InputError if one has no samples."""
         datasets = self._datasets(names)
         for name, dataset in zip(names, datasets, strict=True):
             if not isinstance(dataset, h5py.Dataset) or dataset.ndim != 1 or not len(dataset):
@@ -86,15 +122,20 @@ class EceiFile(ABC):
                     f"channel {name} has no record of samples: copy the file again, "
                     "or leave the channel out of source.channels"
                 )
-        return [_with_cache_for_a_chunk(datasets.pop(0)) for _ in names]
+        # Each is taken off the list, so that no reference keeps a dataset open with its old cache.
+        return [_with_fitting_cache(datasets.pop(0)) for _ in names]
 
     def common_length(self, names: Sequence[str], voltages: Sequence[h5py.Dataset]) -> int:
+        """Return the number of samples that all channels have, and warn if their lengths differ."""
         lengths = [len(voltage) for voltage in voltages]
-        if min(lengths) < (usual := median_high(lengths)):
+        usual = median_high(lengths)
+        if min(lengths) < usual:
             log.warning(
                 "channel %s has %d samples and others %d, so the shot ends there: leave it out of "
                 "source.channels to have the rest",
-                *(names[int(np.argmin(lengths))], min(lengths), usual),
+                names[int(np.argmin(lengths))],
+                min(lengths),
+                usual,
             )
         elif max(lengths) > usual:
             longest = names[int(np.argmax(lengths))]
@@ -105,6 +146,7 @@ class EceiFile(ABC):
         return positions(self.device, shot, self.attributes)
 
     def _lacking_for_positions(self, shot: int | None) -> str:
+        """Return what would be needed to compute the positions, as part of a warning."""
         if lacking := self.attributes.lacking_for_positions():
             return "a usable " + ", ".join(lacking)
         if np.isnan(self._positions(shot)[0]).any():
@@ -113,20 +155,26 @@ class EceiFile(ABC):
 
 
 def open_hdf5(path: Path, resources: ExitStack) -> h5py.File:
+    """Open an HDF5 file for short reads from many datasets. It is closed with `resources`."""
     access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
-    access.set_cache(0, 521, CACHE_BYTES, 0.75)
-    # Or it would read 64 kB for each channel's 20 kB.
+    access.set_cache(0, CACHE_SLOTS, CACHE_BYTES, CACHE_PREEMPTION)
+    # With a sieve buffer, HDF5 would read 64 kB for each channel's 20 kB.
     access.set_sieve_buf_size(0)
     file = h5py.File(h5py.h5f.open(os.fsencode(path), h5py.h5f.ACC_RDONLY, access))
     return resources.enter_context(file)
 
 
-def _with_cache_for_a_chunk(dataset: h5py.Dataset) -> h5py.Dataset:
-    """A compressed piece that does not fit would be unpacked again at every read."""
+def _with_fitting_cache(dataset: h5py.Dataset) -> h5py.Dataset:
+    """Return the dataset, opened again with a larger cache if one compressed block needs that.
+
+    A block that does not fit the cache would be decompressed again at every read.
+    """
     nbytes = dataset.chunks[0] * dataset.dtype.itemsize if dataset.compression else 0
     if nbytes <= CACHE_BYTES:
         return dataset
-    file, name, access = dataset.file, dataset.name, h5py.h5p.create(h5py.h5p.DATASET_ACCESS)
-    dataset.id.close()  # an open one keeps its cache
-    access.set_chunk_cache(521, nbytes, 0.75)
+    file = dataset.file
+    name = dataset.name
+    access = h5py.h5p.create(h5py.h5p.DATASET_ACCESS)
+    dataset.id.close()  # A dataset that is still open would keep its old cache.
+    access.set_chunk_cache(CACHE_SLOTS, nbytes, CACHE_PREEMPTION)
     return h5py.Dataset(h5py.h5d.open(file.id, name.encode(), access))

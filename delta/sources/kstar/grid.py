@@ -1,4 +1,4 @@
-"""An ECEI array: 24 rows of 8 channels, named VVHH."""
+"""The channel grid of an ECEI device: 24 rows of 8 channels, named VVHH by row and column."""
 
 from collections.abc import Collection
 
@@ -9,24 +9,29 @@ from delta.errors import InputError
 from delta.model.channels import Channel, Channels
 from delta.sources.base import finite_or_none
 
-ROWS, COLUMNS = 24, 8
+ROWS = 24
+COLUMNS = 8
 
 
 def channel_name(row: int, column: int) -> str:
+    """Return the name of the channel in a row and column counted from 0: "0101" for (0, 0)."""
     return f"{row + 1:02d}{column + 1:02d}"
 
 
 def grid_channels(
     device: str, names: Collection[str], R: NDArray[np.float64], z: NDArray[np.float64]
 ) -> Channels:
-    """Those that are named are streamed, row by row."""
+    """Return the whole grid row by row, with the named channels streamed and the rest omitted.
+
+    `R` and `z` are in metres, and have the shape (row, column).
+    """
     grid = [
-        Channel(channel_name(*place), *place, *finite_or_none(np.array([R[place], z[place]])))
-        for place in np.ndindex(ROWS, COLUMNS)
+        Channel(channel_name(*cell), *cell, *finite_or_none(np.array([R[cell], z[cell]])))
+        for cell in np.ndindex(ROWS, COLUMNS)
     ]
-    if strangers := set(names) - {channel.name for channel in grid}:
+    if outside := set(names) - {channel.name for channel in grid}:
         raise InputError(
-            f"channel {min(strangers)} lies outside the {ROWS} x {COLUMNS} array: "
+            f"channel {min(outside)} lies outside the {ROWS} x {COLUMNS} array: "
             'use source.kind "array" for other cameras'
         )
     return Channels(
@@ -37,15 +42,17 @@ def grid_channels(
 
 
 def as_ranges(names: Collection[str]) -> str:
-    """As a config would take them."""
-    left, texts = {(int(name[:2]) - 1, int(name[2:]) - 1) for name in names}, []
-    while left:
-        bottom, first = top, last = min(left)
-        while (bottom, last + 1) in left:
+    """Return channel names as rectangular ranges that a config accepts: "1204-1304, 1303"."""
+    remaining = {(int(name[:2]) - 1, int(name[2:]) - 1) for name in names}
+    texts = []
+    while remaining:
+        # Grow a rectangle from the lowest channel: first along its row, and then upwards.
+        bottom, first = top, last = min(remaining)
+        while (bottom, last + 1) in remaining:
             last += 1
-        while all((top + 1, column) in left for column in range(first, last + 1)):
+        while all((top + 1, column) in remaining for column in range(first, last + 1)):
             top += 1
-        left -= {(r, c) for r in range(bottom, top + 1) for c in range(first, last + 1)}
+        remaining -= {(r, c) for r in range(bottom, top + 1) for c in range(first, last + 1)}
         corners = dict.fromkeys([channel_name(bottom, first), channel_name(top, last)])
         texts.append("-".join(corners))
     return ", ".join(texts)

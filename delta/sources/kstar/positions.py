@@ -1,4 +1,4 @@
-"""Where each channel looks: R from the cold cyclotron resonance, z through the lenses."""
+"""The position of each ECEI channel: R from the cold cyclotron resonance, z through the lenses."""
 
 import tomllib
 from functools import cache
@@ -14,44 +14,47 @@ from delta.sources.kstar.grid import COLUMNS, ROWS
 
 ELECTRON_CHARGE_TO_MASS = 1.75882001e11  # C/kg
 MU_0 = 4e-7 * pi
-TF_TURNS = 896
+TF_TURNS = 896  # The toroidal field coils have this many turns in all.
 ANTENNA_PITCH_MM = 14.0
-FIRST_BAND_GHZ, BAND_STEP_GHZ = 2.6, 0.9
-RADII_M = (0.1, 10.0)  # beyond these, a setting is in the wrong unit
+FIRST_BAND_GHZ = 2.6
+BAND_STEP_GHZ = 0.9
+RADIUS_RANGE_M = (0.1, 10.0)  # Outside this range, a setting must be in the wrong unit.
 
 
 def positions(
     device: str, shot: int | None, attributes: Attributes
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """R and z in metres, each (row, column); NaN where the attributes do not determine them."""
-    number, harmonic = attributes.number, attributes.harmonic
+    """Return R and z in metres, each of shape (row, column), with NaN where undetermined."""
+    number = attributes.number
+    harmonic = attributes.harmonic
     frequency_hz = (number("LoFreq") + FIRST_BAND_GHZ + BAND_STEP_GHZ * np.arange(COLUMNS)) * 1e9
-    current_a = abs(number("TFcurrent")) * 1e3  # the field may run either way
+    current_a = abs(number("TFcurrent")) * 1e3  # The field may run either way.
     field_times_radius = MU_0 * TF_TURNS * current_a / (2 * pi)
     with np.errstate(all="ignore"):
         R = harmonic * ELECTRON_CHARGE_TO_MASS * field_times_radius / (2 * pi * frequency_hz)
     R[~is_plausible(R)] = np.nan
 
     z = np.full((ROWS, COLUMNS), np.nan)
-    for optics in _optics().get(device, []):
+    for optics in _load_optics().get(device, []):
         if shot is not None and optics["first_shot"] <= shot <= optics.get("last_shot", shot):
             heights_mm = ANTENNA_PITCH_MM * ((ROWS - 1) / 2 - np.arange(ROWS))
-            z = np.outer(
-                heights_mm / 1e3, _magnification(optics, R, number("LensFocus"), number("LensZoom"))
-            )
+            magnification = _magnification(optics, R, number("LensFocus"), number("LensZoom"))
+            z = np.outer(heights_mm / 1e3, magnification)
     return np.broadcast_to(R, z.shape), z
 
 
 def is_plausible(R: Any) -> Any:
-    return (RADII_M[0] < R) & (RADII_M[1] > R)
+    """Return whether a major radius in metres, or each in an array, is near enough to be true."""
+    return (RADIUS_RANGE_M[0] < R) & (RADIUS_RANGE_M[1] > R)
 
 
 def _magnification(
     optics: dict[str, Any], R: NDArray[Any], focus: float, zoom: float
 ) -> NDArray[np.float64]:
-    """The height at R of a paraxial ray that leaves the array level, at height 1."""
+    """Return the height at R of a paraxial ray that leaves the antennas level, at height 1."""
     gaps = [mm + by_focus * focus + by_zoom * zoom for mm, by_focus, by_zoom in optics["gaps"]]
-    height, slope = 1.0, 0.0
+    height = 1.0
+    slope = 0.0
     for gap, lens in zip(gaps[:0:-1], optics["lenses"][::-1], strict=True):
         index, thickness, plasma_side, array_side = lens
         height += gap * slope
@@ -63,5 +66,5 @@ def _magnification(
 
 
 @cache
-def _optics() -> dict[str, list[dict[str, Any]]]:
+def _load_optics() -> dict[str, list[dict[str, Any]]]:
     return tomllib.loads(files(__package__).joinpath("optics.toml").read_text())

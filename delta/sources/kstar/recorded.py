@@ -1,4 +1,7 @@
-"""The layout of shots up to 35000: /ECEI/ECEI_<device><VVHH>/Voltage."""
+"""The file layout of KSTAR shots up to 35000, as the digitisers recorded them.
+
+Each channel is in /ECEI/ECEI_<device><VVHH>/Voltage, which may be a link to another file.
+"""
 
 import logging
 import math
@@ -25,23 +28,31 @@ GROUP = "ECEI"
 
 
 class RecordedFile(EceiFile):
+    """An ECEI file as it was recorded, whose times follow from its TriggerTime and SampleRate."""
+
     volts_per_count = VOLTS_PER_COUNT
 
     def __init__(
-        self, path: Path, file: h5py.File, stand_ins: Mapping[str, Any], resources: ExitStack
+        self, path: Path, file: h5py.File, fallbacks: Mapping[str, Any], resources: ExitStack
     ) -> None:
         self._group = file[GROUP]
         super().__init__(path, self._group, resources)
-        self.attributes = Attributes.read(self._group.attrs, stand_ins, path.name)
+        self.attributes = Attributes.read(self._group.attrs, fallbacks, path.name)
         self.fs = sample_rate(self.attributes)
-        self._siblings: dict[str, h5py.File | None] = {}
+        self._linked_files: dict[str, h5py.File | None] = {}
 
     def spans(self, n_samples: int) -> list[Span]:
+        """Return the spans of the first `n_samples` samples, by the file's TriggerTime."""
         return recording_spans(self.attributes.required("TriggerTime"), self.fs, n_samples)
 
     def offset_window(self, timebase: Timebase) -> tuple[float, float]:
+        """Return the default offset window, and warn if the file may end during the plasma."""
         trigger = self.attributes.numbers("TriggerTime")
-        if len(trigger) == 2 and trigger[0] >= 0 and timebase.n_samples < 0.99 * self._n_planned():
+        if (
+            len(trigger) == 2
+            and trigger[0] >= 0
+            and timebase.n_samples < 0.99 * self._planned_samples()
+        ):
             log.warning(
                 "%s ends before its TriggerTime does, so its last 10 ms may have plasma: "
                 "check source.offset_window_s",
@@ -50,28 +61,34 @@ class RecordedFile(EceiFile):
         return default_offset_window(timebase)
 
     def common_length(self, names: Sequence[str], voltages: Sequence[h5py.Dataset]) -> int:
+        """Return the number of samples that all channels have, and warn if it is too many."""
         n_samples = super().common_length(names, voltages)
-        if n_samples > 1.1 * self._n_planned():
+        if n_samples > 1.1 * self._planned_samples():
             log.warning(
                 "%s has %d samples, and its TriggerTime and SampleRate allow %d: check the rate",
-                *(self.path.name, n_samples, self._n_planned()),
+                self.path.name,
+                n_samples,
+                self._planned_samples(),
             )
         return n_samples
 
-    def _n_planned(self) -> float:
+    def _planned_samples(self) -> float:
+        """Return how many samples TriggerTime allows, or infinity if it has no end."""
         trigger = self.attributes.numbers("TriggerTime")
         return (trigger[-1] - trigger[0]) * self.fs if len(trigger) > 1 else math.inf
 
     def _datasets(self, names: Sequence[str]) -> list[Any]:
-        datasets, missing = [], defaultdict(list)
+        """Return each channel's dataset, following links to other files, which must exist."""
+        datasets = []
+        missing = defaultdict(list)
         for name in names:
             item = self._group
             for key in (f"ECEI_{self.device}{name}", "Voltage"):
                 link = item.get(key, getlink=True) if isinstance(item, h5py.Group) else None
                 if not isinstance(link, h5py.ExternalLink):
-                    item = link and item.get(key)
-                elif (sibling := self._sibling(link.filename)) is not None:
-                    item = sibling.get(link.path)
+                    item = item.get(key) if link else None
+                elif (linked := self._open_linked(link.filename)) is not None:
+                    item = linked.get(link.path)
                 else:
                     missing[PurePosixPath(link.filename).name].append(name)
                     break
@@ -84,35 +101,41 @@ class RecordedFile(EceiFile):
             )
         return datasets
 
-    def _sibling(self, target: str) -> h5py.File | None:
-        if target not in self._siblings:
-            places = _places(self.path, target)
-            path = next((place for place in places if os.path.isfile(place)), None)  # noqa: PTH113  (never raises)
+    def _open_linked(self, target: str) -> h5py.File | None:
+        """Return the file that a link names, opened only once, or None if it is missing."""
+        if target not in self._linked_files:
+            path = next(filter(os.path.isfile, _candidate_paths(self.path, target)), None)
             try:
-                self._siblings[target] = path and open_hdf5(path, self._resources)
+                self._linked_files[target] = open_hdf5(path, self._resources) if path else None
             except OSError as error:
                 raise InputError(
                     f"the linked file {path} cannot be read ({error}): copy it again"
                 ) from None
-        return self._siblings[target]
+        return self._linked_files[target]
 
 
 def linked_files(path: Path) -> list[Path]:
-    """Where the files that a master file links to are, or should come. Any other file has none."""
+    """Return the paths at which the files that this file links to are, or may yet appear."""
     targets = set()
-    # Whatever is wrong with it is said when it is opened as a source.
+    # Whatever is wrong with the file is reported when it is opened as a source.
     with suppress(OSError, KeyError, RuntimeError), h5py.File(path, locking=False) as file:
         group = file[GROUP]
-        for key in group if isinstance(group, h5py.Group) else ():
+        if not isinstance(group, h5py.Group):
+            return []
+        for key in group:
             link = group.get(key, getlink=True)
             if isinstance(link, h5py.HardLink):
                 link = group.get(f"{key}/Voltage", getlink=True)
             if isinstance(link, h5py.ExternalLink):
                 targets.add(link.filename)
-    return list(dict.fromkeys(place for each in sorted(targets) for place in _places(path, each)))
+    paths = (linked for target in sorted(targets) for linked in _candidate_paths(path, target))
+    return list(dict.fromkeys(paths))
 
 
-def _places(master: Path, target: str) -> list[Path]:
-    """Links name the folder in which the shot was recorded, which is usually gone."""
-    name, folders = PurePosixPath(target).name, (master.parent, master.resolve().parent)
-    return [*(folder / name for folder in folders), master.parent / target]
+def _candidate_paths(master: Path, target: str) -> list[Path]:
+    """Return the paths at which to look for a link's target, beginning beside the master file.
+
+    A link names the folder in which the shot was recorded, which is usually gone.
+    """
+    name = PurePosixPath(target).name
+    return [master.parent / name, master.resolve().parent / name, master.parent / target]

@@ -1,4 +1,4 @@
-"""One device's shot file as a source."""
+"""The source kind "kstar_ecei": one ECEI device's file of one shot."""
 
 import logging
 from collections.abc import Iterable, Mapping
@@ -27,22 +27,29 @@ log = logging.getLogger(__name__)
 OFFSET_KEY = "source.offset_window_s"
 
 
-def open_ecei_file(path: Path, stand_ins: Mapping[str, Any], resources: ExitStack) -> EceiFile:
+def open_ecei_file(path: Path, fallbacks: Mapping[str, Any], resources: ExitStack) -> EceiFile:
+    """Open an ECEI file of either layout. It is closed with `resources`.
+
+    `fallbacks` are the user's values for attributes that the file lacks.
+    """
     file = open_hdf5(path, resources)
     if isinstance(file.get(GROUP), h5py.Group):
-        return RecordedFile(path, file, stand_ins, resources)
+        return RecordedFile(path, file, fallbacks, resources)
     if TIME in file:
-        return ExportedFile(path, file, stand_ins, resources)
+        return ExportedFile(path, file, fallbacks, resources)
     raise InputError(
         f'it has neither /{GROUP} nor /{TIME}: check source.path, or use source.kind "array"'
     )
 
 
 class KstarSource(Source):
+    """A source that reads an ECEI file, and measures each channel's offset when it opens it."""
+
     def _open(self, settings: SourceSettings, shot: int | None) -> Header:
         file = open_ecei_file(self.path, settings.attributes, self._resources)
         require_rate(file.fs, settings)
-        if (wanted := wanted_device(settings.attributes)) not in ("", file.device):
+        wanted = wanted_device(settings.attributes)
+        if wanted not in ("", file.device):
             log.warning("%s is of the device %s, not %s", self.path.name, file.device, wanted)
         recorded_shot = file.shot(shot)
         channels = file.channels(recorded_shot)
@@ -51,12 +58,12 @@ class KstarSource(Source):
         dtype = stream_dtype(*(voltage.dtype for voltage in self._voltages))
         n_samples = file.common_length(channels.names, self._voltages)
 
-        # One channel of another length must not move the others' window.
-        usual = median_high(map(len, self._voltages))
-        whole = Timebase(file.fs, settings.chunk_size, file.spans(usual))
+        # One channel of another length must not move the others' offset window.
+        usual_length = median_high(map(len, self._voltages))
+        whole = Timebase(file.fs, settings.chunk_size, file.spans(usual_length))
         window_s = settings.offset_window_s or file.offset_window(whole)
         spans = whole.between(window_s, OFFSET_KEY).spans
-        quiet = (
+        baselines = (
             np.concatenate([voltage[s.first_sample : s.first_sample + s.n_samples] for s in spans])
             for voltage in self._voltages
         )
@@ -66,21 +73,23 @@ class KstarSource(Source):
             channels=channels,
             timebase=Timebase(file.fs, settings.chunk_size, file.spans(n_samples)),
             dtype=dtype,
-            calibration=calibration(quiet, file.volts_per_count, window_s),
+            calibration=calibration(baselines, file.volts_per_count, window_s),
             attributes={**file.attributes, "device": file.device},
         )
 
     def _read(self, first: int, out: NDArray[Any]) -> None:
-        # h5py's low level, since its slicing takes longer than reading 20 kB does.
-        n_samples, dtype = out.shape[1], h5py.h5t.py_create(out.dtype)
-        memory = h5py.h5s.create_simple((n_samples,))
+        # This uses h5py's low-level interface, because its slicing is slower than a 20 kB read.
+        n_samples = out.shape[1]
+        dtype = h5py.h5t.py_create(out.dtype)
+        memory_space = h5py.h5s.create_simple((n_samples,))
         for row, voltage in zip(out, self._voltages, strict=True):
-            on_file = voltage.id.get_space()
-            on_file.select_hyperslab((first,), (n_samples,))
-            voltage.id.read(memory, on_file, row, dtype)
+            file_space = voltage.id.get_space()
+            file_space.select_hyperslab((first,), (n_samples,))
+            voltage.id.read(memory_space, file_space, row, dtype)
 
 
 def require_rate(fs: float, settings: SourceSettings) -> None:
+    """Raise InputError if `source.fs` is given and differs from the true rate `fs`, in Hz."""
     if settings.fs is not None and not isclose(settings.fs, fs, rel_tol=1e-4):
         raise InputError(
             f"its sample rate is {fs:g} Hz, and the config says {settings.fs:g}: correct or "
@@ -89,10 +98,14 @@ def require_rate(fs: float, settings: SourceSettings) -> None:
 
 
 def calibration(
-    quiet: Iterable[NDArray[Any]], volts_per_count: float, window_s: tuple[float, float]
+    baselines: Iterable[NDArray[Any]], volts_per_count: float, window_s: tuple[float, float]
 ) -> Calibration:
-    """From each channel's samples in the offset window. The processor flags one that has none."""
+    """Return the offsets and their noise, from each channel's samples in the offset window.
+
+    An offset is the median of those samples. A channel without any gets None, and the processor
+    flags it.
+    """
     with np.errstate(invalid="ignore", over="ignore"):
-        volts = (counts.astype(float) * volts_per_count for counts in quiet)
-        found = np.array([(np.median(v), v.std()) if len(v) else (np.nan,) * 2 for v in volts])
-    return Calibration(volts_per_count, window_s, *map(finite_or_none, found.T))
+        volts = (counts.astype(float) * volts_per_count for counts in baselines)
+        stats = np.array([(np.median(v), v.std()) if len(v) else (np.nan,) * 2 for v in volts])
+    return Calibration(volts_per_count, window_s, *map(finite_or_none, stats.T))

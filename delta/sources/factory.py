@@ -1,0 +1,43 @@
+"""The function that opens a config's source, by way of the table of source kinds."""
+
+from pathlib import Path
+from pkgutil import resolve_name
+
+from delta.config.settings import Config
+from delta.errors import InputError, suggest
+from delta.registry.sources import SOURCE_KINDS
+from delta.sources.base import Source
+
+
+def open_source(config: Config) -> Source:
+    """Open the config's source, or raise InputError. The caller closes it.
+
+    A file that is one of Delta's archives is read as such, whatever the kind.
+    """
+    from delta.sources.files.archive import ArchiveSource, is_archive  # h5py is slow to import.
+
+    settings = config.source
+    if settings.spec.source_class is None:
+        raise InputError(
+            'source.kind is "live", so there is no file to read: feed it with delta.open_stream, '
+            "or send what a producer has left with the command flush"
+        )
+    if settings.kind not in SOURCE_KINDS:
+        _require_plugin(settings.kind)
+    if is_archive(Path(settings.path)):
+        source: Source = ArchiveSource(settings, config.shot)
+    else:
+        source = resolve_name(settings.spec.source_class)(settings, config.shot)
+    if excess := source.header.limit_violation():
+        source.close()
+        raise InputError(f"the source gives {excess}: change source.chunk_size")
+    return source
+
+
+def _require_plugin(kind: str) -> None:
+    from delta.sources import plugins  # Only a plugin needs importlib.metadata.
+
+    if not plugins.find(kind):
+        built_in = [name for name, spec in SOURCE_KINDS.items() if spec.source_class]
+        remedy = suggest(kind, [*built_in, *plugins.installed()])
+        raise InputError(f"source.kind cannot be {kind!r}: {remedy}")

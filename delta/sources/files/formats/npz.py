@@ -1,0 +1,43 @@
+"""NumPy's .npz files, which are zip archives of named .npy arrays."""
+
+import shutil
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+from typing import IO
+from zipfile import ZipFile
+
+from delta.sources.files.formats.base import ArrayFormat, Arrays, no_dataset_error, starts_with
+from delta.sources.files.formats.npy import NpyArray
+
+
+class NpzFormat(ArrayFormat):
+    """The .npz format, compressed or not."""
+
+    def recognises(self, path: Path) -> bool:
+        """Return whether the file begins as a zip archive does."""
+        return starts_with(path, b"PK")
+
+    def open(self, path: Path, dataset: str, resources: ExitStack) -> Arrays:
+        """Open the member `dataset` as the samples, with all members as the metadata."""
+        archive = resources.enter_context(ZipFile(path))
+        members = [name for name in archive.namelist() if name.endswith(".npy")]
+        arrays = {name.removesuffix(".npy"): _member(archive, name, resources) for name in members}
+        if dataset not in arrays:
+            raise no_dataset_error(dataset, list(arrays))
+        return Arrays(arrays[dataset], arrays)
+
+
+def _member(archive: ZipFile, name: str, resources: ExitStack) -> NpyArray:
+    """Return a member as an array, which is unpacked to a temporary file when it is first read."""
+
+    def unpack() -> IO[bytes]:
+        # A chunk is a piece of every row, which a compressed stream cannot seek to.
+        copy = resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
+        with archive.open(name) as member:
+            shutil.copyfileobj(member, copy)
+        copy.flush()
+        return copy
+
+    with archive.open(name) as stream:
+        return NpyArray(stream, unpack)
