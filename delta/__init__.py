@@ -1,12 +1,22 @@
 """Stream a fusion experiment's measurements to a supercomputer and analyse them between shots.
 
-The names in `__all__` are the public Python interface. Every submodule is internal.
+The `delta-ecei` command runs the stream. The names in `__all__` are the public Python interface,
+and every submodule is internal.
+
+- `open_run` opens stored results as a `Run`, and `plot` draws a view of one.
+- `open_shot` opens a KSTAR ECEI shot file as a labelled array.
+- `analyze` computes spectra, coherence and the other analyses of samples in memory.
+- `open_stream` returns a `Stream`, through which a running program sends its samples.
+- `output` declares an analysis of your own, which is a function of a `Chunk`.
+- `DeltaError` is raised for every failure that Delta can explain, and its subclass
+  `InputError` for a wrong config, file or argument.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from delta.errors import DeltaError, InputError
+from delta.model.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from delta.analysis.plugins.batch import Chunk
@@ -18,7 +28,6 @@ if TYPE_CHECKING:
     from delta.sources.kstar.lazy import open_shot
     from delta.view.plot import plot
 
-__version__ = "0.1.0"
 __all__ = [
     "Chunk",
     "DeltaError",
@@ -33,8 +42,9 @@ __all__ = [
     "plot",
 ]
 
-# Every MPI rank imports this package, and only readers of results need xarray.
-_LAZY = {
+# These names are imported on first use, because every MPI rank imports this package and only
+# readers of results need xarray.
+_LAZY_MODULES = {
     "analyze": "delta.results.analyze",
     "open_run": "delta.results.run",
     "open_shot": "delta.sources.kstar.lazy",
@@ -48,8 +58,8 @@ _LAZY = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in _LAZY:
-        return getattr(import_module(_LAZY[name]), name)
+    if name in _LAZY_MODULES:
+        return getattr(import_module(_LAZY_MODULES[name]), name)
     raise AttributeError(f"module 'delta' has no attribute {name!r}")
 
 

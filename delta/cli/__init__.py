@@ -1,13 +1,13 @@
-"""Argument parsing. Each command imports its work when it runs, so that all of them start fast."""
+"""The command line. Each command imports what it needs when it runs, so that all start fast."""
 
 import click
 
-import delta
 from delta.cli import bench, configs, doctor, local, results, roles, tune, views
+from delta.model.version import __version__
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"]})
-@click.version_option(delta.__version__, package_name="delta-ecei")
+@click.version_option(__version__, package_name="delta-ecei")
 def main() -> None:
     """Stream a fusion experiment's measurements, and analyse them between shots.
 
@@ -15,11 +15,8 @@ def main() -> None:
     """
 
 
-for _command in (
-    *(roles.generator, roles.middleman, roles.processor, roles.flush),
-    *(local.run, local.demo, local.simulate, local.check, bench.bench, tune.tune, doctor.doctor),
-    *(configs.convert_config, configs.schema, configs.examples),
-    *(results.runs, results.status),
-    *(views.serve, views.report, views.plot, views.export),
-):
-    main.add_command(_command)
+# Every command in these modules becomes a subcommand.
+for _module in (bench, configs, doctor, local, results, roles, tune, views):
+    for _member in vars(_module).values():
+        if isinstance(_member, click.Command):
+            main.add_command(_member)

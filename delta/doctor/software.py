@@ -9,10 +9,10 @@ from importlib import import_module
 from pathlib import Path
 from typing import get_args
 
-import delta
 from delta.config.hop_settings import EngineName
 from delta.doctor.findings import Finding, lack, refusal, tried
 from delta.errors import DeltaError
+from delta.model.version import __version__
 from delta.placement.topology import by_domain, cpu_quota, read_cores
 from delta.runtime.child_processes import python_module, spawn_bound
 from delta.runtime.machine import allowed_cpus, find_program, usable_cores
@@ -32,7 +32,7 @@ class TrialError(Exception):
 
 def installation() -> Finding:
     python = f"Python {platform.python_version()}"
-    return Finding("Delta", "ok", f"{delta.__version__} on {python}, in {Path(delta.__path__[0])}")
+    return Finding("Delta", "ok", f"{__version__} on {python}, in {Path(__file__).parents[1]}")
 
 
 def engines(needed: Collection[str]) -> Finding:

@@ -7,10 +7,10 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
-import delta
 from delta.config.loading import public_config
 from delta.config.settings import Config
 from delta.model.messages import Header
+from delta.model.version import __version__
 from delta.processor.tasks import Job
 from delta.spectral.builds import instruction_set
 from delta.storage.record import Record
@@ -52,7 +52,7 @@ def _config_as_run(config: Config, header: Header) -> dict[str, Any]:
 
 def _software() -> dict[str, str]:
     found = {
-        "delta": delta.__version__,
+        "delta": __version__,
         "instruction_set": instruction_set(),
         "python": platform.python_version(),
     }

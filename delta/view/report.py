@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import jinja2
 
-import delta
 from delta.errors import InputError
+from delta.model.version import __version__
 from delta.results.listing import ledger_rows
 from delta.results.provenance import provenance
 from delta.results.throughput import bottleneck
@@ -75,7 +75,7 @@ def _content(scene: ViewContext, report: ProgressCallback) -> dict[str, Any]:
         "details": {
             key: json.dumps(json.loads(about[key]), indent=2, ensure_ascii=False) for key in AS_JSON
         },
-        "version": delta.__version__,
+        "version": __version__,
     }
 
 
