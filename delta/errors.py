@@ -1,4 +1,7 @@
-"""Expected failures. Each message gives the cause and then the remedy."""
+"""The errors that Delta expects, and helpers for their messages.
+
+Each message gives the cause, then a colon, then the remedy.
+"""
 
 from collections.abc import Iterable
 from difflib import get_close_matches
@@ -6,25 +9,62 @@ from signal import SIGINT, Signals
 
 
 class DeltaError(Exception):
-    """A failure that Delta can explain. Commands print it without a traceback."""
+    """A failure that Delta can explain.
+
+    The message gives the cause and then the remedy. Commands print it without a traceback. Catch
+    this class to handle every expected failure, such as a broken link or a full disk.
+
+    Attributes
+    ----------
+    exit_status : int
+        The status with which a command exits after this error: 1, or 2 for an `InputError`.
+
+    Examples
+    --------
+    >>> import delta
+    >>> try:
+    ...     raise delta.DeltaError("the disk is full: free some space")
+    ... except delta.DeltaError as error:
+    ...     print(error.exit_status, error)
+    1 the disk is full: free some space
+    """
 
     exit_status = 1
 
 
 class InputError(DeltaError, ValueError):
-    """A config, file or argument is wrong."""
+    """A config, a file or an argument is wrong.
+
+    Trying again does not help until the input is changed. This error is both a `DeltaError` and a
+    `ValueError`.
+
+    Attributes
+    ----------
+    exit_status : int
+        The status with which a command exits after this error, which is 2.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import delta
+    >>> try:
+    ...     delta.analyze(np.ones((2, 100)), fs=1000.0, nfft=512)
+    ... except delta.InputError as error:
+    ...     print(error.exit_status, isinstance(error, ValueError))
+    2 True
+    """
 
     exit_status = 2
 
 
 class UnknownNameError(InputError, KeyError):
-    """Something looked up by name is not there."""
+    """A lookup by name, such as that of an analysis in a run, has found nothing."""
 
-    __str__ = Exception.__str__  # KeyError's would quote the message
+    __str__ = Exception.__str__  # KeyError's method would put quotes around the message.
 
 
 class NoSuchRunError(InputError):
-    """A store has no run of that id."""
+    """A store has no run with the requested id."""
 
 
 class PrecisionError(InputError):
@@ -32,11 +72,11 @@ class PrecisionError(InputError):
 
 
 class LinkError(DeltaError):
-    """A hop broke."""
+    """The connection or the stream between two roles has failed."""
 
 
 class PeerError(LinkError):
-    """The role at a hop's other end stopped or failed, and has the cause."""
+    """The role at the other end of a hop has stopped or failed, and it knows the cause."""
 
 
 class StoreError(DeltaError):
@@ -44,32 +84,44 @@ class StoreError(DeltaError):
 
 
 class StoppedError(DeltaError):
-    """A signal asked this process to stop."""
+    """A signal has asked this process to stop.
 
-    def __init__(self, by: int, besides: str = "") -> None:
+    Parameters
+    ----------
+    by : int
+        The number of the signal.
+    detail : str
+        Text to add to the message.
+    """
+
+    def __init__(self, by: int, detail: str = "") -> None:
         name = "Ctrl-C" if by == SIGINT else Signals(by).name
-        super().__init__(f"interrupted by {name}" + (f"; {besides}" if besides else ""))
+        super().__init__(f"interrupted by {name}; {detail}" if detail else f"interrupted by {name}")
         self.by = by
 
 
 def describe(error: BaseException) -> str:
-    """One line for a ledger or a peer; an unexpected error keeps its type."""
+    """Return an error as one line for a ledger or a peer. An unexpected error keeps its type."""
     if isinstance(error, DeltaError):
         return str(error)
     return f"{type(error).__name__}: {error}".removesuffix(": ")
 
 
 def nearest(word: str, choices: Iterable[str]) -> str | None:
-    """The choice that the word may be a slip for."""
+    """Return the choice of which `word` may be a misspelling, or None if none is close."""
     by_lower = {choice.lower(): choice for choice in choices}
-    close = get_close_matches(word.lower(), by_lower, n=1, cutoff=0.7)
-    return by_lower[close[0]] if close else None
+    matches = get_close_matches(word.lower(), by_lower, n=1, cutoff=0.7)
+    return by_lower[matches[0]] if matches else None
 
 
 def suggest(word: str, choices: Iterable[str], most: int = 12) -> str:
-    """The remedy for an unknown name: the nearest valid one, or else the valid ones."""
+    """Return the remedy for an unknown name: the nearest valid name, or else a list of them.
+
+    A list of more than `most` names is shortened.
+    """
     names = list({choice.lower(): choice for choice in choices}.values())
-    if (meant := nearest(word, names)) is not None:
+    meant = nearest(word, names)
+    if meant is not None:
         return f"did you mean {meant!r}?"
     if len(names) > most:
         names = [*names[:3], "...", names[-1]]

@@ -1,4 +1,4 @@
-"""The example configs and job scripts. In a checkout, these folders are links to its own."""
+"""The example configs and job scripts. In a checkout, they are links to configs/ and deploy/."""
 
 import shutil
 from pathlib import Path
@@ -10,9 +10,13 @@ PATTERNS = ("configs/*.yaml", "configs/*.json", "deploy/*.sbatch", "deploy/*.ser
 
 
 def copy_examples(folder: Path) -> dict[str, bool]:
-    """Each one's name, and whether it was written: a file that is there is never replaced."""
+    """Copy the examples into a folder, and return for each name whether it was written.
+
+    A file that is there already is never replaced.
+    """
     require_writable_folder(folder, "DIR")
-    here, written = Path(__file__).parent, {}
+    here = Path(__file__).parent
+    written = {}
     try:
         folder.mkdir(parents=True, exist_ok=True)
         for example in (path for pattern in PATTERNS for path in sorted(here.glob(pattern))):

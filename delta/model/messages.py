@@ -1,4 +1,7 @@
-"""A stream is a Header, numbered Chunks, and an End. docs/stream.md describes the format."""
+"""The messages of a stream: a `Header`, numbered chunks and an `End`.
+
+docs/stream.md describes the format. The field names and tags are part of it.
+"""
 
 import re
 from itertools import takewhile
@@ -18,20 +21,24 @@ from delta.model.timebase import Timebase
 
 STREAM_VERSION = 1
 
-# Starts the identity of the original Delta's stream, which does not rest on its samples.
+# The identity of a stream from the original Delta starts with this, and ignores the samples.
 PLAIN_IDENTITY_PREFIX = "plain-"
 
 # DataMan's reader crashes on a step over 128 MiB.
 MAX_CHUNK_BYTES = 120 * 2**20
-SAMPLE_TYPES = re.compile(r"\|[iu]1|<[iuf][248]")
-CHECKSUM = re.compile(r"[0-9a-f]{16}")
+SAMPLE_DTYPE_PATTERN = re.compile(r"\|[iu]1|<[iuf][248]")
+CHECKSUM_PATTERN = re.compile(r"[0-9a-f]{16}")
 
 Codec = Literal["lz4", "zstd"]
-CpuSets = dict[str, dict[str, list[str]]]  # by role and crew, the CPUs of each member
+# For each role and each of its affinity groups: the CPU list of each thread or process.
+CpuSets = dict[str, dict[str, list[str]]]
 
 
 class Calibration(Struct, frozen=True):
-    """What turns a radiometer's counts into dT/T. None stands for a value that is not finite."""
+    """The scale and each channel's offset, which turn a radiometer's counts into dT/T.
+
+    In the lists, None stands for a value that is not finite.
+    """
 
     volts_per_count: float
     offset_window_s: tuple[float, float]
@@ -40,46 +47,80 @@ class Calibration(Struct, frozen=True):
 
 
 class Header(Struct, frozen=True, tag="header", kw_only=True):
+    """The first message of a stream, which describes all its chunks.
+
+    Attributes
+    ----------
+    version : int
+        The version of the stream's format.
+    identity : str
+        Equal for two streams of the same samples, so that one can fill the other's gaps.
+    shot : int or None
+        The shot's number, if it has one.
+    source : str
+        The name of the source's file.
+    sender : str or None
+        The sender's name, if it is one of several.
+    channels : Channels
+        The channels, in the order of each chunk's rows.
+    timebase : Timebase
+        The times of the samples, and their division into chunks.
+    dtype : str
+        The NumPy type of the samples as they travel, with its byte order.
+    calibration : Calibration or None
+        Without a calibration, the samples are analysed as they are.
+    reference : list or None
+        Each channel's mean over `source.reference_window_s`, or None where that is not finite.
+    attributes : dict
+        What else the source says about the recording.
+    settings : dict
+        Those settings of the sender's `source` that shaped the stream.
+    placement : dict
+        The CPUs of the roles that the stream has passed, if they were bound to any.
+    parts : dict of str to Header
+        If the run joins several senders, the header of each, in the order of their channels.
+    """
+
     version: int = STREAM_VERSION
-    # Equal for two streams of the same samples, so that one can fill the other's gaps.
     identity: str = ""
     shot: int | None
-    source: str  # the file's name
-    sender: str | None = None  # if it is one of several
+    source: str
+    sender: str | None = None
     channels: Channels
     timebase: Timebase
-    dtype: str  # of the samples as they travel, with byte order
-    calibration: Calibration | None = None  # without one, samples are analysed as they are
-    # Each channel's mean sample over source.reference_window_s, or None where that is not finite.
+    dtype: str
+    calibration: Calibration | None = None
     reference: list[float | None] | None = None
     attributes: dict[str, Any] = {}
-    settings: dict[str, Any] = {}  # those of the sender's `source` that shaped the stream
-    placement: CpuSets = {}  # what the roles that it has passed got, where they were placed
-    # Of a run that joins several senders: each one's own, in the order of their channels.
+    settings: dict[str, Any] = {}
+    placement: CpuSets = {}
     parts: dict[str, "Header"] = {}
 
     def chunk_bytes(self, n_samples: int) -> int:
+        """Return the uncompressed size of a chunk with `n_samples` in each channel."""
         return len(self.channels) * n_samples * np.dtype(self.dtype).itemsize
 
     @property
     def max_chunk_bytes(self) -> int:
+        """The uncompressed size of the longest chunk."""
         return self.chunk_bytes(self.timebase.longest_chunk)
 
     def samples_in(self, payload: NDArray[np.uint8]) -> NDArray[Any]:
-        """A chunk's bytes, seen as (channel, time)."""
+        """Return a view of a chunk's uncompressed bytes as samples, shaped (channel, time)."""
         return payload.view(self.dtype).reshape(len(self.channels), -1)
 
     def rows_of(self, sender: str) -> slice:
+        """Return the rows of a joined chunk that hold one sender's channels."""
         before = takewhile(lambda name: name != sender, self.parts)
         first = sum(len(self.parts[name].channels) for name in before)
         return slice(first, first + len(self.parts[sender].channels))
 
     def with_length(self, n_samples: int) -> "Header":
-        """A live stream's, once more of it is known."""
+        """Return this live stream's header as it is after `n_samples` samples."""
         return msgspec.structs.replace(self, timebase=self.timebase.with_length(n_samples))
 
     def describe_difference(self, other: "Header") -> str:
-        """How a stream with another identity differs from this one."""
+        """Describe how a stream with another identity differs, for an error message."""
         for name, part in self.parts.items():
             if name in other.parts and other.parts[name].identity != part.identity:
                 return f"of the sender {name}, {part.describe_difference(other.parts[name])}"
@@ -95,23 +136,30 @@ class Header(Struct, frozen=True, tag="header", kw_only=True):
         return f"this {other.source} holds other samples"
 
     def limit_violation(self) -> str | None:
-        """What is wrong, if anything. Memory is allocated by these sizes."""
-        timebase, n_channels = self.timebase, len(self.channels)
+        """Describe the first limit that the header exceeds, or return None if there is none.
+
+        A receiver allocates memory by the header's sizes, so it must check them first.
+        """
+        timebase = self.timebase
+        n_channels = len(self.channels)
         if not 1 <= n_channels <= MAX_CHANNELS:
             return f"{n_channels} channels, where 1 to {MAX_CHANNELS} are allowed"
-        if not SAMPLE_TYPES.fullmatch(self.dtype):
+        if not SAMPLE_DTYPE_PATTERN.fullmatch(self.dtype):
             return f"samples of type {self.dtype!r}, where integers and real numbers are allowed"
         if not timebase.is_sound:
             return "a time base without a rate, a chunk size or samples"
-        if (nbytes := self.max_chunk_bytes) > MAX_CHUNK_BYTES:
+        if self.max_chunk_bytes > MAX_CHUNK_BYTES:
             return (
-                f"chunks of {format_bytes(nbytes)}, where a step holds "
+                f"chunks of {format_bytes(self.max_chunk_bytes)}, where a step holds "
                 f"{format_bytes(MAX_CHUNK_BYTES)} at most"
             )
         if timebase.n_chunks > MAX_CHUNKS:
             return f"{timebase.n_chunks} chunks, where {MAX_CHUNKS} are allowed"
-        of = self.calibration
-        if of and not len(of.offset_v) == len(of.offset_deviation_v) == n_channels:
+        calibration = self.calibration
+        if (
+            calibration
+            and not len(calibration.offset_v) == len(calibration.offset_deviation_v) == n_channels
+        ):
             return "offsets for another number of channels"
         if self.reference is not None and len(self.reference) != n_channels:
             return "reference levels for another number of channels"
@@ -119,81 +167,115 @@ class Header(Struct, frozen=True, tag="header", kw_only=True):
 
 
 class Compressed(Struct, frozen=True):
+    """How a chunk's payload is compressed."""
+
     codec: Codec
-    checksum: str  # of the payload as it travels, which a middleman can check as it is
+    checksum: str  # This covers the compressed bytes, so a middleman need not decompress them.
 
 
 class ChunkMeta(Struct, frozen=True, tag="chunk", omit_defaults=True):
-    """Its payload is the samples, (channel, time), which may be compressed."""
+    """The message that describes one chunk. The samples travel beside it, as its payload.
+
+    Attributes
+    ----------
+    index : int
+        The chunk's number in the stream.
+    first_sample : int
+        The position of its first sample in the source.
+    n_samples : int
+        The number of samples in each channel.
+    checksum : str
+        The checksum of the uncompressed samples, seeded with `index`.
+    compressed : Compressed or None
+        None if the payload is not compressed.
+    absent : dict of str to str
+        In a joined chunk, the senders whose samples are missing, and the reason for each.
+    late_s : dict of str to int
+        In a joined chunk, the senders that kept it waiting, and for how many seconds.
+    """
 
     index: Index
     first_sample: int
     n_samples: int
     checksum: str = ""
     compressed: Compressed | None = None
-    # Once senders are joined: those that it lacks, and why; and those that kept it waiting.
     absent: dict[str, str] = {}
     late_s: dict[str, int] = {}
 
 
 class ChunkData(NamedTuple):
-    """A chunk with its samples, which are contiguous. Compressed, they are plain bytes."""
+    """A chunk's description together with its samples.
+
+    The samples are contiguous and shaped (channel, time). If they are compressed, they are bytes.
+    """
 
     chunk: ChunkMeta
     samples: NDArray[Any]
 
     @property
     def payload(self) -> NDArray[np.uint8]:
+        """The samples as a flat array of bytes, without a copy."""
         return self.samples.reshape(-1).view(np.uint8)
 
     @classmethod
     def pack(cls, header: Header, index: int, samples: NDArray[Any]) -> "ChunkData":
-        """The checksum is made once, at the source, and holds over every hop and spool."""
+        """Make chunk `index` of a stream from its samples.
+
+        The checksum is computed once, here at the source, and is kept over every hop and spool.
+        """
         samples = np.ascontiguousarray(samples, header.dtype)
         first = header.timebase.chunk(index).first_sample
-        return cls(
-            ChunkMeta(index, first, samples.shape[1], checksum(samples.data, index)), samples
-        )
+        meta = ChunkMeta(index, first, samples.shape[1], checksum(samples.data, index))
+        return cls(meta, samples)
 
     @classmethod
     def unpack(
         cls, header: Header, chunk: ChunkMeta, payload: NDArray[np.uint8]
     ) -> "ChunkData | None":
-        """None if it is damaged, or not of this stream."""
+        """Verify a received chunk. Return None if it is damaged or is not of this stream."""
         if not header.timebase.has_chunk(chunk.index, chunk.first_sample, chunk.n_samples):
             return None
-        chunk = msgspec.structs.replace(chunk, absent={}, late_s={})  # no sender's to say
-        nbytes, found = header.chunk_bytes(chunk.n_samples), checksum(payload.data, chunk.index)
+        # Only the processor that joins senders may set these fields.
+        chunk = msgspec.structs.replace(chunk, absent={}, late_s={})
+        nbytes = header.chunk_bytes(chunk.n_samples)
+        actual = checksum(payload.data, chunk.index)
         if chunk.compressed:
-            is_sound = len(payload) < nbytes and found == chunk.compressed.checksum
-            # The samples' own checksum cannot be checked yet, and a spool names a file by it.
-            return cls(chunk, payload) if is_sound and CHECKSUM.fullmatch(chunk.checksum) else None
-        is_sound = len(payload) == nbytes and found == chunk.checksum
-        return cls(chunk, header.samples_in(payload)) if is_sound else None
+            is_valid = len(payload) < nbytes and actual == chunk.compressed.checksum
+            # The samples' checksum cannot be verified yet. Its form can, and must be, because a
+            # spool puts it in a file name.
+            is_well_formed = CHECKSUM_PATTERN.fullmatch(chunk.checksum)
+            return cls(chunk, payload) if is_valid and is_well_formed else None
+        is_valid = len(payload) == nbytes and actual == chunk.checksum
+        return cls(chunk, header.samples_in(payload)) if is_valid else None
 
 
 class Gap(Struct, frozen=True):
-    """Chunks that will not come."""
+    """Chunks that will never be sent, and the reason."""
 
     chunks: Ranges
     reason: str
 
 
 class End(Struct, frozen=True, tag="end"):
-    n_chunks: Count  # in the whole stream, whoever sent them
+    """The last message of a stream, which gives its length and its gaps."""
+
+    n_chunks: Count  # This counts the whole stream, whoever sent each chunk.
     n_samples: int
     gaps: list[Gap] = []
-    reason: str | None = None  # why a live source stopped early
+    reason: str | None = None  # This says why a live source stopped early.
 
     @classmethod
     def of(cls, timebase: Timebase, gaps: list[Gap], reason: str | None = None) -> "End":
+        """Return the end of a stream that has the length of `timebase`."""
         return cls(timebase.n_chunks, timebase.n_samples, gaps, reason)
 
     @property
     def lost(self) -> ChunkSet:
+        """The chunks in all the gaps."""
         return ChunkSet.from_ranges(run for gap in self.gaps for run in gap.chunks)
 
     def fits(self, timebase: Timebase) -> bool:
+        """Return whether the counts of chunks and samples agree with the header's time base."""
         if timebase.is_live:
             n_chunks = -(-self.n_samples // timebase.chunk_size)
             return self.n_samples >= 0 and self.n_chunks == n_chunks
@@ -204,31 +286,34 @@ Message = Header | ChunkMeta | End
 
 
 def expected_chunks(header: Header, end: End | None) -> ChunkSet | None:
-    """The chunks that can be had. Of a live stream, that is not known before its end."""
+    """Return the chunks that the sender can deliver, or None for a live stream before its end."""
     if end is not None:
         return ChunkSet.below(end.n_chunks) - end.lost
     return None if header.timebase.is_live else ChunkSet.below(header.timebase.n_chunks)
 
 
 def checksum(data: bytes | memoryview, seed: int = 0) -> str:
+    """Return the 64-bit XXH3 hash of `data` as 16 hexadecimal digits."""
     return xxh3_64_hexdigest(data, seed)
 
 
 class Versioned(Struct):
-    """The one field that every version of a format has."""
+    """The one field that every version of a format has, which is read before the others."""
 
     version: int | None = None
 
 
 class MalformedError(LinkError):
-    """A message is damaged, or was never Delta's."""
+    """A message is damaged, or does not come from Delta."""
 
 
 def encode(message: Message) -> bytes:
+    """Return a message as JSON."""
     return msgspec.json.encode(message)
 
 
 def decode(data: bytes) -> Message:
+    """Return the message in `data`. Raise LinkError if it is malformed or of another version."""
     try:
         version = msgspec.json.decode(data, type=Versioned).version
         if version not in (None, STREAM_VERSION):
@@ -241,6 +326,6 @@ def decode(data: bytes) -> Message:
         raise MalformedError(
             f"a step is not Delta's ({error}): check what feeds this hop"
         ) from None
-    if isinstance(message, Header) and (excess := message.limit_violation()):
-        raise MalformedError(f"the stream's header has {excess}: check what feeds this hop")
+    if isinstance(message, Header) and (violation := message.limit_violation()):
+        raise MalformedError(f"the stream's header has {violation}: check what feeds this hop")
     return message

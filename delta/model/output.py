@@ -1,4 +1,7 @@
-"""What an analysis yields for each chunk. Stores and readers need to know nothing else of it."""
+"""Describes the array that an analysis yields for each chunk.
+
+Stores and readers need to know nothing else about an analysis.
+"""
 
 from functools import cached_property
 from math import ceil, prod
@@ -10,13 +13,14 @@ from numpy.typing import NDArray
 
 from delta.model.channels import Channels, Indices
 
+# What each row of a result stands for. With None, there is a single row.
 Over = Literal["pair", "channel"] | None
 # What exchanging ref and cmp does to a pair's values.
 Swap = Literal["nothing", "conjugate", "negate", "reverse", "unknown"]
-# Dimension, values and attributes, as xarray takes them.
+# A coordinate as xarray takes it: its dimension, its values and its attributes.
 Coordinate = tuple[str, NDArray[Any], dict[str, str]]
 
-# The axis of a result that goes on from chunk to chunk: the time since the chunk's start.
+# This axis holds the time since the chunk's start. A result along it continues in the next chunk.
 SAMPLE = "sample"
 
 # A part consists of equal blocks of rows. A reader may have to load a whole block to get one row.
@@ -24,7 +28,10 @@ MAX_ROWS_PER_BLOCK = 600
 
 
 class Axis(Struct, frozen=True, omit_defaults=True):
-    """The values that are listed, or else start + first * step and so on, a step at a time."""
+    """One axis of a result, such as the frequency, with `count` values.
+
+    Value i is `start + (first + i) * step`, unless the values are `listed`.
+    """
 
     name: str
     unit: str
@@ -36,101 +43,141 @@ class Axis(Struct, frozen=True, omit_defaults=True):
 
     @classmethod
     def of(cls, name: str, unit: str, span: range, step: float) -> "Axis":
+        """Return the axis whose values are the numbers in `span` times `step`."""
         return cls(name, unit, len(span), span.start, step)
 
     @property
     def span(self) -> range:
+        """The step numbers of the values, such as the bins of a frequency axis."""
         return range(self.first, self.first + self.count)
 
     @property
     def values(self) -> NDArray[Any]:
+        """The values along the axis, in its unit."""
         regular = self.start + np.arange(self.first, self.first + self.count) * self.step
         return regular if self.listed is None else np.array(self.listed)
 
 
 class Output(Struct, frozen=True, dict=True, kw_only=True):
-    """A row for each pair or channel, or else a single one. A row has any number of axes."""
+    """The layout of one analysis's result for one chunk.
+
+    The result has a row for each pair or each channel, or else a single row. A row has any number
+    of axes.
+
+    Attributes
+    ----------
+    name : str
+        The name under which the result is stored.
+    kind : str
+        The kind of analysis.
+    unit, dtype : str
+        The unit and the NumPy type of the values.
+    over : {"pair", "channel", None}
+        What each row stands for.
+    ref, cmp : list of (int, int)
+        Each row's channel numbers, encoded as runs of (first, count). `cmp` is empty for a result
+        over channels.
+    axes : list of Axis
+        The axes of a row.
+    swap : str
+        What exchanging ref and cmp does to a pair's values.
+    part_rows : int
+        A result is computed and stored in parts of this many rows. The last may be shorter.
+    time_s : (float, float) or None
+        For a result by sample, the time window that is wanted. None means all.
+    """
 
     name: str
     kind: str
     unit: str
     dtype: str
     over: Over
-    # Channel numbers, as runs of (first, count). There is no `cmp` for a result over channels.
     ref: list[tuple[int, int]]
     cmp: list[tuple[int, int]]
     axes: list[Axis]
     swap: Swap = "nothing"
-    # A chunk's result is computed and stored in parts of this many rows; the last may be shorter.
     part_rows: int
-    time_s: tuple[float, float] | None = None  # of a result by sample: the part that is wanted
+    time_s: tuple[float, float] | None = None
 
     @property
     def axis(self) -> Axis:
+        """The last axis of a row."""
         return self.axes[-1]
 
     @property
     def is_by_sample(self) -> bool:
+        """Whether each row is a time series that continues from chunk to chunk."""
         return [axis.name for axis in self.axes] == [SAMPLE]
 
     @property
     def dims(self) -> tuple[str, ...]:
-        return (*filter(None, [self.over]), *(axis.name for axis in self.axes))
+        """The names of the dimensions of one chunk's result."""
+        names = tuple(axis.name for axis in self.axes)
+        return (self.over, *names) if self.over else names
 
     @cached_property
     def n_rows(self) -> int:
+        """The number of pairs or channels, or 1 for a result over neither."""
         return sum(count for _, count in self.ref) if self.over else 1
 
     @property
     def row_shape(self) -> tuple[int, ...]:
+        """The shape of one row."""
         return tuple(axis.count for axis in self.axes)
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The shape of one chunk's result."""
         return self.shape_of(self.n_rows)
 
     def shape_of(self, n_rows: int) -> tuple[int, ...]:
+        """Return the shape of `n_rows` rows of the result."""
         return (n_rows, *self.row_shape) if self.over else self.row_shape
 
     @property
     def n_parts(self) -> int:
+        """The number of parts in which one chunk's result is computed and stored."""
         return ceil(self.n_rows / self.part_rows)
 
     def rows(self, part: int) -> range:
+        """Return the rows in one part."""
         return range(self.n_rows)[part * self.part_rows : (part + 1) * self.part_rows]
 
     @property
     def row_bytes(self) -> int:
+        """The size of one row."""
         return prod(self.row_shape) * np.dtype(self.dtype).itemsize
 
     @property
     def nbytes(self) -> int:
+        """The size of one chunk's result."""
         return self.n_rows * self.row_bytes
 
     @property
     def nan(self) -> complex:
+        """The real or complex NaN that marks a missing value."""
         return complex(np.nan, np.nan) if np.dtype(self.dtype).kind == "c" else np.nan
 
     @property
     def attributes(self) -> dict[str, str]:
+        """The attributes of the result as an xarray array."""
         return {"kind": self.kind, "units": self.unit}
 
     def members(self) -> tuple[Indices, Indices]:
-        """The ref and cmp channel of each row."""
-        ref, cmp = _unpack(self.ref, not self.cmp), _unpack(self.cmp, True)
-        return ref, cmp
+        """Return the ref and the cmp channel number of each row."""
+        return _unpack(self.ref, rising=not self.cmp), _unpack(self.cmp, rising=True)
 
     def rows_of(
         self, ref: Indices, cmp: Indices, n_channels: int
     ) -> tuple[Indices, NDArray[np.bool_]]:
-        """Each pair's row, or -1, and whether it is stored the other way round."""
+        """Return each pair's row, or -1 if it has none, and whether it is stored swapped."""
         table = np.full((n_channels, n_channels), -1, np.int32)
         table[self.members()] = np.arange(self.n_rows)
         is_swapped = table[ref, cmp] < 0
         return np.where(is_swapped, table[cmp, ref], table[ref, cmp]), is_swapped
 
     def swapped(self, values: NDArray[Any]) -> NDArray[Any]:
-        """A pair's values with ref and cmp exchanged."""
+        """Return a pair's values as they would be with ref and cmp exchanged."""
         if self.swap == "reverse":
             # With an even nfft the first lag has no mirror image, and wraps round to itself.
             return np.roll(values[..., ::-1], 1 - self.axis.count % 2, axis=-1)
@@ -139,19 +186,21 @@ class Output(Struct, frozen=True, dict=True, kw_only=True):
         return -values if self.swap == "negate" else values
 
     def coordinates(self, channels: Channels) -> dict[str, Coordinate]:
-        names, (ref, cmp) = np.array(channels.names), self.members()
-        found: dict[str, Coordinate] = {
+        """Return the xarray coordinates of one chunk's result: its axes and its channels."""
+        names = np.array(channels.names)
+        ref, cmp = self.members()
+        coordinates: dict[str, Coordinate] = {
             axis.name: (axis.name, axis.values, {"units": axis.unit} if axis.unit else {})
             for axis in self.axes
         }
         if self.over == "pair":
-            found |= {"ref": ("pair", names[ref], {}), "cmp": ("pair", names[cmp], {})}
+            coordinates |= {"ref": ("pair", names[ref], {}), "cmp": ("pair", names[cmp], {})}
         elif self.over == "channel":
-            found["channel"] = ("channel", names[ref], {})
+            coordinates["channel"] = ("channel", names[ref], {})
             for name, values in zip("Rz", channels.positions, strict=True):
                 if np.isfinite(values).any():
-                    found[name] = ("channel", values[ref], {"units": "m"})
-        return found
+                    coordinates[name] = ("channel", values[ref], {"units": "m"})
+        return coordinates
 
 
 def row_blocks(part_rows: int) -> tuple[int, int]:
@@ -166,13 +215,18 @@ def round_up_to_blocks(rows: int) -> int:
 
 
 def pack(channels: Indices, rising: bool) -> list[tuple[int, int]]:
-    """Runs of rising channel numbers, or else of equal ones: 18,528 pairs take 192 of each."""
+    """Encode channel numbers as runs of (first, count).
+
+    Within a run the numbers rise by one if `rising`, and are equal otherwise. The 18,528 pairs of
+    192 channels take 192 runs of each sort.
+    """
     starts = np.flatnonzero(np.diff(channels, prepend=-2) != int(rising))
     counts = np.diff(starts, append=len(channels))
     return list(zip(channels[starts].tolist(), counts.tolist(), strict=True))
 
 
 def _unpack(runs: list[tuple[int, int]], rising: bool) -> Indices:
+    """Decode runs of (first, count) into channel numbers."""
     first, counts = np.array(runs, np.int32).reshape(-1, 2).T
     channels: Indices = np.repeat(first, counts)
     if rising:
@@ -181,6 +235,6 @@ def _unpack(runs: list[tuple[int, int]], rising: bool) -> Indices:
 
 
 def packed_rows(ref: Indices, cmp: Indices | None = None) -> dict[str, Any]:
-    """An Output's `ref`, `cmp` and `part_rows`, in one part."""
-    cmps = [] if cmp is None else pack(cmp, rising=True)
-    return {"ref": pack(ref, rising=cmp is None), "cmp": cmps, "part_rows": len(ref)}
+    """Return the `ref`, `cmp` and `part_rows` of an `Output` that has these rows in one part."""
+    cmp_runs = [] if cmp is None else pack(cmp, rising=True)
+    return {"ref": pack(ref, rising=cmp is None), "cmp": cmp_runs, "part_rows": len(ref)}

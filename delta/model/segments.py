@@ -1,4 +1,4 @@
-"""How chunks are cut into segments, and how much unrelated signals then agree by chance."""
+"""How the STFT cuts chunks into segments, and how much unrelated signals then agree by chance."""
 
 from typing import Any
 
@@ -9,49 +9,75 @@ from numpy.typing import ArrayLike, NDArray
 CONFIDENCE = 0.95
 # One segment makes coherence 1 everywhere.
 MIN_SEGMENTS = 2
-# Of a squared correlation that is worth keeping.
-NEGLIGIBLE = 1e-6
-MAX_BINS_APART, LOBE_LEAK = 32, 0.01
+# A smaller correlation between segments or between bins is neglected.
+MIN_SQUARED_CORRELATION = 1e-6
+MAX_BINS_APART = 32
+# A bin belongs to a line's main lobe if their squared correlation is above this.
+MIN_LOBE_LEAKAGE = 0.01
 
 Floats = NDArray[np.float64]
 
 
 class Segmenting(Struct, frozen=True):
+    """The segments of an STFT, and the correlations that its window and overlap cause.
+
+    Attributes
+    ----------
+    nfft : int
+        The samples in a segment.
+    hop : int
+        The samples from the start of one segment to the start of the next.
+    decimation : int
+        The recorded samples for each sample that is analysed.
+    overlaps : list of float
+        For white noise, the squared correlation of segments that are 1, 2, ... hops apart.
+    leaks : list of float
+        For white noise, the squared correlation of frequency bins that are 1, 2, ... apart.
+    """
+
     nfft: int
     hop: int
-    decimation: int  # recorded samples for each that is analysed
-    # For white noise: the squared correlation of segments 1, 2, ... hops apart, and of bins.
+    decimation: int
     overlaps: list[float]
     leaks: list[float]
 
     @classmethod
     def of(cls, window: Floats, hop: int, longest_chunk: int, decimation: int = 1) -> "Segmenting":
-        nfft, energy = len(window), window @ window
-        reach = min(nfft - 1, longest_chunk // decimation - nfft)
-        shared = np.fft.irfft(np.abs(np.fft.rfft(window, 2 * nfft)) ** 2)[hop : reach + 1 : hop]
+        """Compute the correlations of a window. `longest_chunk` counts recorded samples."""
+        nfft = len(window)
+        energy = window @ window
+        max_lag = min(nfft - 1, longest_chunk // decimation - nfft)
+        shared = np.fft.irfft(np.abs(np.fft.rfft(window, 2 * nfft)) ** 2)[hop : max_lag + 1 : hop]
         leaked = np.abs(np.fft.rfft(window**2)[1 : MAX_BINS_APART + 1])
-        return cls(nfft, hop, decimation, *(_leading((c / energy) ** 2) for c in (shared, leaked)))
+        overlaps = _trim_negligible((shared / energy) ** 2)
+        leaks = _trim_negligible((leaked / energy) ** 2)
+        return cls(nfft, hop, decimation, overlaps, leaks)
 
     @property
     def lobe(self) -> int:
-        """How many bins to either side a line leaks into."""
-        return max(sum(leak > LOBE_LEAK for leak in self.leaks), 2)
+        """The number of bins on either side into which a spectral line leaks; at least 2."""
+        return max(sum(leak > MIN_LOBE_LEAKAGE for leak in self.leaks), 2)
 
     def count(self, n_recorded: int) -> int:
+        """Return the number of segments in a chunk of `n_recorded` samples."""
         return max(0, (-(-n_recorded // self.decimation) - self.nfft) // self.hop + 1)
 
     def effective(self, n_segments: int) -> float:
-        """Overlapping segments share samples, so they count as fewer independent ones (Welch)."""
+        """Return how many independent segments `n_segments` overlapping ones are worth (Welch)."""
         shared = np.array(self.overlaps[: max(n_segments - 1, 0)])
-        apart = np.arange(1, len(shared) + 1)
-        return float(n_segments / (1 + 2 * np.sum((1 - apart / n_segments) * shared)))
+        hops_apart = np.arange(1, len(shared) + 1)
+        return float(n_segments / (1 + 2 * np.sum((1 - hops_apart / n_segments) * shared)))
 
     def significance(self, n_segments: int) -> float:
+        """Return the significance level of coherence, or NaN if there are too few segments."""
         is_defined = n_segments >= MIN_SEGMENTS
         return float(significance(self.effective(n_segments))) if is_defined else np.nan
 
     def band_variance(self, weights: NDArray[Any]) -> NDArray[Any]:
-        """Of the sum of bins with these deviations, along the last axis. Neighbours share noise."""
+        """Return the variance of a sum of bins, whose standard deviations are `weights`.
+
+        The sum runs along the last axis. It allows for the noise that neighbouring bins share.
+        """
         variance: NDArray[Any] = np.sum(weights**2, axis=-1)
         for apart, leak in enumerate(self.leaks, 1):
             variance += 2 * leak * np.sum(weights[..., apart:] * weights[..., :-apart], axis=-1)
@@ -59,11 +85,15 @@ class Segmenting(Struct, frozen=True):
 
 
 def significance(n_effective: ArrayLike, confidence: float = CONFIDENCE) -> Floats:
-    """The coherence that unrelated Gaussian signals stay below, with that probability."""
-    spare = np.maximum(np.asarray(n_effective, float) - 1, 1e-9)
-    return np.asarray(np.sqrt(1 - (1 - confidence) ** (1 / spare)))
+    """Return the coherence that unrelated Gaussian signals stay below with this `confidence`.
+
+    `n_effective` is the number of independent segments. The coherence is not squared.
+    """
+    degrees_of_freedom = np.maximum(np.asarray(n_effective, float) - 1, 1e-9)
+    return np.asarray(np.sqrt(1 - (1 - confidence) ** (1 / degrees_of_freedom)))
 
 
-def _leading(values: Floats) -> list[float]:
-    kept = values[: np.flatnonzero(values > NEGLIGIBLE).max(initial=-1) + 1]
+def _trim_negligible(values: Floats) -> list[float]:
+    """Return the values up to the last one that is not negligible."""
+    kept = values[: np.flatnonzero(values > MIN_SQUARED_CORRELATION).max(initial=-1) + 1]
     return [float(value) for value in kept]

@@ -1,1 +1,1 @@
-"""Which cores a role's threads and helpers run on. docs/placement.md gives the reasons."""
+"""Chooses the CPUs that a role's threads and helper processes run on. See docs/placement.md."""

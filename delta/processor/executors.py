@@ -61,7 +61,7 @@ def _threads(launch: Launch) -> Iterator[Pools]:
         ThreadPoolExecutor(launch.sizes.kernels, "kernels", crew().bind_next) as kernels,
     ):
         log.info("worker threads: %d in the STFT pool, %d in the kernel pool", *launch.sizes)
-        yield Pools(stft, kernels, crew().survey())
+        yield Pools(stft, kernels, crew().granted_cpu_sets())
 
 
 @contextmanager

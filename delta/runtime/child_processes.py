@@ -1,4 +1,4 @@
-"""Child processes that do not outlive their parent, even one that is killed."""
+"""Starts child processes that do not outlive their parent, even if it is killed."""
 
 import ctypes
 import os
@@ -14,7 +14,7 @@ PR_SET_PDEATHSIG = 1
 
 
 def python_module() -> list[str]:
-    """The start of a command that runs a module of this very package."""
+    """Return the start of a command that runs a module of this same copy of Delta."""
     # Python looks in the working folder first, where something else may be called delta.
     in_checkout = Path(__file__).resolve().parents[1] == Path.cwd()
     return [sys.executable, "-m"] if in_checkout else [sys.executable, "-P", "-m"]
@@ -30,15 +30,21 @@ def spawn(command: Sequence[str], **options: Any) -> "subprocess.Popen[bytes]":
 
 
 def spawn_bound(command: Sequence[str], **options: Any) -> "subprocess.Popen[bytes]":
-    """As `spawn`, for any program, which gets SIGTERM if we die. It forks, so not under MPI."""
+    """Start any program as `spawn` does, and have it get SIGTERM if this process dies.
+
+    This function forks, so it must not be called under MPI.
+    """
     return spawn(
         command, preexec_fn=partial(end_with_parent, os.getpid(), signal.SIGTERM), **options
     )
 
 
-def end_with_parent(parent: int, by: signal.Signals) -> None:
-    """In the child: have the kernel send `by` when process `parent` ends. It holds across exec."""
+def end_with_parent(parent: int, number: signal.Signals) -> None:
+    """Have the kernel send the signal `number` to this process when process `parent` ends.
+
+    Call it in the child. The request stays in force across exec.
+    """
     if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, int(by))
-    if os.getppid() != parent:  # it ended before we asked
-        os.kill(os.getpid(), by)
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, int(number))
+    if os.getppid() != parent:  # The parent ended before the request was made.
+        os.kill(os.getpid(), number)

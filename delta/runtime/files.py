@@ -1,4 +1,4 @@
-"""Files that survive a crash whole, or not at all."""
+"""Writes files so that a crash leaves either the whole file or nothing, and checks folders."""
 
 import errno
 import fcntl
@@ -19,9 +19,10 @@ from delta.runtime.machine import PAGE_BYTES, nearest_existing
 
 log = logging.getLogger(__name__)
 
+# An environment variable in a path, as $NAME or ${NAME}.
 VARIABLE = re.compile(r"\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})")
 O_DIRECT = getattr(os, "O_DIRECT", 0)
-LEAST_DIRECT_BYTES = 2**20
+MIN_DIRECT_BYTES = 2**20
 
 
 def sync(path: Path) -> None:
@@ -34,23 +35,28 @@ def sync(path: Path) -> None:
 
 
 def sync_tree(folder: Path) -> None:
-    # A partial file's writer sees to it, and may rename it at any time.
+    """Flush a folder, everything in it, and its entry in its parent to the disk."""
+    # A partial file is left to its writer, which flushes it and may rename it at any time.
     inside = (path for path in folder.rglob("*") if path.suffix != ".partial")
     for path in (*inside, folder, folder.parent):
         sync(path)
 
 
 def partial_path(path: Path) -> Path:
-    """Where this process builds `path`. A process that was given up for dead may do so too."""
+    """Return the temporary name under which this process writes `path`.
+
+    The name holds the process id, because a process that was taken for dead may still be writing.
+    """
     return path.with_name(f".{path.name}.{os.getpid()}.partial")
 
 
 def partial_paths(path: Path) -> Iterator[Path]:
+    """Iterate over the temporary files of `path`, of all processes."""
     return path.parent.glob(f".{glob.escape(path.name)}.*.partial")
 
 
 def remove_partial_files(folder: Path) -> None:
-    """Remove what killed processes were writing."""
+    """Remove the temporary files that killed processes have left in a folder, at any depth."""
     for path in folder.rglob("*.partial"):
         if path.is_file():
             path.unlink(missing_ok=True)
@@ -59,9 +65,10 @@ def remove_partial_files(folder: Path) -> None:
 def write_durably(
     path: Path, *blocks: bytes | memoryview, replace: bool = True, mode: int | None = None
 ) -> None:
-    """The blocks appear under `path`, one after another, once they are all on the disk.
+    """Write the blocks one after another to a file that appears only once it is all on the disk.
 
-    Without `replace`, a file that is there already gives FileExistsError.
+    Without `replace`, an existing file gives FileExistsError. `mode` sets the permission bits.
+    Missing folders are created.
     """
     make_folder(path.parent)
     partial = partial_path(path)
@@ -69,32 +76,40 @@ def write_durably(
         with partial.open("wb", buffering=0) as file:
             if mode is not None:
                 os.fchmod(file.fileno(), mode)
-            for block in (memoryview(each) for each in blocks):
-                rest = block[_write_direct(file, block) :]
+            for block in blocks:
+                view = memoryview(block)
+                rest = view[_write_direct(file, view) :]
                 while rest:
                     rest = rest[file.write(rest) :]
             os.fsync(file.fileno())
-        (os.replace if replace else os.link)(partial, path)
+        publish = os.replace if replace else os.link
+        publish(partial, path)
     finally:
         partial.unlink(missing_ok=True)
     sync(path.parent)
 
 
 def make_folder(folder: Path) -> None:
-    new_folders = list(takewhile(lambda each: not each.exists(), (folder, *folder.parents)))
+    """Create a folder and its missing parents, and flush their names to the disk."""
+    new_folders = list(takewhile(lambda path: not path.exists(), (folder, *folder.parents)))
     folder.mkdir(parents=True, exist_ok=True)
-    for new in new_folders:
-        sync(new.parent)
+    for new_folder in new_folders:
+        sync(new_folder.parent)
 
 
 def remove_if_empty(folder: Path) -> None:
+    """Remove a folder if it is empty, and ignore any failure."""
     with suppress(OSError):
         folder.rmdir()
 
 
 @contextmanager
 def locked(folder: Path, remedy: str) -> Iterator[None]:
-    """Keeps other processes out of a folder. The lock ends with this one, however that ends."""
+    """Lock a folder against other processes, or raise InputError with `remedy` if one has it.
+
+    The kernel releases the lock when this process ends, even if it is killed. On a file system
+    without locks, there is only a warning.
+    """
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         try:
@@ -109,21 +124,21 @@ def locked(folder: Path, remedy: str) -> Iterator[None]:
 
 
 def _write_direct(file: FileIO, block: memoryview) -> int:
-    """Write what can bypass the page cache, whose copy costs more CPU than the analysis does."""
+    """Write as much of a block as can bypass the page cache, and return that number of bytes.
+
+    The copy into the page cache costs more CPU time than the analysis does.
+    """
     address = np.frombuffer(block, np.uint8).ctypes.data
-    if (
-        not O_DIRECT
-        or len(block) < LEAST_DIRECT_BYTES
-        or address % PAGE_BYTES
-        or file.tell() % PAGE_BYTES
-    ):
+    is_aligned = address % PAGE_BYTES == 0
+    if not (O_DIRECT and len(block) >= MIN_DIRECT_BYTES and is_aligned) or file.tell() % PAGE_BYTES:
         return 0
     flags = fcntl.fcntl(file, fcntl.F_GETFL)
     try:
         fcntl.fcntl(file, fcntl.F_SETFL, flags | O_DIRECT)
         return file.write(block[: len(block) // PAGE_BYTES * PAGE_BYTES])
     except OSError as error:
-        if error.errno not in (errno.EINVAL, errno.EFAULT):  # not this file system, or this memory
+        # These two errors mean that the file system or the memory allows no direct writes.
+        if error.errno not in (errno.EINVAL, errno.EFAULT):
             raise
         return 0
     finally:
@@ -131,7 +146,7 @@ def _write_direct(file: FileIO, block: memoryview) -> int:
 
 
 def require_writable_folder(folder: Path, key: str) -> None:
-    """The folder need not exist yet."""
+    """Refuse a folder that cannot be written to or created. `key` names its setting."""
     require_expanded(folder, key)
     existing = nearest_existing(folder)
     if not existing.is_dir():
@@ -141,14 +156,20 @@ def require_writable_folder(folder: Path, key: str) -> None:
 
 
 def require_expanded(path: Path, key: str) -> None:
-    """A name that only looks like a variable will do, if the file or folder is there."""
+    """Refuse a path that still holds an environment variable. `key` names its setting.
+
+    A name that only looks like a variable is accepted if that file or folder exists.
+    """
     if match := VARIABLE.search(str(path.relative_to(nearest_existing(path)))):
         raise InputError(f"{key} has {match[0]}, which is not set here: set it, or write it out")
 
 
 @contextmanager
 def atomic_output(path: Path) -> Iterator[Path]:
-    """For a file that a user asked for. Yields where to write it; a failure spoils no older one."""
+    """Yield a temporary path, which replaces `path` once it has been written without error.
+
+    This is for a file that a user has asked for, so failures become messages with a remedy.
+    """
     if os.path.isdir(path):  # noqa: PTH112  (pathlib's raises if the name is too long)
         raise InputError(f"{path} is a folder: name a file")
     partial = partial_path(path)

@@ -1,4 +1,4 @@
-"""What this process needs to know of its machine."""
+"""Facts about the machine and this process: CPUs, programs, process ids, memory and disk space."""
 
 import ctypes
 import os
@@ -15,53 +15,67 @@ from typing import IO
 from msgspec import Struct
 
 MFD_CLOEXEC = 1
-# Where launchers give a rank's number within its node.
+# MPI launchers give a rank's number within its node in one of these variables.
 LOCAL_RANK_VARIABLES = ("MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID")
-PAGE_BYTES = 4096  # direct writes start on one
+PAGE_BYTES = 4096  # A direct write must start on a page boundary.
 
 
 @cache
 def allowed_cpus() -> frozenset[int]:
-    """Slurm and cgroups may allow fewer than the machine has. It is read before any binding."""
+    """Return the CPUs that this process may use, which Slurm and cgroups can restrict.
+
+    The result is cached, so it stays as it was before any thread was bound to fewer CPUs.
+    """
     has_affinity = hasattr(os, "sched_getaffinity")
     return frozenset(os.sched_getaffinity(0) if has_affinity else range(os.cpu_count() or 1))
 
 
 def usable_cores() -> int:
+    """Return the number of CPUs that this process may use."""
     return len(allowed_cpus())
 
 
 def workers_that_fit(threads: int) -> int:
+    """Return how many workers of `threads` threads each fit on the allowed CPUs; at least 1."""
     return max(usable_cores() // threads, 1)
 
 
 def launcher_number(variables: Iterable[str], default: int) -> int:
-    """MPI launchers give a rank or a count each under its own name. The first one set stands."""
+    """Return the number in the first of these environment variables that has one.
+
+    Each MPI launcher gives a rank or a count of ranks under a name of its own.
+    """
     values = (os.environ.get(name, "") for name in variables)
     return next((int(value) for value in values if value.isdecimal()), default)
 
 
 def find_program(name: str) -> str | None:
-    """One that lies beside Python comes first: it belongs with the libraries that are loaded."""
+    """Return the path of a program, or None if it is not installed.
+
+    A program beside Python comes before those on PATH, because it belongs to the loaded libraries.
+    """
     folders = [str(Path(sys.executable).parent), os.environ.get("PATH", "")]
     return shutil.which(name, path=os.pathsep.join(folders))
 
 
 def pid_namespace() -> str:
-    """Equal for two processes if a process id means the same to both."""
+    """Return text that is equal for two processes if a process id means the same to both."""
     parts = [socket.gethostname()]
-    with suppress(OSError):  # outside Linux, the host name has to do
+    with suppress(OSError):  # Outside Linux, only the host name is known.
         parts.append(Path("/proc/sys/kernel/random/boot_id").read_text().strip())
         parts.append(str(Path("/proc/self/ns/pid").readlink()))
     return " ".join(parts)
 
 
 class Process(Struct, frozen=True):
+    """A process on any machine, identified by its id and its `pid_namespace()`."""
+
     pid: int
     space: str
 
     @classmethod
     def this(cls) -> "Process":
+        """Return the calling process."""
         return cls(os.getpid(), pid_namespace())
 
     def __str__(self) -> str:
@@ -69,7 +83,7 @@ class Process(Struct, frozen=True):
 
     @property
     def is_known_dead(self) -> bool:
-        """Of a process on another machine, nothing is known."""
+        """Whether the process has certainly ended. This is False for one on another machine."""
         if self.space != pid_namespace():
             return False
         import psutil
@@ -83,18 +97,24 @@ class Process(Struct, frozen=True):
 
 
 def anonymous_memory() -> IO[bytes]:
-    """A file to share memory through. It has no name, so not even `kill -9` can leave it behind."""
+    """Return an empty file through which processes can share memory.
+
+    The file has no name, so not even `kill -9` can leave it behind.
+    """
     # conda-forge's Python is built without os.memfd_create.
     create = getattr(ctypes.CDLL(None), "memfd_create", None)
     descriptor = create(b"delta", MFD_CLOEXEC) if create else -1
-    return (
-        os.fdopen(descriptor, "r+b", 0) if descriptor >= 0 else tempfile.TemporaryFile(buffering=0)
-    )
+    if descriptor < 0:
+        return tempfile.TemporaryFile(buffering=0)
+    return os.fdopen(descriptor, "r+b", 0)
 
 
 def nearest_existing(path: Path) -> Path:
-    return next(p for p in (path, *path.parents) if os.path.exists(p))  # noqa: PTH110  (never raises)
+    """Return `path` if it exists, and otherwise its nearest parent that does."""
+    # Unlike Path.exists, os.path.exists never raises.
+    return next(filter(os.path.exists, (path, *path.parents)))
 
 
 def free_bytes(folder: Path) -> int:
+    """Return the free space on the disk that holds, or would hold, a folder."""
     return shutil.disk_usage(nearest_existing(folder)).free

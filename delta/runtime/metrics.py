@@ -1,4 +1,4 @@
-"""What a role counts for Prometheus. Until the metrics are served, counting does nothing."""
+"""The metrics that a role offers to Prometheus. Until they are served, updates do nothing."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -15,23 +15,31 @@ STAGE_BUCKETS_S = (0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10, 30, 100)
 
 @dataclass
 class Metric:
+    """A Prometheus metric with one label, which can be updated without importing Prometheus.
+
+    `label` is the label's name. The methods take one of its values.
+    """
+
     kind: Literal["Counter", "Gauge", "Histogram"]
     name: str
-    meaning: str
+    description: str
     label: str
-    _served: Any = None
+    _collector: Any = None
 
     def count(self, label: str, amount: float = 1) -> None:
-        if self._served:
-            self._served.labels(label).inc(amount)
+        """Add to a counter."""
+        if self._collector:
+            self._collector.labels(label).inc(amount)
 
     def observe(self, label: str, value: float) -> None:
-        if self._served:
-            self._served.labels(label).observe(value)
+        """Add a value to a histogram."""
+        if self._collector:
+            self._collector.labels(label).observe(value)
 
     def follow(self, label: str, read: Callable[[], float]) -> None:
-        if self._served:
-            self._served.labels(label).set_function(read)
+        """Have a gauge call `read` for its value whenever Prometheus asks for it."""
+        if self._collector:
+            self._collector.labels(label).set_function(read)
 
 
 CHUNKS = Metric("Counter", "chunks", "Chunks sent, received, or entered in the ledger", "fate")
@@ -44,14 +52,15 @@ STAGES = Metric("Histogram", "stage_seconds", "The time of each task, and in the
 
 @contextmanager
 def serve_metrics(address: str | None) -> Iterator[None]:
-    """At `[HOST:]PORT`, on loopback by default."""
+    """Serve the metrics at `[HOST:]PORT`, by default on loopback. With None, serve nothing."""
     if address is None:
         yield
         return
     import prometheus_client as prometheus
 
     host, _, port = address.rpartition(":")
-    host, registry = host.strip("[]") or "127.0.0.1", prometheus.CollectorRegistry()
+    host = host.strip("[]") or "127.0.0.1"
+    registry = prometheus.CollectorRegistry()
     if not (port.isdecimal() and len(port) < 6 and int(port) < 2**16):
         raise InputError(f"--metrics cannot be {address!r}: give a port, or ADDRESS:PORT")
     try:
@@ -62,8 +71,8 @@ def serve_metrics(address: str | None) -> Iterator[None]:
     prometheus.ProcessCollector(registry=registry)
     for metric in (CHUNKS, BYTES, QUEUE, STAGES):
         options = {"buckets": STAGE_BUCKETS_S} if metric.kind == "Histogram" else {}
-        metric._served = getattr(prometheus, metric.kind)(
-            metric.name, metric.meaning, [metric.label], "delta", registry=registry, **options
+        metric._collector = getattr(prometheus, metric.kind)(
+            metric.name, metric.description, [metric.label], "delta", registry=registry, **options
         )
     log.info("metrics are on %s, port %d", host, server.server_port)
     try:

@@ -1,4 +1,4 @@
-"""One reason to stop, shared by a process's threads and signal handlers."""
+"""Lets a process's threads and signal handlers stop each other between steps."""
 
 import math
 import selectors
@@ -14,60 +14,81 @@ from delta.errors import StoppedError
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 # A terminal and a launcher may both deliver one key press.
 SAME_CTRL_C_WITHIN_S = 1.0
-LONGEST_S = 2e6  # poll() takes no more than 24 days
+MAX_WAIT_S = 2e6  # poll() accepts no more than 24 days.
 
 
 class Pollable(Protocol):
-    def fileno(self) -> int: ...
+    """Anything with a file descriptor that `Stop.wait` can wait for."""
+
+    def fileno(self) -> int:
+        """Return the file descriptor."""
 
 
 class WakeEvent:
-    """Wakes a thread that waits for it in `Stop.wait`. Safe from any thread or signal handler."""
+    """An event that wakes a thread in `Stop.wait`. Any thread or signal handler may set it."""
 
     def __init__(self) -> None:
-        self._heard, self._rung = socket.socketpair()
-        self._heard.setblocking(False)
-        self._rung.setblocking(False)
+        self._reader, self._writer = socket.socketpair()
+        self._reader.setblocking(False)
+        self._writer.setblocking(False)
 
     def fileno(self) -> int:
-        return self._heard.fileno()
+        """Return a file descriptor that is readable while the event is set."""
+        return self._reader.fileno()
 
     def set(self) -> None:
-        with suppress(OSError):  # it rings already, or nobody listens any more
-            self._rung.send(b"!")
+        """Set the event. This never blocks, and does nothing after `close`."""
+        with suppress(OSError):  # The event is set already, or it is closed.
+            self._writer.send(b"!")
 
     def clear(self) -> None:
-        """Call it before looking for news, so that none is missed."""
+        """Reset the event. Call this before looking for new work, so that none is missed."""
         with suppress(BlockingIOError):
-            self._heard.recv(2**16)
+            self._reader.recv(2**16)
 
     def close(self) -> None:
-        self._heard.close()
-        self._rung.close()
+        """Release the event's sockets."""
+        self._reader.close()
+        self._writer.close()
 
 
 class Stop:
-    """Every blocking wait goes through `wait`, so a role stops between steps, never within one."""
+    """A request to stop, with its reason, which threads and signal handlers share.
+
+    Every blocking wait goes through `wait`, so a role stops between steps and never within one.
+
+    Parameters
+    ----------
+    *parents : Stop
+        `check` and `wait` also raise the reason of any of these, and of their parents.
+
+    Attributes
+    ----------
+    reason : BaseException or None
+        The reason that was given to this object itself, or None if there is none yet.
+    """
 
     def __init__(self, *parents: "Stop") -> None:
-        """It also stops when one of its `parents` does."""
         self.reason: BaseException | None = None
-        self._bell = WakeEvent()
-        self._line: list[Stop] = [stop for parent in parents for stop in parent._line] + [self]
+        self._wake = WakeEvent()
+        self._lineage: list[Stop] = [stop for parent in parents for stop in parent._lineage] + [
+            self
+        ]
 
     def trip(self, reason: BaseException) -> None:
-        """The first reason stands. Safe from any thread and from a signal handler."""
+        """Request the stop, from any thread or signal handler. Only the first reason is kept."""
         if self.reason is None:
             self.reason = reason
-            self._bell.set()
+            self._wake.set()
 
     def check(self) -> None:
-        for stop in self._line:
+        """Raise the reason if a stop has been requested, here or in a parent."""
+        for stop in self._lineage:
             if stop.reason is not None:
                 raise stop.reason
 
     def checking(self, report: Callable[[int, int], None]) -> Callable[[int, int], None]:
-        """A progress report that also raises the reason, for work that never waits."""
+        """Wrap a progress callback so that it calls `check` first, for work that never waits."""
 
         def checked(done: int, total: int) -> None:
             self.check()
@@ -78,18 +99,35 @@ class Stop:
     def wait(
         self, *sources: Pollable, seconds: float | None = None, event: int = selectors.EVENT_READ
     ) -> list[Pollable]:
-        """The sources that are ready; none after `seconds`. Raises the reason once tripped."""
+        """Wait until a source is ready or the time is up. Raise the reason of a stop at once.
+
+        Parameters
+        ----------
+        *sources : Pollable
+            The files, sockets and wake events to wait for.
+        seconds : float or None
+            The longest time to wait. None means no limit.
+        event : int
+            `selectors.EVENT_READ` or `selectors.EVENT_WRITE`.
+
+        Returns
+        -------
+        list of Pollable
+            The sources that are ready. It is empty if the time is up.
+        """
+        timeout_s = None if seconds is None else min(seconds, MAX_WAIT_S)
         with selectors.PollSelector() as selector:
-            for stop in self._line:
-                selector.register(stop._bell, selectors.EVENT_READ)
+            for stop in self._lineage:
+                selector.register(stop._wake, selectors.EVENT_READ)
             for source in sources:
                 selector.register(source, event, source)
-            ready = [key.data for key, _ in selector.select(seconds and min(seconds, LONGEST_S))]
+            ready = [key.data for key, _ in selector.select(timeout_s)]
         self.check()
         return ready
 
     def close(self) -> None:
-        self._bell.close()
+        """Release the sockets behind `wait`."""
+        self._wake.close()
 
 
 def _raise_keyboard_interrupt() -> None:
@@ -98,22 +136,25 @@ def _raise_keyboard_interrupt() -> None:
 
 @contextmanager
 def stop_on_signals(quit_at_once: Callable[[], None] = _raise_keyboard_interrupt) -> Iterator[Stop]:
-    """A signal trips the Stop. A second Ctrl-C calls `quit_at_once`."""
-    stop, first_ctrl_c = Stop(), math.inf
+    """Yield a `Stop` that SIGINT, SIGTERM and SIGHUP set. A second Ctrl-C calls `quit_at_once`.
+
+    Only the main thread may use this. The previous handlers are restored afterwards.
+    """
+    stop = Stop()
+    first_ctrl_c_at = math.inf
 
     def handle(number: int, _frame: object) -> None:
-        nonlocal first_ctrl_c
+        nonlocal first_ctrl_c_at
         stop.trip(StoppedError(number))
         if number == signal.SIGINT:
-            if time.monotonic() > first_ctrl_c + SAME_CTRL_C_WITHIN_S:
+            if time.monotonic() > first_ctrl_c_at + SAME_CTRL_C_WITHIN_S:
                 quit_at_once()
-            first_ctrl_c = min(first_ctrl_c, time.monotonic())
+            first_ctrl_c_at = min(first_ctrl_c_at, time.monotonic())
 
-    # Under nohup, a hang-up stays ignored.
-    wanted = [
-        s for s in STOP_SIGNALS if s != signal.SIGHUP or signal.getsignal(s) != signal.SIG_IGN
-    ]
-    previous = {number: signal.signal(number, handle) for number in wanted}
+    numbers = set(STOP_SIGNALS)
+    if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:  # Under nohup, a hang-up stays ignored.
+        numbers.remove(signal.SIGHUP)
+    previous = {number: signal.signal(number, handle) for number in numbers}
     try:
         yield stop
     finally:

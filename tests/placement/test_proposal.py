@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from delta.config.placement import AFFINITY_GROUPS, format_cpu_list, parse_cpu_list
 from delta.errors import InputError
 from delta.placement import topology
-from delta.placement.affinity import shares
+from delta.placement.affinity import divide_cores
 from delta.placement.proposal import Needs, propose
 from delta.placement.topology import Core
 
@@ -43,37 +43,39 @@ def machine(root, n_sockets, per_socket, *, interleaved=False):
 
 
 @pytest.mark.parametrize(
-    ("n_sockets", "card", "interleaved"), [(2, 0, False), (2, 1, True), (4, 2, False), (4, 3, True)]
+    ("n_sockets", "nic", "interleaved"), [(2, 0, False), (2, 1, True), (4, 2, False), (4, 3, True)]
 )
-def test_the_papers_findings_on_two_and_four_sockets(tmp_path, n_sockets, card, interleaved):
+def test_the_papers_findings_on_two_and_four_sockets(tmp_path, n_sockets, nic, interleaved):
     sockets = machine(tmp_path, n_sockets, 16, interleaved=interleaved)
     everything, needs = set().union(*sockets), Needs(2, 2, is_compressed=True, worker_threads=4)
     cores = topology.read_cores(everything, tmp_path)
     assert len(cores) == 16 * n_sockets
 
-    processor = propose("processor", cores, card, needs)
-    receive, expand, work = (
+    processor = propose("processor", cores, nic, needs)
+    receive, decompress, work = (
         parse_cpu_list(getattr(processor, c).cores) for c in AFFINITY_GROUPS["processor"]
     )
-    assert (receive <= sockets[card], len(receive), processor.receive.count) == (True, 8, 2)
-    assert [len(expand & cpus) for cpus in sockets] == [4] * n_sockets
-    assert len(receive | expand | work) == len(receive) + len(expand) + len(work)
-    cpu_sets = shares(
+    assert (receive <= sockets[nic], len(receive), processor.receive.count) == (True, 8, 2)
+    assert [len(decompress & cpus) for cpus in sockets] == [4] * n_sockets
+    assert len(receive | decompress | work) == len(receive) + len(decompress) + len(work)
+    cpu_sets = divide_cores(
         [c.cpus for c in topology.read_cores(work, tmp_path)], processor.workers.count
     )
     assert len(cpu_sets) == 3 * n_sockets - 1
-    assert all(len(seat) == 8 and any(seat <= cpus for cpus in sockets) for seat in cpu_sets)
+    assert all(
+        len(cpu_set) == 8 and any(cpu_set <= cpus for cpus in sockets) for cpu_set in cpu_sets
+    )
 
     generator = propose("generator", cores, None, needs)
-    send, squeeze = (
+    send, compress = (
         parse_cpu_list(generator.send.cores),
         parse_cpu_list(generator.compression.cores),
     )
-    assert (squeeze, generator.compression.count) == (everything - send, len(cores) - 4)
-    assert parse_cpu_list(propose("middleman", cores, card, needs).receive.cores) <= sockets[card]
+    assert (compress, generator.compression.count) == (everything - send, len(cores) - 4)
+    assert parse_cpu_list(propose("middleman", cores, nic, needs).receive.cores) <= sockets[nic]
 
 
-def test_only_allowed_cpus_are_used_even_if_the_card_is_elsewhere(tmp_path):
+def test_only_allowed_cpus_are_used_even_if_the_nic_is_elsewhere(tmp_path):
     sockets = machine(tmp_path, 4, 8)
     allowed = {cpu for cpu in sockets[1] | sockets[2] if cpu < 32}  # no second threads
     placement = propose("processor", topology.read_cores(allowed, tmp_path), 3, Needs())
@@ -89,22 +91,22 @@ def test_only_allowed_cpus_are_used_even_if_the_card_is_elsewhere(tmp_path):
     st.none() | st.integers(0, 4),
     st.builds(Needs, st.integers(1, 48), st.integers(1, 48), st.booleans(), st.integers(1, 64)),
 )
-def test_any_machine_gets_a_seat_for_every_member(domains, role, card, needs):
+def test_any_machine_gets_a_cpu_for_every_member(domains, role, nic, needs):
     cores = sorted(Core(domain, (cpu,)) for cpu, domain in enumerate(domains))
-    placement = propose(role, cores, card, needs)
-    for crew in (getattr(placement, name) for name in AFFINITY_GROUPS[role]):
-        assert 1 <= crew.count <= len(parse_cpu_list(crew.cores))
-        assert max(parse_cpu_list(crew.cores)) < len(domains)
-    if role != "generator" and card in domains:
-        assert {domains[cpu] for cpu in parse_cpu_list(placement.receive.cores)} == {card}
+    placement = propose(role, cores, nic, needs)
+    for group in (getattr(placement, name) for name in AFFINITY_GROUPS[role]):
+        assert 1 <= group.count <= len(parse_cpu_list(group.cores))
+        assert max(parse_cpu_list(group.cores)) < len(domains)
+    if role != "generator" and nic in domains:
+        assert {domains[cpu] for cpu in parse_cpu_list(placement.receive.cores)} == {nic}
 
 
-def test_more_seats_than_cores_split_them_and_then_share_them():
-    assert shares([(0, 2), (1, 3)], 4) == [{0}, {2}, {1}, {3}]
-    assert shares([(0,), (1,)], 4) == [{0}, {0}, {1}, {1}]
+def test_more_members_than_cores_split_them_and_then_share_them():
+    assert divide_cores([(0, 2), (1, 3)], 4) == [{0}, {2}, {1}, {3}]
+    assert divide_cores([(0,), (1,)], 4) == [{0}, {0}, {1}, {1}]
 
 
-def test_the_card_is_found_by_its_route_and_beneath_a_bond(tmp_path):
+def test_the_nic_is_found_by_its_route_and_beneath_a_bond(tmp_path):
     write(tmp_path, {"proc/net/route": ROUTES.strip()})
     write(
         tmp_path / "sys/class/net",
@@ -115,12 +117,12 @@ def test_the_card_is_found_by_its_route_and_beneath_a_bond(tmp_path):
             "bond0.7/lower_bond0": "",
         },
     )
-    cards = [
+    nics = [
         topology.interface_towards(a, tmp_path)
         for a in ("192.0.2.7", "10.1.1.1", None, "127.0.0.1")
     ]
-    assert cards == ["bond0.7", "eth0", "eth0", None]
-    assert [topology.domain_of_interface(card, tmp_path) for card in cards[:2]] == [2, None]
+    assert nics == ["bond0.7", "eth0", "eth0", None]
+    assert [topology.domain_of_interface(nic, tmp_path) for nic in nics[:2]] == [2, None]
     with pytest.raises(InputError, match="did you mean 'hsn0'"):
         topology.domain_of_interface("hsn1", tmp_path)
 
