@@ -1,1 +1,1 @@
-"""The whole chain on one machine: `check`, `run` and `demo`."""
+"""The commands that handle the whole chain on one machine: `check`, `run`, `demo`, `tune`."""

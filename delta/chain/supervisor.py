@@ -1,6 +1,7 @@
-"""Runs the roles as child processes, shows their output, and leaves none behind."""
+"""Runs the roles as child processes, shows their output, and leaves no process behind."""
 
 import logging
+import math
 import os
 import signal
 import subprocess
@@ -12,86 +13,96 @@ from itertools import pairwise
 from delta.errors import DeltaError, StoppedError
 from delta.runtime.child_processes import spawn_bound
 from delta.runtime.progress import ProgressCallback
-from delta.runtime.status_events import (
-    SUPERVISED_VARIABLE,
-    Delivered,
-    Failed,
-    Progressed,
-    Ready,
-    decode_event,
-)
-from delta.runtime.stop import Stop
+from delta.runtime.status_channel import StatusChannel, open_status_channel
+from delta.runtime.status_events import Delivered, Failed, Progressed, Ready
+from delta.runtime.stop import Pollable, Stop
 
 log = logging.getLogger(__name__)
 
-LOOK_EVERY_S = 0.1
-# Roles wait for one that has ended, and here it will not be back.
+POLL_INTERVAL_S = 0.1
+# A role waits for a peer that has ended to come back. Here none will, so the role gets a signal.
 SIGNAL_AFTER_S = 2.0
-SAY_AFTER_S = 2.0
+# These two times count from the moment at which the signal is due.
+LOG_STOPPING_AFTER_S = 2.0
 KILL_UNREADY_AFTER_S = 20.0
 # Rank 0 mostly waits, so it needs no core of its own. MPICH allows that; Open MPI has to be asked.
-OVERSUBSCRIBE = {
+OVERSUBSCRIBE_ENVIRONMENT = {
     "OMPI_MCA_rmaps_base_oversubscribe": "1",
     "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
 }
 
-Show = Callable[[str], None]
+LineCallback = Callable[[str], None]
 
 
-class Child:
-    def __init__(self, role: str, command: Sequence[str], show: Show) -> None:
-        self.role, self._show = role, show
+class RoleProcess:
+    """A role that runs as a child process, and what its status events have said so far."""
+
+    def __init__(self, role: str, command: Sequence[str], channel: StatusChannel) -> None:
+        self.role = role
         self.process = spawn_bound(
             command,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            env={**OVERSUBSCRIBE, **os.environ, SUPERVISED_VARIABLE: "1"},
+            env={**OVERSUBSCRIBE_ENVIRONMENT, **os.environ, **channel.environment},
         )
         assert self.process.stdout
-        self._output, self._partial_line = self.process.stdout, b""
-        self.is_talking = True
+        self._output = self.process.stdout
+        self._partial_line = b""
+        self._channel = channel
+        self.pollables: list[Pollable] = [self._output, *channel.sockets]
         self.failure: Failed | None = None
-        self.is_ready = self.has_delivered = False
-        self._unsignalled: int | None = None
+        self.is_ready = False
+        self.has_delivered = False
+        self._pid_to_signal: int | None = None
 
-    def fileno(self) -> int:
-        return self._output.fileno()
-
-    def relay(self, report: ProgressCallback) -> None:
-        data = os.read(self.fileno(), 2**16)
-        self.is_talking = bool(data)
-        *lines, self._partial_line = (self._partial_line + (data or b"\n")).split(b"\n")
-        for line in (line.decode(errors="replace") for line in lines):
-            match decode_event(line):
+    def read(self, readable: list[Pollable], report: ProgressCallback, show: LineCallback) -> None:
+        """Take in the output and the events that have arrived, without waiting for more."""
+        if self._output in readable:
+            self._read_output(show)
+        for event in self._channel.receive():
+            match event:
                 case Ready(pid):
-                    self.is_ready, self._unsignalled = True, pid
-                case Progressed(done, total):
-                    if self.role == "processor":
-                        report(done, total)
+                    self.is_ready = True
+                    self._pid_to_signal = pid
+                case Progressed(done, total) if self.role == "processor":
+                    report(done, total)
                 case Delivered():
                     self.has_delivered = True
-                case Failed() as failure:
-                    self.failure = failure
-                case None if line:
-                    self._show(line)
+                case Failed():
+                    self.failure = event
 
-    def stop(self, by: signal.Signals) -> None:
-        """Only the role itself, and once it is ready: MPI cannot take a signal as it starts."""
-        pid, self._unsignalled = self._unsignalled, None
-        if pid is not None:
+    def _read_output(self, show: LineCallback) -> None:
+        data = os.read(self._output.fileno(), 2**16)
+        if not data:  # The output has ended, and so has its last line.
+            self.pollables.remove(self._output)
+            data = b"\n"
+        *lines, self._partial_line = (self._partial_line + data).split(b"\n")
+        for line in filter(None, lines):
+            show(line.decode(errors="replace"))
+
+    def signal_once(self, number: signal.Signals) -> None:
+        """Send a signal to the role itself, not to its launcher, if it is ready and has had none.
+
+        MPI cannot take a signal while it starts.
+        """
+        if self._pid_to_signal is not None:
             with suppress(ProcessLookupError):
-                os.kill(pid, by)
+                os.kill(self._pid_to_signal, number)
+            self._pid_to_signal = None
 
     @property
     def has_ended(self) -> bool:
+        """Whether the process had ended when it was last polled."""
         return self.process.returncode is not None
 
     def kill(self) -> None:
+        """Kill the role's whole process group, if the role still runs."""
         if self.process.poll() is None:
             with suppress(ProcessLookupError):
                 os.killpg(self.process.pid, signal.SIGKILL)
 
     def close(self) -> None:
+        """Kill the role if it still runs, and wait for its end."""
         self.kill()
         self.process.wait()
         self._output.close()
@@ -101,14 +112,33 @@ def supervise(
     commands: Mapping[str, Sequence[str]],
     stop: Stop,
     report: ProgressCallback,
-    show: Show,
+    show: LineCallback,
     *,
     is_endless: bool = False,
 ) -> None:
-    """Commands come in the stream's order. `report` gets the processor's progress."""
+    """Run the roles until all have ended, and raise one error if the run has failed.
+
+    Parameters
+    ----------
+    commands : mapping of str to sequence of str
+        The command line of each role, in the order in which a chunk passes them. With several
+        senders, a role's name ends with that of its sender, as in "generator GT".
+    stop : Stop
+        Once it has a reason, each role gets a signal and may finish the chunks in flight.
+    report : callable
+        Called with the processor's progress: the chunks done, and their total.
+    show : callable
+        Called with each line that a role prints.
+    is_endless : bool
+        Whether the roles serve one shot after another. If so, the end of one role stops them all.
+    """
+    children = []
     with ExitStack() as stack:
-        children = [stack.enter_context(closing(Child(*each, show))) for each in commands.items()]
-        _watch(children, stop, stack.enter_context(closing(Stop())), report, is_endless)
+        for role, command in commands.items():
+            channel = stack.enter_context(open_status_channel())
+            children.append(stack.enter_context(closing(RoleProcess(role, command, channel))))
+        _wait_for_roles(children, stop, report, show, is_endless)
+
     failed = [child for child in children if child.process.returncode]
     for child in failed:
         if child.failure and not child.failure.is_echo:
@@ -116,57 +146,72 @@ def supervise(
     processor = next((child for child in children if child.role == "processor"), None)
     if failed and (is_endless or processor is None or processor in failed):
         stop.check()
-        # Only echoes are left. A role that said nothing was the first to go.
-        child = next((each for each in failed if each.failure is None), failed[-1])
+        # Each reported failure only follows from another, so a silent role was the first to end.
+        child = next((child for child in failed if child.failure is None), failed[-1])
+        if child.failure:
+            raise DeltaError(f"the {child.role} failed: {child.failure.message}")
         raise DeltaError(
-            f"the {child.role} failed: {child.failure.message}"
-            if child.failure
-            else f"the {child.role} died with status {child.process.returncode}: see the log "
+            f"the {child.role} died with status {child.process.returncode}: see the log "
             "above, and whether memory ran out"
         )
 
 
-def _watch(
-    children: list[Child], stop: Stop, never: Stop, report: ProgressCallback, is_endless: bool
+def _wait_for_roles(
+    children: list[RoleProcess],
+    stop: Stop,
+    report: ProgressCallback,
+    show: LineCallback,
+    is_endless: bool,
 ) -> None:
-    signal_at, has_said = float("inf"), False
-    while True:
-        running = [child for child in children if child.process.poll() is None]
-        talking = [child for child in children if child.is_talking]
-        ready = never.wait(*talking, seconds=LOOK_EVERY_S if running else 0)
-        for child in talking:
-            if child in ready:
-                child.relay(report)
-        now = time.monotonic()
-        if not (running or ready):
-            return
-        if stop.reason or _is_broken(children) or (is_endless and running != children):
-            signal_at = min(signal_at, now + (0 if stop.reason else SIGNAL_AFTER_S))
-        else:  # the bulletin of a delivery may come after the end that it explains
-            signal_at = float("inf")
-        for child in running if now >= signal_at else ():
-            child.stop(signal.SIGINT if _by_ctrl_c(stop) else signal.SIGTERM)
-            if not child.is_ready and now > signal_at + KILL_UNREADY_AFTER_S:
-                child.kill()
-        if now > signal_at + SAY_AFTER_S and not has_said:
-            has_said = True
-            log.info("finishing the chunks in flight; a second Ctrl-C gives them up")
+    """Pass on output and progress until all roles have ended, and stop them when that is due."""
+    signal_at = math.inf
+    has_logged = False
+    # `stop.wait` raises once `stop` has a reason, but the roles must be followed to their end.
+    with closing(Stop()) as never_stopped:
+        while True:
+            # The processes are polled first, so that all that an ended one has sent is read below.
+            running = [child for child in children if child.process.poll() is None]
+            pollables = [pollable for child in children for pollable in child.pollables]
+            readable = never_stopped.wait(*pollables, seconds=POLL_INTERVAL_S if running else 0)
+            for child in children:
+                child.read(readable, report, show)
+            if not (running or readable):
+                return
+
+            now = time.monotonic()
+            if stop.reason:
+                signal_at = min(signal_at, now)
+            elif _has_broken_hop(children) or (is_endless and running != children):
+                signal_at = min(signal_at, now + SIGNAL_AFTER_S)
+            else:  # A sender may report its delivery only after its receiver has ended.
+                signal_at = math.inf
+            if now >= signal_at:
+                for child in running:
+                    child.signal_once(_signal_for(stop))
+                    if not child.is_ready and now > signal_at + KILL_UNREADY_AFTER_S:
+                        child.kill()
+            if now > signal_at + LOG_STOPPING_AFTER_S and not has_logged:
+                has_logged = True
+                log.info("finishing the chunks in flight; a second Ctrl-C gives them up")
 
 
-def _is_broken(children: list[Child]) -> bool:
-    """Whether a role has ended while a hop of its own has not."""
+def _has_broken_hop(children: list[RoleProcess]) -> bool:
+    """Return whether a role at either end of a hop has ended before the stream was delivered."""
     return any(
         not sender.has_delivered and (sender.has_ended or receiver.has_ended)
         for sender, receiver in _hops(children)
     )
 
 
-def _hops(children: list[Child]) -> Iterator[tuple[Child, Child]]:
-    """Each of several senders has its own line to the last, with roles such as "generator GT"."""
-    for name in {child.role.partition(" ")[2] for child in children[:-1]}:
-        line = [child for child in children[:-1] if child.role.partition(" ")[2] == name]
-        yield from pairwise([*line, children[-1]])
+def _hops(children: list[RoleProcess]) -> Iterator[tuple[RoleProcess, RoleProcess]]:
+    """Yield the two ends of each hop. Each sender has its own chain of roles to the last role."""
+    *upstream, last = children
+    for sender in {child.role.partition(" ")[2] for child in upstream}:
+        chain = [child for child in upstream if child.role.partition(" ")[2] == sender]
+        yield from pairwise([*chain, last])
 
 
-def _by_ctrl_c(stop: Stop) -> bool:
-    return isinstance(stop.reason, StoppedError) and stop.reason.by == signal.SIGINT
+def _signal_for(stop: Stop) -> signal.Signals:
+    """Return SIGINT if Ctrl-C was the reason to stop, and otherwise SIGTERM."""
+    is_ctrl_c = isinstance(stop.reason, StoppedError) and stop.reason.by == signal.SIGINT
+    return signal.SIGINT if is_ctrl_c else signal.SIGTERM

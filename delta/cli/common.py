@@ -1,4 +1,4 @@
-"""Options that commands share, and how every command fails."""
+"""What the commands share: options, the handling of errors, and the printing of tables."""
 
 import atexit
 import functools
@@ -13,9 +13,11 @@ from typing import Any
 import click
 
 from delta.config.loading import ConfigFile
+from delta.config.placement import AFFINITY_GROUPS
 from delta.errors import DeltaError, InputError, PeerError, StoppedError
-from delta.runtime.progress import print_line, start_logging
-from delta.runtime.status_events import Failed, encode_event, is_supervised
+from delta.runtime.progress import start_logging
+from delta.runtime.status_channel import announce
+from delta.runtime.status_events import Failed
 
 log = logging.getLogger(__name__)
 
@@ -23,23 +25,24 @@ Function = Callable[..., None]
 
 
 class Command(click.Command):
-    """An expected failure is one message and an exit status, with no traceback."""
+    """A command that turns an expected failure into one message and an exit status."""
 
     def __init__(self, name: str, **options: Any) -> None:
         options["context_settings"] = {"help_option_names": ["-h", "--help"]}
         super().__init__(name, **options)
 
     def invoke(self, ctx: click.Context) -> None:
+        """Start the log, and run the command."""
         sender = re.sub(r"\W", "", ctx.params.get("sender") or "")
         start_logging(f"{self.name} {sender}".rstrip())
-        atexit.register(gc.freeze)  # or Python's last collection takes up to a quarter of a second
+        # Without this, Python's last garbage collection takes up to a quarter of a second.
+        atexit.register(gc.freeze)
         try:
             super().invoke(ctx)
         except DeltaError as error:
-            if is_supervised():
-                is_echo = isinstance(error, PeerError | StoppedError)
-                print_line(encode_event(Failed(str(error), error.exit_status, is_echo)))
-            else:
+            is_echo = isinstance(error, PeerError | StoppedError)
+            # A supervisor shows one message for all its roles.
+            if not announce(Failed(str(error), error.exit_status, is_echo)):
                 log.error("%s", error)
             ctx.exit(error.exit_status)
         except KeyboardInterrupt:
@@ -48,7 +51,8 @@ class Command(click.Command):
 
 
 def command(function: Function) -> Command:
-    # A decorator of click's that is used twice keeps the first function's help.
+    """Turn a function into a `Command`."""
+    # The decorator is made anew each time, because a reused one keeps the first function's help.
     return click.command(cls=Command)(function)
 
 
@@ -65,7 +69,7 @@ set_option = click.option(
 
 
 def config_options(function: Function) -> Function:
-    """Passes `file`, a ConfigFile."""
+    """Add --config, --shot and --set to a command, and pass them as `file`, a `ConfigFile`."""
 
     @click.option("--config", required=True, type=Path, metavar="FILE", help="JSON or YAML.")
     @shot_option
@@ -77,14 +81,18 @@ def config_options(function: Function) -> Function:
     return with_file
 
 
-def _seconds(_context: click.Context, _option: click.Parameter, value: float) -> float:
+def _validate_seconds(_context: click.Context, _option: click.Parameter, value: float) -> float:
     if not (value >= 0 and math.isfinite(value)):
         raise click.BadParameter("give a number of seconds, 0 or more")
     return value
 
 
 slow_option = click.option(
-    "--slow", default=0.0, callback=_seconds, metavar="SECONDS", help="Wait between chunks."
+    "--slow",
+    default=0.0,
+    callback=_validate_seconds,
+    metavar="SECONDS",
+    help="Wait between chunks.",
 )
 realtime_option = click.option(
     "--realtime", is_flag=True, help="Send no faster than the shot was recorded."
@@ -96,16 +104,24 @@ run_id_option = click.option(
     help="The run's name, by default the shot and the time. A used one is resumed.",
 )
 watch_option = click.option("--watch", is_flag=True, help="Serve one shot after another.")
+sender_option = click.option("--sender", metavar="NAME", help="Which of the config's senders.")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 
 
+def roles_option(help_text: str) -> Callable[[Function], Function]:
+    """Return the repeatable option --role, which is passed as `roles`."""
+    choices = click.Choice(list(AFFINITY_GROUPS))
+    return click.option("--role", "roles", multiple=True, type=choices, help=help_text)
+
+
 def require_no_run_id(run_id: str | None) -> None:
+    """Refuse --run-id in a command that was given --watch."""
     if run_id is not None:
         raise InputError("with --watch each run is named after its shot: remove --run-id")
 
 
 def print_table(rows: Iterable[Sequence[object]]) -> None:
-    """Plain aligned columns, which read the same in a terminal, a log and a pipe."""
+    """Print rows as plain aligned columns, which read the same in a terminal, a log and a pipe."""
     cells = [[printable(str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
@@ -113,5 +129,5 @@ def print_table(rows: Iterable[Sequence[object]]) -> None:
 
 
 def printable(text: str) -> str:
-    """Names come from files, and must not steer the terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+    """Escape control characters, so that a name from a file cannot control the terminal."""
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)

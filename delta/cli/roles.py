@@ -22,7 +22,7 @@ from delta.config.legacy.translation import RECEIVING, SENDING, Sections
 from delta.config.loading import ConfigFile
 from delta.config.settings import Config
 from delta.runtime.metrics import serve_metrics
-from delta.runtime.progress import announce
+from delta.runtime.status_channel import announce
 from delta.runtime.status_events import Ready
 from delta.runtime.stop import Stop, stop_on_signals
 

@@ -26,7 +26,7 @@ from delta.errors import InputError
 from delta.model.names import match_name, normalise_name
 from delta.registry.analyses import ANALYSIS_KINDS, PAPER_ANALYSES
 from delta.registry.sources import SOURCE_KINDS
-from delta.runtime.status_events import is_supervised
+from delta.runtime.status_channel import is_supervised
 
 log = logging.getLogger(__name__)
 

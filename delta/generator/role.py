@@ -14,7 +14,8 @@ from delta.errors import InputError, PeerError
 from delta.generator.supply import Pace, SourceSupplier
 from delta.model.chunkset import ChunkSet
 from delta.placement.affinity import report_placement
-from delta.runtime.progress import announce, progress
+from delta.runtime.progress import progress
+from delta.runtime.status_channel import announce
 from delta.runtime.status_events import Delivered
 from delta.runtime.stop import Stop
 from delta.sources import Source, open_source

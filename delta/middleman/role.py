@@ -17,7 +17,8 @@ from delta.model.formatting import format_bytes, format_chunk_count
 from delta.model.messages import End, checksum
 from delta.placement.affinity import report_placement
 from delta.runtime.files import remove_if_empty
-from delta.runtime.progress import announce, progress
+from delta.runtime.progress import progress
+from delta.runtime.status_channel import announce
 from delta.runtime.status_events import Delivered
 from delta.runtime.stop import Stop
 from delta.transport.endpoints import open_receiver, open_sender

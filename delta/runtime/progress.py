@@ -1,42 +1,42 @@
-"""Logging and progress: a bar on a terminal, plain lines in a batch log."""
+"""Shows log messages and progress: a bar on a terminal, and plain lines in a batch log."""
 
 import logging
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
-from delta.runtime.status_events import Progressed, StatusEvent, encode_event, is_supervised
+from delta.runtime.status_channel import announce, is_supervised
+from delta.runtime.status_events import Progressed
 
-LINE_EVERY_S = 5.0
+LOG_INTERVAL_S = 5.0
 
+# It is called with the amount of work done and the total amount.
 ProgressCallback = Callable[[int, int], None]
 log = logging.getLogger("delta")
 
 
-class _Handler(logging.Handler):
+class _StderrHandler(logging.Handler):
+    """A log handler that names the level only for warnings and errors."""
+
     def emit(self, record: logging.LogRecord) -> None:
-        level = f"{record.levelname.lower()}: " if record.levelno > logging.INFO else ""
-        record.level = level
-        # Looked up each time, since a progress bar stands in for sys.stderr while it shows.
+        record.level = f"{record.levelname.lower()}: " if record.levelno > logging.INFO else ""
         print_line(self.format(record))
 
 
 def print_line(line: str) -> None:
-    try:
+    """Write a line to the standard error stream, and ignore a failure to do so.
+
+    `sys.stderr` is looked up on each call, because a progress bar replaces it while it shows.
+    """
+    with suppress(OSError):  # The terminal has gone. A clean stop matters more than the line.
         sys.stderr.write(line + "\n")
         sys.stderr.flush()
-    except OSError:  # the terminal has gone; stopping cleanly matters more than the line
-        pass
-
-
-def announce(news: StatusEvent) -> None:
-    if is_supervised():
-        print_line(encode_event(news))
 
 
 def start_logging(role: str) -> None:
-    handler = _Handler()
+    """Send Delta's log to the standard error stream, with the time and `role` on each line."""
+    handler = _StderrHandler()
     handler.setFormatter(logging.Formatter(f"%(asctime)s {role}: %(level)s%(message)s", "%H:%M:%S"))
     log.handlers = [handler]
     log.setLevel(logging.INFO)
@@ -45,34 +45,45 @@ def start_logging(role: str) -> None:
 
 @contextmanager
 def progress(label: str, unit: str | None = "chunks") -> Iterator[ProgressCallback]:
-    """Yields a function to call with the work done and its total. Without a unit, it shows %."""
+    """Yield a function to call with the work done and its total.
+
+    The progress goes to the supervisor if there is one, else to a bar on a terminal, else to the
+    log. With `unit` None, it is shown as a percentage.
+    """
     if is_supervised():
-        yield lambda done, total: print_line(encode_event(Progressed(done, total)))
+        yield _send_progress
     elif sys.stderr.isatty():
-        with _bar(label, unit) as report:
+        with _progress_bar(label, unit) as report:
             yield report
     else:
-        yield _lines(label, unit)
+        yield _log_progress(label, unit)
 
 
-def _lines(label: str, unit: str | None) -> ProgressCallback:
-    last = time.monotonic()
+def _send_progress(done: int, total: int) -> None:
+    announce(Progressed(done, total))
+
+
+def _log_progress(label: str, unit: str | None) -> ProgressCallback:
+    """Return a progress callback that logs a line at most every `LOG_INTERVAL_S`."""
+    logged_at = time.monotonic()
 
     def report(done: int, total: int) -> None:
-        nonlocal last
-        if time.monotonic() - last >= LINE_EVERY_S:
-            last = time.monotonic()
+        nonlocal logged_at
+        if time.monotonic() - logged_at >= LOG_INTERVAL_S:
+            logged_at = time.monotonic()
             log.info("%s %s", label, f"{done} of {total} {unit}" if unit else f"{done / total:.0%}")
 
     return report
 
 
 @contextmanager
-def _bar(label: str, unit: str | None) -> Iterator[ProgressCallback]:
+def _progress_bar(label: str, unit: str | None) -> Iterator[ProgressCallback]:
     from rich.console import Console
     from rich.progress import MofNCompleteColumn, Progress
 
-    columns = (*Progress.get_default_columns(), *[MofNCompleteColumn()] * bool(unit))
+    columns = list(Progress.get_default_columns())
+    if unit:
+        columns.append(MofNCompleteColumn())
     console = Console(stderr=True, soft_wrap=True)
     with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(label, total=None)

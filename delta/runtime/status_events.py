@@ -1,61 +1,62 @@
-"""What a role under `run` tells it, in marked lines of its log.
+"""The events by which a child process reports its state to the process that started it.
 
-`run` makes one progress bar and one error message of its three roles'.
+A role sends them through `status_channel`, and `run` turns the events of all its roles into one
+progress bar and one error message. A live stream's sender process writes them to a pipe as lines.
 """
-
-import os
 
 import msgspec
 from msgspec import Struct
 
 from delta.errors import DeltaError, InputError
 
-SUPERVISED_VARIABLE = "DELTA_SUPERVISED"
-MARK = "@delta "
+LINE_PREFIX = "@delta "
 
 
 class Ready(Struct, frozen=True, tag=True):
-    """From now on, a signal to this process stops the role cleanly."""
+    """The role has started, and a signal to process `pid` stops it cleanly from this moment on."""
 
     pid: int
 
 
 class Progressed(Struct, frozen=True, tag=True):
+    """The role has finished `done` of `total` chunks."""
+
     done: int
     total: int
 
 
 class Delivered(Struct, frozen=True, tag=True):
-    """The next role needs nothing more of this one."""
+    """The role has passed on the whole stream, and the next role needs nothing more from it."""
 
 
 class Failed(Struct, frozen=True, tag=True):
+    """The role is ending with an expected error."""
+
     message: str
     exit_status: int
-    is_echo: bool  # of another role's failure, or of a signal
+    is_echo: bool  # True if it only follows from another role's failure, or from a signal.
 
     def as_error(self, prefix: str = "") -> DeltaError:
-        kind = InputError if self.exit_status == InputError.exit_status else DeltaError
-        return kind(prefix + self.message)
+        """Return the failure as an exception with the same exit status."""
+        error_class = InputError if self.exit_status == InputError.exit_status else DeltaError
+        return error_class(prefix + self.message)
 
 
 StatusEvent = Ready | Progressed | Delivered | Failed
 
 
-def is_supervised() -> bool:
-    return SUPERVISED_VARIABLE in os.environ
-
-
-def encode_event(news: StatusEvent) -> str:
-    return MARK + msgspec.json.encode(news).decode()
+def encode_event(event: StatusEvent) -> str:
+    """Return an event as one line of text, with a prefix that marks it among other output."""
+    return LINE_PREFIX + msgspec.json.encode(event).decode()
 
 
 def decode_event(line: str) -> StatusEvent | None:
-    _, marked, text = line.partition(MARK)  # all ranks share the line
-    if not marked:
+    """Return the event in a line of text, or None if the line holds no complete event."""
+    _, prefix, text = line.partition(LINE_PREFIX)  # Other output may come before the prefix.
+    if not prefix:
         return None
     try:
-        news: StatusEvent = msgspec.json.decode(text, type=StatusEvent)
-    except msgspec.DecodeError:  # another rank's output cut into it
+        event: StatusEvent = msgspec.json.decode(text, type=StatusEvent)
+    except msgspec.DecodeError:  # Other output has cut into the event.
         return None
-    return news
+    return event
