@@ -15,6 +15,7 @@ from delta.chain.check import check_chain
 from delta.chain.supervisor import supervise
 from delta.config.hop_settings import PORTS_PER_HOP
 from delta.config.hops import Hop, hops
+from delta.config.legacy.flags import KSTAR_FLAG
 from delta.config.loading import ConfigFile
 from delta.config.senders import sender_configs
 from delta.config.settings import Config
@@ -113,7 +114,7 @@ def role_commands(
                 )
                 commands[name] = [*python, f"delta.{role}", *arguments, *which]
         if file.is_original():  # it is to write the section that the processor reads
-            commands["generator"].append("--kstar")
+            commands["generator"].append(KSTAR_FLAG)
         launcher = _launcher(python, ranks or _default_ranks(config), config)
         commands["processor"] = [*launcher, "delta.processor", *arguments]
         commands["processor"] += [f"--run-id={run_id}"] if run_id else []

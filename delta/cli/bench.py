@@ -1,4 +1,4 @@
-"""The `bench` command."""
+"""The `bench` command, which measures speed and memory."""
 
 import json
 from pathlib import Path
@@ -14,24 +14,33 @@ PARTS = (
 )
 
 
+DEFAULT_PARTS = PARTS[:2]
+
+
 @command
 @click.argument("parts", nargs=-1, type=click.Choice([*PARTS, "all"]), metavar="[PART]...")
 @click.option(
-    "--chunks", type=click.IntRange(10, 5000), default=500, show_default=True, help="In a shot."
+    "--chunks",
+    type=click.IntRange(10, 5000),
+    default=500,
+    show_default=True,
+    help="Chunks in a shot.",
 )
-@click.option("--repeats", type=click.IntRange(1), default=9, show_default=True, help="Of a call.")
-@click.option("--dir", "folder", type=Path, default=".", help="On the disk to be measured.")
+@click.option(
+    "--repeats", type=click.IntRange(1), default=9, show_default=True, help="Timings of each call."
+)
+@click.option("--dir", "folder", type=Path, default=".", help="A folder on the disk to measure.")
 @click.option(
     "--round-trip-ms",
     type=click.FloatRange(0, 2000),
     default=150.0,
     show_default=True,
-    help="Of the emulated link.",
+    help="The emulated link's round trip.",
 )
 @click.option(
     "--cap-mb-s",
     type=click.FloatRange(1, 1e6),
-    help="Its rate; by default none, and 100 for compression.",
+    help="The emulated link's rate limit; by default none, and 100 for compression.",
 )
 @json_option
 def bench(
@@ -66,8 +75,11 @@ def bench(
     """
     from delta.bench.suite import run_parts
 
-    chosen = PARTS if "all" in parts else parts or PARTS[:2]
-    tables = run_parts(chosen, folder.absolute(), chunks, repeats, round_trip_ms, cap_mb_s)
+    if "all" in parts:
+        parts = PARTS
+    tables = run_parts(
+        parts or DEFAULT_PARTS, folder.absolute(), chunks, repeats, round_trip_ms, cap_mb_s
+    )
     if as_json:
         click.echo(json.dumps({table.key: table.rows for table in tables}, indent=2))
         return

@@ -1,4 +1,4 @@
-"""Commands that help with config files."""
+"""The commands that help with config files: `convert-config`, `schema` and `examples`."""
 
 import json
 from pathlib import Path
@@ -6,28 +6,35 @@ from pathlib import Path
 import click
 
 from delta.cli.common import Command, command
-from delta.config.legacy.translation import RECEIVING, SENDING, Sections
+from delta.config.legacy.flags import conversion_flags
+from delta.config.legacy.transport import HopSections
 from delta.config.loading import ConfigFile
+from delta.errors import InputError
 
 
 @click.command("convert-config", cls=Command)
 @click.argument("file", type=Path, required=False)
 @click.option("--config", type=Path, metavar="FILE", help="The same as the argument.")
 @click.option("--out", type=Path, metavar="FILE", help="JSON or YAML. By default it is printed.")
-@click.option("--middleman", is_flag=True, help="Keep both transport sections, for three roles.")
+@conversion_flags
 def convert_config(
-    file: Path | None, config: Path | None, out: Path | None, middleman: bool
+    file: Path | None, config: Path | None, out: Path | None, sections: HopSections
 ) -> None:
     """Rewrite a config of the original Delta in today's form."""
     from delta.config.legacy.convert import converted_text, write_converted
 
-    if (path := file or config) is None:
+    path = file or config
+    if path is None:
         raise click.UsageError("give the config to convert")
-    old = ConfigFile(path, sections=Sections(RECEIVING, SENDING if middleman else None))
+    config_file = ConfigFile(path, sections=sections)
+    if not config_file.is_original():
+        raise InputError(f"{path} is in today's form already: use it as it is")
+    config_file.load()  # Loading refuses what is wrong, and logs what is left out.
+    text = converted_text(path, sections, out)
     if out:
-        write_converted(old, out)
+        write_converted(text, out)
     else:
-        click.echo(converted_text(old, None), nl=False)
+        click.echo(text, nl=False)
 
 
 @command
@@ -45,4 +52,6 @@ def examples(folder: Path) -> None:
     from delta.examples import copy_examples
 
     for name, is_written in copy_examples(folder).items():
-        click.echo(f"{folder / name}{'' if is_written else ' is there already, and is kept'}")
+        click.echo(
+            folder / name if is_written else f"{folder / name} is there already, and is kept"
+        )

@@ -1,4 +1,4 @@
-"""The `doctor` command."""
+"""The `doctor` command, which checks that this machine can run the roles."""
 
 import shutil
 import sys
@@ -10,10 +10,16 @@ import click
 import msgspec
 from msgspec.structs import replace
 
-from delta.cli.common import command, json_option, printable, set_option, shot_option
-from delta.cli.roles import sender_option
+from delta.cli.common import (
+    command,
+    json_option,
+    printable,
+    roles_option,
+    sender_option,
+    set_option,
+    shot_option,
+)
 from delta.config.loading import ConfigFile
-from delta.config.placement import AFFINITY_GROUPS
 from delta.config.senders import config_for_sender
 from delta.doctor.findings import Finding
 from delta.runtime.stop import Stop
@@ -26,13 +32,7 @@ TOPIC_WIDTH = 10
 @click.option("--config", type=Path, metavar="FILE", help="Also try its peers and its store.")
 @shot_option
 @set_option
-@click.option(
-    "--role",
-    "roles",
-    multiple=True,
-    type=click.Choice(list(AFFINITY_GROUPS)),
-    help="Check only what this role needs. Repeatable.",
-)
+@roles_option("Check only what this role needs. Repeatable.")
 @sender_option
 @click.option("--watch", is_flag=True, help="The roles are to serve one shot after another.")
 @json_option
@@ -61,25 +61,28 @@ def doctor(
     findings = []
     with closing(Stop()) as stop:
         for finding in run_checks(loaded, roles, stop):
-            found = finding.found.replace(str(ANY_SHOT), "{shot}")
-            findings.append(replace(finding, found=found))
+            text = finding.found.replace(str(ANY_SHOT), "{shot}")
+            findings.append(replace(finding, found=text))
             if not as_json:
-                _show(findings[-1])
+                _print_finding(findings[-1])
     if as_json:
         click.echo(msgspec.json.format(msgspec.json.encode(findings)))
     if any(finding.verdict == "gap" for finding in findings):
         click.get_current_context().exit(1)
 
 
-def _show(finding: Finding) -> None:
+def _print_finding(finding: Finding) -> None:
+    """Print a finding and its remedy, wrapped to the terminal's width."""
     head = f"{finding.verdict:<4}  {finding.topic:<{TOPIC_WIDTH}} "
     # In a pipe or a log, a line stays whole.
     is_terminal = sys.stdout.isatty()
-    room = max(shutil.get_terminal_size().columns - len(head), 40) if is_terminal else 10_000
-    paragraphs = [finding.found, *[f"-> {finding.remedy}"] * bool(finding.remedy)]
+    width = max(shutil.get_terminal_size().columns - len(head), 40) if is_terminal else 10_000
+    paragraphs = [finding.found]
+    if finding.remedy:
+        paragraphs.append(f"-> {finding.remedy}")
     lines = [
         line
         for text in paragraphs
-        for line in textwrap.wrap(printable(text), room, break_long_words=False)
+        for line in textwrap.wrap(printable(text), width, break_long_words=False)
     ]
     click.echo(click.style(head, COLOURS[finding.verdict]) + f"\n{' ' * len(head)}".join(lines))

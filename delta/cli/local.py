@@ -1,4 +1,4 @@
-"""Commands that work on this machine alone."""
+"""The commands that work on this machine alone: `run`, `demo`, `simulate` and `check`."""
 
 from pathlib import Path
 
@@ -44,7 +44,9 @@ def run(
     with stop_on_signals() as stop:
         from delta.chain.run import run_chain, watch_chain
 
-        pacing = [f"--slow={slow}", *["--realtime"] * realtime]
+        pacing = [f"--slow={slow}"]
+        if realtime:
+            pacing.append("--realtime")
         if watch:
             require_no_run_id(run_id)
             watch_chain(file, stop, ranks=ranks, pacing=pacing)
@@ -71,10 +73,10 @@ def demo(out: Path) -> None:
     type=click.IntRange(2),
     default=20,
     show_default=True,
-    help="Of 10,000 samples. The first comes before the plasma.",
+    help="Chunks of 10,000 samples. The first comes before the plasma.",
 )
 @click.option("--shot", type=click.IntRange(0, 999_999), metavar="N", help="The shot's number.")
-@click.option("--seed", type=click.IntRange(0), default=0, help="Of the noise and turbulence.")
+@click.option("--seed", type=click.IntRange(0), default=0, help="Seeds the noise and turbulence.")
 def simulate(file: Path, chunks: int, shot: int | None, seed: int) -> None:
     """Write a KSTAR-layout file with known physics."""
     from delta.sources.kstar import simulator
@@ -82,16 +84,19 @@ def simulate(file: Path, chunks: int, shot: int | None, seed: int) -> None:
     physics = simulator.Physics()
     with stop_on_signals() as stop, progress("simulated") as report:
         simulator.simulate(file, chunks, shot=shot, seed=seed, report=stop.checking(report))
-    low, high = (hz / 1e3 for hz in physics.triad_hz)
-    when = "from {:g} to {:g} s".format(*physics.burst_s)
+    low_khz, high_khz = (hz / 1e3 for hz in physics.triad_hz)
+    burst_time = "from {:g} to {:g} s".format(*physics.burst_s)
     print_table(
         [
             ("file", f"{file}: {chunks} chunks, {format_bytes(file.stat().st_size)}"),
             ("mode", f"{physics.mode_hz / 1e3:g} kHz, {physics.mode_wavenumber_per_m:g} rad/m"),
             ("turbulence", f"{physics.turbulence_velocity_m_s:g} m/s upwards"),
             ("sawteeth", f"every {physics.sawtooth_period_s * 1e3:g} ms"),
-            ("triad", f"{low:g} + {high:g} kHz, in column {physics.triad_column}"),
-            ("burst", f"{physics.burst_hz / 1e3:g} kHz, {when}, around {physics.burst_channel}"),
+            ("triad", f"{low_khz:g} + {high_khz:g} kHz, in column {physics.triad_column}"),
+            (
+                "burst",
+                f"{physics.burst_hz / 1e3:g} kHz, {burst_time}, around {physics.burst_channel}",
+            ),
             ("bad channels", ", ".join(physics.dead_channels + physics.stuck_channels)),
         ]
     )

@@ -1,4 +1,4 @@
-"""Commands that look at stored runs."""
+"""The commands that list stored runs and their chunks: `runs` and `status`."""
 
 import json
 

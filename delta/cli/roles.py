@@ -1,24 +1,25 @@
-"""The three roles, and the command that stands in for a producer that has ended."""
+"""The commands of the three roles, and `flush`, which sends what a live producer has left."""
 
 import json
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 
 import click
 
 from delta.cli.common import (
-    Function,
     command,
     config_options,
     realtime_option,
     require_no_run_id,
     run_id_option,
+    sender_option,
     slow_option,
     watch_option,
 )
-from delta.config.legacy.translation import RECEIVING, SENDING, Sections
+from delta.config.legacy.flags import generator_flags, middleman_flags, processor_flags
+from delta.config.legacy.transport import HopSections
 from delta.config.loading import ConfigFile
 from delta.config.settings import Config
 from delta.runtime.metrics import serve_metrics
@@ -26,26 +27,21 @@ from delta.runtime.status_channel import announce
 from delta.runtime.status_events import Ready
 from delta.runtime.stop import Stop, stop_on_signals
 
-ORIGINAL = "With a config of the original Delta:"
-
-sender_option = click.option("--sender", metavar="NAME", help="Which of the config's senders.")
 metrics_option = click.option(
     "--metrics", metavar="[ADDRESS:]PORT", help="Serve Prometheus metrics, by default on loopback."
 )
 
 
-def _original_setting(flag: str, key: str) -> Callable[[Function], Function]:
-    return click.option(flag, key, type=int, metavar="N", help=f"The original's processor.{key}.")
-
-
-def _for(sender: str | None, file: ConfigFile) -> ConfigFile:
-    own = [] if sender is None else [f"sender={json.dumps(sender)}"]
-    return replace(file, overrides=[*file.overrides, *own])
+def _with_sender(file: ConfigFile, sender: str | None) -> ConfigFile:
+    if sender is None:
+        return file
+    return replace(file, overrides=[*file.overrides, f"sender={json.dumps(sender)}"])
 
 
 @contextmanager
-def _stoppable(metrics: str | None = None) -> Iterator[Stop]:
-    # Unwinding would wait for the very workers that the user has given up on.
+def _running_role(metrics: str | None = None) -> Iterator[Stop]:
+    """Handle signals, serve the metrics, and then tell the supervisor that the role is ready."""
+    # A second Ctrl-C exits at once. An exception would wait for the workers on its way out.
     with stop_on_signals(quit_at_once=lambda: os._exit(1)) as stop, serve_metrics(metrics):
         announce(Ready(os.getpid()))
         yield stop
@@ -58,7 +54,7 @@ def _stoppable(metrics: str | None = None) -> Iterator[Stop]:
 @sender_option
 @slow_option
 @realtime_option
-@click.option("--kstar", is_flag=True, help=f"{ORIGINAL} write transport_rx, not transport_tx.")
+@generator_flags
 def generator(
     file: ConfigFile,
     watch: bool,
@@ -66,11 +62,11 @@ def generator(
     sender: str | None,
     slow: float,
     realtime: bool,
-    kstar: bool,
+    sections: HopSections,
 ) -> None:
     """Read a shot and stream it."""
-    file = replace(_for(sender, file), sections=Sections(RECEIVING if kstar else SENDING))
-    with _stoppable(metrics) as stop:
+    file = replace(_with_sender(file, sender), sections=sections)
+    with _running_role(metrics) as stop:
         from delta.generator.role import run_generator
         from delta.generator.supply import Pace
 
@@ -87,23 +83,13 @@ def generator(
 @watch_option
 @metrics_option
 @sender_option
-@click.option(
-    "--transport_rx", default=RECEIVING, metavar="NAME", help=f"{ORIGINAL} read this section."
-)
-@click.option(
-    "--transport_tx", default=SENDING, metavar="NAME", help=f"{ORIGINAL} write this section."
-)
+@middleman_flags
 def middleman(
-    file: ConfigFile,
-    watch: bool,
-    metrics: str | None,
-    sender: str | None,
-    transport_rx: str,
-    transport_tx: str,
+    file: ConfigFile, watch: bool, metrics: str | None, sender: str | None, sections: HopSections
 ) -> None:
     """Store the generator's stream on the disk, and forward it to the processor."""
-    file = replace(_for(sender, file), sections=Sections(transport_rx, transport_tx))
-    with _stoppable(metrics) as stop:
+    file = replace(_with_sender(file, sender), sections=sections)
+    with _running_role(metrics) as stop:
         from delta.middleman.role import run_middleman
 
         if watch:
@@ -119,19 +105,14 @@ def middleman(
 @watch_option
 @metrics_option
 @run_id_option
-@click.option(
-    "--transport", default=RECEIVING, metavar="NAME", help=f"{ORIGINAL} read this section."
-)
-@_original_setting("--num_queue_threads", "chunks_in_flight")
-@_original_setting("--num_ranks_preprocess", "stft_workers")
-@_original_setting("--num_ranks_analysis", "kernel_workers")
+@processor_flags
 def processor(
     file: ConfigFile,
     watch: bool,
     metrics: str | None,
     run_id: str | None,
-    transport: str,
-    **settings: int | None,
+    sections: HopSections,
+    overrides: list[str],
 ) -> None:
     """Analyse the stream and store the results.
 
@@ -144,9 +125,8 @@ def processor(
 
     if not join_launch():
         return
-    flagged = [f"processor.{key}={n}" for key, n in settings.items() if n is not None]
-    file = replace(file, overrides=[*flagged, *file.overrides], sections=Sections(transport))
-    with _stoppable(metrics) as stop:
+    file = replace(file, overrides=[*overrides, *file.overrides], sections=sections)
+    with _running_role(metrics) as stop:
         from delta.processor.role import run_processor
 
         if watch:
@@ -156,7 +136,8 @@ def processor(
             watch_processor(file, _draw_frames, stop)
         else:
             config = file.load(may_be_live=True)
-            _draw_frames(config, run_processor(config, run_id, stop), stop)
+            run_id = run_processor(config, run_id, stop)
+            _draw_frames(config, run_id, stop)
 
 
 def _draw_frames(config: Config, run_id: str, stop: Stop) -> None:
@@ -171,7 +152,7 @@ def _draw_frames(config: Config, run_id: str, stop: Stop) -> None:
 @sender_option
 def flush(file: ConfigFile, sender: str | None) -> None:
     """Send what a live producer has left in its spool."""
-    with _stoppable() as stop:
+    with _running_role() as stop:
         from delta.live.flush import flush
 
-        flush(_for(sender, file).load(may_be_live=True), stop)
+        flush(_with_sender(file, sender).load(may_be_live=True), stop)

@@ -1,27 +1,20 @@
-"""The `tune` command."""
+"""The `tune` command, which proposes the CPUs for each role's threads."""
 
 import json
 from pathlib import Path
 
 import click
 
-from delta.cli.common import command, json_option, set_option, shot_option
+from delta.cli.common import command, json_option, roles_option, set_option, shot_option
 from delta.config.loading import ConfigFile
-from delta.config.placement import AFFINITY_GROUPS
 
 
 @command
 @click.option("--config", type=Path, metavar="FILE", help="For its hops, streams and threads.")
 @shot_option
 @set_option
-@click.option(
-    "--role",
-    "roles",
-    multiple=True,
-    type=click.Choice(list(AFFINITY_GROUPS)),
-    help="One that runs on this machine. Repeatable; by default all.",
-)
-@click.option("--interface", metavar="NAME", help="The card that receives; by default as routed.")
+@roles_option("A role that runs on this machine. Repeatable; by default all.")
+@click.option("--interface", metavar="NAME", help="The NIC that receives; by default as routed.")
 @click.option("--write", is_flag=True, help="Put the section into the config.")
 @json_option
 def tune(

@@ -1,4 +1,4 @@
-"""Commands that show a stored run, or take its results away."""
+"""The commands that show or export a stored run: `serve`, `report`, `plot` and `export`."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -19,14 +19,14 @@ if TYPE_CHECKING:
 DEFAULT_PORT = 8050
 
 
-def of_a_run(function: Function) -> Function:
-    """The arguments and options that all of them but `serve` share."""
-    two: dict[str, Any] = {"type": float, "nargs": 2, "metavar": "FROM TO"}
+def run_options(function: Function) -> Function:
+    """Add the arguments and options that select a run, a part of it, and an output file."""
+    interval: dict[str, Any] = {"type": float, "nargs": 2, "metavar": "FROM TO"}
     for decorator in (
         click.option("--cmp", metavar="CHANNEL", help="The other end of a pair."),
         click.option("--ref", metavar="CHANNEL", help="The reference channel."),
-        click.option("--band-hz", help="The band.", **two),
-        click.option("--time-s", help="The time window.", **two),
+        click.option("--band-hz", help="The band.", **interval),
+        click.option("--time-s", help="The time window.", **interval),
         click.option("--out", required=True, type=Path, metavar="FILE", help="What to write."),
         click.argument("run", required=False),
         click.argument("where"),
@@ -36,21 +36,22 @@ def of_a_run(function: Function) -> Function:
 
 
 @contextmanager
-def _opened(
-    where: str, run: str | None, doing: str
+def _open_snapshot(
+    where: str, run: str | None, label: str
 ) -> Iterator[tuple["RunSnapshot", ProgressCallback]]:
-    with stop_on_signals() as stop, progress(doing, unit=None) as report:
+    """Yield a snapshot of a run, and a progress callback that raises after a stop signal."""
+    with stop_on_signals() as stop, progress(label, unit=None) as report:
         from delta.results.run import open_run, snapshot_of
 
         with open_run(where, run) as opened:
             yield snapshot_of(opened), stop.checking(report)
 
 
-def _scene(stored: "RunSnapshot", chosen: dict[str, Any]) -> "ViewContext":
+def _view_context(snapshot: "RunSnapshot", options: dict[str, Any]) -> "ViewContext":
     from delta.results.arguments import validate_arguments
     from delta.view.context import ViewContext, ViewOptions
 
-    return ViewContext(stored, validate_arguments(ViewOptions, **chosen))
+    return ViewContext(snapshot, validate_arguments(ViewOptions, **options))
 
 
 @command
@@ -79,29 +80,31 @@ def serve(where: str, port: int, host: str) -> None:
 
 
 @command
-@of_a_run
-def report(where: str, run: str | None, out: Path, **chosen: Any) -> None:
+@run_options
+def report(where: str, run: str | None, out: Path, **options: Any) -> None:
     """Write one HTML file on a run, by default the latest.
 
     Its maps show the strongest mode, unless a window or a band is given.
     """
-    with _opened(where, run, "drawn") as (stored, tell):
+    with _open_snapshot(where, run, "drawn") as (snapshot, report_progress):
         from delta.view.report import write_report
 
-        write_report(_scene(stored, chosen), out, tell)
+        write_report(_view_context(snapshot, options), out, report_progress)
     click.echo(out)
 
 
 @command
-@of_a_run
+@run_options
 @click.option("--view", default="spectrogram", show_default=True, metavar="NAME", help="See below.")
-@click.option("--channel", metavar="CHANNEL", help="The spectrogram's, in place of the mean.")
+@click.option(
+    "--channel", metavar="CHANNEL", help="The spectrogram's channel; by default the mean."
+)
 @click.option("--analysis", metavar="NAME", help="For the views result and movie.")
-@click.option("--at-s", type=float, metavar="TIME", help="Of one frame of the movie.")
+@click.option("--at-s", type=float, metavar="TIME", help="The time of one frame of the movie.")
 @click.option("--every", type=click.IntRange(1), metavar="N", help="Samples to a frame.")
 @click.option("--fill", is_flag=True, help="Fill in the movie's bad channels.")
 def plot(
-    where: str, run: str | None, out: Path, view: str, every: int | None, **chosen: Any
+    where: str, run: str | None, out: Path, view: str, every: int | None, **options: Any
 ) -> None:
     """Write a view of a run as .png, .pdf or .svg; the movie also as .gif, or into a folder.
 
@@ -113,30 +116,30 @@ def plot(
       pair: pair_power, pair_coherence, pair_phase, pair_correlation
       timing: queue, stft, ranks
     """
-    with _opened(where, run, "drawn") as (stored, tell):
+    with _open_snapshot(where, run, "drawn") as (snapshot, report_progress):
         from delta.view.image_files import write_view
 
-        write_view(_scene(stored, chosen), view, out, every, tell)
+        write_view(_view_context(snapshot, options), view, out, every, report_progress)
     click.echo(out)
 
 
 @command
-@of_a_run
+@run_options
 @click.option("--analysis", multiple=True, metavar="NAME", help="Repeatable. By default, all.")
 @click.option("--pairs", metavar="RULE", help="all, vertical, horizontal or self.")
 @click.option("--channels", metavar="RANGE", help="Only these, and pairs among them.")
 def export(
-    where: str, run: str | None, out: Path, analysis: tuple[str, ...], **chosen: Any
+    where: str, run: str | None, out: Path, analysis: tuple[str, ...], **options: Any
 ) -> None:
     """Write a selection of a run as NetCDF (.nc), or a small one as CSV (.csv).
 
     --ref and --cmp may be ranges or lists, as in a config.
     """
-    with _opened(where, run, "written") as (stored, tell):
+    with _open_snapshot(where, run, "written") as (snapshot, report_progress):
         from delta.config.analyses import AnalysisSettings
         from delta.results.arguments import validate_arguments
         from delta.results.export import export
 
-        settings = validate_arguments(AnalysisSettings, kind="", **chosen)
-        export(stored.with_arrays(), out, analysis, settings, tell)
+        settings = validate_arguments(AnalysisSettings, kind="", **options)
+        export(snapshot.with_arrays(), out, analysis, settings, report_progress)
     click.echo(out)

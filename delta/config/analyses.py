@@ -1,4 +1,4 @@
-"""The settings of an entry of `analysis`."""
+"""The settings of one entry in the config's `analysis` list."""
 
 from typing import Annotated, Any
 
@@ -11,7 +11,7 @@ from delta.model.names import NAME_PATTERN, NAME_RULE
 
 
 class When(Section, frozen=True, kw_only=True, omit_defaults=True):
-    """All that is given must hold."""
+    """The conditions under which a chunk is analysed. All that are given must hold."""
 
     time_s: Interval | None = None
     power_above: Amount | None = None
@@ -29,10 +29,13 @@ class When(Section, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def has_threshold(self) -> bool:
+        """Whether a condition depends on the samples, and not only on the time."""
         return (self.power_above, self.coherence_above) != (None, None)
 
 
 class AnalysisSettings(Section, frozen=True, kw_only=True):
+    """One analysis: its kind, its channels or pairs, and the part of the result to keep."""
+
     kind: str
     name: str | None = None
     ref: Selection | None = None
@@ -53,17 +56,18 @@ class AnalysisSettings(Section, frozen=True, kw_only=True):
         require_rising("time_s", self.time_s)
         if self.name is not None and not NAME_PATTERN.fullmatch(self.name):
             raise ValueError(f"name {self.name!r} cannot name a folder: {NAME_RULE}")
-        chosen = self.cmp is not None or (self.ref is not None and self.pairs != "self")
-        if chosen and self.pairs not in (None, "all"):
+        has_ref_or_cmp = self.cmp is not None or (self.ref is not None and self.pairs != "self")
+        if has_ref_or_cmp and self.pairs not in (None, "all"):
             raise ValueError(f"pairs {self.pairs!r} conflicts with ref and cmp: keep one or other")
         if self.wavenumbers and self.wavenumbers % 2 == 0:
             raise ValueError("wavenumbers is even: make it odd, so that one bin is centred on 0")
 
     @property
     def names_pairs(self) -> bool:
+        """Whether any of `pairs`, `ref` and `cmp` is given."""
         return (self.pairs, self.ref, self.cmp) != (None, None, None)
 
     @property
     def result_name(self) -> str:
-        """That of "package.module:function" is the function's."""
+        """The name of the result: `name`, or else the kind, or a plugin's function name."""
         return self.name or self.kind.rpartition(":")[2]

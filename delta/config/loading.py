@@ -1,13 +1,12 @@
-"""From a config file and the command line to a Config with absolute paths."""
+"""Turns a config file and the command line's overrides into a `Config` with absolute paths."""
 
 import dataclasses
 import logging
-import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
-from itertools import combinations, product
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
@@ -15,43 +14,58 @@ import msgspec
 from msgspec.structs import replace
 
 from delta.config import senders
-from delta.config.documents import Document, apply_override, read_document, require_modest
+from delta.config.documents import Document, apply_override, check_size_limits, read_document
 from delta.config.hops import hops
-from delta.config.legacy import translation as original
+from delta.config.legacy.loading import is_original, load_original
+from delta.config.legacy.transport import HopSections
 from delta.config.paths import with_absolute_paths
 from delta.config.settings import Config
-from delta.config.spelling import tidy
+from delta.config.spelling import coerce
 from delta.config.validation import convert, type_info
 from delta.errors import InputError
 from delta.model.names import match_name, normalise_name
 from delta.registry.analyses import ANALYSIS_KINDS, PAPER_ANALYSES
 from delta.registry.sources import SOURCE_KINDS
-from delta.runtime.status_channel import is_supervised
 
 log = logging.getLogger(__name__)
 
 
-# ADIOS2 parameters on which losing nothing depends.
+# Delta sets these ADIOS2 parameters itself, because other values could lose chunks.
 MANAGED_PARAMS = ("Timeout", "OpenTimeoutSecs", "TransportMode")
 
 
 @dataclass(frozen=True)
 class ConfigFile:
-    """A config as the command line gives it."""
+    """A config file, together with what the command line changes in it.
+
+    Attributes
+    ----------
+    path : Path
+        The JSON or YAML file.
+    overrides : sequence of str
+        Settings to replace, each as `dotted.key=value`.
+    shot : int or None
+        A shot number that replaces the file's.
+    sections : HopSections
+        The transport sections to use if the file is in one of the original Delta's forms.
+    content : dict or None
+        Content to use in place of what the file holds.
+    """
 
     path: Path
     overrides: Sequence[str] = ()
     shot: int | None = None
-    sections: original.Sections | None = None  # of the original Delta's forms
-    content: Document | None = None  # in place of what the file has now
+    sections: HopSections = HopSections()  # noqa: RUF009  (it is frozen)
+    content: Document | None = None
 
     def load(self, *, may_be_live: bool = False) -> Config:
-        """A config that `may_be_live` needs no source."""
-        with self._named_in_errors():
-            document, folder = self._document(), self.path.absolute().parent
-            if original.is_original(document):
-                document, folder = self._as_todays(), Path.cwd()
-            document = _tidy(document)
+        """Read and validate the config. With `may_be_live`, it needs no `source`."""
+        with self._path_in_errors():
+            document = self._document()
+            folder = self.path.absolute().parent
+            if is_original(document):
+                document, folder = load_original(document, self.path, self.sections)
+            document = _normalise(document)
             document.setdefault("analysis", [{"kind": kind} for kind in PAPER_ANALYSES])
             for override in self.overrides:
                 apply_override(document, override)
@@ -60,29 +74,26 @@ class ConfigFile:
             return config_from(document, folder, may_be_live=may_be_live)
 
     def is_original(self) -> bool:
-        with self._named_in_errors():
-            return original.is_original(self._document())
-
-    def translation(self) -> original.Translation:
-        translation = original.translate(self._document(), self.sections or original.Sections())
-        source = translation.document["source"]
-        beside = self.path.parent / str(source["path"])
-        if not os.path.exists(str(source["path"])) and os.path.exists(beside):  # noqa: PTH110  (never raises)
-            source["path"] = str(beside)
-        return translation
+        """Return whether the file is in one of the original Delta's forms."""
+        with self._path_in_errors():
+            return is_original(self._document())
 
     def arguments(self) -> list[str]:
-        """What gives another command the same config."""
+        """Return the command-line arguments that give another command the same config."""
         shot = [] if self.shot is None else [f"--shot={self.shot}"]
-        return [f"--config={self.path}", *shot, *(f"--set={each}" for each in self.overrides)]
+        return [
+            f"--config={self.path}",
+            *shot,
+            *(f"--set={override}" for override in self.overrides),
+        ]
 
     def frozen(self) -> "ConfigFile":
-        """One that later edits do not reach."""
-        with self._named_in_errors():
+        """Return a copy that keeps the file's present content, whatever is edited later."""
+        with self._path_in_errors():
             return dataclasses.replace(self, content=read_document(self.path))
 
     @contextmanager
-    def _named_in_errors(self) -> Iterator[None]:
+    def _path_in_errors(self) -> Iterator[None]:
         try:
             yield
         except InputError as error:
@@ -91,100 +102,100 @@ class ConfigFile:
     def _document(self) -> Document:
         return read_document(self.path) if self.content is None else deepcopy(self.content)
 
-    def _as_todays(self) -> Document:
-        translation = self.translation()
-        storage = translation.document.get("storage", {})
-        if storage.get("backend") == "mongo":
-            storage["uri"] = original.mongo_uri([Path.cwd(), self.path.parent])
-        if not is_supervised():
-            log.info(
-                "%s is in the original Delta's form. Its coherence, cross-phase, cross-power and "
-                "cross-correlation are corrected here, and differ: see docs/migration.md",
-                self.path,
-            )
-            if translation.ignored:
-                log.info("switched off or unknown, and ignored: %s", ", ".join(translation.ignored))
-            for warning in translation.warnings:
-                log.warning("%s", warning)
-        return translation.document
-
 
 def config_from(document: Document, folder: Path, *, may_be_live: bool = False) -> Config:
-    """Paths are relative to `folder`."""
-    require_modest(document)
-    document = _tidy(document)
-    senders.spell_out(document)
-    named = document.get("senders")
-    for owner in (document, *(named.values() if isinstance(named, dict) else ())):
-        source = owner.setdefault("source", {}) if may_be_live and isinstance(owner, dict) else None
-        if isinstance(source, dict) and "path" not in source:
-            source.setdefault("kind", "live")
+    """Validate a config in the current form, and make its paths absolute.
+
+    Relative paths start at `folder`. With `may_be_live`, a source without a path is a live one.
+    """
+    check_size_limits(document)
+    document = _normalise(document)
+    senders.expand_senders(document)
+    if may_be_live:
+        for parent in _source_parents(document):
+            source = parent.setdefault("source", {})
+            if isinstance(source, dict) and "path" not in source:
+                source.setdefault("kind", "live")
     storage = document.get("storage")
     if isinstance(storage, dict) and storage.get("uri") and "backend" not in storage:
         raise InputError('storage.uri is given without a backend: add "backend": "mongo"')
-    config = with_absolute_paths(_convert(document), folder)
+    config = with_absolute_paths(_validate(document), folder)
     _require_separate_hops(config)
     return config if config.sender is None else senders.config_for_sender(config, config.sender)
 
 
-def _convert(document: Document) -> Config:
+def _validate(document: Document) -> Config:
+    """Convert a document into a `Config`. An error in a sender's section names that sender."""
     try:
         return convert(document, Config)
     except InputError as error:
         if not str(error).startswith("senders[...]"):
             raise
-        for name, own in document["senders"].items():  # msgspec does not say which
+        # msgspec does not say which sender is wrong, so each is tried alone.
+        for name, sender in document["senders"].items():
             try:
-                convert(document | {"senders": {name: own}}, Config)
-            except InputError as named:
-                raise InputError(str(named).replace("[...]", f".{name}", 1)) from None
+                convert(document | {"senders": {name: sender}}, Config)
+            except InputError as sender_error:
+                raise InputError(str(sender_error).replace("[...]", f".{name}", 1)) from None
         raise
 
 
-def _tidy(typed: Document) -> Document:
-    """What the types alone cannot say."""
+def _source_parents(document: Document) -> list[Document]:
+    """Return the sections that may hold a source and hops: the top level, and each sender."""
+    named = document.get("senders")
+    parents = [document, *(named.values() if isinstance(named, dict) else ())]
+    return [parent for parent in parents if isinstance(parent, dict)]
+
+
+def _normalise(typed: Document) -> Document:
+    """Return a document with its shorthands expanded, and its keys and values spelt as usual."""
     given = {key: value for key, value in typed.items() if key != "$schema"}
     for key, value in given.items():
         if normalise_name(key) == "senders":
-            given[key] = senders.by_name(value)
-        if (
-            normalise_name(key) in ("analysis", "preprocess")
-            and value
-            and isinstance(value, str | dict | list)
-        ):
-            listed = value if isinstance(value, list) else [value]
-            given[key] = [{"kind": each} if isinstance(each, str) else each for each in listed]
-    document: Document = tidy(given, type_info(Config))
-    analyses, named = document.get("analysis"), document.get("senders")
-    owners = [document, *(named.values() if isinstance(named, dict) else ())]
-    owners = [owner for owner in owners if isinstance(owner, dict)]
-    for section, kinds in [
-        *((owner.get("source"), SOURCE_KINDS) for owner in owners),
-        *((each, ANALYSIS_KINDS) for each in (analyses if isinstance(analyses, list) else ())),
-    ]:
-        if isinstance(section, dict) and "kind" in section:
-            section["kind"] = match_name(section["kind"], kinds)
-    if isinstance(stft := document.get("stft"), dict) and isinstance(stft.get("window"), str):
+            given[key] = senders.as_mapping(value)
+        is_list_of_kinds = normalise_name(key) in ("analysis", "preprocess")
+        if is_list_of_kinds and value and isinstance(value, str | dict | list):
+            items = value if isinstance(value, list) else [value]
+            given[key] = [{"kind": item} if isinstance(item, str) else item for item in items]
+    document: Document = coerce(given, type_info(Config))
+
+    # The types of these values do not list their choices, so `coerce` cannot correct them.
+    for parent in _source_parents(document):
+        _normalise_kind(parent.get("source"), SOURCE_KINDS)
+        _drop_managed_params(parent.get("transport"), "transport")
+        _drop_managed_params(parent.get("relay"), "relay")
+    if isinstance(document.get("analysis"), list):
+        for analysis in document["analysis"]:
+            _normalise_kind(analysis, ANALYSIS_KINDS)
+    stft = document.get("stft")
+    if isinstance(stft, dict) and isinstance(stft.get("window"), str):
         stft["window"] = stft["window"].strip().lower()
-    for owner, key in product(owners, ("transport", "relay")):
-        hop = owner.get(key)
-        params = hop.get("params") if isinstance(hop, dict) else None
-        for name in list(params) if isinstance(params, dict) else ():
-            if params and match_name(name, MANAGED_PARAMS) in MANAGED_PARAMS:
-                del params[name]
-                log.warning("%s.params.%s is ignored: Delta sets it to lose nothing", key, name)
     return document
 
 
+def _normalise_kind(section: Any, kinds: Iterable[str]) -> None:
+    if isinstance(section, dict) and "kind" in section:
+        section["kind"] = match_name(section["kind"], kinds)
+
+
+def _drop_managed_params(hop: Any, key: str) -> None:
+    if isinstance(hop, dict) and isinstance(hop.get("params"), dict):
+        for name in list(hop["params"]):
+            if match_name(name, MANAGED_PARAMS) in MANAGED_PARAMS:
+                del hop["params"][name]
+                log.warning("%s.params.%s is ignored: Delta sets it to lose nothing", key, name)
+
+
 def _require_separate_hops(config: Config) -> None:
-    keyed = [
-        (f"senders.{own.sender}.{hop.key}" if own.sender else hop.key, hop)
-        for own in senders.sender_configs(config)
-        for hop in hops(own)
+    """Refuse hops whose ports overlap, and senders that share an archive."""
+    hops_by_key = [
+        (f"senders.{view.sender}.{hop.key}" if view.sender else hop.key, hop)
+        for view in senders.sender_configs(config)
+        for hop in hops(view)
     ]
-    for (first_key, first), (key, second) in combinations(keyed, 2):
-        is_beside = first.is_network and second.is_network and first.address == second.address
-        if is_beside and set(first.ports()) & set(second.ports()):
+    for (first_key, first), (key, second) in combinations(hops_by_key, 2):
+        is_same_host = first.is_network and second.is_network and first.address == second.address
+        if is_same_host and set(first.ports()) & set(second.ports()):
             raise InputError(
                 f"{key}.params.Port {second.port} overlaps {first_key}'s ports from {first.port}: "
                 "keep the two 100 apart"
@@ -194,20 +205,20 @@ def _require_separate_hops(config: Config) -> None:
 
 
 def redact(uri: str) -> str:
-    """A connection string without its credentials and options, for logs and records."""
+    """Return a connection string without its credentials and options, for logs and records."""
     scheme, separator, rest = uri.partition("://")
     if not separator:
         return "(not a URI)"
     before_options, _, options = rest.partition("?")
-    if "@" in options:  # a password with a bare '?', or a secret option with an '@'
+    if "@" in options:  # A password has a bare '?', or a secret option has an '@'.
         return f"{scheme}://(hidden)"
     return f"{scheme}://{before_options.rpartition('@')[2]}"
 
 
 def public_config(config: Config) -> dict[str, Any]:
-    """The config as a run records it: without secrets."""
+    """Return the config as a run records it: as plain JSON values, and without secrets."""
     storage = config.storage
     uri = storage.effective_uri if storage.spec.uses_uri else None
-    public = replace(config, storage=replace(storage, uri=uri and redact(uri)))
+    public = replace(config, storage=replace(storage, uri=redact(uri) if uri else uri))
     document: dict[str, Any] = msgspec.json.decode(msgspec.json.encode(public))
     return document

@@ -1,4 +1,4 @@
-"""The config's `placement`: for each role, how many do each job, and on which cores."""
+"""The config's `placement`: how many threads or processes do each job, and on which CPUs."""
 
 import re
 from collections.abc import Iterable
@@ -10,7 +10,8 @@ from delta.config.section import Section, given_keys
 from delta.model.chunkset import ChunkSet
 
 MAX_CPU = 2**16
-CPU_RUN = re.compile(r"\s*([0-9]{1,5})\s*(?:-\s*([0-9]{1,5})\s*)?")
+CPU_RANGE = re.compile(r"\s*([0-9]{1,5})\s*(?:-\s*([0-9]{1,5})\s*)?")
+# An affinity group is the threads or processes that do one job in a role.
 AFFINITY_GROUPS = {
     "generator": ("send", "compression"),
     "middleman": ("receive", "send", "compression"),
@@ -19,10 +20,10 @@ AFFINITY_GROUPS = {
 
 
 def parse_cpu_list(text: str) -> frozenset[int]:
-    """A list as Linux writes it, such as "0-3,8"."""
+    """Return the CPUs in a list as Linux writes it, such as "0-3,8", or raise ValueError."""
     cpus: set[int] = set()
     for part in text.split(","):
-        match = CPU_RUN.fullmatch(part)
+        match = CPU_RANGE.fullmatch(part)
         if not (match and int(match[1]) <= int(match[2] or match[1]) < MAX_CPU):
             raise ValueError(f'cores {text!r:.40} is not a list of CPUs: write, say, "0-3,8"')
         cpus.update(range(int(match[1]), int(match[2] or match[1]) + 1))
@@ -30,10 +31,13 @@ def parse_cpu_list(text: str) -> frozenset[int]:
 
 
 def format_cpu_list(cpus: Iterable[int]) -> str:
+    """Return CPU numbers as Linux writes them, such as "0-3,8"."""
     return ",".join(f"{a}-{b}" if b > a else f"{a}" for a, b in ChunkSet.of(*cpus).ranges())
 
 
 class AffinitySettings(Section, frozen=True, kw_only=True, omit_defaults=True):
+    """The number of threads or processes that do one job, and their CPUs, such as "0-3,8"."""
+
     count: Annotated[int, Meta(ge=1, le=4096)] | None = None
     cores: Annotated[str, Meta(max_length=4096)] | None = None
 
@@ -43,20 +47,22 @@ class AffinitySettings(Section, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class RolePlacement(Section, frozen=True, kw_only=True, omit_defaults=True):
+    """The CPUs for each job of one role."""
+
     receive: AffinitySettings = AffinitySettings()
     send: AffinitySettings = AffinitySettings()
-    compression: AffinitySettings = AffinitySettings()  # at the processor, it decompresses
+    compression: AffinitySettings = AffinitySettings()  # In the processor, this decompresses.
     workers: AffinitySettings = AffinitySettings()
 
 
 class PlacementSettings(Section, frozen=True, kw_only=True, omit_defaults=True):
-    """Each role has its own, since they run on different machines."""
+    """The CPUs for each role. Each has its own section, as they run on different machines."""
 
-    generator: RolePlacement = RolePlacement()  # or a live producer's sending process
+    generator: RolePlacement = RolePlacement()  # A live producer's sender uses this too.
     middleman: RolePlacement = RolePlacement()
     processor: RolePlacement = RolePlacement()
 
     def __post_init__(self) -> None:
-        for role, crews in AFFINITY_GROUPS.items():
-            for crew in sorted(given_keys(getattr(self, role)) - set(crews)):
-                raise ValueError(f"{role}.{crew} does not apply to the {role}: remove it")
+        for role, groups in AFFINITY_GROUPS.items():
+            if extra := given_keys(getattr(self, role)) - set(groups):
+                raise ValueError(f"{role}.{min(extra)} does not apply to the {role}: remove it")

@@ -1,4 +1,7 @@
-"""`senders`: each takes the config's `source`, `transport` and `relay`, and says what differs."""
+"""Handles the config's `senders`, for a run that joins the streams of several senders.
+
+Each sender inherits the top level's `source`, `transport` and `relay`, and gives only what differs.
+"""
 
 import re
 from collections import Counter
@@ -13,15 +16,21 @@ from delta.config.source_settings import SCREENING_KEYS
 from delta.errors import InputError, suggest
 from delta.model.names import match_name, normalise_name
 
-NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_]{0,31}")
+SENDER_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_]{0,31}")
 FIRST_PORTS = {"transport": 50001, "relay": 50101}
 PORTS_PER_SENDER = len(FIRST_PORTS) * PORTS_PER_HOP
+# These keys of `source` must be the same for all senders.
 COMMON_KEYS = (*SCREENING_KEYS, "chunk_size", "reference_window_s")
+# In these keys, `{sender}` stands for the sender's name.
 PATH_KEYS = ("path", "positions", "archive", "secret_file")
 
 
-def by_name(given: Any) -> Any:
-    """A count, or a list of names, stands for senders that differ only by `{sender}` in paths."""
+def as_mapping(given: Any) -> Any:
+    """Return the value of `senders` as a mapping from each name to that sender's settings.
+
+    A count or a list of names stands for senders that differ only by `{sender}` in their paths. A
+    malformed value is returned unchanged, for the validation to refuse.
+    """
     if isinstance(given, int) and not isinstance(given, bool) and given > 0:
         given = list(range(min(given, MAX_SENDERS + 1)))
     if isinstance(given, list) and all(isinstance(name, str | int) for name in given):
@@ -33,73 +42,81 @@ def by_name(given: Any) -> Any:
     for name, count in Counter(normalise_name(name) for name, _ in named).items():
         if count > 1:
             raise InputError(f"senders has {name!r} twice: give each its own name")
-    return {str(name): {} if own in (None, "") else own for name, own in named}
+    return {str(name): {} if sender in (None, "") else sender for name, sender in named}
 
 
-def spell_out(document: Document) -> None:
-    """Gives each sender its whole sections. What is malformed is left to the validation."""
+def expand_senders(document: Document) -> None:
+    """Fill in each sender's inherited settings in place. Malformed ones are left to validation."""
     senders = document.get("senders")
     if not (senders and isinstance(senders, dict)):
         return
     if len(senders) > MAX_SENDERS:
         raise InputError(f"senders lists over {MAX_SENDERS}: let each send more channels")
-    for number, (name, own) in enumerate(senders.items()):
-        if not NAME.fullmatch(name):
+    for number, (name, sender) in enumerate(senders.items()):
+        if not SENDER_NAME.fullmatch(name):
             raise InputError(f"senders has {name!r:.40}: use up to 32 letters, digits and '_'")
-        if isinstance(own, dict):
-            senders[name] = own | _sections(document, own, name, number)
+        if isinstance(sender, dict):
+            senders[name] = sender | _merge_sections(document, sender, name, number)
     first = next(iter(senders.values()))
-    if isinstance(first, dict):  # the processor applies the keys that all have in common
+    if isinstance(first, dict):  # The processor takes the common keys from the top level.
         document["source"] = first["source"]
 
 
-def _sections(shared: Document, own: Document, name: str, number: int) -> Document:
+def _merge_sections(shared: Document, sender: Document, name: str, number: int) -> Document:
+    """Return a sender's `source`, `transport` and `relay`, merged with the shared ones."""
     for key in COMMON_KEYS:
-        if isinstance(own.get("source"), dict) and key in own["source"]:
+        if isinstance(sender.get("source"), dict) and key in sender["source"]:
             raise InputError(f"senders.{name}.source.{key} is for all senders: put it in source")
     sections = {}
     for key in ("source", "transport", "relay"):
-        common, differing = shared.get(key), own.get(key, {} if key in shared else None)
-        if key == "relay" and (differing is None or (common is None and key not in own)):
+        common = shared.get(key)
+        differing = sender.get(key, {} if key in shared else None)
+        # A sender has no relay if it sets it to null, or if nobody gives one.
+        if key == "relay" and (differing is None or (common is None and key not in sender)):
             continue
-        common, differing = common or {}, {} if differing is None else differing
+        common = common or {}
+        differing = {} if differing is None else differing
         if not (isinstance(common, dict) and isinstance(differing, dict)):
             sections[key] = differing or common
             continue
         section = sections[key] = common | differing
         if key != "source":
-            section["params"] = _params(common.get("params"), differing.get("params"), number)
-        for path in PATH_KEYS:
-            if isinstance(section.get(path), str):
-                section[path] = section[path].replace("{sender}", name)
+            section["params"] = _merge_params(common.get("params"), differing.get("params"), number)
+        for path_key in PATH_KEYS:
+            if isinstance(section.get(path_key), str):
+                section[path_key] = section[path_key].replace("{sender}", name)
     return sections
 
 
-def _params(common: Any, own: Any, number: int) -> Any:
-    if not (isinstance(common or {}, dict) and isinstance(own or {}, dict)):
-        return own or common
+def _merge_params(common: Any, differing: Any, number: int) -> Any:
+    """Merge a hop's `params`. A shared port is shifted, so that each sender has its own."""
+    if not (isinstance(common or {}, dict) and isinstance(differing or {}, dict)):
+        return differing or common
     params = dict(common or {})
     if isinstance(params.get("Port"), int):
         params["Port"] += number * PORTS_PER_SENDER
-    return params | (own or {})
+    return params | (differing or {})
 
 
 def config_for_sender(config: Config, name: str) -> Config:
-    """The config as that sender's roles see it."""
+    """Return the config as the roles of the sender `name` see it."""
     name = match_name(name, config.senders)
     if name not in config.senders:
         remedy = suggest(name, config.senders) if config.senders else "list it under senders"
         raise InputError(f"the config has no sender {name!r}: {remedy}")
-    own = config.senders[name]
-    return replace(config, sender=name, source=own.source, transport=own.transport, relay=own.relay)
+    sender = config.senders[name]
+    return replace(
+        config, sender=name, source=sender.source, transport=sender.transport, relay=sender.relay
+    )
 
 
 def sender_configs(config: Config) -> list[Config]:
-    """Without `senders`, there is one."""
+    """Return the config of each sender. Without `senders`, that is the config itself."""
     return [config_for_sender(config, name) for name in config.senders] or [config]
 
 
 def require_one_sender(config: Config, how: str = "--sender NAME") -> None:
+    """Refuse a config with several senders and none chosen. `how` says how to choose one."""
     if config.senders and config.sender is None:
         raise InputError(
             f"the config has several senders: give {how}, and {suggest('', config.senders)}"
@@ -107,8 +124,10 @@ def require_one_sender(config: Config, how: str = "--sender NAME") -> None:
 
 
 def sender_number(config: Config) -> int:
+    """Return the position of the chosen sender in `senders`, or 0 if none is chosen."""
     return list(config.senders).index(config.sender) if config.sender else 0
 
 
 def default_port(config: Config, key: str) -> int:
+    """Return the chosen sender's default port for the hop `key`, "transport" or "relay"."""
     return FIRST_PORTS[key] + sender_number(config) * PORTS_PER_SENDER

@@ -1,4 +1,4 @@
-"""The config file, as frozen structs. Whatever can be checked without data is checked here."""
+"""The config file as frozen structs. Whatever can be checked without data is checked here."""
 
 from typing import Annotated, Literal
 
@@ -19,11 +19,13 @@ Workers = Annotated[int, Meta(ge=1, le=100_000)]
 Device = Literal["cpu", "gpu"]
 
 MAX_NFFT = 2**20
-MAX_ANALYSES, MAX_STEPS, MAX_SENDERS = 256, 32, 64
+MAX_ANALYSES = 256
+MAX_STEPS = 32
+MAX_SENDERS = 64
 
 
 class SenderSettings(Section, frozen=True, kw_only=True):
-    """Once it is loaded, each section is whole."""
+    """One of several senders. What it leaves out is taken from the config's top level."""
 
     source: SourceSettings
     transport: HopSettings = HopSettings()
@@ -35,11 +37,15 @@ class SenderSettings(Section, frozen=True, kw_only=True):
 
 
 class SpoolSettings(Section, frozen=True, kw_only=True):
+    """The folder in which chunks wait on disk until they are acknowledged, and its size limit."""
+
     path: str = "spool"
     max_gb: Annotated[float, Meta(gt=0, le=1e9)] = 20.0
 
 
 class StftSettings(Section, frozen=True, kw_only=True):
+    """How the short-time Fourier transform (STFT) cuts a chunk into segments of `nfft` samples."""
+
     nfft: Annotated[int, Meta(ge=8, le=MAX_NFFT)] = 512
     overlap: Annotated[float, Meta(ge=0, lt=1)] = 0.5
     window: str | list[str | float] = "hann"
@@ -47,9 +53,15 @@ class StftSettings(Section, frozen=True, kw_only=True):
 
     @property
     def hop(self) -> int:
+        """The number of samples from the start of one segment to the start of the next."""
         return self.nfft - int(self.overlap * self.nfft)
 
     def require_two_segments(self, n_samples: int, what: str, n_channels: int = 0) -> None:
+        """Refuse an `nfft` with which fewer than two segments fit into `n_samples`.
+
+        `what` describes those samples in the message. `n_channels` serves to recognise an array
+        that was passed as (time, channel).
+        """
         if n_samples < self.nfft + self.hop <= n_channels:
             raise InputError(
                 f"there are {n_channels} channels of {n_samples} samples: give the samples as "
@@ -65,33 +77,39 @@ class StftSettings(Section, frozen=True, kw_only=True):
 
 
 class FramesSettings(Section, frozen=True, kw_only=True):
-    """An image of each sample of a `signal`, written once the run is complete."""
+    """Where to write an image of each sample of a `signal` analysis, once the run is complete."""
 
     path: str
     analysis: str = "signal"
 
 
 class WatchSettings(Section, frozen=True, kw_only=True):
-    still_s: Seconds = 0.5  # for which a shot's files must not change
+    """How a generator with --watch decides that a shot's files are complete."""
+
+    still_s: Seconds = 0.5  # A shot's files must stay unchanged for this long.
 
 
 class ProcessorSettings(Section, frozen=True, kw_only=True):
+    """The processor's workers, and how much work is given to them at a time."""
+
     threads: Threads = 1
     stft_workers: Workers | None = None
     kernel_workers: Workers | None = None
     chunks_in_flight: Annotated[int, Meta(ge=1, le=1024)] | None = None
     batch_mb: Annotated[float, Meta(gt=0, le=1e6)] = 100.0
     arrays: Literal["auto", "mpi"] = "auto"
-    late_s: Seconds | None = None  # by default, a sender's redial_s
+    late_s: Seconds | None = None  # By default, it is the sender's redial_s.
 
 
 class Config(Section, frozen=True, kw_only=True):
+    """All settings of a run, from the source to the store. Every role reads the same ones."""
+
     shot: Annotated[int, Meta(ge=0, le=10**15)] | None = None
     source: SourceSettings
     transport: HopSettings = HopSettings()
     relay: HopSettings | None = None
     senders: dict[str, SenderSettings] = {}
-    sender: str | None = None  # which of them this role serves
+    sender: str | None = None  # This names the entry of `senders` that this role serves.
     spool: SpoolSettings = SpoolSettings()
     preprocess: list[StepSettings] = []
     stft: StftSettings = StftSettings()
@@ -100,7 +118,7 @@ class Config(Section, frozen=True, kw_only=True):
     analysis: list[AnalysisSettings] = field(
         default_factory=lambda: [AnalysisSettings(kind=kind) for kind in PAPER_ANALYSES]
     )
-    import_path: str = "."  # where else the modules of one's own analyses are looked for
+    import_path: str = "."  # Plugin modules are also looked for in this folder.
     storage: StorageSettings = StorageSettings()
     frames: FramesSettings | None = None
     watch: WatchSettings = WatchSettings()

@@ -1,4 +1,4 @@
-"""The settings of a step of `preprocess`."""
+"""The settings of one step in the config's `preprocess` list."""
 
 from contextlib import suppress
 from typing import Annotated, Any, Literal
@@ -21,7 +21,7 @@ StepKind = Literal[
 Factor = Annotated[int, Meta(ge=1, le=1000)]
 
 # For each kind: the keys that it needs, and those that it may have.
-KEYS: dict[StepKind, tuple[tuple[str, ...], tuple[str, ...]]] = {
+STEP_KEYS: dict[StepKind, tuple[tuple[str, ...], tuple[str, ...]]] = {
     "bandpass": (("band_hz",), ("order",)),
     "bandstop": (("band_hz",), ("order",)),
     "lowpass": (("cutoff_hz",), ("order",)),
@@ -35,6 +35,8 @@ KEYS: dict[StepKind, tuple[tuple[str, ...], tuple[str, ...]]] = {
 
 
 class StepSettings(Section, frozen=True, kw_only=True, omit_defaults=True):
+    """One step that filters or denoises the samples before the STFT. Its kind decides its keys."""
+
     kind: StepKind
     band_hz: Interval | None = None
     cutoff_hz: Rate | None = None
@@ -52,26 +54,31 @@ class StepSettings(Section, frozen=True, kw_only=True, omit_defaults=True):
     energy: Annotated[float, Meta(gt=0, le=1)] | None = None
 
     def __post_init__(self) -> None:
-        (needed, optional), given = KEYS[self.kind], given_keys(self)
-        for key in sorted(given - {"kind", *needed, *optional}):
+        needed, optional = STEP_KEYS[self.kind]
+        given = given_keys(self)
+        if extra := given - {"kind", *needed, *optional}:
             raise ValueError(
-                f"{key} does not apply to {self.kind}: "
+                f"{min(extra)} does not apply to {self.kind}: "
                 f"remove it, or use {', '.join(needed + optional)}"
             )
-        for key in sorted(set(needed) - given):
-            raise ValueError(f"{key} is missing: {self.kind} needs it")
+        if missing := set(needed) - given:
+            raise ValueError(f"{min(missing)} is missing: {self.kind} needs it")
         require_rising("band_hz", self.band_hz)
         if self.rank and self.energy:
             raise ValueError("rank conflicts with energy: keep one or other")
 
 
 def as_numbers(value: Any) -> Any:
-    """SciPy takes no "5" or 5.0 for an order."""
+    """Turn numeric text into numbers, and whole numbers into integers, at any depth.
+
+    SciPy accepts neither "5" nor 5.0 for a filter's order.
+    """
     if isinstance(value, dict):
-        return {key: as_numbers(each) for key, each in value.items()}
+        return {key: as_numbers(item) for key, item in value.items()}
     if isinstance(value, list):
         return list(map(as_numbers, value))
     with suppress(ValueError):
         if isinstance(value, str | float):
-            return int(number) if (number := float(value)).is_integer() else number
+            number = float(value)
+            return int(number) if number.is_integer() else number
     return value

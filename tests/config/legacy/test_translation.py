@@ -13,7 +13,7 @@ from skimage.restoration import denoise_wavelet
 
 import delta
 from delta.bench.inline import read_chunks, run_inline
-from delta.config.legacy.translation import Sections
+from delta.config.legacy.transport import HopSections
 from delta.config.loading import ConfigFile
 from delta.errors import InputError
 from delta.sources import open_source
@@ -209,13 +209,13 @@ def test_sections_are_chosen_by_name_and_a_far_address_is_warned_of(tmp_path, ca
     far = {"engine": "dataman", "params": {"IPAddress": "192.0.2.7", "Port": "50055"}}
     (tmp_path / "c.json").write_text(json.dumps(changed(FORM_2022, transport_nersc=far)))
     config = ConfigFile(
-        tmp_path / "c.json", sections=Sections("transport_rx", "transport_nersc")
+        tmp_path / "c.json", sections=HopSections("transport_rx", "transport_nersc")
     ).load()
     assert (config.transport.engine, config.relay.params.port) == ("BP4", 50055)
     assert config.relay.insecure
     assert "192.0.2.7, and this form has no secret" in caplog.text
     with pytest.raises(InputError, match="no section transport_kstar"):
-        ConfigFile(tmp_path / "c.json", sections=Sections("transport_kstar")).load()
+        ConfigFile(tmp_path / "c.json", sections=HopSections("transport_kstar")).load()
 
 
 def test_the_mongo_secret_is_used_and_never_copied(launch, tmp_path):
