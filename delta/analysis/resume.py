@@ -37,7 +37,7 @@ def find_run_to_resume(store: Store, run_id: str | None, config: Config) -> Reco
     if run_id is None or not store.has(run_id):
         return None
     if run_id not in store.run_ids():
-        raise store.taken(run_id)
+        raise store.name_taken_error(run_id)
     record = store.record(run_id)
     then, now = map(msgspec.to_builtins, (record.settings, config))
     for key in FIXED_KEYS:

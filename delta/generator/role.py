@@ -33,7 +33,7 @@ def run_generator(config: Config, pace: Pace, stop: Stop) -> None:
 
 def send_source(config: Config, source: Source, pace: Pace, stop: Stop) -> None:
     cpu_sets = report_placement("generator", config.placement.generator)
-    header = replace(source.identified(), sender=config.sender, placement=cpu_sets)
+    header = replace(source.header_with_identity(), sender=config.sender, placement=cpu_sets)
     with (
         progress("sent") as report,
         closing(SourceSupplier(source, header, pace, report)) as supply,

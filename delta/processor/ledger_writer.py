@@ -52,7 +52,7 @@ class LedgerWriter:
         self._partial = {entry.chunk: entry for entry in entries if entry.absent_senders}
         if not record.header.timebase.is_live:  # the other senders can give theirs again
             self.settled -= ChunkSet.of(*self._partial)
-        self._n_chunks = record.covering(entries).n_chunks
+        self._n_chunks = record.extended_to_cover(entries).n_chunks
         self._shortfall = _shortfall(record.end, self.settled) if record.end else None
         self._always_bad: dict[str, list[str]] | None = None
         self._store_error: StoreError | None = None

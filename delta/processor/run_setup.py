@@ -139,7 +139,7 @@ def header_from_here(config: Config) -> Header | None:
         return None
     try:
         with open_source(config) as source:
-            return source.identified()
+            return source.header_with_identity()
     except InputError as error:
         log.warning("the config is checked once the stream starts, since %s", error)
         return None

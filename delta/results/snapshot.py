@@ -36,7 +36,9 @@ class RunSnapshot:
         if record.header.timebase.is_live and record.end is None:  # it grows
             record = self.store.record(self.run_id)
         by_chunk = {entry.chunk: entry for entry in entries}
-        return RunSnapshot(self.store, self.run_id, record.covering(entries), by_chunk, self.cache)
+        return RunSnapshot(
+            self.store, self.run_id, record.extended_to_cover(entries), by_chunk, self.cache
+        )
 
     def with_arrays(self) -> "RunSnapshot":
         if not self.record.keeps_arrays:

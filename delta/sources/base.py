@@ -19,7 +19,7 @@ from delta.errors import InputError
 from delta.model.messages import Header, checksum
 from delta.model.timebase import Span, Timebase
 from delta.runtime.files import require_expanded
-from delta.sources.position_overrides import corrected
+from delta.sources.position_overrides import override_positions
 
 
 class Source(ABC):
@@ -41,7 +41,7 @@ class Source(ABC):
     Attributes
     ----------
     header : Header
-        The chosen channels and times. It has no identity yet; `identified` adds that.
+        The chosen channels and times. It has no identity; `header_with_identity` adds that.
     path : Path
         The value of `source.path`.
     name : str
@@ -62,7 +62,7 @@ class Source(ABC):
             timebase = whole.timebase.between(settings.time_s, "source.time_s")
             self.header = replace(
                 whole,
-                channels=corrected(whole.channels, settings.positions),
+                channels=override_positions(whole.channels, settings.positions),
                 timebase=timebase.first_chunks(settings.max_chunks),
                 settings=settings.as_streamed(),
                 reference=None,
@@ -92,7 +92,7 @@ class Source(ABC):
             self._read(span.first_sample, samples)
         return samples
 
-    def identified(self) -> Header:
+    def header_with_identity(self) -> Header:
         """Return the header to send, with a checksum that identifies the stream.
 
         This reads the first and the last chunk, so a file that is cut short is refused here.

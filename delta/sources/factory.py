@@ -37,7 +37,7 @@ def open_source(config: Config) -> Source:
 def _require_plugin(kind: str) -> None:
     from delta.sources import plugins  # Only a plugin needs importlib.metadata.
 
-    if not plugins.find(kind):
+    if not plugins.find_entry_point(kind):
         built_in = [name for name, spec in SOURCE_KINDS.items() if spec.source_class]
-        remedy = suggest(kind, [*built_in, *plugins.installed()])
+        remedy = suggest(kind, [*built_in, *plugins.installed_entry_points()])
         raise InputError(f"source.kind cannot be {kind!r}: {remedy}")

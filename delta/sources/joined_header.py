@@ -26,7 +26,7 @@ def read_source_header(config: Config) -> Header:
     """Return the header of the config's source, or the joined header of its senders' sources."""
     with ExitStack() as stack:
         sources = {c.sender: stack.enter_context(open_source(c)) for c in sender_configs(config)}
-        headers = {name or "": source.identified() for name, source in sources.items()}
+        headers = {name or "": source.header_with_identity() for name, source in sources.items()}
     return join_headers(headers) if config.senders else headers[""]
 
 
@@ -118,7 +118,8 @@ def _join_channels(parts: Mapping[str, Channels]) -> Channels:
     everything = [c for part in parts.values() for c in (*part.streamed, *part.omitted)]
     is_clashing = len({channel.name for channel in everything}) < len(everything)
     is_line = not any(channel.column for channel in everything)
-    row = column = 0
+    row = 0
+    column = 0
     streamed = []
     omitted = []
 

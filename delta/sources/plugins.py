@@ -16,14 +16,14 @@ from delta.sources.files.formats.base import Arrays
 ENTRY_POINT_GROUP = "delta.sources"
 
 
-def installed() -> dict[str, EntryPoint]:
+def installed_entry_points() -> dict[str, EntryPoint]:
     """Return the entry points of the sources that installed packages add, by kind."""
     return {point.name: point for point in entry_points(group=ENTRY_POINT_GROUP)}
 
 
-def find(kind: str) -> EntryPoint | None:
+def find_entry_point(kind: str) -> EntryPoint | None:
     """Return the entry point of a kind, however its name is spelt, or None if there is none."""
-    points = installed()
+    points = installed_entry_points()
     return points.get(match_name(kind, points))
 
 
@@ -31,7 +31,7 @@ class PluginSource(ArraySource):
     """A source whose named arrays come from another package's function, as if from a .npz file."""
 
     def _open_arrays(self, settings: SourceSettings, shot: int | None) -> Arrays:
-        point = find(settings.kind)
+        point = find_entry_point(settings.kind)
         assert point
         result = point.load()(self.path if settings.path else None, shot, **settings.options)
         if isinstance(result, AbstractContextManager):

@@ -19,7 +19,7 @@ MAX_POSITION_M = 20.0  # A larger value must be in millimetres or centimetres.
 MAX_COLUMNS = 99
 
 
-def corrected(channels: Channels, positions: str | Positions | None) -> Channels:
+def override_positions(channels: Channels, positions: str | Positions | None) -> Channels:
     """Return the channels with the given positions in place of those that they had.
 
     `positions` is a text file's path, or (R, z) in metres by channel name. A channel that is not

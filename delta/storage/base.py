@@ -42,7 +42,7 @@ class PartKey(NamedTuple):
 class Store(ABC):
     """A place that keeps runs. Subclass it, and add an entry to `delta.registry.stores.STORES`.
 
-    A run consists of a `Record` (what is known at its start), a `State` (how it stands), a ledger
+    A run consists of a `Record` (what is known at its start), a `State` (its status), a ledger
     with an `Entry` for each chunk, and an array for each `PartKey`. The first three are msgspec
     structs, which ``msgspec.json`` encodes and decodes.
 
@@ -102,7 +102,7 @@ class Store(ABC):
 
     @abstractmethod
     def has(self, run_id: str) -> bool:
-        """Return whether this name is taken, by a run or by anything else in a run's way."""
+        """Return whether this name is taken, by a run or by anything that would block one."""
 
     @abstractmethod
     def create(self, record: Record, state: State) -> None:
@@ -118,7 +118,7 @@ class Store(ABC):
         Raises
         ------
         InputError
-            `taken`, if the name is taken. Of two processes that race for one name,
+            `name_taken_error`, if the name is taken. Of two processes that race for one name,
             exactly one succeeds.
         """
 
@@ -219,7 +219,7 @@ class Store(ABC):
     def close(self) -> None:  # noqa: B027  (most stores hold nothing open)
         """Release any connection. A closed store connects again when it is next used."""
 
-    def taken(self, run_id: str) -> InputError:
+    def name_taken_error(self, run_id: str) -> InputError:
         """Return the error that `create` raises for a name that is taken."""
         return InputError(f"the name {run_id} is taken in {self}: choose another --run-id")
 

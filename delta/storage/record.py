@@ -1,4 +1,4 @@
-"""A run's record, which describes it, and its state, which says how it stands."""
+"""A run's record, which describes it, and its state, which says whether it is running."""
 
 import secrets
 import time
@@ -87,11 +87,11 @@ class Record(Struct, frozen=True, kw_only=True):
         return msgspec.convert(self.config, Config)
 
     @property
-    def kept(self) -> list[Output]:
+    def stored_outputs(self) -> list[Output]:
         """The outputs whose arrays the store keeps, including the summary's."""
         return [*self.outputs, *self.summary] if self.keeps_arrays else []
 
-    def covering(self, entries: Iterable[Entry]) -> "Record":
+    def extended_to_cover(self, entries: Iterable[Entry]) -> "Record":
         """Return this record, lengthened if it is live so that it covers the entries' chunks.
 
         A live run's ledger is written more often than its record, and so runs ahead of it.
@@ -135,7 +135,7 @@ def decode_record(data: bytes | str, run_id: str) -> Record:
 
 
 class State(Struct, frozen=True):
-    """How a run stands, as its processor last reported it.
+    """The status of a run, as its processor last reported it.
 
     Attributes
     ----------

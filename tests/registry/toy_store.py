@@ -44,7 +44,7 @@ class SqliteStore(Store):
     def create(self, record, state):
         insert = "INSERT OR IGNORE INTO runs VALUES (?, ?, ?, 0) RETURNING id"
         if not self._sql(insert, record.run_id, json.encode(record), json.encode(state)):
-            raise self.taken(record.run_id)
+            raise self.name_taken_error(record.run_id)
 
     def take_over(self, run_id, state):
         return self._set_state(run_id, state, if_attempt=state.attempt - 1)

@@ -13,7 +13,7 @@ TIME = 2 + np.arange(2500) / 1e3
 def read(folder, name, **settings):
     source = {"kind": "array", "path": name, "chunk_size": 1000} | settings
     with open_source(load(folder, source=source)) as opened:
-        opened.identified()
+        opened.header_with_identity()
         return opened.header, [opened.read(span) for span in opened.header.timebase.chunks()]
 
 

@@ -96,30 +96,32 @@ def test_a_source_that_is_not_there_or_fails(plugin, tmp_path, change, phrase):
 def test_rounding_is_accepted_and_a_dropped_sample_is_not(fs, start_s, n_samples, data):
     time = start_s + np.arange(n_samples) / fs
     for rounded in (time, time.astype("f4"), time.astype("f4").astype(float)):
-        rate, first = time_axis.even_rate(rounded, None)
+        rate, first = time_axis.fit_rate_and_start(rounded, None)
         assert first + (n_samples - 1) / rate == pytest.approx(
             time[-1], abs=1e-6 * max(1, time[-1])
         )
     with pytest.raises(InputError, match="not evenly spaced"):
-        time_axis.even_rate(np.delete(time, data.draw(st.integers(1, n_samples - 2))), None)
+        time_axis.fit_rate_and_start(
+            np.delete(time, data.draw(st.integers(1, n_samples - 2))), None
+        )
 
 
 def test_single_precision_hides_no_gap_that_it_can_show():
     time = (-0.1 + np.arange(5_000_000) / 5e5).astype("f4")
-    assert time_axis.even_rate(time, None) == (5e5, -0.1)
+    assert time_axis.fit_rate_and_start(time, None) == (5e5, -0.1)
     with pytest.raises(InputError, match="not evenly spaced"):
-        time_axis.even_rate(np.delete(time, 1000), None)
-    spans = time_axis.spans_at(np.delete(time, range(10**6, 10**6 + 5)), 5e5)
+        time_axis.fit_rate_and_start(np.delete(time, 1000), None)
+    spans = time_axis.split_at_pauses(np.delete(time, range(10**6, 10**6 + 5)), 5e5)
     assert [(span.first_sample, span.start_s) for span in spans] == [(0, -0.1), (10**6, 1.90001)]
 
 
 def test_the_rate_of_a_short_or_jittery_axis():
-    assert time_axis.even_rate((59.9 + np.arange(1000) / 1e6).astype("f4"), None)[0] == 1e6
+    assert time_axis.fit_rate_and_start((59.9 + np.arange(1000) / 1e6).astype("f4"), None)[0] == 1e6
     jitter = np.random.default_rng(0).uniform(-0.2, 0.2, 5000)
-    assert time_axis.even_rate((np.arange(5000) + jitter) / 31_250, None) == pytest.approx(
+    assert time_axis.fit_rate_and_start((np.arange(5000) + jitter) / 31_250, None) == pytest.approx(
         (31_250, 0), abs=1e-6
     )
-    assert time_axis.even_rate(np.arange(100) / 31_253.7, None)[0] == pytest.approx(
+    assert time_axis.fit_rate_and_start(np.arange(100) / 31_253.7, None)[0] == pytest.approx(
         31_253.7, rel=1e-11
     )
 
@@ -141,10 +143,10 @@ def test_what_lies_beside_the_samples_is_found_or_refused(tmp_path):
 @given(st.lists(st.floats(), min_size=2, max_size=12), st.floats(1e-3, 1e9))
 def test_any_time_axis_gives_a_time_base_or_a_refusal(values, fs):
     time = np.array(values)
-    spans = time_axis.spans_at(time, fs)
+    spans = time_axis.split_at_pauses(time, fs)
     assert spans is None or sum(span.n_samples for span in spans) == len(time)
     try:
-        rate, first = time_axis.even_rate(time, None)
+        rate, first = time_axis.fit_rate_and_start(time, None)
     except InputError:
         return
     assert 0 < rate < np.inf

@@ -29,7 +29,7 @@ class Read(NamedTuple):
 def read(path, shot=None, **settings):
     source = {"kind": "kstar_ecei", "path": path, "chunk_size": 1000} | settings
     with open_source(load(path.parent, shot=shot, source=source, stft={"nfft": 64})) as opened:
-        header, chunks = opened.identified(), list(opened.header.timebase.chunks())
+        header, chunks = opened.header_with_identity(), list(opened.header.timebase.chunks())
         counts = np.hstack([opened.read(span) for span in chunks])
     time = [span.start_s + np.arange(span.n_samples) / header.timebase.fs for span in chunks]
     return Read(

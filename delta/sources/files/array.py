@@ -18,7 +18,7 @@ from delta.model.timebase import Span, Timebase
 from delta.sources.base import Source, as_text, finite_or_none, stream_dtype
 from delta.sources.files.formats import find_format, open_arrays
 from delta.sources.files.formats.base import Arrays, Sliceable
-from delta.sources.files.time_axis import even_rate
+from delta.sources.files.time_axis import fit_rate_and_start
 
 METADATA_NAMES = ("fs", "time", "names", "R", "z")
 AXES_REMEDY = "store the samples as (channel, time), or state their order in source.axes"
@@ -122,8 +122,8 @@ def _rate_and_start(
         if fs is None and configured_fs is not None:
             # If the axis does not fit the configured rate, an error below names its true rate.
             with suppress(InputError):
-                return even_rate(time, configured_fs)
-        fs, start_s = even_rate(time, fs)
+                return fit_rate_and_start(time, configured_fs)
+        fs, start_s = fit_rate_and_start(time, fs)
     if fs is None:
         if configured_fs is None:
             raise InputError("it gives no sample rate: store fs or time in it, or set source.fs")

@@ -17,7 +17,9 @@ MAX_SPANS = 10_000
 MAX_FITTED_SAMPLES = 2**16
 
 
-def even_rate(time: Sliceable, fs: float | None, name: str = "time") -> tuple[float, float]:
+def fit_rate_and_start(
+    time: Sliceable, fs: float | None, name: str = "time"
+) -> tuple[float, float]:
     """Return the rate in Hz and the start in seconds of an evenly spaced time axis.
 
     A given `fs` is checked, and with None the rate is fitted. An axis that has a gap or does not
@@ -57,7 +59,7 @@ def _fit_clock(time: Sliceable, fs: float | None) -> tuple[float, float]:
         return rate, float(t[0] + y.mean() + x[0] * step)
 
 
-def spans_at(time: Sliceable, fs: float) -> list[Span] | None:
+def split_at_pauses(time: Sliceable, fs: float) -> list[Span] | None:
     """Split a time axis into spans at its pauses, or return None if it does not run at `fs`."""
     spans: list[Span] = []
     first = 0
@@ -69,9 +71,8 @@ def spans_at(time: Sliceable, fs: float) -> list[Span] | None:
             return [*spans, rest]
         # A wrong rate drifts off slowly, whereas a pause is a jump larger than the rounding.
         before, after = _read(time, max(stop - 1, first), stop + 1)[[0, -1]]
-        if stop - first < 2 or not after - before > 1.5 / fs + 2 * _rounding_error(
-            np.array([after]), fs
-        ):
+        shortest_pause_s = 1.5 / fs + 2 * _rounding_error(np.array([after]), fs)
+        if stop - first < 2 or not after - before > shortest_pause_s:
             return None
         spans.append(Span(first, stop - first, rest.start_s))
         first = stop

@@ -95,7 +95,7 @@ class Attributes(dict[str, Any]):
         """Return an attribute's first value as a number, or NaN if it is not usable."""
         return (self.numbers(key) or [math.nan])[0]
 
-    def required(self, key: str) -> list[float]:
+    def require_numbers(self, key: str) -> list[float]:
         """Return an attribute's values as numbers, or raise InputError if they are not usable."""
         if not (values := self.numbers(key)):
             raise InputError(
@@ -114,10 +114,10 @@ class Attributes(dict[str, Any]):
             return number
         return {"O": 1, "X": 2, "": 2}.get(self._mode(), math.nan)
 
-    def lacking_for_positions(self) -> list[str]:
+    def missing_position_keys(self) -> list[str]:
         """Return the names of the attributes that the positions need and that are not usable."""
-        lacking = [key for key in OPTICS if not self.numbers(key)]
-        return [*lacking, "Mode"] if math.isnan(self.harmonic) else lacking
+        missing = [key for key in OPTICS if not self.numbers(key)]
+        return [*missing, "Mode"] if math.isnan(self.harmonic) else missing
 
     def _mode(self) -> str:
         """Return the polarisation mode in a normal form, such as "X" for "x-mode"."""
@@ -132,7 +132,7 @@ class Attributes(dict[str, Any]):
         return self.numbers(key)
 
 
-def wanted_device(fallbacks: Mapping[str, Any]) -> str:
+def configured_device(fallbacks: Mapping[str, Any]) -> str:
     """Return the device that `source.attributes` names as `dev`, in upper case, or else ""."""
     given = (value for key, value in fallbacks.items() if match_name(key, KNOWN_KEYS) == "dev")
     return str(next(given, "")).strip().upper()

@@ -45,11 +45,12 @@ class ExportedFile(EceiFile):
             raise InputError(f"{TIME} is not a list of times in seconds: export the shot again")
         if len(time) < 2:
             raise InputError(f"{TIME} has {len(time)} samples: export the shot again")
-        self.fs = stated_fs = self.attributes.number("SampleRate")
-        spans = time_axis.spans_at(time, stated_fs) if stated_fs > 0 else None
+        stated_fs = self.attributes.number("SampleRate")
+        self.fs = stated_fs
+        spans = time_axis.split_at_pauses(time, stated_fs) if stated_fs > 0 else None
         if not spans:
             try:
-                self.fs, start_s = time_axis.even_rate(time, None, TIME)
+                self.fs, start_s = time_axis.fit_rate_and_start(time, None, TIME)
             except InputError as error:
                 raise InputError(f"{error}; one with pauses needs its right SampleRate") from None
             spans = [Span(0, len(time), start_s)]

@@ -85,7 +85,7 @@ class EceiFile(ABC):
         """Return the start and end in seconds of a time without plasma, for the offsets."""
 
     def shot(self, wanted: int | None) -> int | None:
-        """Return the shot number: the stored one, or else `wanted`, or else that in the name.
+        """Return the shot number that is stored, or else `wanted`, or else the file name's.
 
         A disagreement among the three is logged as a warning.
         """
@@ -109,7 +109,7 @@ class EceiFile(ABC):
                 "%s: channel positions are not known without %s: give source.attributes or "
                 "source.positions if you need them",
                 self.path.name,
-                self._lacking_for_positions(shot),
+                self._missing_for_positions(shot),
             )
         return channels
 
@@ -145,10 +145,10 @@ class EceiFile(ABC):
     def _positions(self, shot: int | None) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         return positions(self.device, shot, self.attributes)
 
-    def _lacking_for_positions(self, shot: int | None) -> str:
+    def _missing_for_positions(self, shot: int | None) -> str:
         """Return what would be needed to compute the positions, as part of a warning."""
-        if lacking := self.attributes.lacking_for_positions():
-            return "a usable " + ", ".join(lacking)
+        if missing := self.attributes.missing_position_keys():
+            return "a usable " + ", ".join(missing)
         if np.isnan(self._positions(shot)[0]).any():
             return "a TFcurrent and a LoFreq that put them near the machine"
         return "a shot number" if shot is None else f"the optics of {self.device} in shot {shot}"

@@ -47,7 +47,9 @@ def as_ranges(names: Collection[str]) -> str:
     texts = []
     while remaining:
         # Grow a rectangle from the lowest channel: first along its row, and then upwards.
-        bottom, first = top, last = min(remaining)
+        bottom, first = min(remaining)
+        top = bottom
+        last = first
         while (bottom, last + 1) in remaining:
             last += 1
         while all((top + 1, column) in remaining for column in range(first, last + 1)):

@@ -17,7 +17,7 @@ from delta.errors import InputError
 from delta.model.channels import Selection
 from delta.sources.base import reading, stream_dtype
 from delta.sources.kstar.source import open_ecei_file
-from delta.sources.position_overrides import Positions, corrected
+from delta.sources.position_overrides import Positions, override_positions
 
 
 class _Volts(BackendArray):
@@ -70,7 +70,7 @@ def open_shot(
     with ExitStack() as resources, reading(str(where)):
         file = open_ecei_file(where, attributes or {}, resources)
         shot = file.shot(None)
-        known = corrected(file.channels(shot), _as_setting(positions))
+        known = override_positions(file.channels(shot), _as_setting(positions))
         chosen = channels.tolist() if isinstance(channels, np.ndarray) else channels
         known = known.subset(known.select(chosen, "channels"))
         voltages = file.voltages(known.names)

@@ -43,7 +43,7 @@ class RecordedFile(EceiFile):
 
     def spans(self, n_samples: int) -> list[Span]:
         """Return the spans of the first `n_samples` samples, by the file's TriggerTime."""
-        return recording_spans(self.attributes.required("TriggerTime"), self.fs, n_samples)
+        return recording_spans(self.attributes.require_numbers("TriggerTime"), self.fs, n_samples)
 
     def offset_window(self, timebase: Timebase) -> tuple[float, float]:
         """Return the default offset window, and warn if the file may end during the plasma."""
@@ -94,7 +94,7 @@ class RecordedFile(EceiFile):
                     break
             datasets.append(item)
         if missing:
-            listed = "; ".join(f"{file}, with {as_ranges(held)}" for file, held in missing.items())
+            listed = "; ".join(f"{file}, with {as_ranges(missing[file])}" for file in missing)
             raise InputError(
                 f"linked files are missing ({listed}): copy them beside this one, or leave "
                 "their channels out of source.channels"

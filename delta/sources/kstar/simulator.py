@@ -117,9 +117,8 @@ class Plasma:
         white = np.concatenate(
             [before[:, -MARGIN_SAMPLES:], now, after[:, :MARGIN_SAMPLES]], axis=1
         )
-        total = np.fft.irfft(np.fft.rfft(white) * self.eddy_filter)[
-            ..., MARGIN_SAMPLES:-MARGIN_SAMPLES
-        ]
+        turbulence = np.fft.irfft(np.fft.rfft(white) * self.eddy_filter)
+        total = turbulence[..., MARGIN_SAMPLES:-MARGIN_SAMPLES]
         total += (self.mode * np.exp(2j * np.pi * self.physics.mode_hz * t).astype("c8")).real
         total += (self.sawtooth * (t / self.physics.sawtooth_period_s % 1 - 0.5)).astype("f4")
         total[:, self.physics.triad_column - 1] += self._triad(t)

@@ -17,7 +17,7 @@ from delta.errors import InputError
 from delta.model.messages import Calibration, Header
 from delta.model.timebase import Timebase
 from delta.sources.base import Source, finite_or_none, stream_dtype
-from delta.sources.kstar.attributes import wanted_device
+from delta.sources.kstar.attributes import configured_device
 from delta.sources.kstar.exported import TIME, ExportedFile
 from delta.sources.kstar.file import EceiFile, open_hdf5
 from delta.sources.kstar.recorded import GROUP, RecordedFile
@@ -48,7 +48,7 @@ class KstarSource(Source):
     def _open(self, settings: SourceSettings, shot: int | None) -> Header:
         file = open_ecei_file(self.path, settings.attributes, self._resources)
         require_rate(file.fs, settings)
-        wanted = wanted_device(settings.attributes)
+        wanted = configured_device(settings.attributes)
         if wanted not in ("", file.device):
             log.warning("%s is of the device %s, not %s", self.path.name, file.device, wanted)
         recorded_shot = file.shot(shot)
@@ -73,7 +73,7 @@ class KstarSource(Source):
             channels=channels,
             timebase=Timebase(file.fs, settings.chunk_size, file.spans(n_samples)),
             dtype=dtype,
-            calibration=calibration(baselines, file.volts_per_count, window_s),
+            calibration=measure_calibration(baselines, file.volts_per_count, window_s),
             attributes={**file.attributes, "device": file.device},
         )
 
@@ -97,7 +97,7 @@ def require_rate(fs: float, settings: SourceSettings) -> None:
         )
 
 
-def calibration(
+def measure_calibration(
     baselines: Iterable[NDArray[Any]], volts_per_count: float, window_s: tuple[float, float]
 ) -> Calibration:
     """Return the offsets and their noise, from each channel's samples in the offset window.

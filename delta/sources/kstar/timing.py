@@ -17,7 +17,7 @@ def sample_rate(attributes: Attributes) -> float:
     An implausible rate is refused, because one in the wrong unit would put every frequency out by a
     factor of a thousand.
     """
-    fs = attributes.required("SampleRate")[0] * 1e3
+    fs = attributes.require_numbers("SampleRate")[0] * 1e3
     if not RATE_RANGE_HZ[0] <= fs < RATE_RANGE_HZ[1]:
         raise InputError(f"SampleRate gives {fs:g} Hz: give it in source.attributes, in kHz")
     return fs

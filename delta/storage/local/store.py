@@ -62,7 +62,7 @@ class LocalStore(Store):
                 partial.rename(run)
             except OSError:
                 if self.has(record.run_id):
-                    raise self.taken(record.run_id) from None
+                    raise self.name_taken_error(record.run_id) from None
                 raise
             finally:
                 shutil.rmtree(partial, ignore_errors=True)
@@ -88,7 +88,7 @@ class LocalStore(Store):
         """Rewrite the record, and those Zarr metadata and coordinates that have changed."""
         run = self._folder / record.run_id
         with writing(run):
-            for output in record.kept:
+            for output in record.stored_outputs:
                 for path, content in shards.group_files(run, record, output).items():
                     if not path.exists() or path.read_bytes() != content:
                         write_durably(path, content)
@@ -166,7 +166,7 @@ class LocalStore(Store):
         return self._folder / run_id / (f"state.{attempt}.json" if attempt else STATE)
 
     def _write_new_run(self, run: Path, record: Record, state: State) -> None:
-        for output in record.kept:
+        for output in record.stored_outputs:
             for path, content in shards.group_files(run, record, output).items():
                 path.parent.mkdir(parents=True, exist_ok=True)
                 path.write_bytes(content)

@@ -56,7 +56,7 @@ class Connection:
         self._connect_lock = threading.Lock()
         # All requests share this, so that a queue of them does not wait many times over.
         self._down_since: float | None = None
-        self._given_up: tuple[float, str] | None = None  # Until when, and with what message.
+        self._fail_fast: tuple[float, str] | None = None  # Until when, and with what message.
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A client cannot be pickled, so the copy connects anew.
@@ -71,8 +71,8 @@ class Connection:
         The request is repeated after an outage, so repeating it must do no harm.
         """
         while True:
-            if self._given_up and time.monotonic() < self._given_up[0]:
-                raise StoreError(self._given_up[1])
+            if self._fail_fast and time.monotonic() < self._fail_fast[0]:
+                raise StoreError(self._fail_fast[1])
             requested_at = time.monotonic()
             try:
                 result = request(self._database())
@@ -85,7 +85,7 @@ class Connection:
                 if not self._is_outage(error):
                     raise StoreError(message) from None
                 if self._down_for_s(requested_at) >= self._retry_s:
-                    self._given_up = time.monotonic() + FAIL_FAST_S, message
+                    self._fail_fast = time.monotonic() + FAIL_FAST_S, message
                 time.sleep(RETRY_INTERVAL_S)
             else:
                 self._has_answered = True
@@ -109,7 +109,8 @@ class Connection:
         """Return how long the outage has lasted. The first failed request starts it."""
         since = self._down_since  # Read it once, because another thread may reset it.
         if since is None:
-            self._down_since = since = requested_at
+            since = requested_at
+            self._down_since = since
             log.warning("MongoDB at %s is down; waiting up to %g s for it", self, self._retry_s)
         return time.monotonic() - since
 

@@ -83,9 +83,8 @@ class MongoStore(Store):
         # Another database may keep its arrays in the same folder.
         if self._folder and (self._folder / run_id).exists():
             return True
-        return (
-            self._server.execute(lambda db: db.runs.find_one({"_id": run_id}, ["_id"])) is not None
-        )
+        run = self._server.execute(lambda db: db.runs.find_one({"_id": run_id}, ["_id"]))
+        return run is not None
 
     def create(self, record: Record, state: State) -> None:
         """Insert the run's document, and make its folder if arrays are kept as files."""
@@ -105,7 +104,7 @@ class MongoStore(Store):
             except DuplicateKeyError:
                 # The run is ours if this request is being repeated after an outage.
                 if not db.runs.count_documents({"_id": run_id, "state": run["state"]}):
-                    raise self.taken(run_id) from None
+                    raise self.name_taken_error(run_id) from None
 
         self._server.execute(insert)
         if self._folder:
@@ -115,7 +114,7 @@ class MongoStore(Store):
                     (self._folder / run_id).mkdir()
                 except FileExistsError:
                     self._server.execute(lambda db: db.runs.delete_one({"_id": run_id}))
-                    raise self.taken(run_id) from None
+                    raise self.name_taken_error(run_id) from None
 
     def take_over(self, run_id: str, state: State) -> bool:
         """Replace the previous attempt's state, and return whether this process did so first."""

@@ -16,12 +16,12 @@ from delta.errors import InputError
 from delta.model.chunkset import MAX_CHUNKS, ChunkSet
 from delta.model.messages import PLAIN_IDENTITY_PREFIX, Header, checksum
 from delta.model.timebase import Span, Timebase
-from delta.sources.kstar.attributes import OPTICS, Attributes, wanted_device
+from delta.sources.kstar.attributes import OPTICS, Attributes, configured_device
 from delta.sources.kstar.grid import COLUMNS, ROWS, as_ranges, channel_name, grid_channels
 from delta.sources.kstar.positions import positions
-from delta.sources.kstar.source import OFFSET_KEY, calibration, require_rate
+from delta.sources.kstar.source import OFFSET_KEY, measure_calibration, require_rate
 from delta.sources.kstar.timing import default_offset_window, planned_spans, sample_rate
-from delta.sources.position_overrides import corrected
+from delta.sources.position_overrides import override_positions
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ class PlainShot:
                 f"its variable {variable!r} of shape {shape} is not a range of ECEI channels by "
                 "samples: check what feeds this hop"
             )
-        stored, wanted = _in_file_units(stream_attrs), wanted_device(settings.attributes)
+        stored, wanted = _in_file_units(stream_attrs), configured_device(settings.attributes)
         device = str(stored.pop("dev", "") or (named[2] if named else corners[1]) or wanted)
         if wanted not in ("", device):
             raise InputError(
@@ -70,7 +70,7 @@ class PlainShot:
         if settings.time_s:
             log.warning("source.time_s is ignored: a stream of the original Delta's is taken whole")
 
-        spans = planned_spans(attributes.required("TriggerTime"), fs)
+        spans = planned_spans(attributes.require_numbers("TriggerTime"), fs)
         _require_whole_chunks(spans, shape[1])
         planned = Timebase(fs, shape[1], spans)
         self._window_s = settings.offset_window_s or default_offset_window(planned)
@@ -83,7 +83,7 @@ class PlainShot:
         self._header = Header(
             shot=shot,
             source=name,
-            channels=corrected(channels.subset(self.rows), settings.positions),
+            channels=override_positions(channels.subset(self.rows), settings.positions),
             timebase=replace(live, pulses=spans if len(spans) > 1 else []),
             dtype="<f8",
             attributes={**attributes, "device": device},
@@ -122,7 +122,7 @@ class PlainShot:
                 f"no step of it lies in the offset window, {list(self._window_s)} s: set "
                 f"{OFFSET_KEY} to a time without plasma that it has"
             )
-        offsets = calibration(np.hstack(self._collected), 1.0, self._window_s)
+        offsets = measure_calibration(np.hstack(self._collected), 1.0, self._window_s)
         return replace(self._header, identity=self.identity, calibration=offsets)
 
 
@@ -130,7 +130,7 @@ def find_plain_file(folder: Path, shot: int | None, settings: SourceSettings) ->
     """The folder itself, or the one stream in it that is of this shot and device."""
     if _is_open(folder):
         return folder
-    device = wanted_device(settings.attributes)
+    device = configured_device(settings.attributes)
     named = ((path, NAME.fullmatch(path.name)) for path in sorted(folder.glob("KSTAR_*")))
     found = [path for path, m in named if m and shot in (None, int(m[1])) and device in ("", m[2])]
     if len(found := list(filter(_is_open, found))) > 1:
