@@ -1,11 +1,13 @@
-# Cross-correlations of up to 2 * LANES pairs in one complex transform: a pair in each lane of
+# The cross-correlation, as the inverse FFT of the two-sided cross-spectrum S.
+#
+# A correlation is real, so one complex transform serves up to 2 * LANES pairs: one in each lane of
 # the real part, and one in each lane of the imaginary part.
 
 
 cdef inline void gather_spectra(
     const Pair* pairs, Py_ssize_t count, Py_ssize_t k, vec* re, vec* im
 ) noexcept nogil:
-    """S at bins k onwards, a vector for each bin with a pair in each lane."""
+    """Load S, without its scales, for LANES bins from k: a vector for each bin, a pair a lane."""
     cdef vec amplitudes
     cdef int lane
     for lane in range(LANES):
@@ -23,7 +25,7 @@ cdef inline void gather_spectra(
 
 
 cdef void correlate(const Fft* plan, const Pair* pairs, Py_ssize_t count, cvec* z) noexcept nogil:
-    """Leave the transform of twice the two-sided S in z."""
+    """Compute the forward transform of twice the two-sided S of `count` pairs, into z."""
     cdef vec a_re[MAX_LANES]
     cdef vec a_im[MAX_LANES]
     cdef vec b_re[MAX_LANES]
@@ -38,7 +40,7 @@ cdef void correlate(const Fft* plan, const Pair* pairs, Py_ssize_t count, cvec* 
             if 0 < 2 * k < n:
                 z[k] = cvec(a_re[lane] - b_im[lane], a_im[lane] + b_re[lane])
                 z[n - k] = cvec(a_re[lane] + b_im[lane], b_re[lane] - a_im[lane])
-            elif 2 * k <= n:  # zero and Nyquist, which the one-sided density does not double
+            elif 2 * k <= n:  # The one-sided density has not doubled zero and Nyquist.
                 z[k] = cvec(a_re[lane] + a_re[lane], b_re[lane] + b_re[lane])
     fft(plan, z)
 
@@ -47,10 +49,11 @@ cdef void write_correlation(
     const Fft* plan, const cvec* z, const Pair* pairs, Py_ssize_t count, Output output,
     double bin_width,
 ) noexcept nogil:
+    """Write the lags of `output` from the transform in z, scaled to the signals' unit squared."""
     cdef vec rows[2 * MAX_LANES]
     cdef real scale[2 * MAX_LANES]
     cdef real* out[2 * MAX_LANES]
-    cdef Py_ssize_t block, i, lag, at, p
+    cdef Py_ssize_t block, i, lag, index, p
     cdef int lane
     for p in range(count):
         scale[p] = pairs[p].ref_scale * pairs[p].cmp_scale * bin_width / 2
@@ -60,9 +63,9 @@ cdef void write_correlation(
         for lane in range(LANES):
             lag = output.first + min(i + lane, output.count - 1)
             # The inverse transform at a lag is the forward one at minus that lag.
-            at = plan.position[plan.nfft - lag if lag > 0 else -lag]
-            rows[lane] = z[at].re
-            rows[LANES + lane] = z[at].im
+            index = plan.position[plan.nfft - lag if lag > 0 else -lag]
+            rows[lane] = z[index].re
+            rows[LANES + lane] = z[index].im
         transpose(rows)
         transpose(rows + <int>LANES)
         for p in range(count):

@@ -1,4 +1,4 @@
-"""Which of the kernels' builds this processor can run."""
+"""The detection of which builds of the kernels this CPU can run."""
 
 cdef extern from *:
     """
@@ -15,5 +15,5 @@ cdef extern from *:
 
 
 def instruction_sets():
-    """The usable builds, fastest first."""
+    """Return the names of the instruction sets that this CPU has, fastest first."""
     return ("avx512",) * HAS_AVX512() + ("avx2",) * HAS_AVX2() + ("portable",)

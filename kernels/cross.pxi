@@ -1,12 +1,15 @@
-# The pass over S. A quad is 2 ref x 2 cmp channels, whose sums fill the registers; a tile is a
-# run of quads whose sums stay in cache until every quantity has been written from them.
-# delta/spectral/tiling.py arranges a pair list so.
+# The cross-spectrum S of many pairs, and every quantity that comes from it, in one pass.
+#
+# A quad is the pairs of 2 ref and 2 cmp channels, whose sums fill the registers. A tile is a run of
+# quads whose sums stay in cache until every quantity has been written from them.
+# delta/spectral/tiling.py arranges a list of pairs into quads and tiles.
 
 from cpython.mem cimport PyMem_Free, PyMem_Malloc
 
 cdef enum:
-    MOST_QUADS_PER_TILE = 64
+    MAX_QUADS_PER_TILE = 64
 
+# The inputs and outputs that all tiles share.
 cdef struct CrossPass:
     const cvec* coefficients     # (channel, block, segment)
     const real* amplitude        # (channel, amplitude_stride)
@@ -16,18 +19,18 @@ cdef struct CrossPass:
     Py_ssize_t amplitude_stride
     Py_ssize_t first_block       # the outputs need blocks first_block to stop_block only
     Py_ssize_t stop_block
-    Py_ssize_t stride            # of a tile's rows, which hold re and im of each quad's 4 pairs
+    Py_ssize_t stride            # values in a row of sums; each pair has a row for re and for im
     const Output* outputs
     Py_ssize_t n_outputs
-    bint correlates
+    bint correlates              # whether any output is a cross-correlation
     Fft fft
-    double bin_width
+    double bin_width             # Hz
 
 
 cdef inline void add_by_four_products(
     const cvec* x0, const cvec* x1, const cvec* y0, const cvec* y1, vec* total
 ) noexcept nogil:
-    """In an order that needs 14 registers."""
+    """Add one segment's X conj(Y) to a quad's 8 sums, in an order that needs 14 registers."""
     cdef vec a = x0.re, b = x1.re, c = y0.re, d = y1.re
     total[0] += a * c
     total[2] += a * d
@@ -51,7 +54,10 @@ cdef inline void add_by_four_products(
 cdef inline void add_by_three_products(
     const cvec* x, const cvec* y, vec* re_re, vec* im_im, vec* mixed
 ) noexcept nogil:
-    """Gauss's trick: re is re_re + im_im, and im is mixed - re_re + im_im."""
+    """Add one segment's X conj(Y) to a pair's sums, with Gauss's three multiplications.
+
+    Afterwards the real part is re_re + im_im, and the imaginary part is mixed - re_re + im_im.
+    """
     re_re[0] += x.re * y.re
     im_im[0] += x.im * y.im
     mixed[0] += (x.re + x.im) * (y.re - y.im)
@@ -61,7 +67,10 @@ cdef inline void sum_quad(
     const cvec* x0, const cvec* x1, const cvec* y0, const cvec* y1, const cvec* ahead,
     Py_ssize_t start, Py_ssize_t stop, real* sums, Py_ssize_t stride,
 ) noexcept nogil:
-    """Sum X conj(Y) over segments start to stop, adding to the earlier segments' sums."""
+    """Sum X conj(Y) over segments start to stop, for one block of a quad, and prefetch `ahead`.
+
+    Unless `start` is 0, the result is added to the earlier segments' sums.
+    """
     cdef vec total[8]  # re and im of each pair
     cdef vec im_im[4]
     cdef Py_ssize_t s
@@ -72,7 +81,7 @@ cdef inline void sum_quad(
         prefetch(&ahead[s].re)
         if sizeof(cvec) > CACHE_LINE:
             prefetch(&ahead[s].im)
-        if REGISTERS > 16:  # fewer products, but 12 sums
+        if REGISTERS > 16:  # This needs fewer products, but registers for 12 sums.
             add_by_three_products(x0 + s, y0 + s, &total[0], &im_im[0], &total[1])
             add_by_three_products(x0 + s, y1 + s, &total[2], &im_im[1], &total[3])
             add_by_three_products(x1 + s, y0 + s, &total[4], &im_im[2], &total[5])
@@ -93,11 +102,11 @@ cdef inline void sum_quad(
 cdef Py_ssize_t list_channels(
     const int32_t* quads, Py_ssize_t n_quads, int32_t* channels
 ) noexcept nogil:
-    """A tile's channels, once each. Returns their count."""
-    cdef Py_ssize_t count = 0, i, known
+    """Write a tile's distinct channels to `channels`, and return their number."""
+    cdef Py_ssize_t count = 0, i, j
     for i in range(4 * n_quads):
-        for known in range(count):
-            if channels[known] == quads[i]:
+        for j in range(count):
+            if channels[j] == quads[i]:
                 break
         else:
             channels[count] = quads[i]
@@ -108,11 +117,12 @@ cdef Py_ssize_t list_channels(
 cdef void sum_tile(
     const CrossPass* job, const int32_t* quads, Py_ssize_t n_quads, real* sums
 ) noexcept nogil:
+    """Compute the coherency of every pair in a tile, into `sums`."""
     cdef Py_ssize_t per_channel = job.n_blocks * job.n_segments, block, run, q
     cdef const cvec* x
     cdef const int32_t* quad
-    # Each quad fetches one channel's next block, so that between them they fetch all.
-    cdef int32_t ahead[4 * MOST_QUADS_PER_TILE]
+    # Each quad prefetches one channel's next block, so that together they prefetch all.
+    cdef int32_t ahead[4 * MAX_QUADS_PER_TILE]
     cdef Py_ssize_t n_ahead = list_channels(quads, n_quads, ahead)
     for block in range(job.first_block, job.stop_block):
         x = job.coefficients + block * job.n_segments
@@ -131,6 +141,7 @@ cdef void sum_tile(
 cdef void write_tile(
     const CrossPass* job, const int32_t* members, Py_ssize_t n_members, real* sums, cvec* z
 ) noexcept nogil:
+    """Write every output of a tile's pairs from their coherency, 2 * LANES pairs at a time."""
     cdef Pair pairs[2 * MAX_LANES]
     cdef const int32_t* member
     cdef real* re
@@ -138,7 +149,7 @@ cdef void write_tile(
     for batch in range(ceil_div(n_members, 2 * LANES)):
         count = min(2 * LANES, n_members - batch * 2 * LANES)
         for p in range(count):
-            member = members + 4 * (batch * 2 * LANES + p)  # row, place in the tile, ref, cmp
+            member = members + 4 * (batch * 2 * LANES + p)  # row, index in the tile, ref, cmp
             re = sums + 2 * member[1] * job.stride
             pairs[p] = Pair(
                 member[0], re, re + job.stride,
@@ -146,7 +157,7 @@ cdef void write_tile(
                 job.amplitude + member[3] * job.amplitude_stride,
                 job.scale[member[2]], job.scale[member[3]],
             )
-            if member[2] == member[3]:  # fused multiply-adds leave a rounding error here
+            if member[2] == member[3]:  # A self-pair is real, but fused multiply-adds round.
                 memset(pairs[p].im, 0, job.stride * sizeof(real))
         for o in range(job.n_outputs):
             if not job.outputs[o].values[<int>CROSS_CORRELATION]:
@@ -174,9 +185,13 @@ def cross(
     double bin_width,
     int threads,
 ):
-    """Fill `outputs`, each (first, count, {quantity: values}), from bins first_bin to stop_bin."""
-    if quads_per_tile > MOST_QUADS_PER_TILE:
-        raise ValueError(f"a tile holds {MOST_QUADS_PER_TILE} quads at most")
+    """Compute the quantities of the tiled pairs, from columns first_bin to stop_bin of the spectra.
+
+    Each of `outputs` is (first column or lag, count, {Quantity: array}), and its arrays are filled.
+    They have shape (pair, count), or (pair, 2 * count) for the complex cross-spectrum.
+    """
+    if quads_per_tile > MAX_QUADS_PER_TILE:
+        raise ValueError(f"a tile holds {MAX_QUADS_PER_TILE} quads at most")
     cdef CrossPass job
     job.coefficients = <const cvec*>&coefficients[0, 0, 0, 0, 0]
     job.amplitude = &amplitude[0, 0]
@@ -186,10 +201,10 @@ def cross(
     job.amplitude_stride = amplitude.shape[1]
     job.first_block = first_bin // LANES
     job.stop_block = ceil_div(stop_bin, LANES)
-    job.stride = (job.n_blocks + 1) * LANES  # a band's last load may pass the last bin
+    job.stride = (job.n_blocks + 1) * LANES  # A band's last load may pass the last bin.
     job.n_outputs = len(outputs)
     job.correlates = any([CROSS_CORRELATION in output[2] for output in outputs])
-    job.fft = fft_from(fft_tables)
+    job.fft = fft_plan(fft_tables)
     job.bin_width = bin_width
 
     cdef Scratch sums = Scratch(threads, 8 * quads_per_tile * job.stride * sizeof(real))
@@ -212,12 +227,12 @@ def cross(
             sum_tile(
                 &job, &quads[tile * quads_per_tile, 0],
                 min(quads_per_tile, quads.shape[0] - tile * quads_per_tile),
-                <real*>sums.of(threadid()),
+                <real*>sums.for_thread(threadid()),
             )
             write_tile(
                 &job, &members[member_starts[tile], 0],
                 member_starts[tile + 1] - member_starts[tile],
-                <real*>sums.of(threadid()), <cvec*>z.of(threadid()),
+                <real*>sums.for_thread(threadid()), <cvec*>z.for_thread(threadid()),
             )
     finally:
         PyMem_Free(table)

@@ -1,14 +1,15 @@
-# LANES complex Fourier transforms at once, one in each lane, of any length.
+# A complex FFT of any length, which does LANES transforms at once, one in each lane.
 #
-# A library would transform rows that have been written out to memory. This one runs inside the
+# A library would transform rows that have been written out to memory. This FFT runs inside the
 # kernels, on data still in cache. delta/spectral/fft_tables.py makes its tables.
 
 cdef enum:
     MAX_RADIX = 13
 
+# The plan of a transform, which points into the arrays of an FftTables.
 cdef struct Fft:
     Py_ssize_t nfft
-    Py_ssize_t length           # of the transform carried out: nfft, or Bluestein's padded length
+    Py_ssize_t length           # nfft, or the padded length for Bluestein's algorithm
     const int32_t* radices
     const real* twiddles        # exp(-2 pi i k / length), as (re, im)
     const int32_t* scrambled    # where the butterflies leave frequency k
@@ -17,8 +18,8 @@ cdef struct Fft:
     const real* chirp_filter
 
 
-cdef Fft fft_from(tables):
-    """A view of `tables`, which the caller keeps alive."""
+cdef Fft fft_plan(tables):
+    """Return a plan that points into `tables`, which the caller must keep alive."""
     cdef const int32_t[::1] radices = tables.radices, scrambled = tables.scrambled
     cdef const int32_t[::1] position = tables.position
     cdef const real[::1] twiddles = tables.twiddles
@@ -30,40 +31,49 @@ cdef Fft fft_from(tables):
 
 
 cdef inline Py_ssize_t fft_bytes(const Fft* plan) noexcept nogil:
-    """The room that fft() needs, with a margin for filling it a vector at a time."""
+    """Return the size of the array that fft() needs, with a margin for filling it by vectors."""
     return (2 * plan.length + LANES) * sizeof(cvec)
 
 
-cdef inline cvec rotated(vec re, vec im, const real* by) noexcept nogil:
-    cdef vec cos = splat(by[0]), sin = splat(by[1])
+cdef inline cvec multiply(vec re, vec im, const real* factor) noexcept nogil:
+    """Multiply every lane by the complex number whose two parts are at `factor`."""
+    cdef vec cos = splat(factor[0]), sin = splat(factor[1])
     return cvec(re * cos - im * sin, re * sin + im * cos)
 
 
-cdef inline cvec turned(vec re, vec im, const real* twiddles, Py_ssize_t turn) noexcept nogil:
-    return rotated(re, im, twiddles + turn) if turn else cvec(re, im)
+cdef inline cvec twiddle(vec re, vec im, const real* twiddles, Py_ssize_t w_index) noexcept nogil:
+    """Multiply by a twiddle factor. The factor at index 0 is 1, so it is skipped."""
+    return multiply(re, im, twiddles + w_index) if w_index else cvec(re, im)
 
 
-cdef inline void radix_2(cvec* z, Py_ssize_t gap, const real* w, Py_ssize_t turn) noexcept nogil:
+# Each butterfly transforms z[0], z[gap], z[2 * gap] and so on in place, and multiplies its output q
+# by the twiddle factor at w[q * w_index]. Indices into w count reals, two for each factor.
+cdef inline void radix_2(cvec* z, Py_ssize_t gap, const real* w, Py_ssize_t w_index) noexcept nogil:
+    """Do a butterfly of two points."""
     cdef cvec a = z[0], b = z[gap]
     z[0] = cvec(a.re + b.re, a.im + b.im)
-    z[gap] = turned(a.re - b.re, a.im - b.im, w, turn)
+    z[gap] = twiddle(a.re - b.re, a.im - b.im, w, w_index)
 
 
-cdef inline void radix_4(cvec* z, Py_ssize_t gap, const real* w, Py_ssize_t turn) noexcept nogil:
+cdef inline void radix_4(cvec* z, Py_ssize_t gap, const real* w, Py_ssize_t w_index) noexcept nogil:
+    """Do a butterfly of four points."""
     cdef vec even_re = z[0].re + z[2 * gap].re, even_im = z[0].im + z[2 * gap].im
     cdef vec a_re = z[0].re - z[2 * gap].re, a_im = z[0].im - z[2 * gap].im
     cdef vec odd_re = z[gap].re + z[3 * gap].re, odd_im = z[gap].im + z[3 * gap].im
     cdef vec b_re = z[gap].re - z[3 * gap].re, b_im = z[gap].im - z[3 * gap].im
     z[0] = cvec(even_re + odd_re, even_im + odd_im)
-    z[gap] = turned(a_re + b_im, a_im - b_re, w, turn)
-    z[2 * gap] = turned(even_re - odd_re, even_im - odd_im, w, 2 * turn)
-    z[3 * gap] = turned(a_re - b_im, a_im + b_re, w, 3 * turn)
+    z[gap] = twiddle(a_re + b_im, a_im - b_re, w, w_index)
+    z[2 * gap] = twiddle(even_re - odd_re, even_im - odd_im, w, 2 * w_index)
+    z[3 * gap] = twiddle(a_re - b_im, a_im + b_re, w, 3 * w_index)
 
 
 cdef inline void radix_odd(
-    cvec* z, Py_ssize_t gap, const real* w, Py_ssize_t turn, int radix, Py_ssize_t unit
+    cvec* z, Py_ssize_t gap, const real* w, Py_ssize_t w_index, int radix, Py_ssize_t w_step
 ) noexcept nogil:
-    """Outputs q and radix - q share their products, since cosine is even and sine odd."""
+    """Do a butterfly of an odd number of points. w[w_step] is exp(-2 pi i / radix).
+
+    Outputs q and radix - q share their products, since the cosine is even and the sine odd.
+    """
     cdef cvec sums[MAX_RADIX]
     cdef cvec differences[MAX_RADIX]
     cdef cvec first = z[0], total = z[0], a, b
@@ -80,34 +90,37 @@ cdef inline void radix_odd(
         a = first
         b = cvec(splat(0), splat(0))
         for p in range(1, radix // 2 + 1):
-            cos = splat(w[p * q % radix * unit])
-            sin = splat(w[p * q % radix * unit + 1])
+            cos = splat(w[p * q % radix * w_step])
+            sin = splat(w[p * q % radix * w_step + 1])
             a = cvec(a.re + sums[p].re * cos, a.im + sums[p].im * cos)
             b = cvec(b.re - differences[p].im * sin, b.im + differences[p].re * sin)
-        z[q * gap] = rotated(a.re + b.re, a.im + b.im, w + q * turn)
-        z[(radix - q) * gap] = rotated(a.re - b.re, a.im - b.im, w + (radix - q) * turn)
+        z[q * gap] = multiply(a.re + b.re, a.im + b.im, w + q * w_index)
+        z[(radix - q) * gap] = multiply(a.re - b.re, a.im - b.im, w + (radix - q) * w_index)
 
 
 cdef inline void radix_8_leaf(cvec* z) noexcept nogil:
-    """Radix 4 and then radix 2, as the last two stages, whose twiddles are known."""
+    """Do the last two stages, radix 4 and then radix 2, whose twiddle factors are constants."""
     cdef real w[8]
     w[:] = [1, 0, sqrt(0.5), -sqrt(0.5), 0, -1, -sqrt(0.5), -sqrt(0.5)]
-    cdef cvec held[8]
+    cdef cvec local[8]
     cdef int i
     for i in range(8):
-        held[i] = z[i]
-    radix_4(held, 2, w, 0)
-    radix_4(held + 1, 2, w, 2)
+        local[i] = z[i]
+    radix_4(local, 2, w, 0)
+    radix_4(local + 1, 2, w, 2)
     for i in range(4):
-        radix_2(held + 2 * i, 1, w, 0)
+        radix_2(local + 2 * i, 1, w, 0)
     for i in range(8):
-        z[i] = held[i]
+        z[i] = local[i]
 
 
 cdef void butterflies(
     const Fft* plan, cvec* z, Py_ssize_t span, Py_ssize_t stage, Py_ssize_t stride
 ) noexcept nogil:
-    """Decimation in frequency, in place. Depth first, so that the later stages run in L1 cache."""
+    """Transform z[:span] in place by decimation in frequency, from `stage` on.
+
+    The recursion is depth first, so that the later stages run in L1 cache.
+    """
     cdef const real* w = plan.twiddles
     cdef int radix = plan.radices[stage]
     cdef Py_ssize_t gap = span // radix, j
@@ -143,18 +156,18 @@ cdef void fft(const Fft* plan, cvec* z) noexcept nogil:
         butterflies(plan, z, plan.length, 0, 2)
         return
 
-    # Bluestein: a length with a large prime factor becomes a convolution with a chirp.
+    # Bluestein's algorithm turns a length with a large prime factor into convolution with a chirp.
     cdef cvec* product = z + plan.length
     cdef cvec value
     cdef Py_ssize_t k
     for k in range(plan.nfft):
-        z[k] = rotated(z[k].re, z[k].im, plan.chirp + 2 * k)
+        z[k] = multiply(z[k].re, z[k].im, plan.chirp + 2 * k)
     memset(z + plan.nfft, 0, (plan.length - plan.nfft) * sizeof(cvec))
     butterflies(plan, z, plan.length, 0, 2)
     for k in range(plan.length):
         value = z[plan.scrambled[k]]
-        product[k] = rotated(value.re, value.im, plan.chirp_filter + 2 * k)
+        product[k] = multiply(value.re, value.im, plan.chirp_filter + 2 * k)
     butterflies(plan, product, plan.length, 0, 2)
     for k in range(plan.nfft):
         value = product[plan.scrambled[plan.length - k if k else 0]]
-        z[k] = rotated(value.re, value.im, plan.chirp + 2 * k)
+        z[k] = multiply(value.re, value.im, plan.chirp + 2 * k)

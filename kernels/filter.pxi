@@ -1,14 +1,17 @@
-# Second-order sections run forwards and then backwards, with a channel in each lane.
+# A zero-phase IIR filter: second-order sections run forwards and then backwards.
+#
+# Each lane holds one channel.
 
 ctypedef fused filtered:
     float
     double
 
 cdef enum:
-    MOST_SECTIONS = 6  # in one sweep, so that their states stay in registers
-    RUN = 64  # samples that change their layout at once
+    MAX_SECTIONS = 6  # One sweep runs at most this many, so that their states stay in registers.
+    BLOCK_SAMPLES = 64  # This many samples of each channel are transposed at once.
 
-# In direct form II: w = x - a1 w1 - a2 w2, and y = x + c1 w1 + c2 w2, with c = b / b0 - a.
+# A section is in direct form II: w = x - a1 w1 - a2 w2, and y = x + c1 w1 + c2 w2.
+# Here w1 and w2 are the last two values of w, and c = b / b0 - a. The gain b0 is applied later.
 cdef struct Section:
     double a1, a2, c1, c2
 
@@ -16,11 +19,14 @@ cdef struct Section:
 cdef inline void sweep(
     vec* x, Py_ssize_t n, Py_ssize_t step, const Section* sections, int count
 ) noexcept nogil:
-    """It starts from the state that x[0] would leave, had it always been the input."""
-    cdef vec w1[MOST_SECTIONS]
-    cdef vec w2[MOST_SECTIONS]
+    """Filter n values of x, `step` apart, in place through `count` sections.
+
+    The filter starts in the steady state that a constant input of x[0] would leave.
+    """
+    cdef vec w1[MAX_SECTIONS]
+    cdef vec w2[MAX_SECTIONS]
     cdef vec y = x[0], w
-    cdef Section s[MOST_SECTIONS]
+    cdef Section s[MAX_SECTIONS]
     cdef Py_ssize_t i
     cdef int k
     for k in range(count):
@@ -41,8 +47,11 @@ cdef inline void sweep(
 cdef void cascade(
     vec* x, Py_ssize_t n, Py_ssize_t step, const Section* sections, int count
 ) noexcept nogil:
-    """Each constant count compiles to a loop of its own."""
-    while count > MOST_SECTIONS:
+    """Filter through any number of sections, a few in each sweep.
+
+    The counts are literals, so that the compiler makes an unrolled loop for each.
+    """
+    while count > MAX_SECTIONS:
         sweep(x, n, step, sections, 4)
         sections, count = sections + 4, count - 4
     if count == 6:
@@ -59,50 +68,55 @@ cdef void cascade(
         sweep(x, n, step, sections, 1)
 
 
-cdef inline void into_lanes(
+cdef inline void interleave(
     const sample* rows, Py_ssize_t stride, Py_ssize_t n, int n_rows, const double* origin, vec* x
 ) noexcept nogil:
-    cdef real run[MAX_LANES][RUN]
+    """Copy n samples of each row, less its origin, into x, with one row in each lane."""
+    cdef real buffer[MAX_LANES][BLOCK_SAMPLES]
     cdef vec tile[MAX_LANES]
     cdef Py_ssize_t block, i, count
     cdef int lane
-    memset(run, 0, sizeof(run))
-    for block in range(ceil_div(n, RUN)):
-        count = min(n - block * RUN, <Py_ssize_t>RUN)
+    memset(buffer, 0, sizeof(buffer))
+    for block in range(ceil_div(n, BLOCK_SAMPLES)):
+        count = min(n - block * BLOCK_SAMPLES, <Py_ssize_t>BLOCK_SAMPLES)
         for lane in range(n_rows):
             for i in range(count):
-                run[lane][i] = rows[lane * stride + block * RUN + i] - origin[lane]
+                buffer[lane][i] = rows[lane * stride + block * BLOCK_SAMPLES + i] - origin[lane]
         for i in range(ceil_div(count, LANES)):
             for lane in range(LANES):
-                tile[lane] = load(&run[lane][i * LANES])
+                tile[lane] = load(&buffer[lane][i * LANES])
             transpose(tile)
             for lane in range(LANES):
-                x[block * RUN + i * LANES + lane] = tile[lane]
+                x[block * BLOCK_SAMPLES + i * LANES + lane] = tile[lane]
 
 
-cdef inline void out_of_lanes(
+cdef inline void deinterleave(
     const vec* x, Py_ssize_t step, Py_ssize_t n, int n_rows, double gain, filtered* rows
 ) noexcept nogil:
-    cdef real run[MAX_LANES][RUN]
+    """Copy n values of x, `step` apart and times `gain`, from each lane into its row."""
+    cdef real buffer[MAX_LANES][BLOCK_SAMPLES]
     cdef vec tile[MAX_LANES]
     cdef Py_ssize_t block, i, count
     cdef int lane
-    for block in range(ceil_div(n, RUN)):
-        count = min(n - block * RUN, <Py_ssize_t>RUN)
+    for block in range(ceil_div(n, BLOCK_SAMPLES)):
+        count = min(n - block * BLOCK_SAMPLES, <Py_ssize_t>BLOCK_SAMPLES)
         for i in range(ceil_div(count, LANES)):
             for lane in range(LANES):
-                tile[lane] = x[min(block * RUN + i * LANES + lane, n - 1) * step] * splat(gain)
+                tile[lane] = (
+                    x[min(block * BLOCK_SAMPLES + i * LANES + lane, n - 1) * step] * splat(gain)
+                )
             transpose(tile)
             for lane in range(LANES):
-                store(&run[lane][i * LANES], tile[lane])
+                store(&buffer[lane][i * LANES], tile[lane])
         for lane in range(n_rows):
             for i in range(count):
-                rows[lane * n + block * RUN + i] = run[lane][i]
+                rows[lane * n + block * BLOCK_SAMPLES + i] = buffer[lane][i]
 
 
 cdef void filter_lanes(
     vec* x, Py_ssize_t n, Py_ssize_t pad, Py_ssize_t first, const Section* sections, int count
 ) noexcept nogil:
+    """Extend x[:n] by `pad` at each end, filter it forwards, and then backwards to `first`."""
     cdef Py_ssize_t i
     for i in range(1, pad + 1):
         x[-i] = x[0] + x[0] - x[i]
@@ -122,9 +136,10 @@ def filter_both_ways(
     filtered[:, ::1] out,
     int threads,
 ):
-    """Samples first, first + step, and so on, of (samples - origin) once it is filtered.
+    """Filter (samples - origin) forwards and backwards, and multiply it by `gain`.
 
-    Each end is extended by `pad` samples of its own mirror image, upside down.
+    `out` receives the filtered samples first, first + step, and so on. Each end is first extended
+    by `pad` samples of its own mirror image, upside down, as in SciPy's odd padding.
     """
     cdef Py_ssize_t n = samples.shape[1], n_channels = samples.shape[0], group, row
     cdef Scratch lanes = Scratch(threads, (n + 2 * pad + LANES) * sizeof(vec))
@@ -133,7 +148,7 @@ def filter_both_ways(
     for group in prange(ceil_div(n_channels, LANES), nogil=True, num_threads=threads):
         row = group * LANES
         n_rows = min(n_channels - row, <Py_ssize_t>LANES)
-        x = <vec*>lanes.of(threadid()) + pad
-        into_lanes(&samples[row, 0], n, n, n_rows, &origin[row], x)
+        x = <vec*>lanes.for_thread(threadid()) + pad
+        interleave(&samples[row, 0], n, n, n_rows, &origin[row], x)
         filter_lanes(x, n, pad, first, <const Section*>&sections[0, 0], sections.shape[0])
-        out_of_lanes(x + first, step, out.shape[1], n_rows, gain, &out[row, 0])
+        deinterleave(x + first, step, out.shape[1], n_rows, gain, &out[row, 0])

@@ -1,7 +1,12 @@
 # cython: boundscheck=False, wraparound=False, cdivision=True, initializedcheck=False
-"""The spectral kernels, for one precision and one instruction set.
+"""The compiled spectral kernels, built once for each precision and instruction set.
 
-They take arrays and index arrays and trust their shapes: delta.spectral checks those.
+They do not check the shapes of their arrays or the range of their indices: delta.spectral does.
+
+A `vec` is one SIMD register, which holds LANES values of type `real`, one in each "lane". A "block"
+of a spectrum is LANES consecutive frequency bins. Spectra are `coefficients` with shape (channel,
+block, segment, real or imaginary, lane), times an `amplitude` for each bin and a `scale` for each
+channel, as delta/spectral/spectra.py describes. docs/maths.md defines the quantities.
 """
 
 import numpy as np
@@ -11,8 +16,8 @@ from libc.math cimport M_PI, NAN, fabs, isfinite, sqrt
 from libc.stdint cimport int16_t, int32_t
 from libc.string cimport memset
 from vector cimport (
-    LANES, REGISTERS, if_greater, load, magnitude, prefetch, real, root, splat, store, store_first,
-    transpose, vec,
+    LANES, REGISTERS, absolute, if_greater, load, prefetch, real, splat, square_root, store,
+    store_first, transpose, vec,
 )
 
 cdef extern from *:
@@ -30,11 +35,11 @@ openmp = HAS_OPENMP
 
 cdef enum:
     MAX_LANES = 16
-    CACHE_LINE = 64
-    # Sums over segments restart this often, so that a long record keeps single precision.
+    CACHE_LINE = 64  # bytes
+    # Sums over segments restart this often, so that a long record keeps its accuracy.
     SUM_BLOCK = 256
 
-# LANES complex numbers, real and imaginary parts apart.
+# A cvec is LANES complex numbers, with their real and imaginary parts in separate vectors.
 cdef struct cvec:
     vec re
     vec im
@@ -45,19 +50,20 @@ cdef inline Py_ssize_t ceil_div(Py_ssize_t a, Py_ssize_t b) noexcept nogil:
 
 
 cdef class Scratch:
-    """Zeroed working memory, a share for each thread, each starting on a cache line."""
+    """Zeroed working memory with `nbytes` for each thread, each part starting on a cache line."""
 
     cdef unsigned char[::1] memory
     cdef unsigned char* start
-    cdef Py_ssize_t share
+    cdef Py_ssize_t thread_bytes
 
     def __init__(self, int threads, Py_ssize_t nbytes):
-        self.share = (nbytes + 127) // 64 * 64
-        self.memory = np.zeros(threads * self.share + 64, np.uint8)
+        self.thread_bytes = (nbytes + 127) // 64 * 64
+        self.memory = np.zeros(threads * self.thread_bytes + 64, np.uint8)
         self.start = &self.memory[(64 - <size_t>&self.memory[0] % 64) % 64]
 
-    cdef inline void* of(self, int thread) noexcept nogil:
-        return self.start + thread * self.share
+    cdef inline void* for_thread(self, int thread) noexcept nogil:
+        """Return the start of one thread's part."""
+        return self.start + thread * self.thread_bytes
 
 
 include "fft.pxi"

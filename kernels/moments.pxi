@@ -1,4 +1,4 @@
-# Means and deviations, in double precision whatever the build's.
+# Means and standard deviations of samples, computed in double precision in every build.
 
 ctypedef fused sample:
     int16_t
@@ -9,6 +9,7 @@ cdef enum:
     # Independent partial sums let the compiler vectorise without reordering the arithmetic.
     PARTIALS = 16
 
+# A Weight says what is summed: x, x squared, or x times its index.
 cdef enum Weight:
     PLAIN
     SQUARED
@@ -22,18 +23,18 @@ cdef inline double weighted(double x, double i, Weight weight) noexcept nogil:
 cdef inline double sum_about(
     const sample* x, Py_ssize_t n, double origin, Weight weight
 ) noexcept nogil:
-    """The sum of (x - origin), of its square, or of its product with the index."""
+    """Return the sum of (x - origin), of its square, or of its product with the index."""
     cdef double partial[PARTIALS]
     cdef double total = 0
-    cdef Py_ssize_t block, i, whole = n // PARTIALS
+    cdef Py_ssize_t block, i, n_full = n // PARTIALS
     cdef int j
     for j in range(PARTIALS):
         partial[j] = 0
-    for block in range(whole):
+    for block in range(n_full):
         for j in range(PARTIALS):
             i = block * PARTIALS + j
             partial[j] += weighted(x[i] - origin, i, weight)
-    for i in range(whole * PARTIALS, n):
+    for i in range(n_full * PARTIALS, n):
         total += weighted(x[i] - origin, i, weight)
     for j in range(PARTIALS // 4):
         total += (partial[j] + partial[j + 4]) + (partial[j + 8] + partial[j + 12])
@@ -41,10 +42,11 @@ cdef inline double sum_about(
 
 
 cdef inline double mean_of(const sample* x, Py_ssize_t n) noexcept nogil:
+    """Return the mean of x[:n], which is exact for a constant."""
     cdef int32_t counts = 0
     cdef Py_ssize_t i
     if sample is int16_t:
-        if n <= 2**16:  # so the sum fits, and is exact
+        if n <= 2**16:  # Then the sum fits in 32 bits, and is exact.
             for i in range(n):
                 counts += x[i]
             return counts / <double>n
@@ -53,7 +55,7 @@ cdef inline double mean_of(const sample* x, Py_ssize_t n) noexcept nogil:
 
 
 def moments(const sample[:, ::1] samples, double[::1] mean, double[::1] deviation):
-    """Each channel's mean and standard deviation."""
+    """Fill `mean` and `deviation` with each channel's mean and standard deviation."""
     cdef Py_ssize_t channel, n = samples.shape[1]
     with nogil:
         for channel in range(samples.shape[0]):
@@ -64,7 +66,7 @@ def moments(const sample[:, ::1] samples, double[::1] mean, double[::1] deviatio
 
 
 def block_means(const sample[:, ::1] samples, Py_ssize_t size, double[:, ::1] out):
-    """The means of consecutive blocks of samples. The last may be shorter."""
+    """Fill `out` (channel, block) with the means of blocks of `size`. The last may be shorter."""
     cdef Py_ssize_t channel, i, n = samples.shape[1]
     with nogil:
         for channel in range(samples.shape[0]):

@@ -1,6 +1,6 @@
-# One pair's power, coherence, phase and spectrum, from its coherency S / sqrt(Sxx Syy).
+# A pair's cross-spectrum, power, coherence and phase, from its coherency S / sqrt(Sxx Syy).
 
-cdef enum Quantity:  # in the order of delta.spectral.cross.QUANTITIES
+cdef enum Quantity:  # The order must match delta.spectral.cross.QUANTITIES.
     CROSS_SPECTRUM
     CROSS_POWER
     COHERENCE
@@ -8,14 +8,15 @@ cdef enum Quantity:  # in the order of delta.spectral.cross.QUANTITIES
     CROSS_CORRELATION
     N_QUANTITIES
 
-# Quantities over the same columns, which are worked out together.
+# An Output is a group of quantities over the same columns, which are computed together.
 cdef struct Output:
     Py_ssize_t first              # bin, counted from the spectra's first; or lag, in samples
     Py_ssize_t count
     real* values[N_QUANTITIES]    # each (pair, count), or NULL
 
+# A Pair has what turns its coherency into results: sqrt(Sxx) is amplitude * scale.
 cdef struct Pair:
-    Py_ssize_t row
+    Py_ssize_t row       # in the outputs
     real* re             # coherency by bin
     real* im
     const real* ref_amplitude
@@ -25,7 +26,8 @@ cdef struct Pair:
 
 
 cdef inline vec arctan2(vec y, vec x) noexcept nogil:
-    cdef vec zero = splat(0), ax = magnitude(x), ay = magnitude(y)
+    """Return the angle of x + iy in each lane, in rad. It is NaN where both are zero."""
+    cdef vec zero = splat(0), ax = absolute(x), ay = absolute(y)
     cdef vec small = if_greater(ay, ax, ax, ay), large = if_greater(ay, ax, ay, ax)
     # Past pi/8, measure from pi/4 instead; then the series converges to rounding in few terms.
     cdef vec limit = large * splat(sqrt(2) - 1)
@@ -44,39 +46,44 @@ cdef inline vec arctan2(vec y, vec x) noexcept nogil:
 
 
 cdef inline vec amplitudes_at(const Pair* pair, Py_ssize_t k) noexcept nogil:
+    """Return the product of a pair's two amplitudes, for the vector of bins from column k."""
     return load(pair.ref_amplitude + k) * load(pair.cmp_amplitude + k)
 
 
 cdef inline void write_bins(
     const Pair* pair, const Output* output, Py_ssize_t i, Py_ssize_t count
 ) noexcept nogil:
-    """One vector of bins. In one loop, the root, the division and the series overlap."""
-    cdef Py_ssize_t k = output.first + i, at = pair.row * output.count + i, lane
+    """Write `count` bins, at most one vector, of each quantity of `output`, from its column i.
+
+    They share one loop so that the CPU can overlap the square root, the division and the series.
+    """
+    cdef Py_ssize_t k = output.first + i, offset = pair.row * output.count + i, lane
     cdef vec re = load(pair.re + k), im = load(pair.im + k), amplitudes = amplitudes_at(pair, k)
-    cdef vec coherence = root(re * re + im * im)
-    # One scale after the other, because their product can overflow where the result does not.
+    cdef vec coherence = square_root(re * re + im * im)
+    # Apply one scale after the other, because their product can overflow where S does not.
     cdef vec norm = amplitudes * splat(pair.ref_scale) * splat(pair.cmp_scale)
     cdef real parts[2][MAX_LANES]
     if output.values[<int>CROSS_POWER]:
-        store_first(output.values[<int>CROSS_POWER] + at, coherence * norm, count)
+        store_first(output.values[<int>CROSS_POWER] + offset, coherence * norm, count)
     if output.values[<int>COHERENCE]:
-        coherence = if_greater(coherence, splat(1), splat(1), coherence)  # rounding can pass 1
+        coherence = if_greater(coherence, splat(1), splat(1), coherence)  # Rounding can exceed 1.
         coherence = if_greater(amplitudes, splat(0), coherence, splat(NAN))
-        store_first(output.values[<int>COHERENCE] + at, coherence, count)
+        store_first(output.values[<int>COHERENCE] + offset, coherence, count)
     if output.values[<int>CROSS_PHASE]:
         # Where S is zero, as for a channel without power, 0 / 0 makes this NaN.
-        store_first(output.values[<int>CROSS_PHASE] + at, arctan2(im, re), count)
+        store_first(output.values[<int>CROSS_PHASE] + offset, arctan2(im, re), count)
     if output.values[<int>CROSS_SPECTRUM]:
         store(parts[0], re * norm)
         store(parts[1], im * norm)
         for lane in range(count):
-            output.values[<int>CROSS_SPECTRUM][2 * (at + lane)] = parts[0][lane]
-            output.values[<int>CROSS_SPECTRUM][2 * (at + lane) + 1] = parts[1][lane]
+            output.values[<int>CROSS_SPECTRUM][2 * (offset + lane)] = parts[0][lane]
+            output.values[<int>CROSS_SPECTRUM][2 * (offset + lane) + 1] = parts[1][lane]
 
 
 cdef void write_spectral(Pair pair, Output output) noexcept nogil:
-    cdef Py_ssize_t block, whole = output.count // LANES
-    for block in range(whole):
+    """Write one pair's row of every quantity of `output`, which is not a correlation."""
+    cdef Py_ssize_t block, n_full = output.count // LANES
+    for block in range(n_full):
         write_bins(&pair, &output, block * LANES, LANES)
     if output.count % LANES:
-        write_bins(&pair, &output, whole * LANES, output.count % LANES)
+        write_bins(&pair, &output, n_full * LANES, output.count % LANES)

@@ -22,7 +22,8 @@
 #define VECTOR_BYTES 16
 #endif
 #define LANES (VECTOR_BYTES / REAL_BYTES)
-#define REGISTERS (VECTOR_BYTES == 64 ? 32 : 16) /* that the kernels count on */
+/* The number of vector registers that the kernels may assume. */
+#define REGISTERS (VECTOR_BYTES == 64 ? 32 : 16)
 
 #if REAL_BYTES == 4
 typedef float real;
@@ -34,13 +35,14 @@ typedef int64_t real_bits;
 #define BY_PRECISION(single, double_) double_
 #endif
 
-/* Aligned like a scalar, because rows of 257 results start anywhere. */
+/* A vec is aligned only like a scalar, because rows of 257 results start anywhere. */
 typedef real vec __attribute__((vector_size(VECTOR_BYTES), aligned(REAL_BYTES), may_alias));
 typedef real_bits mask __attribute__((vector_size(VECTOR_BYTES)));
 
 #define PRIMITIVE static inline __attribute__((always_inline))
 
 PRIMITIVE void prefetch(const void *address) { __builtin_prefetch(address, 0, 2); }
+/* Return a vector with x in every lane. */
 PRIMITIVE vec splat(real x) { return x - (vec){0}; }
 PRIMITIVE vec load(const real *from) { return *(const vec *)from; }
 PRIMITIVE void store(real *to, vec x) { *(vec *)to = x; }
@@ -58,7 +60,7 @@ PRIMITIVE void store_first(real *to, vec x, long count) {
 #endif
 }
 
-/* Lane by lane, a > b ? yes : no. A NaN in a or b gives `no`. */
+/* Return, lane by lane, a > b ? yes : no. A NaN in a or b gives `no`. */
 PRIMITIVE vec if_greater(vec a, vec b, vec yes, vec no) {
 #if defined(__AVX512F__)
     return BY_PRECISION(_mm512_mask_blend_ps, _mm512_mask_blend_pd)(
@@ -69,9 +71,10 @@ PRIMITIVE vec if_greater(vec a, vec b, vec yes, vec no) {
 #endif
 }
 
-PRIMITIVE vec magnitude(vec x) { return (vec)((mask)x & ~(mask)splat(-0.0)); }
+/* Return the absolute value of each lane, by clearing its sign bit. */
+PRIMITIVE vec absolute(vec x) { return (vec)((mask)x & ~(mask)splat(-0.0)); }
 
-PRIMITIVE vec root(vec x) {
+PRIMITIVE vec square_root(vec x) {
 #if defined(__AVX512F__)
     return BY_PRECISION(_mm512_sqrt_ps, _mm512_sqrt_pd)(x);
 #elif defined(__AVX2__)
@@ -92,7 +95,7 @@ PRIMITIVE vec root(vec x) {
 #define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (mask){__VA_ARGS__})
 #endif
 
-/* f(step, 0), f(step, 1), and so on for every lane. */
+/* FOR_LANES(f, step, 0) expands to f(step, 0), f(step, 1), and so on for every lane. */
 #define FOR_2(f, step, i) f(step, i), f(step, (i + 1))
 #define FOR_4(f, step, i) FOR_2(f, step, i), FOR_2(f, step, (i + 2))
 #define FOR_8(f, step, i) FOR_4(f, step, i), FOR_4(f, step, (i + 4))
@@ -117,7 +120,7 @@ PRIMITIVE vec root(vec x) {
         rows[i + step] = SHUFFLE(a, b, FOR_LANES(HIGH, step, 0));            \
     }
 
-/* Transpose LANES x LANES values. */
+/* Transpose, in place, the square matrix whose rows are these LANES vectors. */
 PRIMITIVE void transpose(vec *rows) {
 #if LANES > 8
     EXCHANGE(8)

@@ -1,4 +1,5 @@
-# Cython takes `real` and `vec` for scalars and emits plain operators; C gives them their meaning.
+# The declarations of vector.h. Cython is told that `real` and `vec` are doubles, so it emits plain
+# operators, which the C compiler then applies to their true types.
 cdef extern from "vector.h" nogil:
     ctypedef double real
     ctypedef double vec
@@ -11,6 +12,6 @@ cdef extern from "vector.h" nogil:
     void store(real* target, vec x)
     void store_first(real* target, vec x, long count)
     vec if_greater(vec a, vec b, vec yes, vec no)
-    vec magnitude(vec x)
-    vec root(vec x)
+    vec absolute(vec x)
+    vec square_root(vec x)
     void transpose(vec* rows)
