@@ -1,4 +1,4 @@
-"""The bicoherence of pairs of channels, and its sum."""
+"""The squared bicoherence of pairs of channels, and the summed bicoherence."""
 
 from typing import Any
 
@@ -10,7 +10,7 @@ from delta.spectral.spectra import Spectra
 
 
 def sum_bins(bins: range, nfft: int) -> range:
-    """What two of these bins, but for zero, can add up to."""
+    """Return the bins f1 + f2, up to the Nyquist frequency, for non-zero f1 and f2 in `bins`."""
     return range(2 * max(bins.start, 1), min(2 * bins[-1], nfft // 2) + 1)
 
 
@@ -23,10 +23,35 @@ def bicoherence(
     sums: NDArray[Any] | None,
     threads: int = 1,
 ) -> None:
-    """Fill `squares` (pair, f1, f2) and `sums` (pair, f1 + f2), where they are given."""
+    """Compute the squared bicoherence of each pair, its sum along f1 + f2, or both.
+
+    With means over segments, the squared bicoherence b²(f1, f2) is::
+
+        abs(mean X(f1) X(f2) conj(Y(f1 + f2)))² / (mean abs(X(f1) X(f2))² mean abs(Y(f1 + f2))²)
+
+    It has no unit and lies in [0, 1]. It is near 1 for a phase-coupled triad, and near
+    1 / segments for an uncoupled one.
+
+    Parameters
+    ----------
+    spectra
+        The segment spectra. They must hold every bin.
+    ref, cmp
+        The channels x and y of each pair, as rows of `spectra`.
+    bins
+        The bins that f1 and f2 both run over.
+    squares
+        Receives b², with shape (pair, f1, f2), or is None if that is not wanted. It is NaN where
+        f1 + f2 exceeds the Nyquist frequency.
+    sums
+        Receives the mean of b² over f1 >= f2 > 0 for each f1 + f2 in `sum_bins`, with shape
+        (pair, f1 + f2), or is None if that is not wanted.
+    threads
+        The number of OpenMP threads.
+    """
     layout = spectra.layout
     spectra.require_channels(ref, cmp)
-    spectra.columns(bins)
+    spectra.columns(bins)  # This raises if the spectra lack one of the bins.
     shapes = (len(bins), len(bins)), (len(sum_bins(bins, layout.nfft)),)
     if layout.bins != all_bins(layout.nfft) or any(
         array is not None and (array.shape != (len(ref), *shape) or not array.size)
@@ -34,6 +59,6 @@ def bicoherence(
     ):
         raise ValueError(f"the bicoherence of {bins} does not fit its arrays, or {layout}")
     spectra.kernels.bicoherence(
-        *(spectra.coefficients, spectra.amplitude, ref, cmp),
-        *(bins.start, len(bins), layout.nfft // 2, squares, sums, threads),
-    )
+        spectra.coefficients, spectra.amplitude, ref, cmp,
+        bins.start, len(bins), layout.nfft // 2, squares, sums, threads,
+    )  # fmt: skip

@@ -1,4 +1,7 @@
-"""Chooses among the compiled builds of kernels/ at run time."""
+"""The choice, at run time, among the compiled builds of kernels/.
+
+There is one build for each precision and instruction set.
+"""
 
 import os
 from importlib import import_module
@@ -17,7 +20,7 @@ COMPLEX: dict[Precision, np.dtype[Any]] = {"single": np.dtype("c8"), "double": n
 
 
 def instruction_set() -> str:
-    """The fastest that this processor has, unless DELTA_INSTRUCTION_SET names another."""
+    """Return the fastest instruction set of this CPU, or the one in DELTA_INSTRUCTION_SET."""
     usable = instruction_sets()
     name = os.environ.get("DELTA_INSTRUCTION_SET") or usable[0]
     if name not in usable:
@@ -29,4 +32,5 @@ def instruction_set() -> str:
 
 
 def kernels(precision: Precision) -> ModuleType:
+    """Return the compiled module for a precision and the chosen instruction set."""
     return import_module(f"delta.spectral._{precision}_{instruction_set()}")

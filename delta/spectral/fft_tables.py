@@ -13,6 +13,25 @@ RADICES = (4, 13, 11, 7, 5, 3, 2)
 
 
 class FftTables(NamedTuple):
+    """The constants that the compiled FFT needs for one `nfft` and one precision.
+
+    The transform's length is `nfft`, or a larger power of two where Bluestein's algorithm is
+    used. Complex values are stored as real and imaginary parts in turn.
+
+    Attributes
+    ----------
+    radices
+        The radix of each stage. Their product is the length.
+    twiddles
+        exp(-2 pi i k / length), for each k below the length.
+    scrambled
+        The index at which the butterflies leave each frequency.
+    position
+        The index at which the whole transform leaves each of the `nfft` frequencies.
+    chirp, chirp_filter
+        Bluestein's chirp and the spectrum of its filter, or one zero each where they are unused.
+    """
+
     radices: NDArray[np.int32]
     twiddles: NDArray[Any]
     scrambled: NDArray[np.int32]
@@ -23,12 +42,14 @@ class FftTables(NamedTuple):
 
 @lru_cache(maxsize=16)
 def fft_tables(nfft: int, precision: Precision) -> FftTables:
+    """Return the FFT's tables for any `nfft`. They are cached, so do not modify them."""
+
     def interleaved(values: NDArray[Any]) -> NDArray[Any]:
         return values.astype(COMPLEX[precision]).view(REAL[precision])
 
     length = nfft
     chirp = chirp_filter = np.zeros(1, complex)
-    if np.prod(_factors(nfft)) != nfft:  # a large prime factor: Bluestein's convolution
+    if np.prod(_factors(nfft)) != nfft:  # A large prime factor needs Bluestein's algorithm.
         length = 1 << (2 * nfft - 2).bit_length()
         n = np.arange(nfft)
         chirp = np.exp(-1j * np.pi * (n * n % (2 * nfft)) / nfft)
@@ -50,7 +71,7 @@ def fft_tables(nfft: int, precision: Precision) -> FftTables:
 
 
 def _factors(n: int) -> list[int]:
-    """The factors of n that are radices."""
+    """Return the factors of `n` that are in `RADICES`, in that order."""
     factors = []
     for radix in RADICES:
         while n % radix == 0:

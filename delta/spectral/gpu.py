@@ -1,4 +1,4 @@
-"""A GPU, through CuPy: its two streams, and the transfers to and from it."""
+"""Access to GPUs through CuPy: choosing one, its CUDA streams, and copying results to the host."""
 
 import threading
 from collections.abc import Iterator
@@ -16,81 +16,102 @@ GpuArray = Any
 
 
 class Gpu:
-    """For one thread. Results are copied down on one stream while the other computes the next."""
+    """One thread's handle on a GPU. It must not be shared between threads.
+
+    It has two CUDA streams, so that one result is copied to the host while the next is computed.
+
+    Attributes
+    ----------
+    xp
+        The CuPy module.
+    """
 
     def __init__(self, number: int) -> None:
-        self.xp = cupy = _cupy()
+        cupy = _import_cupy()
+        self.xp = cupy
         self._device = cupy.cuda.Device(number)
         with self._device:
-            self._computing = cupy.cuda.Stream(non_blocking=True)
-            self._copying = cupy.cuda.Stream(non_blocking=True)
+            self._compute_stream = cupy.cuda.Stream(non_blocking=True)
+            self._copy_stream = cupy.cuda.Stream(non_blocking=True)
         self._in_transit: list[GpuArray] = []
 
     @contextmanager
-    def working(self) -> Iterator[None]:
-        """When it is left, every download is complete."""
-        with self._device, self._computing:
+    def activated(self) -> Iterator[None]:
+        """Make this GPU and its compute stream current. On exit, wait for every download."""
+        with self._device, self._compute_stream:
             try:
                 yield
             except self.xp.cuda.memory.OutOfMemoryError as error:
                 raise DeltaError(
-                    f"the GPU's memory ran out ({error}): use shorter chunks, or fewer ranks a card"
+                    f"the GPU's memory ran out ({error}): use shorter chunks, or "
+                    "fewer ranks per GPU"
                 ) from None
             finally:
-                self._computing.synchronize()
-                self._copying.synchronize()
+                self._compute_stream.synchronize()
+                self._copy_stream.synchronize()
                 self._in_transit.clear()
 
     def download(self, values: GpuArray, out: NDArray[Any]) -> None:
+        """Start to copy `values` into the host array `out`. Call this inside `activated`."""
         values = self.xp.ascontiguousarray(values)
-        self._in_transit.append(values)  # or CuPy would hand its memory to the next result
-        self._copying.wait_event(self._computing.record())
-        self.xp.asnumpy(values, stream=self._copying, out=out, blocking=False)
+        self._in_transit.append(values)  # Otherwise CuPy would reuse its memory too soon.
+        self._copy_stream.wait_event(self._compute_stream.record())
+        self.xp.asnumpy(values, stream=self._copy_stream, out=out, blocking=False)
 
     def host_array(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
-        """Pinned, so that a copy into it needs no CPU. CuPy reuses such memory."""
+        """Return an empty host array in pinned memory, so that a download into it needs no CPU.
+
+        CuPy reuses such memory once it is freed.
+        """
         with self._device:
             array: NDArray[Any] = import_module("cupyx").empty_pinned(shape, dtype)
         return array
 
 
 class _Gpus(threading.local):
+    """Each thread's GPU handles, and the device number that `worker_gpu` has assigned to it."""
+
     def __init__(self) -> None:
         self.by_number: dict[int, Gpu] = {}
-        self.share: int | None = None
+        self.assigned_device: int | None = None
 
 
-_gpus, _worker_threads = _Gpus(), count()
+_gpus = _Gpus()
+_worker_threads = count()
 
 
 def current_gpu() -> Gpu:
-    """The one that CuPy is set to."""
-    return _card(_cupy().cuda.runtime.getDevice())
+    """Return this thread's handle on CuPy's current device."""
+    return _thread_gpu(_import_cupy().cuda.runtime.getDevice())
 
 
 def worker_gpu() -> Gpu:
-    """A node's ranks, or a process's threads, take its cards in turn."""
-    if _gpus.share is None:
-        turn = launcher_number(LOCAL_RANK_VARIABLES, default=0) + next(_worker_threads)
-        _gpus.share = turn % count_gpus()
-    return _card(_gpus.share)
+    """Return this worker's GPU. A node's ranks, or a process's threads, get them round-robin."""
+    if _gpus.assigned_device is None:
+        worker_index = launcher_number(LOCAL_RANK_VARIABLES, default=0) + next(_worker_threads)
+        _gpus.assigned_device = worker_index % count_gpus()
+    return _thread_gpu(_gpus.assigned_device)
 
 
 def require_gpu() -> None:
-    _cupy()
+    """Raise InputError unless CuPy can be imported and finds a GPU."""
+    _import_cupy()
 
 
 def count_gpus() -> int:
-    return int(_cupy().cuda.runtime.getDeviceCount())
+    """Return the number of GPUs that CUDA finds, or raise InputError if it finds none."""
+    return int(_import_cupy().cuda.runtime.getDeviceCount())
 
 
-def _card(number: int) -> Gpu:
+def _thread_gpu(number: int) -> Gpu:
+    """Return this thread's handle on a device, creating it on first use."""
     if number not in _gpus.by_number:
         _gpus.by_number[number] = Gpu(number)
     return _gpus.by_number[number]
 
 
-def _cupy() -> Any:
+def _import_cupy() -> Any:
+    """Return CuPy, or raise InputError with a remedy if it is missing or finds no GPU."""
     try:
         cupy = import_module("cupy")
     except ImportError as error:

@@ -1,4 +1,4 @@
-"""A chunk's samples on their way through the preprocessing."""
+"""The samples of a chunk as they pass through preprocessing, and their statistics in time."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,36 +14,53 @@ Floats = NDArray[np.float64]
 
 @dataclass(frozen=True)
 class Signal:
-    """It is (samples - origin) * gain, so a small fluctuation on a large mean keeps its digits.
+    """A chunk of every channel, with its margins, whose values are (samples - origin) * gain.
 
-    A masked channel's gain is NaN. `core` is the chunk itself, and the rest of the samples are its
-    margins, from the chunks on either side.
+    The three are kept apart so that a small fluctuation on a large mean keeps its digits.
+
+    Attributes
+    ----------
+    samples
+        The samples, with shape (channel, time), in any real type.
+    origin
+        The level to subtract from each channel, in the unit of `samples`.
+    gain
+        The factor for each channel. It is NaN for a masked channel.
+    core
+        The columns of `samples` that are the chunk itself. The other columns are its margins,
+        which come from the chunks on either side.
+    offset
+        The number of samples to the core from the start of the recording, or from its latest gap.
     """
 
     samples: NDArray[Any]
     origin: Floats
     gain: Floats
     core: range
-    offset: int = 0  # of the core, from the start of the recording or its latest gap
+    offset: int = 0
 
     @classmethod
     def of(cls, samples: NDArray[Any]) -> "Signal":
+        """Return a signal whose values are `samples`, of shape (channel, time), with no margins."""
         return cls(samples, np.zeros(len(samples)), np.ones(len(samples)), range(samples.shape[1]))
 
     @property
     def inner(self) -> NDArray[Any]:
+        """A view of the samples without the margins. Origin and gain are not applied."""
         return self.samples[:, self.core.start : self.core.stop]
 
     def reach(self, margin: int) -> range:
-        """The core, and as much of that margin as there is."""
+        """Return the columns of the core and of up to `margin` samples on each side of it."""
         stop = min(self.core.stop + margin, self.samples.shape[1])
         return range(max(self.core.start - margin, 0), stop)
 
     def cut(self, kept: range) -> "Signal":
+        """Return the signal with only the columns `kept`, which must include the core."""
         core = range(self.core.start - kept.start, self.core.stop - kept.start)
         return replace(self, samples=self.samples[:, kept.start : kept.stop], core=core)
 
     def channels(self, rows: NDArray[np.int32]) -> "Signal":
+        """Return the signal with only the given channels, in that order."""
         if np.array_equal(rows, np.arange(len(self.samples))):
             return self
         return Signal(
@@ -51,26 +68,36 @@ class Signal:
         )
 
     def values(self) -> Floats:
+        """Return (samples - origin) * gain without the margins, in double precision."""
         with np.errstate(invalid="ignore"):
-            found: NDArray[Any] = self.inner - self.origin[:, None]
-            found *= self.gain[:, None]
-        return found.astype(np.float64, copy=False)
+            values: NDArray[Any] = self.inner - self.origin[:, None]
+            values *= self.gain[:, None]
+        return values.astype(np.float64, copy=False)
 
 
 def block_means(samples: NDArray[Any], size: int) -> Floats:
+    """Return each channel's means over consecutive blocks of `size` samples.
+
+    `samples` has shape (channel, time), and the result (channel, block). The last block may be
+    shorter than the others.
+    """
     means = np.empty((len(samples), -(-samples.shape[1] // size)))
     kernels("double").block_means(kernel_samples(samples), size, means)
     return means
 
 
 def standard_moment(signal: Signal, order: int) -> Floats:
-    """Each channel's mean of ((x - mean) / deviation) ** order, for order 3 or 4."""
-    found = np.empty(len(signal.samples))
+    """Return each channel's mean of ((x - mean) / deviation) ** order, for order 3 or 4.
+
+    Order 3 is the skewness. Order 4 is Pearson's kurtosis, which is 3 for a Gaussian. The margins
+    are left out, and a constant or masked channel gives NaN.
+    """
+    moments = np.empty(len(signal.samples))
     with np.errstate(invalid="ignore", divide="ignore"):
-        for i, row in enumerate(signal.inner):  # one at a time, which stays in cache
+        for i, row in enumerate(signal.inner):  # One channel at a time stays in cache.
             x = row - np.float64(row[0])
             x -= x.mean()
             x /= np.sqrt(np.mean(x * x))
             square = x * x
-            found[i] = np.mean(square * (x if order == 3 else square))
-    return np.asarray(found * np.sign(signal.gain) ** order)
+            moments[i] = np.mean(square * (x if order == 3 else square))
+    return np.asarray(moments * np.sign(signal.gain) ** order)

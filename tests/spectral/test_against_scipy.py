@@ -11,61 +11,63 @@ from tests.support.records import array_source, stored_run
 pytestmark = pytest.mark.usefixtures("every_build")
 
 FS = 5e5
-OF_PAIRS = ["cross_spectrum", "cross_power", "coherence", "cross_phase", "cross_correlation"]
+PAIR_QUANTITIES = ["cross_spectrum", "cross_power", "coherence", "cross_phase", "cross_correlation"]
 
 
 def check(samples, nfft, *, stft=None, oracle_stft=None, tighten=1.0, **options):
     stft = stft or {}
-    found = delta.analyze(samples, FS, nfft, analyses=OF_PAIRS, **stft, **options)
-    ref, cmp = found.ref.values.astype(int), found.cmp.values.astype(int)
+    results = delta.analyze(samples, FS, nfft, analyses=PAIR_QUANTITIES, **stft, **options)
+    ref, cmp = results.ref.values.astype(int), results.cmp.values.astype(int)
     oracle = Oracle(samples, ref, cmp, FS, nfft, tighten=tighten, **(oracle_stft or stft))
-    for name in OF_PAIRS:
-        oracle.check(name, found[name])
-    return found
+    for name in PAIR_QUANTITIES:
+        oracle.check(name, results[name])
+    return results
 
 
 @pytest.mark.parametrize("nfft", [8, 9, 34, 64, 273, 500, 509, 512, 1024, 4096])
 @pytest.mark.parametrize(("precision", "tighten"), [("single", 1), ("double", 1e-7)])
 def test_any_nfft(nfft, precision, tighten):
-    found = check(mixed_noise(7, 9 * nfft + 3), nfft, precision=precision, tighten=tighten)
-    assert found.coherence.dtype == {"single": np.float32, "double": np.float64}[precision]
+    results = check(mixed_noise(7, 9 * nfft + 3), nfft, precision=precision, tighten=tighten)
+    assert results.coherence.dtype == {"single": np.float32, "double": np.float64}[precision]
 
 
+@pytest.mark.slow
 def test_the_papers_chunk():
     samples = mixed_noise(192, 10_000).astype(np.float32)
-    found = delta.analyze(samples, FS, threads=2)
-    assert dict(found.sizes) == {"pair": 18_528, "frequency": 257, "lag": 512}
-    assert found.segments == 38
-    some = found.isel(pair=np.random.default_rng(0).choice(18_528, 400, replace=False))
-    oracle = Oracle(samples, some.ref.values.astype(int), some.cmp.values.astype(int), FS, 512)
-    for name in found:
-        oracle.check(name, some[name])
+    results = delta.analyze(samples, FS, threads=2)
+    assert dict(results.sizes) == {"pair": 18_528, "frequency": 257, "lag": 512}
+    assert results.segments == 38
+    subset = results.isel(pair=np.random.default_rng(0).choice(18_528, 400, replace=False))
+    oracle = Oracle(samples, subset.ref.values.astype(int), subset.cmp.values.astype(int), FS, 512)
+    for name in results:
+        oracle.check(name, subset[name])
 
 
+@pytest.mark.slow
 @given(data=st.data(), n_channels=st.integers(1, 40), nfft=st.integers(8, 100))
 def test_any_pairs_band_and_lags(data, n_channels, nfft):
     channels = st.lists(st.integers(0, n_channels - 1), min_size=1, unique=True)
     low = data.draw(st.integers(1, nfft // 2 - 1))
     high = data.draw(st.integers(low + 1, nfft // 2))
-    most_lag = data.draw(st.integers(0, (nfft - 1) // 2))
-    found = check(
+    max_lag = data.draw(st.integers(0, (nfft - 1) // 2))
+    results = check(
         mixed_noise(n_channels, 6 * nfft),
         nfft,
         ref=data.draw(channels),
         cmp=data.draw(channels),
         band_hz=(low * FS / nfft, high * FS / nfft),
-        max_lag_s=most_lag / FS,
+        max_lag_s=max_lag / FS,
         threads=data.draw(st.integers(1, 3)),
     )
-    assert (found.sizes["frequency"], found.sizes["lag"]) == (high - low + 1, 2 * most_lag + 1)
+    assert (results.sizes["frequency"], results.sizes["lag"]) == (high - low + 1, 2 * max_lag + 1)
 
 
-@pytest.mark.parametrize("name", OF_PAIRS[:-1])
+@pytest.mark.parametrize("name", PAIR_QUANTITIES[:-1])
 def test_a_band_alone_is_computed_without_the_other_bins(name):
     samples = mixed_noise(5, 3000)
-    found = delta.analyze(samples, FS, 256, analyses=name, band_hz=(37e3, 151e3))
+    results = delta.analyze(samples, FS, 256, analyses=name, band_hz=(37e3, 151e3))
     ref, cmp = np.triu_indices(5)
-    Oracle(samples, ref, cmp, FS, 256).check(name, found[name])
+    Oracle(samples, ref, cmp, FS, 256).check(name, results[name])
 
 
 @pytest.mark.parametrize(
@@ -135,18 +137,19 @@ def long_record():
     return samples, Oracle(samples, *np.triu_indices(3), FS, 16)
 
 
+@pytest.mark.slow
 def test_a_record_of_many_segments(long_record):
     samples, oracle = long_record
-    found = delta.analyze(samples, FS, 16, analyses=OF_PAIRS)
-    for name in OF_PAIRS:
-        oracle.check(name, found[name])
+    results = delta.analyze(samples, FS, 16, analyses=PAIR_QUANTITIES)
+    for name in PAIR_QUANTITIES:
+        oracle.check(name, results[name])
 
 
 def test_auto_power():
     samples = mixed_noise(5, 3000)
-    found = delta.analyze(samples, FS, 128, analyses=["auto_power"]).auto_power
-    assert found.dims == ("channel", "frequency")
-    np.testing.assert_allclose(found, scipy.signal.welch(samples, FS, nperseg=128)[1], rtol=1e-4)
+    results = delta.analyze(samples, FS, 128, analyses=["auto_power"]).auto_power
+    assert results.dims == ("channel", "frequency")
+    np.testing.assert_allclose(results, scipy.signal.welch(samples, FS, nperseg=128)[1], rtol=1e-4)
 
 
 @pytest.mark.parametrize("fault", [np.nan, np.inf])
@@ -154,18 +157,18 @@ def test_undefined_values_spoil_only_their_own_pairs(fault):
     samples = mixed_noise(20, 2000)
     samples[3, 700] = fault
     samples[8] = 0.1
-    found = delta.analyze(samples, FS, 64)
-    ref, cmp = found.ref.values.astype(int), found.cmp.values.astype(int)
+    results = delta.analyze(samples, FS, 64)
+    ref, cmp = results.ref.values.astype(int), results.cmp.values.astype(int)
     broken, constant = (ref == 3) | (cmp == 3), (ref == 8) | (cmp == 8)
-    sound = ~broken & ~constant
-    oracle = Oracle(np.nan_to_num(samples, posinf=0), ref[sound], cmp[sound], FS, 64)
-    for name in found:
-        oracle.check(name, found[name][sound])
-        assert found[name][broken].isnull().all()
+    good = ~broken & ~constant
+    oracle = Oracle(np.nan_to_num(samples, posinf=0), ref[good], cmp[good], FS, 64)
+    for name in results:
+        oracle.check(name, results[name][good])
+        assert results[name][broken].isnull().all()
     for name in ("coherence", "cross_phase"):
-        assert found[name][constant].isnull().all()
+        assert results[name][constant].isnull().all()
     for name in ("cross_power", "cross_correlation"):
-        assert (found[name][constant & ~broken] == 0).all()
+        assert (results[name][constant & ~broken] == 0).all()
 
 
 @pytest.mark.parametrize("scale", [1e25, 1e-22])
