@@ -1,1 +1,1 @@
-"""Benchmarks: ratios of contenders, measured side by side in one run."""
+"""The benchmarks of `delta-ecei bench`, which compare contenders side by side in one run."""

@@ -1,4 +1,4 @@
-"""No time is reported for a result that is wrong."""
+"""The check that a contender's results are right, made before its time is reported."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -17,25 +17,41 @@ TOLERANCES = {
 Results = Mapping[Any, Any]
 
 
-def require_agreement(who: str, found: Results, expected: Results) -> float:
-    """The largest difference in what was found, on the scales of docs/maths.md."""
-    differences = {name: _difference(name, found, expected) for name in found}
+def require_agreement(contender: str, actual: Results, expected: Results) -> float:
+    """Return the largest difference between two sets of results, or raise DeltaError.
+
+    Parameters
+    ----------
+    contender
+        The name of what computed `actual`, for the error message.
+    actual
+        Arrays by quantity. Each is compared, and must be within its entry in `TOLERANCES`.
+    expected
+        The right arrays for those quantities, and always for "coherence".
+    """
+    differences = {name: _difference(name, actual, expected) for name in actual}
     for name, difference in differences.items():
-        if not difference <= TOLERANCES[name]:
+        if not difference <= TOLERANCES[name]:  # In this form, a NaN fails too.
             raise DeltaError(
-                f"the {name} of {who} is off by {difference:.1e}, so no time is given: "
+                f"the {name} of {contender} is off by {difference:.1e}, so no time is given: "
                 "rebuild the kernels, and run the tests"
             )
     return max(differences.values())
 
 
-def _difference(name: str, found: Results, expected: Results) -> float:
-    truth, coherence = np.asarray(expected[name]), np.asarray(expected["coherence"])
-    gap = np.abs(np.asarray(found[name]) - truth)
+def _difference(name: str, actual: Results, expected: Results) -> float:
+    """Return one quantity's largest error, on the scale on which its tolerance is given.
+
+    Power is relative to sqrt(Sxx Syy), and correlation to its largest value. Phase is compared
+    around the circle, and only where the coherence exceeds 0.1.
+    """
+    truth = np.asarray(expected[name])
+    coherence = np.asarray(expected["coherence"])
+    error = np.abs(np.asarray(actual[name]) - truth)
     if name == "cross_power":
-        gap *= coherence / np.maximum(truth, np.finfo(truth.dtype).tiny)
+        error *= coherence / np.maximum(truth, np.finfo(truth.dtype).tiny)
     elif name == "cross_phase":
-        gap = np.minimum(gap, np.abs(2 * np.pi - gap))[coherence > 0.1]
+        error = np.minimum(error, np.abs(2 * np.pi - error))[coherence > 0.1]
     elif name == "cross_correlation":
-        gap /= truth.max()
-    return float(gap.max())
+        error /= truth.max()
+    return float(error.max())

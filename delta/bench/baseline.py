@@ -1,4 +1,4 @@
-"""The four quantities as fast as NumPy, SciPy and BLAS give them, in single precision."""
+"""The benchmarks' baseline: the four default quantities from tuned NumPy, SciPy and BLAS."""
 
 from typing import Any
 
@@ -12,7 +12,12 @@ from delta.spectral.windows import make_window
 
 
 def baseline(samples: NDArray[np.float32], fs: float, nfft: int) -> dict[str, NDArray[Any]]:
-    """Hann, half overlap, mean removed, all pairs; each result is (pair, frequency or lag)."""
+    """Return the cross-power, coherence, cross-phase and cross-correlation of all pairs.
+
+    `samples` has shape (channel, time), and `fs` is in Hz. The segments overlap by half, lose
+    their mean and get a Hann window, as by default in `delta.analyze`. Each result is in single
+    precision, with shape (pair, frequency or lag).
+    """
     window = make_window("hann", nfft).astype(np.float32)
     segments = sliding_window_view(samples, nfft, axis=1)[:, :: nfft - nfft // 2]
     segments = segments - segments.mean(axis=2, keepdims=True)
@@ -20,6 +25,7 @@ def baseline(samples: NDArray[np.float32], fs: float, nfft: int) -> dict[str, ND
     n_channels, n_segments, _ = segments.shape
     by_frequency = np.ascontiguousarray(scipy.fft.rfft(segments).transpose(2, 0, 1))
 
+    # A one-sided density doubles every bin except zero and, if nfft is even, the last.
     sides = np.full(len(by_frequency), 2, np.float32)
     sides[0] = 1
     sides[-1] = 1 + nfft % 2

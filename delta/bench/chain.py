@@ -1,4 +1,4 @@
-"""The real roles on this machine: the paper's scenarios, ranks, stores, and larger shots."""
+"""Benchmarks of whole runs on this machine, by scenario, ranks, store and size of shot."""
 
 import logging
 import secrets
@@ -19,7 +19,7 @@ from delta.bench.disk import disk_rate
 from delta.bench.mongod import Mongod
 from delta.bench.shots import looped_shot, noise_shot
 from delta.bench.table import Row, Table
-from delta.bench.watch import Measured, measure
+from delta.bench.watch import Measurement, measure
 from delta.chain.run import free_port
 from delta.config.settings import Config
 from delta.errors import InputError
@@ -31,7 +31,9 @@ from delta.sources import open_source
 
 log = logging.getLogger(__name__)
 
-SAMPLES_MB, RESULTS_MB = 3.84, 95.1  # of a chunk
+# These are the sizes of one chunk's samples and of its default results.
+SAMPLES_MB = 3.84
+RESULTS_MB = 95.1
 # With a small spool the generator works for as long as the others, and can be measured with them.
 THREE_ROLES: dict[str, Any] = {"relay": {}, "spool": {"max_gb": 0.1}}
 SCENARIOS: dict[str, dict[str, Any]] = {
@@ -45,87 +47,99 @@ SCENARIOS: dict[str, dict[str, Any]] = {
 
 @dataclass(frozen=True)
 class ChainBench:
+    """The benchmarks that run the real roles. Each public method is one part of `bench`.
+
+    "The paper's workload" is the four default quantities of all pairs of 192 ECEI channels.
+
+    Attributes
+    ----------
+    folder
+        An empty folder on the disk to be measured.
+    n_chunks
+        The number of chunks in a shot. The slower parts use a fraction of it.
+    repeats
+        The number of times that the baseline is timed.
+    stop
+        Ends a benchmark early when it is set.
+    """
+
     folder: Path
     n_chunks: int
     repeats: int
     stop: Stop
 
     def chain(self) -> Iterator[Table]:
-        source, rows, usage = looped_shot(self.folder, self.n_chunks), [], []
-        (secret := self.folder / "secret").write_text(secrets.token_hex(32))
+        """Yield a table of each scenario's speed against the baseline, and one of its usage."""
+        source = looped_shot(self.folder, self.n_chunks)
+        rows = []
+        usage = []
+        secret = self.folder / "secret"
+        secret.write_text(secrets.token_hex(32))
         secret.chmod(0o600)
         for scenario, settings in SCENARIOS.items():
-            before = kernels.baseline_ms(self.repeats)
+            before_ms = kernels.time_baseline_ms(self.repeats)
             measured = self._measure(scenario, source=source, **settings)
-            baseline_ms = (before + kernels.baseline_ms(self.repeats)) / 2
+            baseline_ms = (before_ms + kernels.time_baseline_ms(self.repeats)) / 2
             rows.append(
-                {"scenario": scenario, **_pace(measured), "baseline_ms": baseline_ms}
-                | {"speedup": baseline_ms / measured.chunk_ms, **_stages(measured)}
+                {"scenario": scenario, **_rate_columns(measured), "baseline_ms": baseline_ms}
+                | {"speedup": baseline_ms / measured.chunk_ms, **_stage_columns(measured)}
             )
-            usage += _usage({"scenario": scenario}, measured)
-        yield Table(
-            "chain",
-            "The paper's workload into the null store, in ms a chunk; the file is written first",
-            rows,
-        )
+            usage += _usage_rows(scenario, measured)
+        title = "The paper's workload into the null store, in ms a chunk; the file is written first"
+        yield Table("chain", title, rows)
         yield Table("usage", "CPU time a chunk, and the peak memory of one process", usage)
 
     def ranks(self) -> Iterator[Table]:
-        source, rows = looped_shot(self.folder, max(self.n_chunks // 5, 10)), []
+        """Yield a table of the speed by number of ranks, with arrays in shared memory or by MPI."""
+        source = looped_shot(self.folder, max(self.n_chunks // 5, 10))
+        rows = []
         for arrays in ("auto", "mpi"):
-            for n in (workers + 1 for workers in kernels.doublings(usable_cores())):
+            for n_workers in kernels.powers_of_two_to(usable_cores()):
+                n_ranks = n_workers + 1  # Rank 0 is not a worker.
                 measured = self._measure(
-                    f"{n} ranks", n, source=source, processor={"arrays": arrays}
+                    f"{n_ranks} ranks", n_ranks, source=source, processor={"arrays": arrays}
                 )
-                rows.append(
-                    {"ranks": n, "arrays": arrays, **_pace(measured), **_stages(measured)}
-                    | {"rank_0_cpu_ms": measured.cpu_ms.get("rank 0")}
-                )
-        yield Table(
-            "ranks",
-            "Two roles into the null store, in ms a chunk; MPI stays within this node",
-            rows,
-        )
+                row = {"ranks": n_ranks, "arrays": arrays, **_rate_columns(measured)}
+                row.update(_stage_columns(measured), rank_0_cpu_ms=measured.cpu_ms.get("rank 0"))
+                rows.append(row)
+        title = "Two roles into the null store, in ms a chunk; MPI stays within this node"
+        yield Table("ranks", title, rows)
 
     def stores(self) -> Iterator[Table]:
+        """Yield a table of each store's speed against the disk's own rate."""
         n_chunks = max(self.n_chunks // 5, 10)
-        needed = 2.5 * n_chunks * RESULTS_MB * 1e6
-        if needed > free_bytes(self.folder):
-            raise InputError(f"the stores need {format_bytes(needed)}: give --dir a larger disk")
-        source, rows = looped_shot(self.folder, n_chunks), []
+        needed_bytes = 2.5 * n_chunks * RESULTS_MB * 1e6
+        if needed_bytes > free_bytes(self.folder):
+            raise InputError(
+                f"the stores need {format_bytes(needed_bytes)}: give --dir a larger disk"
+            )
+        source = looped_shot(self.folder, n_chunks)
+        rows = []
         with ExitStack() as stack:
-            for name, storage in self._storages(stack).items():
+            for name, storage in self._storage_settings(stack).items():
                 log.info("measuring the disk, and the store %s", name)
-                disk_mb_s = (
-                    None if name == "null" else disk_rate(self.folder, n_chunks * RESULTS_MB)
-                )
-                with measure(
-                    {"source": source, "storage": storage} | SCENARIOS["file"],
-                    self.folder,
-                    self.stop,
-                ) as got:
-                    rows.append({"store": name, **_pace(got), **_stages(got)})
+                disk_mb_s = None
+                if name != "null":
+                    disk_mb_s = disk_rate(self.folder, n_chunks * RESULTS_MB)
+                settings = {"source": source, "storage": storage} | SCENARIOS["file"]
+                with measure(settings, self.folder, self.stop) as measured:
+                    row = {"store": name, **_rate_columns(measured), **_stage_columns(measured)}
                     if disk_mb_s:
-                        mb_s = 1e3 * RESULTS_MB / got.chunk_ms
-                        rows[-1] |= {"results_MB_s": mb_s, "disk_MB_s": disk_mb_s}
-                        rows[-1]["of_disk"] = mb_s / disk_mb_s
-                        _require_last_chunk_right(name, got.run, source)
-        yield Table(
-            "stores", "From a file, beside the disk's own synced writes; ms are for a chunk", rows
-        )
+                        mb_s = 1e3 * RESULTS_MB / measured.chunk_ms
+                        row.update(results_MB_s=mb_s, disk_MB_s=disk_mb_s, of_disk=mb_s / disk_mb_s)
+                        _verify_last_chunk(name, measured.run, source)
+                    rows.append(row)
+        title = "From a file, beside the disk's own synced writes; ms are for a chunk"
+        yield Table("stores", title, rows)
 
     def scale(self) -> Iterator[Table]:
-        few = max(self.n_chunks // 10, 10)
-        sources = {
-            **{
-                f"{n} chunks": looped_shot(self.folder, n, by_reference=True)
-                for n in (self.n_chunks, 10 * self.n_chunks)
-            },
-            **{
-                f"{n} channels": noise_shot(self.folder, n, few)
-                for n in (kernels.N_CHANNELS, kernels.MANY_CHANNELS)
-            },
-        }
+        """Yield a table of speed and peak memory with ten times the chunks, and the pairs."""
+        n_noise_chunks = max(self.n_chunks // 10, 10)
+        sources = {}
+        for n in (self.n_chunks, 10 * self.n_chunks):
+            sources[f"{n} chunks"] = looped_shot(self.folder, n, by_reference=True)
+        for n in (kernels.N_CHANNELS, kernels.MANY_CHANNELS):
+            sources[f"{n} channels"] = noise_shot(self.folder, n, n_noise_chunks)
         rows = []
         for case, source in sources.items():
             measured = self._measure(case, source=source, **THREE_ROLES)
@@ -135,12 +149,14 @@ class ChainBench:
             )
         yield Table("scale", "Three roles into the null store: ms a chunk, and peak memory", rows)
 
-    def _measure(self, what: str, ranks: int | None = None, **settings: Any) -> Measured:
-        log.info("measuring %s", what)
+    def _measure(self, case: str, ranks: int | None = None, **settings: Any) -> Measurement:
+        """Measure one run with these config settings. The run itself is deleted on return."""
+        log.info("measuring %s", case)
         with measure(settings, self.folder, self.stop, ranks) as measured:
             return measured
 
-    def _storages(self, stack: ExitStack) -> dict[str, dict[str, str]]:
+    def _storage_settings(self, stack: ExitStack) -> dict[str, dict[str, str]]:
+        """Return each store's `storage` section. A MongoDB server runs until `stack` closes."""
         storages = {"null": {"backend": "null"}, "local": {"backend": "local"}}
         if program := find_program("mongod"):
             folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=self.folder)))
@@ -153,7 +169,7 @@ class ChainBench:
         return storages
 
 
-def _pace(measured: Measured) -> Row:
+def _rate_columns(measured: Measurement) -> Row:
     return {
         "stored": measured.n_stored,
         "wall_s": measured.wall_s,
@@ -162,25 +178,28 @@ def _pace(measured: Measured) -> Row:
     }
 
 
-def _stages(measured: Measured) -> Row:
+def _stage_columns(measured: Measurement) -> Row:
     return {f"{stage}_ms": ms for stage, ms in measured.stage_ms.items() if stage != "queue"}
 
 
-def _usage(labels: Row, measured: Measured) -> list[Row]:
+def _usage_rows(scenario: str, measured: Measurement) -> list[Row]:
     return [
-        {**labels, "process": kind, "cpu_ms": cpu_ms, "peak_MB": measured.peak_mb[kind]}
+        {"scenario": scenario, "process": kind, "cpu_ms": cpu_ms, "peak_MB": measured.peak_mb[kind]}
         for kind, cpu_ms in measured.cpu_ms.items()
     ]
 
 
-def _require_last_chunk_right(store: str, run: Run, source: dict[str, Any]) -> None:
-    """Coherence and phase need no normalising, so the baseline can take the counts as they are."""
+def _verify_last_chunk(store: str, run: Run, source: dict[str, Any]) -> None:
+    """Raise DeltaError unless the last chunk's coherence and phase agree with the baseline.
+
+    These two do not depend on normalisation, so the baseline can take the raw counts.
+    """
     with open_source(msgspec.convert({"source": source}, Config)) as opened:
         *_, last = opened.header.timebase.chunks()
         counts = opened.read(last).astype(np.float32)
-    with np.errstate(divide="ignore", invalid="ignore"):  # the stuck channel
+    with np.errstate(divide="ignore", invalid="ignore"):  # One simulated channel is stuck.
         expected = baseline(counts - counts.mean(axis=1, keepdims=True), kernels.FS, kernels.NFFT)
     good = ~run.channels.bad[-1].to_numpy()
     rows = np.outer(good, good)[np.triu_indices(len(good))]
-    found = {name: run[name][-1].to_numpy()[rows] for name in ("coherence", "cross_phase")}
-    require_agreement(store, found, {name: values[rows] for name, values in expected.items()})
+    stored = {name: run[name][-1].to_numpy()[rows] for name in ("coherence", "cross_phase")}
+    require_agreement(store, stored, {name: values[rows] for name, values in expected.items()})

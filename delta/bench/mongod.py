@@ -1,4 +1,4 @@
-"""A MongoDB server of our own on loopback, so that a benchmark never fills someone's database."""
+"""A private MongoDB server on loopback, so that a benchmark never fills someone's database."""
 
 import socket
 import subprocess
@@ -9,20 +9,33 @@ from typing import Self
 from delta.errors import StoreError
 from delta.runtime.child_processes import spawn_bound
 
-START_WITHIN_S = 60.0
+START_TIMEOUT_S = 60.0
 
 
 class Mongod:
+    """A mongod process, which runs for the duration of a `with` block.
+
+    Parameters
+    ----------
+    program
+        The path of the mongod executable.
+    folder
+        An existing folder for the data and the log.
+    port
+        The port to listen on, at 127.0.0.1.
+    *options
+        Further command-line arguments.
+    """
+
     def __init__(self, program: str, folder: Path, port: int, *options: str) -> None:
         self.port = port
         self._command = [
-            program,
-            *("--dbpath", str(folder), "--logpath", str(folder / "log"), "--logappend"),
-            "--nounixsocket",
-            *("--bind_ip", "127.0.0.1", "--port", str(port), *options),
-        ]
+            program, "--dbpath", str(folder), "--logpath", str(folder / "log"), "--logappend",
+            "--nounixsocket", "--bind_ip", "127.0.0.1", "--port", str(port), *options,
+        ]  # fmt: skip
 
     def uri(self, database: str) -> str:
+        """Return the connection URI of a database on this server."""
         return f"mongodb://127.0.0.1:{self.port}/{database}"
 
     def __enter__(self) -> Self:
@@ -30,13 +43,15 @@ class Mongod:
         return self
 
     def start(self) -> None:
-        # Linux shares the CPU out by session. In a busy one, each journalled write waits its turn.
+        """Start the server and wait until it listens, or raise StoreError."""
+        # Linux shares out the CPU by session. In our own busy session, every journalled write
+        # would wait for the CPU, so the server gets a new one.
         self._process = spawn_bound(
             self._command, stdout=subprocess.DEVNULL, start_new_session=True
         )
-        deadline = time.monotonic() + START_WITHIN_S
+        deadline = time.monotonic() + START_TIMEOUT_S
         try:
-            while not self._listens():
+            while not self._is_listening():
                 if self._process.poll() is not None or time.monotonic() > deadline:
                     raise StoreError(f"mongod did not start: try `{' '.join(self._command)}`")
                 time.sleep(0.1)
@@ -48,9 +63,10 @@ class Mongod:
         self.kill()
 
     def kill(self) -> None:
+        """Kill the server at once, and wait for it to exit. It can be started again."""
         self._process.kill()
         self._process.wait()
 
-    def _listens(self) -> bool:
+    def _is_listening(self) -> bool:
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", self.port)) == 0

@@ -1,4 +1,4 @@
-"""Runs the parts of `bench` that are asked for."""
+"""The dispatch from the names of the `bench` command's parts to their benchmarks."""
 
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -6,22 +6,22 @@ from pathlib import Path
 
 from delta.bench import kernels, physics, steps
 from delta.bench.chain import ChainBench
-from delta.bench.day import day
 from delta.bench.link import LinkBench
-from delta.bench.live import live
+from delta.bench.live import stream_overhead
+from delta.bench.many_shots import many_shots
 from delta.bench.table import Table
 from delta.runtime.files import require_writable_folder
 from delta.runtime.stop import stop_on_signals
 
-OF_ONE_CHUNK = {
-    "kernels": kernels.kernels,
-    "threads": kernels.threads,
-    "shapes": kernels.shapes,
+CHUNK_PARTS = {
+    "kernels": kernels.compare_kernels,
+    "threads": kernels.compare_threads,
+    "shapes": kernels.compare_shapes,
     "steps": steps.steps,
     "bicoherence": steps.bicoherence,
 }
-OF_A_HOP = ("link", "compression", "engines")
-OF_ONE_SHOT = {"adaptive": physics.adaptive, "physics": physics.stored_physics, "day": day}
+LINK_PARTS = ("link", "compression", "engines")
+SHOT_PARTS = {"adaptive": physics.compare_when, "physics": physics.time_physics, "day": many_shots}
 
 
 def run_parts(
@@ -32,9 +32,26 @@ def run_parts(
     round_trip_ms: float,
     cap_mb_s: float | None,
 ) -> Iterator[Table]:
+    """Run the named benchmarks in order, and yield each table as soon as it is ready.
+
+    Parameters
+    ----------
+    parts
+        The benchmarks, by their names on the command line.
+    folder
+        A folder on the disk to be measured. Each part removes the files that it makes there.
+    n_chunks
+        The number of chunks in a shot. The slower parts use a fraction of it.
+    repeats
+        The number of times that a call is timed.
+    round_trip_ms
+        The round-trip time of the emulated link.
+    cap_mb_s
+        The emulated link's rate limit, or None for each part's default.
+    """
     for part in parts:
-        if part in OF_ONE_CHUNK:
-            yield from OF_ONE_CHUNK[part](repeats)
+        if part in CHUNK_PARTS:
+            yield from CHUNK_PARTS[part](repeats)
             continue
         require_writable_folder(folder, "--dir")
         folder.mkdir(parents=True, exist_ok=True)
@@ -43,11 +60,11 @@ def run_parts(
             tempfile.TemporaryDirectory(prefix="delta-bench-", dir=folder) as scratch,
         ):
             if part == "live":
-                yield from live(Path(scratch), repeats, stop)
-            elif part in OF_A_HOP:
+                yield from stream_overhead(Path(scratch), repeats, stop)
+            elif part in LINK_PARTS:
                 bench = LinkBench(Path(scratch), n_chunks, round_trip_ms, cap_mb_s, stop)
                 yield from getattr(bench, part)()
-            elif part in OF_ONE_SHOT:
-                yield from OF_ONE_SHOT[part](Path(scratch), n_chunks, stop)
+            elif part in SHOT_PARTS:
+                yield from SHOT_PARTS[part](Path(scratch), n_chunks, stop)
             else:
                 yield from getattr(ChainBench(Path(scratch), n_chunks, repeats, stop), part)()

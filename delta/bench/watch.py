@@ -1,4 +1,4 @@
-"""One run of the real roles, with the CPU time and memory of each of their processes."""
+"""The measurement of one run of the real roles: its times, and each process's CPU and memory."""
 
 import json
 import logging
@@ -22,50 +22,88 @@ from delta.runtime.stop import Stop
 log = logging.getLogger(__name__)
 
 ROLES = ("generator", "middleman", "processor")
-# As shares of the shot. CPU time counts from the first look to the last but one, which leaves
-# out the start, and the end, when the generator is idle.
-LOOKS = (0.1, 0.5, 0.8, 0.96)
+# A snapshot is taken when each of these fractions of the shot is done. CPU time counts from the
+# first to the last but one. That leaves out the start, and the end, when the generator is idle.
+SNAPSHOT_FRACTIONS = (0.1, 0.5, 0.8, 0.96)
 
 
 class Usage(NamedTuple):
+    """A process's CPU time and peak resident memory since it started."""
+
     cpu_s: float
     peak_bytes: int
 
 
 @dataclass(frozen=True)
-class Measured:
+class Measurement:
+    """What was measured of one run.
+
+    Attributes
+    ----------
+    run
+        The stored run, which is open only inside the `with` block of `measure`.
+    n_stored
+        The number of chunks that were processed and stored.
+    wall_s
+        The time from the first chunk's arrival until the last one was stored.
+    stage_ms
+        The mean time per chunk in each stage of the processor.
+    cpu_ms
+        The CPU time per chunk, summed over the processes of each kind.
+    peak_mb
+        The peak memory of the largest process of each kind.
+    stream_mb
+        The most that a file engine's folder was seen to hold.
+    """
+
     run: Run
     n_stored: int
-    wall_s: float  # from the first chunk's arrival to the last one's storing
+    wall_s: float
     stage_ms: dict[str, float]
-    cpu_ms: dict[str, float]  # a chunk, by kind of process
+    cpu_ms: dict[str, float]
     peak_mb: dict[str, float]
-    stream_mb: float  # the most that a file engine's folder was seen to hold
+    stream_mb: float
 
     @property
     def chunk_ms(self) -> float:
+        """The wall time per chunk."""
         return 1e3 * self.wall_s / self.n_stored
 
 
-class Watcher:
-    def __init__(self, streams: Path) -> None:
-        self._streams, self.stream_bytes = streams, 0
-        self.looks: list[tuple[int, dict[tuple[str, int], Usage]]] = []
+class UsageSampler:
+    """A progress callback that takes snapshots of the child processes' usage during a run.
+
+    Attributes
+    ----------
+    snapshots
+        For each snapshot, the number of chunks done and the usage by (kind of process, pid).
+    stream_bytes
+        The largest size of the file engines' folder at any snapshot.
+    """
+
+    def __init__(self, stream_folder: Path) -> None:
+        self._stream_folder = stream_folder
+        self.stream_bytes = 0
+        self.snapshots: list[tuple[int, dict[tuple[str, int], Usage]]] = []
 
     def __call__(self, done: int, total: int) -> None:
-        if len(self.looks) < len(LOOKS) and done >= LOOKS[len(self.looks)] * total:
-            self.looks.append((done, dict(_usage())))
-            self.stream_bytes = max(self.stream_bytes, sum(_sizes(self._streams)))
+        """Take a snapshot if `done` chunks of `total` reach the next fraction that is due."""
+        n_taken = len(self.snapshots)
+        if n_taken < len(SNAPSHOT_FRACTIONS) and done >= SNAPSHOT_FRACTIONS[n_taken] * total:
+            self.snapshots.append((done, dict(_children_usage())))
+            self.stream_bytes = max(self.stream_bytes, sum(_file_sizes(self._stream_folder)))
 
     def by_kind(self) -> tuple[dict[str, float], dict[str, float]]:
-        """CPU in ms a chunk, and the peak memory of one process in MB."""
-        (start, first), (stop, last) = self.looks[0], self.looks[-2]
+        """Return the CPU ms per chunk and one process's peak MB, each by kind of process."""
+        start, first = self.snapshots[0]
+        stop, last = self.snapshots[-2]
         cpu_ms: dict[str, float] = defaultdict(float)
         peak_mb: dict[str, float] = defaultdict(float)
         for process in sorted(first.keys() & last.keys()):
             used_s = last[process].cpu_s - first[process].cpu_s
             cpu_ms[process[0]] += 1e3 * used_s / max(stop - start, 1)
-        for (kind, _), usage in sorted(each for _, look in self.looks for each in look.items()):
+        seen = [item for _, usages in self.snapshots for item in usages.items()]
+        for (kind, _), usage in sorted(seen):
             peak_mb[kind] = max(peak_mb[kind], usage.peak_bytes / 1e6)
         return dict(cpu_ms), dict(peak_mb)
 
@@ -79,20 +117,40 @@ def measure(
     *,
     at_once: bool = False,
     processors_words: Sequence[str] = (),
-) -> Iterator[Measured]:
-    """The results last until it is left. Unless `at_once`, a stream file is written first."""
+) -> Iterator[Measurement]:
+    """Run the roles to the end of a shot, and yield what was measured.
+
+    The run's files are deleted when the `with` block ends.
+
+    Parameters
+    ----------
+    settings
+        The contents of a config. The store is the null store unless they name another.
+    folder
+        Where to make the run's temporary folder.
+    stop
+        Ends the run early when it is set.
+    ranks
+        The processor's number of MPI ranks, or None for the default.
+    at_once
+        Whether all roles run together even with a file engine. By default the generator writes
+        the whole stream file first.
+    processors_words
+        Further command-line arguments for the processor.
+    """
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         storage = {"backend": "null", "path": "runs"} | settings.get("storage", {})
         path = Path(scratch, "config.json")
         path.write_text(json.dumps(settings | {"storage": storage}))
-        file, run_id = ConfigFile(path), f"bench-{path.parent.name}"
-        watcher = Watcher(Path(scratch, "streams"))
+        file = ConfigFile(path)
+        run_id = f"bench-{path.parent.name}"
+        sampler = UsageSampler(Path(scratch, "streams"))
         config = file.load()
         with role_commands(file, config, run_id, ranks) as commands:
             commands["processor"] += processors_words
             if not (at_once or hops(config)[0].is_network):
-                supervise({"generator": commands.pop("generator")}, stop, watcher, log.debug)
-            supervise(commands, stop, watcher, log.debug)
+                supervise({"generator": commands.pop("generator")}, stop, sampler, log.debug)
+            supervise(commands, stop, sampler, log.debug)
 
         with open_run(storage.get("uri") or Path(scratch, "runs"), run_id) as run:
             stored = [entry for entry in run.ledger if entry.timings]
@@ -101,46 +159,45 @@ def measure(
             stage_ms: dict[str, float] = defaultdict(float)
             for timing in timings:
                 stage_ms[timing.stage] += 1e3 * timing.seconds / len(stored)
-            yield Measured(
-                run,
-                len(stored),
-                wall_s,
-                dict(stage_ms),
-                *watcher.by_kind(),
-                watcher.stream_bytes / 1e6,
-            )
+            cpu_ms, peak_mb = sampler.by_kind()
+            stream_mb = sampler.stream_bytes / 1e6
+            yield Measurement(run, len(stored), wall_s, dict(stage_ms), cpu_ms, peak_mb, stream_mb)
 
 
-def _sizes(folder: Path) -> Iterator[int]:
+def _file_sizes(folder: Path) -> Iterator[int]:
     for path in folder.rglob("*"):
-        with suppress(OSError):  # it has just been deleted
+        with suppress(OSError):  # The file may have just been deleted.
             yield path.stat().st_size
 
 
-def _usage() -> Iterator[tuple[tuple[str, int], Usage]]:
+def _children_usage() -> Iterator[tuple[tuple[str, int], Usage]]:
+    """Yield ((kind, pid), usage) for each descendant process of a known kind."""
     for process in psutil.Process().children(recursive=True):
-        with suppress(psutil.Error, OSError):  # it has just ended
-            if kind := _kind(process):
+        with suppress(psutil.Error, OSError):  # The process may have just ended.
+            if kind := _process_kind(process):
                 cpu = process.cpu_times()
                 yield (kind, process.pid), Usage(cpu.user + cpu.system, _peak_bytes(process))
 
 
-def _kind(process: psutil.Process) -> str | None:
-    words = process.cmdline()
-    if "delta.transport.adios.helper" in words:
+def _process_kind(process: psutil.Process) -> str | None:
+    """Return the label under which a process is reported, or None if it is not reported."""
+    arguments = process.cmdline()
+    if "delta.transport.adios.helper" in arguments:
         return "ADIOS2 helpers"
     if not process.name().startswith("python"):
         return "mongod" if process.name() == "mongod" else None
-    if "delta.processor" in words:
+    if "delta.processor" in arguments:
         environment = process.environ()
         rank = environment.get("PMI_RANK") or environment.get("OMPI_COMM_WORLD_RANK") or "0"
         return "rank 0" if rank == "0" else "workers"
-    return next((role for role in ROLES if f"delta.{role}" in words), None)
+    return next((role for role in ROLES if f"delta.{role}" in arguments), None)
 
 
 def _peak_bytes(process: psutil.Process) -> int:
+    """Return a process's peak resident memory, or its present one where /proc does not tell."""
     status = Path(f"/proc/{process.pid}/status")
-    for line in status.read_text().splitlines() if status.exists() else ():
-        if line.startswith("VmHWM:"):
-            return int(line.split()[1]) * 1024
+    if status.exists():
+        for line in status.read_text().splitlines():
+            if line.startswith("VmHWM:"):
+                return int(line.split()[1]) * 1024
     return int(process.memory_info().rss)

@@ -1,4 +1,4 @@
-"""What other packages take for the cross-spectrum S alone, and the least that it could take."""
+"""The cross-spectrum S from SciPy and Acoular, and a matrix product that bounds its speed."""
 
 from collections.abc import Callable
 from functools import partial
@@ -14,19 +14,23 @@ SGEMM_SIZE = 1024
 
 
 def sgemm() -> tuple[Callable[[], object], float]:
-    """A product of matrices that runs at the machine's best rate, and its flops."""
+    """Return a matrix product that runs at the machine's best rate, and its number of flops."""
     a, b, out = np.ones((3, SGEMM_SIZE, SGEMM_SIZE), np.float32)
     return partial(np.matmul, a, b, out=out), 2 * SGEMM_SIZE**3
 
 
 def scipy_csd(samples: NDArray[Any], fs: float, nfft: int) -> dict[str, NDArray[Any]]:
+    """Return the cross-power and cross-phase of all pairs from SciPy, each (pair, frequency)."""
     rows = [scipy.signal.csd(x, samples[i:], fs, nperseg=nfft)[1] for i, x in enumerate(samples)]
     S = np.concatenate(rows).conj()
     return {"cross_power": np.abs(S), "cross_phase": np.angle(S)}
 
 
 def acoular_csm(samples: NDArray[Any], fs: float, nfft: int) -> NDArray[Any]:
-    """(frequency, channel, channel). Its Hann window is symmetric, and it does not detrend."""
+    """Return Acoular's cross-spectral matrix, with shape (frequency, channel, channel).
+
+    Acoular's Hann window is symmetric, and it does not detrend.
+    """
     import acoular
 
     source = acoular.TimeSamples(data=np.ascontiguousarray(samples.T), sample_freq=fs)
@@ -41,7 +45,8 @@ def acoular_csm(samples: NDArray[Any], fs: float, nfft: int) -> NDArray[Any]:
     return np.asarray(spectra.csm)
 
 
-def coherence_of(csm: NDArray[Any]) -> NDArray[Any]:
+def coherence_from_csm(csm: NDArray[Any]) -> NDArray[Any]:
+    """Return the coherence of all pairs, as (pair, frequency), from a cross-spectral matrix."""
     ref, cmp = np.triu_indices(csm.shape[1])
     amplitude = np.sqrt(np.einsum("fii->fi", csm).real)
     return np.transpose(np.abs(csm[:, ref, cmp]) / (amplitude[:, ref] * amplitude[:, cmp]))

@@ -1,9 +1,13 @@
-"""A run day: how soon a shot's first result is stored, and whether anything piles up."""
+"""The `day` benchmark, which feeds many shots to `run --watch`.
+
+It shows how soon each shot's first result is stored, and whether the roles leak resources.
+"""
 
 import json
 import os
 import subprocess
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -19,8 +23,11 @@ from delta.runtime.child_processes import python_module, spawn_bound
 from delta.runtime.stop import Stop
 from delta.sources.kstar.simulator import simulate
 
-N_SHOTS, N_CHUNKS = 30, 10
-START_S, PAUSE_S, PATIENCE_S = 8.0, 1.5, 120.0
+N_SHOTS = 30
+N_CHUNKS = 10
+STARTUP_S = 8.0
+PAUSE_S = 1.5
+SHOT_TIMEOUT_S = 120.0
 CONFIG = {
     "source": {"kind": "kstar_ecei", "path": "{shot}.h5"},
     "relay": {},
@@ -28,20 +35,24 @@ CONFIG = {
 }
 
 
-def day(folder: Path, _n_chunks: int, stop: Stop) -> Iterator[Table]:
-    (config := folder / "day.json").write_text(json.dumps(CONFIG))
-    simulate(original := folder / "shot.h5", N_CHUNKS, shot=0)
+def many_shots(folder: Path, _n_chunks: int, stop: Stop) -> Iterator[Table]:
+    """Yield a table of the time to a first result, and the resources in use, shot after shot."""
+    config = folder / "day.json"
+    config.write_text(json.dumps(CONFIG))
+    original = folder / "shot.h5"
+    simulate(original, N_CHUNKS, shot=0)
     command = [*python_module(), "delta", "run", "--watch", "--ranks=3", f"--config={config}"]
     rows: list[Row] = []
     with (folder / "log").open("w") as log:
         chain = spawn_bound(command, stdout=log, stderr=subprocess.STDOUT)
     try:
-        stop.wait(seconds=START_S)
+        stop.wait(seconds=STARTUP_S)
         for shot in range(1, N_SHOTS + 1):
             os.link(original, folder / f"{shot}.h5")
-            rows.append({"shot": shot, "first_result_s": _first_result_s(folder, shot, stop)})
+            first_result_s = _time_to_first_result_s(folder, shot, stop)
             stop.wait(seconds=PAUSE_S)
-            rows[-1] |= _held(psutil.Process(chain.pid))
+            resources = _resources_in_use(psutil.Process(chain.pid))
+            rows.append({"shot": shot, "first_result_s": first_result_s, **resources})
     finally:
         chain.terminate()
         chain.wait()
@@ -53,28 +64,28 @@ def day(folder: Path, _n_chunks: int, stop: Stop) -> Iterator[Table]:
     yield Table("day", title, [row for row in rows if row["shot"] < 3 or row["shot"] % 5 == 0])
 
 
-def _first_result_s(folder: Path, shot: int, stop: Stop) -> float:
-    """Returns once the run is complete."""
-    since, state = time.time(), folder / "runs" / str(shot) / "state.json"
+def _time_to_first_result_s(folder: Path, shot: int, stop: Stop) -> float:
+    """Wait for a shot's run to complete, and return the time from this call to its first result."""
+    started = time.time()
+    state = folder / "runs" / str(shot) / "state.json"
     while not (state.exists() and b'"complete"' in state.read_bytes()):
-        if time.time() - since > PATIENCE_S:
+        if time.time() - started > SHOT_TIMEOUT_S:
             raise DeltaError(f"shot {shot} did not complete: {(folder / 'log').read_text()[-500:]}")
         stop.wait(seconds=0.2)
     with open_run(folder / "runs", str(shot)) as run:
-        return passages(run.ledger)[0].finished - since
+        return passages(run.ledger)[0].finished - started
 
 
-def _held(chain: psutil.Process) -> Row:
-    """By all its processes together."""
-    held = dict.fromkeys(("processes", "threads", "descriptors", "sockets", "memory_MB"), 0)
+def _resources_in_use(chain: psutil.Process) -> Row:
+    """Return the totals of processes, threads, files, sockets and memory below `chain`."""
+    totals: Counter[str] = Counter()
     for process in chain.children(recursive=True):
         with suppress(psutil.NoSuchProcess):
-            counts = (
-                1,
-                process.num_threads(),
-                process.num_fds(),
-                len(process.net_connections("all")),
+            totals.update(
+                processes=1,
+                threads=process.num_threads(),
+                descriptors=process.num_fds(),
+                sockets=len(process.net_connections("all")),
+                memory_MB=process.memory_info().rss // 10**6,
             )
-            for key, count in zip(held, (*counts, process.memory_info().rss // 10**6), strict=True):
-                held[key] += count
-    return held
+    return totals
