@@ -18,7 +18,7 @@ from playwright.sync_api import Browser, Playwright, sync_playwright
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
 import delta
-from delta.results.throughput import passages
+from delta.results.throughput import chunk_times
 from tests.support.browser import Dashboard, chromium, chromium_program, serve
 from tests.support.processes import Launcher, free_port
 
@@ -119,9 +119,9 @@ def time_new_run(browser: Browser, url: str, where: str, launch: Launcher, confi
     with delta.open_run(where) as run:
         centres = run.channels.time.to_numpy()
         delays = [
-            next(draw["at"] for draw in drawn if draw["until"] > centres[passage.chunk])
-            - passage.finished
-            for passage in passages(run.ledger)
+            next(draw["at"] for draw in drawn if draw["until"] > centres[times.chunk])
+            - times.finished
+            for times in chunk_times(run.ledger)
         ]
     return f"median {median(delays):.2f}, at most {max(delays):.2f}"
 

@@ -18,7 +18,7 @@ import psutil
 from delta.bench.table import Row, Table
 from delta.errors import DeltaError
 from delta.results.run import open_run
-from delta.results.throughput import passages
+from delta.results.throughput import chunk_times
 from delta.runtime.child_processes import python_module, spawn_bound
 from delta.runtime.stop import Stop
 from delta.sources.kstar.simulator import simulate
@@ -73,7 +73,7 @@ def _time_to_first_result_s(folder: Path, shot: int, stop: Stop) -> float:
             raise DeltaError(f"shot {shot} did not complete: {(folder / 'log').read_text()[-500:]}")
         stop.wait(seconds=0.2)
     with open_run(folder / "runs", str(shot)) as run:
-        return passages(run.ledger)[0].finished - started
+        return chunk_times(run.ledger)[0].finished - started
 
 
 def _resources_in_use(chain: psutil.Process) -> Row:

@@ -54,7 +54,7 @@ def run(run_cache: RunCache, query: Query) -> Json:
         "done": sum(entry.fate != "missing" for entry in entries),
         "n_chunks": stored.record.n_chunks,
         "progress": progress_of(scene),
-        "bottleneck": found and found.words,
+        "bottleneck": found and found.explanation,
         "ledger": ledger_rows(stored.ledger(state)),
         "channels": names,
         "analyses": [output.name for output in stored.record.outputs],

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from delta.errors import NoSuchRunError, StoreError
 from delta.results.cache import SummaryCache
-from delta.results.listing import Summary, summarise, unreadable
+from delta.results.listing import Summary, summarise, summarise_unreadable
 from delta.results.run import Run
 from delta.results.snapshot import RunSnapshot
 from delta.storage import Store
@@ -61,7 +61,7 @@ class RunCache:
             self._open.move_to_end(key)
             if len(self._open) > MAX_RUNS_OPEN:
                 self._open.popitem(last=False)
-        return RunSnapshot(self.store, run_id, record, {}, cache).now(), memory
+        return RunSnapshot(self.store, run_id, record, {}, cache).refreshed(), memory
 
     def _look(self, run_id: str, before: Listed | None) -> Listed:
         try:
@@ -71,4 +71,4 @@ class RunCache:
             run = Run(self.store, run_id)
             return Listed(summarise(run), run.started.timestamp(), state, time.monotonic())
         except StoreError as error:
-            return Listed(unreadable(run_id, error), 0, None, time.monotonic())
+            return Listed(summarise_unreadable(run_id, error), 0, None, time.monotonic())

@@ -1,4 +1,4 @@
-"""Python arguments, checked as a config's values are."""
+"""Check the arguments of Python calls by the same rules as the values in a config file."""
 
 from typing import TypeVar
 
@@ -10,15 +10,18 @@ T = TypeVar("T")
 
 
 def validate_arguments(settings: type[T], **arguments: object) -> T:
-    return convert({key: _plain(value) for key, value in arguments.items()}, settings)
+    """Return the arguments as an instance of a settings class, or raise InputError."""
+    return convert(_to_builtins(arguments), settings)
 
 
-def _plain(value: object) -> object:
-    """A config knows nothing of NumPy, or of slices."""
+def _to_builtins(value: object) -> object:
+    """Turn NumPy values, slices, tuples and ranges into the lists and numbers that JSON has."""
     if isinstance(value, slice):
         value = [value.start, value.stop]
     if hasattr(value, "__array__"):
         return np.asarray(value).tolist()
     if isinstance(value, dict):
-        return {key: _plain(item) for key, item in value.items()}
-    return [_plain(item) for item in value] if isinstance(value, list | tuple | range) else value
+        return {key: _to_builtins(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [_to_builtins(item) for item in value]
+    return value

@@ -1,4 +1,4 @@
-"""What `runs` and `status` say."""
+"""Describe runs and their ledgers, as the commands `runs` and `status` print them."""
 
 from collections import defaultdict
 from contextlib import closing
@@ -13,13 +13,16 @@ from delta.results.throughput import stage_seconds
 from delta.storage import store_at
 from delta.storage.ledger import Entry, count_fates, format_counts
 
+# The main facts of a run, ready to be written as JSON.
 Summary = dict[str, Any]
 
 RUN_COLUMNS = ("RUN", "SHOT", "STARTED", "STATUS", "CHUNKS", "ANALYSES")
+# More bad channels than this are counted and not named.
 MAX_NAMES = 12
 
 
 def summarise(run: Run, *, with_ledger: bool = False) -> Summary:
+    """Return the main facts of a run, ready to be written as JSON."""
     summary = {
         "run_id": run.id,
         "shot": run.shot,
@@ -32,24 +35,31 @@ def summarise(run: Run, *, with_ledger: bool = False) -> Summary:
     return summary | {"ledger": msgspec.to_builtins(run.ledger)} if with_ledger else summary
 
 
+def summarise_unreadable(run_id: str, error: StoreError) -> Summary:
+    """Return what stands in a list of runs for one that cannot be read."""
+    return {"run_id": run_id, "status": "unreadable", "reason": str(error)}
+
+
 def list_runs(where: str) -> list[Summary]:
-    """Oldest first. A run that cannot be read is listed last, and hides no other."""
-    readable, others = [], []
+    """Summarise the runs in a folder or at a MongoDB URI, the oldest first.
+
+    A run that cannot be read is listed last, and hides no other.
+    """
+    readable = []
+    unreadable = []
     with closing(store_at(where)) as store:
         for run_id in store.run_ids():
             try:
                 run = Run(store, run_id)
                 readable.append((run.started, summarise(run)))
             except StoreError as error:
-                others.append(unreadable(run_id, error))
-    return [summary for _, summary in sorted(readable, key=lambda each: each[0])] + others
-
-
-def unreadable(run_id: str, error: StoreError) -> Summary:
-    return {"run_id": run_id, "status": "unreadable", "reason": str(error)}
+                unreadable.append(summarise_unreadable(run_id, error))
+    readable.sort(key=lambda dated: dated[0])
+    return [summary for _, summary in readable] + unreadable
 
 
 def run_row(summary: Summary) -> tuple[str, ...]:
+    """Return a run's cells in the table whose headings are `RUN_COLUMNS`."""
     if "counts" not in summary:
         return summary["run_id"], "-", "-", summary["status"], "-", summary["reason"]
     counts = summary["counts"]
@@ -64,45 +74,45 @@ def run_row(summary: Summary) -> tuple[str, ...]:
 
 
 def status_rows(run: Run) -> list[tuple[str, str]]:
-    ledger, reason = run.ledger, run.reason
-    rows = [
+    """Return the label and the text of each line that the command `status` prints."""
+    ledger = run.ledger
+    reason = run.reason
+    return [
         ("run", run.id if run.shot is None else f"{run.id}, shot {run.shot}"),
         ("status", f"{run.status}: {reason}" if reason else run.status),
         ("ledger", format_counts(count_fates(ledger, len(ledger)))),
+        *ledger_rows(ledger),
     ]
-    return rows + ledger_rows(ledger)
 
 
 def ledger_rows(ledger: list[Entry]) -> list[tuple[str, str]]:
-    rows, fates = [], defaultdict(list)
+    """Return labelled lines on a ledger: the chunks' fates, the bad channels and the mean times."""
+    chunks_by_fate = defaultdict(list)
     for entry in ledger:
-        fates[entry.fate, entry.reason].append(entry.chunk)
-    for (fate, why), chunks in fates.items():
-        rows.append(
-            (fate, ChunkSet.of(*chunks).in_words(len(chunks)) + (f": {why}" if why else ""))
-        )
-    return rows + _bad_channel_rows(ledger) + _timing_rows(ledger)
+        chunks_by_fate[entry.fate, entry.reason].append(entry.chunk)
+    rows: list[tuple[str, str]] = []
+    for (fate, reason), chunks in chunks_by_fate.items():
+        text = ChunkSet.of(*chunks).in_words(len(chunks))
+        rows.append((fate, f"{text}: {reason}" if reason else text))
+    rows += _bad_channel_rows(ledger)
+    means = [f"{stage} {1e3 * seconds:.0f} ms" for stage, seconds in stage_seconds(ledger).items()]
+    if means:
+        rows.append(("a chunk took", ", ".join(means)))
+    return rows
 
 
 def _bad_channel_rows(ledger: list[Entry]) -> list[tuple[str, str]]:
-    chunks_of = defaultdict(list)
+    """Return a line for each group of channels that had the same fault in the same chunks."""
+    chunks_by_fault = defaultdict(list)
     for entry in ledger:
         for name, reasons in entry.bad_channels.items():
             for reason in reasons:
-                chunks_of[reason, name].append(entry.chunk)
-    names_of = defaultdict(list)
-    for (reason, name), chunks in chunks_of.items():
-        names_of[reason, tuple(chunks)].append(name)
-    return [
-        (
-            reason,
-            (", ".join(names) if len(names) <= MAX_NAMES else f"{len(names)} channels")
-            + f" in {ChunkSet.of(*when)}",
-        )
-        for (reason, when), names in names_of.items()
-    ]
-
-
-def _timing_rows(ledger: list[Entry]) -> list[tuple[str, str]]:
-    means = [f"{stage} {1e3 * seconds:.0f} ms" for stage, seconds in stage_seconds(ledger).items()]
-    return [("a chunk took", ", ".join(means))] if means else []
+                chunks_by_fault[reason, name].append(entry.chunk)
+    groups = defaultdict(list)
+    for (reason, name), chunks in chunks_by_fault.items():
+        groups[reason, tuple(chunks)].append(name)
+    rows = []
+    for (reason, bad_chunks), names in groups.items():
+        channels = ", ".join(names) if len(names) <= MAX_NAMES else f"{len(names)} channels"
+        rows.append((reason, f"{channels} in {ChunkSet.of(*bad_chunks)}"))
+    return rows

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from msgspec.structs import replace
 
 from delta.config.analyses import AnalysisSettings
 from delta.errors import InputError, StoreError, suggest
@@ -24,8 +23,6 @@ if TYPE_CHECKING:
     import xarray as xr
 
 Window = tuple[float, float] | None
-
-ABANDONED = "its processor ended without closing it"
 
 
 class Run:
@@ -69,33 +66,16 @@ class Run:
     @property
     def channels(self) -> "xr.Dataset":
         """Each channel's R and z, and for each chunk whether it was bad, and why."""
-        import xarray as xr
+        from delta.results.summary import channels_dataset
 
-        stored = self._so_far()
-        header = stored.record.header
-        names = header.channels.names
-        column = {name: i for i, name in enumerate(names)}
-        why = np.full((stored.record.n_chunks, len(names)), "", object)
-        for entry in stored.entries.values():
-            for name, reasons in entry.bad_channels.items():
-                why[entry.chunk, column[name]] = ", ".join(reasons)
-        R, z = header.channels.positions.copy()
-        return xr.Dataset(
-            {"bad": (("time", "channel"), why != ""), "reason": (("time", "channel"), why)},
-            {
-                "time": ("time", header.timebase.centres(), {"units": "s"}),
-                "channel": names,
-                "R": ("channel", R, {"units": "m"}),
-                "z": ("channel", z, {"units": "m"}),
-            },
-        )
+        return channels_dataset(self._so_far())
 
     @property
     def summary(self) -> "xr.Dataset":
         """What every run keeps: levels and flags, a trace, auto-power, neighbours' spectra."""
-        from delta.results.summary import summary_of
+        from delta.results.summary import summary_dataset
 
-        return summary_of(self._arrays(), self.channels)
+        return summary_dataset(self._arrays())
 
     def __getitem__(self, analysis: str) -> "xr.DataArray":
         """Lazy, with dimensions such as (time, pair, frequency)."""
@@ -139,34 +119,37 @@ class Run:
 
         Here and below, a window is (from, to), or None for all of it.
         """
-        from delta.results import physics
+        from delta.results.averaging import average_selection
 
         chosen = _chosen(time_s, band_hz, ref=ref, cmp=cmp, pairs=pairs)
-        return physics.averaged(self._arrays(), chosen, analysis)
+        snapshot = self._arrays()
+        return average_selection(snapshot, chosen, analysis).to_dataset(snapshot.signal_unit)
 
     def power_map(self, time_s: Window = None, band_hz: Window = None) -> "xr.DataArray":
         """Each channel's power in the band, on (row, column) with R and z."""
-        from delta.results import physics
+        from delta.results.auto_power import read_power_map
 
-        return physics.power_map(self._arrays(), *_windows(time_s, band_hz))
+        return read_power_map(self._arrays(), *_windows(time_s, band_hz))
 
     def coherence_map(
         self, time_s: Window = None, band_hz: Window = None, *, analysis: str | None = None
     ) -> "xr.DataArray":
         """The coherence of vertical neighbours, summed over the bins where it is significant."""
-        from delta.results import physics
+        from delta.physics import maps
+        from delta.results.averaging import average_neighbours
 
         windows = _windows(time_s, band_hz)
-        return physics.coherence_map(physics.of_neighbours(self._arrays(), *windows, analysis))
+        return maps.coherence_map(average_neighbours(self._arrays(), *windows, analysis))
 
     def velocity_map(
         self, time_s: Window = None, band_hz: Window = None, *, analysis: str | None = None
     ) -> "xr.Dataset":
         """The upward `velocity` between vertical neighbours, and its `velocity_error`."""
-        from delta.results import physics
+        from delta.physics import maps
+        from delta.results.averaging import average_neighbours
 
         windows = _windows(time_s, band_hz)
-        return physics.velocity_map(physics.of_neighbours(self._arrays(), *windows, analysis))
+        return maps.velocity_map(average_neighbours(self._arrays(), *windows, analysis))
 
     def images(
         self,
@@ -177,13 +160,15 @@ class Run:
         analysis: str | None = None,
     ) -> "xr.Dataset":
         """Every channel's coherence, phase and correlation against one, within the band."""
-        from delta.results import physics
+        from delta.physics import maps
+        from delta.results.averaging import average_against
 
-        return physics.images(self._arrays(), ref, *_windows(time_s, band_hz), analysis)
+        windows = _windows(time_s, band_hz)
+        return maps.images(average_against(self._arrays(), ref, *windows, analysis))
 
     def modes(self, time_s: Window = None, band_hz: Window = None) -> "xr.Dataset":
         """The narrow lines in the spectra: frequency, start, end, amplitude and place."""
-        from delta.results.modes import find_modes
+        from delta.results.auto_power import find_modes
 
         return find_modes(self._arrays(), *_windows(time_s, band_hz))
 
@@ -223,14 +208,14 @@ class Run:
         return f"<Run {self.id}: {self.status}, {counts}; {', '.join(self.analyses)}>"
 
     def _so_far(self) -> RunSnapshot:
-        self._stored = self._stored.now()
+        self._stored = self._stored.refreshed()
         return self._stored
 
     def _arrays(self) -> RunSnapshot:
         return self._so_far().with_arrays()
 
     def _state(self) -> State:
-        return read_state(self._store, self.id)
+        return self._stored.read_state()
 
 
 def snapshot_of(run: Run) -> RunSnapshot:
@@ -238,13 +223,6 @@ def snapshot_of(run: Run) -> RunSnapshot:
     if not isinstance(run, Run):
         raise InputError(f"{run!r} is not a run: give what delta.open_run returns")
     return run._so_far()
-
-
-def read_state(store: Store, run_id: str) -> State:
-    state = store.state(run_id)
-    if state.is_abandoned:  # or it has closed the run and ended since we looked
-        state = store.state(run_id)
-    return replace(state, status="incomplete", reason=ABANDONED) if state.is_abandoned else state
 
 
 def _chosen(time_s: Window, band_hz: Window, **pairs: object) -> AnalysisSettings:

@@ -1,46 +1,101 @@
-"""A run's arrays, as its ledger has them at one moment."""
+"""Read a stored run's arrays, as its ledger lists them at one moment."""
 
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
+from msgspec import structs
 from numpy.typing import NDArray
 
 from delta.analysis.summary import CROSS, LEVEL, POWER
 from delta.config.section import Interval
 from delta.errors import InputError, StoreError, UnknownNameError, suggest
+from delta.model.channels import Channels
 from delta.model.output import Output
+from delta.model.timebase import Timebase
 from delta.results.cache import SummaryCache
 from delta.storage import PartKey, Store
 from delta.storage.ledger import Entry
 from delta.storage.record import Record, State
 
+# Indices of the rows of a result. A row holds the values of one pair or of one channel.
 Rows = NDArray[np.integer[Any]]
 
-CHUNKS_AT_ONCE = 32  # of the summary, in one request to the store
+# The summary of this many chunks is fetched in one request to the store.
+PREFETCH_CHUNKS = 32
+ABANDONED = "its processor ended without closing it"
 
 
 @dataclass(frozen=True)
 class RunSnapshot:
+    """A run's record and ledger at one moment, with methods that read the arrays listed there.
+
+    A run in progress goes on growing. All that is computed from one snapshot sees the same chunks.
+
+    Attributes
+    ----------
+    store
+        The store that holds the run.
+    run_id
+        The run's id in the store. It differs from the record's if the run's folder was renamed.
+    record
+        What is known of the run from its start: its header, config and outputs.
+    entries
+        The ledger's entries, by chunk. A chunk that has no entry yet is absent.
+    cache
+        The summary's arrays that were read last. Later snapshots of the run share it.
+    """
+
     store: Store
-    run_id: str  # which is not the record's, if the run's folder has been renamed
+    run_id: str
     record: Record
     entries: dict[int, Entry]
     cache: SummaryCache = field(default_factory=SummaryCache)
 
-    def now(self) -> "RunSnapshot":
-        """With the ledger read again."""
-        entries, record = self.store.entries(self.run_id), self.record
-        if record.header.timebase.is_live and record.end is None:  # it grows
+    @property
+    def channels(self) -> Channels:
+        """The channels that were streamed."""
+        return self.record.header.channels
+
+    @property
+    def timebase(self) -> Timebase:
+        """The times and lengths of the run's chunks."""
+        return self.record.header.timebase
+
+    @cached_property
+    def summary(self) -> dict[str, Output]:
+        """The summary's outputs, by name. Only the cross-spectra of neighbours may be absent."""
+        return {output.name: output for output in self.record.summary}
+
+    @property
+    def signal_unit(self) -> str:
+        """The unit of the preprocessed signal."""
+        return self.summary[LEVEL].unit
+
+    def refreshed(self) -> Self:
+        """Return a new snapshot of the same run, with the ledger read again."""
+        entries = self.store.entries(self.run_id)
+        record = self.record
+        if self.timebase.is_live and record.end is None:  # A live run's record changes at its end.
             record = self.store.record(self.run_id)
         by_chunk = {entry.chunk: entry for entry in entries}
-        return RunSnapshot(
-            self.store, self.run_id, record.extended_to_cover(entries), by_chunk, self.cache
-        )
+        return replace(self, record=record.extended_to_cover(entries), entries=by_chunk)
 
-    def with_arrays(self) -> "RunSnapshot":
+    def read_state(self) -> State:
+        """Read the run's present state. A run whose processor has died reads as incomplete."""
+        state = self.store.state(self.run_id)
+        if state.is_abandoned:
+            # The processor may have closed the run and ended just after the state was read.
+            state = self.store.state(self.run_id)
+        if state.is_abandoned:
+            return structs.replace(state, status="incomplete", reason=ABANDONED)
+        return state
+
+    def with_arrays(self) -> Self:
+        """Return this snapshot, or raise InputError if the run's store keeps no arrays."""
         if not self.record.keeps_arrays:
             raise InputError(
                 f"run {self.run_id} went to the null store, which keeps the ledger alone: "
@@ -49,6 +104,7 @@ class RunSnapshot:
         return self
 
     def output(self, analysis: str) -> Output:
+        """Return the description of an analysis's result, or raise UnknownNameError."""
         outputs = {output.name: output for output in self.record.outputs}
         if analysis not in outputs:
             raise UnknownNameError(
@@ -56,106 +112,125 @@ class RunSnapshot:
             )
         return outputs[analysis]
 
-    def summary(self, name: str) -> Output | None:
-        return next((output for output in self.record.summary if output.name == name), None)
-
-    def part(self, name: str) -> Output:
-        """Of the summary. Every run has all but the cross-spectra."""
-        return next(output for output in self.record.summary if output.name == name)
-
     def has(self, output: Output, chunk: int) -> bool:
-        """The ledger decides, since a chunk that failed or is under way may have some parts."""
+        """Return whether a chunk's result is completely stored.
+
+        The ledger decides, because a chunk that failed or is under way may have some of its parts.
+        """
         return chunk in self.entries and self.entries[chunk].has(output.name)
 
     def chunks_in(self, time_s: Interval | None) -> list[int]:
-        """Those whose centres lie in the window. If there are none, those that it touches."""
-        timebase = self.record.header.timebase
+        """Return the chunks whose centres lie in a window, or failing that those that it touches.
+
+        None means all chunks. A window that touches no chunk raises InputError.
+        """
+        timebase = self.timebase
         if time_s is None or not timebase.n_chunks:
             return list(range(timebase.n_chunks))
-        centred = [i for i, t in enumerate(timebase.centres()) if time_s[0] <= t <= time_s[1]]
-        touched = (
-            i
-            for i, chunk in enumerate(timebase.chunks())
-            if time_s[0] < chunk.end_s(timebase.fs) and chunk.start_s <= time_s[1]
-        )
-        if not (found := centred or list(touched)):
+        start_s, end_s = time_s
+        chunks = [
+            i for i, centre_s in enumerate(timebase.centres()) if start_s <= centre_s <= end_s
+        ]
+        if not chunks:
+            chunks = [
+                i
+                for i, span in enumerate(timebase.chunks())
+                if start_s < span.end_s(timebase.fs) and span.start_s <= end_s
+            ]
+        if not chunks:
             raise timebase.nothing_in(time_s, "time_s")
-        return found
+        return chunks
 
     def span_s(self, chunks: Sequence[int]) -> Interval:
-        timebase = self.record.header.timebase
+        """Return the start of the first chunk and the end of the last, or NaN if there are none."""
+        timebase = self.timebase
         if not chunks:
             return np.nan, np.nan
         return timebase.chunk(chunks[0]).start_s, timebase.chunk(chunks[-1]).end_s(timebase.fs)
 
     def ledger(self, state: State) -> list[Entry]:
-        why = "not stored yet" if state.status == "running" else state.reason
+        """Return an entry for every chunk of the shot. `state` says why any are missing."""
+        reason = "not stored yet" if state.status == "running" else state.reason
         return [
-            self.entries.get(i) or Entry(i, "missing", why) for i in range(self.record.n_chunks)
+            self.entries.get(i) or Entry(i, "missing", reason) for i in range(self.record.n_chunks)
         ]
 
-    def faults(self, chunks: Iterable[int]) -> dict[str, dict[str, int]]:
-        """For each bad channel, in how many of the chunks it had each fault."""
-        counts: dict[str, dict[str, int]] = defaultdict(Counter)
+    def count_faults(self, chunks: Iterable[int]) -> dict[str, dict[str, int]]:
+        """Return for each bad channel in how many of the chunks it had each fault."""
+        counts: dict[str, Counter[str]] = defaultdict(Counter)
         for chunk in chunks:
             for name, reasons in self.entries[chunk].bad_channels.items():
-                for reason in reasons:
-                    counts[name][reason] += 1
+                counts[name].update(reasons)
         return dict(counts)
 
-    def each(self, chunks: Iterable[int], *outputs: Output) -> Iterator[int]:
-        """Those that have all the outputs. Any of the summary's are fetched ahead, together."""
-        held = [chunk for chunk in chunks if all(self.has(output, chunk) for output in outputs)]
-        small = [output for output in self.record.summary if output in outputs]
-        if any(output.name in (POWER, CROSS) for output in small):
-            small.append(self.part(LEVEL))
-        for first in range(0, len(held), CHUNKS_AT_ONCE):
-            batch = held[first : first + CHUNKS_AT_ONCE]
-            for output in small:
-                self._fetch(output, batch)
+    def chunks_with(self, chunks: Iterable[int], *outputs: Output) -> Iterator[int]:
+        """Yield those of the chunks that have all the given results.
+
+        Results that belong to the summary are fetched into the cache ahead, many chunks at a time.
+        """
+        stored = [chunk for chunk in chunks if all(self.has(output, chunk) for output in outputs)]
+        to_prefetch = [output for output in self.record.summary if output in outputs]
+        if any(output.name in (POWER, CROSS) for output in to_prefetch):
+            to_prefetch.append(self.summary[LEVEL])  # It holds the RMS that scales the spectra.
+        for first in range(0, len(stored), PREFETCH_CHUNKS):
+            batch = stored[first : first + PREFETCH_CHUNKS]
+            for output in to_prefetch:
+                self._prefetch(output, batch)
             yield from batch
 
     def read(self, output: Output, chunk: int, rows: Rows | None = None) -> NDArray[Any]:
-        """(row, ...) of a chunk that it has, for rows in any order. It may be read-only."""
-        if (whole := self.cache.get(self._key(output, chunk))) is not None:
-            return whole if rows is None else whole[rows]
-        wanted = np.arange(output.n_rows) if rows is None else rows
-        is_rising = bool((np.diff(wanted) > 0).all())
-        rising, order = (wanted, None) if is_rising else np.unique(wanted, return_inverse=True)
-        parts = list(self._parts(output, chunk, rising))
-        values = parts[0] if len(parts) == 1 else np.concatenate(parts)
-        return values if order is None else values[order]
+        """Read a stored chunk's result as (row, ...). The array may be read-only.
+
+        The rows may be in any order, and None means all of them.
+        """
+        cached = self.cache.get(self._cache_key(output, chunk))
+        if cached is not None:
+            return cached if rows is None else cached[rows]
+        if rows is None:
+            rows = np.arange(output.n_rows)
+        if (np.diff(rows) > 0).all():
+            return self._read_rising(output, chunk, rows)
+        rising, order = np.unique(rows, return_inverse=True)
+        return self._read_rising(output, chunk, rising)[order]
 
     def rms(self, chunk: int) -> NDArray[np.float64]:
-        """Each channel's, by which the summary's spectra are scaled."""
-        return self.read(self.part(LEVEL), chunk)[:, 1]
+        """Read each channel's RMS in a chunk. The summary's spectra are stored divided by it."""
+        return self.read(self.summary[LEVEL], chunk)[:, 1]
 
     def auto_power(self, chunk: int) -> NDArray[np.float64]:
-        """The summary's, (channel, frequency)."""
-        return np.asarray(self.read(self.part(POWER), chunk) * self.rms(chunk)[:, None] ** 2)
+        """Read the summary's auto-power of a chunk, as (channel, frequency) in unit²/Hz."""
+        return np.asarray(self.read(self.summary[POWER], chunk) * self.rms(chunk)[:, None] ** 2)
 
-    def edition(self, chunk: int) -> Hashable:
-        """It changes when a chunk is done again with a sender that was absent."""
+    def revision(self, chunk: int) -> Hashable:
+        """Return a key for a chunk's results, which changes if the chunk is processed again.
+
+        That happens when a resumed run has a sender that was absent before.
+        """
         return chunk, *(self.entries[chunk].absent_senders if chunk in self.entries else ())
 
-    def _key(self, output: Output, chunk: int) -> Hashable:
-        return output.name, self.edition(chunk)
+    def _cache_key(self, output: Output, chunk: int) -> Hashable:
+        return output.name, self.revision(chunk)
 
-    def _fetch(self, output: Output, chunks: list[int]) -> None:
-        lacking = [chunk for chunk in chunks if self.cache.get(self._key(output, chunk)) is None]
-        if places := [PartKey(self.run_id, output, chunk, 0) for chunk in lacking]:
-            found = self.store.get_many(places, range(output.n_rows))
-            for chunk, values in zip(lacking, found, strict=True):
-                if values is not None:  # or else reading it says that it is gone
-                    self.cache.put(self._key(output, chunk), values)
+    def _prefetch(self, output: Output, chunks: list[int]) -> None:
+        chunks = [i for i in chunks if self.cache.get(self._cache_key(output, i)) is None]
+        if chunks:
+            keys = [PartKey(self.run_id, output, chunk, 0) for chunk in chunks]
+            arrays = self.store.get_many(keys, range(output.n_rows))
+            for chunk, values in zip(chunks, arrays, strict=True):
+                if values is not None:  # An array that is gone is reported when it is read.
+                    self.cache.put(self._cache_key(output, chunk), values)
 
-    def _parts(self, output: Output, chunk: int, rising: Rows) -> Iterator[NDArray[Any]]:
-        parts, within = np.divmod(rising, output.part_rows)
+    def _read_rising(self, output: Output, chunk: int, rows: Rows) -> NDArray[Any]:
+        """Read rows that are in rising order from the stored parts that hold them."""
+        parts, rows_in_part = np.divmod(rows, output.part_rows)
+        blocks = []
         for part in np.unique(parts).tolist():
-            block = self.store.get(PartKey(self.run_id, output, chunk, part), within[parts == part])
+            key = PartKey(self.run_id, output, chunk, part)
+            block = self.store.get(key, rows_in_part[parts == part])
             if block is None:
                 raise StoreError(
                     f"chunk {chunk} of {output.name} was stored, and is gone from "
                     f"{self.store}: restore run {self.run_id} from a copy"
                 )
-            yield block
+            blocks.append(block)
+        return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)

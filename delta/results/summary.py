@@ -1,5 +1,6 @@
-"""`run.summary`: what every run keeps, as one Dataset."""
+"""Build the Datasets that every run has, whatever its analyses: its channels and its summary."""
 
+import numpy as np
 import xarray as xr
 
 from delta.analysis.kinds import DENSITY
@@ -8,19 +9,42 @@ from delta.results.lazy import lazy_result
 from delta.results.snapshot import RunSnapshot
 
 
-def summary_of(stored: RunSnapshot, flags: xr.Dataset) -> xr.Dataset:
-    parts = {output.name: lazy_result(stored, output) for output in stored.record.summary}
-    unit, level_unit = parts[LEVEL].units, parts[TRACE].units
+def channels_dataset(snapshot: RunSnapshot) -> xr.Dataset:
+    """Return each channel's position, and for each chunk whether the channel was bad, and why."""
+    names = snapshot.channels.names
+    columns = {name: i for i, name in enumerate(names)}
+    faults = np.full((snapshot.record.n_chunks, len(names)), "", object)
+    for entry in snapshot.entries.values():
+        for name, reasons in entry.bad_channels.items():
+            faults[entry.chunk, columns[name]] = ", ".join(reasons)
+    R, z = snapshot.channels.positions.copy()
+    dims = ("time", "channel")
+    return xr.Dataset(
+        {"bad": (dims, faults != ""), "reason": (dims, faults)},
+        {
+            "time": ("time", snapshot.timebase.centres(), {"units": "s"}),
+            "channel": names,
+            "R": ("channel", R, {"units": "m"}),
+            "z": ("channel", z, {"units": "m"}),
+        },
+    )
+
+
+def summary_dataset(snapshot: RunSnapshot) -> xr.Dataset:
+    """Return the summary's levels, trace and spectra as lazy arrays, with the channels' flags."""
+    arrays = {name: lazy_result(snapshot, output) for name, output in snapshot.summary.items()}
+    recorded_unit = arrays[TRACE].units
+    density_unit = DENSITY.format(snapshot.signal_unit)
     variables = {
-        "level": (parts[LEVEL].sel(statistic="level", drop=True), level_unit),
-        "rms": (parts[LEVEL].sel(statistic="rms", drop=True), unit),
-        "trace": (parts[TRACE].rename(time="trace_time"), level_unit),
-        "auto_power": (parts[POWER], DENSITY.format(unit)),
+        "level": (arrays[LEVEL].sel(statistic="level", drop=True), recorded_unit),
+        "rms": (arrays[LEVEL].sel(statistic="rms", drop=True), snapshot.signal_unit),
+        "trace": (arrays[TRACE].rename(time="trace_time"), recorded_unit),
+        "auto_power": (arrays[POWER], density_unit),
     }
-    if CROSS in parts:
-        variables["cross_spectrum"] = parts[CROSS], DENSITY.format(unit)
-    found = xr.Dataset(attrs={"nfft": stored.record.summary_segmenting.nfft})
-    for name, (array, units) in variables.items():
-        found[name] = array
-        found[name].attrs = {"units": units}
-    return found.merge(flags.isel(time=slice(stored.record.n_chunks)), compat="override")
+    if CROSS in arrays:
+        variables["cross_spectrum"] = arrays[CROSS], density_unit
+    summary = xr.Dataset(attrs={"nfft": snapshot.record.summary_segmenting.nfft})
+    for name, (array, unit) in variables.items():
+        summary[name] = array
+        summary[name].attrs = {"units": unit}
+    return summary.merge(channels_dataset(snapshot), compat="override")

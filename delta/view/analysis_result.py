@@ -49,7 +49,7 @@ def result(scene: ViewContext) -> Panel:
         return _plane(
             replace(about, note=f"mean over chunks, {scene.caption(of=output.name)}"), output, mean
         )
-    chunks = stored.each(range(stored.record.n_chunks), output)
+    chunks = stored.chunks_with(range(stored.record.n_chunks), output)
     columns = {chunk: _real(np.atleast_1d(read(stored, chunk))) for chunk in chunks}
     about = replace(about, x_range=shot_span(stored), x_marked=scene.choice.time_s)
     if not output.axes or output.axis.values.dtype.kind == "U":
@@ -81,7 +81,7 @@ def _row(scene: ViewContext, output: Output) -> tuple[int, bool, str]:
 
 def _mean(stored: RunSnapshot, chunks: list[int], output: Output, read: Any) -> Floats:
     total, count = np.array(0.0), np.array(0)
-    for chunk in stored.each(chunks, output):
+    for chunk in stored.chunks_with(chunks, output):
         is_known = np.isfinite(values := read(stored, chunk))
         total, count = total + np.where(is_known, values, 0), count + is_known
     if not total.ndim:

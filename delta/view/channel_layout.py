@@ -9,7 +9,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from delta.model.channels import Channels, Indices
-from delta.results.grid import on_grid
+from delta.physics.grid import on_grid
 from delta.view.panels import BLACK, Curve, Dots, Floats, Image, Layer, Panel, Scale, edges
 
 # Channels that spread less than this across, for their length, lie along a line.

@@ -14,9 +14,15 @@ from delta.analysis.summary import POWER
 from delta.config.section import Interval, Section, require_rising
 from delta.errors import InputError
 from delta.model.channels import Channels
-from delta.results import physics
-from delta.results.averaging import Average, average, choose_source, lacking
-from delta.results.run import read_state
+from delta.physics import maps
+from delta.physics.averages import Average
+from delta.results.averaging import (
+    average_against,
+    average_neighbours,
+    missing_spectra_error,
+    read_average,
+)
+from delta.results.cross_sources import choose_source
 from delta.results.snapshot import RunSnapshot
 from delta.storage.record import State
 from delta.view.view_cache import ViewCache
@@ -72,11 +78,11 @@ class ViewContext:
 
     @property
     def nyquist_hz(self) -> float:
-        return self.run.part(POWER).axis.step * self.run.record.summary_segmenting.nfft / 2
+        return self.run.summary[POWER].axis.step * self.run.record.summary_segmenting.nfft / 2
 
     @cached_property
     def state(self) -> State:
-        return read_state(self.run.store, self.run.run_id)
+        return self.run.read_state()
 
     @property
     def is_running(self) -> bool:
@@ -109,7 +115,7 @@ class ViewContext:
     @cached_property
     def bad(self) -> dict[str, dict[str, int]]:
         """For each channel, in how many of the window's chunks it had each fault."""
-        return self.run.faults(self.chunks)
+        return self.run.count_faults(self.chunks)
 
     @cached_property
     def always_bad(self) -> set[str]:
@@ -140,12 +146,12 @@ class ViewContext:
 
     @cached_property
     def neighbours(self) -> Average:
-        return physics.of_neighbours(self.windowed, self.choice.time_s, self.choice.band_hz, None)
+        return average_neighbours(self.windowed, self.choice.time_s, self.choice.band_hz, None)
 
     @cached_property
     def images(self) -> xr.Dataset:
         ref, choice = self.channels.names[self.ref], self.choice
-        return physics.images(self.windowed, ref, choice.time_s, choice.band_hz, None)
+        return maps.images(average_against(self.windowed, ref, choice.time_s, choice.band_hz, None))
 
     @cached_property
     def pair(self) -> Average:
@@ -157,10 +163,10 @@ class ViewContext:
         is_as_fine = stored.record.summary_segmenting == stored.record.segmenting
         band = self.choice.band_hz or (0, self.nyquist_hz)
         source = choose_source(stored, pair, band, None, prefers_summary=is_as_fine)
-        if source is None or source.rows_of(*pair)[0][0] < 0:
+        if source is None or not source.has(pair)[0]:
             ref, cmp = self.channels.names[self.ref], self.channels.names[self.cmp]
-            raise lacking(f"of {ref} with {cmp}", ref=ref)
-        return average(source, pair, self.choice.time_s, None)
+            raise missing_spectra_error(f"of {ref} with {cmp}", ref=ref)
+        return read_average(source, pair, self.choice.time_s, None)
 
     @cached_property
     def modes(self) -> xr.Dataset:

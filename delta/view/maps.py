@@ -7,7 +7,8 @@ import numpy as np
 import xarray as xr
 
 from delta.errors import InputError
-from delta.results import physics
+from delta.physics import maps
+from delta.results.auto_power import read_power_map
 from delta.view.channel_layout import ChannelLayout
 from delta.view.context import ViewContext
 from delta.view.panels import PALE, PALETTE, RED, Curve, Floats, Panel, Scale, labelled
@@ -18,20 +19,20 @@ UNANALYSED = "not analysed"
 
 
 def power_map(scene: ViewContext) -> Panel:
-    power = physics.power_map(scene.windowed, scene.choice.time_s, scene.choice.band_hz)
+    power = read_power_map(scene.windowed, scene.choice.time_s, scene.choice.band_hz)
     scale = _from_zero(labelled("power", power.units), power.to_numpy())
     return _map(scene, "Band power", power, scale, np.isnan(power.to_numpy()))
 
 
 def coherence_map(scene: ViewContext) -> Panel:
-    summed = physics.coherence_map(scene.neighbours)
+    summed = maps.coherence_map(scene.neighbours)
     scale = _from_zero("sum over significant bins", summed.to_numpy())
     return _map(scene, "Neighbour coherence", summed, scale, np.isnan(summed.to_numpy()))
 
 
 def velocity_map(scene: ViewContext) -> Panel:
-    found = physics.velocity_map(scene.neighbours)
-    is_bad = np.isnan(physics.coherence_map(scene.neighbours).to_numpy())
+    found = maps.velocity_map(scene.neighbours)
+    is_bad = np.isnan(maps.coherence_map(scene.neighbours).to_numpy())
     velocity = found["velocity"].copy(data=found["velocity"].to_numpy() / 1e3)
     values, error = velocity.to_numpy(), found["velocity_error"].to_numpy() / 1e3
     is_radial = ChannelLayout.of(velocity, scene.channels).is_radial
@@ -64,7 +65,7 @@ def bad_channels(scene: ViewContext) -> Panel:
     run, channels = scene.run, scene.channels
     counted = [i for i in scene.chunks if len(run.entries[i].bad_channels) < len(channels)]
     n_all_bad = len(scene.chunks) - len(counted)
-    faults, n_chunks = run.faults(counted or scene.chunks), len(counted or scene.chunks)
+    faults, n_chunks = run.count_faults(counted or scene.chunks), len(counted or scene.chunks)
     places, _ = ChannelLayout.with_values(
         channels, channels.select(None, ""), np.zeros(len(channels))
     )

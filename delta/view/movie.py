@@ -92,11 +92,11 @@ class Movie:
         """One for the whole window, so that frames can be compared."""
         stored, chunks = self.scene.run, list(self.samples)
         some = chunks[:: -(-len(chunks) // CHUNKS_FOR_LIMIT)]
-        rows, output = self.output.members()[0], stored.part(LEVEL)
-        found = [stored.read(output, chunk, rows) for chunk in stored.each(some, output)]
+        rows, output = self.output.members()[0], stored.summary[LEVEL]
+        found = [stored.read(output, chunk, rows) for chunk in stored.chunks_with(some, output)]
         level, rms = np.reshape(found, (-1, 2)).T
         label, reach = labelled("signal", self.output.unit), rms * LIMIT_IN_DEVIATIONS
-        is_as_recorded = self.output.unit == stored.part(TRACE).unit
+        is_as_recorded = self.output.unit == stored.summary[TRACE].unit
         if is_as_recorded and (stored.record.passed or [1])[0] > 0.5:  # so it has its level
             extremes = np.concatenate([level - reach, level + reach])
             return Scale.fitting(label, extremes, is_signed=bool(np.nansum(abs(level) - reach) < 0))

@@ -9,7 +9,6 @@ from delta.analysis.kinds import DENSITY
 from delta.analysis.summary import POWER, TRACE
 from delta.config.section import Interval
 from delta.model.chunkset import ChunkSet
-from delta.results.physics import signal_unit
 from delta.storage.ledger import Fate, count_fates, format_counts
 from delta.view.context import ViewContext
 from delta.view.panels import (
@@ -35,19 +34,19 @@ DEEPEST_DB = 60
 
 def spectrogram(scene: ViewContext) -> Panel:
     stored, name = scene.stored, scene.choice.channel
-    output, chunks = stored.part(POWER), list(range(stored.record.n_chunks))
+    output, chunks = stored.summary[POWER], list(range(stored.record.n_chunks))
     if name is None:
         columns, title = scene.memory.mean_power(stored, chunks), "mean of the good channels"
     else:
         row = scene.channels.index(name)
         columns = {
             chunk: stored.read(output, chunk)[row] * stored.rms(chunk)[row] ** 2
-            for chunk in stored.each(chunks, output)
+            for chunk in stored.chunks_with(chunks, output)
         }
         title = scene.channels.names[row]
     image = image_of(stored, columns, output.axis.values / 1e3, output.axis.step / 1e3)
     image = replace(image, values=decibels(image.values))
-    unit = f"dB re 1 {DENSITY.format(signal_unit(stored))}"
+    unit = f"dB re 1 {DENSITY.format(stored.signal_unit)}"
     scale = Scale.fitting(labelled("power", unit), image.values[1:], cut=0.05)
     return Panel(
         title=f"Spectrogram, {title}",
@@ -73,7 +72,7 @@ def window_traces(scene: ViewContext) -> Panel:
 
 def _traces(scene: ViewContext, title: str, time_s: Interval | None) -> Panel:
     stored, names = scene.stored, scene.channels.names
-    output, rows = stored.part(TRACE), {scene.cmp: ORANGE, scene.ref: BLUE}
+    output, rows = stored.summary[TRACE], {scene.cmp: ORANGE, scene.ref: BLUE}
     return Panel(
         title=title,
         x_label=TIME,
@@ -151,7 +150,7 @@ def mode_table(found: xr.Dataset) -> tuple[list[str], list[list[str]]]:
 
 def mode_band(scene: ViewContext, frequency_hz: float) -> Interval:
     """As far as the window spreads a line."""
-    reach = scene.run.record.summary_segmenting.lobe * scene.run.part(POWER).axis.step
+    reach = scene.run.record.summary_segmenting.lobe * scene.run.summary[POWER].axis.step
     return max(round(frequency_hz - reach, 3), 0), round(frequency_hz + reach, 3)
 
 

@@ -6,15 +6,14 @@ import numpy as np
 
 from delta.analysis.kinds import DENSITY
 from delta.errors import InputError
-from delta.results.averaging import Average, phase_error
-from delta.results.physics import signal_unit
+from delta.physics.averages import Average, phase_error
 from delta.view.context import ViewContext
 from delta.view.panels import BLACK, BLUE, ORANGE, PALE, RED, Curve, Layer, Panel, labelled
 
 
 def pair_power(scene: ViewContext) -> Panel:
     found, (ref, cmp) = _good(scene), _names(scene)
-    kHz, unit = found.frequency / 1e3, DENSITY.format(signal_unit(scene.run))
+    kHz, unit = found.frequency / 1e3, DENSITY.format(scene.run.signal_unit)
     curves: list[Layer] = [
         Curve(kHz, found.Sxx[0], ref, BLUE),
         Curve(kHz, found.Syy[0], cmp, ORANGE),
@@ -40,7 +39,7 @@ def pair_phase(scene: ViewContext) -> Panel:
         found.phase[0],
         found.coherence[0] > found.significance[0],
     )
-    error = phase_error(found.coherence[0], found.effective[0])
+    error = phase_error(found.coherence[0], found.n_effective[0])
     curves: list[Layer] = [
         Curve(kHz[~sure], phase[~sure], "not significant", PALE, "dot"),
         Curve(kHz[sure], phase[sure], "± 1 standard deviation", BLUE, "dot", error[sure]),
@@ -72,7 +71,7 @@ def _spectrum(
         x_label="frequency [kHz]",
         y_label=label,
         layers=curves,
-        note=f"{scene.caption(of=found.attributes['source'])}, {found.segments[0]:,} segments",
+        note=f"{scene.caption(of=found.attributes['source'])}, {found.n_segments[0]:,} segments",
         x_range=(low, high) if high > low else None,
         x_marked=band and (band[0] / 1e3, band[1] / 1e3),
         **rest,
@@ -80,7 +79,7 @@ def _spectrum(
 
 
 def _good(scene: ViewContext) -> Average:
-    if not scene.pair.segments[0]:
+    if not scene.pair.n_segments[0]:
         faults = (f"{n} is {', '.join(scene.bad[n])}" for n in _names(scene) if n in scene.bad)
         why = "; ".join(dict.fromkeys(faults)) or "it was not analysed"
         raise InputError(f"the pair has no spectrum then ({why}): choose another pair or time")

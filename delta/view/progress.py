@@ -14,7 +14,7 @@ def progress_of(scene: ViewContext) -> dict[str, str]:
     if rate := throughput.rate(run, is_running=is_running):
         facts["rate"] = (
             f"{rate.chunks_per_s:.3g} chunks/s, {format_bytes(rate.bytes_per_s)}/s, "
-            f"{rate.of_real_time:.2g} x real time"
+            f"{rate.real_time_factor:.2g} x real time"
         )
     if (lag_s := throughput.lag_s(run, time.time() if is_running else None)) is not None:
         facts["lag"] = f"{lag_s:.1f} s behind real time" + ("" if is_running else " at the end")

@@ -71,7 +71,7 @@ def _content(scene: ViewContext, report: ProgressCallback) -> dict[str, Any]:
         "focus": why,
         "pictures": pictures,
         "ledger": ledger_rows(run.ledger(scene.state)),
-        "bottleneck": found and found.words,
+        "bottleneck": found and found.explanation,
         "details": {
             key: json.dumps(json.loads(about[key]), indent=2, ensure_ascii=False) for key in AS_JSON
         },

@@ -62,7 +62,7 @@ def trace_of(
     parts = {i: part for i, part in enumerate(samples_kept(stored.record, output, time_s)) if part}
     size = ceil(2 * sum(map(len, parts.values())) / MAX_POINTS)
     times, values, follows = [np.empty(0)], [np.empty(0)], None
-    for chunk in stored.each(parts, output):
+    for chunk in stored.chunks_with(parts, output):
         part = slice(parts[chunk].start, parts[chunk].stop)
         t = timebase.chunk(chunk).start_s + since_start[part]
         y = stored.read(output, chunk, np.array([row]))[0, part]

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from delta.errors import InputError
-from delta.results.throughput import WORK, bottleneck, passages
+from delta.results.throughput import WORK_STAGES, bottleneck, chunk_times
 from delta.view.context import ViewContext
 from delta.view.panels import BLUE, GREEN, GREY, ORANGE, Bars, Layer, Panel
 
@@ -14,7 +14,7 @@ STAGE_COLOURS = {"queue": GREY, "stft": ORANGE, "kernels": BLUE, "store": GREEN}
 
 def queue(scene: ViewContext) -> Panel:
     """Until a worker begins on the chunk."""
-    done = passages(scene.run.entries.values())
+    done = chunk_times(scene.run.entries.values())
     return _by_chunk(
         scene,
         "queue",
@@ -32,7 +32,7 @@ def stft(scene: ViewContext) -> Panel:
 def ranks(scene: ViewContext) -> Panel:
     entries = list(scene.run.entries.values())
     layers: list[Layer] = []
-    for stage in WORK:
+    for stage in WORK_STAGES:
         spans = [
             (t.start, t.seconds, t.rank) for e in entries for t in e.timings if t.stage == stage
         ]
@@ -72,6 +72,6 @@ def _panel(scene: ViewContext, title: str, y_label: str, layers: list[Layer], no
 
 
 def _wall(scene: ViewContext) -> tuple[float, float]:
-    if not (done := passages(scene.run.entries.values())):
+    if not (done := chunk_times(scene.run.entries.values())):
         raise InputError(f"run {scene.run.run_id} has analysed no chunk: wait for one")
     return min(done).arrived, done[-1].finished

@@ -6,7 +6,7 @@ import pytest
 import xarray as xr
 
 import delta
-from delta.results.export import selecting
+from delta.results.export import selection
 from tests.support.oracle import Oracle, mixed_noise
 from tests.support.records import FS, MARKUP, array_source, stored_run
 
@@ -27,7 +27,7 @@ def run(tmp_path):
 
 
 def test_a_whole_run_keeps_its_values_units_and_provenance(run, tmp_path, monkeypatch):
-    monkeypatch.setattr(selecting, "BLOCK_BYTES", 10_000)
+    monkeypatch.setattr(selection, "BLOCK_BYTES", 10_000)
     run.export(tmp_path / "all.nc")
     found = xr.load_dataset(tmp_path / "all.nc")
     S = found.cross_spectrum_real + 1j * found.cross_spectrum_imag

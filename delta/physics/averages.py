@@ -1,0 +1,224 @@
+"""Average cross-spectra over time, and derive coherence, phase and correlation from the mean.
+
+The order matters, because a mean of coherences or of phases is biased.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import groupby
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from delta.analysis.kinds import DENSITY
+from delta.analysis.signal_info import bins_in_band
+from delta.model.channels import Channels, Indices
+from delta.model.segments import Segmenting, significance
+from delta.spectral.cross import all_lags
+from delta.spectral.signal import Floats
+from delta.spectral.stft import sidedness
+
+# The index of each pair's ref channel, and that of its cmp channel.
+Pairs = tuple[Indices, Indices]
+
+
+class ChunkSpectra(NamedTuple):
+    """The one-sided spectral densities of one chunk, as means over its segments."""
+
+    cross: NDArray[Any]  # (pair, frequency), with NaN for a pair that has a bad channel
+    power: Floats  # (channel, frequency)
+    n_segments: int
+
+
+@dataclass(frozen=True, eq=False)
+class Average:
+    """The mean spectra of pairs of channels over a time window.
+
+    Attributes
+    ----------
+    channels
+        The diagnostic's channels.
+    ref, cmp
+        The indices in `channels` of each pair's two channels.
+    bins, bin_hz
+        The numbers of the FFT bins that the spectra cover, and the width of a bin.
+    segmenting
+        How the samples were cut into segments.
+    S, Sxx, Syy
+        The cross-spectrum, and the auto-power of `ref` and of `cmp`. Each is (pair, frequency).
+    n_segments
+        For each pair, the segments of the chunks in which both of its channels were good.
+    n_effective
+        For each pair, how many independent segments those overlapping segments are worth.
+    attributes
+        What the spectra came from. Everything that is derived from them gets these as `attrs`.
+    """
+
+    channels: Channels
+    ref: Indices
+    cmp: Indices
+    bins: range
+    bin_hz: float
+    segmenting: Segmenting
+    S: NDArray[Any]
+    Sxx: Floats
+    Syy: Floats
+    n_segments: NDArray[np.int64]
+    n_effective: Floats
+    attributes: dict[str, Any] = field(default_factory=dict)
+
+    def within(self, band_hz: tuple[float, float] | None) -> Self:
+        """Return the same average with only the frequencies in a band. None keeps all."""
+        bins = bins_in_band(self.bins, self.bin_hz, band_hz, "band_hz")
+        band = np.s_[:, bins.start - self.bins.start : bins.stop - self.bins.start]
+        return replace(self, bins=bins, S=self.S[band], Sxx=self.Sxx[band], Syy=self.Syy[band])
+
+    @property
+    def frequency(self) -> Floats:
+        """The frequency of each bin, in Hz."""
+        return np.array(self.bins) * self.bin_hz
+
+    @cached_property
+    def coherence(self) -> Floats:
+        """The coherence, not squared, as (pair, frequency)."""
+        return coherence_of(self.S, self.Sxx, self.Syy)
+
+    @property
+    def phase(self) -> Floats:
+        """The phase in rad, as (pair, frequency). It is positive where `cmp` lags `ref`."""
+        return np.where(np.isnan(self.coherence), np.nan, np.angle(self.S))
+
+    @property
+    def significance(self) -> Floats:
+        """For each pair, the coherence that unrelated signals stay below 95 % of the time."""
+        return np.where(self.n_segments > 0, significance(self.n_effective), np.nan)
+
+    @property
+    def lag(self) -> Floats:
+        """The lags of the correlation, in s."""
+        return np.array(all_lags(self.segmenting.nfft)) / (self.bin_hz * self.segmenting.nfft)
+
+    @property
+    def correlation(self) -> Floats:
+        """The cross-correlation of the signals' parts within the band, as (pair, lag)."""
+        nfft = self.segmenting.nfft
+        two_sided = np.zeros((len(self.S), nfft // 2 + 1), complex)
+        two_sided[:, self.bins.start : self.bins.stop] = self.S / sidedness(self.bins, nfft) ** 2
+        return np.fft.fftshift(np.fft.irfft(two_sided, nfft, norm="forward"), -1) * self.bin_hz
+
+    @property
+    def correlation_coefficient(self) -> Floats:
+        """The correlation divided by the two signals' standard deviations within the band."""
+        deviations = np.sqrt(self.Sxx.sum(axis=1)) * np.sqrt(self.Syy.sum(axis=1)) * self.bin_hz
+        with np.errstate(invalid="ignore", divide="ignore"):
+            return np.asarray(self.correlation / deviations[:, None])
+
+    def to_dataset(self, unit: str) -> xr.Dataset:
+        """Return the spectra and all that follows from them, for signals that are in `unit`."""
+        dims = ("pair", "frequency")
+        density = {"units": DENSITY.format(unit)}
+        error = phase_error(self.coherence, self.n_effective[:, None])
+        names = np.array(self.channels.names)
+        R, z = (self.channels.positions[:, self.ref] + self.channels.positions[:, self.cmp]) / 2
+        return xr.Dataset(
+            {
+                "cross_spectrum": (dims, self.S, density),
+                "cross_power": (dims, np.abs(self.S), density),
+                "coherence": (dims, self.coherence, {"units": "1"}),
+                "cross_phase": (dims, self.phase, {"units": "rad"}),
+                "phase_error": (dims, error, {"units": "rad"}),
+                "cross_correlation": (("pair", "lag"), self.correlation, {"units": f"({unit})^2"}),
+                "ref_power": (dims, self.Sxx, density),
+                "cmp_power": (dims, self.Syy, density),
+            },
+            {
+                "frequency": ("frequency", self.frequency, {"units": "Hz"}),
+                "lag": ("lag", self.lag, {"units": "s"}),
+                "ref": ("pair", names[self.ref]),
+                "cmp": ("pair", names[self.cmp]),
+                "R": ("pair", R, {"units": "m"}),
+                "z": ("pair", z, {"units": "m"}),
+                "segments": ("pair", self.n_segments),
+                "significance": ("pair", self.significance),
+            },
+            self.attributes,
+        )
+
+
+def average_spectra(
+    chunks: Iterable[ChunkSpectra],
+    channels: Channels,
+    pairs: Pairs,
+    bins: range,
+    bin_hz: float,
+    segmenting: Segmenting,
+    order: NDArray[np.intp],
+) -> Average:
+    """Average spectra over chunks, with each chunk's number of segments as its weight.
+
+    Parameters
+    ----------
+    chunks
+        The spectra of each chunk. They are taken one at a time, and are not kept.
+    channels, pairs
+        The diagnostic's channels, and the pairs of them that the result shall have.
+    bins, bin_hz
+        The numbers of the FFT bins that the spectra cover, and the width of a bin.
+    segmenting
+        How the samples were cut into segments.
+    order
+        For each row of a chunk's cross-spectra, the index of its pair in `pairs`. The rows may
+        thus come in the order that is quickest to read, and pairs may be left out.
+
+    Returns
+    -------
+    Average
+        The mean of each pair over the chunks in which it is finite, or NaN if there are none.
+    """
+    ref, cmp = pairs
+    cross_sum = np.zeros((len(order), len(bins)), complex)
+    Sxx, Syy = np.zeros((2, len(ref), len(bins)))
+    n_segments = np.zeros(len(ref), np.int64)
+    n_effective = np.zeros(len(ref))
+
+    # The set of good pairs seldom changes. While it stays the same, the powers are summed by
+    # channel, which is far less work than summing them by pair.
+    for mask, group in groupby(chunks, lambda chunk: np.isfinite(chunk.cross[:, 0]).tobytes()):
+        is_good = np.frombuffer(mask, bool)
+        good = order[is_good]
+        power_sum = np.zeros((len(channels), len(bins)))
+        for cross, power, count in group:
+            np.add(cross_sum, cross * np.float64(count), out=cross_sum, where=is_good[:, None])
+            power_sum += power * count
+            n_segments[good] += count
+            n_effective[good] += segmenting.effective(count)
+        Sxx[good] += power_sum[ref[good]]
+        Syy[good] += power_sum[cmp[good]]
+
+    S = np.zeros(Sxx.shape, complex)
+    S[order] = cross_sum
+    weight = 1 / np.where(n_segments > 0, n_segments, np.nan)[:, None]
+    for spectrum in (S, Sxx, Syy):
+        spectrum *= weight
+    return Average(
+        channels, ref, cmp, bins, bin_hz, segmenting, S, Sxx, Syy, n_segments, n_effective
+    )
+
+
+def coherence_of(S: NDArray[Any], Sxx: Floats, Syy: Floats) -> Floats:
+    """Return the coherence, not squared. It is NaN where a channel has no power."""
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return np.asarray(np.minimum(np.abs(S) / np.sqrt(Sxx) / np.sqrt(Syy), 1))
+
+
+def phase_error(coherence: Floats, n_effective: Floats) -> Floats:
+    """Return one standard deviation of the cross-phase in rad, after Bendat and Piersol.
+
+    The result is at most the standard deviation of a uniformly random phase.
+    """
+    with np.errstate(invalid="ignore", divide="ignore"):
+        error = np.sqrt((1 - coherence**2) / (2 * n_effective)) / coherence
+    return np.asarray(np.minimum(error, np.pi / np.sqrt(3)))

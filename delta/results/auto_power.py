@@ -1,0 +1,72 @@
+"""Read the auto-power in a run's summary, for the map of band power and the search for modes.
+
+In these functions `time_s` and `band_hz` are (from, to), or None for all.
+"""
+
+import warnings
+from collections.abc import Iterable
+
+import numpy as np
+import xarray as xr
+
+from delta.analysis.signal_info import bins_in_band
+from delta.analysis.summary import POWER
+from delta.config.section import Interval
+from delta.physics.maps import power_map
+from delta.physics.modes import ModeSearch
+from delta.results.snapshot import RunSnapshot
+
+
+def read_power_map(
+    snapshot: RunSnapshot, time_s: Interval | None, band_hz: Interval | None
+) -> xr.DataArray:
+    """Map each channel's mean power in a band and a time window."""
+    output = snapshot.summary[POWER]
+    chunks = snapshot.chunks_in(time_s)
+    bin_hz = output.axis.step
+    bins = bins_in_band(output.axis.span, bin_hz, band_hz, "band_hz")
+    n_segments = snapshot.record.segments(output)
+    spectra = (
+        (snapshot.auto_power(chunk)[:, bins.start : bins.stop], n_segments[chunk])
+        for chunk in snapshot.chunks_with(chunks, output)
+    )
+    return power_map(spectra, snapshot.channels, bin_hz, snapshot.signal_unit).assign_attrs(
+        run=snapshot.run_id,
+        time_s=snapshot.span_s(chunks),
+        band_hz=(bins[0] * bin_hz, bins[-1] * bin_hz),
+    )
+
+
+def find_modes(
+    snapshot: RunSnapshot, time_s: Interval | None, band_hz: Interval | None
+) -> xr.Dataset:
+    """List the modes in a time window whose mean frequency lies in a band."""
+    chunks = snapshot.chunks_in(time_s)
+    axis = snapshot.summary[POWER].axis
+    bins_in_band(axis.span, axis.step, band_hz, "band_hz")  # This refuses a band with no bin.
+    search = new_mode_search(snapshot, len(chunks))
+    if not search.bands:
+        warnings.warn(
+            "too few frequencies pass the filters to tell a mode from its background: "
+            "widen the pass band, or raise stft.nfft",
+            stacklevel=3,
+        )
+    search_chunks(search, snapshot, chunks)
+    modes = search.modes(snapshot.timebase, snapshot.signal_unit)
+    low, high = band_hz or (0, np.inf)
+    modes = modes.isel(mode=(low <= modes.frequency) & (modes.frequency <= high))
+    return modes.assign_attrs(run=snapshot.run_id, time_s=snapshot.span_s(chunks))
+
+
+def new_mode_search(snapshot: RunSnapshot, n_chunks: int) -> ModeSearch:
+    """Return an empty search for modes, set up for `n_chunks` chunks of a run's summary."""
+    record = snapshot.record
+    axis = snapshot.summary[POWER].axis
+    power_gain = np.array(record.passed or np.ones(axis.count))
+    return ModeSearch(snapshot.channels, record.summary_segmenting, axis.step, power_gain, n_chunks)
+
+
+def search_chunks(search: ModeSearch, snapshot: RunSnapshot, chunks: Iterable[int]) -> None:
+    """Add more chunks to a search for modes. They must come in rising order."""
+    for chunk in snapshot.chunks_with(chunks, snapshot.summary[POWER]):
+        search.add(snapshot.timebase, chunk, snapshot.auto_power(chunk))
