@@ -18,7 +18,7 @@ import click
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from delta.bench.isolated import is_isolated, isolating
+from delta.bench.isolated import is_isolated, isolation_prefix
 from tests.support.processes import Launcher
 from tests.support.storm import Chain
 
@@ -62,7 +62,7 @@ def shot(folder: Path, seed: int, setup: Setup) -> Chain:
 @click.option("--faults", default=200, show_default=True, help="At least this many.")
 @click.option("--seed", default=0, help="Of the first shot. Each later one has the next.")
 def main(faults: int, seed: int) -> None:
-    if not is_isolated() and (isolation := isolating()):  # for SST, which listens everywhere
+    if not is_isolated() and (isolation := isolation_prefix()):  # for SST, which listens everywhere
         os.execv(isolation[0], [*isolation, sys.executable, *sys.argv])
     started, done, n_unneeded = time.monotonic(), Counter[str](), 0
     for n_shots in itertools.count(1):

@@ -16,10 +16,10 @@ from delta.bench import kernels
 from delta.bench.agreement import require_agreement
 from delta.bench.baseline import baseline
 from delta.bench.disk import disk_rate
+from delta.bench.measurement import Measurement, measure
 from delta.bench.mongod import Mongod
 from delta.bench.shots import looped_shot, noise_shot
 from delta.bench.table import Row, Table
-from delta.bench.watch import Measurement, measure
 from delta.chain.run import free_port
 from delta.config.settings import Config
 from delta.errors import InputError

@@ -19,7 +19,7 @@ IFF_UP = 1
 ISOLATED_VARIABLE = "DELTA_LOOPBACK_ONLY"
 
 
-def isolating() -> list[str] | None:
+def isolation_prefix() -> list[str] | None:
     """Return the command prefix that isolates a command, or None if no namespace can be made."""
     unshare = find_program("unshare")
     if unshare is None:

@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 from delta.bench import alternatives
 from delta.bench.agreement import Results, require_agreement
 from delta.bench.baseline import baseline
-from delta.bench.table import Row, Table, in_turns, time_ms
+from delta.bench.table import Row, Table, time_interleaved, time_ms
 from delta.errors import InputError
 from delta.results.analyze import analyze
 from delta.runtime.machine import usable_cores
@@ -40,7 +40,8 @@ def chunk(n_channels: int = N_CHANNELS) -> NDArray[np.float32]:
 def time_baseline_ms(repeats: int) -> float:
     """Return the baseline's median time for one chunk on one thread."""
     with threadpool_limits(1):
-        return in_turns({"baseline": partial(baseline, chunk(), FS, NFFT)}, repeats)["baseline"]
+        work = partial(baseline, chunk(), FS, NFFT)
+        return time_interleaved({"baseline": work}, repeats)["baseline"]
 
 
 def compare_kernels(repeats: int) -> Iterator[Table]:
@@ -63,7 +64,7 @@ def compare_kernels(repeats: int) -> Iterator[Table]:
         }
         del errors["baseline"]
         product, flops = alternatives.sgemm()
-        times = in_turns({**contenders, "sgemm": product}, repeats)
+        times = time_interleaved({**contenders, "sgemm": product}, repeats)
         gflop_s = flops / times.pop("sgemm") / 1e6
         terms = expected["coherence"].size * ((N_SAMPLES - NFFT) // (NFFT // 2) + 1)
         floor_ms = alternatives.FLOPS_PER_TERM * terms / gflop_s / 1e6
@@ -113,7 +114,7 @@ def compare_threads(repeats: int) -> Iterator[Table]:
     expected = contenders[1]()
     for n, work in contenders.items():
         require_agreement(f"{n} threads", work(), expected)
-    times = in_turns(contenders, 3 * repeats)
+    times = time_interleaved(contenders, 3 * repeats)
     rows = [{"threads": n, "ms": ms, "speedup": times[1] / ms} for n, ms in times.items()]
     yield Table("threads", "delta.analyze on the same chunk", rows)
 
@@ -141,7 +142,7 @@ def compare_shapes(repeats: int) -> Iterator[Table]:
             require_agreement(case, ours(), {name: full[:n_cmp] for name, full in expected.items()})
             pairs[case] = n_cmp
         # The cases are not interleaved, because a user analyses chunk after chunk of one size.
-        times = {case: in_turns(calls, repeats) for case, calls in contenders.items()}
+        times = {case: time_interleaved(calls, repeats) for case, calls in contenders.items()}
     rows: list[Row] = []
     for case, n_pairs in pairs.items():
         ms = times[case]["ours"]

@@ -14,11 +14,11 @@ from typing import Any
 
 from delta.bench.chain import SAMPLES_MB
 from delta.bench.emulator import Line
-from delta.bench.isolated import is_isolated, isolating
+from delta.bench.isolated import is_isolated, isolation_prefix
+from delta.bench.measurement import measure
 from delta.bench.one_hop import Crossing, cross, emulated, plain_tcp_mb_s
 from delta.bench.shots import looped_shot
 from delta.bench.table import Row, Table
-from delta.bench.watch import measure
 from delta.errors import DeltaError
 from delta.runtime.child_processes import python_module, spawn_bound
 from delta.runtime.stop import Stop
@@ -94,7 +94,7 @@ class LinkBench:
 
     def engines(self) -> Iterator[Table]:
         title = "Time to solution of the paper's workload, and the peak memory of one process"
-        if not is_isolated() and (isolation := isolating()):
+        if not is_isolated() and (isolation := isolation_prefix()):
             yield Table("engines", title, self._run_again(isolation))
             return
         source, rows = looped_shot(self.folder, self.n_chunks), []
@@ -105,7 +105,7 @@ class LinkBench:
             alone = self._cross(name, None, source=source, **settings)
             began = time.monotonic()
             with measure(
-                {"source": source, **settings}, self.folder, self.stop, at_once=True
+                {"source": source, **settings}, self.folder, self.stop, concurrent=True
             ) as got:
                 rows.append(
                     {"engine": name, "hop_alone_MB_s": alone.mb_s, "stored": got.n_stored}
@@ -137,7 +137,7 @@ class LinkBench:
             transport = {"params": {"Port": port}, "streams": streams}
             settings = {"source": source, "transport": transport, **LIGHT_WORK}
             dialling = [f"--set=transport.params.Port={emulator.port}"]
-            with measure(settings, self.folder, self.stop, processors_words=dialling) as got:
+            with measure(settings, self.folder, self.stop, processor_args=dialling) as got:
                 return {
                     "case": f"streams {streams}, into a processor",
                     "TCP_window_MiB": line.window_bytes >> 20,

@@ -5,9 +5,9 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from delta.bench.measurement import measure
 from delta.bench.shots import looped_shot
 from delta.bench.table import Row, Table, time_ms
-from delta.bench.watch import measure
 from delta.runtime.stop import Stop
 from delta.sources.kstar.simulator import CHUNK_SIZE, FS, START_S, Physics, simulate
 

@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 
 from delta.bench.inline import read_chunks, run_inline
 from delta.bench.kernels import FS, NFFT, chunk
-from delta.bench.table import Table, in_turns
+from delta.bench.table import Table, time_interleaved
 from delta.config.loading import config_from
 from delta.errors import DeltaError
 from delta.results.analyze import analyze
@@ -73,7 +73,7 @@ def bicoherence(repeats: int) -> Iterator[Table]:
         gap = float(np.nanmax(np.abs(ours()["bicoherence"].to_numpy() - theirs())))
         if not gap < 1e-4:
             raise DeltaError(f"the bicoherence differs from NumPy's by {gap:.1e}: report this")
-        times = in_turns({"NumPy": theirs, "delta.analyze": ours}, repeats)
+        times = time_interleaved({"NumPy": theirs, "delta.analyze": ours}, repeats)
     rows = [
         {"contender": who, "ms_a_pair": ms / len(samples), "speedup": times["NumPy"] / ms}
         for who, ms in times.items()

@@ -48,7 +48,9 @@ def time_ms(work: Callable[[], object]) -> float:
     return 1e3 * (time.perf_counter() - start)
 
 
-def in_turns(contenders: Mapping[Any, Callable[[], object]], repeats: int) -> dict[Any, float]:
+def time_interleaved(
+    contenders: Mapping[Any, Callable[[], object]], repeats: int
+) -> dict[Any, float]:
     """Call each contender `repeats` times, and return the median time of each in ms.
 
     The calls are interleaved, so that all contenders meet the same noise on the machine.

@@ -4,7 +4,7 @@ import pytest
 
 from delta.bench import table
 from delta.bench.kernels import powers_of_two_to
-from delta.bench.table import Table, in_turns
+from delta.bench.table import Table, time_interleaved
 
 
 def test_columns_come_in_the_order_first_met_and_a_missing_value_is_a_dash():
@@ -36,7 +36,7 @@ def test_contenders_alternate_and_each_gets_its_median(monkeypatch):
         return work
 
     contenders = {"a": contender("a", [1, 9, 2]), "b": contender("b", [5, 4, 60])}
-    assert in_turns(contenders, 3) == {"a": 2000, "b": 5000}
+    assert time_interleaved(contenders, 3) == {"a": 2000, "b": 5000}
     assert calls == ["a", "b"] * 3
 
 

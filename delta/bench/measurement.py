@@ -115,8 +115,8 @@ def measure(
     stop: Stop,
     ranks: int | None = None,
     *,
-    at_once: bool = False,
-    processors_words: Sequence[str] = (),
+    concurrent: bool = False,
+    processor_args: Sequence[str] = (),
 ) -> Iterator[Measurement]:
     """Run the roles to the end of a shot, and yield what was measured.
 
@@ -132,10 +132,10 @@ def measure(
         Ends the run early when it is set.
     ranks
         The processor's number of MPI ranks, or None for the default.
-    at_once
+    concurrent
         Whether all roles run together even with a file engine. By default the generator writes
         the whole stream file first.
-    processors_words
+    processor_args
         Further command-line arguments for the processor.
     """
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
@@ -147,8 +147,8 @@ def measure(
         sampler = UsageSampler(Path(scratch, "streams"))
         config = file.load()
         with role_commands(file, config, run_id, ranks) as commands:
-            commands["processor"] += processors_words
-            if not (at_once or hops(config)[0].is_network):
+            commands["processor"] += processor_args
+            if not (concurrent or hops(config)[0].is_network):
                 supervise({"generator": commands.pop("generator")}, stop, sampler, log.debug)
             supervise(commands, stop, sampler, log.debug)
 

@@ -1,7 +1,7 @@
 """How snapshots of the processes become CPU time per chunk and peak memory."""
 
-from delta.bench import watch
-from delta.bench.watch import Usage, UsageSampler
+from delta.bench import measurement
+from delta.bench.measurement import Usage, UsageSampler
 
 
 def test_cpu_time_is_summed_over_the_middle_of_a_run_and_memory_is_one_peak(monkeypatch, tmp_path):
@@ -12,7 +12,7 @@ def test_cpu_time_is_summed_over_the_middle_of_a_run_and_memory_is_one_peak(monk
         if done < 60:
             yield ("generator", 3), Usage(1.0, 7_000_000)
 
-    monkeypatch.setattr(watch, "_children_usage", usage)
+    monkeypatch.setattr(measurement, "_children_usage", usage)
     sampler = UsageSampler(tmp_path)
     for done in range(101):
         (tmp_path / "stream").write_bytes(bytes(min(done, 100 - done)))
