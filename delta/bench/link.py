@@ -19,10 +19,11 @@ from delta.bench.measurement import measure
 from delta.bench.one_hop import Crossing, cross, emulated, plain_tcp_mb_s
 from delta.bench.shots import looped_shot
 from delta.bench.table import Row, Table
+from delta.config.hop_settings import HopSettings
 from delta.errors import DeltaError
 from delta.runtime.child_processes import python_module, spawn_bound
 from delta.runtime.stop import Stop
-from delta.transport.network.addresses import USUAL_TCP_BUFFER_BYTES
+from delta.transport.addresses import USUAL_TCP_BUFFER_BYTES
 
 log = logging.getLogger(__name__)
 
@@ -99,8 +100,10 @@ class LinkBench:
             return
         source, rows = looped_shot(self.folder, self.n_chunks), []
         for name, settings in ENGINES.items():
-            if name == "SST" and not is_isolated():
-                log.warning("SST is left out: it listens everywhere, and no namespace can be made")
+            if HopSettings(**settings["transport"]).spec.listens_everywhere and not is_isolated():
+                log.warning(
+                    "%s is left out: it listens everywhere, and no namespace can be made", name
+                )
                 continue
             alone = self._cross(name, None, source=source, **settings)
             began = time.monotonic()

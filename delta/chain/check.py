@@ -15,8 +15,8 @@ from delta.runtime.stop import Stop
 from delta.sources.joined_header import read_source_header
 from delta.spectral.gpu import require_gpu
 from delta.storage import store_for
+from delta.transport.addresses import require_secret
 from delta.transport.endpoints import open_receiver
-from delta.transport.network.addresses import require_secret
 
 PLURALS = {dim: f"{dim}s" for dim in ("pair", "channel", "lag", "sample", "wavenumber")} | {
     "frequency": "frequencies"
@@ -62,9 +62,9 @@ def check_live_chain(config: Config, stop: Stop) -> list[tuple[str, str]]:
 def _check_hops(config: Config, header: Header | None, stop: Stop) -> list[tuple[str, str]]:
     lines: list[tuple[str, str]] = []
     for sender, hop in ((own.sender, hop) for own in sender_configs(config) for hop in hops(own)):
-        is_sealed = hop.is_network and not hop.is_plain and require_secret(hop)
+        is_sealed = hop.spec.has_control_connection and require_secret(hop)
         with open_receiver(hop, stop, None) as receiver:
-            if header and not hop.is_plain:
+            if header and hop.spec.has_header:
                 receiver.require_archivable(header.parts[sender] if sender else header)
         traits = [str(hop), *_traits(hop), *["encrypted"] * bool(is_sealed)]
         lines.append((f"{hop.key} {sender}" if sender else hop.key, ", ".join(traits)))
@@ -77,9 +77,9 @@ def _traits(hop: Hop) -> Iterator[str]:
         yield f"{hop.min_streams} streams on the ports up to {hop.ports()[-1]}"
     if settings.compression != "none":
         yield f"compression {settings.compression}"
-    if hop.engine == "SST":
+    if hop.spec.listens_everywhere:
         yield "listening on every interface"
-    if hop.engine == "HDF5" and settings.delete_stored:
+    if hop.spec.can_delete_stored and settings.delete_stored:
         yield "deleted once stored"
 
 

@@ -26,7 +26,7 @@ from delta.runtime.machine import find_program, workers_that_fit
 from delta.runtime.progress import print_line, progress
 from delta.runtime.stop import Stop
 from delta.storage.record import new_run_id
-from delta.transport.network.addresses import listen
+from delta.transport.addresses import listen
 from delta.transport.network.window import MAX_AUTO_STREAMS
 from delta.watch.paths import ANY_SHOT
 

@@ -25,7 +25,7 @@ from delta.placement.proposal import Needs, propose
 from delta.placement.topology import Core
 from delta.runtime.files import write_durably
 from delta.runtime.machine import allowed_cpus
-from delta.transport.network.addresses import resolve
+from delta.transport.addresses import resolve
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from msgspec import Meta, field
 
 from delta.config.section import Seconds, Section
-from delta.registry.engines import ENGINES
+from delta.registry.engines import ENGINES, PLAIN_ENGINES, EngineSpec
 
 if TYPE_CHECKING:
     EngineName = str
@@ -39,14 +39,19 @@ class HopSettings(Section, frozen=True, kw_only=True):
     archive: str | None = None
     delete_stored: bool = False
 
+    @property
+    def spec(self) -> EngineSpec:
+        """The engine's entry in the table, for this protocol."""
+        return (PLAIN_ENGINES if self.protocol == "plain" else ENGINES)[self.engine]
+
     def __post_init__(self) -> None:
         if self.protocol == "plain" and self.secret_file:
             raise ValueError('secret_file cannot protect protocol "plain": remove one of them')
-        if self.protocol == "plain" and self.engine not in ("DataMan", "BP4", "BP5"):
+        if self.protocol == "plain" and self.engine not in PLAIN_ENGINES:
             raise ValueError(f'engine {self.engine} cannot carry protocol "plain": change one')
         if self.protocol == "plain" and self.streams not in (1, "auto"):
             raise ValueError('streams cannot stripe protocol "plain": remove one of them')
         if self.protocol == "plain" and self.compression != "none":
             raise ValueError('compression cannot apply to protocol "plain": remove one of them')
-        if self.delete_stored and self.engine in ("BP5", "BP4"):
+        if self.delete_stored and not (self.spec.is_network or self.spec.can_delete_stored):
             raise ValueError(f'delete_stored cannot apply to {self.engine}: use the engine "HDF5"')

@@ -11,6 +11,7 @@ from delta.config.placement import RolePlacement
 from delta.config.senders import FIRST_PORTS, default_port, sender_number
 from delta.config.settings import Config
 from delta.config.source_settings import SourceSettings
+from delta.registry.engines import EngineSpec
 
 
 class Hop(Struct, frozen=True):
@@ -20,7 +21,7 @@ class Hop(Struct, frozen=True):
     stem: str = "stream"
     # The receiver's own, for the original Delta's stream, which says too little of itself.
     source: SourceSettings = SourceSettings(kind="live")
-    is_only: bool = False
+    is_only_hop: bool = False
     max_bytes: float = 20e9  # in the folder of a file engine that deletes
     sender: str | None = None  # if it is one of several
     sender_number: int = 0
@@ -32,12 +33,14 @@ class Hop(Struct, frozen=True):
         return self.settings.engine
 
     @property
-    def is_network(self) -> bool:
-        return self.engine in ("DataMan", "SST")
+    def spec(self) -> EngineSpec:
+        """The engine's traits, and the classes of its two ends."""
+        return self.settings.spec
 
     @property
-    def is_plain(self) -> bool:
-        return self.settings.protocol == "plain"
+    def is_network(self) -> bool:
+        """Whether the ends meet at an address, and not in a folder."""
+        return self.spec.is_network
 
     @property
     def address(self) -> str:
@@ -46,31 +49,28 @@ class Hop(Struct, frozen=True):
     @property
     def data_port(self) -> int:
         """The control connection, if there is one, has `port` itself."""
-        return self.port if self.is_plain else self.port + 1
+        return self.port + 1 if self.spec.has_control_connection else self.port
 
     @property
     def min_streams(self) -> int:
         return 1 if self.settings.streams == "auto" else self.settings.streams
 
     def ports(self, n_streams: int | None = None) -> range:
-        """Those that it takes. SST picks free ones among all that a hop may use."""
-        if self.engine == "SST":
+        """Return the ports that the hop may take, by default with `min_streams` streams."""
+        if self.spec.picks_ports:
             return range(self.port, self.port + PORTS_PER_HOP)
-        return range(self.port, self.data_port + 2 * (n_streams or self.min_streams))
+        n_data_ports = self.spec.ports_per_stream * (n_streams or self.min_streams)
+        return range(self.port, self.data_port + n_data_ports)
 
     @property
     def file(self) -> Path:
         """What a file engine writes."""
-        suffix = "hdf5" if self.engine == "HDF5" else "bp"
-        return Path(self.settings.path or "streams", f"{self.stem}.{self.key}.{suffix}")
-
-    @property
-    def other_files(self) -> list[Path]:
-        """With the original's configs, a processor cannot tell whether a middleman feeds it."""
-        return [self.file.with_name(f"{self.stem}.relay.bp")] if self.is_only else []
+        name = f"{self.stem}.{self.key}.{self.spec.file_suffix}"
+        return Path(self.settings.path or "streams", name)
 
     def __str__(self) -> str:
-        file = self.file.parent if self.is_plain else self.file
+        # A stream without a header has a name of its writer's choice, so only its folder is known.
+        file = self.file if self.spec.has_header else self.file.parent
         return f"{self.engine} at {f'{self.address}:{self.port}' if self.is_network else file}"
 
 
@@ -95,7 +95,7 @@ def hops(config: Config) -> list[Hop]:
     found = [
         hop(
             *("transport", first, first.params.port or default_port(config, "transport")),
-            is_only=not second,
+            is_only_hop=not second,
             sending=placement.generator,
             receiving=placement.middleman if second else placement.processor,
         )

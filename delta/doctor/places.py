@@ -15,9 +15,9 @@ from delta.runtime.files import require_expanded, require_writable_folder
 from delta.runtime.machine import free_bytes
 from delta.runtime.stop import Stop
 from delta.storage import store_for
-from delta.transport.network import addresses
+from delta.transport import addresses
+from delta.transport.accounting import shot_mismatch
 from delta.transport.network.connect import ask_offer
-from delta.transport.network.control import shot_mismatch
 from delta.watch.paths import ANY_SHOT
 
 SENDERS = {"transport": "generator", "relay": "middleman"}
@@ -26,7 +26,7 @@ CONNECT_WITHIN_S = 3.0
 
 def sending_end(topic: str, hop: Hop) -> Finding:
     def may_listen() -> str:
-        secret = None if hop.is_plain else addresses.require_secret(hop)
+        secret = addresses.require_secret(hop) if hop.spec.has_control_connection else None
         addresses.require_own_address(hop)
         return f"{hop}, an address of this machine{', encrypted' * bool(secret)}"
 
@@ -38,8 +38,9 @@ def sending_end(topic: str, hop: Hop) -> Finding:
 def receiving_end(topic: str, hop: Hop, shot: int | None, stop: Stop) -> Finding:
     if not hop.is_network:
         return _stream_file(topic, hop)
-    if hop.is_plain:
-        return Finding(topic, "note", f"{hop} is not called, since a plain sender cannot answer")
+    if not hop.spec.has_control_connection:
+        reason = f"a {hop.settings.protocol} sender cannot answer"
+        return Finding(topic, "note", f"{hop} is not called, since {reason}")
     try:
         offer = ask_offer(hop, stop)
     except DeltaError as error:

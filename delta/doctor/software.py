@@ -7,13 +7,12 @@ import subprocess
 from collections.abc import Collection, Sequence
 from importlib import import_module
 from pathlib import Path
-from typing import get_args
 
-from delta.config.hop_settings import EngineName
 from delta.doctor.findings import Finding, lack, refusal, tried
 from delta.errors import DeltaError
 from delta.model.version import __version__
 from delta.placement.topology import by_domain, cpu_quota, read_cores
+from delta.registry.engines import ENGINES
 from delta.runtime.child_processes import python_module, spawn_bound
 from delta.runtime.machine import allowed_cpus, find_program, usable_cores
 from delta.spectral.gpu import count_gpus
@@ -42,10 +41,11 @@ def engines(needed: Collection[str]) -> Finding:
         )
     except TrialError as error:
         return Finding("engines", "gap", f"ADIOS2 cannot be loaded ({error})", GET_ADIOS)
-    # Delta writes HDF5 with h5py.
-    usable = [name for name in get_args(EngineName) if name.lower() in built or name == "HDF5"]
+    usable = [
+        name for name, spec in ENGINES.items() if not spec.adios_parameters or name.lower() in built
+    ]
     found = f"{', '.join(usable)}, with ADIOS2 {version}"
-    if not (lacking := [name for name in get_args(EngineName) if name not in usable]):
+    if not (lacking := [name for name in ENGINES if name not in usable]):
         return Finding("engines", "ok", found)
     remedy = f"{GET_ADIOS} (PyPI's has no DataMan), or give the hops one of the other engines"
     is_needed = any(name in needed for name in lacking)

@@ -20,6 +20,7 @@ from delta.runtime.status_events import Delivered
 from delta.runtime.stop import Stop
 from delta.sources import Source, open_source
 from delta.transport.endpoints import open_sender
+from delta.transport.helper_pool import HelperPool
 
 log = logging.getLogger(__name__)
 
@@ -31,19 +32,21 @@ def run_generator(config: Config, pace: Pace, stop: Stop) -> None:
         send_source(config, source, pace, stop)
 
 
-def send_source(config: Config, source: Source, pace: Pace, stop: Stop) -> None:
+def send_source(
+    config: Config, source: Source, pace: Pace, stop: Stop, helper_pool: HelperPool | None = None
+) -> None:
     cpu_sets = report_placement("generator", config.placement.generator)
     header = replace(source.header_with_identity(), sender=config.sender, placement=cpu_sets)
     with (
         progress("sent") as report,
         closing(SourceSupplier(source, header, pace, report)) as supply,
-        open_sender(hops(config)[0], stop, header.shot) as sender,
+        open_sender(hops(config)[0], stop, header.shot, helper_pool) as sender,
     ):
         delivery = sender.deliver(supply)
         announce(Delivered())
 
     seconds = time.monotonic() - supply.started if supply.started else 0.0
-    log.info("sent %s, in %.1f s", delivery.in_words(), seconds)
+    log.info("sent %s, in %.1f s", delivery.describe(), seconds)
     if left := ChunkSet.below(header.timebase.n_chunks) - delivery.have:
         if cause := supply.unreadable.get(left.first):
             raise InputError(f"{left} could not be sent: {cause}")

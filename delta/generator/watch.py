@@ -16,6 +16,7 @@ from delta.generator.supply import Pace
 from delta.runtime.stop import Stop
 from delta.sources import Source, open_source
 from delta.sources.kstar.recorded import linked_files
+from delta.transport.helper_pool import HelperPool
 from delta.watch.config_watcher import ConfigWatcher
 from delta.watch.journal import Journal
 from delta.watch.loop import IncompleteFileError, PendingShot, WatchLoop
@@ -59,12 +60,12 @@ def watch_generator(file: ConfigFile, pace: Pace, stop: Stop) -> None:
     journal = Journal(configs.general, "generator")
     arrivals = Arrivals(configs, journal, first=file.shot or 0)
 
-    def send(due: PendingShot, own: Stop) -> None:
+    def send(due: PendingShot, own: Stop, helper_pool: HelperPool) -> None:
         assert due.shot is not None
         config, source = configs.fitting(due.shot, _opened)
         with source:
             log.info("%s: %s", due, config.source.path)
-            send_source(config, source, pace, own)
+            send_source(config, source, pace, own, helper_pool)
         others = {shot: mark for shot, mark in journal.shots.items() if shot != due.shot}
         journal.write(others | {due.shot: due.mark})
 

@@ -42,7 +42,7 @@ def presumed_end(spool: Spool) -> End:
     timebase, n_samples = spool.header.timebase, 0
     with suppress(OSError, ValueError):
         n_samples = int((spool.folder / LENGTH).read_bytes())
-    if spool.held and (last := spool.get(spool.held.extent - 1)):
+    if spool.chunks and (last := spool.get(spool.chunks.extent - 1)):
         n_samples = max(n_samples, last.chunk.first_sample + last.chunk.n_samples)
     return End.of(timebase.with_length(n_samples), [], KILLED)
 
@@ -62,9 +62,9 @@ class Backlog(ChunkSupplier):
         timebase = self.header.timebase
         if covered.extent > end.n_chunks:  # a presumed end may fall short
             end = End(covered.extent, covered.extent * timebase.chunk_size, end.gaps, end.reason)
-        return self._spool.naming_gaps(end, covered, GONE)
+        return self._spool.end_with_gaps(end, covered, GONE)
 
-    def allow_for(self, waiting: int) -> None:
+    def make_room_for(self, waiting: int) -> None:
         self._spool.min_chunks = waiting + 1
 
     def resume(self, have: ChunkSet) -> None:
@@ -75,7 +75,7 @@ class Backlog(ChunkSupplier):
         self.resume(self.have | ChunkSet.of(index))
 
     def _next_chunk(self, covered: ChunkSet) -> ChunkData | None:
-        while left := self._spool.held - covered:
+        while left := self._spool.chunks - covered:
             if chunk_data := self._spool.get(left.first):
                 return chunk_data
         return None

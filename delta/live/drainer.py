@@ -35,21 +35,21 @@ class RingDrainer(Backlog):
             return
         if self.header is None:
             self.header = self._begin()
-            self.news.set()
+            self.wakeup.set()
         written, timebase = self._board.written, self.header.timebase
         n_samples = written if has_ended else written - written % timebase.chunk_size
         if n_samples > self._n_samples:
             note_length(self._spool, n_samples)
             self._n_samples = n_samples
             self._n_chunks = timebase.with_length(n_samples).n_chunks
-            self.news.set()
+            self.wakeup.set()
         self._has_ended = has_ended
         self.is_urgent |= has_ended
         self._free_slots()
         if has_ended and self.end is None:
             self.end = End.of(timebase.with_length(n_samples), self._gaps(), reason)
             self._write_end()
-            self.news.set()
+            self.wakeup.set()
 
     def give_up(self) -> None:
         """What neither the link nor the spool has taken ends with this process."""
@@ -116,7 +116,7 @@ class RingDrainer(Backlog):
             with self._freeing:
                 board.released = index + 1
         self._spool.discard(self.have)  # some may have been acked while they were written
-        board.delivered, board.spooled = len(self.have), len(self._spool.held)
+        board.delivered, board.spooled = len(self.have), len(self._spool.chunks)
         if (rotten := self._spool.corrupt - self.have) and not board.why_lost:
             board.why_lost = as_board_text(f"they were corrupt in {self._spool.folder}")
         board.lost = self._lost_earlier + len((self._lost | rotten) - self.have)

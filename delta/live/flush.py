@@ -44,7 +44,7 @@ def _send(folder: Path, config: Config, stop: Stop) -> None:
     with closing(Spool(folder, "spool.path")) as spool:
         if spool.header is None:  # its courier has delivered it since we looked
             return
-        log.info("sending %s, which holds %s", folder, format_chunk_count(len(spool.held)))
+        log.info("sending %s, which holds %s", folder, format_chunk_count(len(spool.chunks)))
         with (
             closing(Backlog(spool, spool.end or presumed_end(spool))) as backlog,
             open_sender(hops(config)[0], stop, spool.header.shot) as sender,

@@ -82,8 +82,12 @@ def open_stream(
     require_writable_folder(Path(settings.spool.path), "spool.path")
     for folder in spools_left(settings):
         log.warning("%s holds an earlier stream: send it with the command flush", folder)
-    if (hop := hops(settings)[0]).is_plain:
-        raise InputError('protocol "plain" cannot carry a live stream: remove transport.protocol')
+    hop = hops(settings)[0]
+    if not hop.spec.has_header:
+        raise InputError(
+            f'protocol "{hop.settings.protocol}" cannot carry a live stream: '
+            "remove transport.protocol"
+        )
     orders = SenderConfig(
         producer=os.getpid(),
         header=header,

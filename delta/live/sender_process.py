@@ -26,8 +26,8 @@ from delta.runtime.files import remove_if_empty
 from delta.runtime.progress import start_logging
 from delta.runtime.status_events import Failed, Ready, StatusEvent, encode_event
 from delta.runtime.stop import STOP_SIGNALS, Stop
+from delta.transport.addresses import PortInUseError
 from delta.transport.endpoints import open_sender
-from delta.transport.network.addresses import PortInUseError
 from delta.transport.spool import Spool
 
 log = logging.getLogger("delta.live")
@@ -149,9 +149,9 @@ def main(orders_file: int, ring_file: int, is_first: int) -> None:
             for number in STOP_SIGNALS:
                 signal.signal(number, courier.hear_signal)
             courier.work(is_first=bool(is_first))
-            if spool.held and os.getppid() != orders.producer:
+            if spool.chunks and os.getppid() != orders.producer:
                 log.warning(
-                    "%s keeps %s: send them with the command flush", spool.folder, spool.held
+                    "%s keeps %s: send them with the command flush", spool.folder, spool.chunks
                 )
     except DeltaError as error:
         _answer(Failed(describe(error), error.exit_status, is_echo=False))

@@ -42,19 +42,19 @@ class Relay(ChunkSupplier):
         self.change = WakeEvent()  # for the thread that fills it
         self.is_full = False
         self._has_been_full = False
-        metrics.QUEUE.follow("spool", lambda: len(spool.held))
+        metrics.QUEUE.follow("spool", lambda: len(spool.chunks))
 
     def have(self) -> ChunkSet:
         """What upstream need not send."""
         if end := self._final_end():
             return ChunkSet.below(end.n_chunks)
         with self._lock:
-            return self._spool.held | self._passed
+            return self._spool.chunks | self._passed
 
     def begin(self, header: Header) -> None:
         self._spool.begin(header)
         self._pass_on(header)
-        self.news.set()
+        self.wakeup.set()
 
     def note_seats(self, cpu_sets: CpuSets) -> None:
         """They travel with the header, for the run to record."""
@@ -66,7 +66,7 @@ class Relay(ChunkSupplier):
         """Waits for room."""
         while True:
             self.change.clear()
-            was_empty = not self._spool.held
+            was_empty = not self._spool.chunks
             try:
                 self._spool.put(chunk_data)
                 break
@@ -80,28 +80,28 @@ class Relay(ChunkSupplier):
         self.is_full = False
         with self._lock:
             self._spool.discard(self._passed)  # it may have passed while it was written
-        self.news.set()
+        self.wakeup.set()
 
     def put_end(self, end: End) -> None:
         if end != self._spool.end:
             self._spool.put_end(end)
-        self.news.set()
+        self.wakeup.set()
 
     def next(self, covered: ChunkSet) -> ChunkData | End | None:
         assert self.header
         final_end, end = self._final_end(), self._spool.end  # first, so that no chunk slips between
-        while left := self._spool.held - covered:
+        while left := self._spool.chunks - covered:
             if chunk_data := self._spool.get(left.first):
                 return chunk_data
             self._ask_again()
         if final_end:
-            return self._spool.naming_gaps(final_end, covered, GONE)
+            return self._spool.end_with_gaps(final_end, covered, GONE)
         wanted = expected_chunks(self.header, end)
         if wanted is None or wanted - covered:
             return None
         return end or End.of(self.header.timebase, [])
 
-    def allow_for(self, waiting: int) -> None:
+    def make_room_for(self, waiting: int) -> None:
         self._spool.min_chunks = waiting + 1
 
     def resume(self, have: ChunkSet) -> None:

@@ -22,7 +22,8 @@ from delta.runtime.status_channel import announce
 from delta.runtime.status_events import Delivered
 from delta.runtime.stop import Stop
 from delta.transport.endpoints import open_receiver, open_sender
-from delta.transport.receiver import Receiver
+from delta.transport.helper_pool import HelperPool
+from delta.transport.receiver import Receiver, ReceiverPolicy
 from delta.transport.sender import Sender
 from delta.transport.spool import Spool
 
@@ -40,28 +41,48 @@ def check_middleman(config: Config) -> None:
 
 
 def run_middleman(
-    config: Config, stop: Stop, *, is_one_of_many: bool = False, left_in: Path | None = None
+    config: Config,
+    stop: Stop,
+    *,
+    helper_pool: HelperPool | None = None,
+    left_in: Path | None = None,
 ) -> None:
-    """`left_in` is a spool to go on with, whichever config it was begun with."""
+    """Relay one stream, through the spool, until the far end has all of it.
+
+    Under `--watch`, `helper_pool` holds the idle helper processes, and `left_in` may be a spool
+    to go on with, whichever config it was begun with.
+    """
     check_middleman(config)
     upstream, downstream = hops(config)
     with ExitStack() as stack:
         folder, max_bytes = left_in or _spool_folder(config), config.spool.max_gb * 1e9
         spool = stack.enter_context(closing(Spool(folder, "spool.path", max_bytes)))
-        if not (spool.held or spool.end):  # the generator has all that it knew
+        if not (spool.chunks or spool.end):  # the generator has all that it knew
             spool.remove()
-        if spool.held:
-            log.info("%s holds %s, %s", folder, spool.held, format_bytes(spool.nbytes))
+        if spool.chunks:
+            log.info("%s holds %s, %s", folder, spool.chunks, format_bytes(spool.nbytes))
         _tell_of_others(folder)
         stack.callback(_tell_what_is_left, spool)
-        receiver = stack.enter_context(open_receiver(upstream, stop, config.shot))
-        receiver.is_one_of_many = is_one_of_many
-        # With the stream's end in the spool, the far end may well have all that is not here.
-        receiver.is_left_behind = lambda: not (spool.end and spool.held)
-        sender = stack.enter_context(open_sender(downstream, stop, config.shot))
+        policy = ReceiverPolicy(
+            helper_pool=helper_pool,
+            decompresses=False,
+            wrong_stream_remedy=f"end the middleman and delete {spool.folder}",
+            # With the stream's end in the spool, the far end may well have all that is not here.
+            needs_sender=lambda: not (spool.end and spool.chunks),
+            # Neither hop gives up its peer while the other hop can still make progress.
+            keep_waiting=lambda: bool(spool.chunks),
+        )
+        receiver = stack.enter_context(open_receiver(upstream, stop, config.shot, policy=policy))
+
+        def is_filling() -> bool:
+            return receiver.is_receiving and not relay.is_full
+
+        sender = stack.enter_context(
+            open_sender(downstream, stop, config.shot, helper_pool, is_filling)
+        )
         report = stack.enter_context(progress("relayed"))
         relay = stack.enter_context(
-            closing(Relay(spool, report, receiver.renew, receiver.can_ask_again))
+            closing(Relay(spool, report, receiver.resync, receiver.can_ask_again))
         )
         relay.note_seats(report_placement("middleman", config.placement.middleman))
         _store_and_forward(receiver, spool, relay, sender, stop)
@@ -75,11 +96,6 @@ def run_middleman(
 def _store_and_forward(
     receiver: Receiver, spool: Spool, relay: Relay, sender: Sender, stop: Stop
 ) -> None:
-    receiver.is_strict, receiver.decompresses = spool.header is None, False
-    receiver.other_remedy = f"end the middleman and delete {spool.folder}"
-    # Neither side gives up while the other still does good.
-    receiver.reconnect.reason_to_wait = lambda: bool(spool.held)
-    sender.reconnect.reason_to_wait = lambda: receiver.is_receiving and not relay.is_full
     is_delivered = threading.Event()
 
     def forward() -> None:
@@ -106,7 +122,7 @@ def _store(
     receiver: Receiver, spool: Spool, relay: Relay, is_delivered: threading.Event, stop: Stop
 ) -> None:
     header = spool.header or receiver.connect()
-    receiver.expect(header, relay.have, spool.end)
+    receiver.expect(header, relay.have, spool.end, is_strict=spool.header is None)
     if spool.header is None:
         relay.begin(header)
     while True:
@@ -116,7 +132,7 @@ def _store(
         relay.put_end(receiver.end or End.of(header.timebase, []))
         receiver.finish()
         # The far end may yet turn out to lack what has passed already.
-        while receiver.is_whole:
+        while receiver.is_complete:
             if is_delivered.is_set():
                 stop.check()
                 return
@@ -132,8 +148,8 @@ def _spool_folder(config: Config) -> Path:
 
 
 def _tell_what_is_left(spool: Spool) -> None:
-    if spool.held:
-        log.info("%s keeps %s: start the middleman again to send them", spool.folder, spool.held)
+    if spool.chunks:
+        log.info("%s keeps %s: start the middleman again to send them", spool.folder, spool.chunks)
 
 
 def _tell_of_others(folder: Path) -> None:

@@ -12,6 +12,7 @@ from delta.config.hops import hops, stream_stem
 from delta.config.loading import ConfigFile
 from delta.middleman.role import check_middleman, run_middleman
 from delta.runtime.stop import Stop
+from delta.transport.helper_pool import HelperPool
 from delta.watch.config_watcher import ConfigWatcher
 from delta.watch.loop import PendingShot, WatchLoop
 from delta.watch.offers import OfferedShots
@@ -38,10 +39,10 @@ def watch_middleman(file: ConfigFile, stop: Stop) -> None:
             yield PendingShot(None, str(chunk.parent))
         yield from offers.look()
 
-    def relay(due: PendingShot, own: Stop) -> None:
+    def relay(due: PendingShot, own: Stop, helper_pool: HelperPool) -> None:
         log.info("%s", due)
         left_in = Path(due.mark) if due.mark else None
-        run_middleman(configs.of(due.shot), own, is_one_of_many=True, left_in=left_in)
+        run_middleman(configs.of(due.shot), own, helper_pool=helper_pool, left_in=left_in)
         offers.note_finished(due)
 
     WatchLoop(configs, hops, stop).serve(look, relay)

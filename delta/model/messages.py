@@ -21,9 +21,6 @@ from delta.model.timebase import Timebase
 
 STREAM_VERSION = 1
 
-# The identity of a stream from the original Delta starts with this, and ignores the samples.
-PLAIN_IDENTITY_PREFIX = "plain-"
-
 # DataMan's reader crashes on a step over 128 MiB.
 MAX_CHUNK_BYTES = 120 * 2**20
 SAMPLE_DTYPE_PATTERN = re.compile(r"\|[iu]1|<[iuf][248]")

@@ -21,8 +21,10 @@ from delta.runtime.stop import Stop
 from delta.storage import Store, store_for
 from delta.storage.ledger import Entry
 from delta.storage.record import Record, new_run_id
+from delta.transport.chunk_receiver import ChunkReceiver
 from delta.transport.endpoints import open_receiver
-from delta.transport.receiver import Receiver
+from delta.transport.helper_pool import HelperPool
+from delta.transport.receiver import ReceiverPolicy
 
 
 def run_processor(config: Config, run_id: str | None, stop: Stop) -> str:
@@ -31,7 +33,7 @@ def run_processor(config: Config, run_id: str | None, stop: Stop) -> str:
     with start_worker_pools(config) as workers, closing(store_for(config.storage)) as store:
         record, visible = run_setup.check(config, store, run_id)
         workers.require_device(config)
-        with listening(config, workers, stop) as receiver:
+        with open_input(config, workers, stop) as receiver:
             if record is None:
                 header = run_setup.with_shot(receiver.connect(), config)
                 run_setup.compare(header, visible)
@@ -41,25 +43,25 @@ def run_processor(config: Config, run_id: str | None, stop: Stop) -> str:
     return run_id
 
 
-def listening(
-    config: Config, workers: WorkerPools, stop: Stop, *, is_one_of_many: bool = False
-) -> Receiver | Joiner:
+def open_input(
+    config: Config, workers: WorkerPools, stop: Stop, helper_pool: HelperPool | None = None
+) -> ChunkReceiver:
+    """Open the hop into the processor, or join those of several senders.
+
+    Under `--watch`, `helper_pool` holds the idle helper processes.
+    """
     window = workers.in_flight(config) + QUEUE_LENGTH
-    found: Receiver | Joiner
+    policy = ReceiverPolicy(helper_pool=helper_pool)
     if config.senders:
-        found = Joiner(config, stop, window, run_setup.header_from_here)
-    else:
-        found = open_receiver(hops(config)[-1], stop, config.shot, window)
-    for receiver in found.receivers if isinstance(found, Joiner) else [found]:
-        receiver.is_one_of_many = is_one_of_many
-    return found
+        return Joiner(config, stop, window, run_setup.header_from_here, policy)
+    return open_receiver(hops(config)[-1], stop, config.shot, window, policy)
 
 
 def analyse_stream(
     config: Config,
     workers: WorkerPools,
     store: Store,
-    receiver: Receiver | Joiner,
+    receiver: ChunkReceiver,
     run_id: str,
     start: Record | Header,
     stop: Stop,
@@ -78,7 +80,7 @@ def analyse_stream(
     record, attempt = run_setup.resume(job, stop) if record else (run_setup.begin(job, config), 0)
 
     # `flush` may offer an older stream first, and goes on to the next if it is turned away.
-    receiver.is_strict = not (attempt and run_setup.is_sent_once(record.header, receiver))
+    is_strict = not (attempt and run_setup.is_sent_once(record.header, receiver))
 
     def settle(entry: Entry, may_ack: bool) -> None:
         ledger_writer.enter(entry, settles=may_ack)
@@ -91,10 +93,13 @@ def analyse_stream(
     ):
         timebase, in_flight = record.header.timebase, workers.in_flight(config)
         margin_buffer = MarginBuffer(timebase, shot.margin, ledger_writer.settled, receiver.ack)
-        if isinstance(receiver, Joiner):
-            receiver.stored_without = ledger_writer.absent_senders
         receiver.expect(
-            record.header, lambda: margin_buffer.have, record.end, margin_buffer.max_waiting
+            record.header,
+            lambda: margin_buffer.have,
+            record.end,
+            margin_buffer.max_waiting,
+            is_strict=is_strict,
+            stored_without=ledger_writer.absent_senders,
         )
         with Pipeline(job, workers.arena, workers.pools[:2], in_flight, stop, settle) as pipeline:
             _feed(receiver, margin_buffer, pipeline, ledger_writer)
@@ -105,7 +110,7 @@ def analyse_stream(
 
 
 def _feed(
-    receiver: Receiver | Joiner,
+    receiver: ChunkReceiver,
     margin_buffer: MarginBuffer,
     pipeline: Pipeline,
     ledger_writer: LedgerWriter,
@@ -115,8 +120,8 @@ def _feed(
             ledger_writer.note_chunk(chunk_data.chunk)
             pipeline.put(margin_buffer.put(chunk_data))
     except (LinkError, StoppedError):
-        # Any other sender keeps the chunks that still wait for their neighbours.
-        if receiver.is_plain_network:
+        # Chunks that still wait for their neighbours would be lost if they are not sent again.
+        if not receiver.sender_keeps_unacked:
             pipeline.put(margin_buffer.finish(None))
         raise
     pipeline.put(margin_buffer.finish(receiver.end.n_chunks if receiver.end else None))

@@ -17,8 +17,7 @@ from delta.config.settings import Config
 from delta.errors import InputError
 from delta.model.chunkset import ChunkSet
 from delta.model.formatting import format_chunk_count
-from delta.model.messages import PLAIN_IDENTITY_PREFIX, Header
-from delta.processor.multi_sender.joiner import Joiner
+from delta.model.messages import Header
 from delta.processor.run_record import new_record
 from delta.processor.tasks import Job
 from delta.runtime.stop import Stop
@@ -26,7 +25,8 @@ from delta.sources import open_source
 from delta.sources.joined_header import join_headers
 from delta.storage import Store
 from delta.storage.record import Record, State
-from delta.transport.receiver import Receiver
+from delta.transport.chunk_receiver import ChunkReceiver
+from delta.transport.legacy.identity import identifies_samples
 
 log = logging.getLogger(__name__)
 
@@ -50,9 +50,9 @@ def is_complete(store: Store, record: Record) -> bool:
     return store.state(record.run_id).status == "complete"
 
 
-def is_sent_once(header: Header, receiver: Receiver | Joiner) -> bool:
+def is_sent_once(header: Header, receiver: ChunkReceiver) -> bool:
     """A live producer does not keep what has been acked."""
-    return header.timebase.is_live and receiver.keeps_nothing
+    return header.timebase.is_live and receiver.sender_drops_acked
 
 
 def with_shot(header: Header, config: Config) -> Header:
@@ -72,12 +72,12 @@ def compare(header: Header, visible: Header | None) -> None:
 
 
 def run_begun_with(
-    header: Header, receiver: Receiver | Joiner, store: Store, run_id: str | None, config: Config
+    header: Header, receiver: ChunkReceiver, store: Store, run_id: str | None, config: Config
 ) -> Record | None:
     """The run to resume though it was not named, since a new one would split a live stream."""
     if (begun := find_unfinished_run(store, header)) is None:
         return None
-    may_be_another = run_id is not None and header.identity.startswith(PLAIN_IDENTITY_PREFIX)
+    may_be_another = run_id is not None and not identifies_samples(header)
     if may_be_another or not is_sent_once(header, receiver):
         log.info("run %s has part of this source, and --run-id %s would resume it", begun, begun)
         return None
@@ -116,7 +116,7 @@ def resume(job: Job, stop: Stop) -> tuple[Record, int]:
             return store.record(run_id), attempt
 
 
-def confirm(record: Record, receiver: Receiver | Joiner) -> None:
+def confirm(record: Record, receiver: ChunkReceiver) -> None:
     """The processor that completed the run may have died before it told its sender."""
     log.info("run %s is complete already", record.run_id)
     everything = ChunkSet.below(record.n_chunks)

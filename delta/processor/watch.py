@@ -13,11 +13,12 @@ from delta.config.loading import ConfigFile
 from delta.config.senders import sender_configs
 from delta.config.settings import Config
 from delta.model.messages import Header
-from delta.processor.role import analyse_stream, listening
+from delta.processor.role import analyse_stream, open_input
 from delta.processor.run_setup import with_shot
 from delta.processor.worker_pools import start_worker_pools
 from delta.runtime.stop import Stop
 from delta.storage import store_for
+from delta.transport.helper_pool import HelperPool
 from delta.watch.config_watcher import ConfigWatcher
 from delta.watch.loop import PendingShot, WatchLoop
 from delta.watch.offers import OfferedShots
@@ -33,7 +34,7 @@ def watch_processor(file: ConfigFile, finish: Finish, stop: Stop) -> None:
     with start_worker_pools(first := configs.general) as workers:
         import_module("zarr")  # which would take a second of the first shot
 
-        def analyse(due: PendingShot, own: Stop) -> None:
+        def analyse(due: PendingShot, own: Stop, helper_pool: HelperPool) -> None:
             config = configs.of(due.shot)
             if _of_the_pools(config) != _of_the_pools(first):
                 log.warning(
@@ -41,7 +42,7 @@ def watch_processor(file: ConfigFile, finish: Finish, stop: Stop) -> None:
                 )
             with (
                 closing(store_for(config.storage)) as store,
-                listening(config, workers, own, is_one_of_many=True) as receiver,
+                open_input(config, workers, own, helper_pool) as receiver,
             ):
                 workers.require_device(config)
                 header = with_shot(receiver.connect(), config)

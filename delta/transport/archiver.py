@@ -38,8 +38,8 @@ class Archiver:
         self._parts = Spool(path.with_name(f"{path.name}.parts"), key)
 
     @property
-    def held(self) -> ChunkSet:
-        return self._parts.held if self._parts.header else self._assembled
+    def chunks(self) -> ChunkSet:
+        return self._parts.chunks if self._parts.header else self._assembled
 
     def begin(self, header: Header) -> None:
         if self._identity not in (None, header.identity):
@@ -49,7 +49,7 @@ class Archiver:
         self._header = header
 
     def put(self, chunk_data: ChunkData) -> None:
-        if chunk_data.chunk.index in self.held:
+        if chunk_data.chunk.index in self.chunks:
             return
         if self._parts.header is None:
             self._parts.begin(self._header)
@@ -68,19 +68,19 @@ class Archiver:
         parts, header = self._parts, self._header
         if end and header.timebase.is_live:
             header = header.with_length(end.n_samples)
-        if parts.held - self._assembled:
+        if parts.chunks - self._assembled:
             try:
                 for leftover in partial_paths(self._path):
                     leftover.unlink()
-                write_archive(self._path, header, parts.held, read)
+                write_archive(self._path, header, parts.chunks, read)
             except (OSError, RuntimeError) as error:  # HDF5's own are of both kinds
                 raise StoreError(
                     f"cannot write {self._path} ({error}): mend that, and start again"
                 ) from None
-            self._assembled = parts.held
-            log.info("archived %s in %s", parts.held, self._path)
+            self._assembled = parts.chunks
+            log.info("archived %s in %s", parts.chunks, self._path)
         # A file may yet give what it could not this time.
-        if header.timebase.is_live or len(self.held) == header.timebase.n_chunks:
+        if header.timebase.is_live or len(self.chunks) == header.timebase.n_chunks:
             parts.remove()
 
     def close(self) -> None:

@@ -18,6 +18,10 @@ class DamageError(OutageError):
     """The peer is there, but steps do not arrive as they were sent."""
 
 
+class KilledError(DamageError):
+    """Something has killed a helper process. A new one may succeed."""
+
+
 def out_of_turn(message: object) -> OutageError:
     return OutageError(f"it sent {type(message).__name__} out of turn")
 
@@ -37,16 +41,17 @@ class GaveUpError(PeerError):
 class ReconnectPolicy:
     """The first wait for a peer has no limit. After an outage it has the hop's `redial_s`."""
 
-    def __init__(self, hop: Hop, peer: str) -> None:
-        self._hop, self._peer = hop, peer
-        self.has_met = self._has_warned = False
-        # While it returns True, the limit does not apply.
-        self.reason_to_wait: Callable[[], bool] = lambda: False
+    def __init__(self, hop: Hop, peer: str, keep_waiting: Callable[[], bool] | None) -> None:
+        """`peer` names the other end. While `keep_waiting` returns True, there is no limit."""
+        self._hop = hop
+        self._peer = peer
+        self._keep_waiting = keep_waiting
+        self.has_connected = self._has_warned = False
         self._outage: tuple[float, str] | None = None  # since when, and the latest cause
 
     @property
-    def is_in_touch(self) -> bool:
-        return self.has_met and self._outage is None
+    def is_connected(self) -> bool:
+        return self.has_connected and self._outage is None
 
     @property
     def outage(self) -> str | None:
@@ -61,19 +66,19 @@ class ReconnectPolicy:
             limit_s = self._hop.settings.redial_s
             how_long = "" if limit_s is None else f" up to {limit_s:g} s"
             log.warning("%s; waiting%s for it", self._account(cause), how_long)
-        self.has_met, self._outage = True, (since, str(cause))
+        self.has_connected, self._outage = True, (since, str(cause))
 
     def regain(self) -> None:
         if self._has_warned:
             log.info("the %s on %s is back", self._peer, self._hop)
-        self.has_met, self._has_warned, self._outage = True, False, None
+        self.has_connected, self._has_warned, self._outage = True, False, None
 
     def forget(self) -> None:
         self._outage = None
 
     def check(self) -> None:
         limit_s = self._hop.settings.redial_s
-        if self._outage is None or limit_s is None or self.reason_to_wait():
+        if self._outage is None or limit_s is None or (self._keep_waiting and self._keep_waiting()):
             return
         since, cause = self._outage
         if time.monotonic() - since >= limit_s:

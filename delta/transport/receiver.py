@@ -1,12 +1,18 @@
-"""The end of a hop that reads steps."""
+"""The base class of every engine's receiver, and the policy that a role gives to it."""
+
+# ruff: noqa: B027  (the empty methods are optional hooks)
 
 import logging
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
+
+import numpy as np
+from numpy.typing import NDArray
 
 from delta.config.hops import Hop
 from delta.errors import InputError, StoppedError, describe
@@ -14,13 +20,10 @@ from delta.model.messages import ChunkData, ChunkMeta, End, Header, Message
 from delta.placement.affinity import AffinityGroup
 from delta.runtime import metrics
 from delta.runtime.stop import Stop
-from delta.transport.accounting import DurableChunks, ReceiverAccount
-from delta.transport.adios.engine import Bytes
-from delta.transport.adios.pool import EnginePool
+from delta.transport.accounting import DurableChunks, ReceiverAccount, shot_mismatch
 from delta.transport.archiver import Archiver
 from delta.transport.compression.blosc import Compressor
-from delta.transport.network import control
-from delta.transport.network.control import Done
+from delta.transport.helper_pool import HelperPool
 from delta.transport.outages import GaveUpError, ReconnectPolicy
 
 log = logging.getLogger(__name__)
@@ -30,116 +33,212 @@ class WrongStreamError(InputError):
     """A sender offers other samples than those that are being received."""
 
 
-class Receiver(ABC):
-    """`connect` to learn of a new stream, `expect` it, `ack` each of `chunks`, and `finish`."""
+@dataclass(frozen=True, kw_only=True)
+class ReceiverPolicy:
+    """How a role wants its receiver to behave. The defaults suit a processor with one shot.
 
-    _intake: ReceiverAccount
+    Attributes
+    ----------
+    helper_pool
+        Under `--watch`, the role's idle helper processes; otherwise None.
+    decompresses
+        Whether compressed chunks are expanded. A middleman passes them on as they are.
+    wrong_stream_remedy
+        What the user can do, besides sending the right stream, if a sender offers another.
+    needs_sender
+        Under `--watch`, returns whether the shot fails if its sender has gone on to another.
+    keep_waiting
+        While this returns True, a lost sender is awaited beyond the hop's `redial_s`.
+    """
+
+    helper_pool: HelperPool | None = None
+    decompresses: bool = True
+    wrong_stream_remedy: str = "give the processor a new --run-id"
+    needs_sender: Callable[[], bool] = lambda: True
+    keep_waiting: Callable[[], bool] | None = None
+
+    @property
+    def is_watching(self) -> bool:
+        """Whether both ends serve shot after shot, so that neither comes back to this one."""
+        return self.helper_pool is not None
+
+
+DEFAULT_POLICY = ReceiverPolicy()
+
+
+class Receiver(ABC):
+    """The receiving end of a hop. Roles use it as a `ChunkReceiver`.
+
+    This class drops duplicates, keeps the archive and knows when the stream is whole. An engine
+    implements `_receive`, and overrides `_open`, `_send_ack`, `_send_done`, `_disconnect` and
+    `resync` only if it has something to do there.
+
+    Parameters
+    ----------
+    hop
+        The hop's settings. A file engine reads the folder `hop.file`.
+    stop
+        Every wait goes through this, as `self._stop.wait`, so that a signal ends it.
+    shot
+        The shot that is wanted, or None for any.
+    window
+        How many chunks the sender may be ahead of the acks.
+    policy
+        The role's choices.
+    """
+
+    _account: ReceiverAccount  # It exists from `expect` on.
     _header: Header | None = None
     _archiver: Archiver | None = None
-    n_streams = 1  # of the latest connection
+    _is_strict = True
+    n_streams = 1  # The latest connection has this many.
 
-    def __init__(self, hop: Hop, stop: Stop, shot: int | None, window: int) -> None:
-        self.hop, self._stop, self._shot, self._window = hop, stop, shot, window
-        self.reconnect = ReconnectPolicy(hop, "sender")
-        # Whether a wrong first sender is an error here, or is turned away like any later one.
-        self.is_strict = True
-        self.other_remedy = "give the processor a new --run-id"
-        # Both ends serve shot after shot, so neither waits for the other to come back to this one.
-        self.is_one_of_many = False
-        self.is_left_behind: Callable[[], bool] = lambda: True  # by a sender with another shot
-        self.decompresses = True  # a middleman does not
-        self._accounting, self._affinity = threading.RLock(), AffinityGroup(hop.receiving.receive)
+    def __init__(
+        self, hop: Hop, stop: Stop, shot: int | None, window: int, policy: ReceiverPolicy
+    ) -> None:
+        self.hop = hop
+        self._stop = stop
+        self._shot = shot
+        self._window = window
+        self._policy = policy
+        self.reconnect = ReconnectPolicy(hop, "sender", policy.keep_waiting)
+        self._account_lock = threading.RLock()
+        self._affinity = AffinityGroup(hop.receiving.receive)
         with ExitStack() as self._resources:
-            self._prepare()
+            self._open()
             compressor = Compressor(hop.receiving.compression)
             self._compressor = self._resources.enter_context(closing(compressor))
             if hop.settings.archive:
                 archiver = Archiver(Path(hop.settings.archive), f"{hop.key}.archive", compressor)
                 self._archiver = self._resources.enter_context(closing(archiver))
-            if hop.engine != "HDF5":
-                self._engines = self._resources.enter_context(
-                    closing(EnginePool(hop, stop, self._affinity))
-                )
             self._resources = self._resources.pop_all()
 
+    # What an engine implements.
+
+    @abstractmethod
+    def _receive(self) -> ChunkData | None:
+        """Read one message, or wait a moment for one. This is called until the stream is whole.
+
+        Pass a header to `_accept_header`, and assign an end to `self._account.end`. For a chunk,
+        return what `_unpack` makes of it; in every other case, return None. The header has to
+        come first. Chunks may come in any order and more than once, and `self._account` tells
+        which are missing.
+        """
+
+    def _open(self) -> None:
+        """Set the engine up, or raise InputError, without waiting for a sender.
+
+        Whatever is entered into `self._resources`, an ExitStack, is closed with the receiver.
+        """
+
+    def _send_ack(self, index: int) -> None:
+        """Tell the sender that a chunk is durable. Any thread calls it, with the account's lock."""
+
+    def _send_done(self, failure: str | None) -> None:
+        """Tell the sender that nothing more is needed. By default, only disconnect."""
+        self._disconnect(None)
+
+    def _disconnect(self, error: BaseException | None) -> None:
+        """Close what `_receive` has opened, and tell the sender of the error if there is a way."""
+
+    def resync(self) -> None:
+        """Look again at what is missing, because `have` has changed other than by an ack.
+
+        Any thread calls it. An engine that asks `self._account` each time has nothing to do.
+        """
+
+    # What roles call. `ChunkReceiver` has the details.
+
     def connect(self) -> Header:
-        """Wait for a sender, however late it starts."""
+        """Wait for a sender, however late it starts, and return its stream's header."""
         log.info("waiting for a stream on %s", self.hop)
         while self._header is None:
-            self._advance()
+            self._receive()
         return self._header
 
     def require_archivable(self, header: Header) -> None:
+        """Raise InputError if the hop's archive already holds another stream."""
         if self._archiver:
             self._archiver.begin(header)
 
     def expect(
-        self, header: Header, have: DurableChunks, end: End | None = None, waiting: int = 0
+        self,
+        header: Header,
+        have: DurableChunks,
+        end: End | None = None,
+        waiting: int = 0,
+        *,
+        is_strict: bool = True,
+        stored_without: Mapping[int, list[str]] | None = None,
     ) -> None:
-        """`have` gives the chunks that are durable here. `end` is one that came earlier.
-
-        Up to `waiting` chunks are acked only once others have come.
-        """
-        is_met, self._header, archiver = self._header is not None, header, self._archiver
+        """Say which stream is wanted, and how much of it is here already."""
+        if is_strict and end and end.gaps and not self.hop.spec.has_control_connection:
+            end = None  # A run is resumed to fill its gaps, and the stream may be written anew.
+        has_connected = self._header is not None
+        self._header = header
+        self._is_strict = is_strict
         self.require_archivable(header)
-        durable = (lambda: have() & archiver.held) if archiver else have
-        self._intake = ReceiverAccount(header, end, durable, waiting)
-        if not (is_met or self.is_whole):
+        archiver = self._archiver
+        durable = (lambda: have() & archiver.chunks) if archiver else have
+        self._account = ReceiverAccount(header, end, durable, waiting)
+        if not (has_connected or self.is_complete):
             log.info("waiting for the rest of the stream on %s", self.hop)
 
     @property
     def end(self) -> End | None:
-        """A stream of known length needs none, unless it has gaps."""
-        return self._intake.end
+        """The stream's end, if it has come. A stream of known length needs one only for gaps."""
+        return self._account.end
 
     @property
-    def is_whole(self) -> bool:
-        return hasattr(self, "_intake") and self._intake.is_whole
+    def is_complete(self) -> bool:
+        """Whether every chunk that can be had has been received."""
+        return hasattr(self, "_account") and self._account.is_complete
 
     @property
     def can_ask_again(self) -> bool:
-        """For a chunk of a live stream that has been acked. Only a file still has it."""
-        return False
+        """Whether an acked chunk of a live stream can be read again. Only a file still has it."""
+        return not (self.hop.is_network or self.hop.settings.delete_stored)
 
     @property
-    def keeps_nothing(self) -> bool:
-        """Whether a live stream's sender lets go of what is acked."""
-        return not (self.can_ask_again or self.hop.is_plain)
+    def sender_drops_acked(self) -> bool:
+        """Whether an acked chunk of a live stream can never be had again."""
+        return not self.can_ask_again
 
     @property
-    def is_plain_network(self) -> bool:
-        """Its sender lets go of a chunk at once."""
-        return self.hop.is_plain and self.hop.is_network
+    def sender_keeps_unacked(self) -> bool:
+        """Whether a chunk that was received but not acked is sent again after a restart."""
+        return self.hop.spec.has_control_connection or not self.hop.is_network
 
     @property
     def is_receiving(self) -> bool:
-        return self.reconnect.is_in_touch and not self.is_whole
+        """Whether a sender is in touch, and chunks are still missing."""
+        return self.reconnect.is_connected and not self.is_complete
 
     def chunks(self) -> Iterator[ChunkData]:
-        """Each lacking chunk once, in any order. Its samples last until the next is asked for."""
+        """Yield each missing chunk once, in any order. Its samples last until the next."""
         self._affinity.bind()
-        while not self.is_whole:
-            if chunk_data := self._advance():
+        while not self.is_complete:
+            if chunk_data := self._receive():
                 yield from self._take(chunk_data)
 
     def ack(self, index: int) -> None:
-        """Call it once `have` includes the chunk. Safe from any thread."""
-        with self._accounting:
-            self._intake.release(index)
+        """Acknowledge a chunk, once `have` includes it. Safe from any thread."""
+        with self._account_lock:
+            self._account.release(index)
             self._send_ack(index)
 
     def finish(self, failure: str | None = None) -> None:
-        """Lets the sender leave."""
+        """Complete the archive, and let the sender leave."""
         if self._archiver:
             self._archiver.assemble(self.end, self._stop)
-        self._part(Done(self._intake.resume().have, failure))
+        self._send_done(failure)
 
     def close(self, error: BaseException | None = None) -> None:
-        """The sender hears of the error."""
-        if self.is_one_of_many and error and not isinstance(error, StoppedError):
+        """Release everything. The sender hears of the error, if there is one."""
+        if self._policy.is_watching and error and not isinstance(error, StoppedError):
             error = GaveUpError(describe(error))
         with self._resources:
-            self._hang_up(error)
+            self._disconnect(error)
 
     def __enter__(self) -> Self:
         return self
@@ -147,34 +246,13 @@ class Receiver(ABC):
     def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
         self.close(error)
 
-    def _unpack(self, header: Header, chunk: ChunkMeta, payload: Bytes) -> ChunkData | None:
-        chunk_data = ChunkData.unpack(header, chunk, payload)
-        return chunk_data and self._expanded(chunk_data)
-
-    def _expanded(self, chunk_data: ChunkData) -> ChunkData | None:
-        return (
-            self._compressor.expand(self._intake.header, chunk_data)
-            if self.decompresses
-            else chunk_data
-        )
-
-    def _take(self, chunk_data: ChunkData) -> Iterator[ChunkData]:
-        index = chunk_data.chunk.index
-        if self._archiver:
-            self._archiver.put(chunk_data)
-        with self._accounting:
-            is_new = self._intake.take(index)
-            if not is_new and index not in self._intake.in_hand:
-                self._send_ack(index)
-        if is_new:
-            metrics.CHUNKS.count("received")
-            metrics.BYTES.count("received", chunk_data.samples.nbytes)
-            yield chunk_data
+    # What `_receive` calls.
 
     def _accept_header(self, message: Message) -> None:
+        """Take a stream's first message, or raise WrongStreamError if it is not the one wanted."""
         if not isinstance(message, Header):
             raise WrongStreamError(f"{self.hop} does not start with a header: check what feeds it")
-        if objection := control.shot_mismatch(self._shot, message.shot):
+        if objection := shot_mismatch(self._shot, message.shot):
             raise WrongStreamError(f"{self.hop}: {objection}")
         if None not in (self.hop.sender, message.sender) and self.hop.sender != message.sender:
             raise WrongStreamError(
@@ -186,26 +264,29 @@ class Receiver(ABC):
             raise WrongStreamError(
                 f"{self.hop} offers another source than the one that was begun "
                 f"({known.describe_difference(message)}): "
-                f"send that one, or else {self.other_remedy}"
+                f"send that one, or else {self._policy.wrong_stream_remedy}"
             )
 
-    @abstractmethod
-    def renew(self) -> None:
-        """`have` has changed, and not by an ack. Safe from any thread."""
+    def _unpack(self, chunk: ChunkMeta, payload: NDArray[np.uint8]) -> ChunkData | None:
+        """Check a chunk's bytes and decompress them. Return None if they are damaged."""
+        chunk_data = ChunkData.unpack(self._account.header, chunk, payload)
+        return chunk_data and self._decompress(chunk_data)
 
-    @abstractmethod
-    def _prepare(self) -> None:
-        """Refuse settings that cannot work."""
+    def _decompress(self, chunk_data: ChunkData) -> ChunkData | None:
+        if not self._policy.decompresses:
+            return chunk_data
+        return self._compressor.expand(self._account.header, chunk_data)
 
-    @abstractmethod
-    def _advance(self) -> ChunkData | None:
-        """Take one step, or one try at a connection."""
-
-    @abstractmethod
-    def _send_ack(self, index: int) -> None: ...
-
-    @abstractmethod
-    def _part(self, done: Done) -> None: ...
-
-    @abstractmethod
-    def _hang_up(self, error: BaseException | None) -> None: ...
+    def _take(self, chunk_data: ChunkData) -> Iterator[ChunkData]:
+        """Yield the chunk if it is new. Ack it again if it is durable already."""
+        index = chunk_data.chunk.index
+        if self._archiver:
+            self._archiver.put(chunk_data)
+        with self._account_lock:
+            is_new = self._account.take(index)
+            if not is_new and index not in self._account.pending:
+                self._send_ack(index)
+        if is_new:
+            metrics.CHUNKS.count("received")
+            metrics.BYTES.count("received", chunk_data.samples.nbytes)
+            yield chunk_data

@@ -1,6 +1,9 @@
-"""The end of a hop that writes steps, and what it takes them from."""
+"""The base class of every engine's sender, and the supplier that it takes chunks from."""
+
+# ruff: noqa: B027  (the empty methods are optional hooks)
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import Self
@@ -13,42 +16,52 @@ from delta.model.messages import ChunkData, End, Header
 from delta.placement.affinity import AffinityGroup
 from delta.runtime import metrics
 from delta.runtime.stop import Stop, WakeEvent
-from delta.transport.adios.pool import EnginePool
 from delta.transport.compression.packer import Packer
+from delta.transport.helper_pool import HelperPool
 from delta.transport.outages import ReconnectPolicy
 
 
 class ChunkSupplier(ABC):
-    """Whatever a receiver lacks, it gives again: a file, a spool, or a producer's buffer."""
+    """What a sender takes its chunks from: a file, a spool, or a live producer's buffer.
 
-    header: Header | None = None  # once it is known
+    Attributes
+    ----------
+    header
+        The stream's header, or None until it is known.
+    wakeup
+        The supplier sets this event when `header` or `next` has something new.
+    """
+
+    header: Header | None = None
 
     def __init__(self) -> None:
-        self.news = WakeEvent()  # ring it when the header or `next` has something new
+        self.wakeup = WakeEvent()
 
     @abstractmethod
     def next(self, covered: ChunkSet) -> ChunkData | End | None:
-        """A chunk that is not covered; the end, if there will be none; or None for now."""
+        """Return a chunk outside `covered`, the end if there will be none, or None for now."""
 
     @abstractmethod
     def resume(self, have: ChunkSet) -> None:
-        """A receiver is there, and has these."""
+        """Note that a receiver is there, and which chunks it has. This comes before `next`."""
 
     @abstractmethod
-    def ack(self, index: int) -> None: ...
+    def ack(self, index: int) -> None:
+        """Note that a chunk is durable further on, so that it need not be kept."""
 
-    def allow_for(self, waiting: int) -> None:  # noqa: B027  (only a spool has a limit)
-        """The receiver may ack none of so many chunks until it has one more."""
+    def make_room_for(self, waiting: int) -> None:
+        """Note that the receiver may ack none of `waiting` chunks until it has one more."""
 
-    def pause(self) -> None:  # noqa: B027  (most need not know)
-        """The receiver has gone."""
+    def pause(self) -> None:
+        """Note that the receiver has gone."""
 
     def due_in_s(self) -> float | None:
-        """When `next` will have something, if no bell will say so."""
+        """Return the seconds until `next` has something, or None if `wakeup` will tell."""
         return None
 
     def close(self) -> None:
-        self.news.close()
+        """Release the event."""
+        self.wakeup.close()
 
 
 @dataclass
@@ -64,11 +77,11 @@ class DeliveryStats:
     n_streams: int = 1  # of the latest connection
     round_trip_s: float = 0.0
 
-    def link_in_words(self) -> str:
+    def describe_link(self) -> str:
         streams = f"{self.n_streams} streams" if self.n_streams > 1 else "1 stream"
         return f"{streams}, with a round trip of {1e3 * self.round_trip_s:.1f} ms"
 
-    def in_words(self) -> str:
+    def describe(self) -> str:
         words = f"{format_chunk_count(self.n_sent)}, {format_bytes(self.nbytes)}"
         if not self.n_compressed:
             return words
@@ -89,31 +102,62 @@ class DeliveryStats:
 
 
 class Sender(ABC):
-    def __init__(self, hop: Hop, stop: Stop, shot: int | None) -> None:
-        self.hop, self._stop, self._shot = hop, stop, shot
-        self.reconnect = ReconnectPolicy(hop, "receiver")
-        self.delivery, self._affinity = DeliveryStats(), AffinityGroup(hop.sending.send)
+    """The sending end of a hop. An engine implements `_deliver`, and may override `_open`.
+
+    Parameters
+    ----------
+    hop
+        The hop's settings. A file engine writes into the folder `hop.file`.
+    stop
+        Every wait goes through this, as `self._stop.wait`, so that a signal ends it.
+    shot
+        The shot that is offered, or None if it has no number.
+    helper_pool
+        Under `--watch`, the role's idle helper processes; otherwise None.
+    keep_waiting
+        While this returns True, a lost receiver is awaited beyond the hop's `redial_s`.
+    """
+
+    def __init__(
+        self,
+        hop: Hop,
+        stop: Stop,
+        shot: int | None,
+        helper_pool: HelperPool | None,
+        keep_waiting: Callable[[], bool] | None,
+    ) -> None:
+        self.hop = hop
+        self._stop = stop
+        self._shot = shot
+        self._helper_pool = helper_pool
+        self.reconnect = ReconnectPolicy(hop, "receiver", keep_waiting)
+        self.delivery = DeliveryStats()
+        self._affinity = AffinityGroup(hop.sending.send)
         with ExitStack() as self._resources:
-            if hop.engine != "HDF5":
-                self._engines = self._resources.enter_context(
-                    closing(EnginePool(hop, stop, self._affinity))
-                )
             self._packer = self._resources.enter_context(closing(Packer(hop)))
-            self._claim()
+            self._open()
             self._resources = self._resources.pop_all()
 
     @abstractmethod
-    def _claim(self) -> None:
-        """Make sure of the hop's ports or folder."""
+    def _deliver(self, supply: ChunkSupplier) -> None:
+        """Send the header, every chunk that the receiver lacks, and the end.
+
+        Get the header with `wait_for_header`, and tell `supply.resume` what the receiver has.
+        Then take chunks from `_next_step` until it returns the end. Compress each with
+        `self._packer.pack`, and call `_record_delivery` once it is durable.
+        """
+
+    def _open(self) -> None:
+        """Claim the hop's ports or folder, or raise InputError, without waiting for a receiver.
+
+        Whatever is entered into `self._resources`, an ExitStack, is closed with the sender.
+        """
 
     def deliver(self, supply: ChunkSupplier) -> DeliveryStats:
-        """Returns when the receiver needs nothing more. It rides out outages."""
+        """Send a stream, through any outages, until the receiver needs nothing more."""
         self._affinity.bind()
         self._deliver(supply)
         return self.delivery
-
-    @abstractmethod
-    def _deliver(self, supply: ChunkSupplier) -> None: ...
 
     def __enter__(self) -> Self:
         return self
@@ -121,9 +165,27 @@ class Sender(ABC):
     def __exit__(self, *_: object) -> None:
         self._resources.close()
 
+    def _next_step(self, supply: ChunkSupplier, covered: ChunkSet) -> ChunkData | End:
+        """Wait for a chunk that is not in `covered`, or for the end if there will be none."""
+        while (step := supply.next(covered)) is None:
+            self._stop.wait(supply.wakeup, seconds=supply.due_in_s())
+            supply.wakeup.clear()
+        self._stop.check()
+        return step
 
-def header_of(supply: ChunkSupplier, stop: Stop) -> Header:
+    def _record_delivery(self, supply: ChunkSupplier, chunk: ChunkData, packed: ChunkData) -> None:
+        """Count a chunk, which travelled as `packed`, add it to `delivery.have`, and ack it."""
+        index = chunk.chunk.index
+        self.delivery.count(chunk, packed)
+        self.delivery.have |= ChunkSet.of(index)
+        self.reconnect.regain()
+        self._packer.note_ack(index)
+        supply.ack(index)
+
+
+def wait_for_header(supply: ChunkSupplier, stop: Stop) -> Header:
+    """Wait until the supplier knows its stream's header, and return it."""
     while supply.header is None:
-        stop.wait(supply.news)
-        supply.news.clear()
+        stop.wait(supply.wakeup)
+        supply.wakeup.clear()
     return supply.header

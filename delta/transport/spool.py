@@ -47,7 +47,7 @@ class Spool:
         self.min_chunks = 1  # that it has room for, whatever its limit
         self.header: Header | None = None
         self.end: End | None = None
-        self.held, self.corrupt, self.nbytes = NO_CHUNKS, NO_CHUNKS, 0
+        self.chunks, self.corrupt, self.nbytes = NO_CHUNKS, NO_CHUNKS, 0
         self._files: dict[int, tuple[str, int]] = {}  # each chunk's file name and size
         self._lock = threading.Lock()
         with ExitStack() as self._claim, self._using():
@@ -65,9 +65,9 @@ class Spool:
 
     def put(self, chunk_data: ChunkData) -> None:
         index, nbytes = chunk_data.chunk.index, chunk_data.samples.nbytes
-        if index in self.held:
+        if index in self.chunks:
             return
-        if len(self.held) >= self.min_chunks and self.nbytes + nbytes > self._max_bytes:
+        if len(self.chunks) >= self.min_chunks and self.nbytes + nbytes > self._max_bytes:
             raise SpoolFullError(
                 f"the spool {self.folder} has reached {format_bytes(self._max_bytes)}: "
                 "raise spool.max_gb"
@@ -78,7 +78,7 @@ class Spool:
             )
         with self._lock:
             self._files[index] = name, nbytes
-            self.held, self.nbytes = self.held | ChunkSet.of(index), self.nbytes + nbytes
+            self.chunks, self.nbytes = self.chunks | ChunkSet.of(index), self.nbytes + nbytes
 
     def get(self, index: int) -> ChunkData | None:
         """None if it is no longer held. A chunk that the disk has damaged is discarded."""
@@ -91,13 +91,13 @@ class Spool:
                 self.folder / name, np.uint8, min(nbytes, messages.MAX_CHUNK_BYTES)
             )
             chunk_data = ChunkData.unpack(header, _chunk_named(name, nbytes, header), payload)
-        if chunk_data is None and index in self.held:
+        if chunk_data is None and index in self.chunks:
             log.warning("chunk %d is corrupt in the spool %s", index, self.folder)
             self.discard(ChunkSet.of(index))
             self.corrupt |= ChunkSet.of(index)
         return chunk_data
 
-    def naming_gaps(self, end: End, covered: ChunkSet, why_gone: str) -> End:
+    def end_with_gaps(self, end: End, covered: ChunkSet, why_gone: str) -> End:
         """The end, with a reason for every chunk that the receiver lacks."""
         left = ChunkSet.below(end.n_chunks) - covered - end.lost
         causes = {
@@ -109,9 +109,9 @@ class Spool:
 
     def discard(self, chunks: ChunkSet) -> None:
         with self._lock, self._using():
-            for index in self.held & chunks:
+            for index in self.chunks & chunks:
                 name, nbytes = self._files.pop(index)
-                self.held, self.nbytes = self.held - ChunkSet.of(index), self.nbytes - nbytes
+                self.chunks, self.nbytes = self.chunks - ChunkSet.of(index), self.nbytes - nbytes
                 (self.folder / name).unlink(missing_ok=True)
 
     def put_end(self, end: End) -> None:
@@ -128,7 +128,7 @@ class Spool:
                 self._lock_folder()
                 self._delete_leftovers()
                 remove_if_empty(self.folder)
-        self.header, self.end, self.held, self.nbytes = None, None, NO_CHUNKS, 0
+        self.header, self.end, self.chunks, self.nbytes = None, None, NO_CHUNKS, 0
         self._files.clear()
         self._claim.close()
 
@@ -144,7 +144,7 @@ class Spool:
         for path in self.folder.iterdir():
             if match := CHUNK_FILE.fullmatch(path.name):
                 self._files[int(match[1])] = path.name, path.stat().st_size
-        self.header, self.end, self.held = header, end, ChunkSet.of(*self._files)
+        self.header, self.end, self.chunks = header, end, ChunkSet.of(*self._files)
         self.nbytes = sum(nbytes for _, nbytes in self._files.values())
 
     def _lock_folder(self) -> None:

@@ -11,7 +11,7 @@ import msgspec
 from delta.runtime.stop import Stop
 
 if TYPE_CHECKING:
-    from delta.transport.network.secret import Cipher
+    from delta.transport.secret import Cipher
 
 MAX_MESSAGE_BYTES = 2**24
 

@@ -77,8 +77,13 @@ class ConfigWatcher:
     def _read(self) -> tuple[ConfigFile, Config]:
         file = self._file.frozen()
         config = self._load(file, ANY_SHOT)
-        if any(hop.is_plain for own in sender_configs(config) for hop in hops(own)):
-            raise InputError('protocol "plain" carries one shot alone: remove it, or else --watch')
+        for sender_config in sender_configs(config):
+            for hop in hops(sender_config):
+                if not hop.spec.has_header:
+                    raise InputError(
+                        f'protocol "{hop.settings.protocol}" carries one shot alone: '
+                        "remove it, or else --watch"
+                    )
         self._check(config)
         return file, config
 

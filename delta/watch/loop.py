@@ -12,7 +12,7 @@ from delta.config.hops import Hop
 from delta.config.settings import Config
 from delta.errors import DeltaError, InputError, StoppedError, describe
 from delta.runtime.stop import Stop
-from delta.transport.adios.pool import RESERVE
+from delta.transport.helper_pool import HelperPool
 from delta.watch.config_watcher import ConfigWatcher
 
 log = logging.getLogger(__name__)
@@ -31,6 +31,10 @@ class PendingShot(NamedTuple):
 
     def __str__(self) -> str:
         return "a stream without a shot number" if self.shot is None else f"shot {self.shot}"
+
+
+# This serves one shot. It is given a Stop for that shot alone, and the role's idle helpers.
+ShotHandler = Callable[[PendingShot, Stop, HelperPool], None]
 
 
 class IncompleteFileError(InputError):
@@ -52,13 +56,12 @@ class WatchLoop:
         self._configs, self._own_hops, self._stop = configs, own_hops, stop
         self._setbacks: dict[PendingShot, _Setback] = {}
         self._trouble = ""
+        self._helper_pool = HelperPool()
 
-    def serve(
-        self, look: Callable[[], Iterable[PendingShot]], work: Callable[[PendingShot, Stop], None]
-    ) -> None:
+    def serve(self, look: Callable[[], Iterable[PendingShot]], work: ShotHandler) -> None:
         """A signal between shots ends it well. Within one, it raises."""
-        with closing(RESERVE):
-            RESERVE.fill(self._own_hops(self._configs.general), self._stop)
+        with closing(self._helper_pool):
+            self._helper_pool.fill(self._own_hops(self._configs.general), self._stop)
             while due := self._next(look):
                 self._attempt(due, work)
                 gc.collect()  # a shot's buffers hang in cycles, and little else would start one
@@ -77,7 +80,7 @@ class WatchLoop:
         if self._configs.refresh():
             self._setbacks.clear()
         try:
-            RESERVE.fill(self._own_hops(self._configs.general), self._stop)
+            self._helper_pool.fill(self._own_hops(self._configs.general), self._stop)
             found, self._trouble = list(look()), ""
         except StoppedError:
             raise
@@ -91,10 +94,10 @@ class WatchLoop:
         ready = (due for due in found if due not in known or known[due].again_at < time.monotonic())
         return min(ready, key=known.__contains__, default=None)  # a new shot comes first
 
-    def _attempt(self, due: PendingShot, work: Callable[[PendingShot, Stop], None]) -> None:
+    def _attempt(self, due: PendingShot, work: ShotHandler) -> None:
         try:
             with closing(Stop(self._stop)) as own:  # which a failure trips
-                work(due, own)
+                work(due, own, self._helper_pool)
         except Exception as error:  # noqa: BLE001  (one shot must not end the day)
             self._stop.check()
             self._set_aside(due, error)

@@ -109,7 +109,7 @@ class World:
         self.up.send(lambda covered: (left := ALL - covered) and hops.chunk_data(left.first))
 
     def spool_one(self):
-        if self.up.steps and self.unacked is None and len(self.spool.held) < ROOM:
+        if self.up.steps and self.unacked is None and len(self.spool.chunks) < ROOM:
             chunk_data = self.up.steps.popleft()
             if self.middle.take(chunk_data.chunk.index):
                 self.relay.put(chunk_data, stop=None)
@@ -138,7 +138,7 @@ class World:
             chunk_data = self.down.steps.popleft()
             if self.far.take(index := chunk_data.chunk.index):
                 self.working.append(chunk_data)
-            elif index not in self.far.in_hand:
+            elif index not in self.far.pending:
                 self.down.ack(self.far, index)
 
     def store_first(self, which=0):
@@ -180,7 +180,7 @@ def test_each_chunk_is_stored_once_whatever_happens(seed, share_of_faults):
         try:
             for event in events + WORK * 4 * N_CHUNKS:
                 getattr(world, event)()
-                assert not world.promised - world.spool.held - world.ledger
+                assert not world.promised - world.spool.chunks - world.ledger
                 assert max(world.times_stored.values(), default=0) <= 1
                 assert len(world.working) + len(world.stored) <= WINDOW
             assert world.ledger == world.promised == ALL

@@ -10,11 +10,11 @@ from msgspec.structs import replace
 
 from delta.config.hop_settings import HopParams
 from delta.errors import InputError, LinkError
+from delta.transport.addresses import require_secret
 from delta.transport.endpoints import open_receiver
 from delta.transport.network import connect
-from delta.transport.network.addresses import require_secret
 from delta.transport.network.control import Abort, Challenge, Hello, Proof
-from delta.transport.network.secret import Agreement, Cipher, ForgeryError
+from delta.transport.secret import Agreement, Cipher, ForgeryError
 from delta.transport.wire import Wire
 from tests.support.hops import Consumer, chunk_data, with_settings
 from tests.support.proxy import Proxy

@@ -30,7 +30,7 @@ def deleting(hop):
 
 
 def held(hop):
-    return StepFolder(hop.file).held()
+    return StepFolder(hop.file).list_chunks()
 
 
 def test_steps_are_plain_hdf5_and_are_not_overwritten(hop, producer):

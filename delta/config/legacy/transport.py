@@ -8,6 +8,7 @@ from delta.config.documents import Document
 from delta.config.legacy.keys import Translation
 from delta.errors import InputError
 from delta.model.names import normalise_name
+from delta.registry.engines import ENGINES
 
 RX_SECTION = "transport_rx"
 TX_SECTION = "transport_tx"
@@ -56,7 +57,8 @@ def _hop(new: Translation, old: Document, key: str) -> Document:
     hop = _pick(old, ("engine",))
     unused = ["Timeout", "OpenTimeoutSecs", "TransportMode", "DataTransport"]
     params = new.read_section(old.get("params", {}), f"{key}.params", ["IPAddress", "Port"], unused)
-    if normalise_name(hop.get("engine", "DataMan")) not in ("dataman", "sst"):
+    network_engines = [normalise_name(name) for name, spec in ENGINES.items() if spec.is_network]
+    if "engine" in hop and normalise_name(hop["engine"]) not in network_engines:
         return hop | {"path": old.get("datapath", ".")}
     address = params.get("IPAddress", "127.0.0.1")
     if not _is_loopback(address):

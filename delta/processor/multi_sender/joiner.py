@@ -3,8 +3,9 @@
 import logging
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import reduce
 from operator import or_
 from typing import Self
@@ -21,7 +22,7 @@ from delta.runtime.stop import Stop, WakeEvent
 from delta.sources.joined_header import join_headers
 from delta.transport.accounting import DurableChunks
 from delta.transport.outages import GaveUpError
-from delta.transport.receiver import Receiver
+from delta.transport.receiver import DEFAULT_POLICY, ReceiverPolicy
 
 log = logging.getLogger(__name__)
 
@@ -29,18 +30,22 @@ LOOK_EVERY_S = 0.1
 
 
 class Joiner:
-    """It is used as a Receiver is."""
+    """A `ChunkReceiver` whose chunks have the channels of all senders."""
 
-    is_plain_network = False
+    sender_keeps_unacked = True
 
     def __init__(
-        self, config: Config, stop: Stop, window: int, visible: Callable[[Config], Header | None]
+        self,
+        config: Config,
+        stop: Stop,
+        window: int,
+        visible: Callable[[Config], Header | None],
+        policy: ReceiverPolicy = DEFAULT_POLICY,
     ) -> None:
         """`visible` gives a sender's header if its source can be seen from here."""
-        self._stop, self._visible, self._news = stop, visible, WakeEvent()
-        self.is_strict = True
+        self._stop, self._visible, self._wakeup = stop, visible, WakeEvent()
+        self._policy = replace(policy, keep_waiting=self._does_good)
         self.end: End | None = None
-        self.stored_without: dict[int, list[str]] = {}  # each chunk's absent senders, so far
         self._is_leaving_some = False
         self._error: BaseException | None = None
         self._owners: dict[int, list[SenderReader]] = {}  # of each chunk that is not yet acked
@@ -49,22 +54,19 @@ class Joiner:
         self._waited_s: dict[str, float] = {}  # for the next chunk
         self._feeds: list[SenderReader] = []
         with ExitStack() as self._resources:
-            self._resources.callback(self._news.close)
+            self._resources.callback(self._wakeup.close)
             for own in sender_configs(config):
-                self._feeds.append(feed := SenderReader(own, stop, window, self._news))
+                self._feeds.append(
+                    feed := SenderReader(own, stop, window, self._wakeup, self._policy)
+                )
                 self._resources.callback(lambda feed=feed: feed.close(self._error))  # type: ignore[misc]
             for feed in self._feeds:
                 feed.task.result()
-                feed.receiver.reconnect.reason_to_wait = self._does_good
             self._resources = self._resources.pop_all()
 
     @property
-    def receivers(self) -> list[Receiver]:
-        return [feed.receiver for feed in self._feeds]
-
-    @property
-    def keeps_nothing(self) -> bool:
-        return any(feed.receiver.keeps_nothing for feed in self._feeds)
+    def sender_drops_acked(self) -> bool:
+        return any(feed.receiver.sender_drops_acked for feed in self._feeds)
 
     def connect(self) -> Header:
         """The first sender may come at any time. The others then have `late_s`."""
@@ -86,14 +88,22 @@ class Joiner:
             feed.receiver.require_archivable(header.parts[feed.name])
 
     def expect(
-        self, header: Header, have: DurableChunks, end: End | None = None, waiting: int = 0
+        self,
+        header: Header,
+        have: DurableChunks,
+        end: End | None = None,
+        waiting: int = 0,
+        *,
+        is_strict: bool = True,
+        stored_without: Mapping[int, list[str]] | None = None,
     ) -> None:
+        """Say which stream is wanted, and start to read every sender's part of it."""
+        self._stored_without = stored_without or {}
         self.require_archivable(header)
         self._header, self._have, self._n_samples = header, have, header.timebase.n_samples
         self._room = np.empty(header.max_chunk_bytes, np.uint8)
         for feed in self._feeds:
-            feed.receiver.is_strict = self.is_strict
-            feed.expect(header.parts[feed.name], have, end, waiting)
+            feed.expect(header.parts[feed.name], have, end, waiting, is_strict)
 
     def chunks(self) -> Iterator[ChunkData]:
         """Lowest first. Its samples last until the next is asked for."""
@@ -101,7 +111,7 @@ class Joiner:
         while True:
             is_over = all(map(self._is_over, self._feeds))  # first, so that no chunk slips by
             self._raise_faults()
-            held = reduce(or_, (feed.held for feed in self._feeds))
+            held = reduce(or_, (feed.buffered for feed in self._feeds))
             if is_over and not held:
                 break
             if chunk_data := next(filter(None, map(self._join, held)), None):
@@ -110,7 +120,7 @@ class Joiner:
                 continue
             since = (since or time.monotonic()) if held else None
             for feed in self._feeds:
-                if since and held.first not in feed.held and not feed.task.done():
+                if since and held.first not in feed.buffered and not feed.task.done():
                     self._note_wait(feed, since)
             self._pause()
         self.end = self._joined_end()
@@ -121,7 +131,7 @@ class Joiner:
             feed.receiver.ack(index)
 
     def finish(self, failure: str | None = None) -> None:
-        whole = [feed for feed in self._feeds if feed.is_whole and not feed.is_given_up]
+        whole = [feed for feed in self._feeds if feed.is_complete and not feed.is_given_up]
         for feed in whole:
             without = self._went_without[feed.name]
             feed.finish(failure or (f"{without} went without this sender" if without else None))
@@ -140,7 +150,7 @@ class Joiner:
 
     def _join(self, index: int) -> ChunkData | None:
         excuses = {feed.name: feed.excuse(index) for feed in self._feeds}
-        if not all(excuses[feed.name] or index in feed.held for feed in self._feeds):
+        if not all(excuses[feed.name] or index in feed.buffered for feed in self._feeds):
             return None
         parts = {feed: chunk_data for feed in self._feeds if (chunk_data := feed.take(index))}
         header, n_samples = self._header, max(part.chunk.n_samples for part in parts.values())
@@ -155,7 +165,7 @@ class Joiner:
                 "its stream ended within this chunk" if part else excuses[feed.name] or ""
             )
             self._went_without[feed.name] |= ChunkSet.of(index)
-        if not set(absent) <= set(self.stored_without.get(index, absent)):
+        if not set(absent) <= set(self._stored_without.get(index, absent)):
             self._leave_as_stored(index, list(parts))
             return None
         late = {name: round(s) for name, s in self._waited_s.items() if name not in absent}
@@ -174,7 +184,7 @@ class Joiner:
         self._begun |= ChunkSet.of(index)
         for feed in feeds:
             feed.pass_over(index)
-            if not feed.receiver.is_one_of_many:  # which would offer it again all day
+            if not self._policy.is_watching:  # which would offer it again all day
                 self._went_without[feed.name] |= ChunkSet.of(index)
 
     def _note_wait(self, feed: SenderReader, since: float) -> bool:
@@ -200,7 +210,8 @@ class Joiner:
     def _does_good(self) -> bool:
         """A sender that is lost may come back for as long as any other is heard from."""
         return any(
-            feed.held or (feed.receiver.is_receiving and not feed.is_late) for feed in self._feeds
+            feed.buffered or (feed.receiver.is_receiving and not feed.is_late)
+            for feed in self._feeds
         )
 
     def _is_over(self, feed: SenderReader) -> bool:
@@ -217,7 +228,7 @@ class Joiner:
                 raise error
 
     def _joined_end(self) -> End:
-        if not any(feed.is_whole for feed in self._feeds):
+        if not any(feed.is_complete for feed in self._feeds):
             raise PeerError(self._account(0))
         timebase, ends = self._header.timebase, [feed.end for feed in self._feeds]
         reasons = []
@@ -238,7 +249,7 @@ class Joiner:
 
     def _pause(self) -> None:
         try:
-            self._stop.wait(self._news, seconds=LOOK_EVERY_S)
+            self._stop.wait(self._wakeup, seconds=LOOK_EVERY_S)
         except StoppedError as stopped:  # the ledger gives its words for every missing chunk
             lost = [
                 f"the sender {f.name}: {why}"
@@ -246,4 +257,4 @@ class Joiner:
                 if (why := f.receiver.reconnect.outage)
             ]
             raise StoppedError(stopped.by, "; ".join(lost)) from None
-        self._news.clear()
+        self._wakeup.clear()

@@ -13,9 +13,9 @@ from delta.model.messages import ChunkData, End, Header
 from delta.runtime.stop import Stop, WakeEvent
 from delta.transport.accounting import DurableChunks
 from delta.transport.endpoints import open_receiver
-from delta.transport.receiver import Receiver
+from delta.transport.receiver import Receiver, ReceiverPolicy
 
-MAX_HELD = 4  # chunks that wait for the other senders'
+MAX_BUFFERED = 4  # chunks that wait for the other senders'
 
 
 class SenderReader:
@@ -23,22 +23,26 @@ class SenderReader:
 
     receiver: Receiver
 
-    def __init__(self, config: Config, stop: Stop, window: int, news: WakeEvent) -> None:
-        """`news` rings when a chunk has come, or a task has ended."""
+    def __init__(
+        self, config: Config, stop: Stop, window: int, wakeup: WakeEvent, policy: ReceiverPolicy
+    ) -> None:
+        """`wakeup` rings when a chunk has come, or a task has ended."""
         self.name, self.config, self.hop = config.sender or "", config, hops(config)[-1]
-        self.stop, self._news, self._room = Stop(stop), news, WakeEvent()
+        self.stop, self._wakeup, self._room = Stop(stop), wakeup, WakeEvent()
         self._thread = ThreadPoolExecutor(1, f"sender {self.name}")
         self._lock = threading.Lock()
-        self._held: dict[int, ChunkData] = {}
+        self._buffer: dict[int, ChunkData] = {}
         self._begun = self._passed_over = NO_CHUNKS
         self.is_late = False
-        self.task = self._start(self._open, window)
+        self.task = self._start(self._open, window, policy)
 
     def connect(self) -> None:
         self.task = self._start(self.receiver.connect)
 
-    def expect(self, header: Header, have: DurableChunks, end: End | None, waiting: int) -> None:
-        self.task = self._start(self._read, self.task, header, have, end, waiting)
+    def expect(
+        self, header: Header, have: DurableChunks, end: End | None, waiting: int, is_strict: bool
+    ) -> None:
+        self.task = self._start(self._read, self.task, header, have, end, waiting, is_strict)
 
     def finish(self, failure: str | None) -> None:
         self.task = self._start(self.receiver.finish, failure)
@@ -54,9 +58,9 @@ class SenderReader:
             self._room.close()
 
     @property
-    def held(self) -> ChunkSet:
+    def buffered(self) -> ChunkSet:
         with self._lock:
-            return ChunkSet.of(*self._held)
+            return ChunkSet.of(*self._buffer)
 
     @property
     def late_s(self) -> float | None:
@@ -67,34 +71,34 @@ class SenderReader:
         return max(settings.redial_s, settings.dead_after_s)
 
     @property
-    def is_whole(self) -> bool:
+    def is_complete(self) -> bool:
         """Whether nothing more is needed of it."""
         return self.task.done() and not self.task.exception()
 
     @property
     def is_given_up(self) -> bool:
-        return self.is_late and not self.receiver.reconnect.is_in_touch
+        return self.is_late and not self.receiver.reconnect.is_connected
 
     @property
     def end(self) -> End | None:
-        return self.receiver.end if self.is_whole else None
+        return self.receiver.end if self.is_complete else None
 
     def excuse(self, index: int) -> str | None:
-        """Why that chunk need not be waited for. Ask before looking at what is `held`."""
+        """Why that chunk need not be waited for. Ask before looking at what is `buffered`."""
         if self.task.done():
             return self._last_word(index)
         if self.is_late:
             reconnect = self.receiver.reconnect
-            silence = "it is late" if reconnect.has_met else "it has not connected"
+            silence = "it is late" if reconnect.has_connected else "it has not connected"
             return reconnect.outage or f"{silence}, by over {self.late_s:g} s"
-        held = self.held  # senders send the lowest first
-        return "it left them out" if len(held) >= MAX_HELD and held.first > index else None
+        held = self.buffered  # senders send the lowest first
+        return "it left them out" if len(held) >= MAX_BUFFERED and held.first > index else None
 
     def take(self, index: int) -> ChunkData | None:
         """Should that chunk come later, it is too late."""
         with self._lock:
             self._begun |= ChunkSet.of(index)
-            chunk_data = self._held.pop(index, None)
+            chunk_data = self._buffer.pop(index, None)
         self._room.set()
         return chunk_data
 
@@ -115,11 +119,11 @@ class SenderReader:
 
     def _start(self, work: Callable[..., Any], *arguments: Any) -> Future[Any]:
         task = self._thread.submit(work, *arguments)
-        task.add_done_callback(lambda _: self._news.set())
+        task.add_done_callback(lambda _: self._wakeup.set())
         return task
 
-    def _open(self, window: int) -> None:
-        self.receiver = open_receiver(self.hop, self.stop, self.config.shot, window)
+    def _open(self, window: int, policy: ReceiverPolicy) -> None:
+        self.receiver = open_receiver(self.hop, self.stop, self.config.shot, window, policy)
 
     def _read(
         self,
@@ -128,6 +132,7 @@ class SenderReader:
         have: DurableChunks,
         end: End | None,
         waiting: int,
+        is_strict: bool,
     ) -> None:
         met = earlier.result()  # it may have connected only after the run began without it
         if met is not None and met.identity != header.identity:
@@ -135,15 +140,21 @@ class SenderReader:
                 f"it offers another source ({header.describe_difference(met)}): send that one"
             )
         receiver = self.receiver
-        receiver.expect(header, lambda: have() | self._passed_over, end, waiting + MAX_HELD)
+        receiver.expect(
+            header,
+            lambda: have() | self._passed_over,
+            end,
+            waiting + MAX_BUFFERED,
+            is_strict=is_strict,
+        )
         for chunk, samples in receiver.chunks():
             copy = ChunkData(chunk, samples.copy())
             with self._lock:
                 if is_in_time := chunk.index not in self._begun:
-                    self._held[chunk.index], self.is_late = copy, False
+                    self._buffer[chunk.index], self.is_late = copy, False
             if not is_in_time:
                 self.pass_over(chunk.index)
-            self._news.set()
-            while len(self._held) >= MAX_HELD:
+            self._wakeup.set()
+            while len(self._buffer) >= MAX_BUFFERED:
                 self.stop.wait(self._room)
                 self._room.clear()

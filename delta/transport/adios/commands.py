@@ -8,7 +8,8 @@ LOWEST_PRIORITY = 19
 class Open(Struct, frozen=True, tag=True):
     name: str
     write: bool
-    params: dict[str, str]
+    layout: str  # The class that reads and writes the steps, as "module:Class".
+    params: dict[str, str] = {}
     environment: dict[str, str] = {}
     niceness: int = 0  # once it is open, for an engine that spins
 
@@ -32,24 +33,11 @@ class Get(Struct, frozen=True, tag=True):
     within_s: float = -1.0
 
 
-class PlainStep(Struct, frozen=True, tag=True):
-    """As a command it is written. As the message of a reply it has been read."""
-
-    variable: str
-    shape: tuple[int, ...]  # of float64 values
-    stream_attrs: str | None
-    number: int = 0
-
-
-class GetPlain(Struct, frozen=True, tag=True):
-    within_s: float
-
-
 class Close(Struct, frozen=True, tag=True):
     pass
 
 
-Command = Open | Put | Probe | TuneIn | Get | PlainStep | GetPlain | Close
+Command = Open | Put | Probe | TuneIn | Get | Close
 
 
 class Reply(Struct, frozen=True):

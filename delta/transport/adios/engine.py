@@ -7,33 +7,24 @@ import signal
 import socket
 from contextlib import ExitStack, closing
 from pathlib import Path
+from pkgutil import resolve_name
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
 from delta.config.hops import Hop
 from delta.errors import InputError
-from delta.model.messages import MAX_CHUNK_BYTES, ChunkData, Header, Message
+from delta.model.messages import MAX_CHUNK_BYTES, Header, Message
 from delta.placement.affinity import AffinityGroup
 from delta.runtime.child_processes import python_module, spawn
 from delta.runtime.machine import anonymous_memory
 from delta.runtime.stop import Stop
-from delta.transport.adios.commands import (
-    Close,
-    Get,
-    GetPlain,
-    PlainStep,
-    Probe,
-    Put,
-    Reply,
-    TuneIn,
-)
-from delta.transport.adios.parameters import opening
-from delta.transport.network.secret import TAG_BYTES, Cipher, ForgeryError
-from delta.transport.outages import DamageError
+from delta.transport.adios.commands import Close, Get, Open, Probe, Put, Reply, TuneIn
+from delta.transport.outages import DamageError, KilledError
+from delta.transport.secret import TAG_BYTES, Cipher, ForgeryError
 from delta.transport.wire import SilenceError, Wire, WireError
 
+DELTA_LAYOUT = "delta.transport.adios.steps:Steps"
 EXIT_WITHIN_S = 5.0
 SLOWEST_BYTES_PER_S = 1e6
 HELPER_ENVIRONMENT = {
@@ -50,10 +41,6 @@ Step = tuple[Message, Bytes]
 
 class EndOfFileError(DamageError):
     """A stream file's writer has closed it. DataMan has no true end."""
-
-
-class KilledError(DamageError):
-    """Something has killed the helper. Another may do."""
 
 
 def step_within_s(hop: Hop, header: Header | None, n_streams: int = 1) -> float:
@@ -100,12 +87,16 @@ class Engine:
         stream: int = 0,
         cipher: Cipher | None = None,
         chunk_bytes: int = MAX_CHUNK_BYTES,
+        layout: str = DELTA_LAYOUT,
     ) -> None:
         """Starts to open a file, or one of a network hop's channels. Wait for the `reply`."""
         self._cipher, self._stream = cipher, stream
         if cipher and not write:
             self._plain = np.frombuffer(mmap.mmap(-1, MAX_CHUNK_BYTES), np.uint8)
-        self._wire.send(opening(self.hop, str(file or "delta"), stream, chunk_bytes, write=write))
+        assert self.hop.spec.adios_parameters
+        set_up = resolve_name(self.hop.spec.adios_parameters)
+        command = Open(str(file or "delta"), write, layout)
+        self._wire.send(set_up(self.hop, command, stream, chunk_bytes))
 
     def reply(self, stop: Stop | None, within_s: float | None = None) -> Reply:
         """Without a `stop`, the work is finished even while the role stops."""
@@ -124,16 +115,17 @@ class Engine:
         return reply
 
     def silence(self, within_s: float) -> DamageError:
-        ports = self.hop.ports(self._stream + 1)
-        question = f"; are the ports {ports[1]} to {ports[-1]} open?" * self.hop.is_network
+        question = ""
+        if self.hop.is_network:
+            ports = self.hop.ports(self._stream + 1)
+            question = f"; are the ports {ports[1]} to {ports[-1]} open?"
         return DamageError(f"no step got through in {within_s:.0f} s{question}")
 
-    def start_put(self, message: bytes, chunk_data: ChunkData | None) -> None:
-        """The parcel is free again at once. Wait for the `reply`."""
+    def start_put(self, message: bytes, payload: Bytes | None) -> None:
+        """Start to write a step, and copy its payload at once. Wait for the `reply`."""
         nbytes, cipher = 0, self._cipher
         message = cipher.seal(message) if cipher else message
-        if chunk_data:
-            payload = chunk_data.payload
+        if payload is not None:
             if cipher:
                 nbytes = cipher.seal_into(payload.data, self._shared.data)
             else:
@@ -167,21 +159,6 @@ class Engine:
             raise DamageError("a step is corrupt, forged, missing or doubled") from None
         return message, self._plain[:nbytes]
 
-    def put_plain(
-        self, variable: str, volts: NDArray[np.float64], stream_attrs: str, stop: Stop
-    ) -> None:
-        np.ndarray(volts.shape, np.float64, self._shared)[...] = volts
-        self._wire.send(PlainStep(variable, volts.shape, stream_attrs))
-        self.reply(stop)
-
-    def get_plain(self, stop: Stop, look_s: float) -> tuple[PlainStep, NDArray[np.float64]] | None:
-        """As `get`, of the original Delta's stream."""
-        self._wire.send(GetPlain(look_s))
-        if (message := self._step_reply(stop).message) is None:
-            return None
-        step = msgspec.json.decode(message, type=PlainStep)
-        return step, np.ndarray(step.shape, np.float64, self._shared)
-
     def close_stream(self, stop: Stop | None = None, within_s: float | None = None) -> None:
         self._wire.send(Close())
         self.reply(stop, within_s)
@@ -204,8 +181,8 @@ class Engine:
         return int(psutil.Process(self._helper.pid).memory_info().rss)
 
     def freeze(self) -> None:
-        """Only DataMan spins."""
-        if self.hop.engine == "DataMan" and not self._is_frozen:
+        """Suspend the helper while no step is due, if its engine's reader busy-waits."""
+        if self.hop.spec.busy_waits and not self._is_frozen:
             self._helper.send_signal(signal.SIGSTOP)
             self._is_frozen = True
 

@@ -8,7 +8,8 @@ import numpy as np
 from adios2 import bindings
 
 from delta.errors import DeltaError
-from delta.transport.adios.helper import Steps
+from delta.registry.engines import ENGINES
+from delta.transport.adios.helper import Session
 
 if __name__ == "__main__":
     # Python's bindings lack this list, but lead to the library that has it.
@@ -16,6 +17,8 @@ if __name__ == "__main__":
     count, names = ctypes.c_size_t(), ctypes.POINTER(ctypes.c_char_p)()
     library.adios2_available_engines(ctypes.byref(count), ctypes.byref(names))
     print(bindings.__version__, *(names[i].decode() for i in range(count.value)))
-    with suppress(DeltaError):  # the list leaves DataMan out, even where it is there
-        Steps("DataMan", np.empty(0, np.uint8))
-        print("DataMan")
+    for name, spec in ENGINES.items():
+        if spec.needs_build_check:  # The list leaves it out, even where it is there.
+            with suppress(DeltaError):
+                Session(name, np.empty(0, np.uint8))
+                print(name)

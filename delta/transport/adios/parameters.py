@@ -1,8 +1,14 @@
-"""How each of ADIOS2's engines is set up, so that it loses nothing and waits for no round trip."""
+"""How each of ADIOS2's engines is set up, so that it loses nothing and waits for no round trip.
+
+The table of engines names these functions. Each completes the command that opens a helper's stream,
+given the hop, the number of that stream among the hop's, and the bytes of the longest chunk.
+"""
+
+from msgspec.structs import replace
 
 from delta.config.hops import Hop
-from delta.transport.adios.commands import LOWEST_PRIORITY, Open
-from delta.transport.network.addresses import resolve
+from delta.transport.addresses import resolve
+from delta.transport.adios.commands import Open
 from delta.transport.wire import MAX_MESSAGE_BYTES
 
 # In seconds, 23 days. DataMan takes a time-out for the end of the stream.
@@ -12,29 +18,33 @@ READERS_NICENESS = 10
 SPARE_BYTES = 2**20  # for a chunk's message, its seals and DataMan's own words
 
 
-def opening(hop: Hop, name: str, stream: int, chunk_bytes: int, *, write: bool) -> Open:
-    if hop.engine == "DataMan":
-        return _dataman(hop, name, stream, chunk_bytes, write)
-    params = {} if write else {"OpenTimeoutSecs": f"{hop.settings.dead_after_s:.0f}"}
-    if hop.engine != "SST":
-        return Open(name, write, params | {"BeginStepPollingFrequencySecs": "0.01"})
-    # The window bounds SST's queue. Preloaded, a step is sent unasked.
+def bp(hop: Hop, command: Open, stream: int, chunk_bytes: int) -> Open:
+    """Set up a BP file, which a reader follows while it is being written."""
+    params = _open_timeout(hop, command) | {"BeginStepPollingFrequencySecs": "0.01"}
+    return replace(command, params=params)
+
+
+def sst(hop: Hop, command: Open, stream: int, chunk_bytes: int) -> Open:
+    """Set up SST over TCP, with its writer on the hop's address and ports."""
+    params = _open_timeout(hop, command)
+    # Delta's window bounds SST's queue. With preloading, a step is sent before it is asked for.
     params |= {"DataTransport": "WAN", "QueueLimit": "0", "SpeculativePreloadMode": "ON"}
     ports = hop.ports()
     listening = {"ADIOS2_IP": resolve(hop), "ADIOS2_PORT_RANGE": f"{ports[1]}:{ports.stop}"}
-    return Open(name, write, params, listening if write else {})
+    return replace(command, params=params, environment=listening if command.write else {})
 
 
-def _dataman(hop: Hop, name: str, stream: int, chunk_bytes: int, write: bool) -> Open:
-    params = {"IPAddress": resolve(hop), "Port": str(hop.data_port + 2 * stream), "Timeout": NEVER}
-    if not write:  # a reader is told the mode
-        # It fills a buffer of this size at once, by default 128 MiB.
-        params["MaxStepBufferSize"] = str(max(chunk_bytes, MAX_MESSAGE_BYTES // 2) + SPARE_BYTES)
-        return Open(
-            name, write, params, niceness=LOWEST_PRIORITY if hop.is_plain else READERS_NICENESS
-        )
-    if hop.is_plain:  # it has no acks; and it is closed, which waits out one time-out, in ms
-        params |= {"TransportMode": "reliable", "Timeout": "1000"}
-        return Open(name, write, params, niceness=LOWEST_PRIORITY)
-    # "reliable" sends one step a round trip. What this one drops is noticed, and sent again.
-    return Open(name, write, params | {"TransportMode": "fast"})
+def dataman(hop: Hop, command: Open, stream: int, chunk_bytes: int) -> Open:
+    """Set up DataMan on the stream's two ports. A reader learns the mode from its writer."""
+    port = hop.data_port + hop.spec.ports_per_stream * stream
+    params = {"IPAddress": resolve(hop), "Port": str(port), "Timeout": NEVER}
+    if command.write:
+        # "reliable" sends one step a round trip. What "fast" drops is noticed, and sent again.
+        return replace(command, params=params | {"TransportMode": "fast"})
+    # A reader fills a buffer of this size at once, by default 128 MiB.
+    params["MaxStepBufferSize"] = str(max(chunk_bytes, MAX_MESSAGE_BYTES // 2) + SPARE_BYTES)
+    return replace(command, params=params, niceness=READERS_NICENESS)
+
+
+def _open_timeout(hop: Hop, command: Open) -> dict[str, str]:
+    return {} if command.write else {"OpenTimeoutSecs": f"{hop.settings.dead_after_s:.0f}"}

@@ -2,32 +2,30 @@
 
 import logging
 import shutil
+from contextlib import closing
 
 from delta.model import messages
 from delta.model.chunkset import NO_CHUNKS, ChunkSet
 from delta.model.messages import ChunkData, ChunkMeta, End, Header, MalformedError, Message
-from delta.runtime.files import (
-    remove_partial_files,
-    sync_tree,
-)
-from delta.transport.adios.engine import Engine, KilledError
-from delta.transport.files.manifest import (
-    Manifest,
-    beating,
-    read_manifest,
-    read_segment,
-    segment_path,
-    write_manifest,
-)
+from delta.runtime.files import remove_partial_files, sync_tree
+from delta.transport.adios.engine import Bytes, Engine
+from delta.transport.adios.pool import EnginePool
+from delta.transport.files.bp_segments import read_segment, segment_path
+from delta.transport.files.manifest import Manifest, beating, read_manifest, write_manifest
 from delta.transport.files.sender import FolderSender
-from delta.transport.outages import OutageError
+from delta.transport.outages import KilledError, OutageError
 from delta.transport.sender import ChunkSupplier
 
 log = logging.getLogger(__name__)
 
 
-class FileSender(FolderSender):
-    """For BP5 and BP4."""
+class BpSender(FolderSender):
+    """The sender of the engines BP5 and BP4."""
+
+    def _open(self) -> None:
+        engines = EnginePool(self.hop, self._stop, self._affinity, self._helper_pool)
+        self._engines = self._resources.enter_context(closing(engines))
+        super()._open()
 
     def _write_stream(self, header: Header, supply: ChunkSupplier) -> None:
         while not self._try_a_segment(header, supply):
@@ -82,14 +80,14 @@ class FileSender(FolderSender):
 
     def _write_chunks(self, engine: Engine, supply: ChunkSupplier) -> None:
         self._packer.restart()
-        while not isinstance(step := self._next(supply, self.delivery.have), End):
+        while not isinstance(step := self._next_step(supply, self.delivery.have), End):
             packed = self._packer.pack(step)
-            self._write(engine, packed.chunk, packed)
-            self._note_written(supply, step, packed)
+            self._write(engine, packed.chunk, packed.payload)
+            self._record_delivery(supply, step, packed)
         self._write(engine, step)
 
-    def _write(self, engine: Engine, message: Message, chunk_data: ChunkData | None = None) -> None:
-        engine.start_put(messages.encode(message), chunk_data)
+    def _write(self, engine: Engine, message: Message, payload: Bytes | None = None) -> None:
+        engine.start_put(messages.encode(message), payload)
         engine.reply(None)
         sync_tree(self.hop.file)  # ADIOS2 never does
 

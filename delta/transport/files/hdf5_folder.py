@@ -39,7 +39,7 @@ class StepFolder:
         self.path = path
         self._room = np.empty(0, np.uint8)
 
-    def held(self) -> ChunkSet:
+    def list_chunks(self) -> ChunkSet:
         names = os.listdir(self.path) if self.path.is_dir() else []  # noqa: PTH208  (it is faster)
         return ChunkSet.of(*(int(m[1]) for m in map(CHUNK_FILE.fullmatch, names) if m))
 

@@ -7,12 +7,10 @@ from contextlib import suppress
 
 from delta.errors import InputError, LinkError
 from delta.model.chunkset import NO_CHUNKS, ChunkSet
-from delta.model.messages import ChunkData, End, Gap, Header
+from delta.model.messages import ChunkData, End, Gap
 from delta.runtime.files import locked, require_expanded
-from delta.transport.accounting import DurableChunks
 from delta.transport.files.hdf5_folder import END, HEADER, Receipt, StepFolder
 from delta.transport.files.manifest import Pulse, read_manifest
-from delta.transport.network.control import Done
 from delta.transport.receiver import Receiver
 
 log = logging.getLogger(__name__)
@@ -23,34 +21,24 @@ LOOK_EVERY_S, LIST_EVERY_S = 0.005, 0.25
 class Hdf5Receiver(Receiver):
     _has_header = _has_tidied = _has_warned = False
 
-    @property
-    def can_ask_again(self) -> bool:
-        return not self.hop.settings.delete_stored
-
-    def expect(
-        self, header: Header, have: DurableChunks, end: End | None = None, waiting: int = 0
-    ) -> None:
-        # A processor is resumed to fill its gaps, and the stream may be written anew.
-        super().expect(header, have, None if self.is_strict and end and end.gaps else end, waiting)
-
-    def renew(self) -> None:
+    def resync(self) -> None:
         self._has_tidied = False
 
-    def _prepare(self) -> None:
+    def _open(self) -> None:
         require_expanded(self.hop.file.parent, f"{self.hop.key}.path")
         self._folder, self._pulse = StepFolder(self.hop.file), Pulse(self.hop, self.reconnect)
         self._listed, self._listed_at = NO_CHUNKS, 0.0
         self._next = 0
         self._corrupt: dict[int, int] = {}  # each one's stamp, which tells it from a new file
 
-    def _advance(self) -> ChunkData | None:
+    def _receive(self) -> ChunkData | None:
         if not self._has_header:
             if not self._find_header():
                 self._pause(LIST_EVERY_S / 5)
             return None
         if not self._has_tidied:
             self._has_tidied = True
-            self._delete_stored(self._folder.held())
+            self._delete_stored(self._folder.list_chunks())
             self._listed_at = 0.0
         # A long folder is slow to list, and the next chunk is mostly the one to come.
         if time.monotonic() - self._listed_at > LIST_EVERY_S and not self._unread():
@@ -73,18 +61,18 @@ class Hdf5Receiver(Receiver):
         return self._has_header
 
     def _list(self) -> None:
-        self._listed, self._listed_at = self._folder.held(), time.monotonic()
+        self._listed, self._listed_at = self._folder.list_chunks(), time.monotonic()
         self._delete_stored(self._listed)  # a sender may have written some twice
 
     def _unread(self) -> ChunkSet:
         rotten = (index for index, stamp in self._corrupt.items() if self._stamp(index) == stamp)
-        return self._intake.not_here(self._listed) - ChunkSet.of(*rotten)
+        return self._account.not_received(self._listed) - ChunkSet.of(*rotten)
 
     def _read(self, index: int) -> ChunkData | None:
         stamp, self._next = self._stamp(index), index + 1
         self._listed -= ChunkSet.of(index)
-        chunk_data = self._folder.read_chunk(self._intake.header, index)
-        if chunk_data := chunk_data and self._expanded(chunk_data):
+        chunk_data = self._folder.read_chunk(self._account.header, index)
+        if chunk_data := chunk_data and self._decompress(chunk_data):
             self._corrupt.pop(index, None)
             self._pulse.note_step()
         elif stamp is not None:
@@ -100,14 +88,14 @@ class Hdf5Receiver(Receiver):
         self._list()  # afterwards, so that no chunk is missed
         if end is None or self._unread():
             return
-        if not (isinstance(end, End) and end.fits(self._intake.header.timebase)):
+        if not (isinstance(end, End) and end.fits(self._account.header.timebase)):
             raise LinkError(f"{self._folder.path / END} does not fit: start its sender again")
-        self._intake.end = end
-        lacking, rotten = self._intake.lacking or NO_CHUNKS, ChunkSet.of(*self._corrupt)
+        self._account.end = end
+        missing, rotten = self._account.missing or NO_CHUNKS, ChunkSet.of(*self._corrupt)
         remedy = f"{self._folder.path}: start its sender again, and then this run"
-        causes = {"corrupt in": lacking & rotten, "deleted from": lacking - rotten}
+        causes = {"corrupt in": missing & rotten, "deleted from": missing - rotten}
         gaps = [Gap(chunks.ranges(), f"{why} {remedy}") for why, chunks in causes.items() if chunks]
-        self._intake.end = End(end.n_chunks, end.n_samples, [*end.gaps, *gaps], end.reason)
+        self._account.end = End(end.n_chunks, end.n_samples, [*end.gaps, *gaps], end.reason)
 
     def _stamp(self, index: int) -> int | None:
         with suppress(OSError):
@@ -124,8 +112,8 @@ class Hdf5Receiver(Receiver):
     def _delete_stored(self, chunks: ChunkSet, *, is_final: bool = False) -> None:
         if not (self.hop.settings.delete_stored and self._has_header):
             return
-        with self._accounting:
-            resume = self._intake.resume()
+        with self._account_lock:
+            resume = self._account.resume()
             try:
                 self._folder.delete_stored(chunks, Receipt(resume.have, resume.waiting, is_final))
             except OSError as error:  # it is tried again with the next
@@ -133,10 +121,10 @@ class Hdf5Receiver(Receiver):
                     log.warning("cannot delete what is stored in %s: %s", self._folder.path, error)
                 self._has_warned = True
 
-    def _part(self, done: Done) -> None:
+    def _send_done(self, failure: str | None) -> None:
         if not self.hop.settings.delete_stored or not (self._has_header or self._find_header()):
             return
-        self._delete_stored(self._folder.held(), is_final=True)
+        self._delete_stored(self._folder.list_chunks(), is_final=True)
         deadline = time.monotonic() + self.hop.settings.dead_after_s
         while not self._remove_folder() and time.monotonic() < deadline:
             self._stop.wait(seconds=LOOK_EVERY_S)
@@ -154,6 +142,3 @@ class Hdf5Receiver(Receiver):
         except OSError as error:
             log.warning("cannot remove %s: %s", self._folder.path, error)
         return True
-
-    def _hang_up(self, error: BaseException | None) -> None:
-        """Nothing is open between two steps."""

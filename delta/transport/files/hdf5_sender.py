@@ -26,11 +26,11 @@ class Hdf5Sender(FolderSender):
         with beating(self.hop.file, n_segments=1):
             self._folder.write(header, header)
             supply.resume(self._covered())
-            while not isinstance(step := self._next(supply, self._covered()), End):
+            while not isinstance(step := self._next_step(supply, self._covered()), End):
                 packed = self._packer.pack(step)
                 self._write_when_there_is_room(header, packed)
                 self._held |= ChunkSet.of(step.chunk.index)
-                self._note_written(supply, step, packed)
+                self._record_delivery(supply, step, packed)
             self._write_when_there_is_room(header, step)
 
     def _take_stock(self, header: Header) -> None:
@@ -47,7 +47,7 @@ class Hdf5Sender(FolderSender):
         if folder.read_receipt().is_final or not self.hop.settings.delete_stored:
             (folder.path / RECEIPT).unlink(missing_ok=True)  # the next receiver is another
         self._held, self._receipt = NO_CHUNKS, Receipt()
-        for index in folder.held():
+        for index in folder.list_chunks():
             self._stop.check()
             if folder.read_chunk(header, index):
                 self._held |= ChunkSet.of(index)
@@ -80,7 +80,7 @@ class Hdf5Sender(FolderSender):
                             f"chunks that its receiver needs at once: change {self.hop.key}.path"
                         ) from None
                     why = "its disk is full"
-            self._held &= self._folder.held()
+            self._held &= self._folder.list_chunks()
             self._covered()  # afterwards, since a step goes only once it is in the receipt
             if len(self._held) < n_held:
                 continue

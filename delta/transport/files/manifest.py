@@ -1,8 +1,8 @@
-"""A file hop's folder. A sender that starts again adds a segment, and never touches an old one."""
+"""The manifest in a file hop's folder, which shows a receiver whether the sender is alive."""
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -11,15 +11,11 @@ from msgspec import Struct
 
 from delta.config.hops import Hop
 from delta.errors import describe
-from delta.model import messages
 from delta.runtime.files import write_durably
-from delta.runtime.stop import Stop
-from delta.transport.adios.engine import Bytes, EndOfFileError, Engine, Step
-from delta.transport.adios.pool import EnginePool
 from delta.transport.outages import ReconnectPolicy
 
 MANIFEST = "delta-stream.json"
-BEAT_EVERY_S, LOOK_EVERY_S = 0.5, 0.25
+BEAT_EVERY_S = 0.5
 
 
 class Manifest(Struct, frozen=True):
@@ -83,32 +79,6 @@ class Pulse:
                 self._reconnect.lose(manifest.last_words)
             elif manifest.n_segments:
                 self._reconnect.regain()
-        elif self._reconnect.has_met and time.monotonic() - self._heard > self._limit_s:
+        elif self._reconnect.has_connected and time.monotonic() - self._heard > self._limit_s:
             self._reconnect.lose(self._manifest.last_words or f"no {sign} for {self._limit_s:g} s")
         self._reconnect.check()
-
-
-def segment_path(file: Path, number: int) -> Path:
-    return file / f"resumed-{number}.bp" if number else file
-
-
-def read_segment(
-    engines: EnginePool, segment: Path, stop: Stop, is_over: Callable[[], bool]
-) -> Iterator[Step | None]:
-    """Its steps, and None now and then while there is none. A killed writer leaves no end."""
-    with engines.fresh() as engine:
-        engine.open(write=False, file=segment)
-        engine.reply(stop)
-        was_over = is_over()
-        try:
-            while (step := _next_step(engine, stop)) or not was_over:
-                if step is None:
-                    was_over = is_over()  # before one more look, so that no step is missed
-                yield step and (messages.decode(step[0]), step[1])
-        except EndOfFileError:
-            return
-
-
-def _next_step(engine: Engine, stop: Stop) -> tuple[bytes, Bytes] | None:
-    engine.start_get(LOOK_EVERY_S)
-    return engine.got(stop)

@@ -3,29 +3,24 @@
 from abc import abstractmethod
 
 from delta.errors import InputError, LinkError
-from delta.model.chunkset import ChunkSet
-from delta.model.messages import ChunkData, End, Header
-from delta.runtime.files import (
-    locked,
-    make_folder,
-    require_writable_folder,
-)
-from delta.transport.files.manifest import (
-    read_manifest,
-)
+from delta.model.messages import Header
+from delta.runtime.files import locked, make_folder, require_writable_folder
+from delta.transport.files.manifest import read_manifest
 from delta.transport.outages import OutageError
-from delta.transport.sender import ChunkSupplier, Sender, header_of
+from delta.transport.sender import ChunkSupplier, Sender, wait_for_header
 
 
 class FolderSender(Sender):
-    def _claim(self) -> None:
+    def _open(self) -> None:
         file = self.hop.file
         require_writable_folder(file, f"{self.hop.key}.path")
         if read_manifest(self.hop.file) is None and any(file.glob("[!.]*")):
             raise self._in_the_way()
 
     def _deliver(self, supply: ChunkSupplier) -> None:
-        header = header_of(supply, self._stop)  # first, so that a wait given up leaves no file
+        header = wait_for_header(
+            supply, self._stop
+        )  # first, so that a wait given up leaves no file
         try:
             make_folder(self.hop.file)
             with locked(self.hop.file, f"end that sender, or change {self.hop.key}.path"):
@@ -39,22 +34,6 @@ class FolderSender(Sender):
 
     @abstractmethod
     def _write_stream(self, header: Header, supply: ChunkSupplier) -> None: ...
-
-    def _next(self, supply: ChunkSupplier, covered: ChunkSet) -> ChunkData | End:
-        while (step := supply.next(covered)) is None:
-            self._stop.wait(supply.news, seconds=supply.due_in_s())
-            supply.news.clear()
-        self._stop.check()
-        return step
-
-    def _note_written(
-        self, supply: ChunkSupplier, chunk_data: ChunkData, written: ChunkData
-    ) -> None:
-        self.delivery.count(chunk_data, written)
-        self.delivery.have |= ChunkSet.of(chunk_data.chunk.index)
-        self.reconnect.regain()
-        self._packer.note_ack(chunk_data.chunk.index)
-        supply.ack(chunk_data.chunk.index)
 
     def _in_the_way(self) -> InputError:
         return InputError(

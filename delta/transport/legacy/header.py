@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from delta.config.source_settings import SourceSettings
 from delta.errors import InputError
 from delta.model.chunkset import MAX_CHUNKS, ChunkSet
-from delta.model.messages import PLAIN_IDENTITY_PREFIX, Header, checksum
+from delta.model.messages import Header, checksum
 from delta.model.timebase import Span, Timebase
 from delta.sources.kstar.attributes import OPTICS, Attributes, configured_device
 from delta.sources.kstar.grid import COLUMNS, ROWS, as_ranges, channel_name, grid_channels
@@ -22,6 +22,7 @@ from delta.sources.kstar.positions import positions
 from delta.sources.kstar.source import OFFSET_KEY, measure_calibration, require_rate
 from delta.sources.kstar.timing import default_offset_window, planned_spans, sample_rate
 from delta.sources.position_overrides import override_positions
+from delta.transport.legacy.identity import PLAIN_IDENTITY_PREFIX
 
 log = logging.getLogger(__name__)
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import msgspec
 import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
@@ -19,6 +20,7 @@ from delta.model.messages import ChunkData, End, Gap, Header, Message
 from delta.runtime.stop import Stop
 from delta.transport.adios.engine import EndOfFileError, Step
 from delta.transport.adios.pool import EnginePool
+from delta.transport.legacy.commands import PLAIN_LAYOUT, PlainStep
 from delta.transport.legacy.header import PlainShot
 
 log = logging.getLogger(__name__)
@@ -97,19 +99,21 @@ class PlainReader:
         most, first = min(self.settings.max_chunks or MAX_CHUNKS, MAX_CHUNKS), None
         last = -1
         with self.engines.fresh() as engine:
-            engine.open(write=False, file=self.file)
+            engine.open(write=False, file=self.file, layout=PLAIN_LAYOUT)
             while not self.stop.wait(engine, seconds=LOOK_EVERY_S):  # for the writer
                 yield None
             engine.reply(self.stop)
             while True:
+                engine.start_get(LOOK_EVERY_S)
                 try:
-                    got = engine.get_plain(self.stop, LOOK_EVERY_S)
+                    got = engine.got(self.stop)
                 except EndOfFileError:
                     return
                 if got is None:
                     yield None
                     continue
-                step, volts = got
+                step = msgspec.json.decode(got[0], type=PlainStep)
+                volts = got[1].view(np.float64).reshape(step.shape)
                 if first is None:
                     first = step
                     self._about = self._about or PlainShot(

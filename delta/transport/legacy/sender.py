@@ -2,19 +2,23 @@
 
 import logging
 import time
+from contextlib import closing
 from ipaddress import ip_address
 
+import msgspec
 import numpy as np
 
 from delta.errors import InputError, LinkError, PeerError
 from delta.model.chunkset import ChunkSet
 from delta.model.messages import MAX_CHUNK_BYTES, End, Header
 from delta.runtime.files import make_folder, require_writable_folder, sync_tree
+from delta.transport import addresses
 from delta.transport.adios.engine import Engine
+from delta.transport.adios.pool import EnginePool
+from delta.transport.legacy.commands import PLAIN_LAYOUT, PlainStep
 from delta.transport.legacy.header import describe_plainly
-from delta.transport.network import addresses
 from delta.transport.outages import OutageError
-from delta.transport.sender import ChunkSupplier, Sender, header_of
+from delta.transport.sender import ChunkSupplier, Sender, wait_for_header
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +27,9 @@ LOOK_EVERY_S = 0.05
 
 
 class PlainSender(Sender):
-    def _claim(self) -> None:
+    def _open(self) -> None:
+        engines = EnginePool(self.hop, self._stop, self._affinity, self._helper_pool)
+        self._engines = self._resources.enter_context(closing(engines))
         hop = self.hop
         if hop.key == "relay":
             raise InputError('the middleman cannot write protocol "plain": remove relay.protocol')
@@ -38,7 +44,7 @@ class PlainSender(Sender):
         addresses.listen(hop).close()
 
     def _deliver(self, supply: ChunkSupplier) -> None:
-        header = header_of(supply, self._stop)
+        header = wait_for_header(supply, self._stop)
         name, variable, stream_attrs = describe_plainly(header)
         if 8 * len(header.channels) * header.timebase.chunk_size > MAX_CHUNK_BYTES:
             raise InputError(
@@ -49,15 +55,17 @@ class PlainSender(Sender):
             raise InputError(
                 f"{file} holds an earlier stream: delete it, or change {self.hop.key}.path"
             )
+        shape = (len(header.channels), header.timebase.chunk_size)
+        description = PlainStep(variable, shape, stream_attrs)
         log.info("%s", f"writing {file}" if file else f"waiting for a reader on {self.hop}")
         try:
             with self._engines.fresh() as engine:
                 if file:
                     make_folder(file.parent)
-                engine.open(write=True, file=file)
+                engine.open(write=True, file=file, layout=PLAIN_LAYOUT)
                 engine.reply(self._stop)
                 supply.resume(self.delivery.have)
-                self._write_steps(engine, header, supply, variable, stream_attrs)
+                self._write_steps(engine, header, supply, description)
                 engine.close_stream(self._stop, self.hop.settings.redial_s)
             if file:
                 sync_tree(file)
@@ -65,15 +73,11 @@ class PlainSender(Sender):
             raise LinkError(f"{file or self.hop} failed ({error}): send the shot again") from None
 
     def _write_steps(
-        self,
-        engine: Engine,
-        header: Header,
-        supply: ChunkSupplier,
-        variable: str,
-        stream_attrs: str,
+        self, engine: Engine, header: Header, supply: ChunkSupplier, description: PlainStep
     ) -> None:
         assert header.calibration
-        shape, n_steps = (len(header.channels), header.timebase.chunk_size), 0
+        shape = description.shape
+        n_steps = 0
         while not isinstance(step := supply.next(self.delivery.have), End):
             if step is None:
                 self._stop.wait(seconds=supply.due_in_s())
@@ -84,7 +88,10 @@ class PlainSender(Sender):
                 # A step's number is its time, so one that could not be read must keep its place.
                 for samples in [*[np.full(shape, np.nan)] * (index - n_steps), volts]:
                     self._wait_for_the_queue(engine)
-                    engine.put_plain(variable, samples, stream_attrs, self._stop)
+                    engine.start_put(
+                        msgspec.json.encode(description), samples.ravel().view(np.uint8)
+                    )
+                    engine.reply(self._stop)
                 n_steps = index + 1
                 self.delivery.count(step, step)
             else:

@@ -10,7 +10,8 @@ from delta.config.hops import Hop
 from delta.errors import InputError, LinkError
 from delta.model.messages import STREAM_VERSION
 from delta.runtime.stop import Stop
-from delta.transport.network import addresses, control
+from delta.transport import addresses
+from delta.transport.network import control
 from delta.transport.network.control import (
     Abort,
     Challenge,
@@ -22,7 +23,7 @@ from delta.transport.network.control import (
     Welcome,
 )
 from delta.transport.network.link import Link
-from delta.transport.network.secret import Agreement, Cipher, ForgeryError, read_secret
+from delta.transport.secret import Agreement, Cipher, ForgeryError, read_secret
 from delta.transport.wire import GibberishError, Wire, WireError
 
 

@@ -7,8 +7,8 @@ from msgspec import Meta, Struct
 from delta.config.hop_settings import MAX_STREAMS
 from delta.model.chunkset import Index, Ranges
 from delta.model.messages import MAX_CHUNK_BYTES
+from delta.transport.accounting import MAX_WINDOW, Resume
 
-MAX_WINDOW = 2048
 # Until the two have met.
 MAX_GREETING_BYTES = 4096
 
@@ -92,15 +92,6 @@ class Taken(Struct, frozen=True, tag="taken"):
     """One more step has arrived."""
 
 
-class Resume(Struct, frozen=True, tag="resume"):
-    """The answer to the header: what is durable here, and what is still to be acked."""
-
-    have: Ranges
-    in_hand: Ranges
-    # Beyond the window: how many chunks may wait there, unacked, for others to come.
-    waiting: Annotated[int, Meta(ge=0, le=MAX_WINDOW)] = 0
-
-
 class Ack(Struct, frozen=True, tag="ack"):
     """The chunk, or its fate, is durable at the receiver."""
 
@@ -129,9 +120,3 @@ class Abort(Struct, frozen=True, tag="abort"):
 
 FromSender = Beat | Echo | Streams | Contact | Sent | Bye | Abort
 FromReceiver = Beat | Echo | Tuned | Taken | Resume | Ack | Done | Abort
-
-
-def shot_mismatch(wanted: int | None, offered: int | None) -> str | None:
-    if None in (wanted, offered) or wanted == offered:
-        return None
-    return f"shot {wanted} was asked for, and it has {offered}: give all roles the same shot"

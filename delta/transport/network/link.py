@@ -11,8 +11,8 @@ from msgspec import Struct
 
 from delta.errors import DeltaError, InputError, PeerError, describe
 from delta.runtime.stop import Stop, WakeEvent
-from delta.transport.network.control import MAX_WINDOW, Abort, Beat, Echo
-from delta.transport.network.secret import Cipher, ForgeryError
+from delta.transport.accounting import MAX_WINDOW
+from delta.transport.network.control import Abort, Beat, Echo
 from delta.transport.outages import (
     DepartureError,
     GaveUpError,
@@ -20,6 +20,7 @@ from delta.transport.outages import (
     RenewalError,
     out_of_turn,
 )
+from delta.transport.secret import Cipher, ForgeryError
 from delta.transport.wire import MAX_MESSAGE_BYTES, Wire, WireError
 
 BEAT_EVERY_S = 0.25
@@ -36,7 +37,7 @@ class Link:
         self._wire, self.steps = wire, steps
         self._peer, self._expected, self._dead_after_s = peer, expected, dead_after_s
         self.lost = Stop()  # what came before the loss can still be read
-        self.news = WakeEvent()
+        self.wakeup = WakeEvent()
         self.round_trip_s = inf  # the shortest so far, since a queue can only add to it
         self.has_echoed = False
         self._unread: deque[Any] = deque()
@@ -47,8 +48,8 @@ class Link:
         self._wire.send(message)
 
     def read(self) -> Any:
-        """The oldest unread message, or None. `news` rings at the next."""
-        self.news.clear()
+        """The oldest unread message, or None. `wakeup` rings at the next."""
+        self.wakeup.clear()
         return self._unread.popleft() if self._unread else None
 
     def next(self, expected: Any, stop: Stop) -> Any:
@@ -60,7 +61,7 @@ class Link:
                     raise out_of_turn(message)
                 return message
             try:
-                stop.wait(self.news)
+                stop.wait(self.wakeup)
             except OutageError:
                 if is_lost:
                     raise
@@ -82,7 +83,7 @@ class Link:
         self.drop("it was closed here")
         self._wire.hang_up()
         self._listening.join()
-        for resource in (self._wire, self.lost, self.news):
+        for resource in (self._wire, self.lost, self.wakeup):
             resource.close()
 
     def _listen(self) -> None:
@@ -116,10 +117,10 @@ class Link:
             self.note_round_trip(time.monotonic() - message.at)
             if not self.has_echoed:
                 self.has_echoed = True
-                self.news.set()
+                self.wakeup.set()
         else:
             self._unread.append(message)
-            self.news.set()
+            self.wakeup.set()
 
     def _as_error(self, abort: Abort) -> DeltaError:
         if abort.kind == "gone":

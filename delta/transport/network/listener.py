@@ -12,7 +12,9 @@ from delta.config.hops import Hop
 from delta.errors import LinkError, describe
 from delta.model.messages import STREAM_VERSION
 from delta.runtime.stop import Stop, WakeEvent
-from delta.transport.network import addresses, control
+from delta.transport import addresses
+from delta.transport.accounting import shot_mismatch
+from delta.transport.network import control
 from delta.transport.network.control import (
     Abort,
     Challenge,
@@ -24,7 +26,7 @@ from delta.transport.network.control import (
     Welcome,
 )
 from delta.transport.network.link import Link
-from delta.transport.network.secret import Agreement, Cipher, ForgeryError
+from delta.transport.secret import Agreement, Cipher, ForgeryError
 from delta.transport.wire import Wire, WireError
 
 log = logging.getLogger(__name__)
@@ -50,7 +52,7 @@ class Listener:
         self._hop, self._shot = hop, shot
         self._secret = addresses.require_secret(hop)
         self._listener = addresses.listen(hop)
-        self._closing, self._news = Stop(), WakeEvent()
+        self._closing, self._wakeup = Stop(), WakeEvent()
         self._lock = threading.Lock()
         self._callers: dict[Wire, threading.Thread] = {}
         self._guest: Peer | None = None  # the latest
@@ -61,8 +63,8 @@ class Listener:
 
     def next_peer(self, stop: Stop, seconds: float) -> Peer | None:
         """Its link is the caller's to close."""
-        stop.wait(self._news, seconds=seconds)
-        self._news.clear()
+        stop.wait(self._wakeup, seconds=seconds)
+        self._wakeup.clear()
         self._closing.check()
         with self._lock:
             peer, self._is_taken = None if self._is_taken else self._guest, True
@@ -79,7 +81,7 @@ class Listener:
         if self._guest and not self._is_taken:
             self._guest.link.close()
         self._closing.close()
-        self._news.close()
+        self._wakeup.close()
 
     def _answer(self) -> None:
         try:
@@ -152,7 +154,7 @@ class Listener:
         return keys.steps
 
     def _let_in(self, wire: Wire, steps: Cipher | None, request: Request, took_s: float) -> None:
-        if objection := control.shot_mismatch(request.shot, self._shot):
+        if objection := shot_mismatch(request.shot, self._shot):
             raise TurnAwayError(objection)
         if request.engine != self._hop.engine:
             raise TurnAwayError(
@@ -171,7 +173,7 @@ class Listener:
             link = Link(wire, steps, "receiver", control.FromReceiver, dead_after_s)
             link.note_round_trip(took_s)
             self._guest, self._is_taken = Peer(link, request), False
-        self._news.set()
+        self._wakeup.set()
 
     def _turn_away(self, wire: Wire, address: str, abort: Abort) -> None:
         wire.send(abort)

@@ -5,22 +5,23 @@ import secrets
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
+from enum import Enum, auto
 from math import inf
 
 from delta.errors import InputError, PeerError
 from delta.model import messages
 from delta.model.messages import ChunkData, ChunkMeta, End, Header, MalformedError
 from delta.runtime.stop import Stop
+from delta.transport.addresses import resolve, tcp_window_bytes
 from delta.transport.adios.engine import Step, step_within_s
 from delta.transport.adios.pool import EnginePool
-from delta.transport.network.addresses import resolve, tcp_window_bytes
 from delta.transport.network.connect import BusyError, StrangerError, dial
 from delta.transport.network.control import Abort, Ack, Done, Request, Streams, Taken
 from delta.transport.network.link import Link
-from delta.transport.network.secret import read_secret
 from delta.transport.network.streams import Inlet
 from delta.transport.outages import DamageError, DepartureError, OutageError, RenewalError
 from delta.transport.receiver import Receiver, WrongStreamError
+from delta.transport.secret import read_secret
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +29,14 @@ REDIAL_AFTER_S = 0.1
 REDIAL_REFUSED_AFTER_S = 1.0
 MAX_DOUBLINGS = 6
 FAREWELL_SILENCES = 6  # of dead_after_s each
+
+
+class SenderState(Enum):
+    """What a receiver knows about whether its sender will answer again."""
+
+    EXPECTED = auto()  # It is connected, has not yet come, or was lost without notice.
+    LEFT = auto()  # It ended the latest connection, and said why.
+    RELEASED = auto()  # It has heard that nothing more is needed, or has gone on to another shot.
 
 
 class Call:
@@ -61,17 +70,17 @@ class Call:
 class NetworkReceiver(Receiver):
     _call: Call | None = None
     _busy_since: float | None = None
-    _has_parted = _has_left = False
+    _sender_state = SenderState.EXPECTED
     _last_refusal = ""
     _n_damaged = 0  # connections in a row
 
-    def renew(self) -> None:
-        with self._accounting:
+    def resync(self) -> None:
+        with self._account_lock:
             if self._call and self._call.has_resumed:
                 self._call.link.send(Abort("it calls again", "again"))
                 self._call.link.lost.trip(RenewalError("it calls again"))
 
-    def _prepare(self) -> None:
+    def _open(self) -> None:
         self._address, self._secret = resolve(self.hop), read_secret(self.hop)
         self._request = Request(
             self._shot,
@@ -82,12 +91,14 @@ class NetworkReceiver(Receiver):
             tcp_window_bytes(sending=False),
         )
         self._of_call = ExitStack()
+        engines = EnginePool(self.hop, self._stop, self._affinity, self._policy.helper_pool)
+        self._engines = self._resources.enter_context(closing(engines))
 
-    def _advance(self) -> ChunkData | None:
-        if self._has_parted:
-            self._has_parted = False
+    def _receive(self) -> ChunkData | None:
+        if self._sender_state is SenderState.RELEASED:
+            self._sender_state = SenderState.EXPECTED
             self.reconnect.lose(
-                f"it has left, and {self._intake.lacking} must be sent again: start it"
+                f"it has left, and {self._account.missing} must be sent again: start it"
             )
         with self._riding_out_outages():
             if self._call is None:
@@ -95,18 +106,17 @@ class NetworkReceiver(Receiver):
                 return None
             self._resume(self._call)
             message, payload = self._call.take(self._within_s())
-            header = self._intake.header
             if isinstance(message, ChunkMeta):
-                if not (chunk_data := self._unpack(header, message, payload)):
+                if not (chunk_data := self._unpack(message, payload)):
                     raise DamageError(f"chunk {message.index} is corrupt")
                 self._n_damaged = 0
                 self.reconnect.regain()
                 return chunk_data
-            if not (isinstance(message, End) and message.fits(header.timebase)):
+            if not (isinstance(message, End) and message.fits(self._account.header.timebase)):
                 raise DamageError("its end does not fit its header")
-            self._intake.end = message
-            if lacking := self._intake.lacking:
-                raise DamageError(f"it ended without {lacking}")
+            self._account.end = message
+            if missing := self._account.missing:
+                raise DamageError(f"it ended without {missing}")
         return None
 
     def _send_ack(self, index: int) -> None:
@@ -114,14 +124,16 @@ class NetworkReceiver(Receiver):
         if self._call and self._call.has_resumed:
             self._call.link.send(Ack(index))
 
-    def _part(self, done: Done) -> None:
+    def _send_done(self, failure: str | None) -> None:
+        done = Done(self._account.resume().have, failure)
         since, told_at, silence_s = time.monotonic(), inf, self.hop.settings.dead_after_s
-        while self.is_whole and not self._has_parted:
+        while self.is_complete and self._sender_state is not SenderState.RELEASED:
             # It may have heard us and left, and only its answer been lost.
             if not self._call and time.monotonic() - told_at > FAREWELL_SILENCES * silence_s:
                 return
             # One that we have not met, or that has said it leaves, gets only a moment.
-            may_be_back = self._call or (self.reconnect.has_met and not self._has_left)
+            has_left = self._sender_state is SenderState.LEFT
+            may_be_back = self._call or (self.reconnect.has_connected and not has_left)
             if not may_be_back and time.monotonic() - since > silence_s:
                 return
             try:
@@ -131,13 +143,13 @@ class NetworkReceiver(Receiver):
                         continue
                     told_at = time.monotonic()
                     self._call.part(done)
-                    self._hang_up(None)
-                    self._has_parted = True
+                    self._disconnect(None)
+                    self._sender_state = SenderState.RELEASED
             except PeerError:  # nothing is lacking here, and the sender has its own limit
                 return
 
-    def _hang_up(self, error: BaseException | None) -> None:
-        with self._accounting:
+    def _disconnect(self, error: BaseException | None) -> None:
+        with self._account_lock:
             call, self._call = self._call, None
         self._of_call.close()  # first, or its DataMan could take the next connection's steps
         if call:
@@ -149,24 +161,25 @@ class NetworkReceiver(Receiver):
             yield
         except OutageError as outage:
             self._n_damaged += isinstance(outage, DamageError)
-            self._has_left = isinstance(outage, DepartureError)
+            has_left = isinstance(outage, DepartureError)
+            self._sender_state = SenderState.LEFT if has_left else SenderState.EXPECTED
             if not isinstance(outage, DamageError) and self._call and self._call.has_resumed:
                 self.reconnect.forget()  # an earlier outage, which no chunk has followed
-            self._hang_up(outage)
+            self._disconnect(outage)
             self.reconnect.lose(outage)
         except (InputError, StrangerError, MalformedError) as refusal:
-            if self.is_one_of_many and self.is_whole:
-                self._hang_up(refusal)
-                self._has_parted = True
+            if self._policy.is_watching and self.is_complete:
+                self._disconnect(refusal)
+                self._sender_state = SenderState.RELEASED
                 return
-            if self.is_one_of_many and self.is_left_behind():
+            if self._policy.is_watching and self._policy.needs_sender():
                 raise PeerError(f"the sender has gone on without it: {refusal}") from None
-            if self.is_strict and not self.reconnect.has_met:
+            if self._is_strict and not self.reconnect.has_connected:
                 raise
             if self._call and isinstance(refusal, WrongStreamError):
                 self._call.link.send(Abort(str(refusal), "refused"))
-            self._hang_up(refusal)
-            if self.reconnect.has_met:
+            self._disconnect(refusal)
+            if self.reconnect.has_connected:
                 self.reconnect.lose(refusal)
             elif str(refusal) != self._last_refusal:
                 log.warning("%s", refusal)
@@ -200,9 +213,9 @@ class NetworkReceiver(Receiver):
         return link
 
     def _resume(self, call: Call) -> None:
-        with self._accounting:
+        with self._account_lock:
             if not call.has_resumed:
-                call.link.send(self._intake.resume())
+                call.link.send(self._account.resume())
                 call.has_resumed = True
 
     def _within_s(self) -> float:

@@ -9,12 +9,12 @@ from delta.model import messages
 from delta.model.chunkset import ChunkSet
 from delta.model.messages import ChunkData, End, Header
 from delta.runtime.stop import Stop
-from delta.transport.accounting import SenderAccount
+from delta.transport.accounting import MAX_WINDOW, Resume, SenderAccount
+from delta.transport.addresses import tcp_window_bytes
 from delta.transport.adios.engine import step_within_s
 from delta.transport.adios.pool import EnginePool
 from delta.transport.compression.packer import Packer
-from delta.transport.network.addresses import tcp_window_bytes
-from delta.transport.network.control import MAX_WINDOW, Ack, Bye, Done, Resume, Streams, Taken
+from delta.transport.network.control import Ack, Bye, Done, Streams, Taken
 from delta.transport.network.listener import Listener, Peer
 from delta.transport.network.streams import Outlet
 from delta.transport.network.window import Allowance, streams_to_fill
@@ -25,7 +25,7 @@ from delta.transport.outages import (
     ReconnectPolicy,
     out_of_turn,
 )
-from delta.transport.sender import ChunkSupplier, DeliveryStats, Sender, header_of
+from delta.transport.sender import ChunkSupplier, DeliveryStats, Sender, wait_for_header
 
 log = logging.getLogger(__name__)
 
@@ -33,12 +33,15 @@ LOOK_EVERY_S = 0.25
 
 
 class NetworkSender(Sender):
-    def _claim(self) -> None:
+    def _open(self) -> None:
+        engines = EnginePool(self.hop, self._stop, self._affinity, self._helper_pool)
+        self._engines = self._resources.enter_context(closing(engines))
         self._door = self._resources.enter_context(closing(Listener(self.hop, self._shot)))
-        if self.hop.engine == "SST" and not self.hop.settings.insecure:
+        if self.hop.spec.listens_everywhere and not self.hop.settings.insecure:
             log.warning(
-                "SST listens on every interface of both ends, whatever IPAddress says: use it "
+                "%s listens on every interface of both ends, whatever IPAddress says: use it "
                 "behind a firewall, and set %s.insecure to true to hear no more of this",
+                self.hop.engine,
                 self.hop.key,
             )
 
@@ -56,7 +59,7 @@ class NetworkSender(Sender):
             try:
                 self._serve(peer, supply)
             except OutageError as outage:
-                if isinstance(outage, DepartureError) and not self.reconnect.has_met:
+                if isinstance(outage, DepartureError) and not self.reconnect.has_connected:
                     log.warning("a receiver left before it took a chunk: %s", outage)
                 else:
                     self.reconnect.lose(outage)
@@ -116,7 +119,7 @@ class Connection:
             self._link.send(Bye())
 
     def _open(self, stop: Stop, resources: ExitStack) -> None:
-        header = header_of(self._supply, stop)
+        header = wait_for_header(self._supply, stop)
         count = self._count_streams(header, stop)
         nbytes = min(header.max_chunk_bytes, messages.MAX_CHUNK_BYTES)
         self._link.send(Streams(count, nbytes))  # first, so that both start their helpers at once
@@ -128,7 +131,7 @@ class Connection:
         max_bytes = min(self._hop.settings.window_mb * 1e6, self._request.window_bytes)
         self._allowance = Allowance(header, max_bytes, MAX_WINDOW - self._request.window)
         self._delivery.n_streams, self._delivery.round_trip_s = count, self._link.round_trip_s
-        log.info("sending on %s", self._delivery.link_in_words())
+        log.info("sending on %s", self._delivery.describe_link())
 
     def _count_streams(self, header: Header, stop: Stop) -> int:
         if self._hop.settings.streams != "auto":
@@ -137,12 +140,12 @@ class Connection:
         window_bytes = min(ours, self._request.tcp_window_bytes or ours)
         # One slow answer may have been a busy machine's.
         while streams_to_fill(header, link.round_trip_s, window_bytes) > 1 and not link.has_echoed:
-            stop.wait(link.news)
-            link.news.clear()
+            stop.wait(link.wakeup)
+            link.wakeup.clear()
         return streams_to_fill(header, link.round_trip_s, window_bytes)
 
     def _advance(self, stop: Stop) -> None:
-        self._supply.news.clear()
+        self._supply.wakeup.clear()
         self._catch_up()
         if self._is_done:
             return
@@ -154,7 +157,7 @@ class Connection:
                 self._send(step, dispatch)
                 return
             seconds = self._supply.due_in_s()
-        ready = stop.wait(self._link.news, self._supply.news, *outlet.engines, seconds=seconds)
+        ready = stop.wait(self._link.wakeup, self._supply.wakeup, *outlet.engines, seconds=seconds)
         for engine in outlet.engines:
             if engine in ready:
                 outlet.hear_from(engine)
@@ -166,7 +169,7 @@ class Connection:
         else:
             dispatch.send(step.chunk.index)
             packed = self._packer.pack(step)
-            self._outlet.put(messages.encode(packed.chunk), packed)
+            self._outlet.put(messages.encode(packed.chunk), packed.payload)
             self._delivery.count(step, packed)
 
     def _catch_up(self) -> None:
@@ -178,7 +181,7 @@ class Connection:
                     self._dispatch = SenderAccount(message, self._request.window)
                     self._delivery.have = self._dispatch.have
                     self._reconnect.regain()
-                    self._supply.allow_for(message.waiting)
+                    self._supply.make_room_for(message.waiting)
                     self._supply.resume(self._dispatch.have)
                 case Ack(index) if self._dispatch and index in self._dispatch.in_flight:
                     self._dispatch.ack(index)
@@ -200,6 +203,6 @@ class Connection:
             dispatch and len(dispatch.in_flight) > dispatch.waiting and time.monotonic() < deadline
         ):
             try:
-                self._link.lost.wait(self._link.news, seconds=LOOK_EVERY_S)
+                self._link.lost.wait(self._link.wakeup, seconds=LOOK_EVERY_S)
             finally:
                 self._catch_up()

@@ -7,7 +7,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from delta.model import messages
-from delta.model.messages import ChunkData
 from delta.runtime.stop import Stop
 from delta.transport.adios.engine import Bytes, Engine
 from delta.transport.network.control import Bye, Contact, Sent, Tuned
@@ -17,7 +16,6 @@ from delta.transport.outages import DamageError, OutageError, out_of_turn
 PROBE_EVERY_S = 0.02
 # DataMan's ZeroMQ drops what comes after 1,000 unsent steps, and counts them in batches of 500.
 MAX_UNTAKEN = 400
-CONTACT_END = ".sst"
 
 
 class Outlet:
@@ -35,14 +33,14 @@ class Outlet:
             for number, (engine, name) in enumerate(zip(self.engines, names, strict=True)):
                 engine.open(write=True, file=name, stream=number, cipher=self._link.steps)
             for engine, name in zip(self.engines, names, strict=True):
-                if engine.hop.engine == "SST":
-                    self._link.send(Contact(_contact_of(engine, name, stop)))
+                if suffix := engine.hop.spec.contact_suffix:
+                    self._link.send(Contact(_read_contact(engine, name.with_suffix(suffix), stop)))
         for engine in self.engines:
             engine.reply(stop)
         while (message := self._link.read()) is None:
             for engine in self.engines:
                 engine.probe(stop)
-            stop.wait(self._link.news, seconds=PROBE_EVERY_S)
+            stop.wait(self._link.wakeup, seconds=PROBE_EVERY_S)
         if not isinstance(message, Tuned):
             raise out_of_turn(message)
 
@@ -50,11 +48,11 @@ class Outlet:
     def has_room(self) -> bool:
         return self._n_put - self._n_taken < MAX_UNTAKEN * len(self.engines)
 
-    def put(self, message: bytes, chunk_data: ChunkData | None = None) -> None:
+    def put(self, message: bytes, payload: Bytes | None = None) -> None:
         engine = self.engines[self._n_put % len(self.engines)]
         if engine in self._busy:
             self.hear_from(engine)
-        engine.start_put(message, chunk_data)
+        engine.start_put(message, payload)
         self._busy.add(engine)
         self._n_put += 1
         self._link.send(Sent(messages.checksum(message)))
@@ -81,9 +79,9 @@ class Inlet:
         with tempfile.TemporaryDirectory(prefix="delta-") as folder:
             for number, engine in enumerate(self._engines):
                 name = Path(folder, str(number))
-                if engine.hop.engine == "SST":
+                if suffix := engine.hop.spec.contact_suffix:
                     contact = self._link.next(Contact, self._stop)
-                    name.with_suffix(CONTACT_END).write_text(contact.text)
+                    name.with_suffix(suffix).write_text(contact.text)
                 engine.open(
                     write=False,
                     file=name,
@@ -107,7 +105,7 @@ class Inlet:
         engine, deadline = self._engine(0), time.monotonic() + within_s
         engine.start_get()
         # Meanwhile the other channels have to be woken for their steps.
-        while engine not in self._stop.wait(engine, self._link.news, seconds=_left(deadline)):
+        while engine not in self._stop.wait(engine, self._link.wakeup, seconds=_left(deadline)):
             self._catch_up()
             if not _left(deadline):
                 raise engine.silence(within_s)
@@ -145,11 +143,11 @@ def _left(deadline: float) -> float:
     return max(deadline - time.monotonic(), 0.0)
 
 
-def _contact_of(engine: Engine, name: Path, stop: Stop) -> str:
+def _read_contact(engine: Engine, file: Path, stop: Stop) -> str:
     """SST's reader finds its writer through this file. Sent along, it needs no shared folder."""
     while True:
         with suppress(FileNotFoundError):  # it is renamed into place
-            return name.with_suffix(CONTACT_END).read_text()
+            return file.read_text()
         if stop.wait(engine, seconds=PROBE_EVERY_S):
             engine.reply(stop)
-            raise DamageError("SST has left no contact file")
+            raise DamageError(f"{engine.hop.engine} has left no contact file")

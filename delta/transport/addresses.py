@@ -9,7 +9,7 @@ from pathlib import Path
 from delta.config.hop_settings import SECRET_VARIABLE
 from delta.config.hops import Hop
 from delta.errors import InputError
-from delta.transport.network.secret import read_secret
+from delta.transport.secret import read_secret
 
 USUAL_TCP_BUFFER_BYTES = 2**22
 
@@ -54,10 +54,10 @@ def require_own_address(hop: Hop) -> None:
 
 
 def listen(hop: Hop) -> socket.socket:
-    """Also makes sure that DataMan will get its ports."""
+    """Listen on the hop's first port, after checking that the engine's other ports are free."""
     address, port = resolve(hop), hop.port
     try:
-        for port in hop.ports()[1:] if hop.engine == "DataMan" else ():
+        for port in () if hop.spec.picks_ports else hop.ports()[1:]:
             socket.create_server((address, port)).close()
         port = hop.port
         return socket.create_server((address, hop.port))
