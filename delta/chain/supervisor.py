@@ -141,7 +141,7 @@ def supervise(
 
     failed = [child for child in children if child.process.returncode]
     for child in failed:
-        if child.failure and not child.failure.is_echo:
+        if child.failure and not child.failure.is_secondary:
             raise child.failure.as_error(f"the {child.role} failed: ")
     processor = next((child for child in children if child.role == "processor"), None)
     if failed and (is_endless or processor is None or processor in failed):

@@ -12,9 +12,7 @@ PARTS = (
     *("chain", "ranks", "stores", "scale", "live", "adaptive", "physics"),
     *("link", "compression", "engines", "day"),
 )
-
-
-DEFAULT_PARTS = PARTS[:2]
+DEFAULT_PARTS = ("kernels", "threads")
 
 
 @command

@@ -12,6 +12,7 @@ from typing import Any
 
 import click
 
+from delta.config.legacy.flags import RUN_ID_FLAG
 from delta.config.loading import ConfigFile
 from delta.config.placement import AFFINITY_GROUPS
 from delta.errors import DeltaError, InputError, PeerError, StoppedError
@@ -40,9 +41,9 @@ class Command(click.Command):
         try:
             super().invoke(ctx)
         except DeltaError as error:
-            is_echo = isinstance(error, PeerError | StoppedError)
+            is_secondary = isinstance(error, PeerError | StoppedError)
             # A supervisor shows one message for all its roles.
-            if not announce(Failed(str(error), error.exit_status, is_echo)):
+            if not announce(Failed(str(error), error.exit_status, is_secondary)):
                 log.error("%s", error)
             ctx.exit(error.exit_status)
         except KeyboardInterrupt:
@@ -99,7 +100,7 @@ realtime_option = click.option(
 )
 run_id_option = click.option(
     "--run-id",
-    "--run_id",
+    RUN_ID_FLAG,
     metavar="ID",
     help="The run's name, by default the shot and the time. A used one is resumed.",
 )

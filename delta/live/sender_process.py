@@ -154,7 +154,7 @@ def main(orders_file: int, ring_file: int, is_first: int) -> None:
                     "%s keeps %s: send them with the command flush", spool.folder, spool.chunks
                 )
     except DeltaError as error:
-        _answer(Failed(describe(error), error.exit_status, is_echo=False))
+        _answer(Failed(describe(error), error.exit_status, is_secondary=False))
         if not is_first:
             log.error("%s", error)
         sys.exit(error.exit_status)

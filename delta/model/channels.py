@@ -21,13 +21,16 @@ Indices = NDArray[np.int32]
 
 
 class Channel(Struct, frozen=True, omit_defaults=True):
-    """One channel: its name, its place in the diagnostic's grid, and its position if known."""
+    """One channel: its name, its place in the diagnostic's grid, and its position if known.
+
+    `R` is the major radius and `z` the height, both in m.
+    """
 
     name: str
     row: int
     column: int = 0
-    R: float | None = None  # the major radius in m
-    z: float | None = None  # the height in m
+    R: float | None = None
+    z: float | None = None
 
 
 class Channels(Struct, frozen=True, dict=True):

@@ -34,7 +34,7 @@ class Failed(Struct, frozen=True, tag=True):
 
     message: str
     exit_status: int
-    is_echo: bool  # True if it only follows from another role's failure, or from a signal.
+    is_secondary: bool  # It only follows from another role's failure, or from a signal.
 
     def as_error(self, prefix: str = "") -> DeltaError:
         """Return the failure as an exception with the same exit status."""

@@ -16,6 +16,8 @@ Function = Callable[..., None]
 HELP_PREFIX = "With a config of the original Delta:"
 # With this flag, the generator writes the section that a processor reads by default.
 KSTAR_FLAG = "--kstar"
+# This is the original's spelling of --run-id.
+RUN_ID_FLAG = "--run_id"
 
 
 def _section_option(flag: str, default: str, verb: str) -> Callable[[Function], Function]:

@@ -26,7 +26,7 @@ def translate(new: Translation, top: Document, from_hop: Document) -> None:
     common.translate_source(new, top, source, "source")
     if "TFcurrent" in ecei:
         try:
-            ecei["TFcurrent"] = float(ecei["TFcurrent"]) / 1e3  # from A to kA
+            ecei["TFcurrent"] = float(ecei["TFcurrent"]) / 1e3  # This converts A to kA.
         except (TypeError, ValueError, OverflowError):
             raise InputError(f"{key}.TFcurrent is not a number: give it in A") from None
     if ecei:

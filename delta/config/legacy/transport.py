@@ -28,7 +28,7 @@ class HopSections:
     """The names of the original config's sections that describe the two hops."""
 
     transport: str = RX_SECTION
-    relay: str | None = None  # None if there is no middleman
+    relay: str | None = None  # This is None if there is no middleman.
 
 
 def translate_hops(new: Translation, top: Document, sections: HopSections) -> Document:
