@@ -118,6 +118,7 @@ def test_a_channel_by_any_of_its_names(tmp_path, shot_file, typed):
     assert output.ref == [(0, 192)]
 
 
+@pytest.mark.slow
 def test_a_variable_that_is_not_set_is_refused_only_where_it_is_used(launch, monkeypatch):
     monkeypatch.delenv("NOT_HERE", raising=False)
     source = {"kind": "array", "path": "$NOT_HERE/a.npz"}
@@ -140,6 +141,7 @@ def test_the_schema_that_is_shipped_is_the_settings_own(launch, tmp_path):
         jsonschema.validate(yaml.safe_load(CLEAN.replace("nfft", "nftt")), schema)
 
 
+@pytest.mark.slow
 @settings(max_examples=200)
 @given(st.data())
 def test_any_settings_give_a_config_or_a_refusal(tmp_path, data):
@@ -153,6 +155,7 @@ def test_any_settings_give_a_config_or_a_refusal(tmp_path, data):
     assert 8 <= config.stft.nfft < config.source.chunk_size
 
 
+@pytest.mark.slow
 @settings(max_examples=300)
 @given(st.data(), st.sampled_from(["c.yaml", "c.json"]))
 def test_any_text_gives_a_config_or_a_refusal(tmp_path, data, name):

@@ -4,7 +4,8 @@ import fcntl
 import numpy as np
 import pytest
 
-from delta.runtime.files import write_durably
+from delta.errors import DeltaError, InputError
+from delta.runtime.files import atomic_output, locked, write_durably
 from delta.spectral.spectra import aligned_bytes
 
 
@@ -42,3 +43,29 @@ def test_a_write_that_fails_leaves_the_old_file(tmp_path, block):
     with pytest.raises(TypeError):
         write_durably(tmp_path / "file", block, None)
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
+
+
+def test_without_replace_an_existing_file_is_kept(tmp_path):
+    write_durably(tmp_path / "file", b"old", mode=0o600)
+    with pytest.raises(FileExistsError):
+        write_durably(tmp_path / "file", b"new", replace=False)
+    assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
+    assert (tmp_path / "file").stat().st_mode & 0o777 == 0o600
+
+
+def test_a_folder_has_one_lock_at_a_time(tmp_path):
+    refused = pytest.raises(InputError, match="in use by another process: wait")
+    with locked(tmp_path, "wait"), refused, locked(tmp_path, "wait"):
+        pass
+    with locked(tmp_path, "wait"):
+        pass
+
+
+def test_an_output_appears_only_when_it_is_complete(tmp_path):
+    path = tmp_path / "new" / "plot.png"
+    with atomic_output(path) as partial:
+        partial.write_text("whole")
+        assert not path.exists()
+    with pytest.raises(DeltaError, match="No space left"), atomic_output(path):
+        raise OSError(errno.ENOSPC, "No space left on device")
+    assert [file.read_text() for file in path.parent.iterdir()] == ["whole"]

@@ -65,6 +65,7 @@ def changed(form, **changes):
     return document
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("form", "clean"), [(FORM_2022, CLEAN_2022), (FORM_2020, CLEAN_2020)])
 def test_each_form_is_the_clean_one_and_converts_to_it(launch, tmp_path, caplog, form, clean):
     expected = load(tmp_path, **clean)
@@ -137,6 +138,7 @@ def preprocessed(folder, run_id, source_keys, **steps):
     return run_of(folder, form, run_id)["signal"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "arguments", "design"),
     [
@@ -157,6 +159,7 @@ def test_its_filters_take_scipys_arguments(tmp_path, name, arguments, design):
     assert worst_error(found[:, 400:600], expected[:, 400:600]) < 1e-3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arguments", [{}, {"wavelet": "db5", "wavelet_levels": 3, "mode": "hard"}])
 def test_its_wavelet_takes_scikit_images_arguments(tmp_path, arguments):
     arguments = arguments | {"rescale_sigma": False}
@@ -228,6 +231,7 @@ def test_the_mongo_secret_is_used_and_never_copied(launch, tmp_path):
     assert "hunter" not in command.out + command.log
 
 
+@pytest.mark.slow
 @settings(max_examples=200)
 @given(st.sampled_from([FORM_2020, FORM_2022]), st.data())
 def test_any_settings_give_a_config_or_a_refusal(tmp_path, form, data):
