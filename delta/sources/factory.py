@@ -35,9 +35,10 @@ def open_source(config: Config) -> Source:
 
 
 def _require_plugin(kind: str) -> None:
-    from delta.sources import plugins  # Only a plugin needs importlib.metadata.
+    # Only a plugin needs importlib.metadata, which that module imports.
+    from delta.sources.plugins import find_entry_point, installed_entry_points
 
-    if not plugins.find_entry_point(kind):
+    if not find_entry_point(kind):
         built_in = [name for name, spec in SOURCE_KINDS.items() if spec.source_class]
-        remedy = suggest(kind, [*built_in, *plugins.installed_entry_points()])
+        remedy = suggest(kind, [*built_in, *installed_entry_points()])
         raise InputError(f"source.kind cannot be {kind!r}: {remedy}")

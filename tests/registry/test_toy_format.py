@@ -11,7 +11,7 @@ from delta.registry.sources import ARRAY_FORMATS, FormatSpec
 from delta.sources import open_source
 from delta.sources.files.formats import find_format
 from tests.support.oracle import mixed_noise
-from tests.support.records import FS, load
+from tests.support.records import FS, check_noise_run, load, stored_run
 
 SAMPLES = mixed_noise(3, 2000)
 ENTRIES = {
@@ -41,6 +41,15 @@ def test_a_toy_text_format_is_a_source(tmp_path):
     header, samples = read(path, channels=["c", "a"])
     assert (header.timebase.fs, header.timebase.spans[0].start_s) == (FS, 2)
     np.testing.assert_array_equal(samples, SAMPLES[[2, 0]])
+
+
+@pytest.mark.usefixtures("toy_formats")
+def test_a_toy_format_carries_a_run(tmp_path):
+    path = tmp_path / "coils.txt"
+    np.savetxt(path, np.c_[np.arange(2000) / FS, SAMPLES.T], header="time 0 1 2", comments="")
+    source = {"kind": "array", "path": path, "chunk_size": 1000}
+    with stored_run(tmp_path, source, stft={"nfft": 64}) as run:
+        check_noise_run(run, SAMPLES)
 
 
 @pytest.mark.usefixtures("toy_formats")

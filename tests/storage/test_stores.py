@@ -26,7 +26,10 @@ from delta.storage.ledger import Entry, Timing
 from delta.storage.record import Record, State
 from tests.support.records import load, noise_source
 
-ARRAY_STORES = ["local", "gridfs", "files"]
+# These two are the datastores of MongoDB, and start a server.
+GRIDFS = pytest.param("gridfs", marks=pytest.mark.slow)
+FILES = pytest.param("files", marks=pytest.mark.slow)
+ARRAY_STORES = ["local", GRIDFS, FILES]
 with_arrays = pytest.mark.parametrize("backend", ARRAY_STORES)
 with_ledger = pytest.mark.parametrize("backend", [*ARRAY_STORES, "null"])
 
@@ -83,9 +86,9 @@ def case(backend, tmp_path, request):
     if backend in ("gridfs", "files"):
         uri = request.getfixturevalue("mongo_uri")
         storage |= {"backend": "mongo", "datastore": backend, "uri": uri}
-    made = Case(tmp_path, storage)
-    yield made
-    made.store.close()
+    case = Case(tmp_path, storage)
+    yield case
+    case.store.close()
 
 
 @with_arrays
@@ -296,7 +299,7 @@ def test_a_half_written_line_is_ignored_and_a_cut_shard_is_not(case):
         run["coherence"].load()
 
 
-@pytest.mark.parametrize("backend", ["gridfs"])
+@pytest.mark.parametrize("backend", [GRIDFS])
 def test_mongodb_is_indexed_and_holds_plain_npy(case):
     values = case.put("coherence", 3)
     with pymongo.MongoClient(case.where) as client:
@@ -308,7 +311,7 @@ def test_mongodb_is_indexed_and_holds_plain_npy(case):
             np.testing.assert_array_equal(np.load(io.BytesIO(file.read())), values[946:])
 
 
-@pytest.mark.parametrize("backend", ["gridfs"])
+@pytest.mark.parametrize("backend", [GRIDFS])
 def test_what_a_killed_upload_left_does_not_block_the_next(case):
     with pymongo.MongoClient(case.where) as client:
         orphan = {"files_id": "first/coherence/000000.0", "n": 0, "data": b"junk"}
