@@ -18,7 +18,8 @@ def config_schema() -> dict[str, Any]:
     sections["AnalysisSettings"]["properties"]["kind"]["examples"] = list(ANALYSIS_KINDS)
     sections["SourceSettings"]["properties"]["kind"]["examples"] = list(SOURCE_KINDS)
     # A sender gives only what differs from the top level, so a key may be missing from either.
-    sections["SourceSettings"]["required"] = sections["SenderSettings"]["required"] = []
+    sections["SourceSettings"]["required"] = []
+    sections["SenderSettings"]["required"] = []
     names = {"type": "array", "items": {"type": ["string", "integer"]}}
     root["properties"]["senders"] = {
         "anyOf": [root["properties"]["senders"], names, {"type": "integer"}]

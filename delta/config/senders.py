@@ -79,7 +79,8 @@ def _merge_sections(shared: Document, sender: Document, name: str, number: int) 
         if not (isinstance(common, dict) and isinstance(differing, dict)):
             sections[key] = differing or common
             continue
-        section = sections[key] = common | differing
+        section = common | differing
+        sections[key] = section
         if key != "source":
             section["params"] = _merge_params(common.get("params"), differing.get("params"), number)
         for path_key in PATH_KEYS:
