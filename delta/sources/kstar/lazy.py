@@ -1,4 +1,4 @@
-"""`delta.open_shot`: a KSTAR file as an array that is read only where it is asked to."""
+"""Open a KSTAR ECEI file as an xarray object that reads only the samples that are selected."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -10,46 +10,51 @@ import h5py
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
-from xarray.backends import BackendArray
-from xarray.core import indexing
 
 from delta.errors import InputError
 from delta.model.channels import Selection
+from delta.model.lazy_array import LazyArray
 from delta.sources.base import reading, stream_dtype
 from delta.sources.kstar.source import open_ecei_file
 from delta.sources.position_overrides import Positions, override_positions
 
 
-class _Volts(BackendArray):
+class _VoltageArray(LazyArray):
+    """The samples of an open file as (channel, time), converted to volts when they are read."""
+
     def __init__(
         self, path: Path, voltages: Sequence[h5py.Dataset], n_samples: int, volts_per_count: float
     ) -> None:
-        self._path, self._voltages, self._volts_per_count = path, voltages, volts_per_count
-        self.shape, self.dtype = (len(voltages), n_samples), np.dtype(float)
+        self._path = path
+        self._voltages = voltages
+        self._volts_per_count = volts_per_count
+        self.shape = (len(voltages), n_samples)
+        self.dtype = np.dtype(float)
 
-    def __deepcopy__(self, _memo: object) -> "_Volts":
-        return self  # it never changes, and open files cannot be copied
-
-    def __getitem__(self, key: indexing.ExplicitIndexer) -> Any:
-        outer = indexing.IndexingSupport.OUTER
-        return indexing.explicit_indexing_adapter(key, self.shape, outer, self._read)
-
-    def _read(self, key: tuple[Any, ...]) -> NDArray[np.float64]:
-        rows, when = np.arange(self.shape[0])[key[0]], key[1]
-        if isinstance(when, slice):  # a channel may be longer than the shot
-            span, within = slice(*when.indices(self.shape[1])), slice(None)
-            shape: tuple[int, ...] = (len(range(self.shape[1])[when]),)
+    def read(self, key: tuple[Any, ...]) -> NDArray[np.float64]:
+        """Read the channels and the samples that `key` selects, in volts."""
+        rows = np.arange(self.shape[0])[key[0]]
+        samples = key[1]
+        if isinstance(samples, slice):
+            # A channel may be longer than the shot, so the slice must have an explicit end.
+            span = slice(*samples.indices(self.shape[1]))
+            in_span = slice(None)
+            time_shape: tuple[int, ...] = (len(range(self.shape[1])[samples]),)
         else:
-            first, last = (np.min(when), np.max(when)) if np.size(when) else (0, -1)
-            span, within, shape = slice(first, last + 1), when - first, np.shape(when)
-        volts = np.empty((np.size(rows), *shape))
-        if volts.size and not self._voltages[0].id.valid:
-            raise InputError(f"{self._path} has been closed: open it again")
-        with reading(str(self._path)):
-            for i, row in enumerate(np.atleast_1d(rows) if volts.size else ()):
-                volts[i] = self._voltages[row][span][within]
+            # Scattered samples are picked from one read of the span that holds them all.
+            first, last = (np.min(samples), np.max(samples)) if np.size(samples) else (0, -1)
+            span = slice(first, last + 1)
+            in_span = samples - first
+            time_shape = np.shape(samples)
+        volts = np.empty((np.size(rows), *time_shape))
+        if volts.size:
+            if not self._voltages[0].id.valid:
+                raise InputError(f"{self._path} has been closed: open it again")
+            with reading(str(self._path)):
+                for i, row in enumerate(np.atleast_1d(rows)):
+                    volts[i] = self._voltages[row][span][in_span]
         volts *= self._volts_per_count
-        return volts.reshape(np.shape(rows) + shape)
+        return volts.reshape(np.shape(rows) + time_shape)
 
 
 def open_shot(
@@ -59,39 +64,68 @@ def open_shot(
     positions: str | os.PathLike[str] | Positions | None = None,
     attributes: Mapping[str, Any] | None = None,
 ) -> xr.DataArray:
-    """A KSTAR ECEI file of either layout, as a lazy (channel, time) array in volts.
+    """Open the raw voltages of a KSTAR ECEI file, without reading them yet.
 
-    `channels`, `positions` and `attributes` are as in a config's `source`. The coordinates `R` and
-    `z` are in m. Its `close` method, or a `with` block, closes the files.
+    Parameters
+    ----------
+    path : str or path-like
+        An HDF5 file, in either of KSTAR's two layouts.
+    channels : str, int or list, optional
+        The channels to take: a name such as "1204", a rectangle such as "1203-1405", or a list of
+        these. By default all are taken.
+    positions : str, path-like or dict, optional
+        Positions that replace those of the file: ``{channel: (R, z)}`` in m, or a text file with
+        a name, R and z on each line. Other channels keep their positions.
+    attributes : dict, optional
+        Values for attributes that the file lacks, by KSTAR's names and in KSTAR's units. For
+        example, "SampleRate" is in kHz.
+
+    Returns
+    -------
+    xarray.DataArray
+        The voltages in V, as a lazy (channel, time) array. No offset is subtracted. The coordinates
+        are the `channel` names, `time` in s, and `R` and `z` in m. Its `attrs` have the file's
+        attributes, the `device`, the sample rate `fs` in Hz, and the `shot` if it is known. Its
+        `close` method, or a ``with`` block, closes the files.
+
+    Raises
+    ------
+    InputError
+        If the file is missing or cannot be read, or if it lacks one of the channels.
+
+    Examples
+    --------
+    >>> with delta.open_shot("ECEI.022289.GT.h5", channels="1203-1304") as shot:
+    ...     volts = shot.sel(channel="1204", time=slice(0.1, 0.2)).load()
+    >>> shot.channel.values.tolist()
+    ['1203', '1204', '1303', '1304']
+    >>> volts.dims, volts.units, volts.fs
+    (('time',), 'V', 500000.0)
     """
-    where = Path(path).expanduser()
-    if not where.is_file():
-        raise InputError(f"{where}: no such file: check the path")
-    with ExitStack() as resources, reading(str(where)):
-        file = open_ecei_file(where, attributes or {}, resources)
+    file_path = Path(path).expanduser()
+    if not file_path.is_file():
+        raise InputError(f"{file_path}: no such file: check the path")
+    with ExitStack() as resources, reading(str(file_path)):
+        file = open_ecei_file(file_path, attributes or {}, resources)
         shot = file.shot(None)
-        known = override_positions(file.channels(shot), _as_setting(positions))
-        chosen = channels.tolist() if isinstance(channels, np.ndarray) else channels
-        known = known.subset(known.select(chosen, "channels"))
-        voltages = file.voltages(known.names)
-        stream_dtype(*(voltage.dtype for voltage in voltages))  # which refuses all but numbers
-        n_samples = file.common_length(known.names, voltages)
+        all_channels = override_positions(file.channels(shot), _positions_setting(positions))
+        selection = channels.tolist() if isinstance(channels, np.ndarray) else channels
+        selected = all_channels.subset(all_channels.select(selection, "channels"))
+        voltages = file.voltages(selected.names)
+        stream_dtype(*(voltage.dtype for voltage in voltages))  # This refuses all but real numbers.
+        n_samples = file.common_length(selected.names, voltages)
         times = [
             span.start_s + np.arange(span.n_samples) / file.fs for span in file.spans(n_samples)
         ]
-        R, z = known.positions
-        about = {**file.attributes, "device": file.device, "fs": file.fs, "units": "V"}
-        lazy: Any = indexing.LazilyIndexedArray(
-            _Volts(where, voltages, n_samples, file.volts_per_count)
-        )
+        R, z = selected.positions
+        attrs = {**file.attributes, "device": file.device, "fs": file.fs, "units": "V"}
+        if shot is not None:
+            attrs["shot"] = shot
+        volts = _VoltageArray(file_path, voltages, n_samples, file.volts_per_count)
         array = xr.DataArray(
-            xr.Variable(
-                ("channel", "time"),
-                indexing.CopyOnWriteArray(lazy),
-                about | ({} if shot is None else {"shot": shot}),
-            ),
+            volts.to_variable(("channel", "time"), attrs),
             {
-                "channel": known.names,
+                "channel": selected.names,
                 "time": ("time", np.concatenate(times), {"units": "s"}),
                 "R": ("channel", R, {"units": "m"}),
                 "z": ("channel", z, {"units": "m"}),
@@ -102,9 +136,12 @@ def open_shot(
     return array
 
 
-def _as_setting(positions: Any) -> str | Positions | None:
-    if positions is None or isinstance(positions, str | os.PathLike):
-        return None if positions is None else str(Path(positions).expanduser())
+def _positions_setting(positions: Any) -> str | Positions | None:
+    """Return the argument `positions` in the form that `source.positions` has in a config."""
+    if positions is None:
+        return None
+    if isinstance(positions, str | os.PathLike):
+        return str(Path(positions).expanduser())
     try:
         return {name: (float(R), float(z)) for name, (R, z) in positions.items()}
     except (AttributeError, TypeError, ValueError):
