@@ -1,5 +1,6 @@
 import csv
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -13,8 +14,9 @@ from tests.support.records import FS, MARKUP, array_source, stored_run
 SAMPLES = mixed_noise(6, 4000).astype(np.float32)
 
 
-@pytest.fixture
-def run(tmp_path):
+@pytest.fixture(scope="module")
+def run_folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("export")
     analysis = [
         "cross_spectrum",
         "cross_correlation",
@@ -22,8 +24,15 @@ def run(tmp_path):
         {"kind": "signal", "channels": "1-2"},
         {"kind": "kurtosis", "when": {"time_s": [0, 0.02]}},
     ]
-    source = array_source(tmp_path, SAMPLES, 1000, R=np.arange(6.0), z=np.zeros(6))
-    return stored_run(tmp_path, source, shot=7, stft={"nfft": 64}, analysis=analysis)
+    source = array_source(folder, SAMPLES, 1000, R=np.arange(6.0), z=np.zeros(6))
+    stored_run(folder, source, shot=7, stft={"nfft": 64}, analysis=analysis)
+    return folder
+
+
+@pytest.fixture
+def run(run_folder, tmp_path):
+    shutil.copytree(run_folder, tmp_path, dirs_exist_ok=True)
+    return delta.open_run(tmp_path / "runs")
 
 
 def test_a_whole_run_keeps_its_values_units_and_provenance(run, tmp_path, monkeypatch):
@@ -41,6 +50,7 @@ def test_a_whole_run_keeps_its_values_units_and_provenance(run, tmp_path, monkey
     assert json.loads(found.config)["stft"]["nfft"] == 64
 
 
+@pytest.mark.slow
 def test_a_selection_has_its_pairs_in_the_order_asked(run, launch, tmp_path):
     words = "--time-s", 0.01, 0.03, "--band-hz", 5e3, 1e4, "--ref", 4, "--cmp", "2-5"
     launch.delta("export", "runs", "--out", "some.nc", *words).ends_with(0)
