@@ -22,7 +22,8 @@ from delta.bench.isolated import is_isolated, isolation_prefix
 from tests.support.processes import Launcher
 from tests.support.storm import Chain
 
-N_CHUNKS, SLOW_S = 150, 0.15
+N_CHUNKS = 150
+SLOW_S = 0.15
 DATAMAN = ("DataMan", "DataMan")
 # The store, each hop's engine, whether there is a secret, and the hops' other settings.
 Setup = tuple[str, tuple[str, str], bool, dict[str, object]]
@@ -33,21 +34,29 @@ SETUPS: list[Setup] = [
     ("local", ("BP5", "DataMan"), True, {"compression": "lz4"}),
     ("gridfs", ("DataMan", "BP4"), False, {}),
     ("local", ("HDF5", "HDF5"), False, {"delete_stored": True}),
-    *[("local", ("SST", "SST"), True, {})] * is_isolated(),
 ]
+if is_isolated():
+    SETUPS.append(("local", ("SST", "SST"), True, {}))
 
 
-def shot(folder: Path, seed: int, setup: Setup) -> Chain:
-    store, engines, has_secret, of_hops = setup
+def run_shot(folder: Path, seed: int, setup: Setup) -> Chain:
+    """Stream one shot under random faults, check it, and return its chain."""
+    store, engines, has_secret, hop_settings = setup
     launch = Launcher(folder)
     if has_secret:
         launch.environment["DELTA_SECRET"] = secrets.token_hex(16)
     try:
         with Chain(
-            launch, seed, n_chunks=N_CHUNKS, slow_s=SLOW_S, store=store, engines=engines, **of_hops
+            launch,
+            seed,
+            n_chunks=N_CHUNKS,
+            slow_s=SLOW_S,
+            store=store,
+            engines=engines,
+            **hop_settings,
         ) as chain:
             while not chain.has_ended:
-                chain.strike(*chain.random.choice(chain.menu()))
+                chain.strike(*chain.random.choice(chain.possible_faults()))
                 # The others land while the chain is still recovering, or starting.
                 if chain.random.random() < 0.6:
                     chain.await_progress()
@@ -62,16 +71,21 @@ def shot(folder: Path, seed: int, setup: Setup) -> Chain:
 @click.option("--faults", default=200, show_default=True, help="At least this many.")
 @click.option("--seed", default=0, help="Of the first shot. Each later one has the next.")
 def main(faults: int, seed: int) -> None:
+    """Run shots until enough faults have struck, and print a summary."""
     if not is_isolated() and (isolation := isolation_prefix()):  # for SST, which listens everywhere
         os.execv(isolation[0], [*isolation, sys.executable, *sys.argv])
-    started, done, n_unneeded = time.monotonic(), Counter[str](), 0
+    started = time.monotonic()
+    done = Counter[str]()
+    n_unneeded = 0
     for n_shots in itertools.count(1):
-        folder, number = Path(tempfile.mkdtemp(prefix="delta-soak-")), seed + n_shots - 1
+        folder = Path(tempfile.mkdtemp(prefix="delta-soak-"))
+        number = seed + n_shots - 1
         setup = SETUPS[number % len(SETUPS)]
         click.echo(f"seed {number}: {setup}; a failure leaves its logs in {folder}", err=True)
-        chain = shot(folder, number, setup)
+        chain = run_shot(folder, number, setup)
         shutil.rmtree(folder)
-        done, n_unneeded = done + chain.faults, n_unneeded + len(chain.unneeded)
+        done += chain.faults
+        n_unneeded += len(chain.unneeded)
         if done.total() >= faults:
             break
     result = {

@@ -21,6 +21,7 @@ from delta.spectral._cpu import instruction_sets
 
 pytest.register_assert_rewrite("tests.support")
 disk = importlib.import_module("tests.support.disk")
+gates = importlib.import_module("tests.support.gate")
 mongod = importlib.import_module("tests.support.mongod")
 processes = importlib.import_module("tests.support.processes")
 pytest_plugins = ["tests.support.isolation"]
@@ -135,3 +136,13 @@ def launch(tmp_path):
     launcher = processes.Launcher(tmp_path)
     yield launcher
     launcher.end_all()
+
+
+@pytest.fixture
+def gate(tmp_path, monkeypatch):
+    """Return a `Gate`, which stops this test's runs with chunks in flight."""
+    gate = gates.Gate(tmp_path / "gate")
+    monkeypatch.setenv("DELTA_TEST_GATE", str(gate.folder))
+    monkeypatch.setenv("PYTHONPATH", str(gates.HOOKS_FOLDER), prepend=os.pathsep)
+    monkeypatch.syspath_prepend(gates.HOOKS_FOLDER)
+    return gate

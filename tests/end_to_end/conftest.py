@@ -6,12 +6,13 @@ from tests.support.records import noise_source
 
 @pytest.fixture
 def noise(tmp_path):
+    """Return a config's `source` for eight chunks of noise, and its samples."""
     return noise_source(tmp_path)
 
 
 @pytest.fixture
 def configure(launch, noise):
-    """Writes a config for eight small chunks of noise, over DataMan unless told otherwise."""
+    """Return a function that writes a config for the noise, over DataMan by default."""
 
     def write(name="shot.json", **settings):
         defaults = {"source": noise[0], "stft": {"nfft": 64}}

@@ -1,17 +1,17 @@
 """One line of config changes the engine, and nothing else changes."""
 
-import signal
-
 import h5py
 import numpy as np
 import pytest
 
 import delta
 from tests.support.ecei_files import recorded
+from tests.support.gate import GATED_ANALYSES
 from tests.support.originals import FORM_2022
 from tests.support.processes import hop, wait_for
 from tests.support.records import array_source, check_noise_run
-from tests.support.roles import STUCK, run_under_way
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
@@ -22,26 +22,27 @@ def counts(tmp_path, noise):
 
 @pytest.mark.parametrize("engine", ["DataMan", "SST", "BP5", "HDF5"])
 def test_a_middleman_forwards_what_is_compressed_and_kills_lose_nothing(
-    launch, configure, counts, tmp_path, engine
+    launch, configure, gate, counts, tmp_path, engine
 ):
     more = {"streams": 2, "dead_after_s": 3, "delete_stored": engine == "HDF5"}
     config = configure(
         source=counts[0],
         transport=hop(engine, compression="zstd", archive="raw.h5", **more),
         relay=hop(engine, **more),
+        analysis=GATED_ANALYSES,
     )
+    gate.hold(1)
     middleman = launch.role("middleman", config)
-    generator = launch.role("generator", config, *STUCK)
+    generator = launch.role("generator", config)
     wait_for(lambda: list(tmp_path.rglob("*-zstd-*.samples")), "a compressed chunk")
     processor = launch.role("processor", config, "--run-id", "r")
-    run_under_way(tmp_path / "runs", 1)
+    gate.wait_in_flight(tmp_path / "runs")
     if engine == "SST":
         assert "listens on every interface" in generator.log
-        family = [process for role in (generator, processor) for process in role.family()]
-        assert "0.0.0.0" in {c.laddr.ip for process in family for c in process.net_connections()}
-    for role in (generator, processor):
-        role.signal(signal.SIGKILL)
-        role.process.wait()
+        processes = [process for role in (generator, processor) for process in role.processes()]
+        assert "0.0.0.0" in {c.laddr.ip for process in processes for c in process.net_connections()}
+    gate.kill(generator, processor)
+    gate.open()
     launch.role("generator", config)
     launch.role("processor", config, "--run-id", "r").ends_with(0)
     middleman.ends_with(0)

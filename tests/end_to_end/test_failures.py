@@ -1,24 +1,29 @@
 """No failure is silent, and none leaves anything behind."""
 
 import signal
+from functools import partial
 
 import h5py
 import numpy as np
 import pytest
 
 import delta
+from tests.support.gate import GATED_ANALYSES
 from tests.support.oracle import mixed_noise
-from tests.support.processes import hop, wait_for
-from tests.support.records import FS, check_chunk, check_noise_run, noise_source
-from tests.support.roles import named_shared_memory, rank, run_under_way, start_roles
+from tests.support.processes import command_line, hop, wait_for
+from tests.support.records import FS, check_chunk, check_noise_run
+from tests.support.roles import STUCK, named_shared_memory, rank, start_roles
+
+pytestmark = pytest.mark.slow
 
 NAMES = list("01234")
 
 
 @pytest.fixture
-def noise(tmp_path):
-    """Long enough, when paced, to outlast any test."""
-    return noise_source(tmp_path, n_samples=1_000_000)
+def gated(configure, gate):
+    """Return a function that writes a config whose run stops with chunk 2 in flight."""
+    gate.hold(2)
+    return partial(configure, analysis=GATED_ANALYSES)
 
 
 def check_cut_short(run, samples, reason):
@@ -33,16 +38,16 @@ def check_cut_short(run, samples, reason):
 
 
 def test_ctrl_c_while_mpi_starts(launch, configure):
-    command = launch.delta("run", "--config", configure(relay=hop()), "--slow", 0.2)
+    command = launch.delta("run", "--config", configure(relay=hop()), *STUCK)
     wait_for(lambda: len(launch.survivors()) >= 5, "the roles to be launched")
     command.signal(signal.SIGINT)
     command.ends_with(1, "interrupted by Ctrl-C")
     assert not launch.survivors()
 
 
-def test_a_second_ctrl_c_gives_up_on_a_stuck_worker(launch, configure, tmp_path):
-    command = launch.run(configure(), "--slow", 0.2)
-    run = run_under_way(tmp_path / "runs")
+def test_a_second_ctrl_c_gives_up_on_a_stuck_worker(launch, gated, gate, tmp_path):
+    command = launch.run(gated())
+    run = gate.wait_in_flight(tmp_path / "runs")
     rank(launch, 1).suspend()
     command.signal(signal.SIGINT)
     command.wait_for_log("a second Ctrl-C")
@@ -55,42 +60,47 @@ def test_a_second_ctrl_c_gives_up_on_a_stuck_worker(launch, configure, tmp_path)
 @pytest.mark.parametrize(
     ("number", "reason"), [(signal.SIGINT, "by Ctrl-C"), (signal.SIGTERM, "by SIGTERM")]
 )
-def test_interrupting_run(launch, configure, noise, tmp_path, number, reason):
-    command = launch.delta("run", "--config", configure(relay=hop()), "--slow", 0.2)
-    run = run_under_way(tmp_path / "runs")
+def test_interrupting_run(launch, gated, gate, noise, tmp_path, number, reason):
+    command = launch.delta("run", "--config", gated(relay=hop()))
+    run = gate.wait_in_flight(tmp_path / "runs")
     assert run.status == "running"
     assert not named_shared_memory(launch)
     command.signal(number)
+    gate.release_workers()
     command.ends_with(1, reason)
     assert command.log.count("error:") == 1
     assert not launch.survivors()
     check_cut_short(run, noise[1], reason)
+    assert run.ledger[2].fate == "stored"  # What was in flight is finished.
     assert f"--run-id {run.id}" in command.log
     assert not (tmp_path / "spool").exists()
 
 
-def test_killing_run_ends_its_roles(launch, configure, tmp_path):
-    command = launch.run(configure(), "--slow", 0.2)
-    run = run_under_way(tmp_path / "runs")
+def test_killing_run_ends_its_roles(launch, gated, gate, tmp_path):
+    command = launch.run(gated())
+    run = gate.wait_in_flight(tmp_path / "runs")
     command.process.kill()
+    gate.release_workers()
     launch.leaves_nothing()
     assert run.status == "incomplete"
 
 
-def test_run_ends_when_one_of_its_roles_is_killed(launch, configure, noise, tmp_path):
-    command = launch.run(configure(relay=hop()), "--slow", 0.2)
-    run = run_under_way(tmp_path / "runs")
-    next(p for p in launch.survivors() if "delta.middleman" in p.cmdline()).kill()
+def test_run_ends_when_one_of_its_roles_is_killed(launch, gated, gate, noise, tmp_path):
+    command = launch.run(gated(relay=hop()))
+    run = gate.wait_in_flight(tmp_path / "runs")
+    next(p for p in launch.survivors() if "delta.middleman" in command_line(p)).kill()
+    gate.release_workers()
     command.ends_with(1, "the middleman died with status -9")
     launch.leaves_nothing()
     check_cut_short(run, noise[1], "SIGTERM")
 
 
 @pytest.mark.parametrize("role", ["generator", "middleman"])
-def test_roles_give_up_on_a_peer_that_stays_away(launch, configure, noise, tmp_path, role):
-    roles = start_roles(launch, configure(transport=hop(redial_s=1), relay=hop(redial_s=1)))
-    run = run_under_way(tmp_path / "runs")
-    roles.pop(role).signal(signal.SIGKILL)
+def test_roles_give_up_on_a_peer_that_stays_away(launch, gated, gate, noise, tmp_path, role):
+    roles = start_roles(launch, gated(transport=hop(redial_s=1), relay=hop(redial_s=1)))
+    run = gate.wait_in_flight(tmp_path / "runs")
+    gate.kill(roles.pop(role))
+    gate.release_workers()
     for other in roles.values():
         other.ends_with(1, "lost the", "gave up after 1 s", "redial_s")
     launch.leaves_nothing()
@@ -118,13 +128,14 @@ def test_ctrl_c_while_waiting(launch, configure, tmp_path, role):
     [("BP4", signal.SIGINT, "Ctrl-C"), ("BP5", signal.SIGKILL, "no heartbeat")],
 )
 def test_a_stream_file_whose_writer_stays_away(
-    launch, configure, noise, tmp_path, engine, number, reason
+    launch, gated, gate, noise, tmp_path, engine, number, reason
 ):
-    config = configure(transport={"engine": engine, "dead_after_s": 3, "redial_s": 1})
-    generator = launch.role("generator", config, "--slow", 0.2)
+    config = gated(transport={"engine": engine, "dead_after_s": 3, "redial_s": 1})
+    generator = launch.role("generator", config)
     processor = launch.role("processor", config)
-    run = run_under_way(tmp_path / "runs")
+    run = gate.wait_in_flight(tmp_path / "runs")
     generator.signal(number)
+    gate.release_workers()
     processor.ends_with(1, reason)
     check_cut_short(run, noise[1], reason)
 

@@ -15,6 +15,8 @@ from tests.support.processes import hop
 from tests.support.records import check_chunk
 from tests.support.roles import run_under_way
 
+pytestmark = pytest.mark.slow
+
 NAME = "KSTAR_22289_ECEI_GT_1203-1304"
 STREAM_ATTRS = {"dev": "GT", "SampleRate": FS, "TriggerTime": [-0.1, 0.06], "TFcurrent": 18000.0}
 STREAM_ATTRS |= {"Mode": "X", "LoFreq": 94.0, "LensFocus": 500.0, "LensZoom": 200.0}
@@ -27,10 +29,31 @@ io = adios.declare_io("original")
 io.set_engine(engine)
 io.set_parameters(params)
 """
+# DataMan's fast mode drops what is sent before a reader has subscribed, and ADIOS2 does not tell
+# when that is. So the writer asks the kernel whether a subscription has come in on its data port,
+# and then waits until ZeroMQ's threads have nothing left to do.
 WRITER = """
+import psutil, signal, socket, struct
+HANDSHAKE_BYTES = 64 + 27  # ZeroMQ's greeting and its READY command
+BYTES_RECEIVED_AT = 128  # in Linux's struct tcp_info
+
+def has_subscriber():
+    for connection in psutil.Process().net_connections("tcp"):
+        if connection.laddr.port == int(params["Port"]) + 1 and connection.raddr:
+            with socket.fromfd(connection.fd, socket.AF_INET, socket.SOCK_STREAM) as end:
+                info = end.getsockopt(socket.IPPROTO_TCP, socket.TCP_INFO, 256)
+            if struct.unpack_from("Q", info, BYTES_RECEIVED_AT)[0] > HANDSHAKE_BYTES:
+                return True
+    return False
+
+def is_zeromq_idle():
+    threads = [psutil.Process(thread.id) for thread in psutil.Process().threads()]
+    return all(t.status() == "sleeping" for t in threads if t.name().startswith("ZMQbg"))
+
 attrs, dropped, hangs = rest
 with adios2.Stream(io, name, "w") as stream:
-    time.sleep(1)  # DataMan's fast mode drops what is sent before its reader has subscribed
+    while params.get("TransportMode") == "fast" and not (has_subscriber() and is_zeromq_idle()):
+        time.sleep(0.05)
     for step, volts in enumerate(np.split(np.load("volts.npy"), 8, axis=1)):
         stream.begin_step()
         if step == 0:
@@ -38,7 +61,8 @@ with adios2.Stream(io, name, "w") as stream:
         if step not in dropped:
             stream.write("1203-1304", volts.copy(), volts.shape, [0, 0], volts.shape)
         stream.end_step()
-        time.sleep(1000 if step == hangs else 0)
+        if step == hangs:
+            signal.pause()
 """
 READER = """
 with adios2.Stream(io, name, "r") as stream:
@@ -54,14 +78,14 @@ def _shot(tmp_path):
     np.save(tmp_path / "volts.npy", VOLTS)
 
 
-def stock(launch, program, engine, name, params, *rest):
+def start_stock_adios2(launch, program, engine, name, params, *rest):
     return launch.start(
         sys.executable, "-c", OPEN + program, *map(json.dumps, (engine, name, params, *rest))
     )
 
 
 def write(launch, engine, name=NAME, params=None, attrs=STREAM_ATTRS, dropped=(), hangs=None):
-    return stock(launch, WRITER, engine, name, params or {}, attrs, dropped, hangs)
+    return start_stock_adios2(launch, WRITER, engine, name, params or {}, attrs, dropped, hangs)
 
 
 def check_plasma(run, chunks=(5, 6, 7), quiet=slice(50, 550)):
@@ -70,12 +94,12 @@ def check_plasma(run, chunks=(5, 6, 7), quiet=slice(50, 550)):
         check_chunk(run, chunk, signal / signal.mean(axis=1)[:, None] - 1, NAMES, FS, 64)
 
 
-def todays(launch, **settings):
+def current_config(launch, **settings):
     source = {"kind": "kstar_ecei", "path": "a.h5", "chunk_size": 1000} | settings.pop("source", {})
     return launch.config(shot=22289, source=source, stft={"nfft": 64}, **settings)
 
 
-def plain(**settings):
+def plain_hop(**settings):
     transport = hop(protocol="plain", **settings)
     return transport, {key: str(value) for key, value in transport["params"].items()} | {
         "Timeout": "100"
@@ -117,7 +141,7 @@ def test_three_roles_choose_their_sections(launch, tmp_path, last):
 @pytest.mark.parametrize("way", ["as it is", "through the middleman", "with the original's config"])
 def test_its_file_is_recognised_and_gives_what_the_shot_does(launch, tmp_path, way):
     settings = {"transport": {"engine": "BP4", "path": "."}, "storage": {"path": "out"}}
-    config = todays(launch, **settings | ({"relay": hop()} if "middleman" in way else {}))
+    config = current_config(launch, **settings | ({"relay": hop()} if "middleman" in way else {}))
     config = launch.config(**FORM_2022) if "config" in way else config
     roles = [
         launch.role(role, config) for role in ["processor", "middleman"][: 1 + ("middleman" in way)]
@@ -136,7 +160,7 @@ def test_its_file_is_recognised_and_gives_what_the_shot_does(launch, tmp_path, w
 def test_its_pauses_and_an_offset_window_at_its_end(launch, tmp_path):
     np.save(tmp_path / "volts.npy", np.hstack([VOLTS[:, 5000:], VOLTS[:, :5000]]))
     write(launch, "BP4", attrs=STREAM_ATTRS | {"TriggerTime": [1, 0.08, 1.24]}).ends_with(0)
-    config = todays(launch, transport={"engine": "BP4", "path": NAME})
+    config = current_config(launch, transport={"engine": "BP4", "path": NAME})
     launch.role("processor", config).ends_with(0)
     run = delta.open_run(tmp_path / "runs")
     centres = [1.01, 1.03, 1.05, 1.07, 1.17, 1.19, 1.21, 1.23]
@@ -149,9 +173,9 @@ def test_its_pauses_and_an_offset_window_at_its_end(launch, tmp_path):
 
 @pytest.mark.parametrize(("mode", "has_middleman"), [("fast", False), ("reliable", True)])
 def test_its_live_stream_is_read_and_a_gap_is_named(launch, tmp_path, mode, has_middleman):
-    transport, params = plain()
+    transport, params = plain_hop()
     window = {"offset_window_s": [-0.09, -0.07]}  # in two steps
-    config = todays(
+    config = current_config(
         launch, transport=transport, source=window, **({"relay": hop()} if has_middleman else {})
     )
     middleman = launch.role("middleman", config) if has_middleman else None
@@ -165,29 +189,27 @@ def test_its_live_stream_is_read_and_a_gap_is_named(launch, tmp_path, mode, has_
 
 
 def test_silence_is_not_its_end_and_a_second_sending_completes_the_run(launch, tmp_path):
-    transport, params = plain(dead_after_s=2, redial_s=1)
+    transport, params = plain_hop(dead_after_s=2, redial_s=1)
     params["TransportMode"] = "reliable"
-    config = todays(launch, transport=transport)
+    config = current_config(launch, transport=transport)
     writer = write(launch, "DataMan", params=params, hangs=5)
     launch.role("processor", config, "--run-id", "mine").ends_with(1, "no step for 2 s")
-    writer.signal(signal.SIGKILL)
-    writer.process.wait()
+    writer.kill()
     run = delta.open_run(tmp_path / "runs")
     assert (run.status, run.counts["stored"]) == ("incomplete", 6)
     write(launch, "DataMan", params=params)
-    patient = "--set", "transport.redial_s=100"
-    launch.role("processor", config, "--run-id", "mine", *patient).ends_with(0)
+    long_redial = "--set", "transport.redial_s=100"
+    launch.role("processor", config, "--run-id", "mine", *long_redial).ends_with(0)
     check_plasma(run)
 
 
 def test_a_second_writer_is_not_spliced_in(launch, tmp_path):
-    transport, params = plain()
+    transport, params = plain_hop()
     params["TransportMode"] = "fast"
-    processor = launch.role("processor", todays(launch, transport=transport))
+    processor = launch.role("processor", current_config(launch, transport=transport))
     first = write(launch, "DataMan", params=params, hangs=2)
     run = run_under_way(tmp_path / "runs", 3)
-    first.signal(signal.SIGKILL)
-    first.process.wait()
+    first.kill()
     write(launch, "DataMan", params=params | {"RendezvousReaderCount": "0"}, hangs=7)
     processor.ends_with(1, "another writer has taken over")
     assert (run.status, run.counts["stored"]) == ("incomplete", 3)
@@ -218,18 +240,18 @@ def test_another_device_or_recording_is_not_taken_for_the_one_asked_for(launch, 
 
 @pytest.mark.parametrize("engine", ["BP4", "DataMan"])
 def test_stock_adios2_reads_what_the_generator_writes(launch, tmp_path, engine):
-    transport, params = plain()
+    transport, params = plain_hop()
     if engine == "BP4":
         transport, params = {"engine": "BP4", "protocol": "plain", "path": "."}, {}
-    config = todays(launch, transport=transport)
+    config = current_config(launch, transport=transport)
     generator = launch.role("generator", config)
     if engine == "BP4":
         generator.ends_with(0)
         launch.role("generator", config).ends_with(2, "holds an earlier stream")
     else:
         generator.wait_for_log("waiting for a reader")
-        time.sleep(2)  # past the writer's time-out
-    reader = stock(launch, READER, engine, NAME, params).ends_with(0)
+        time.sleep(2)  # The reader is meant to come late, after the writer's time-out.
+    reader = start_stock_adios2(launch, READER, engine, NAME, params).ends_with(0)
     generator.ends_with(0)
     read = np.load(tmp_path / "read.npy")
     assert (read.shape, read.dtype) == ((8, 4, 1000), np.float64)
@@ -242,5 +264,5 @@ def test_stock_adios2_reads_what_the_generator_writes(launch, tmp_path, engine):
     [({"channels": ["1203", "1304"]}, "one range"), ({"time_s": [0, 1]}, "source.max_chunks")],
 )
 def test_what_the_plain_form_cannot_carry(launch, source, phrase):
-    config = todays(launch, source=source, transport={"engine": "BP4", "protocol": "plain"})
+    config = current_config(launch, source=source, transport={"engine": "BP4", "protocol": "plain"})
     launch.role("generator", config).ends_with(2, phrase)

@@ -1,6 +1,5 @@
 """delta.open_stream, with this process or one of its own as the producer."""
 
-import signal
 import sys
 
 import h5py
@@ -10,17 +9,20 @@ import pytest
 import xarray as xr
 
 import delta
+from tests.support.gate import GATED_ANALYSES
 from tests.support.oracle import mixed_noise
-from tests.support.processes import hop, wait_for, words_of
+from tests.support.processes import command_line, hop, wait_for
 from tests.support.proxy import Proxy
 from tests.support.records import FS, check_chunk, check_noise_run
 from tests.support.roles import run_under_way
+
+pytestmark = pytest.mark.slow
 
 NAMES = list("01234")
 SAMPLES = mixed_noise(5, 30_000).astype(np.float32)
 FOUR_CHUNKS_MB = 0.08
 PRODUCER = """
-import sys, time, numpy, delta
+import signal, sys, time, numpy, delta
 stream = delta.open_stream(sys.argv[1], fs=1e5, channels=5, linger_s=float(sys.argv[2]))
 samples = numpy.load("samples.npy")
 stream.write(samples[:, :3000])
@@ -29,7 +31,7 @@ while stream.status.delivered < int(sys.argv[3]):
     time.sleep(0.01)
 stream.write(samples[:, 3000:5500])
 print("and more", file=sys.stderr, flush=True)
-time.sleep(1000)
+signal.pause()
 """
 
 
@@ -39,11 +41,11 @@ def live(configure):
         return configure(source={"chunk_size": 1000}, **settings)
 
     yield write
-    assert not couriers(psutil.Process().children())
+    assert not sender_processes(psutil.Process().children())
 
 
-def couriers(processes):
-    return [p for p in processes if "delta.live.sender_process" in words_of(p)]
+def sender_processes(processes):
+    return [p for p in processes if "delta.live.sender_process" in command_line(p)]
 
 
 def write_unevenly(stream, samples):
@@ -95,8 +97,10 @@ def test_blocks_of_any_length_make_a_run(launch, live, tmp_path, request, way):
     assert not (tmp_path / "spool").exists()
 
 
-def test_what_spills_in_an_outage_is_sent_when_the_link_is_back(launch, live, tmp_path):
-    config = live(transport=(transport := hop()))
+def test_what_spills_in_an_outage_is_sent_when_the_link_is_back(launch, live, gate, tmp_path):
+    transport = hop()
+    config = live(transport=transport, analysis=GATED_ANALYSES)
+    gate.hold_workers(2)
     with (
         Proxy(transport["params"]["Port"]) as proxy,
         delta.open_stream(config, FS, 5, buffer_mb=FOUR_CHUNKS_MB, linger_s=None) as stream,
@@ -105,15 +109,18 @@ def test_what_spills_in_an_outage_is_sent_when_the_link_is_back(launch, live, tm
         processor = launch.role("processor", config, *words)
         stream.write(SAMPLES[:, :2000])
         run = run_under_way(tmp_path / "runs")
+        stream.write(SAMPLES[:, 2000:4000])
+        gate.wait_until_held()
         proxy.stall()  # not even a broken connection tells of it
-        stream.write(SAMPLES[:, 2000:12_000])
+        stream.write(SAMPLES[:, 4000:12_000])
         assert len(list(tmp_path.glob("spool/*/*.samples"))) >= 6
         proxy.cut(stay_down=True)
         wait_for(lambda: stream.status.spooled >= 10, "the rest to be spilled")
 
-        # Neither the death of its courier nor that of the processor loses any.
-        couriers(psutil.Process().children())[0].kill()
-        processor.signal(signal.SIGKILL)
+        # Neither the death of its sender process nor that of the processor loses any.
+        sender_processes(psutil.Process().children())[0].kill()
+        gate.kill(processor)
+        gate.open()
         stream.write(SAMPLES[:, 12_000:])
         proxy.mend()
         processor = launch.role("processor", config, *words)
@@ -153,45 +160,49 @@ def test_when_the_spool_is_full_too_the_ledger_names_what_was_lost(launch, live,
     assert run["coherence"][5:].isnull().all()
 
 
-@pytest.mark.parametrize("with_its_courier", [False, True])
+@pytest.mark.parametrize("with_its_sender", [False, True])
 def test_a_producer_that_is_killed_loses_nothing_that_was_safe(
-    launch, live, tmp_path, with_its_courier
+    launch, live, gate, tmp_path, with_its_sender
 ):
-    config = live()
+    config = live(analysis=GATED_ANALYSES)
+    gate.hold_workers(4)
     np.save(tmp_path / "samples.npy", SAMPLES)
     processor = launch.role("processor", config)
     producer = launch.start(sys.executable, "-c", PRODUCER, config, 100, 3)
     producer.wait_for_log("and more")
-    if with_its_courier:
-        run_under_way(tmp_path / "runs", 5)
-        couriers(launch.survivors())[0].kill()
-    producer.signal(signal.SIGKILL)
-    if with_its_courier:
-        producer.process.wait()
+    gate.wait_until_held()  # The last whole chunk has reached the processor, and is not acked.
+    if with_its_sender:
+        sender_processes(launch.survivors())[0].kill()
+    gate.kill(producer)
+    gate.open()
+    if with_its_sender:
         launch.delta("flush", "--config", config).ends_with(0)
     processor.ends_with(1, "the producer ended without closing its stream")
     launch.leaves_nothing()
     run = delta.open_run(tmp_path / "runs")
     assert run.status == "incomplete"
-    assert [entry.fate for entry in run.ledger] == ["stored"] * (5 if with_its_courier else 6)
+    assert [entry.fate for entry in run.ledger] == ["stored"] * (5 if with_its_sender else 6)
     for chunk in range(len(run.ledger)):
         check_chunk(run, chunk, SAMPLES[:, :5500][:, 1000 * chunk :][:, :1000], NAMES, FS, 64)
     assert not (tmp_path / "spool").exists()
 
 
 def test_flush_finds_its_shot_and_the_stream_that_a_resumed_run_lacks(
-    launch, live, tmp_path, caplog
+    launch, live, gate, tmp_path, caplog
 ):
-    config = live()
+    config = live(analysis=GATED_ANALYSES)
+    gate.hold_workers(2)
     with delta.open_stream(config, FS, 5, shot=7, linger_s=0) as older:
         older.write(-SAMPLES[:, :2000])
     processor = launch.role("processor", config, "--run-id", "later")
     with delta.open_stream(config, FS, 5, shot=7, linger_s=0) as stream:
         stream.write(SAMPLES[:, :2000])
         run = run_under_way(tmp_path / "runs")
-        processor.signal(signal.SIGKILL)
-        processor.process.wait()
-        stream.write(SAMPLES[:, 2000:4000])
+        stream.write(SAMPLES[:, 2000:3000])
+        gate.wait_until_held()
+        gate.kill(processor)
+        gate.open()
+        stream.write(SAMPLES[:, 3000:4000])
     assert f"flush --config {config} --shot 7" in caplog.text
     launch.delta("flush", "--config", config).ends_with(2, "shot-7.live", "give --shot N")
 
@@ -202,29 +213,28 @@ def test_flush_finds_its_shot_and_the_stream_that_a_resumed_run_lacks(
     assert len(list(tmp_path.glob("spool/*/*.samples"))) == 2
 
 
-@pytest.mark.parametrize("whose", ["producer", "middleman"])
-def test_a_chunk_that_rots_in_a_spool_is_named(launch, live, tmp_path, whose):
-    config = live(relay=hop()) if whose == "middleman" else live()
-    holder = launch.role("middleman", config) if whose == "middleman" else None
+@pytest.mark.parametrize("owner", ["producer", "middleman"])
+def test_a_chunk_that_rots_in_a_spool_is_named(launch, live, tmp_path, owner):
+    config = live(relay=hop()) if owner == "middleman" else live()
+    holder = launch.role("middleman", config) if owner == "middleman" else None
     with delta.open_stream(config, FS, 5, linger_s=None if holder else 0) as stream:
         stream.write(SAMPLES[:, :3000])
     (rotten,) = tmp_path.glob("spool/*/000001-*")
     rotten.write_bytes(rotten.read_bytes()[::-1])
     holder = holder or launch.delta("flush", "--config", config)
     launch.role("processor", config).ends_with(1, "chunk 1 did not come: corrupt in the spool")
-    holder.ends_with(int(whose == "producer"), "chunk 1 is corrupt")
+    holder.ends_with(int(owner == "producer"), "chunk 1 is corrupt")
     fates = [entry.fate for entry in delta.open_run(tmp_path / "runs").ledger]
     assert fates == ["stored", "missing", "stored"]
     assert not list(tmp_path.glob("spool/*"))
 
 
-def test_the_courier_of_a_killed_producer_spools_and_ends(launch, live, tmp_path):
+def test_the_sender_process_of_a_killed_producer_spools_and_ends(launch, live, tmp_path):
     np.save(tmp_path / "samples.npy", SAMPLES)
     producer = launch.start(sys.executable, "-c", PRODUCER, live(), 1000, 0)
     producer.wait_for_log("and more")
-    producer.signal(signal.SIGKILL)
-    producer.process.wait()
-    couriers(launch.survivors())[0].terminate()
+    producer.kill()
+    sender_processes(launch.survivors())[0].terminate()
     launch.leaves_nothing()
     assert len(list(tmp_path.glob("spool/*/*.samples"))) == 6
 
@@ -251,14 +261,18 @@ def test_a_producer_that_raises_says_so_in_the_run(launch, live, tmp_path):
     )
 
 
-def test_a_live_stream_is_never_split_between_two_runs(launch, live, tmp_path):
-    config = live(relay=hop())
+def test_a_live_stream_is_never_split_between_two_runs(launch, live, gate, tmp_path):
+    config = live(relay=hop(), analysis=GATED_ANALYSES)
+    gate.hold_workers(3)
     middleman, processor = (launch.role(role, config) for role in ("middleman", "processor"))
     with delta.open_stream(config, FS, 5, linger_s=None) as stream:
         stream.write(SAMPLES[:, :3000])
         run = run_under_way(tmp_path / "runs", 3)
-        processor.signal(signal.SIGKILL)
-        stream.write(SAMPLES[:, 3000:6000])
+        stream.write(SAMPLES[:, 3000:5000])
+        gate.wait_until_held()
+        gate.kill(processor)
+        gate.open()
+        stream.write(SAMPLES[:, 5000:6000])
     launch.role("processor", config, "--run-id", "new").ends_with(
         2, f"go on with --run-id {run.id}"
     )

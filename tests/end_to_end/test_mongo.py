@@ -1,12 +1,16 @@
+"""Whole runs into a real MongoDB server."""
+
 import json
 
 import pymongo
 import pytest
 
 import delta
+from tests.support.gate import GATED_ANALYSES
 from tests.support.mongod import small_server
-from tests.support.processes import wait_for
-from tests.support.records import check_noise_run, noise_source
+from tests.support.records import check_noise_run
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize("datastore", ["gridfs", "files"])
@@ -53,19 +57,17 @@ def test_every_write_is_journaled(launch, configure, mongo_uri):
     assert all(insert["command"]["writeConcern"]["j"] for insert in inserts)
 
 
-def test_a_server_that_stays_down_ends_the_run_with_the_cause(launch, configure, tmp_path):
+def test_a_server_that_stays_down_ends_the_run_with_the_cause(launch, configure, gate, tmp_path):
     (tmp_path / "db").mkdir()
-    source, _ = noise_source(tmp_path, n_samples=1_000_000)
-    with (
-        small_server(tmp_path / "db") as server,
-        pymongo.MongoClient("127.0.0.1", server.port) as client,
-    ):
+    with small_server(tmp_path / "db") as server:
         uri = f"{server.uri('test0')}?serverSelectionTimeoutMS=2000"
-        config = configure(source=source, storage={"backend": "mongo", "uri": uri, "retry_s": 1})
-        command = launch.run(config, "--slow", 0.2)
-        wait_for(client.test0.ledger.find_one, "a chunk to be stored")
-        client.close()
+        storage = {"backend": "mongo", "uri": uri, "retry_s": 1}
+        config = configure(storage=storage, analysis=GATED_ANALYSES)
+        gate.hold(2)
+        command = launch.run(config)
+        gate.wait_in_flight(server.uri("test0")).close()
         server.kill()
+    gate.open()
     command.ends_with(1, "the processor failed: MongoDB at", "check that it runs")
     assert not launch.survivors()
     launch.delta("check", "--config", config).ends_with(1, "check that it runs")

@@ -1,20 +1,11 @@
 """What the roles show while they work, and leave behind."""
 
-import re
-from urllib.request import ProxyHandler, build_opener
-
-from prometheus_client.parser import text_string_to_metric_families
+import pytest
 
 from tests.support.processes import hop, wait_for
-from tests.support.roles import STUCK
+from tests.support.roles import STUCK, scrape
 
-
-def scrape(role):
-    role.wait_for_log("metrics are on 127.0.0.1")
-    port = re.search(r"metrics are on \S+ port (\d+)", role.log)[1]
-    with build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{port}/metrics") as response:
-        families = text_string_to_metric_families(response.read().decode())
-    return {(s.name, *s.labels.values()): s.value for family in families for s in family.samples}
+pytestmark = pytest.mark.slow
 
 
 def test_each_role_serves_its_metrics(launch, configure):
@@ -28,11 +19,11 @@ def test_each_role_serves_its_metrics(launch, configure):
 
     processor = launch.role("processor", config, "--metrics", 0, ranks=2)
     wait_for(lambda: scrape(middleman)["delta_queue_chunks", "spool"] == 0, "the spool to empty")
-    found = scrape(processor)
-    assert found["delta_chunks_total", "received"] == found["delta_chunks_total", "stored"] == 1
-    assert found["delta_queue_chunks", "processor"] == 0
-    assert found["delta_stage_seconds_count", "stft"] == 1
-    assert found["delta_stage_seconds_sum", "store"] > 0
+    metrics = scrape(processor)
+    assert metrics["delta_chunks_total", "received"] == metrics["delta_chunks_total", "stored"] == 1
+    assert metrics["delta_queue_chunks", "processor"] == 0
+    assert metrics["delta_stage_seconds_count", "stft"] == 1
+    assert metrics["delta_stage_seconds_sum", "store"] > 0
     launch.role("generator", config, "--metrics", "many").ends_with(2, "give a port")
 
 

@@ -12,24 +12,21 @@ from delta.config.loading import ConfigFile
 from delta.config.placement import parse_cpu_list
 from tests.support.parts import missing, program
 from tests.support.processes import hop
-from tests.support.roles import STUCK, rank, run_under_way
+from tests.support.roles import STUCK, adios_helper, rank, run_under_way
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
 def cpus():
-    return (
-        sorted(os.sched_getaffinity(0))[:2]
-        if len(os.sched_getaffinity(0)) > 1
-        else missing("a second CPU")
-    )
+    allowed = sorted(os.sched_getaffinity(0))
+    if len(allowed) < 2:
+        missing("a second CPU")
+    return allowed[:2]
 
 
 def threads_cpus(process):
     return [os.sched_getaffinity(thread.id) for thread in process.threads()]
-
-
-def helper_of(command):
-    return next(p for p in command.family() if "delta.transport.adios.helper" in p.cmdline())
 
 
 def test_the_roles_take_their_cores_and_record_them(launch, configure, tmp_path, cpus):
@@ -49,12 +46,12 @@ def test_the_roles_take_their_cores_and_record_them(launch, configure, tmp_path,
     run = run_under_way(tmp_path / "runs", n_stored=1)
 
     first, second = ({cpu} for cpu in cpus)
-    assert all(each == first for each in threads_cpus(helper_of(generator)))
-    assert all(each == second for each in threads_cpus(helper_of(processor)))
+    assert all(allowed == first for allowed in threads_cpus(adios_helper(generator)))
+    assert all(allowed == second for allowed in threads_cpus(adios_helper(processor)))
     assert os.sched_getaffinity(generator.process.pid) == first
-    assert second in threads_cpus(generator.family()[0])  # the one that compresses
+    assert second in threads_cpus(generator.processes()[0])  # the one that compresses
     assert os.sched_getaffinity(middleman.process.pid) == second
-    assert first in threads_cpus(middleman.family()[0])
+    assert first in threads_cpus(middleman.processes()[0])
     assert [os.sched_getaffinity(rank(launch, n).pid) for n in range(3)] == [second, first, second]
     a, b = ([str(cpu)] for cpu in cpus)
     assert run.placement == {
@@ -75,7 +72,9 @@ def test_tune_keeps_to_the_allowed_cpus_and_its_config_runs(launch, noise, tmp_p
     words = [sys.executable, "-m", "delta", "tune", "--config", config, "--write", "--json"]
     tuned = launch.start(program("taskset"), "-c", cpus[1], *words).ends_with(0, "1 usable cores")
     section = json.loads(tuned.out)["placement"]
-    assert {crew["cores"] for role in section.values() for crew in role.values()} == {str(cpus[1])}
+    assert {group["cores"] for role in section.values() for group in role.values()} == {
+        str(cpus[1])
+    }
     assert all(comment in config.read_text() for comment in ("# Mine", "# short"))
     assert (
         ConfigFile(config).load().placement.middleman.send.count,

@@ -6,13 +6,16 @@ import socket
 import pytest
 
 import delta
+from tests.support.gate import GATED_ANALYSES
 from tests.support.records import check_noise_run
-from tests.support.roles import STUCK, rank, ranks_in, run_under_way
+from tests.support.roles import rank, ranks_in
+
+pytestmark = pytest.mark.slow
 
 HOST = socket.gethostname()
 
 
-def most_at_once(run, stage):
+def max_at_once(run, stage):
     timings = [t for entry in run.ledger for t in entry.timings if t.stage == stage]
     return max(sum(o.start <= t.start < o.start + o.seconds for o in timings) for t in timings)
 
@@ -44,21 +47,24 @@ def test_shared_pools_keep_to_their_sizes(launch, configure, noise, tmp_path):
         0, "share ranks 1-3", "the STFT pool may use 1 and the kernel pool 2"
     )
     check_noise_run(run := delta.open_run(tmp_path / "runs"), noise[1])
-    assert most_at_once(run, "stft") == 1
-    assert most_at_once(run, "kernels") <= 2
+    assert max_at_once(run, "stft") == 1
+    assert max_at_once(run, "kernels") <= 2
 
 
-def test_pools_apart_stop_cleanly_and_run_resumes_them(launch, configure, noise, tmp_path):
-    config = configure(processor={"stft_workers": 1, "kernel_workers": 1})
-    generator = launch.role("generator", config, *STUCK)
+def test_pools_apart_stop_cleanly_and_run_resumes_them(launch, configure, gate, noise, tmp_path):
+    config = configure(processor={"stft_workers": 1, "kernel_workers": 1}, analysis=GATED_ANALYSES)
+    gate.hold(1)
+    generator = launch.role("generator", config)
     processor = launch.role("processor", config, "--run-id", "mine", ranks=3, apart=True)
-    run_under_way(tmp_path / "runs", n_stored=1)
+    gate.wait_in_flight(tmp_path / "runs")
     for number in (2, 1, 0):
         rank(launch, number).send_signal(signal.SIGTERM)
+    gate.release_workers()
     processor.ends_with(1, "interrupted by SIGTERM")
     generator.signal(signal.SIGTERM)
     launch.leaves_nothing()
     assert delta.open_run(tmp_path / "runs").status == "incomplete"
 
+    gate.open()
     launch.delta("run", "--config", config, "--run-id", "mine").ends_with(0, "1 to itself: rank 2")
     check_noise_run(delta.open_run(tmp_path / "runs"), noise[1])

@@ -3,15 +3,17 @@
 import json
 import signal
 import sys
-import time
 
 import numpy as np
 import pytest
 
 import delta
+from tests.support.gate import GATED_ANALYSES
 from tests.support.processes import hop, wait_for
 from tests.support.records import FS, check_noise_run, noise_source
-from tests.support.roles import STUCK, named_shared_memory, rank, run_under_way
+from tests.support.roles import adios_helper, named_shared_memory, rank, scrape
+
+pytestmark = pytest.mark.slow
 
 MINE = "--run-id", "mine"
 
@@ -19,15 +21,17 @@ MINE = "--run-id", "mine"
 def test_sigterm_drains_and_the_same_command_fills_just_the_gaps(launch, configure, tmp_path):
     source, samples = noise_source(tmp_path, n_samples=30_000)
     config = configure(source=source, transport=hop(window_mb=0))
-    processor = launch.role("processor", config, *MINE, ranks=2)
+    processor = launch.role("processor", config, *MINE, "--metrics", 0, ranks=2)
     processor.wait_for_log("waiting for")
     (worker := rank(launch, 1)).suspend()  # so that a whole window is in flight
     generator = launch.role("generator", config)
     processor.wait_for_log("run mine: 30 chunks")
-    helper = next(p for p in processor.family() if "delta.transport.adios.helper" in p.cmdline())
-    wait_for(lambda: stays_stopped(helper), "the window to be taken")
+    received = "delta_chunks_total", "received"
+    wait_for(lambda: scrape(processor).get(received) == 7, "the window to be taken")
+    helper = adios_helper(processor)
+    wait_for(lambda: helper.status() == "stopped", "the idle helper to be suspended")
     assert not named_shared_memory(launch)
-    for process in processor.family():  # as Slurm does
+    for process in processor.processes():  # as Slurm does
         if process.name().startswith("python"):
             process.terminate()
     worker.resume()
@@ -43,16 +47,14 @@ def test_sigterm_drains_and_the_same_command_fills_just_the_gaps(launch, configu
     assert run.ledger[:7] == before
 
 
-def stays_stopped(helper):
-    """A receiver suspends its helper while every step has been taken."""
-    return all(time.sleep(0.1) or helper.status() == "stopped" for _ in range(10))
-
-
-def test_run_is_resumed_after_kill_9(launch, configure, noise, tmp_path):
-    words = configure(relay=hop()), *MINE
-    launch.run(*words, *STUCK)
-    run = run_under_way(tmp_path / "runs", 1)
+def test_run_is_resumed_after_kill_9(launch, configure, gate, noise, tmp_path):
+    words = configure(relay=hop(), analysis=GATED_ANALYSES), *MINE
+    gate.hold(1)
+    launch.run(*words)
+    run = gate.wait_in_flight(tmp_path / "runs")
     launch.end_all()
+    launch.leaves_nothing()
+    gate.open()
     first = run.ledger[0]
     launch.run(*words).ends_with(0, "with 1 chunk stored")
     check_noise_run(run, noise[1])
@@ -62,23 +64,24 @@ def test_run_is_resumed_after_kill_9(launch, configure, noise, tmp_path):
     assert not launch.survivors()
 
 
-def test_another_source_is_refused_at_either_end(launch, configure, noise, tmp_path):
-    config = configure()
+def test_another_source_is_refused_at_either_end(launch, configure, gate, noise, tmp_path):
+    config = configure(analysis=GATED_ANALYSES)
     (tmp_path / "elsewhere").mkdir()
     np.savez(tmp_path / "elsewhere/noise.npz", data=noise[1] + 1, fs=FS)
     other = "--set", "source.path=elsewhere/noise.npz"
-    generator = launch.role("generator", config, *STUCK)
+    gate.hold(1)
+    generator = launch.role("generator", config)
     processor = launch.role("processor", config, *MINE)
-    run = run_under_way(tmp_path / "runs", 1)
-    generator.signal(signal.SIGKILL)
+    run = gate.wait_in_flight(tmp_path / "runs")
+    gate.kill(generator)
 
     launch.role("generator", config, *other).ends_with(2, "this noise.npz holds other samples")
     assert run.status == "running"
-    processor.signal(signal.SIGKILL)
-    processor.process.wait()
+    gate.kill(processor)
+    gate.open()
     generator = launch.role("generator", config, "--set", "source.time_s=[0, 0.05]")
     launch.role("processor", config, *MINE).ends_with(2, "source.time_s is [0.0, 0.05], not None")
-    generator.signal(signal.SIGKILL)
+    generator.kill()
     for change in ("analysis.1.band_hz=[0, 100]", "precision=double", "source.mask_bad=false"):
         refused = launch.role("processor", config, *MINE, "--set", change)
         refused.ends_with(2, "was begun with " + change.partition("=")[0].replace(".1", "[1]"))
@@ -91,56 +94,70 @@ def test_another_source_is_refused_at_either_end(launch, configure, noise, tmp_p
     check_noise_run(run, noise[1])
 
 
-def test_a_second_processor_is_refused_while_the_first_lives(launch, configure, noise, tmp_path):
-    config = configure()
-    generator = launch.role("generator", config, *STUCK)
+def test_a_second_processor_is_refused_while_the_first_lives(
+    launch, configure, gate, noise, tmp_path
+):
+    config = configure(analysis=GATED_ANALYSES)
+    gate.hold(1)
+    generator = launch.role("generator", config)
     processor = launch.role("processor", config, *MINE)
-    run = run_under_way(tmp_path / "runs", 1)
+    run = gate.wait_in_flight(tmp_path / "runs")
     second = launch.role("processor", config, *MINE)
     second.ends_with(2, f"run mine is being written by process {processor.process.pid}")
-    generator.signal(signal.SIGKILL)
-    launch.role("generator", config).ends_with(0)
+    gate.open()
+    generator.ends_with(0)
     processor.ends_with(0)
     check_noise_run(run, noise[1])
 
 
 @pytest.mark.parametrize("backend", ["local", "mongo"])
 def test_a_processor_taken_for_dead_cannot_write_when_it_wakes(
-    launch, configure, noise, tmp_path, request, backend
+    launch, configure, gate, noise, tmp_path, request, backend
 ):
     where = request.getfixturevalue("mongo_uri") if backend == "mongo" else tmp_path / "runs"
     storage = {"backend": backend, "uri" if backend == "mongo" else "path": where}
-    config = configure(transport=hop(dead_after_s=2), storage=storage)
-    generator = launch.role("generator", config, *STUCK)
+    config = configure(transport=hop(dead_after_s=2), storage=storage, analysis=GATED_ANALYSES)
+    gate.hold(1)
+    generator = launch.role("generator", config)
     sleeper = launch.role("processor", config, *MINE)
-    sleeper.wait_for_log("run mine")
-    with delta.open_run(where, "mine") as run:
-        wait_for(lambda: run.counts["stored"], "a chunk to be stored")
+    with gate.wait_in_flight(where) as run:
         sleeper.signal(signal.SIGSTOP)
-        generator.signal(signal.SIGKILL)
+        gate.kill(generator)
+        wait_for(lambda: sleeper.processes()[0].status() == "stopped", "the processor to stop")
+        gate.open()  # When it wakes, it finishes the chunks that it holds.
         launch.role("generator", config)
-        impatient = (
+        quick_takeover = (
             "import delta.analysis.resume as r, delta.cli; r.SILENT_FOR_S = 1; delta.cli.main()"
         )
         words = "processor", "--config", config, *MINE
-        launch.start(sys.executable, "-c", impatient, *words).ends_with(0, "to see if it lives")
+        launch.start(sys.executable, "-c", quick_takeover, *words).ends_with(
+            0, "to see if it lives"
+        )
+        ledger = run.ledger
         sleeper.signal(signal.SIGCONT)
         sleeper.ends_with(1, "another processor has taken over")
+        assert run.ledger == ledger
         check_noise_run(run, noise[1])
 
 
 def test_a_full_disk_stops_the_run_and_nothing_unstored_is_acked(
-    launch, configure, tmp_path, small_disk
+    launch, configure, gate, tmp_path, small_disk
 ):
     source, samples = noise_source(tmp_path, n_samples=40_000)
-    config = configure(source=source, relay=hop(), storage={"path": small_disk.path / "runs"})
-    generator = launch.role("generator", config, *STUCK)
+    config = configure(
+        source=source,
+        relay=hop(),
+        storage={"path": small_disk.path / "runs"},
+        analysis=GATED_ANALYSES,
+    )
+    gate.hold(1)
+    generator = launch.role("generator", config)
     middleman = launch.role("middleman", config)
     processor = launch.role("processor", config, *MINE, ranks=3)
-    run = run_under_way(small_disk.path / "runs", 1)
+    run = gate.wait_in_flight(small_disk.path / "runs")
     small_disk.fill()
-    generator.signal(signal.SIGKILL)
-    launch.role("generator", config).ends_with(0)
+    gate.open()
+    generator.ends_with(0)
     processor.ends_with(1, "No space left on device")
     assert run.status == "failed"
     assert "No space left on device" in run.reason
@@ -165,12 +182,8 @@ tasks.analyse = lambda t, batch: 1 / 0 if (t.chunk.index, batch) == (3, 1) else 
 delta.cli.main()
 """
     generator = launch.role("generator", config)
-    assert (
-        launch.start(
-            sys.executable, "-c", faulty, "processor", "--config", config, *MINE
-        ).process.wait()
-        == 1
-    )
+    processor = launch.start(sys.executable, "-c", faulty, "processor", "--config", config, *MINE)
+    assert processor.process.wait() == 1
     generator.ends_with(1, "1 of 8 chunks failed; chunk 3: ZeroDivisionError")
     run = delta.open_run(tmp_path / "runs")
     assert (run.status, run.ledger[3].failed_analyses) == ("failed", ["cross_phase"])

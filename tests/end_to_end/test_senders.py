@@ -1,12 +1,11 @@
 """Several senders, one run."""
 
-import signal
-
 import numpy as np
 import pytest
 
 import delta
 from delta.sources.kstar.simulator import simulate
+from tests.support.gate import GATED_ANALYSES
 from tests.support.processes import hop, wait_for
 from tests.support.records import (
     FS,
@@ -16,7 +15,8 @@ from tests.support.records import (
     normalised,
     stored_run,
 )
-from tests.support.roles import run_under_way
+
+pytestmark = pytest.mark.slow
 
 BLOCKS = {"A": "0-2", "B": "3-4"}
 ALL_PAIRS, PAIRS_OF_A = 15, 6
@@ -82,20 +82,28 @@ def test_a_resume_without_the_first_sender_erases_nothing(launch, split, tmp_pat
     assert "to fill them in, start every sender" in processor.log
 
 
-def test_a_sender_that_dies_is_named_and_a_resume_fills_in_its_channels(launch, split, tmp_path):
+def test_a_sender_that_dies_is_named_and_a_resume_fills_in_its_channels(
+    launch, split, gate, tmp_path
+):
     filters = [{"kind": "bandpass", "band_hz": [5000, 20000], "order": 2}]
     source, _ = noise_source(tmp_path, n_samples=30_000)  # in place of the shorter one
-    config = split(of_b={"transport": hop(dead_after_s=2, redial_s=4)}, preprocess=filters)
+    config = split(
+        of_b={"transport": hop(dead_after_s=2, redial_s=4)},
+        preprocess=filters,
+        analysis=GATED_ANALYSES,
+    )
+    gate.hold(2, reach=1)
     processor = launch.role("processor", config, "--run-id", "r")
-    b = launch.role("generator", config, "--sender", "B", "--slow", 1)
+    b = launch.role("generator", config, "--sender", "B")
     b.wait_for_log("sending on")
     a = launch.role("generator", config, "--sender", "A")
-    run = run_under_way(tmp_path / "runs")
-    b.signal(signal.SIGKILL)
+    run = gate.wait_in_flight(tmp_path / "runs")
+    gate.kill(b)
+    gate.open()
     processor.ends_with(1, "went without the sender B")
     a.ends_with(0)
     n_whole = sum(not entry.absent_senders for entry in run.ledger)
-    assert (run.status, 2 <= n_whole < 30) == ("incomplete", True)
+    assert (run.status, 3 <= n_whole <= 8) == ("incomplete", True)
     assert n_finite_pairs(run) == [ALL_PAIRS] * n_whole + [PAIRS_OF_A] * (30 - n_whole)
     last = run.ledger[-1]
     assert "without the sender B: lost the sender" in last.reason

@@ -9,17 +9,21 @@ from pathlib import Path
 import pytest
 
 import delta
-from tests.support.processes import PATIENCE_S, hop
+from tests.support.gate import GATED_ANALYSES
+from tests.support.processes import TIMEOUT_S, hop
 from tests.support.records import check_chunk, check_noise_run, normalised
-from tests.support.roles import STUCK, rank, ranks_in, run_under_way
+from tests.support.roles import rank, ranks_in
 from tests.support.slurm import Job, slurm_cluster
+
+pytestmark = pytest.mark.slow
 
 SCRIPTS = Path(__file__).parents[2] / "deploy"
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def cluster(request):
-    with slurm_cluster(kill_wait_s=getattr(request, "param", PATIENCE_S)) as started:
+    """One cluster serves all the tests that ask for the same `kill_wait_s`."""
+    with slurm_cluster(kill_wait_s=getattr(request, "param", TIMEOUT_S)) as started:
         yield started
 
 
@@ -37,9 +41,9 @@ def send(cluster, launch, tmp_path):
     """Starts a sender on the second host, where importing mpi4py fails."""
     (folder := tmp_path / "without_mpi").mkdir()
     (folder / "mpi4py.py").write_text("raise SystemExit('there is no MPI here')")
-    path = os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
 
     def send(role, config, *words):
+        path = os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))
         python = [f"PYTHONPATH={path}", sys.executable, "-m", f"delta.{role}"]
         return launch.start(*cluster.on(cluster.hosts[1], *python, "--config", config, *words))
 
@@ -72,23 +76,29 @@ def test_a_whole_shot_on_two_hosts(launch, submit, send, far_hop, shot_file, tmp
 
 
 @pytest.mark.parametrize(
-    ("cluster", "blow"), [(PATIENCE_S, "scancel"), (1, "a killed worker")], indirect=["cluster"]
+    ("cluster", "fault"), [(TIMEOUT_S, "scancel"), (1, "a killed worker")], indirect=["cluster"]
 )
-def test_a_resubmitted_job_completes_the_run(launch, submit, send, far_hop, configure, noise, blow):
-    config = configure(transport=far_hop)
-    generator = send("generator", config, *STUCK)
+def test_a_resubmitted_job_completes_the_run(
+    launch, submit, send, far_hop, configure, gate, noise, fault
+):
+    config = configure(transport=far_hop, analysis=GATED_ANALYSES)
+    gate.hold(1)
+    generator = send("generator", config)
     job = submit("processor", "--ntasks=3 --nodelist=node1", config)
-    run = run_under_way(launch.folder / "runs", n_stored=1)
-    if blow == "scancel":
+    run = gate.wait_in_flight(launch.folder / "runs")
+    if fault == "scancel":
         job.cancel()
+        gate.release_workers()
         job.ends_as("CANCELLED", "interrupted by SIGTERM", "start again with --run-id shot")
         assert run.status == "incomplete"
     else:
         rank(launch, 2).kill()
+        gate.release_workers()
         job.ends_as("FAILED", "Killed")
     generator.signal(signal.SIGTERM)
     launch.leaves_nothing()
 
+    gate.open()
     launch.environment["SLURM_MPI_TYPE"] = "pmi2"
     job = submit("perlmutter-cpu", "--ntasks-per-node=2 --nodelist=node1", config)
     send("generator", config).ends_with(0)

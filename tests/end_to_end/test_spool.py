@@ -7,26 +7,37 @@ import numpy as np
 import pytest
 
 import delta
+from tests.support.gate import GATED_ANALYSES
 from tests.support.processes import hop, wait_for
 from tests.support.records import FS, check_noise_run
+
+pytestmark = pytest.mark.slow
 
 
 def spooled(folder):
     return sorted(folder.glob("spool/*/*.samples"))
 
 
-def test_the_generator_leaves_before_the_batch_job_starts(launch, configure, noise, tmp_path):
-    config = configure(transport=hop(dead_after_s=2), relay=hop())
+def test_the_generator_leaves_before_the_batch_job_starts(launch, configure, gate, noise, tmp_path):
+    relay = hop(window_mb=0)  # The processor cannot take all the chunks at once.
+    config = configure(transport=hop(dead_after_s=2), relay=relay, analysis=GATED_ANALYSES)
     middleman = launch.role("middleman", config)
     launch.role("generator", config).ends_with(0, "sent 8 chunks")
     noise[0]["path"].unlink()
     launch.role("middleman", config).ends_with(2, "in use by another process")
-    middleman.signal(signal.SIGKILL)
-    middleman.process.wait()
+    middleman.kill()
     assert len(spooled(tmp_path)) == 8
 
+    gate.hold_workers(0)
     middleman = launch.role("middleman", config)
-    launch.role("processor", config).ends_with(0)
+    processor = launch.role("processor", config, "--set", "processor.chunks_in_flight=1")
+    gate.wait_until_held()
+    gate.kill(middleman)
+    assert len(spooled(tmp_path)) == 8  # What is sent but not acked is kept.
+
+    gate.open()
+    middleman = launch.role("middleman", config)
+    processor.ends_with(0)
     middleman.ends_with(0, "holds chunks 0-7")
     check_noise_run(delta.open_run(tmp_path / "runs"), noise[1])
     assert not (tmp_path / "spool").exists()

@@ -7,6 +7,8 @@ import pytest
 from tests.support.processes import wait_for
 from tests.support.storm import ROLES, Chain
 
+pytestmark = pytest.mark.slow
+
 KILLS = [("kill", role) for role in ROLES]
 TERMS = [("terminate", role) for role in ROLES]
 
@@ -34,13 +36,11 @@ TERMS = [("terminate", role) for role in ROLES]
     ],
     ids=["deaths", "outages", "files"],
 )
-def test_a_storm(launch, store, engines, has_secret, faults):
+def test_a_storm(launch, gate, store, engines, has_secret, faults):
     if has_secret:
         launch.environment["DELTA_SECRET"] = "correct horse battery staple"
-    with Chain(launch, seed=4, n_chunks=120, slow_s=2, store=store, engines=engines) as chain:
-        chain.await_progress()
-        for fault in chain.random.sample(faults, len(faults)):
+    with Chain(launch, seed=4, n_chunks=120, gate=gate, store=store, engines=engines) as chain:
+        for fault in [*chain.random.sample(faults, len(faults)), ("kill", "generator")]:
+            chain.await_in_flight()
             wait_for(partial(chain.strike, *fault), f"the victim of {fault}")
-            chain.await_progress()
-        chain.hurry()
         chain.finish()

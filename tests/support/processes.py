@@ -1,8 +1,9 @@
-"""Commands run as a user runs them."""
+"""Starts commands as a user does, waits for conditions, and hands out ports."""
 
 import json
 import os
 import secrets
+import signal
 import subprocess
 import sys
 import time
@@ -14,9 +15,10 @@ import psutil
 from delta.chain import run
 from tests.support.parts import need_engine, program
 
-# For a hang, not for speed. Linux shares the CPU out by session, so beside other tests a command
-# may get a tenth of the machine.
-PATIENCE_S = 360
+# This limit is for a hang, and tests no speed. Linux shares the CPU out by session, so beside other
+# tests a command may get a tenth of the machine.
+TIMEOUT_S = 360
+PATIENCE_S = TIMEOUT_S
 MARK = "DELTA_TEST_MARK"
 
 # Each of pytest's workers has ports of its own, and two test runs at once seldom meet.
@@ -25,7 +27,10 @@ _ports = count(10_000 + _worker % 4 * 2500 + os.getpid() % 10 * 100, 3)
 
 
 def free_port(n_streams=1):
-    """A hop's, below the ports of outgoing connections, and never the same ones twice."""
+    """Return the first of the ports for a hop, and never the same ones twice.
+
+    They lie below the ports that the kernel gives to outgoing connections.
+    """
     port = run.free_port(_ports, 1 + 2 * n_streams)
     for _ in range(n_streams - 1):
         next(_ports)
@@ -33,29 +38,41 @@ def free_port(n_streams=1):
 
 
 def hop(engine="DataMan", **settings):
+    """Return a config's `transport` or `relay` section, on free ports of loopback."""
     need_engine(engine)
     port = free_port(49 if engine == "SST" else settings.get("streams", 1))
     return {"engine": engine, "params": {"IPAddress": "127.0.0.1", "Port": port}, **settings}
 
 
-def wait_for(condition, what):
-    deadline = time.monotonic() + PATIENCE_S
-    while not (result := condition()):
+def wait_for(condition, what, min_interval_s=0.03):
+    """Call `condition` until it returns something true, and return that.
+
+    Use this in place of a sleep. `what` completes the message "gave up waiting for".
+    """
+    deadline = time.monotonic() + TIMEOUT_S
+    while True:
+        cpu_before_s = time.thread_time()
+        if result := condition():
+            return result
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.05)
-    return result
+        # A costly condition is tried less often, to leave the CPU to what it waits for.
+        cost_s = time.thread_time() - cpu_before_s
+        time.sleep(min(min_interval_s + 10 * cost_s, 0.5))
 
 
-def words_of(process):
-    """Its command line, or none if it has ended."""
+def command_line(process):
+    """Return a process's arguments, or an empty list if it has ended."""
     with suppress(psutil.NoSuchProcess):
         return process.cmdline()
     return []
 
 
 class Command:
+    """A command that runs in a session of its own, with its output in files."""
+
     def __init__(self, words, folder, number, environment):
-        self._out, self._err = folder / f"{number}.out", folder / f"{number}.err"
+        self._out = folder / f"{number}.out"
+        self._err = folder / f"{number}.err"
         with self._out.open("w") as out, self._err.open("w") as err:
             self.process = subprocess.Popen(
                 words,
@@ -69,30 +86,40 @@ class Command:
 
     @property
     def out(self):
+        """The standard output so far."""
         return self._out.read_text()
 
     @property
     def log(self):
+        """The standard error so far, which is where Delta logs."""
         return self._err.read_text()
 
     def wait_for_log(self, text):
+        """Wait until the log has the text. Fail if the command ends without it."""
         wait_for(lambda: text in self.log or self.process.poll() is not None, repr(text))
         assert text in self.log
 
-    def family(self):
-        """None of them, once it has ended."""
+    def processes(self):
+        """Return the command's process and its descendants, or none once it has ended."""
         with suppress(psutil.NoSuchProcess):
             if self.process.poll() is None:
-                return [(head := psutil.Process(self.process.pid)), *head.children(recursive=True)]
+                parent = psutil.Process(self.process.pid)
+                return [parent, *parent.children(recursive=True)]
         return []
 
     def signal(self, number):
-        """As a terminal does: to the whole foreground group."""
+        """Send a signal to the whole process group, as a terminal does."""
         os.killpg(self.process.pid, number)
 
+    def kill(self):
+        """Send SIGKILL to the process group, and wait until the command has died."""
+        self.signal(signal.SIGKILL)
+        self.process.wait()
+
     def ends_with(self, status, *phrases):
-        with suppress(subprocess.TimeoutExpired):  # the log says more
-            self.process.wait(PATIENCE_S)
+        """Wait for the end, check the exit status and the log, and return the command."""
+        with suppress(subprocess.TimeoutExpired):  # The log, below, says more.
+            self.process.wait(TIMEOUT_S)
         assert self.process.returncode == status, self.log
         assert "Traceback" not in self.log
         assert "Abort" not in self.log
@@ -102,17 +129,24 @@ class Command:
 
 
 class Launcher:
+    """Starts commands in one folder, and can find every process that came of them.
+
+    Variables that are added to `environment` reach the commands that start afterwards.
+    """
+
     def __init__(self, folder):
         self.folder = folder
         self.environment = {MARK: secrets.token_hex(8)}
         self._commands = []
 
     def config(self, name="shot.json", **settings):
+        """Write the settings as a config file, and return its path."""
         path = self.folder / name
         path.write_text(json.dumps(settings, default=str))
         return path
 
     def start(self, *words):
+        """Start any program, and return its `Command` without waiting."""
         environment = os.environ | self.environment
         self._commands.append(
             Command(list(map(str, words)), self.folder, len(self._commands), environment)
@@ -120,13 +154,18 @@ class Launcher:
         return self._commands[-1]
 
     def delta(self, *words):
+        """Start `python -m delta` with these arguments."""
         return self.start(sys.executable, "-m", "delta", *words)
 
     def run(self, config, *words, ranks=2):
-        """With one worker, since each rank takes a while to start."""
+        """Start `delta run`, by default with one worker, since each rank is slow to start."""
         return self.delta("run", "--config", config, "--ranks", ranks, *words)
 
     def role(self, role, config, *words, ranks=None, apart=False):
+        """Start the generator, the middleman or the processor.
+
+        With `ranks` it runs under mpiexec: through mpi4py.futures, or directly if `apart`.
+        """
         python = [sys.executable, "-m"]
         if ranks:
             futures = [] if apart else ["mpi4py.futures", "-m"]
@@ -134,7 +173,10 @@ class Launcher:
         return self.start(*python, f"delta.{role}", "--config", config, *words)
 
     def survivors(self):
-        """Every process that came of these commands, however far removed, has their mark."""
+        """Return the living processes that came of these commands, even orphaned ones.
+
+        They are known by a variable that they all inherit.
+        """
         mark = self.environment[MARK]
         everyone = psutil.process_iter(["environ"])
         return [
@@ -142,13 +184,16 @@ class Launcher:
         ]
 
     def leaves_nothing(self):
+        """Wait until every process has ended by itself."""
         wait_for(lambda: not self.survivors(), "the last process to end")
 
     def require_no_traceback(self):
+        """Fail if any command has logged a traceback."""
         for command in self._commands:
             assert "Traceback" not in command.log, command.log
 
     def end_all(self):
+        """Kill every process that came of these commands."""
         for process in self.survivors():
             with suppress(psutil.NoSuchProcess):
                 process.kill()

@@ -15,20 +15,21 @@ FS = 1e5
 
 
 def load(folder, **settings):
+    """Write the settings as a config file in the folder, and return the loaded config."""
     path = folder / "config.json"
     path.write_text(json.dumps(settings, default=str))
     return ConfigFile(path).load()
 
 
 def noise_source(folder, n_channels=5, n_samples=8000, chunk_size=1000):
-    """A config's `source`, and its samples."""
+    """Write correlated noise to a file, and return a config's `source` and the samples."""
     samples = mixed_noise(n_channels, n_samples).astype(np.float32)
     np.savez(folder / "noise.npz", data=samples, fs=FS)
     return {"kind": "array", "path": folder / "noise.npz", "chunk_size": chunk_size}, samples
 
 
 def normalised(shot_file, names, chunk):
-    """dT/T of a simulated shot's chunk, worked out from the file with h5py alone."""
+    """Return dT/T of a simulated shot's chunk, worked out from the file with h5py alone."""
     with h5py.File(shot_file) as file:
         volts = np.array([file[f"ECEI/ECEI_GT{name}/Voltage"][:] for name in names]) * 1e-4
     signal = volts[:, chunk * 10_000 : (chunk + 1) * 10_000]
@@ -37,22 +38,30 @@ def normalised(shot_file, names, chunk):
 
 
 def check_chunk(run, chunk, samples, names, fs, nfft, bad=()):
-    """Every analysis agrees with SciPy, but for the pairs of `bad` channels, which are NaN."""
+    """Check that every analysis of one chunk agrees with SciPy.
+
+    `samples` are that chunk's, with a row for each of `names`. The pairs that have one of the rows
+    in `bad` must be NaN.
+    """
     row = {name: i for i, name in enumerate(names)}
     oracles = {}
     for name in run:
-        found = run[name].isel(time=chunk).load()
-        ref, cmp = (np.array([row[n] for n in found[end].values]) for end in ("ref", "cmp"))
-        spoilt = np.isin(ref, bad) | np.isin(cmp, bad)
-        assert found[spoilt].isnull().all()
-        assert found[~spoilt].notnull().all()
+        result = run[name].isel(time=chunk).load()
+        if name == "first_sample":  # This is the analysis of gate.py.
+            np.testing.assert_allclose(result, samples[:, 0], rtol=1e-6)
+            continue
+        ref, cmp = (np.array([row[n] for n in result[end].values]) for end in ("ref", "cmp"))
+        has_bad_channel = np.isin(ref, bad) | np.isin(cmp, bad)
+        assert result[has_bad_channel].isnull().all()
+        assert result[~has_bad_channel].notnull().all()
         key = ref.tobytes(), cmp.tobytes()
         if key not in oracles:
-            oracles[key] = Oracle(samples, ref[~spoilt], cmp[~spoilt], fs, nfft)
-        oracles[key].check(found.attrs["kind"], found[~spoilt])
+            oracles[key] = Oracle(samples, ref[~has_bad_channel], cmp[~has_bad_channel], fs, nfft)
+        oracles[key].check(result.attrs["kind"], result[~has_bad_channel])
 
 
 def check_noise_run(run, samples, chunk_size=1000, nfft=64):
+    """Check that a run of these samples is complete, and that all of it agrees with SciPy."""
     n_chunks = samples.shape[1] // chunk_size
     assert run.status == "complete"
     assert [entry.fate for entry in run.ledger] == ["stored"] * n_chunks
@@ -63,7 +72,10 @@ def check_noise_run(run, samples, chunk_size=1000, nfft=64):
 
 
 def stored_run(folder, source, run_id="run", **settings):
-    """The processor's own work on a source, without a hop."""
+    """Analyse and store a source in this process, without a hop, and return the run.
+
+    This is the quick way to a run for a test that only reads one.
+    """
     config = load(folder, source=source, **settings)
     with open_source(config) as opened:
         run_inline(config, opened.header, read_chunks(opened), run_id)
@@ -71,6 +83,7 @@ def stored_run(folder, source, run_id="run", **settings):
 
 
 def array_source(folder, samples, chunk_size, fs=FS, **arrays):
+    """Write the samples, and any other arrays, to a file, and return a config's `source`."""
     np.savez(folder / "array.npz", data=samples, fs=fs, **arrays)
     return {"kind": "array", "path": folder / "array.npz", "chunk_size": chunk_size}
 

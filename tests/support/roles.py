@@ -1,48 +1,77 @@
-"""Starting the roles, and finding them again."""
+"""Starts the roles, and looks at them and at their run while they work."""
 
+import re
 from pathlib import Path
+from urllib.request import ProxyHandler, build_opener
+
+from prometheus_client.parser import text_string_to_metric_families
 
 import delta
-from tests.support.processes import wait_for
+from delta.errors import DeltaError
+from tests.support.processes import command_line, wait_for
 
-# The generator sends one chunk and waits, so the run cannot end before the test has had its turn.
+# With these flags a generator sends one chunk and waits, so the run stays open and idle. To stop a
+# run with chunks in flight, use gate.py.
 STUCK = "--slow", 3600
 
 
-def start_roles(launch, config, *processors_words):
+def start_roles(launch, config):
+    """Start all three roles, the processor with two workers, and return them by name."""
     return {
-        "generator": launch.role("generator", config, "--slow", 0.2),
+        "generator": launch.role("generator", config),
         "middleman": launch.role("middleman", config),
-        "processor": launch.role("processor", config, *processors_words, ranks=3),
+        "processor": launch.role("processor", config, ranks=3),
     }
 
 
-def run_under_way(folder, n_stored=2):
-    def stored():
-        has_run = list(folder.glob("[!.]*/run.json"))
-        return has_run and delta.open_run(folder).counts["stored"] >= n_stored
+def run_under_way(store, n_stored=2, run_id=None):
+    """Wait until the run in a folder or at a URI has so many chunks stored, and return it."""
 
-    wait_for(stored, f"{n_stored} chunks to be stored")
-    return delta.open_run(folder)
+    def has_enough():
+        try:
+            with delta.open_run(store, run_id) as run:
+                return run.counts["stored"] >= n_stored
+        except DeltaError:  # There is no run yet.
+            return False
+
+    wait_for(has_enough, f"{n_stored} chunks to be stored")
+    return delta.open_run(store, run_id)
+
+
+def scrape(role):
+    """Return the metrics of a role that was given --metrics, by name and label values."""
+    role.wait_for_log("metrics are on 127.0.0.1")
+    port = re.search(r"metrics are on \S+ port (\d+)", role.log)[1]
+    with build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{port}/metrics") as response:
+        metrics = text_string_to_metric_families(response.read().decode())
+    return {(s.name, *s.labels.values()): s.value for metric in metrics for s in metric.samples}
+
+
+def adios_helper(role):
+    """Return the first of the processes in which a role runs ADIOS2."""
+    return next(p for p in role.processes() if "delta.transport.adios.helper" in command_line(p))
 
 
 def named_shared_memory(launch):
-    """Only what has a name can outlive its processes."""
+    """Return the files in /dev/shm that the roles map. Only these could outlive the roles."""
     mapped = {m.path for process in launch.survivors() for m in process.memory_maps()}
     return [path for path in mapped if path.startswith("/dev/shm") and Path(path).exists()]
 
 
 def rank(launch, number):
-    def is_it(process):
+    """Return the processor's process that has this MPI rank, or None."""
+
+    def is_that_rank(process):
         return (
             process.environ().get("PMI_RANK") == str(number)
             and "delta.processor" in process.cmdline()
         )
 
-    return next(filter(is_it, launch.survivors()), None)
+    return next(filter(is_that_rank, launch.survivors()), None)
 
 
 def ranks_in(run, stage):
+    """Return the ranks that worked on a stage, by the ledger's timings."""
     return {
         timing.rank for entry in run.ledger for timing in entry.timings if timing.stage == stage
     }

@@ -16,29 +16,59 @@ import pymongo
 
 import delta
 from delta.errors import DeltaError
+from tests.support.gate import GATED_ANALYSES
 from tests.support.mongod import small_server
-from tests.support.processes import PATIENCE_S, hop
+from tests.support.processes import TIMEOUT_S, hop, wait_for
 from tests.support.proxy import CONTROL, DATA, Proxy
-from tests.support.records import check_noise_run, noise_source
+from tests.support.records import check_noise_run, noise_source, stored_run
 
 ROLES = ("generator", "middleman", "processor")
 DEAD_AFTER_S = 1.5
 RUN = "stormy"
+# With a gate, a fault finds this many chunks sent and not stored. The spool holds only six of them,
+# so that both hops have chunks that are not acked.
+N_IN_FLIGHT = 9
+SMALL_SPOOL = {"max_gb": 130e-6}
+# From one fault to the next. It exceeds N_IN_FLIGHT, so the next fault's chunks are sent after this
+# one, and reach a worker only if the whole chain has recovered.
+CHUNKS_PER_FAULT = 11
 
 
 class Chain:
-    """Whichever role dies is started again with the same command, as its user would."""
+    """A generator, a middleman and a processor, to which `strike` does faults.
+
+    A role that dies is started again with the same command, as its user would. With a `gate`, each
+    fault finds chunks in flight. With `slow_s` the generator is paced, and faults land anywhere.
+    `store` is "local", or one of MongoDB's datastores.
+    """
 
     def __init__(
-        self, launch, seed, *, n_chunks, slow_s, store="local", engines=("DataMan",) * 2, **of_hops
+        self,
+        launch,
+        seed,
+        *,
+        n_chunks,
+        slow_s=0,
+        gate=None,
+        store="local",
+        engines=("DataMan",) * 2,
+        **hop_settings,
     ):
-        self.launch, self.random, self.faults = launch, random.Random(seed), Counter()
-        self._folder, self._slow_s, self._store = launch.folder, slow_s, store
+        self.launch = launch
+        self.random = random.Random(seed)
+        self.faults = Counter()
+        self._folder = launch.folder
+        self._slow_s = slow_s
+        self._store = store
+        self._gate = gate
+        self._first_held = 2
         self._resources = ExitStack()
         source, self.samples = noise_source(self._folder, n_samples=1000 * n_chunks)
         hops = {
-            "transport": hop(engines[0], dead_after_s=DEAD_AFTER_S, **of_hops),
-            "relay": hop(engines[1], dead_after_s=DEAD_AFTER_S, archive="archive.h5", **of_hops),
+            "transport": hop(engines[0], dead_after_s=DEAD_AFTER_S, **hop_settings),
+            "relay": hop(
+                engines[1], dead_after_s=DEAD_AFTER_S, archive="archive.h5", **hop_settings
+            ),
         }
         self.proxies = {
             key: self._resources.enter_context(
@@ -54,8 +84,13 @@ class Chain:
             self.where = self._mongod.uri("storm")
             storage = {"backend": "mongo", "uri": self.where, "datastore": store, "path": "arrays"}
         self._settings = {"source": source, "stft": {"nfft": 64}}
+        if gate:
+            self._settings |= {"analysis": GATED_ANALYSES, "spool": SMALL_SPOOL}
+            gate.hold(self._first_held)
         self._config = launch.config(**self._settings, **hops, storage=storage)
-        self.roles, self._first_seen, self.unneeded = {}, {}, []
+        self.roles = {}
+        self.unneeded = []  # senders that were started again after the run was complete
+        self._first_seen = {}  # each stored chunk's ledger entry
         for role in ROLES:
             self.start(role)
 
@@ -66,6 +101,7 @@ class Chain:
         self._resources.close()
 
     def start(self, role):
+        """Start a role, or start it again."""
         words = {"generator": ["--slow", self._slow_s], "processor": ["--run-id", RUN]}.get(
             role, []
         )
@@ -77,10 +113,11 @@ class Chain:
 
     @property
     def has_ended(self):
+        """Whether the processor has completed the run."""
         return self.roles["processor"].process.poll() == 0
 
     def n_stored(self):
-        """Also makes sure that no chunk, once stored, is ever stored again."""
+        """Count the stored chunks, and check that none was ever stored again."""
         try:
             with delta.open_run(self.where, RUN) as run:
                 stored = [entry for entry in run.ledger if entry.fate == "stored"]
@@ -92,13 +129,35 @@ class Chain:
         return len(stored)
 
     def await_progress(self):
-        before, deadline = self.n_stored(), time.monotonic() + PATIENCE_S
-        while self.n_stored() == before and not self.has_ended:
-            assert time.monotonic() < deadline, self.logs()
-            self._require_no_failure()
-            time.sleep(0.5)
+        """Wait until one more chunk is stored, or the run has ended."""
+        before = self.n_stored()
+        self._wait_for(lambda: self.n_stored() > before or self.has_ended, "a chunk to be stored")
 
-    def menu(self):
+    def await_in_flight(self):
+        """Wait until the gate holds a chunk inside a worker, with others behind it."""
+        self._gate.hold_generators(self._first_held + N_IN_FLIGHT)
+        self._wait_for(self._gate.is_in_flight, "chunks to be in flight")
+        assert self.n_stored() <= self._first_held
+
+    def _wait_for(self, condition, what):
+        def is_met():
+            self._require_no_failure()
+            return condition()
+
+        try:
+            wait_for(is_met, what, min_interval_s=0.1)
+        except AssertionError as error:
+            error.add_note(self.logs())
+            raise
+
+    def _release_in_flight(self):
+        """Let the chunks that a fault has caught go on, if there is a gate."""
+        if self._gate:
+            self._first_held += CHUNKS_PER_FAULT
+            self._gate.hold_workers(self._first_held)
+
+    def possible_faults(self):
+        """Return the faults that suit this chain, as pairs of name and target."""
         faults = [(name, role) for name in ("kill", "freeze", "terminate") for role in ROLES]
         faults += [("kill_helper", self.random.choice(ROLES)), ("kill_worker", "processor")]
         for name in ("cut", "stall", "flip", "cut_data"):
@@ -106,18 +165,16 @@ class Chain:
         return faults + [("kill_mongod", "store")] * 2 * (self._store != "local")
 
     def strike(self, name, target):
-        """A fault counts only if its victim was there to be hit."""
+        """Do a fault, and return whether its victim was there to be hit."""
+        assert not self._gate or self._gate.held_chunks()
         is_hit = not self.has_ended and getattr(self, f"_{name}")(target)
         self.faults[name] += is_hit
         return is_hit
 
-    def hurry(self):
-        """The generator is started again, at full speed."""
-        self._slow_s = 0
-        self._kill("generator")
-
     def finish(self):
-        """Waits for the end, and checks that nothing is lost, doubled or left behind."""
+        """Wait for the end, and check that nothing is lost, doubled or left behind."""
+        if self._gate:
+            self._gate.open()
         while not self.has_ended:
             self.await_progress()
         for role in ROLES[:2]:
@@ -133,17 +190,21 @@ class Chain:
             np.testing.assert_array_equal(archive["data"], self.samples)
         # A middleman that waits for a new run spools what a stream file offers it.
         patterns = ["*.partial", "*.parts"] + ["*.samples"] * ("middleman" not in self.unneeded)
-        litter = [path for pattern in patterns for path in self._folder.rglob(pattern)]
-        assert not litter, litter
+        leftovers = [path for pattern in patterns for path in self._folder.rglob(pattern)]
+        assert not leftovers, leftovers
 
     def logs(self):
+        """Return the logs of the roles that were started last."""
         return "\n".join(command.log for command in self.roles.values())
 
     def _require_no_failure(self):
-        assert not any(command.process.poll() for command in self.roles.values()), self.logs()
+        assert not any(command.process.poll() for command in self.roles.values())
 
     def _await_sender(self, role):
         command = self.roles[role]
+        if self._gate:  # Every fault came before the last chunks were sent, so it was needed.
+            assert command.process.wait(TIMEOUT_S) == 0, command.log
+            return
         try:
             assert command.process.wait(30) == 0, command.log
         except subprocess.TimeoutExpired:
@@ -154,35 +215,33 @@ class Chain:
             command.process.wait()
 
     def _require_equal_to_undisturbed(self, run):
-        config = self.launch.config(
-            "calm.json", **self._settings, transport=hop("BP5"), storage={"path": "calm"}
-        )
-        self.launch.run(config).ends_with(0)
-        calm = delta.open_run(self._folder / "calm")
-        for name in calm:
-            np.testing.assert_array_equal(run[name], calm[name])
+        storage = {"path": self._folder / "undisturbed"}
+        undisturbed = stored_run(self._folder, **self._settings, storage=storage)
+        for name in undisturbed:
+            np.testing.assert_array_equal(run[name], undisturbed[name])
 
     def _require_once_in_files(self):
         lines = Path(self.where, RUN, "ledger.jsonl").read_text().splitlines()
         assert sorted(json.loads(line)["chunk"] for line in lines) == sorted(self._first_seen)
 
     def _require_once_in_mongo(self):
-        n_results = (4 + 4) * len(self._first_seen)  # four analyses, and the summary's four parts
+        n_analyses = len(GATED_ANALYSES) if self._gate else 4
+        n_results = (n_analyses + 4) * len(self._first_seen)  # The summary has four parts.
         with pymongo.MongoClient(self.where) as client:
             db = client.get_default_database()
             assert db.ledger.count_documents({}) == len(self._first_seen)
             assert db.results.count_documents({}) == n_results
             assert db["arrays.chunks"].count_documents({}) == n_results * (self._store == "gridfs")
 
-    def _member(self, role, word, rank=None):
-        for process in self.roles[role].family():
+    def _find_process(self, role, word, rank=None):
+        for process in self.roles[role].processes():
             with suppress(psutil.Error):
                 if word in process.cmdline() and rank in (None, process.environ().get("PMI_RANK")):
                     return process
         return None
 
-    def _head(self, role):
-        return self._member(role, f"delta.{role}", "0" if role == "processor" else None)
+    def _main_process(self, role):
+        return self._find_process(role, f"delta.{role}", "0" if role == "processor" else None)
 
     def _signal(self, process, number):
         with suppress(psutil.NoSuchProcess):
@@ -194,39 +253,52 @@ class Chain:
     def _end_and_restart(self, role, process, number):
         if not self._signal(process, number):
             return False
-        if self.roles[role].process.wait(PATIENCE_S):
+        if number == signal.SIGTERM:  # The role finishes its chunks before it ends.
+            self._release_in_flight()
+        status = self.roles[role].process.wait(TIMEOUT_S)
+        if number == signal.SIGKILL:
+            self._release_in_flight()
+        if status:
             time.sleep(self.random.uniform(0, 0.5))
             self.start(role)
         return True
 
     def _kill(self, role):
-        return self._end_and_restart(role, self._head(role), signal.SIGKILL)
+        return self._end_and_restart(role, self._main_process(role), signal.SIGKILL)
 
     def _terminate(self, role):
-        return self._end_and_restart(role, self._head(role), signal.SIGTERM)
+        return self._end_and_restart(role, self._main_process(role), signal.SIGTERM)
 
     def _kill_worker(self, role):
-        return self._end_and_restart(role, self._member(role, f"delta.{role}", "1"), signal.SIGKILL)
+        return self._end_and_restart(
+            role, self._find_process(role, f"delta.{role}", "1"), signal.SIGKILL
+        )
 
     def _kill_helper(self, role):
-        return self._signal(self._member(role, "delta.transport.adios.helper"), signal.SIGKILL)
+        helper = self._find_process(role, "delta.transport.adios.helper")
+        if not self._signal(helper, signal.SIGKILL):
+            return False
+        self._release_in_flight()
+        return True
 
     def _freeze(self, role):
-        family = [
+        processes = [
             process
-            for process in self.roles[role].family()
+            for process in self.roles[role].processes()
             if self._signal(process, signal.SIGSTOP)
         ]
-        time.sleep(self._a_while())
-        for process in family:
+        self._release_in_flight()
+        time.sleep(self._outage_s())
+        for process in processes:
             self._signal(process, signal.SIGCONT)
-        return bool(family)
+        return bool(processes)
 
     def _link_fault(self, key, begin):
         if self.roles[ROLES[key == "relay"]].process.poll() is not None:
             return False
         begin(self.proxies[key])
-        time.sleep(self._a_while())
+        self._release_in_flight()
+        time.sleep(self._outage_s())
         self.proxies[key].mend()
         return True
 
@@ -245,10 +317,11 @@ class Chain:
 
     def _kill_mongod(self, _store):
         self._mongod.kill()
+        self._release_in_flight()
         time.sleep(self.random.uniform(0, 1))
         self._mongod.start()
         return True
 
-    def _a_while(self):
-        """Mostly long enough to be taken for dead."""
+    def _outage_s(self):
+        """Return a length of time that is mostly enough to be taken for dead."""
         return self.random.uniform(0.5, 1.8) * DEAD_AFTER_S
