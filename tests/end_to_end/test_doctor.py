@@ -23,9 +23,10 @@ SECRET = "a secret of enough letters"
 
 
 def findings(command, status):
-    return {each["topic"]: each for each in json.loads(command.ends_with(status).out)}
+    return {finding["topic"]: finding for finding in json.loads(command.ends_with(status).out)}
 
 
+@pytest.mark.slow
 def test_one_screen_tells_of_this_machine(launch):
     program("mpiexec")
     lines = launch.delta("doctor").ends_with(0).out.splitlines()
@@ -35,14 +36,15 @@ def test_one_screen_tells_of_this_machine(launch):
         assert any(phrase in line for line in lines)
 
 
+@pytest.mark.slow
 def test_it_calls_a_sender_and_disturbs_nobody(launch, configure, noise, tmp_path, stop):
     (tmp_path / "secret").write_text(SECRET)
     (tmp_path / "other").write_text(SECRET.upper())
     config = configure(shot=7, transport=hop(secret_file="secret"))
 
     def called(*overrides, shot=7):
-        (own,) = hops(ConfigFile(config, overrides).load())
-        return places.receiving_end("transport", own, shot, stop)
+        (only_hop,) = hops(ConfigFile(config, overrides).load())
+        return places.receiving_end("transport", only_hop, shot, stop)
 
     assert (called().verdict, called().remedy[:19]) == ("gap", "start the generator")
     assert called(shot=ANY_SHOT).verdict == "note"  # between the shots of a day
@@ -70,11 +72,14 @@ def test_it_calls_a_sender_and_disturbs_nobody(launch, configure, noise, tmp_pat
     check_noise_run(delta.open_run(tmp_path / "runs"), noise[1])
 
 
+@pytest.mark.slow
 def test_a_sender_is_checked_for_what_it_needs_alone(launch, configure):
     relay = {"engine": "BP5", "path": "noise.npz/streams"}
     config = configure(transport={"engine": "BP5"}, relay=relay, device="gpu")
     found = findings(launch.delta("doctor", "--config", config, "--role=middleman", "--json"), 1)
-    assert {topic: each["verdict"] for topic, each in found.items() if topic != "engines"} == {
+    assert {
+        topic: finding["verdict"] for topic, finding in found.items() if topic != "engines"
+    } == {
         **dict.fromkeys(["Delta", "threads", "spool"], "ok"),
         **{"transport": "note", "relay": "gap"},
     }
@@ -89,6 +94,7 @@ def test_a_store_answers_or_not_and_no_password_is_shown(mongo_uri):
     assert "hunter2" not in repr(down)
 
 
+@pytest.mark.slow
 def test_an_mpi_without_threads(monkeypatch):
     program("mpiexec")
     monkeypatch.setenv("MPI4PY_RC_THREAD_LEVEL", "single")
@@ -96,6 +102,7 @@ def test_an_mpi_without_threads(monkeypatch):
     assert "without MPI_THREAD_MULTIPLE" in found.found
 
 
+@pytest.mark.slow
 def test_the_mpiexec_of_another_mpi(monkeypatch, tmp_path):
     program("mpiexec")
     (other := tmp_path / "mpiexec").write_text('#!/bin/sh\nshift 2; "$@"; "$@"\n')
@@ -121,14 +128,15 @@ def test_a_wrong_instruction_set(monkeypatch):
 
 
 def test_a_gpu_is_a_gap_only_where_it_is_needed(monkeypatch, stand_in_gpu):
-    monkeypatch.setenv("CARDS", "4")
+    monkeypatch.setenv("DELTA_TEST_N_GPUS", "4")
     assert software.gpu(is_needed=True).found.endswith(": 4")
-    monkeypatch.setenv("CARDS", "0")
+    monkeypatch.setenv("DELTA_TEST_N_GPUS", "0")
     assert [software.gpu(is_needed=need).verdict for need in (True, False)] == ["gap", "note"]
     monkeypatch.setitem(sys.modules, "cupy", None)
     assert "CuPy cannot be imported" in software.gpu(is_needed=True).found
 
 
+@pytest.mark.slow
 def test_each_sender_has_its_line(launch, configure):
     config = configure(transport={"engine": "BP5", "path": "{shot}"}, senders=["GT", "GR"])
     words = ["doctor", "--config", config, "--role=generator", "--watch", "--json"]

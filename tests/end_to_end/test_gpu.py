@@ -1,3 +1,5 @@
+"""The GPU path through whole runs, on a real GPU or on its stand-in."""
+
 import sys
 
 import numpy as np
@@ -8,6 +10,7 @@ from tests.support.records import check_chunk, check_noise_run, normalised
 
 
 @pytest.mark.parametrize("arrays", ["auto", "mpi"])
+@pytest.mark.slow
 def test_a_kstar_shot_on_the_gpu(launch, shot_file, tmp_path, gpu, arrays):
     config = launch.config(
         source={"kind": "kstar_ecei", "path": shot_file, "channels": "0101-0408"},
@@ -21,20 +24,22 @@ def test_a_kstar_shot_on_the_gpu(launch, shot_file, tmp_path, gpu, arrays):
     check_chunk(run, 3, normalised(shot_file, names, 3), names, 5e5, 512, [names.index("0305")])
 
 
-def test_ranks_spread_over_a_nodes_cards(launch, configure, noise, tmp_path, stand_in_gpu):
-    launch.environment |= {"CARDS": "4", "CARDS_USED": str(tmp_path)}
+@pytest.mark.slow
+def test_ranks_spread_over_a_nodes_gpus(launch, configure, noise, tmp_path, stand_in_gpu):
+    launch.environment |= {"DELTA_TEST_N_GPUS": "4", "DELTA_TEST_GPUS_USED": str(tmp_path)}
     config = configure(device="gpu", processor={"batch_mb": 0.002})
     launch.run(config, ranks=5).ends_with(0)
     run = delta.open_run(tmp_path / "runs")
     check_noise_run(run, noise[1])
     ranks = {t.rank for entry in run.ledger for t in entry.timings if t.stage == "kernels"}
-    assert {path.name for path in tmp_path.glob("card-*")} == {f"card-{r % 4}" for r in ranks}
+    assert {path.name for path in tmp_path.glob("gpu-*")} == {f"gpu-{r % 4}" for r in ranks}
     assert len(ranks) > 1
 
 
 @pytest.mark.parametrize("ranks", [None, 2])
-def test_without_a_card_the_processor_refuses_to_start(launch, configure, stand_in_gpu, ranks):
-    launch.environment["CARDS"] = "0"
+@pytest.mark.slow
+def test_without_a_gpu_the_processor_refuses_to_start(launch, configure, stand_in_gpu, ranks):
+    launch.environment["DELTA_TEST_N_GPUS"] = "0"
     processor = launch.role("processor", configure(device="gpu"), ranks=ranks)
     assert "waiting for" not in processor.ends_with(2, "finds no GPU", '"cpu"').log
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from delta.runtime.machine import find_program
 from tests.support.parts import missing
-from tests.support.processes import PATIENCE_S, wait_for
+from tests.support.processes import TIMEOUT_S, wait_for
 
 # Plotly's own copy of each trace, as it drew it.
 DRAWN = """plot => plot._fullData.map(trace => Object.fromEntries(
@@ -21,6 +21,7 @@ PIXEL = """(plot, [x, y]) => {
 
 
 def chromium_program(playwright):
+    """Return the path of the system's Chromium, or else of Playwright's."""
     found = filter(None, map(find_program, ("chromium", "chromium-browser", "google-chrome")))
     program = next(found, playwright.chromium.executable_path)
     if not Path(program).exists():
@@ -29,11 +30,12 @@ def chromium_program(playwright):
 
 
 def chromium(playwright):
+    """Start a headless browser."""
     return playwright.chromium.launch(executable_path=chromium_program(playwright))
 
 
 def serve(launch, where, *words):
-    """The command, and its address."""
+    """Start `delta serve` on a free port, and return the command and its URL."""
     server = launch.delta("serve", where, "--port", 0, *words)
     wait_for(lambda: server.out.endswith("/\n") or server.process.poll() is not None, "serve")
     assert server.out.startswith("http://127.0.0.1:"), server.log
@@ -41,9 +43,11 @@ def serve(launch, where, *words):
 
 
 class Dashboard:
+    """An open page of the dashboard, which notes its `errors` and `requests`."""
+
     def __init__(self, browser, url):
         self.page = browser.new_page(viewport={"width": 1800, "height": 2400})
-        self.page.set_default_timeout(1e3 * PATIENCE_S)
+        self.page.set_default_timeout(1e3 * TIMEOUT_S)
         self.errors, self.requests = [], []
         self.page.on("pageerror", lambda error: self.errors.append(error))
         self.page.on("console", lambda line: "Security" in line.text and self.errors.append(line))
@@ -51,10 +55,11 @@ class Dashboard:
         self.page.goto(url)
 
     def figure(self, view, column=0):
+        """Return the locator of a view's figure. Each run on the page has a column."""
         return self.page.locator("article").nth(column).locator(f'figure[data-view="{view}"]')
 
     def says(self, view, *phrases, column=0):
-        """Waits until the figure is up to date, and has the words."""
+        """Wait until a figure is up to date and has the phrases, and return it."""
         figure = self.figure(view, column).and_(self.page.locator('[aria-busy="false"]'))
         for phrase in phrases:
             figure = figure.filter(has_text=phrase)
@@ -62,10 +67,11 @@ class Dashboard:
         return figure
 
     def drawn(self, view, *phrases, column=0):
+        """Return the traces of a figure as Plotly drew them, once it has the phrases."""
         return self.says(view, *phrases, column=column).locator(".plot").evaluate(DRAWN)
 
     def grid(self, view, *phrases, column=0):
-        """A map's values, (row, column), and the R and z of its cells' centres."""
+        """Return a map's values, as (row, column), and the R and z of its cells' centres."""
         strips = [t for t in self.drawn(view, *phrases, column=column) if t["type"] == "heatmap"]
         values = np.hstack([np.array(strip["z"], float) for strip in strips])
         R = np.array([np.mean(strip["x"]) for strip in strips])
@@ -73,21 +79,24 @@ class Dashboard:
         return values, np.broadcast_to(R, z.shape), z
 
     def pixel(self, view, x, y):
+        """Return where on the page a point of a plot lies."""
         return self.figure(view).locator(".plot").evaluate(PIXEL, [float(x), float(y)])
 
     def click(self, view, x, y):
+        """Click on a point of a plot, given in the units of its axes."""
         self.page.mouse.move(*self.pixel(view, x, y), steps=3)
         self.figure(view).locator(".hovertext").wait_for()
         self.page.mouse.down()
         self.page.mouse.up()
 
     def drag(self, view, start, end):
+        """Drag the mouse between two points of a plot."""
         self.page.mouse.move(*self.pixel(view, *start))
         self.page.mouse.down()
         self.page.mouse.move(*self.pixel(view, *end), steps=5)
         self.page.mouse.up()
 
     def chosen(self, key):
-        """From the URL, once it is there."""
+        """Wait until the page's URL has this query parameter, and return its value."""
         read = f"new URLSearchParams(location.search).get({key!r})"
         return wait_for(lambda: self.page.evaluate(read), f"{key} in the URL")

@@ -12,6 +12,8 @@ MOUNT = 'mount -t tmpfs -o size=8m none "$0" && echo mounted && exec cat'
 
 
 class SmallDisk:
+    """A small file system, which any process reaches at `path` inside a `with` block."""
+
     def __init__(self, folder):
         folder.mkdir()
         words = [program("unshare"), "--map-root-user", "--mount", "sh", "-c", MOUNT, folder]
@@ -28,8 +30,10 @@ class SmallDisk:
         self._holder.communicate()
 
     def fill(self):
+        """Take up all the free space."""
         with pytest.raises(OSError, match=f"Errno {errno.ENOSPC}"):
             (self.path / "filler").write_bytes(bytes(2**24))
 
     def clear(self):
+        """Give back the space that `fill` took."""
         (self.path / "filler").unlink()

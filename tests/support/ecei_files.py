@@ -24,7 +24,7 @@ TIME = START_S + np.arange(N_SAMPLES) / FS
 
 
 def recorded(path, device="GT", counts=COUNTS, names=NAMES, dtype="<i2", **changes):
-    """The layout of shots up to 35000. An attribute of None is left out."""
+    """Write a file in the layout of shots up to 35000. An attribute of None is left out."""
     with h5py.File(path, "w") as file:
         group = file.create_group("ECEI")
         group.attrs.update({k: v for k, v in (ATTRIBUTES | changes).items() if v is not None})
@@ -34,13 +34,15 @@ def recorded(path, device="GT", counts=COUNTS, names=NAMES, dtype="<i2", **chang
 
 
 def exported(path, time=TIME, places=None, **changes):
-    """The layout of later shots."""
-    about = {key: ATTRIBUTES[key] for key in ("TFcurrent", "LoFreq", "LensFocus", "LensZoom")}
-    about |= {"TriggerTime": START_S, "SampleRate": FS, "HarmNum": 2} | changes
+    """Write a file in the layout of shots after 35000. `places` holds each channel's R and z."""
+    attributes = {key: ATTRIBUTES[key] for key in ("TFcurrent", "LoFreq", "LensFocus", "LensZoom")}
+    attributes |= {"TriggerTime": START_S, "SampleRate": FS, "HarmNum": 2} | changes
     with h5py.File(path, "w") as file:
         file["TIME"] = time
         file.create_dataset("GT", data=h5py.Empty("f"))
-        file["GT"].attrs.update({key: value for key, value in about.items() if value is not None})
+        file["GT"].attrs.update(
+            {key: value for key, value in attributes.items() if value is not None}
+        )
         for i, (name, row) in enumerate(zip(NAMES, COUNTS, strict=True)):
             microvolts = (100 * row).astype("i4")
             dataset = file.create_dataset(f"ECEI_GT{name}", data=microvolts, compression="gzip")

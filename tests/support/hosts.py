@@ -1,4 +1,4 @@
-"""Two hosts and a cable. Each has its own name, network, processes and /dev/shm."""
+"""Two hosts made of namespaces, joined by a virtual cable and to nothing else."""
 
 import subprocess
 from contextlib import ExitStack, contextmanager
@@ -16,10 +16,14 @@ mount -t sysfs none /sys && echo up && read -r _
 
 
 class Host:
-    """When its first process ends, as it does with this one, the kernel ends all its others."""
+    """A host with its own name, network, processes and /dev/shm.
+
+    Its first process ends with the test's, and the kernel then ends all its others.
+    """
 
     def __init__(self, name, names_file, owner=None):
-        self.name, self.address = name, ADDRESSES[name]
+        self.name = name
+        self.address = ADDRESSES[name]
         user = [*owner.entering("--user"), "unshare"] if owner else [program("unshare"), "-r"]
         words = [*user, *NAMESPACES, "--fork", "--mount-proc", "sh", "-c", BOOT, name, names_file]
         self._holder = subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
@@ -29,24 +33,31 @@ class Host:
         (self._first,) = psutil.Process(self._holder.pid).children()
 
     def entering(self, *namespaces):
-        """What to put before a command. By default it runs on this host, as its root."""
+        """Return what to put before a command to run it on this host, as its root.
+
+        If namespaces are given, as flags of nsenter, the command enters only those.
+        """
         namespaces = namespaces or ["--user", *NAMESPACES, "--wd=."]
         return [program("nsenter"), f"-t{self._first.pid}", "--preserve-credentials", *namespaces]
 
     def ip(self, *commands):
+        """Run commands of `ip` in this host's network."""
         words = [*self.entering("--user", "--net"), program("ip"), "-batch", "-"]
         subprocess.run(words, input="\n".join(commands), text=True, check=True)
 
     def bytes_received(self):
+        """Return the bytes that have reached this host over the cable."""
         with open(f"/proc/{self._first.pid}/net/dev") as counters:  # noqa: PTH123
             return next(int(line.split()[1]) for line in counters if "eth0:" in line)
 
     def close(self):
+        """End the host and all its processes."""
         self._holder.communicate()
 
 
 @contextmanager
 def two_hosts(folder):
+    """Yield the hosts node1 and node2, which can reach each other by name."""
     lines = [f"{at} {name}\n" for name, at in {"localhost": "127.0.0.1", **ADDRESSES}.items()]
     (names_file := folder / "hosts").write_text("".join(lines))
     with ExitStack() as stack:

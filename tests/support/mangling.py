@@ -1,4 +1,4 @@
-"""Configs with a value or two replaced by anything at all."""
+"""Hypothesis strategies that replace a value or two of a config by anything at all."""
 
 from hypothesis import strategies as st
 
@@ -6,6 +6,7 @@ from delta.config.schema import config_schema
 
 
 def keys_of(schema):
+    """Return every key that the config's JSON Schema names."""
     sections = [schema, *schema["$defs"].values()]
     return sorted({key for section in sections for key in section["properties"]})
 
@@ -39,6 +40,7 @@ VALUES = st.recursive(
 
 
 def places(node):
+    """Yield the container and the key of every value in a document, at any depth."""
     for key in node if isinstance(node, dict) else range(len(node)):
         yield node, key
         if isinstance(node[key], dict | list):
@@ -46,6 +48,7 @@ def places(node):
 
 
 def mangled(document, data):
+    """Replace one or two values of a document in place, drawn from `data`, and return it."""
     for _ in range(data.draw(st.integers(1, 2))):
         node, key = data.draw(st.sampled_from(list(places(document))))
         node[key] = data.draw(VALUES)

@@ -5,7 +5,7 @@ import scipy.signal
 
 
 def cross_spectra(samples, ref, cmp, fs, nfft, overlap=0.5, window="hann", detrend="constant"):
-    """S of each pair, and Sxx of each channel."""
+    """Return the cross-spectrum S of each pair, and the power spectrum of each channel."""
     x = np.asarray(samples, np.float64)
     options = {
         "fs": fs,
@@ -23,13 +23,15 @@ def cross_spectra(samples, ref, cmp, fs, nfft, overlap=0.5, window="hann", detre
 
 
 def correlation(S, fs, nfft):
-    """fs times the inverse FFT of the two-sided S, from lag -(nfft // 2) up."""
+    """Return fs times the inverse FFT of the two-sided S, from lag -(nfft // 2) up."""
     halves = np.ones(S.shape[-1])
     halves[1 : (nfft + 1) // 2] = 0.5
     return np.fft.fftshift(fs * np.fft.irfft(S * halves, nfft), axes=-1)
 
 
 class Oracle:
+    """SciPy's results for the pairs of rows `ref` and `cmp`. `tighten` scales the tolerances."""
+
     def __init__(self, samples, ref, cmp, fs, nfft, *, tighten=1.0, **stft):
         ref, cmp = np.asarray(ref), np.asarray(cmp)
         self.fs, self.nfft, self.tighten = fs, nfft, tighten
@@ -41,7 +43,7 @@ class Oracle:
         self.deviations = np.sqrt(variance[ref]) * np.sqrt(variance[cmp])
 
     def check(self, name, found):
-        """`found` is a DataArray, (pair, frequency or lag), of any band or range of lags."""
+        """Check a DataArray of (pair, frequency or lag), of any band or range of lags."""
         values = found.to_numpy()
         if name == "cross_correlation":
             lags = np.rint(found.lag.to_numpy() * self.fs).astype(int) + self.nfft // 2
@@ -70,7 +72,7 @@ class Oracle:
 
 
 def mixed_noise(n_channels, n_samples, seed=0):
-    """Channels that share a delayed signal, so that every pair has a coherence and a phase."""
+    """Return channels that share a delayed signal, so that each pair has coherence and phase."""
     rng = np.random.default_rng(seed)
     common = rng.standard_normal(n_samples)
     delayed = [np.roll(common, channel % 5) for channel in range(n_channels)]
@@ -78,7 +80,7 @@ def mixed_noise(n_channels, n_samples, seed=0):
 
 
 def segment_spectra(samples, nfft, window="hann"):
-    """(channel, segment, frequency), half overlapped and in no particular unit."""
+    """Return spectra of (channel, segment, frequency), half overlapped and in no set unit."""
     x = np.lib.stride_tricks.sliding_window_view(np.asarray(samples, float), nfft, axis=1)
     x = x[:, :: nfft - nfft // 2]
     return np.fft.rfft(
@@ -87,6 +89,6 @@ def segment_spectra(samples, nfft, window="hann"):
 
 
 def worst_error(found, expected):
-    """In units of each channel's RMS."""
+    """Return the largest difference, in units of each channel's RMS."""
     expected = np.asarray(expected)
     return np.max(np.abs(np.asarray(found) - expected).max(axis=1) / expected.std(axis=1))

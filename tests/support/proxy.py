@@ -11,12 +11,18 @@ CONTROL, DATA = 0, 1
 
 
 class Proxy:
-    """The receiver dials `port` in place of the sender's."""
+    """A TCP proxy for a hop. The receiver dials its `port` in place of the sender's.
+
+    Faults apply to the CONTROL connection, the DATA connections, or both if neither is named.
+    With `records`, every byte that passes is kept in `traffic`.
+    """
 
     def __init__(self, senders_port, *, records=False, n_streams=1):
-        self.port, self._senders_port = free_port(n_streams), senders_port
+        self.port = free_port(n_streams)
+        self._senders_port = senders_port
         self.traffic = bytearray() if records else None
-        self.n_flips, self.carried = 0, Counter()  # bytes, by the port's offset
+        self.n_flips = 0
+        self.carried = Counter()  # bytes, by the port's offset
         self._flips = {CONTROL: None, DATA: None}
         self._flowing = {CONTROL: threading.Event(), DATA: threading.Event()}
         self._is_down = False
@@ -30,20 +36,22 @@ class Proxy:
             self._start(self._accept, listener, offset)
 
     def cut(self, *which, stay_down=False):
+        """Close the connections. With `stay_down`, refuse new ones until `mend`."""
         self._is_down = stay_down
-        for end in [end for each in which or self._open for end in list(self._open[each])]:
+        for end in [end for kind in which or self._open for end in list(self._open[kind])]:
             hang_up(end)
 
     def stall(self, *which):
-        """As a dead router does: nothing passes, and nobody is told."""
-        for each in which or self._open:
-            self._flowing[each].clear()
+        """Let nothing pass and tell nobody, as a dead router does."""
+        for kind in which or self._open:
+            self._flowing[kind].clear()
 
-    def flip(self, which=DATA, least_bytes=2000):
-        """One bit, amid the next burst of that size from the sender."""
-        self._flips[which] = least_bytes
+    def flip(self, which=DATA, min_bytes=2000):
+        """Flip one bit in the next burst from the sender that has at least `min_bytes`."""
+        self._flips[which] = min_bytes
 
     def mend(self):
+        """End a cut or a stall."""
         self._is_down = False
         for flowing in self._flowing.values():
             flowing.set()
@@ -107,5 +115,6 @@ class Proxy:
 
 
 def hang_up(end):
+    """Shut a socket down, if it is still open."""
     with suppress(OSError):
         end.shutdown(socket.SHUT_RDWR)

@@ -5,7 +5,6 @@ import secrets
 import subprocess
 import sys
 import tempfile
-import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -43,11 +42,15 @@ PartitionName=all Nodes=ALL Default=YES
 
 
 class Cluster:
+    """Slurm's daemons on two hosts. `slurm_cluster` makes one."""
+
     def __init__(self, hosts, folder):
-        self.hosts, self._folder, self._daemons = hosts, folder, []
+        self.hosts = hosts
+        self._folder = folder
+        self._daemons = []
 
     def on(self, host, *words):
-        """A command line for the cluster's user on one of its hosts."""
+        """Return a command line that runs as the cluster's user on one of its hosts."""
         path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
         return [
             *host.entering(),
@@ -56,15 +59,17 @@ class Cluster:
         ]
 
     def ask(self, *words):
+        """Run one of Slurm's commands, and return its output."""
         ran = subprocess.run(self.on(self.hosts[0], *words), capture_output=True, text=True)
         return ran.stdout
 
     def start(self, kill_wait_s):
+        """Start the daemons, and wait until both nodes are idle."""
         folder, head = self._folder, self.hosts[0]
         config = CONFIG.format(user=USER, folder=folder, kill_wait_s=kill_wait_s)
         (folder / "slurm.conf").write_text(config)
-        cards = "/dev/null,/dev/zero,/dev/full,/dev/random"  # Slurm wants a device for each
-        (folder / "gres.conf").write_text(f"Name=gpu File={cards}\n")
+        devices = "/dev/null,/dev/zero,/dev/full,/dev/random"  # Slurm wants a device for each
+        (folder / "gres.conf").write_text(f"Name=gpu File={devices}\n")
         (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")  # which needs none mounted
         (folder / "key").write_bytes(secrets.token_bytes(128))
         files = {"socket": "munge", "key-file": "key", "pid-file": "pid", "seed-file": "seed"}
@@ -92,13 +97,14 @@ class Cluster:
         wait_for(is_met, what)
 
     def wait_for_daemons(self):
+        """Wait until the daemons have ended, as they do with their hosts."""
         for daemon in self._daemons:
             daemon.wait()
 
 
 @contextmanager
 def slurm_cluster(kill_wait_s):
-    """`kill_wait_s` lies between a job's SIGTERM and its SIGKILL."""
+    """Yield a running cluster. `kill_wait_s` lies between a job's SIGTERM and its SIGKILL."""
     # Not among pytest's folders, whose paths are too long for a socket's.
     with tempfile.TemporaryDirectory() as folder:
         with two_hosts(Path(folder)) as hosts:
@@ -109,24 +115,31 @@ def slurm_cluster(kill_wait_s):
 
 
 class Job:
+    """A job that is submitted with these arguments of sbatch."""
+
     def __init__(self, cluster, launch, *words):
-        self._cluster, self._folder = cluster, launch.folder
+        self._cluster = cluster
+        self._folder = launch.folder
         sbatch = launch.start(*cluster.on(cluster.hosts[0], "sbatch", "--parsable", *words))
         self.id = sbatch.ends_with(0).out.strip()
 
     @property
     def log(self):
+        """The job's output so far."""
         path = self._folder / f"delta-{self.id}.log"
         return path.read_text() if path.exists() else ""
 
     def state(self):
+        """Return the job's state as squeue gives it."""
         return self._cluster.ask("squeue", "-tall", "-ho%T", f"-j{self.id}").strip()
 
     def cancel(self):
+        """Cancel the job with scancel."""
         self._cluster.ask("scancel", self.id)
 
     def ends_as(self, state, *phrases):
-        wait_for(lambda: time.sleep(0.2) or self.state() in ENDS, "the job to end")
+        """Wait for the end, check the state and the log, and return the job."""
+        wait_for(lambda: self.state() in ENDS, "the job to end", min_interval_s=0.3)
         assert self.state() == state, self.log
         assert "Traceback" not in self.log or "Killed" in phrases  # MPI may tell of a lost rank
         for phrase in phrases:

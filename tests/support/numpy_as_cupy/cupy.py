@@ -1,6 +1,6 @@
 """NumPy under CuPy's name, for running the GPU path where there is no GPU.
 
-It is strict where CuPy is. Host and card arrays do not mix, and a copy that does not block happens
+It is strict where CuPy is. Host and GPU arrays do not mix, and a copy that does not block happens
 only when its stream is synchronised.
 """
 
@@ -25,7 +25,7 @@ def _unwrap(value):
     if isinstance(value, ndarray):
         return value.view(np.ndarray)
     if isinstance(value, np.ndarray | list):
-        raise TypeError("a host array was used on the card")
+        raise TypeError("a host array was used on the GPU")
     return value
 
 
@@ -33,15 +33,15 @@ def _wrap(value):
     return np.asarray(value).view(ndarray)
 
 
-def _on_card(function):
+def _on_gpu(function):
     return lambda *arguments, **options: _wrap(function(*map(_unwrap, arguments), **options))
 
 
 abs, angle, arange, ascontiguousarray, isfinite, minimum, sqrt, where = map(
-    _on_card,
+    _on_gpu,
     [np.abs, np.angle, np.arange, np.ascontiguousarray, np.isfinite, np.minimum, np.sqrt, np.where],
 )
-fft = SimpleNamespace(rfft=_on_card(np.fft.rfft), irfft=_on_card(np.fft.irfft))
+fft = SimpleNamespace(rfft=_on_gpu(np.fft.rfft), irfft=_on_gpu(np.fft.irfft))
 
 uploaded = []
 
@@ -73,8 +73,8 @@ class _Context:
 
 class Device(_Context):
     def __init__(self, number):
-        if folder := os.environ.get("CARDS_USED"):
-            Path(folder, f"card-{number}").touch()
+        if folder := os.environ.get("DELTA_TEST_GPUS_USED"):
+            Path(folder, f"gpu-{number}").touch()
 
 
 class Stream(_Context):
@@ -94,7 +94,7 @@ class Stream(_Context):
 
 
 def _count():
-    return int(os.environ.get("CARDS", "1"))
+    return int(os.environ.get("DELTA_TEST_N_GPUS", "1"))
 
 
 cuda = SimpleNamespace(
