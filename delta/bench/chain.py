@@ -20,7 +20,7 @@ from delta.bench.measurement import Measurement, measure
 from delta.bench.mongod import Mongod
 from delta.bench.shots import looped_shot, noise_shot
 from delta.bench.table import Row, Table
-from delta.chain.run import free_port
+from delta.chain.ports import free_port
 from delta.config.settings import Config
 from delta.errors import InputError
 from delta.model.formatting import format_bytes

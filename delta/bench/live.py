@@ -14,7 +14,7 @@ import psutil
 
 from delta.bench.kernels import FS, N_CHANNELS, chunk
 from delta.bench.table import Row, Table, time_ms
-from delta.chain.run import free_port
+from delta.chain.ports import free_port
 from delta.errors import DeltaError
 from delta.live.open_stream import open_stream
 from delta.live.stream import Stream

@@ -15,7 +15,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from delta.bench.emulator import LOOPBACK, Emulator, Line
-from delta.chain.run import free_port
+from delta.chain.ports import free_port
 from delta.config.hop_settings import PORTS_PER_HOP
 from delta.config.hops import Hop, hops
 from delta.config.loading import ConfigFile

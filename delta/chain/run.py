@@ -2,24 +2,20 @@
 
 import json
 import logging
-import random
 import shutil
-import socket
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from itertools import cycle, islice
 from pathlib import Path
 
 from delta.chain.check import check_chain
+from delta.chain.ports import free_port
 from delta.chain.supervisor import supervise
-from delta.config.hop_settings import PORTS_PER_HOP
 from delta.config.hops import Hop, hops
 from delta.config.legacy.flags import KSTAR_FLAG
 from delta.config.loading import ConfigFile
 from delta.config.senders import sender_configs
 from delta.config.settings import Config
-from delta.errors import LinkError
 from delta.runtime.child_processes import python_module
 from delta.runtime.files import locked, make_folder, remove_if_empty, require_writable_folder
 from delta.runtime.machine import find_program, workers_that_fit
@@ -28,16 +24,11 @@ from delta.runtime.stop import Stop
 from delta.storage.record import new_run_id
 from delta.transport.addresses import listen
 from delta.transport.network.window import MAX_AUTO_STREAMS
-from delta.watch.paths import ANY_SHOT
+from delta.watch.shot_files import ANY_SHOT
 
 log = logging.getLogger(__name__)
 
 MAX_WORKERS = 16
-# Below the ports that the kernel hands to outgoing connections.
-PORTS = range(20_000, 32_000, PORTS_PER_HOP)
-# Shifted, so that two commands at once seldom want the same ones.
-_shift = random.randrange(PORTS_PER_HOP)
-_ports = cycle(port + _shift for port in random.sample(PORTS, len(PORTS)))
 
 
 def run_chain(
@@ -119,16 +110,6 @@ def role_commands(
         commands["processor"] = [*launcher, "delta.processor", *arguments]
         commands["processor"] += [f"--run-id={run_id}"] if run_id else []
         yield commands
-
-
-def free_port(candidates: Iterator[int] = _ports, n_ports: int = 3) -> int:
-    """The first of some free ports in a row, and not the same as last time."""
-    for port in islice(candidates, len(PORTS)):
-        with suppress(OSError):
-            for each in range(port, port + n_ports):
-                socket.create_server(("127.0.0.1", each)).close()
-            return port
-    raise LinkError(f"no port from {PORTS.start} to {PORTS.stop} is free: give the hops a Port")
 
 
 def _n_ports(hop: Hop) -> int:

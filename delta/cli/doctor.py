@@ -50,7 +50,7 @@ def doctor(
     A gap would stop a role, and makes the exit status 1. A note would not.
     """
     from delta.doctor.checks import run_checks
-    from delta.watch.paths import ANY_SHOT
+    from delta.watch.shot_files import ANY_SHOT
 
     if config is None and (overrides or sender or shot is not None):
         raise click.UsageError("--set, --shot and --sender need a --config")

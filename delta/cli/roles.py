@@ -68,14 +68,14 @@ def generator(
     file = replace(_with_sender(file, sender), sections=sections)
     with _running_role(metrics) as stop:
         from delta.generator.role import run_generator
-        from delta.generator.supply import Pace
+        from delta.generator.source_supplier import Pacing
 
         if watch:
             from delta.generator.watch import watch_generator
 
-            watch_generator(file, Pace(slow, realtime), stop)
+            watch_generator(file, Pacing(slow, realtime), stop)
         else:
-            run_generator(file.load(), Pace(slow, realtime), stop)
+            run_generator(file.load(), Pacing(slow, realtime), stop)
 
 
 @command

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from delta.config.hops import Hop, hops
 from delta.config.senders import config_for_sender, sender_configs
 from delta.config.settings import Config
-from delta.doctor import places, software
+from delta.doctor import access, machine
 from delta.doctor.findings import Finding
 from delta.runtime.stop import Stop
 
@@ -24,25 +24,25 @@ def run_checks(config: Config | None, roles: Collection[str], stop: Stop) -> Ite
     """Without `roles`, it is all of them, though the senders may be elsewhere."""
     threads, legs = (config.processor.threads, list(_legs(config))) if config else (1, [])
     own = [leg for leg in legs if not roles or leg.sender in roles or leg.receiver in roles]
-    yield software.installation()
-    yield software.engines({leg.hop.engine for leg in own})
+    yield machine.check_installation()
+    yield machine.check_engines({leg.hop.engine for leg in own})
     if is_processor := not roles or "processor" in roles:
-        yield software.mpi()
-        yield software.kernels(threads)
-    yield software.cpus(threads if is_processor else 1)
+        yield machine.check_mpi()
+        yield machine.check_kernels(threads)
+    yield machine.check_cpus(threads if is_processor else 1)
     if is_processor:
-        yield software.gpu(is_needed=config is not None and config.device == "gpu")
+        yield machine.check_gpu(is_needed=config is not None and config.device == "gpu")
     if config is None:
         return
     for topic, hop, sender, receiver in own:
         if sender in roles:
-            yield places.sending_end(topic, hop)
+            yield access.check_sending_end(topic, hop)
         if receiver in roles or not roles:
-            yield places.receiving_end(topic, hop, config.shot, stop)
+            yield access.check_receiving_end(topic, hop, config.shot, stop)
     if "middleman" in roles:
-        yield places.folder("spool", Path(config.spool.path), "spool.path")
+        yield access.check_folder("spool", Path(config.spool.path), "spool.path")
     if is_processor:
-        yield places.store(config.storage)
+        yield access.check_store(config.storage)
 
 
 def _legs(config: Config) -> Iterator[Leg]:

@@ -11,7 +11,7 @@ from delta.config.hops import hops
 from delta.config.senders import require_one_sender
 from delta.config.settings import Config
 from delta.errors import InputError, PeerError
-from delta.generator.supply import Pace, SourceSupplier
+from delta.generator.source_supplier import Pacing, SourceSupplier
 from delta.model.chunkset import ChunkSet
 from delta.placement.affinity import report_placement
 from delta.runtime.progress import progress
@@ -25,7 +25,7 @@ from delta.transport.helper_pool import HelperPool
 log = logging.getLogger(__name__)
 
 
-def run_generator(config: Config, pace: Pace, stop: Stop) -> None:
+def run_generator(config: Config, pace: Pacing, stop: Stop) -> None:
     require_one_sender(config)
     with open_source(config) as source:
         check_at_sender(config, source.header)
@@ -33,7 +33,7 @@ def run_generator(config: Config, pace: Pace, stop: Stop) -> None:
 
 
 def send_source(
-    config: Config, source: Source, pace: Pace, stop: Stop, helper_pool: HelperPool | None = None
+    config: Config, source: Source, pace: Pacing, stop: Stop, helper_pool: HelperPool | None = None
 ) -> None:
     cpu_sets = report_placement("generator", config.placement.generator)
     header = replace(source.header_with_identity(), sender=config.sender, placement=cpu_sets)

@@ -12,7 +12,7 @@ from delta.config.senders import require_one_sender
 from delta.config.settings import Config
 from delta.errors import InputError
 from delta.generator.role import send_source
-from delta.generator.supply import Pace
+from delta.generator.source_supplier import Pacing
 from delta.runtime.stop import Stop
 from delta.sources import Source, open_source
 from delta.sources.kstar.recorded import linked_files
@@ -20,7 +20,7 @@ from delta.transport.helper_pool import HelperPool
 from delta.watch.config_watcher import ConfigWatcher
 from delta.watch.journal import Journal
 from delta.watch.loop import IncompleteFileError, PendingShot, WatchLoop
-from delta.watch.paths import ANY_SHOT, FileStability, find_shots
+from delta.watch.shot_files import ANY_SHOT, FileStability, find_shots
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ class Arrivals:
         self._linked: dict[Path, tuple[str, list[Path]]] = {}
 
     def unfinished(self) -> dict[int, Path]:
-        found, finished = find_shots(self._configs.general.source.path), self._journal.shots
+        found, finished = find_shots(self._configs.template.source.path), self._journal.shots
         followed = list(finished)[-LATEST_FOLLOWED:]
         return {
             shot: path
@@ -43,7 +43,7 @@ class Arrivals:
         }
 
     def look(self) -> Iterator[PendingShot]:
-        paths, still_s = self.unfinished(), self._configs.general.watch.still_s
+        paths, still_s = self.unfinished(), self._configs.template.watch.still_s
         self._linked = {path: self._linked[path] for path in paths.values() if path in self._linked}
         for shot, path in paths.items():
             if not (own := self._stillness.mark([path], still_s)):
@@ -55,21 +55,21 @@ class Arrivals:
                 yield PendingShot(shot, mark)
 
 
-def watch_generator(file: ConfigFile, pace: Pace, stop: Stop) -> None:
+def watch_generator(file: ConfigFile, pace: Pacing, stop: Stop) -> None:
     configs = ConfigWatcher(replace(file, shot=None), _check, may_be_live=False)
-    journal = Journal(configs.general, "generator")
+    journal = Journal(configs.template, "generator")
     arrivals = Arrivals(configs, journal, first=file.shot or 0)
 
     def send(due: PendingShot, own: Stop, helper_pool: HelperPool) -> None:
         assert due.shot is not None
-        config, source = configs.fitting(due.shot, _opened)
+        config, source = configs.prepare_shot(due.shot, _opened)
         with source:
             log.info("%s: %s", due, config.source.path)
             send_source(config, source, pace, own, helper_pool)
         others = {shot: mark for shot, mark in journal.shots.items() if shot != due.shot}
         journal.write(others | {due.shot: due.mark})
 
-    log.info("watching %s", configs.general.source.path.replace(str(ANY_SHOT), "*"))
+    log.info("watching %s", configs.template.source.path.replace(str(ANY_SHOT), "*"))
     if waiting := sorted(set(arrivals.unfinished()) - set(journal.shots)):
         log.info(
             "%d there are not sent, from shot %d; --shot N starts later", len(waiting), waiting[0]

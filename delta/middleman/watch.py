@@ -15,8 +15,8 @@ from delta.runtime.stop import Stop
 from delta.transport.helper_pool import HelperPool
 from delta.watch.config_watcher import ConfigWatcher
 from delta.watch.loop import PendingShot, WatchLoop
-from delta.watch.offers import OfferedShots
-from delta.watch.paths import find_shots
+from delta.watch.shot_files import find_shots
+from delta.watch.upstream_poller import UpstreamPoller
 
 log = logging.getLogger(__name__)
 
@@ -25,10 +25,10 @@ CHUNKS = "*/*.samples"
 
 def watch_middleman(file: ConfigFile, stop: Stop) -> None:
     configs = ConfigWatcher(file, check_middleman, may_be_live=True)
-    offers = OfferedShots(configs, lambda config: hops(config)[:1], "middleman", stop)
+    upstream = UpstreamPoller(configs, lambda config: hops(config)[:1], "middleman", stop)
 
     def look() -> Iterator[PendingShot]:
-        config = configs.general
+        config = configs.template
         numbered, other = (
             Path(config.spool.path, f"{stream_stem(each)}.relay-")
             for each in (config, replace(config, shot=None))
@@ -37,12 +37,12 @@ def watch_middleman(file: ConfigFile, stop: Stop) -> None:
             yield PendingShot(shot, str(chunk.parent))
         for chunk in islice(other.parent.glob(glob.escape(other.name) + CHUNKS), 1):
             yield PendingShot(None, str(chunk.parent))
-        yield from offers.look()
+        yield from upstream.poll()
 
     def relay(due: PendingShot, own: Stop, helper_pool: HelperPool) -> None:
         log.info("%s", due)
         left_in = Path(due.mark) if due.mark else None
-        run_middleman(configs.of(due.shot), own, helper_pool=helper_pool, left_in=left_in)
-        offers.note_finished(due)
+        run_middleman(configs.for_shot(due.shot), own, helper_pool=helper_pool, left_in=left_in)
+        upstream.note_finished(due)
 
     WatchLoop(configs, hops, stop).serve(look, relay)

@@ -21,7 +21,7 @@ from delta.storage import store_for
 from delta.transport.helper_pool import HelperPool
 from delta.watch.config_watcher import ConfigWatcher
 from delta.watch.loop import PendingShot, WatchLoop
-from delta.watch.offers import OfferedShots
+from delta.watch.upstream_poller import UpstreamPoller
 
 log = logging.getLogger(__name__)
 
@@ -31,11 +31,11 @@ Finish = Callable[[Config, str, Stop], None]
 def watch_processor(file: ConfigFile, finish: Finish, stop: Stop) -> None:
     """`finish` is called with each complete run's id."""
     configs = ConfigWatcher(file, _check, may_be_live=True)
-    with start_worker_pools(first := configs.general) as workers:
+    with start_worker_pools(first := configs.template) as workers:
         import_module("zarr")  # which would take a second of the first shot
 
         def analyse(due: PendingShot, own: Stop, helper_pool: HelperPool) -> None:
-            config = configs.of(due.shot)
+            config = configs.for_shot(due.shot)
             if _of_the_pools(config) != _of_the_pools(first):
                 log.warning(
                     "the pools' sizes and placement change only when the processor restarts"
@@ -51,14 +51,14 @@ def watch_processor(file: ConfigFile, finish: Finish, stop: Stop) -> None:
                     config = copy_result_settings(record.settings, config)
                 else:
                     config = copy_result_settings(
-                        configs.fitting(due.shot, partial(_fit, header)), config
+                        configs.prepare_shot(due.shot, partial(_fit, header)), config
                     )
                 analyse_stream(config, workers, store, receiver, run_id, record or header, own)
-            offers.note_finished(due)
+            upstream.note_finished(due)
             finish(config, run_id, own)
 
-        offers = OfferedShots(configs, _upstream, "processor", stop)
-        WatchLoop(configs, _upstream, stop).serve(offers.look, analyse)
+        upstream = UpstreamPoller(configs, _upstream, "processor", stop)
+        WatchLoop(configs, _upstream, stop).serve(upstream.poll, analyse)
 
 
 def _check(config: Config) -> None:

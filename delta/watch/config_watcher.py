@@ -12,7 +12,7 @@ from delta.config.loading import ConfigFile
 from delta.config.senders import sender_configs
 from delta.config.settings import Config
 from delta.errors import DeltaError, InputError, StoreError
-from delta.watch.paths import ANY_SHOT, FileStability
+from delta.watch.shot_files import ANY_SHOT, FileStability
 
 log = logging.getLogger(__name__)
 
@@ -34,7 +34,7 @@ class ConfigWatcher:
         self._latest = self._fitted = self._read()
 
     @property
-    def general(self) -> Config:
+    def template(self) -> Config:
         """With ANY_SHOT for the shot."""
         return self._latest[1]
 
@@ -55,13 +55,13 @@ class ConfigWatcher:
         log.info("%s has changed, and applies from the next shot", self._file.path)
         return True
 
-    def of(self, shot: int | None) -> Config:
+    def for_shot(self, shot: int | None) -> Config:
         return self._load(self._latest[0], shot)
 
-    def fitting(self, shot: int | None, prepare: Callable[[Config], T]) -> T:
+    def prepare_shot(self, shot: int | None, prepare: Callable[[Config], T]) -> T:
         """Some edits, such as a channel's name, prove wrong only against a shot."""
         try:
-            prepared = prepare(self.of(shot))
+            prepared = prepare(self.for_shot(shot))
         except InputError as error:
             if self._latest is self._fitted:
                 raise

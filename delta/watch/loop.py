@@ -61,7 +61,7 @@ class WatchLoop:
     def serve(self, look: Callable[[], Iterable[PendingShot]], work: ShotHandler) -> None:
         """A signal between shots ends it well. Within one, it raises."""
         with closing(self._helper_pool):
-            self._helper_pool.fill(self._own_hops(self._configs.general), self._stop)
+            self._helper_pool.fill(self._own_hops(self._configs.template), self._stop)
             while due := self._next(look):
                 self._attempt(due, work)
                 gc.collect()  # a shot's buffers hang in cycles, and little else would start one
@@ -80,7 +80,7 @@ class WatchLoop:
         if self._configs.refresh():
             self._setbacks.clear()
         try:
-            self._helper_pool.fill(self._own_hops(self._configs.general), self._stop)
+            self._helper_pool.fill(self._own_hops(self._configs.template), self._stop)
             found, self._trouble = list(look()), ""
         except StoppedError:
             raise

@@ -11,7 +11,7 @@ import pytest
 
 from delta.bench import emulator
 from delta.bench.emulator import LOOPBACK, Emulator, Line, RateLimiter
-from delta.chain.run import free_port
+from delta.chain.ports import free_port
 
 TIMEOUT_S = 60  # This only ends a hang.
 

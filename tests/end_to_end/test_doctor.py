@@ -11,9 +11,9 @@ import delta
 from delta.config.hops import hops
 from delta.config.loading import ConfigFile
 from delta.config.storage_settings import StorageSettings
-from delta.doctor import places, software
+from delta.doctor import access, machine
 from delta.spectral.builds import instruction_set
-from delta.watch.paths import ANY_SHOT
+from delta.watch.shot_files import ANY_SHOT
 from tests.support.parts import has_dataman, program
 from tests.support.processes import free_port, hop
 from tests.support.records import check_noise_run
@@ -44,7 +44,7 @@ def test_it_calls_a_sender_and_disturbs_nobody(launch, configure, noise, tmp_pat
 
     def called(*overrides, shot=7):
         (only_hop,) = hops(ConfigFile(config, overrides).load())
-        return places.receiving_end("transport", only_hop, shot, stop)
+        return access.check_receiving_end("transport", only_hop, shot, stop)
 
     assert (called().verdict, called().remedy[:19]) == ("gap", "start the generator")
     assert called(shot=ANY_SHOT).verdict == "note"  # between the shots of a day
@@ -87,9 +87,9 @@ def test_a_sender_is_checked_for_what_it_needs_alone(launch, configure):
 
 
 def test_a_store_answers_or_not_and_no_password_is_shown(mongo_uri):
-    assert places.store(StorageSettings(backend="mongo", uri=mongo_uri)).verdict == "ok"
+    assert access.check_store(StorageSettings(backend="mongo", uri=mongo_uri)).verdict == "ok"
     uri = f"mongodb://me:hunter2@127.0.0.1:{free_port()}/?serverSelectionTimeoutMS=50"
-    down = places.store(StorageSettings(backend="mongo", uri=uri))
+    down = access.check_store(StorageSettings(backend="mongo", uri=uri))
     assert (down.verdict, down.remedy[:18]) == ("gap", "check that it runs")
     assert "hunter2" not in repr(down)
 
@@ -98,7 +98,7 @@ def test_a_store_answers_or_not_and_no_password_is_shown(mongo_uri):
 def test_an_mpi_without_threads(monkeypatch):
     program("mpiexec")
     monkeypatch.setenv("MPI4PY_RC_THREAD_LEVEL", "single")
-    assert (found := software.mpi()).verdict == "gap"
+    assert (found := machine.check_mpi()).verdict == "gap"
     assert "without MPI_THREAD_MULTIPLE" in found.found
 
 
@@ -107,8 +107,8 @@ def test_the_mpiexec_of_another_mpi(monkeypatch, tmp_path):
     program("mpiexec")
     (other := tmp_path / "mpiexec").write_text('#!/bin/sh\nshift 2; "$@"; "$@"\n')
     other.chmod(0o700)
-    monkeypatch.setattr(software, "find_program", {"mpiexec": str(other)}.get)
-    assert (found := software.mpi()).verdict == "gap"
+    monkeypatch.setattr(machine, "find_program", {"mpiexec": str(other)}.get)
+    assert (found := machine.check_mpi()).verdict == "gap"
     assert f"each rank of {other} is alone" in found.found
 
 
@@ -116,24 +116,24 @@ def test_the_mpiexec_of_another_mpi(monkeypatch, tmp_path):
 def test_a_library_that_does_not_load(monkeypatch, tmp_path, module, phrase):
     (tmp_path / f"{module}.py").write_text("raise ImportError('no such library')")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
-    found = software.mpi() if module == "mpi4py" else software.engines([])
+    found = machine.check_mpi() if module == "mpi4py" else machine.check_engines([])
     assert "no such library" in found.found
     assert phrase in found.remedy
 
 
 def test_a_wrong_instruction_set(monkeypatch):
     monkeypatch.setenv("DELTA_INSTRUCTION_SET", "z80")
-    assert (found := software.kernels(1)).verdict == "gap"
+    assert (found := machine.check_kernels(1)).verdict == "gap"
     assert found.remedy.startswith("unset it")
 
 
 def test_a_gpu_is_a_gap_only_where_it_is_needed(monkeypatch, stand_in_gpu):
     monkeypatch.setenv("DELTA_TEST_N_GPUS", "4")
-    assert software.gpu(is_needed=True).found.endswith(": 4")
+    assert machine.check_gpu(is_needed=True).found.endswith(": 4")
     monkeypatch.setenv("DELTA_TEST_N_GPUS", "0")
-    assert [software.gpu(is_needed=need).verdict for need in (True, False)] == ["gap", "note"]
+    assert [machine.check_gpu(is_needed=need).verdict for need in (True, False)] == ["gap", "note"]
     monkeypatch.setitem(sys.modules, "cupy", None)
-    assert "CuPy cannot be imported" in software.gpu(is_needed=True).found
+    assert "CuPy cannot be imported" in machine.check_gpu(is_needed=True).found
 
 
 @pytest.mark.slow

@@ -12,7 +12,7 @@ from itertools import count
 
 import psutil
 
-from delta.chain import run
+from delta.chain import ports
 from tests.support.parts import need_engine, program
 
 # This limit is for a hang, and tests no speed. Linux shares the CPU out by session, so beside other
@@ -31,7 +31,7 @@ def free_port(n_streams=1):
 
     They lie below the ports that the kernel gives to outgoing connections.
     """
-    port = run.free_port(_ports, 1 + 2 * n_streams)
+    port = ports.free_port(_ports, 1 + 2 * n_streams)
     for _ in range(n_streams - 1):
         next(_ports)
     return port

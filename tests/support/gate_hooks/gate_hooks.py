@@ -43,7 +43,7 @@ def first_sample(chunk):
 
 def hold_generator():
     """Make this process's generator wait at the gate, just as it waits when it is paced."""
-    from delta.generator.supply import SourceSupplier
+    from delta.generator.source_supplier import SourceSupplier
     from delta.model.chunkset import ChunkSet
     from delta.model.messages import ChunkData
 

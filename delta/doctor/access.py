@@ -18,24 +18,24 @@ from delta.storage import store_for
 from delta.transport import addresses
 from delta.transport.accounting import shot_mismatch
 from delta.transport.network.connect import ask_offer
-from delta.watch.paths import ANY_SHOT
+from delta.watch.shot_files import ANY_SHOT
 
 SENDERS = {"transport": "generator", "relay": "middleman"}
 CONNECT_WITHIN_S = 3.0
 
 
-def sending_end(topic: str, hop: Hop) -> Finding:
+def check_sending_end(topic: str, hop: Hop) -> Finding:
     def may_listen() -> str:
         secret = addresses.require_secret(hop) if hop.spec.has_control_connection else None
         addresses.require_own_address(hop)
         return f"{hop}, an address of this machine{', encrypted' * bool(secret)}"
 
     if not hop.is_network:
-        return folder(topic, hop.file.parent, f"{hop.key}.path")
+        return check_folder(topic, hop.file.parent, f"{hop.key}.path")
     return tried(topic, may_listen)
 
 
-def receiving_end(topic: str, hop: Hop, shot: int | None, stop: Stop) -> Finding:
+def check_receiving_end(topic: str, hop: Hop, shot: int | None, stop: Stop) -> Finding:
     if not hop.is_network:
         return _stream_file(topic, hop)
     if not hop.spec.has_control_connection:
@@ -79,7 +79,7 @@ def _silence(topic: str, hop: Hop, *, is_watching: bool) -> Finding:
     return Finding(topic, "gap", f"nobody answers on {hop} ({cause})", remedy)
 
 
-def folder(topic: str, path: Path, key: str) -> Finding:
+def check_folder(topic: str, path: Path, key: str) -> Finding:
     def may_write() -> str:
         require_writable_folder(path, key)
         return f"{path} can be written, and has {format_bytes(free_bytes(path))} free"
@@ -87,7 +87,7 @@ def folder(topic: str, path: Path, key: str) -> Finding:
     return tried(topic, may_write)
 
 
-def store(settings: StorageSettings) -> Finding:
+def check_store(settings: StorageSettings) -> Finding:
     def may_write() -> str:
         with closing(store_for(settings)) as opened:
             opened.require_writable()

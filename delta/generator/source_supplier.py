@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Pace:
+class Pacing:
     """Without either, chunks go as fast as they are acked."""
 
     slow_s: float = 0.0
@@ -27,7 +27,7 @@ class SourceSupplier(ChunkSupplier):
     header: Header
 
     def __init__(
-        self, source: Source, header: Header, pace: Pace, report: ProgressCallback
+        self, source: Source, header: Header, pace: Pacing, report: ProgressCallback
     ) -> None:
         super().__init__()
         self._source, self.header, self._pace, self._report = source, header, pace, report

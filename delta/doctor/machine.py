@@ -29,12 +29,12 @@ class TrialError(Exception):
     pass
 
 
-def installation() -> Finding:
+def check_installation() -> Finding:
     python = f"Python {platform.python_version()}"
     return Finding("Delta", "ok", f"{__version__} on {python}, in {Path(__file__).parents[1]}")
 
 
-def engines(needed: Collection[str]) -> Finding:
+def check_engines(needed: Collection[str]) -> Finding:
     try:
         version, *built = (
             _trial([*python_module(), "delta.transport.adios.inventory"]).lower().split()
@@ -52,7 +52,7 @@ def engines(needed: Collection[str]) -> Finding:
     return lack("engines", f"{found}; no {' or '.join(lacking)}", remedy, is_needed=is_needed)
 
 
-def mpi() -> Finding:
+def check_mpi() -> Finding:
     trial = [*python_module(), "delta.processor.mpi.probe"]
     mpiexec, srun = find_program("mpiexec"), find_program("srun")
     try:
@@ -79,7 +79,7 @@ def mpi() -> Finding:
     return Finding("MPI", "ok", f"{library}; {mpiexec} joins 2 ranks{also}")
 
 
-def kernels(threads: int) -> Finding:
+def check_kernels(threads: int) -> Finding:
     try:
         builds = import_module("delta.spectral.builds")
         if (chosen := tried("kernels", builds.instruction_set)).verdict != "ok":
@@ -96,7 +96,7 @@ def kernels(threads: int) -> Finding:
     return Finding("kernels", "ok", f"{found}, with OpenMP")
 
 
-def cpus(threads: int) -> Finding:
+def check_cpus(threads: int) -> Finding:
     cores, quota = read_cores(allowed_cpus()), cpu_quota()
     found = f"{usable_cores()} of {os.cpu_count()} CPUs allowed; cores: {len(cores)}"
     found += f", NUMA domains: {len(by_domain(cores))}"
@@ -108,7 +108,7 @@ def cpus(threads: int) -> Finding:
     return Finding("threads", "ok", found)
 
 
-def gpu(*, is_needed: bool) -> Finding:
+def check_gpu(*, is_needed: bool) -> Finding:
     try:
         return Finding("GPU", "ok", f"CUDA cards that CuPy finds: {count_gpus()}")
     except DeltaError as error:

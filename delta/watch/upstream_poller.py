@@ -10,12 +10,12 @@ from delta.transport.network.connect import ask_offer
 from delta.watch.config_watcher import ConfigWatcher
 from delta.watch.journal import Journal
 from delta.watch.loop import PendingShot
-from delta.watch.paths import find_shots
+from delta.watch.shot_files import find_shots
 
 log = logging.getLogger(__name__)
 
 
-class OfferedShots:
+class UpstreamPoller:
     """A network sender is asked. Stream files are looked for, and a journal has the finished."""
 
     def __init__(
@@ -23,10 +23,10 @@ class OfferedShots:
     ) -> None:
         self._configs, self._upstream, self._role, self._stop = configs, upstream, role, stop
         self._journal: Journal | None = None
-        log.info("watching %s", ", ".join(map(_in_words, upstream(configs.general))))
+        log.info("watching %s", ", ".join(map(_in_words, upstream(configs.template))))
 
-    def look(self) -> Iterator[PendingShot]:
-        config, in_files = self._configs.general, set[int]()
+    def poll(self) -> Iterator[PendingShot]:
+        config, in_files = self._configs.template, set[int]()
         offered = []
         for hop in self._upstream(config):
             if not hop.is_network:
