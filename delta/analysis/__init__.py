@@ -1,1 +1,1 @@
-"""From the config's analyses to work on a chunk's samples."""
+"""Plans the analyses that a config asks for, and computes them on a chunk's samples."""

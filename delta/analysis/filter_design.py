@@ -1,4 +1,7 @@
-"""From a step's settings to second-order sections. SciPy designs them, on rank 0 alone."""
+"""Designs the IIR filters of `preprocess`, as second-order sections.
+
+SciPy is imported inside the functions. Only rank 0 calls them, so the workers never load it.
+"""
 
 import warnings
 from functools import cache
@@ -10,13 +13,13 @@ from delta.config.steps import StepSettings, as_numbers
 from delta.errors import InputError
 from delta.spectral.filtering import Filter
 
-NOTCH_QUALITY = 30  # its frequency over its width, unless that is given
+DEFAULT_NOTCH_QUALITY = 30  # A notch's frequency divided by its width.
 MAX_ORDER = 40
 
 
 @cache
-def decimator(factor: int) -> Filter | None:
-    """That of scipy.signal.decimate."""
+def design_decimator(factor: int) -> Filter | None:
+    """Return the filter that scipy.signal.decimate uses for this factor, or None for 1."""
     if factor == 1:
         return None
     from scipy import signal
@@ -24,7 +27,8 @@ def decimator(factor: int) -> Filter | None:
     return Filter(signal.cheby1(8, 0.05, 0.8 / factor, output="sos"), factor)
 
 
-def design(step: StepSettings, fs: float, key: str) -> Filter:
+def design_filter(step: StepSettings, fs: float, key: str) -> Filter:
+    """Return a step's filter for samples at `fs` Hz, or raise an InputError that names `key`."""
     from scipy import signal
 
     for name in ("band_hz", "cutoff_hz", "frequency_hz", "width_hz"):
@@ -37,15 +41,17 @@ def design(step: StepSettings, fs: float, key: str) -> Filter:
     try:
         with warnings.catch_warnings(action="error", category=RuntimeWarning):
             if step.frequency_hz:
-                quality = step.frequency_hz / step.width_hz if step.width_hz else NOTCH_QUALITY
+                quality: float = DEFAULT_NOTCH_QUALITY
+                if step.width_hz:
+                    quality = step.frequency_hz / step.width_hz
                 sos = np.hstack(signal.iirnotch(step.frequency_hz, quality, fs))[None]
             elif step.kind == "iir":
-                sos = _as_scipy_would(as_numbers(step.options) | {"output": "sos"}, fs)
+                sos = _design_from_scipy_options(as_numbers(step.options) | {"output": "sos"}, fs)
             else:
                 edges = step.band_hz or step.cutoff_hz
                 sos = signal.butter(step.order, edges, step.kind, output="sos", fs=fs)
-        found = Filter(np.asarray(sos, float))
-        if not (np.isfinite(sos).all() and sos[:, 0].all() and found.slowest_pole < 1):
+        designed = Filter(np.asarray(sos, float))
+        if not (np.isfinite(sos).all() and sos[:, 0].all() and designed.slowest_pole < 1):
             raise ValueError("it would not be stable")
     except (ValueError, TypeError, ArithmeticError, IndexError, AttributeError, Warning) as error:
         remedy = (
@@ -54,11 +60,14 @@ def design(step: StepSettings, fs: float, key: str) -> Filter:
             else "widen it, or lower its order"
         )
         raise InputError(f"{key} cannot be designed ({error}): {remedy}") from None
-    return found
+    return designed
 
 
-def _as_scipy_would(options: dict[str, Any], fs: float) -> Any:
-    """Frequencies are fractions of Nyquist's, unless the options have `fs`."""
+def _design_from_scipy_options(options: dict[str, Any], fs: float) -> Any:
+    """Return the sections that SciPy's iirdesign or iirfilter gives for these arguments.
+
+    As in SciPy, frequencies are fractions of the Nyquist frequency unless the options have `fs`.
+    """
     from scipy import signal
 
     if options.get("analog"):

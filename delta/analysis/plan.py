@@ -1,152 +1,149 @@
-"""The work on a chunk: one STFT, then batches. Analyses of the same pairs share a pass over S."""
+"""The work on each chunk: one STFT, and then the analyses, grouped into batches."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from math import ceil, inf
+from functools import cache
+from math import inf
+from typing import Any
 
 import msgspec
 import numpy as np
-from msgspec.structs import replace
+from numpy.typing import DTypeLike, NDArray
 
-from delta.analysis.batches import (
-    STANDS_FOR,
-    Batch,
-    BicoherenceBatch,
-    CrossBatch,
-    PowerBatch,
-    SampleBatch,
-    SkwBatch,
-)
-from delta.analysis.filter_design import decimator
-from delta.analysis.outputs import Declared
-from delta.analysis.plugins.batch import PluginBatch
-from delta.analysis.signal_info import SignalInfo
-from delta.config.settings import StftSettings
+from delta.analysis.families.base import Analysis, Batch, BatchInputs, InputForm
+from delta.config.settings import Device
 from delta.errors import InputError
-from delta.model.channels import Indices
 from delta.model.formatting import format_bytes
-from delta.model.output import Output, round_up_to_blocks
-from delta.spectral.cross import all_bins, bins_needed, enclosing_range
+from delta.model.output import Output, rows_per_part
+from delta.spectral.cross import enclosing_range
+from delta.spectral.gpu import current_gpu
+from delta.spectral.gpu_spectra import GpuSpectra
+from delta.spectral.signal import Signal
+from delta.spectral.spectra import Spectra
 from delta.spectral.stft import Stft
-from delta.spectral.tiling import tile_pairs
-from delta.spectral.windows import make_window
 
-# Of a result that cannot be cut into smaller parts.
+# The limit for a result that cannot be divided into smaller parts.
 MAX_PART_BYTES = 10**9
+
+# A function like np.empty, which takes a shape and a type. Its arrays must start on a memory page.
+Allocator = Callable[[tuple[int, ...], DTypeLike], NDArray[Any]]
 
 
 @dataclass(frozen=True)
 class Plan:
+    """The results of a chunk, and the STFT and the batches that compute them."""
+
     outputs: list[Output]
     stft: Stft
     batches: list[Batch]
 
     @property
     def margin(self) -> int:
-        """What the batches need of the preprocessed signal on either side of a chunk."""
-        filters = (batch.decimator for batch in self.batches if isinstance(batch, SampleBatch))
-        return max((each.margin for each in filters if each), default=0)
+        """The number of preprocessed samples that the batches need on either side of a chunk."""
+        return max((batch.margin for batch in self.batches), default=0)
+
+    @property
+    def short_chunk_outputs(self) -> set[str]:
+        """The names of the results that even a chunk too short for an STFT gets.
+
+        They are the time series, which would otherwise have a hole. Only the STFT pool has the
+        samples of such a chunk.
+        """
+        return {
+            output.name
+            for batch in self.batches
+            if batch.input_form is InputForm.SIGNAL_WITH_MARGINS
+            for output in batch.outputs
+            if output.is_by_sample
+        }
+
+    def compute(
+        self, signal: Signal, *, start_s: float, threads: int, device: Device, allocate: Allocator
+    ) -> dict[str, NDArray[Any]]:
+        """Run every batch on one preprocessed chunk in this thread, and return the arrays by name.
+
+        These are the batches that the processor's workers run. The plan must have been made without
+        `batch_bytes`, so that each result is one part. The first failure is raised.
+        """
+
+        @cache
+        def spectra() -> Spectra:
+            layout = self.stft.layout(len(signal.core))
+            buffer = allocate((layout.nbytes,), np.uint8)
+            return self.stft(
+                signal.inner, origin=signal.origin, gain=signal.gain, buffer=buffer, threads=threads
+            )
+
+        @cache
+        def gpu_spectra() -> GpuSpectra:
+            return GpuSpectra(current_gpu(), self.stft, signal.inner, signal.origin, signal.gain)
+
+        has_gpu = device == "gpu"
+        inputs = BatchInputs(
+            start_s, threads, lambda: signal, spectra, gpu_spectra if has_gpu else None
+        )
+        arrays: dict[str, NDArray[Any]] = {}
+        for batch in self.batches:
+            empty = current_gpu().host_array if has_gpu and batch.uses_gpu else allocate
+            arrays |= {output.name: empty(output.shape, output.dtype) for output in batch.outputs}
+            failures = batch.compute(inputs.limited_to(batch.input_form), arrays)
+            for error in failures.values():
+                raise error
+        return arrays
 
 
-def full_stft(signal_info: SignalInfo, settings: StftSettings) -> Stft:
-    """Of every channel and frequency."""
-    return Stft(
-        fs=signal_info.fs,
-        window=make_window(settings.window, settings.nfft),
-        hop=settings.hop,
-        detrend=settings.detrend,
-        channels=np.arange(len(signal_info.channels), dtype=np.int32),
-        bins=all_bins(settings.nfft),
-        precision=signal_info.precision,
-    )
+def trim_stft(stft: Stft, analyses: Sequence[Analysis]) -> Stft:
+    """Return the STFT of only the channels and frequency bins that these analyses need."""
+    spectral = [each for each in analyses if each.batch_class.input_form is InputForm.SPECTRA]
+    if not spectral:  # An STFT cannot be empty.
+        return dataclasses.replace(stft, channels=stft.channels[:1], bins=range(1))
+    members = np.concatenate([rows for each in spectral for rows in each.output.members()])
+    channels = np.flatnonzero(np.bincount(members)).astype(np.int32)
+    bins = enclosing_range([each.batch_class.bins_needed(each) for each in spectral])
+    return dataclasses.replace(stft, channels=channels, bins=bins)
 
 
-def make_plan(
-    declared: Sequence[Declared],
-    signal_info: SignalInfo,
-    whole: Stft,
-    *,
-    is_lean: bool,
-    batch_bytes: float = inf,
-) -> Plan:
-    """A lean one keeps from the STFT only the channels and bins that some output needs."""
-    spectral = [each for each in declared if each.kind.family not in ("samples", "own")]
-    stft = whole
-    if is_lean:
-        members = [c for each in spectral for c in each.output.members()] or [whole.channels[:1]]
-        used = np.flatnonzero(np.bincount(np.concatenate(members))).astype(np.int32)
-        bins = enclosing_range([_bins_needed(each, signal_info) for each in spectral] or [range(1)])
-        stft = dataclasses.replace(whole, channels=used, bins=bins)
-
-    groups: dict[object, list[Declared]] = {}
-    for each in declared:
-        output, family = each.output, each.kind.family
-        sharer = None if family in ("cross", "power") else each.analysis.result_name
-        rows, when = (tuple(output.ref), tuple(output.cmp)), msgspec.json.encode(each.analysis.when)
-        groups.setdefault((family, sharer, rows, when), []).append(each)
-    batches = [b for g in groups.values() for b in _batches(g, signal_info, stft, batch_bytes)]
-    parted = {output.name: output for batch in batches for output in batch.outputs}
-    return Plan([parted[each.output.name] for each in declared], stft, batches)
+def make_plan(analyses: Sequence[Analysis], stft: Stft, batch_bytes: float = inf) -> Plan:
+    """Group the analyses into batches, whose results take at most `batch_bytes` if they can."""
+    groups: dict[object, list[Analysis]] = {}
+    for analysis in analyses:
+        groups.setdefault(_group_key(analysis), []).append(analysis)
+    batches = [
+        batch for group in groups.values() for batch in _divide_group(group, stft, batch_bytes)
+    ]
+    outputs = {output.name: output for batch in batches for output in batch.outputs}
+    return Plan([outputs[analysis.name] for analysis in analyses], stft, batches)
 
 
-def _band(each: Declared, signal_info: SignalInfo) -> range:
-    return signal_info.bins(each.analysis.band_hz, f"{each.key}band_hz")
+def _group_key(analysis: Analysis) -> object:
+    """Return a value that is equal for analyses that can share a batch.
+
+    They must be of one family, have the same rows, and be skipped for the same chunks.
+    """
+    settings = analysis.settings
+    output = analysis.output
+    entry_name = None if analysis.batch_class.combines_entries else settings.result_name
+    rows = output.over, tuple(output.ref), tuple(output.cmp)
+    conditions = msgspec.json.encode((settings.when, settings.time_s))
+    return analysis.batch_class, entry_name, rows, conditions
 
 
-def _bins_needed(each: Declared, signal_info: SignalInfo) -> range:
-    if each.kind.family == "bicoherence":
-        return all_bins(signal_info.nfft)
-    quantity = STANDS_FOR.get(each.output.kind, each.output.kind)
-    return bins_needed(quantity, _band(each, signal_info), signal_info.nfft)
-
-
-def _batches(
-    group: list[Declared], signal_info: SignalInfo, stft: Stft, most: float
-) -> Iterator[Batch]:
-    first, (ref, cmp) = group[0], group[0].output.members()
-    family, band = first.kind.family, _band(first, signal_info)
-    row_bytes = sum(each.output.row_bytes for each in group)
-    part_rows = _part_rows(first.output.n_rows, inf if family == "own" else most / row_bytes)
-    if part_rows * row_bytes > max(most, MAX_PART_BYTES):
+def _divide_group(group: list[Analysis], stft: Stft, batch_bytes: float) -> Iterator[Batch]:
+    """Yield one batch for each part of the rows that these analyses share."""
+    first = group[0]
+    row_bytes = sum(analysis.output.row_bytes for analysis in group)
+    max_rows = batch_bytes / row_bytes if first.batch_class.is_divisible else inf
+    part_rows = rows_per_part(first.output.n_rows, max_rows)
+    if part_rows * row_bytes > max(batch_bytes, MAX_PART_BYTES):
         raise InputError(
-            f"{first.key[:-1] or first.output.name} takes {format_bytes(part_rows * row_bytes)} at "
+            f"{first.key_prefix[:-1] or first.name} takes {format_bytes(part_rows * row_bytes)} at "
             f"once, and the limit is {format_bytes(MAX_PART_BYTES)}: choose a band_hz, fewer "
             "channels or a lower stft.nfft"
         )
-    outputs = [replace(each.output, part_rows=part_rows) for each in group]
-
-    def in_spectra(channels: Indices) -> Indices:
-        return np.searchsorted(stft.channels, channels).astype(np.int32)
-
-    if family == "own":
-        stft = dataclasses.replace(stft, bins=band)
-        yield PluginBatch.of(outputs[0], signal_info, first.analysis.options, stft)
-        return
-    if family == "skw":
-        distances = signal_info.channels.distances(ref, cmp, "skw")
-        yield SkwBatch(outputs, 0, in_spectra(ref), in_spectra(cmp), distances)
-        return
-    for part, start in enumerate(range(0, len(ref), part_rows)):
-        rows = ref[start : start + part_rows]
-        x, y = in_spectra(rows), in_spectra(cmp[start : start + part_rows])
-        if family == "cross":
-            yield CrossBatch(outputs, part, tile_pairs(x, y, len(stft.channels)))
-        elif family == "power":
-            yield PowerBatch(
-                outputs, part, x, {d.output.name: _band(d, signal_info) for d in group}
-            )
-        elif family == "bicoherence":
-            yield BicoherenceBatch(outputs, part, x, y, band)
-        else:
-            yield SampleBatch(outputs, part, rows, decimator(first.analysis.decimate or 1))
-
-
-def _part_rows(n_rows: int, most_rows: float) -> int:
-    """As few parts as keep within the limit, and of even size."""
-    most_rows = max(most_rows, 1)
-    n_parts, part_rows = ceil(n_rows / most_rows), n_rows
-    while part_rows > most_rows:
-        part_rows = round_up_to_blocks(ceil(n_rows / n_parts))
-        n_parts += 1
-    return part_rows
+    outputs = [msgspec.structs.replace(each.output, part_rows=part_rows) for each in group]
+    ref, cmp = first.output.members()
+    for part in range(outputs[0].n_parts):
+        # A result without rows has a single part, to which all its channels or pairs contribute.
+        rows = slice(part * part_rows, (part + 1) * part_rows) if first.output.over else slice(None)
+        yield first.batch_class(group, outputs, part, ref[rows], cmp[rows], stft)

@@ -1,4 +1,4 @@
-"""Whether a run id names a run that this config may go on with, and who may write it."""
+"""Finds the run to resume, checks that the config fits it, and waits for its last processor."""
 
 import logging
 import time
@@ -19,18 +19,23 @@ from delta.storage.record import Record, State, require_run_id
 
 log = logging.getLogger(__name__)
 
-# What shapes the results, or how they are stored.
+# These keys decide what the results are, or how they are stored, so a resume cannot change them.
 FIXED_KEYS = (
     *("preprocess", "stft", "precision", "analysis", "source.bad_channels", "source.mask_bad"),
     *("source.normalise", "storage.backend", "storage.datastore", "processor.batch_mb"),
 )
-HAND_OVER_WITHIN_S = 5.0  # a processor that has just been told to stop is still finishing
-SILENT_FOR_S = 30.0  # after which one whose death cannot be seen from here is taken for dead
-LOOK_EVERY_S = 0.2
+# How long to wait for a running processor, which may have been told to stop and be finishing.
+HAND_OVER_WITHIN_S = 5.0
+# A processor whose process cannot be seen from here counts as dead after this long with no update.
+SILENT_FOR_S = 30.0
+POLL_EVERY_S = 0.2
 
 
 def find_run_to_resume(store: Store, run_id: str | None, config: Config) -> Record | None:
-    """The run to resume, if there is one. Refuses a store or a config that cannot serve."""
+    """Return the record of the run with this id, or None if the run is new.
+
+    Raise an error if the store cannot be written, or if the config differs from the run's.
+    """
     if run_id is not None:
         require_run_id(run_id)
     store.require_writable()
@@ -39,23 +44,24 @@ def find_run_to_resume(store: Store, run_id: str | None, config: Config) -> Reco
     if run_id not in store.run_ids():
         raise store.name_taken_error(run_id)
     record = store.record(run_id)
-    then, now = map(msgspec.to_builtins, (record.settings, config))
+    old = msgspec.to_builtins(record.settings)
+    new = msgspec.to_builtins(config)
     for key in FIXED_KEYS:
-        if difference := _difference(key, _at(then, key), _at(now, key)):
-            raise _refusal(record, f"was begun with {difference}")
-    if list(then["senders"]) != list(now["senders"]):
-        raise _refusal(
-            record, f"has the senders {list(then['senders'])}, not {list(now['senders'])}"
+        if difference := _first_difference(key, _value_at(old, key), _value_at(new, key)):
+            raise _cannot_resume_error(record, f"was begun with {difference}")
+    if list(old["senders"]) != list(new["senders"]):
+        raise _cannot_resume_error(
+            record, f"has the senders {list(old['senders'])}, not {list(new['senders'])}"
         )
     if None not in (config.shot, record.header.shot) and config.shot != record.header.shot:
-        raise _refusal(record, f"is of shot {record.header.shot}, not {config.shot}")
+        raise _cannot_resume_error(record, f"is of shot {record.header.shot}, not {config.shot}")
     return record
 
 
 def find_unfinished_run(store: Store, header: Header) -> str | None:
-    """One that has part of this very stream."""
+    """Return the id of an unfinished run that holds part of this same stream, if there is one."""
     for run_id in reversed(store.run_ids()):
-        with suppress(StoreError):  # of a newer release, or being deleted
+        with suppress(StoreError):  # The run is of a newer release, or is being deleted.
             is_unfinished = store.state(run_id).status != "complete"
             if is_unfinished and store.record(run_id).header.identity == header.identity:
                 return run_id
@@ -63,28 +69,34 @@ def find_unfinished_run(store: Store, header: Header) -> str | None:
 
 
 def require_same_source(record: Record, header: Header) -> None:
+    """Raise InputError unless the header is that of the stream with which the run was begun."""
     if header.identity != record.header.identity:
-        raise _refusal(
+        raise _cannot_resume_error(
             record, f"is of another source ({record.header.describe_difference(header)})"
         )
 
 
 def wait_until_free(store: Store, run_id: str, stop: Stop) -> State:
-    """The last state of a run that no processor is writing."""
-    first = state = store.state(run_id)
+    """Wait until no processor is writing a run, and return the run's last state.
+
+    Raise InputError if another processor is alive and goes on writing it.
+    """
+    state = store.state(run_id)
+    first_state = state
     started = time.monotonic()
     if not _is_free(state):
         log.info("run %s has a processor, %s; waiting to see if it lives", run_id, state.processor)
     while not _is_free(state):
         waited_s = time.monotonic() - started
-        if state == first and waited_s > SILENT_FOR_S:  # by our clock, which its own need not match
+        # The silence is timed by our clock, because the other machine's clock may differ.
+        if state == first_state and waited_s > SILENT_FOR_S:
             break
-        if state != first and waited_s > HAND_OVER_WITHIN_S:
+        if state != first_state and waited_s > HAND_OVER_WITHIN_S:
             raise InputError(
                 f"run {run_id} is being written by {state.processor}: end that processor, "
                 "or choose another --run-id"
             )
-        stop.wait(seconds=LOOK_EVERY_S)
+        stop.wait(seconds=POLL_EVERY_S)
         state = store.state(run_id)
     return state
 
@@ -93,49 +105,55 @@ def _is_free(state: State) -> bool:
     return state.status != "running" or state.processor.is_known_dead
 
 
-def _refusal(record: Record, cause: str) -> InputError:
+def _cannot_resume_error(record: Record, cause: str) -> InputError:
     return InputError(
         f"run {record.run_id} exists and {cause}: resume it as it was, or choose another --run-id"
     )
 
 
-def _at(document: Any, key: str) -> Any:
+def _value_at(document: Any, key: str) -> Any:
+    """Return the value of a dotted key, such as "source.normalise", in nested dictionaries."""
     for part in key.split("."):
         document = document[part]
     return document
 
 
-def _difference(key: str, then: Any, now: Any) -> str | None:
-    """The first."""
-    if isinstance(then, dict) and isinstance(now, dict):
-        inner = [(f"{key}.{name}", then.get(name), now.get(name)) for name in then | now]
-    elif key in ("analysis", "preprocess") and len(then) == len(now):
-        inner = [(f"{key}[{i}]", *both) for i, both in enumerate(zip(then, now, strict=True))]
+def _first_difference(key: str, old: Any, new: Any) -> str | None:
+    """Describe the first difference between two values of a config key, or return None."""
+    if isinstance(old, dict) and isinstance(new, dict):
+        inner = [(f"{key}.{name}", old.get(name), new.get(name)) for name in old | new]
+    elif key in ("analysis", "preprocess") and len(old) == len(new):
+        inner = [(f"{key}[{i}]", *both) for i, both in enumerate(zip(old, new, strict=True))]
     elif key == "analysis":
-        return f"{len(then)} analyses, not {len(now)}"
+        return f"{len(old)} analyses, not {len(new)}"
     else:
-        then, now = (msgspec.json.encode(each).decode() for each in (then, now))
-        return None if then == now else f"{key} {then}, not {now}"
-    return next(filter(None, (_difference(*each) for each in inner)), None)
+        old_text = msgspec.json.encode(old).decode()
+        new_text = msgspec.json.encode(new).decode()
+        return None if old_text == new_text else f"{key} {old_text}, not {new_text}"
+    return next(filter(None, (_first_difference(*each) for each in inner)), None)
 
 
 def find_run_for_shot(store: Store, header: Header) -> tuple[str, Record | None]:
-    """The run that has this stream, or else a free id: the shot, then with -2 and so on."""
-    stem, run_ids = "live" if header.shot is None else str(header.shot), store.run_ids()
+    """Return the id and the record of the run that holds this stream, or a free id and None.
+
+    The ids that are tried are the shot number, and then that number with -2, -3 and so on.
+    """
+    stem = "live" if header.shot is None else str(header.shot)
+    run_ids = store.run_ids()
     for run_id in chain([stem], (f"{stem}-{number}" for number in count(2))):
         if not store.has(run_id):
             break
-        with suppress(StoreError):  # of a newer release, or being deleted
-            if (
-                run_id in run_ids
-                and (record := store.record(run_id)).header.identity == header.identity
-            ):
+        if run_id not in run_ids:  # Something that is not a run has this name.
+            continue
+        with suppress(StoreError):  # The run is of a newer release, or is being deleted.
+            record = store.record(run_id)
+            if record.header.identity == header.identity:
                 return run_id, record
     return run_id, None
 
 
 def copy_result_settings(other: Config, config: Config) -> Config:
-    """The config, with the other's settings for all that shapes the results."""
+    """Return `config` with the values of `other` for every key that decides the results."""
     for key in FIXED_KEYS:
         section, _, name = key.rpartition(".")
         if not section:

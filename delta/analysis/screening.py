@@ -1,4 +1,4 @@
-"""For each chunk: which channels are bad, and what turns the samples into the signal."""
+"""Finds each chunk's bad channels, and the normalisation that turns samples into the signal."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -13,37 +13,60 @@ from delta.model.messages import Calibration, Header
 from delta.spectral.signal import Floats
 from delta.spectral.stft import moments
 
-# A radiometer's limits.
-LOWEST_LEVEL_V = 0.01
+# The limits within which a radiometer's channel counts as working.
+MIN_LEVEL_V = 0.01
 MAX_NOISE_PER_LEVEL = 0.3
-LEAST_DEVIATION_V = 1e-3
+MIN_DEVIATION_V = 1e-3
 
+# For each reason to call a channel bad, the channels to which it applies.
 Flags = dict[str, NDArray[np.bool_]]
 
 
-class Verdict(NamedTuple):
-    """The signal is (samples - origin) * gain. A masked channel's gain is NaN."""
+class ScreeningResult(NamedTuple):
+    """Each channel's normalisation, and the bad channels, for one chunk.
+
+    The signal is (samples - origin) * gain. A masked channel's gain is NaN.
+    """
 
     origin: Floats
     gain: Floats
-    bad_channels: dict[str, list[str]]  # name: reasons
+    bad_channels: dict[str, list[str]]  # The reasons, by channel name.
 
 
 @dataclass(frozen=True)
 class Screen:
+    """The rules for bad channels and for normalising. Calling it applies them to a chunk.
+
+    Attributes
+    ----------
+    names : list of str
+        The names of the channels.
+    calibration : Calibration or None
+        A radiometer's volts per count and offsets. Plain arrays have none.
+    listed : ndarray of int
+        The channels that `source.bad_channels` lists.
+    mask_bad : bool
+        Whether the signal of a bad channel becomes NaN.
+    normalise : "chunk", "window" or "none"
+        Whether the signal is relative to the chunk's mean, to `reference`, or to nothing.
+    reference : ndarray or None
+        Each channel's mean sample in the reference window.
+    """
+
     names: list[str]
     calibration: Calibration | None
     listed: Indices
     mask_bad: bool
     normalise: Normalisation = "chunk"
-    reference: Floats | None = None  # each channel's mean sample in the reference window
+    reference: Floats | None = None
 
     @classmethod
     def of(cls, header: Header, source: SourceSettings) -> "Screen":
+        """Return the rules that the config's `source` sets for the stream with this header."""
         listed = header.channels.select(source.bad_channels, "source.bad_channels", required=False)
-        usual: Normalisation = "chunk" if header.calibration else "none"
+        default: Normalisation = "chunk" if header.calibration else "none"
         has_window = source.reference_window_s or header.reference
-        normalise = source.normalise or ("window" if has_window else usual)
+        normalise = source.normalise or ("window" if has_window else default)
         if normalise == "window" and header.reference is None:
             raise InputError(
                 "the stream has no levels for source.reference_window_s: give the generator that "
@@ -55,77 +78,95 @@ class Screen:
 
     @property
     def level_unit(self) -> str:
+        """The unit of a channel's level before it is normalised."""
         return "V" if self.calibration else "a.u."
 
     @property
     def unit(self) -> str:
-        """Of the signal that is analysed."""
+        """The unit of the signal that is analysed."""
         relative = "dT/T" if self.calibration else "dx/x"
         return self.level_unit if self.normalise == "none" else relative
 
     def levels(self, means: Floats) -> Floats:
-        """Means of samples, (channel, ...), in `level_unit` above each channel's offset."""
-        if (of := self.calibration) is None:
+        """Convert means of samples, (channel, ...), to `level_unit` above each channel's offset."""
+        if self.calibration is None:
             return means
-        return np.asarray((means.T * of.volts_per_count - np.array(of.offset_v, float)).T)
+        volts = means.T * self.calibration.volts_per_count
+        return np.asarray((volts - np.array(self.calibration.offset_v, float)).T)
 
     def __call__(
         self,
         samples: NDArray[Any],
         margins: tuple[NDArray[Any], ...] = (),
         absent: NDArray[np.bool_] | None = None,
-    ) -> Verdict:
-        """Channels that are `absent` have no samples, so they are masked in any case."""
+    ) -> ScreeningResult:
+        """Return the normalisation and the bad channels of one chunk's samples, (channel, time).
+
+        `margins` holds the neighbouring samples that the filters will read. The channels for which
+        `absent` is true have no samples, so they are masked whatever `mask_bad` says.
+        """
         mean, deviation = moments(samples)
         flags: Flags = {"not finite": ~np.isfinite(mean + deviation)}
-        if samples.dtype.kind == "f" and margins:  # a filter would spread it
+        if samples.dtype.kind == "f" and margins:  # A filter would spread a NaN into the chunk.
             is_finite = np.all([np.isfinite(each).all(axis=1) for each in margins], axis=0)
             flags["not finite nearby"] = ~is_finite & ~flags["not finite"]
         with np.errstate(divide="ignore", invalid="ignore"):
             if self.calibration:
                 level = self.levels(mean)
-                flags |= _radiometer(samples, level, deviation, self.calibration)
+                flags |= _radiometer_flags(samples, level, deviation, self.calibration)
             else:
                 flags["constant"] = deviation == 0
             origin, gain = map(np.array, self._scaling(mean, flags))
         flags["listed"] = np.isin(np.arange(len(mean)), self.listed)
         if absent is not None and absent.any():
-            flags = {why: flag & ~absent for why, flag in flags.items()} | {"sender absent": absent}
-            origin[absent], gain[absent] = 0, np.nan
+            flags = {reason: flag & ~absent for reason, flag in flags.items()}
+            flags["sender absent"] = absent
+            origin[absent] = 0
+            gain[absent] = np.nan
 
         bad = np.flatnonzero(np.any(list(flags.values()), axis=0))
         if self.mask_bad:
             gain[bad] = np.nan
-        reasons = {self.names[i]: [why for why, flag in flags.items() if flag[i]] for i in bad}
-        return Verdict(origin, gain, reasons)
+        reasons = {
+            self.names[channel]: [reason for reason, flag in flags.items() if flag[channel]]
+            for channel in bad
+        }
+        return ScreeningResult(origin, gain, reasons)
 
     def _scaling(self, mean: Floats, flags: Flags) -> tuple[Floats, Floats]:
-        """dT/T = (V - offset) / mean(V - offset) - 1, which is (V - mean) / (mean - offset)."""
-        volts = self.calibration.volts_per_count if self.calibration else 1.0
+        """Return each channel's origin and gain, and add those with no usable level to `flags`.
+
+        dT/T = (V - offset) / mean(V - offset) - 1, which is (V - mean) / (mean - offset).
+        """
+        volts_per_count = self.calibration.volts_per_count if self.calibration else 1.0
         if self.normalise == "none":
-            return -self.levels(np.zeros(len(mean))) / volts, np.full(len(mean), volts)
+            offset_counts = -self.levels(np.zeros(len(mean))) / volts_per_count
+            return offset_counts, np.full(len(mean), volts_per_count)
         origin = mean if self.reference is None else self.reference
         level = self.levels(origin)
         if self.reference is not None:
-            flags["no reference"] = ~(np.abs(level) > LOWEST_LEVEL_V * bool(self.calibration))
+            lowest_level = MIN_LEVEL_V if self.calibration else 0.0
+            flags["no reference"] = ~(np.abs(level) > lowest_level)
         elif not self.calibration:
             flags["zero mean"] = level == 0
-        return origin, volts / level
+        return origin, volts_per_count / level
 
 
-def _radiometer(
+def _radiometer_flags(
     samples: NDArray[Any], level: Floats, deviation: Floats, calibration: Calibration
 ) -> Flags:
-    volts = calibration.volts_per_count
+    """Flag the channels of a radiometer whose signal is too low or saturated."""
+    volts_per_count = calibration.volts_per_count
     offset = np.array(calibration.offset_v, float)
     noise = np.array(calibration.offset_deviation_v, float)
-    # The rule is on the median, which is dear. It lies within one deviation of the mean.
-    threshold = np.maximum(LOWEST_LEVEL_V, noise / MAX_NOISE_PER_LEVEL)
-    close = np.flatnonzero(np.abs(level - threshold) <= deviation * volts * (1 + 1e-9))
-    level[close] = np.median(samples[close].astype(float), axis=1) * volts - offset[close]
+    # The rule is about the median, which is slow to compute. The median lies within one standard
+    # deviation of the mean, so it is needed only where the mean is that close to the threshold.
+    threshold = np.maximum(MIN_LEVEL_V, noise / MAX_NOISE_PER_LEVEL)
+    close = np.flatnonzero(np.abs(level - threshold) <= deviation * volts_per_count * (1 + 1e-9))
+    level[close] = np.median(samples[close].astype(float), axis=1) * volts_per_count - offset[close]
     return {
-        "low signal": (level <= LOWEST_LEVEL_V) | (noise > MAX_NOISE_PER_LEVEL * level),
-        "saturated offset": noise < LEAST_DEVIATION_V,
-        "saturated signal": deviation * volts < LEAST_DEVIATION_V,
+        "low signal": (level <= MIN_LEVEL_V) | (noise > MAX_NOISE_PER_LEVEL * level),
+        "saturated offset": noise < MIN_DEVIATION_V,
+        "saturated signal": deviation * volts_per_count < MIN_DEVIATION_V,
         "offset not finite": ~np.isfinite(offset + noise),
     }

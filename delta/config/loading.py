@@ -24,7 +24,7 @@ from delta.config.spelling import coerce
 from delta.config.validation import convert, type_info
 from delta.errors import InputError
 from delta.model.names import match_name, normalise_name
-from delta.registry.analyses import ANALYSIS_KINDS, PAPER_ANALYSES
+from delta.registry.analyses import PAPER_ANALYSES, analysis_kinds
 from delta.registry.sources import SOURCE_KINDS
 
 log = logging.getLogger(__name__)
@@ -166,7 +166,7 @@ def _normalise(typed: Document) -> Document:
         _drop_managed_params(parent.get("relay"), "relay")
     if isinstance(document.get("analysis"), list):
         for analysis in document["analysis"]:
-            _normalise_kind(analysis, ANALYSIS_KINDS)
+            _normalise_kind(analysis, analysis_kinds())
     stft = document.get("stft")
     if isinstance(stft, dict) and isinstance(stft.get("window"), str):
         stft["window"] = stft["window"].strip().lower()

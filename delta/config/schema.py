@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from delta.config.settings import Config
-from delta.registry.analyses import ANALYSIS_KINDS
+from delta.registry.analyses import analysis_kinds
 from delta.registry.sources import SOURCE_KINDS
 
 
@@ -15,7 +15,7 @@ def config_schema() -> dict[str, Any]:
     root = sections.pop("Config")
     root["properties"]["$schema"] = {"type": "string"}
     # The kinds are only examples, because a plugin may add others.
-    sections["AnalysisSettings"]["properties"]["kind"]["examples"] = list(ANALYSIS_KINDS)
+    sections["AnalysisSettings"]["properties"]["kind"]["examples"] = list(analysis_kinds())
     sections["SourceSettings"]["properties"]["kind"]["examples"] = list(SOURCE_KINDS)
     # A sender gives only what differs from the top level, so a key may be missing from either.
     sections["SourceSettings"]["required"] = []

@@ -209,9 +209,18 @@ def row_blocks(part_rows: int) -> tuple[int, int]:
     return n_blocks, ceil(part_rows / n_blocks)
 
 
-def round_up_to_blocks(rows: int) -> int:
-    """Return the smallest number from `rows` up that equal blocks fill exactly."""
-    return prod(row_blocks(rows))
+def rows_per_part(n_rows: int, max_rows: float) -> int:
+    """Return the `part_rows` that divides a result evenly into few parts of at most `max_rows`.
+
+    A part has at least one row. Where there are several parts, equal blocks fill each exactly.
+    """
+    max_rows = max(max_rows, 1)
+    n_parts = ceil(n_rows / max_rows)
+    part_rows = n_rows
+    while part_rows > max_rows:
+        part_rows = prod(row_blocks(ceil(n_rows / n_parts)))
+        n_parts += 1
+    return part_rows
 
 
 def pack(channels: Indices, rising: bool) -> list[tuple[int, int]]:

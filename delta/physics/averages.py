@@ -13,10 +13,10 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from delta.analysis.kinds import DENSITY
 from delta.analysis.signal_info import bins_in_band
 from delta.model.channels import Channels, Indices
 from delta.model.segments import Segmenting, significance
+from delta.registry.analyses import DENSITY
 from delta.spectral.cross import all_lags
 from delta.spectral.signal import Floats
 from delta.spectral.stft import sidedness

@@ -1,3 +1,5 @@
+"""Runs the processor as `python -m delta.processor`."""
+
 from delta.cli.roles import processor
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Rank 0's memory for the chunks in flight. The other ranks of its node map the same pages."""
+"""Rank 0's shared memory for the chunks in flight. The other ranks of its node map it too."""
 
 import mmap
 import os
@@ -16,66 +16,84 @@ Bytes = NDArray[np.uint8]
 
 
 class Handle(NamedTuple):
-    """What a task carries in place of an array."""
+    """A region of the shared memory. A task carries this in place of an array."""
 
     offset: int
     nbytes: int
 
 
 class Address(NamedTuple):
+    """The path by which other processes of the same PID namespace can open the shared memory."""
+
     pid_namespace: str
     path: Path
 
 
 class Arena:
-    """It has no name, so it ends with the last process that holds it, however that ends."""
+    """A growing block of shared memory, from which regions are allocated one after another.
+
+    It has no name in the file system, so it is freed with the last process that has it open, even
+    if that process is killed. `generation` counts the calls of `rewind`.
+    """
 
     def __init__(self, file: IO[bytes] | None = None) -> None:
         self._file = file or anonymous_memory()
         self._mapped: Bytes = np.empty(0, np.uint8)
         self._used = 0
+        self.generation = 0
 
     @property
     def address(self) -> Address:
+        """Where other processes of this node can attach to the memory."""
         return Address(pid_namespace(), Path(f"/proc/{os.getpid()}/fd/{self._file.fileno()}"))
 
     @classmethod
     def attach(cls, address: Address) -> "Arena | None":
-        """None if this process cannot reach it. Call it before anything is allocated."""
+        """Open another process's arena, or return None if it cannot be reached from here.
+
+        Call this before anything is allocated in the arena.
+        """
         if address.pid_namespace != pid_namespace():
             return None
         try:
             file = address.path.open("a+b", buffering=0)
         except OSError:
             return None
-        file.write(b"+")  # to be counted
+        file.write(b"+")  # Each process appends one byte, for `count_attached`.
         return cls(file)
 
     def count_attached(self) -> int:
-        """Valid until something is allocated."""
+        """Return the number of processes that have attached. Call this before any `allocate`."""
         return self._size()
 
     def allocate(self, nbytes: int) -> Handle:
+        """Reserve a region that starts on a memory page, and enlarge the memory if necessary."""
         offset = -(-self._used // mmap.PAGESIZE) * mmap.PAGESIZE
         self._used = offset + nbytes
         self._file.truncate(max(self._used, self._size()))
         return Handle(offset, nbytes)
 
     def rewind(self) -> None:
-        """The next shot takes the same pages."""
+        """Free all regions, so that the next shot reuses the same pages."""
         self._used = 0
+        self.generation += 1
 
     def read(self, handle: Handle) -> Bytes:
-        stop, mapped = handle.offset + handle.nbytes, self._mapped
+        """Return a writable view of a region, without copying it."""
+        stop = handle.offset + handle.nbytes
+        mapped = self._mapped  # Another thread may replace the attribute meanwhile.
         if stop > len(mapped):
-            self._mapped = mapped = np.frombuffer(mmap.mmap(self._file.fileno(), 0), np.uint8)
+            mapped = np.frombuffer(mmap.mmap(self._file.fileno(), 0), np.uint8)
+            self._mapped = mapped
         return mapped[handle.offset : stop]
 
     @contextmanager
     def write(self, handle: Handle) -> Iterator[Bytes]:
+        """Give a view of a region to fill. It is a context only because MPI's version is one."""
         yield self.read(handle)
 
     def close(self) -> None:
+        """Close this process's access to the memory."""
         self._mapped = np.empty(0, np.uint8)
         self._file.close()
 

@@ -1,4 +1,4 @@
-"""The STFT pool and the kernel pool, as the launch allows them."""
+"""Creates the executors of the STFT pool and the kernel pool, from threads or from MPI ranks."""
 
 import logging
 import threading
@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from delta.config.placement import format_cpu_list
 from delta.placement.affinity import AffinityGroup
-from delta.processor.mpi.launch import Launch, under_futures
+from delta.processor.mpi.launch import Launch, is_under_mpi4py_futures
 
 log = logging.getLogger(__name__)
 
@@ -19,99 +19,114 @@ MAX_HOSTS_LISTED = 4
 
 
 class Pools(NamedTuple):
+    """The executors of the two pools, and each worker's CPUs as a list such as "0-3"."""
+
     stft: Executor
     kernels: Executor
     workers_cpus: list[str]
 
 
-class Capped(Executor):
-    """Lets only so many tasks into an executor at once. `submit` waits for its turn."""
+class LimitedExecutor(Executor):
+    """Passes tasks on to another executor, with at most `size` of them unfinished at once."""
 
     def __init__(self, executor: Executor, size: int) -> None:
-        self._executor, self._turns = executor, threading.Semaphore(size)
+        self._executor = executor
+        self._free_slots = threading.Semaphore(size)
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
-        self._turns.acquire()
+        """Wait until the limit allows another task, and then submit it."""
+        self._free_slots.acquire()
         try:
             future = self._executor.submit(fn, *args, **kwargs)
         except BaseException:
-            self._turns.release()
+            self._free_slots.release()
             raise
-        future.add_done_callback(lambda _: self._turns.release())
+        future.add_done_callback(lambda _: self._free_slots.release())
         return future
 
 
 def open_pools(
     launch: Launch, initializer: Callable[..., None], *arguments: Any
 ) -> AbstractContextManager[Pools]:
-    """When it is entered, `initializer` has run once on every worker rank."""
+    """Return a context that starts the pools and shuts them down.
+
+    Once it is entered, `initializer(launch.affinity, *arguments)` has run on every worker rank.
+    """
     if not launch.n_worker_ranks:
-        return _threads(launch)
+        return _thread_pools(launch)
     setup = {"initializer": initializer, "initargs": (launch.affinity, *arguments)}
-    return (_ranks_apart if launch.is_apart else _ranks_shared)(launch, setup)
+    if launch.has_separate_pools:
+        return _separate_rank_pools(launch, setup)
+    return _shared_rank_pools(launch, setup)
 
 
 @contextmanager
-def _threads(launch: Launch) -> Iterator[Pools]:
-    def crew() -> AffinityGroup:
+def _thread_pools(launch: Launch) -> Iterator[Pools]:
+    """Make each pool of threads of this process."""
+
+    def affinity_group() -> AffinityGroup:
         return AffinityGroup(launch.affinity, launch.n_workers)
 
     with (
-        ThreadPoolExecutor(launch.sizes.stft, "stft", crew().bind_next) as stft,
-        ThreadPoolExecutor(launch.sizes.kernels, "kernels", crew().bind_next) as kernels,
+        ThreadPoolExecutor(launch.sizes.stft, "stft", affinity_group().bind_next) as stft,
+        ThreadPoolExecutor(launch.sizes.kernels, "kernels", affinity_group().bind_next) as kernels,
     ):
         log.info("worker threads: %d in the STFT pool, %d in the kernel pool", *launch.sizes)
-        yield Pools(stft, kernels, crew().granted_cpu_sets())
+        yield Pools(stft, kernels, affinity_group().granted_cpu_sets())
 
 
 @contextmanager
-def _ranks_apart(launch: Launch, setup: dict[str, Any]) -> Iterator[Pools]:
+def _separate_rank_pools(launch: Launch, setup: dict[str, Any]) -> Iterator[Pools]:
+    """Give each pool worker ranks of its own. Any further ranks stay idle."""
     from delta.processor.mpi import ranks
 
     # The STFT pool reads the samples, so it gets the ranks nearest to rank 0.
     edges = 1, 1 + launch.sizes.stft, 1 + sum(launch.sizes), 1 + launch.n_worker_ranks
     groups = [range(first, stop) for first, stop in pairwise(edges) if stop > first]
-    with ranks.executors_of(groups, **setup) as (stft, kernels, *_idle):
-        cpu_sets = ranks.cpu_sets()
+    with ranks.start_executors(groups, **setup) as (stft, kernels, *_idle):
+        placements = ranks.receive_placements()
         for name, pool, group in ("STFT", stft, groups[0]), ("kernel", kernels, groups[1]):
-            where = _where({rank: cpu_sets[rank].host for rank in group})
-            log.info("the %s pool has %d to itself: %s", name, pool.num_workers, where)
-        yield Pools(stft, kernels, [seat.cpus for seat in cpu_sets.values()])
+            description = _describe_ranks({rank: placements[rank].host for rank in group})
+            log.info("the %s pool has %d to itself: %s", name, pool.num_workers, description)
+        yield Pools(stft, kernels, [placement.cpus for placement in placements.values()])
 
 
 @contextmanager
-def _ranks_shared(launch: Launch, setup: dict[str, Any]) -> Iterator[Pools]:
+def _shared_rank_pools(launch: Launch, setup: dict[str, Any]) -> Iterator[Pools]:
+    """Let every worker rank serve both pools, and limit how many each may use at once."""
     from delta.processor.mpi import ranks
 
-    with _executor_of_all(launch, setup) as everyone:
-        cpu_sets = ranks.cpu_sets()
-        where = _where({rank: seat.host for rank, seat in cpu_sets.items()})
+    with _executor_of_all_ranks(launch, setup) as executor:
+        placements = ranks.receive_placements()
+        description = _describe_ranks(
+            {rank: placement.host for rank, placement in placements.items()}
+        )
         log.info(
             "the pools share %s; at once, the STFT pool may use %d and the kernel pool %d",
-            *(where, *launch.sizes),
+            *(description, *launch.sizes),
         )
         if launch.n_worker_ranks > 1 and min(launch.sizes) < launch.n_worker_ranks:
             log.info("to keep the pools apart, launch without -m mpi4py.futures")
-        stft, kernels = (Capped(everyone, size) for size in launch.sizes)
-        yield Pools(stft, kernels, [seat.cpus for seat in cpu_sets.values()])
+        stft, kernels = (LimitedExecutor(executor, size) for size in launch.sizes)
+        yield Pools(stft, kernels, [placement.cpus for placement in placements.values()])
 
 
 @contextmanager
-def _executor_of_all(launch: Launch, setup: dict[str, Any]) -> Iterator[Executor]:
+def _executor_of_all_ranks(launch: Launch, setup: dict[str, Any]) -> Iterator[Executor]:
     from mpi4py.futures import MPIPoolExecutor
 
     from delta.processor.mpi import ranks
 
-    if under_futures():  # there, every executor draws on all the ranks
+    if is_under_mpi4py_futures():  # There, every executor uses all the ranks.
         with MPIPoolExecutor(main=False, **setup) as executor:
             yield executor.bootup()
     else:
-        with ranks.executors_of([range(1, 1 + launch.n_worker_ranks)], **setup) as (executor,):
+        with ranks.start_executors([range(1, 1 + launch.n_worker_ranks)], **setup) as (executor,):
             yield executor
 
 
-def _where(hosts: dict[int, str]) -> str:
-    """Such as "ranks 1-3 on a, 4-7 on b"."""
+def _describe_ranks(hosts: dict[int, str]) -> str:
+    """Return text such as "ranks 1-3 on a, 4-7 on b", given each rank's host."""
     by_host = groupby(sorted(hosts, key=hosts.__getitem__), hosts.__getitem__)
     places = sorted((list(ranks), host) for host, ranks in by_host)
     if len(places) > MAX_HOSTS_LISTED:

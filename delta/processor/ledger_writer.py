@@ -1,4 +1,4 @@
-"""Rank 0 alone writes a run's record, its ledger and its state."""
+"""Writes a run's ledger, its status and its heartbeat. Only rank 0 does this."""
 
 import logging
 import threading
@@ -19,7 +19,7 @@ from delta.errors import (
 )
 from delta.model.chunkset import ChunkSet
 from delta.model.messages import ChunkMeta, End
-from delta.processor.tasks import Job
+from delta.processor.job import Job
 from delta.runtime import metrics
 from delta.runtime.progress import ProgressCallback
 from delta.runtime.stop import Stop
@@ -30,97 +30,129 @@ log = logging.getLogger(__name__)
 
 
 class SupersededError(StoreError):
-    """A later attempt has begun."""
+    """Another processor has resumed the run, so this one may no longer write it."""
 
 
 class LedgerWriter:
-    """Entering starts the heartbeat. Leaving gives the run the status that it has earned."""
+    """Records each chunk's fate in the store, and gives the run its final status.
+
+    It is a context manager. Entering it starts the heartbeat, and leaving it stores the status:
+    "complete", "incomplete" or "failed".
+
+    Parameters
+    ----------
+    job : Job
+        The run's id and store.
+    record : Record
+        The run's record, as it is stored.
+    attempt : int
+        How often the run has been resumed. This attempt must already have begun in the store.
+    report : callable
+        It is called after each entry, with the number of settled chunks and that of all chunks.
+    stop : Stop
+        It is tripped if the heartbeat finds that another processor has taken the run over.
+
+    Attributes
+    ----------
+    settled : ChunkSet
+        The chunks that need not be sent again. An earlier attempt's failures are not among them.
+    """
 
     def __init__(
         self, job: Job, record: Record, attempt: int, report: ProgressCallback, stop: Stop
     ) -> None:
-        """The attempt has begun in the store."""
-        entries, self._stop = job.store.entries(job.run_id) if attempt else [], stop
-        self._job, self._record, self._attempt, self._report = job, record, attempt, report
-        self._final = {
+        self._job = job
+        self._record = record
+        self._attempt = attempt
+        self._report = report
+        self._stop = stop
+        entries = job.store.entries(job.run_id) if attempt else []
+        self._chunks_by_fate = {
             fate: ChunkSet.of(*(entry.chunk for entry in entries if entry.fate == fate))
             for fate in FINAL_FATES
         }
-        self._failed = {entry.chunk: entry for entry in entries if entry.fate == "failed"}
-        # What is not asked for again. An earlier attempt's failures are.
-        self.settled = self._final["stored"] | self._final["skipped"]
-        self._partial = {entry.chunk: entry for entry in entries if entry.absent_senders}
-        if not record.header.timebase.is_live:  # the other senders can give theirs again
-            self.settled -= ChunkSet.of(*self._partial)
+        self._failed_entries = {entry.chunk: entry for entry in entries if entry.fate == "failed"}
+        self.settled = self._chunks_by_fate["stored"] | self._chunks_by_fate["skipped"]
+        # These chunks were stored without the channels of some of their senders.
+        self._partial_entries = {entry.chunk: entry for entry in entries if entry.absent_senders}
+        if not record.header.timebase.is_live:  # The other senders can send their parts again.
+            self.settled -= ChunkSet.of(*self._partial_entries)
         self._n_chunks = record.extended_to_cover(entries).n_chunks
-        self._shortfall = _shortfall(record.end, self.settled) if record.end else None
+        self._gap_reasons = _describe_gaps(record.end, self.settled) if record.end else None
         self._always_bad: dict[str, list[str]] | None = None
         self._store_error: StoreError | None = None
-        self._writing = threading.RLock()
-        self._closing = threading.Event()
-        self._heart = threading.Thread(target=self._beat, name="heartbeat")
+        self._write_lock = threading.RLock()
+        self._stop_heartbeat = threading.Event()
+        self._heartbeat_thread = threading.Thread(target=self._send_heartbeats, name="heartbeat")
 
     def __enter__(self) -> Self:
         self._started = time.monotonic()
-        self._heart.start()
+        self._heartbeat_thread.start()
         return self
 
-    def enter(self, entry: Entry, *, settles: bool) -> None:
-        """Returns once the entry is durable. Safe from any thread."""
-        with self._writing:
-            if (earlier := self._failed.get(entry.chunk)) and entry.fate == "failed":
-                entry = _second_try(earlier, entry)
+    def add_entry(self, entry: Entry, *, settles: bool) -> None:
+        """Write a chunk's entry, and return once it is durable. Any thread may call this.
+
+        With `settles`, the chunk is added to `settled`.
+        """
+        with self._write_lock:
+            if (earlier := self._failed_entries.get(entry.chunk)) and entry.fate == "failed":
+                entry = _merge_with_earlier_failure(earlier, entry)
             self._write(entry)
-            self._count(entry)
+            self._update_totals(entry)
             if settles:
                 self.settled |= ChunkSet.of(entry.chunk)
             self._report(len(self.settled), self._n_chunks)
 
     def note_chunk(self, chunk: ChunkMeta) -> None:
+        """Store a live stream's length if this chunk is short, which only the last one is."""
         timebase = self._record.header.timebase
-        if timebase.is_live and chunk.n_samples < timebase.chunk_size:  # the last
+        if timebase.is_live and chunk.n_samples < timebase.chunk_size:
             self.note_length(chunk.first_sample + chunk.n_samples)
 
     def note_length(self, n_samples: int, end: End | None = None) -> None:
-        """Of a live stream, as far as it is known."""
-        with self._writing:
-            self._require_latest()
+        """Store a live stream's length so far in the record, with its end if that has come."""
+        with self._write_lock:
+            self._require_latest_attempt()
             header = self._record.header.with_length(n_samples)
             self._record = replace(self._record, header=header, end=end)
             self._job.store.put_record(self._record)
             self._n_chunks = header.timebase.n_chunks
 
     def note_end(self, end: End) -> None:
-        """Names each chunk that will not come."""
+        """Record the end of the stream, with a "missing" entry for each chunk that it gave up."""
         for gap in end.gaps:
             lost = ChunkSet.from_ranges(gap.chunks) & ChunkSet.below(end.n_chunks)
-            for chunk in lost - self.settled - ChunkSet.of(*self._failed, *self._partial):
+            for chunk in (
+                lost - self.settled - ChunkSet.of(*self._failed_entries, *self._partial_entries)
+            ):
                 self._write(Entry(chunk, "missing", gap.reason))
-        if (timebase := self._record.header.timebase).is_live:
+        timebase = self._record.header.timebase
+        if timebase.is_live:
             # The original Delta's stream does not know what an earlier attempt was sent.
             is_short = end.n_chunks < self._n_chunks
-            self.note_length(
-                self._n_chunks * timebase.chunk_size if is_short else end.n_samples, end
-            )
-        self._shortfall = _shortfall(end, self.settled)
+            n_samples = self._n_chunks * timebase.chunk_size if is_short else end.n_samples
+            self.note_length(n_samples, end)
+        self._gap_reasons = _describe_gaps(end, self.settled)
 
     def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
-        self._closing.set()
-        self._heart.join()
-        status, reason = self._verdict(error)
-        job, seconds = self._job, time.monotonic() - self._started
+        self._stop_heartbeat.set()
+        self._heartbeat_thread.join()
+        status, reason = self._final_status(error)
+        job = self._job
+        seconds = time.monotonic() - self._started
         try:
             job.store.put_state(job.run_id, State.now(status, reason, self._attempt))
-            if self._n_chunks > self._record.n_chunks:  # a live run that stops midway
+            if self._n_chunks > self._record.n_chunks:  # A live run has stopped before its end.
                 self.note_length(self._n_chunks * self._record.header.timebase.chunk_size)
-        except StoreError as unwritten:
+        except StoreError as store_error:
             if error is None:
                 raise
-            if unwritten is not error:
-                log.warning("the run's status could not be stored: %s", unwritten)
+            if store_error is not error:
+                log.warning("the run's status could not be stored: %s", store_error)
         if isinstance(error, SupersededError):
             return
-        self._tell_of_bad_channels()
+        self._log_bad_channels()
         counts = format_counts(self._counts()) + ("" if job.store.keeps_arrays else " (null store)")
         verb = "has" if status == "failed" else "is"
         log.info("run %s %s %s: %s, in %.1f s", job.run_id, verb, status, counts, seconds)
@@ -129,36 +161,42 @@ class LedgerWriter:
 
     @property
     def absent_senders(self) -> dict[int, list[str]]:
-        return {chunk: entry.absent_senders for chunk, entry in self._partial.items()}
+        """The senders whose channels are missing, for each chunk that was stored without some."""
+        return {chunk: entry.absent_senders for chunk, entry in self._partial_entries.items()}
 
     @property
     def failure(self) -> str | None:
-        if not self._failed:
+        """A message that counts the failed chunks and gives the first's reason, or None."""
+        if not self._failed_entries:
             return None
-        first = self._failed[min(self._failed)]
-        count = f"{len(self._failed)} of {self._n_chunks} chunks failed"
+        first = self._failed_entries[min(self._failed_entries)]
+        count = f"{len(self._failed_entries)} of {self._n_chunks} chunks failed"
         return f"{count}; chunk {first.chunk}: {first.reason}"
 
     def require_completeness(self) -> None:
+        """Raise DeltaError if a chunk failed, and PeerError if a sender left anything out."""
         if self.failure:
             raise DeltaError(self.failure)
-        if self._lack:
-            raise PeerError(self._lack)
+        if self._incomplete_reason:
+            raise PeerError(self._incomplete_reason)
 
     @property
-    def _lack(self) -> str | None:
+    def _incomplete_reason(self) -> str | None:
+        """A message that says what the senders left out, or None."""
         without: dict[str, ChunkSet] = defaultdict(ChunkSet)
-        for entry in self._partial.values():
+        for entry in self._partial_entries.values():
             for name in entry.absent_senders:
                 without[name] |= ChunkSet.of(entry.chunk)
         causes = [f"{chunks} went without the sender {name}" for name, chunks in without.items()]
-        return "; ".join(filter(None, [*causes, self._shortfall])) or None
+        return "; ".join(filter(None, [*causes, self._gap_reasons])) or None
 
     def _write(self, entry: Entry) -> None:
-        if self._store_error:  # a line may be cut, and each further try may wait out a time-out
+        # After one failure nothing more is written. The ledger may end in a partial line, and each
+        # further try could wait for a time-out.
+        if self._store_error:
             raise self._store_error
         try:
-            self._require_latest()
+            self._require_latest_attempt()
             self._job.store.put_entry(self._job.run_id, entry)
         except StoreError as error:
             self._store_error = error
@@ -167,60 +205,72 @@ class LedgerWriter:
         for timing in entry.timings:
             metrics.STAGES.observe(timing.stage, timing.seconds)
 
-    def _require_latest(self) -> None:
+    def _require_latest_attempt(self) -> None:
         if not self._job.store.is_latest(self._job.run_id, self._attempt):
             raise SupersededError(
                 f"another processor has taken over run {self._job.run_id}, because this one was "
                 "silent: leave the run to that one"
             )
 
-    def _count(self, entry: Entry) -> None:
+    def _update_totals(self, entry: Entry) -> None:
+        """Update the sets of chunks by fate, and the bad channels, with a new entry."""
         self._n_chunks = max(self._n_chunks, entry.chunk + 1)
-        if self._partial.pop(entry.chunk, None):
-            self._final = {fate: of - ChunkSet.of(entry.chunk) for fate, of in self._final.items()}
+        if self._partial_entries.pop(entry.chunk, None):
+            for fate in self._chunks_by_fate:
+                self._chunks_by_fate[fate] -= ChunkSet.of(entry.chunk)
         if entry.absent_senders:
-            self._partial[entry.chunk] = entry
+            self._partial_entries[entry.chunk] = entry
         if entry.fate == "failed":
-            self._failed[entry.chunk] = entry
+            self._failed_entries[entry.chunk] = entry
             return
-        self._failed.pop(entry.chunk, None)
-        self._final[entry.fate] |= ChunkSet.of(entry.chunk)
+        self._failed_entries.pop(entry.chunk, None)
+        self._chunks_by_fate[entry.fate] |= ChunkSet.of(entry.chunk)
         if entry.fate == "stored":
             so_far = entry.bad_channels if self._always_bad is None else self._always_bad
-            self._always_bad = {n: why for n, why in entry.bad_channels.items() if n in so_far}
+            self._always_bad = {
+                name: reasons for name, reasons in entry.bad_channels.items() if name in so_far
+            }
 
     def _counts(self) -> dict[Fate, int]:
-        counts = {fate: len(chunks) for fate, chunks in self._final.items()}
-        counts["failed"] = len(self._failed)
+        counts = {fate: len(chunks) for fate, chunks in self._chunks_by_fate.items()}
+        counts["failed"] = len(self._failed_entries)
         return counts | {"missing": self._n_chunks - sum(counts.values())}
 
-    def _verdict(self, error: BaseException | None) -> tuple[Status, str | None]:
+    def _final_status(self, error: BaseException | None) -> tuple[Status, str | None]:
+        """Return the run's status and its reason, given the error that ended the attempt."""
         if error is not None and not isinstance(error, StoppedError | LinkError | InputError):
             return "failed", describe(error)
         if self.failure:
             return "failed", self.failure + (f"; then {describe(error)}" if error else "")
-        runs_on = self._record.header.timebase.is_live and self._record.end is None
-        if error is not None and (self._counts()["missing"] or runs_on):
+        lacks_end = self._record.header.timebase.is_live and self._record.end is None
+        if error is not None and (self._counts()["missing"] or lacks_end):
             return "incomplete", describe(error)
-        return ("incomplete", self._lack) if self._lack else ("complete", None)
+        return (
+            ("incomplete", self._incomplete_reason)
+            if self._incomplete_reason
+            else ("complete", None)
+        )
 
-    def _beat(self) -> None:
-        """Lets another machine tell a live run from one whose processor was killed."""
-        job, is_failing = self._job, False
-        while not self._closing.wait(HEARTBEAT_EVERY_S):
+    def _send_heartbeats(self) -> None:
+        """Renew the run's state regularly, so that others can tell that its processor is alive."""
+        job = self._job
+        is_failing = False
+        while not self._stop_heartbeat.wait(HEARTBEAT_EVERY_S):
             try:
                 job.store.put_state(job.run_id, State.now("running", None, self._attempt))
-                self._require_latest()
+                self._require_latest_attempt()
                 is_failing = False
             except SupersededError as error:
                 self._stop.trip(error)
-            except StoreError as error:  # the next result to be stored decides what follows
+            except StoreError as error:  # The run ends only if storing a result fails too.
                 if not is_failing:
                     log.warning("%s", error)
                 is_failing = True
 
-    def _tell_of_bad_channels(self) -> None:
-        bad, names = self._always_bad or {}, self._job.shot.header.channels.names
+    def _log_bad_channels(self) -> None:
+        """Log the channels that were bad in every chunk that this attempt stored."""
+        bad = self._always_bad or {}
+        names = self._job.shot.header.channels.names
         reasons = ", ".join(sorted({reason for each in bad.values() for reason in each}))
         if len(bad) == len(names):
             log.warning(
@@ -232,19 +282,23 @@ class LedgerWriter:
             log.info("%d of %d channels are bad in every chunk: %s", len(bad), len(names), reasons)
 
 
-def _second_try(earlier: Entry, entry: Entry) -> Entry:
-    """What the earlier attempt did store still stands."""
-    still = [name for name in entry.failed_analyses if name in earlier.failed_analyses]
+def _merge_with_earlier_failure(earlier: Entry, entry: Entry) -> Entry:
+    """Return the entry of a chunk that has failed again, merged with its earlier entry.
+
+    What the earlier attempt stored is still there, so only an analysis that failed twice is failed.
+    """
+    failed_twice = [name for name in entry.failed_analyses if name in earlier.failed_analyses]
     entry = replace(
         entry,
-        failed_analyses=still,
+        failed_analyses=failed_twice,
         skipped_analyses=sorted({*earlier.skipped_analyses, *entry.skipped_analyses}),
         bad_channels=entry.bad_channels or earlier.bad_channels,
     )
-    return entry if still else replace(entry, fate="stored", reason=None)
+    return entry if failed_twice else replace(entry, fate="stored", reason=None)
 
 
-def _shortfall(end: End, settled: ChunkSet) -> str | None:
+def _describe_gaps(end: End, settled: ChunkSet) -> str | None:
+    """Return why a stream ended early and which unsettled chunks it gave up, or None."""
     lost = ((ChunkSet.from_ranges(gap.chunks) - settled, gap.reason) for gap in end.gaps)
     causes = [f"{chunks} did not come: {reason}" for chunks, reason in lost if chunks]
     return "; ".join([*filter(None, [end.reason]), *causes[:3]]) or None

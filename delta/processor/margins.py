@@ -1,7 +1,8 @@
-"""A filter needs samples from the chunks on either side, so chunks wait here for one another.
+"""Buffers chunks until their neighbours arrive, because filters need samples from either side.
 
-A chunk is acked only once every chunk that needs it is settled. Whatever a processor that resumes
-needs for its margins, the sender therefore still has, even a live one.
+Those samples are a chunk's margins. A chunk is settled once its ledger entry is final, and it is
+acked only once every chunk that needs it is settled. So the sender, even a live one, still has
+whatever a resuming processor needs for its margins.
 """
 
 import threading
@@ -19,119 +20,161 @@ SPARE_WAITING = 8
 
 
 class PaddedChunk(NamedTuple):
-    """A chunk with its margins, in pieces that follow one another."""
+    """A chunk's samples together with its margins from the neighbouring chunks."""
 
     chunk: ChunkMeta
-    pieces: list[NDArray[Any]]
-    n_before: int
-    lacks: ChunkSet = NO_CHUNKS  # neighbours that did not come
+    pieces: list[NDArray[Any]]  # Arrays of (channel, time), in the order of time.
+    n_before: int  # The number of samples of margin before the chunk.
+    missing_neighbours: ChunkSet = NO_CHUNKS
 
 
 class MarginBuffer:
-    """One thread puts, and any may settle."""
+    """Releases each chunk for work when its margins are there, and acks it when none needs it.
+
+    One thread may call `put` and `finish`, and any thread may call `settle`.
+
+    Parameters
+    ----------
+    timebase : Timebase
+        The chunks of the stream.
+    margin : int
+        The number of samples that a chunk needs on either side.
+    settled : ChunkSet
+        The chunks that an earlier attempt has finished.
+    ack : callable
+        It is called with the number of each chunk that the sender may forget.
+
+    Attributes
+    ----------
+    have : ChunkSet
+        The chunks that the sender need not send: those settled and not needed as margins.
+    """
 
     def __init__(
         self, timebase: Timebase, margin: int, settled: ChunkSet, ack: Callable[[int], None]
     ) -> None:
-        self._timebase, self._margin, self._ack = timebase, margin, ack
-        self._reach = -(-margin // timebase.chunk_size)
-        self._settled = self._begun = settled
-        self._held: dict[int, ChunkData] = {}  # oldest first
+        self._timebase = timebase
+        self._margin = margin
+        self._ack = ack
+        self._margin_chunks = -(-margin // timebase.chunk_size)
+        self._settled = settled
+        self._started = settled
+        self._buffered: dict[int, ChunkData] = {}  # In the order of arrival.
         self._given_up = NO_CHUNKS
-        self._n_chunks: int | None = None  # of a live stream that has ended
+        self._n_chunks: int | None = None  # The length of a live stream, once it has ended.
         self._lock = threading.Lock()
+        # The unsettled chunks next to settled ones need those to be sent again, as their margins.
         edges = (i for first, last in settled.ranges() for i in (first - 1, last + 1) if i >= 0)
-        wanted = (self._near(i) for i in edges if timebase.is_live or i < timebase.n_chunks)
-        # What the sender need not send.
-        self.have = settled - ChunkSet.from_ranges((near[0], near[-1]) for near in wanted)
+        needed = (
+            self._neighbourhood(i) for i in edges if timebase.is_live or i < timebase.n_chunks
+        )
+        self.have = settled - ChunkSet.from_ranges((near[0], near[-1]) for near in needed)
 
     @property
     def max_waiting(self) -> int:
-        """Enough for the stream's front, and for both ends of what a spool had left."""
-        return self._reach and 6 * self._reach + SPARE_WAITING
+        """The number of chunks that may wait for neighbours before a missing one is given up.
+
+        It is enough for the front of the stream, and for both ends of the range that a spool held.
+        """
+        return 6 * self._margin_chunks + SPARE_WAITING if self._margin_chunks else 0
 
     def put(self, chunk_data: ChunkData) -> list[PaddedChunk]:
-        """Returns the chunks that can now be worked on."""
+        """Add a chunk that has arrived, and return the chunks that can now be worked on."""
         index = chunk_data.chunk.index
         with self._lock:
-            self._held[index] = ChunkData(chunk_data.chunk, chunk_data.samples.copy())
+            self._buffered[index] = ChunkData(chunk_data.chunk, chunk_data.samples.copy())
             self._given_up -= ChunkSet.of(index)
             ready = self._take_ready()
             # Senders send the lowest first, so a hole that many have passed will not be filled.
             while len(waiting := self._waiting()) > self.max_waiting:
                 self._give_up_around(waiting[0])
                 ready += self._take_ready()
-            self._release()
+            self._ack_unneeded()
         return ready
 
     def finish(self, n_chunks: int | None) -> list[PaddedChunk]:
-        """No more will come. Without `n_chunks`, a live stream ends with the latest."""
+        """End the stream, and return the remaining chunks with whatever margins they have.
+
+        `n_chunks` is a live stream's length. With None, it ends with the highest chunk so far.
+        """
         with self._lock:
             if self._timebase.is_live:
-                self._n_chunks = n_chunks or max(
-                    self._settled.extent, max(self._held, default=0) + 1
-                )
+                highest_buffered = max(self._buffered, default=0)
+                self._n_chunks = n_chunks or max(self._settled.extent, highest_buffered + 1)
             for index in self._waiting():
                 self._give_up_around(index)
             ready = self._take_ready()
-            self._release()
+            self._ack_unneeded()
         return ready
 
     def settle(self, index: int) -> None:
+        """Note that a chunk's ledger entry is final, and ack the chunks that none needs now."""
         with self._lock:
             self._settled |= ChunkSet.of(index)
-            self._release()
+            self._ack_unneeded()
 
-    def _near(self, index: int) -> range:
-        near = self._timebase.around(index, self._reach)
+    def _neighbourhood(self, index: int) -> range:
+        """Return the numbers of a chunk and of the chunks that its margins reach into."""
+        near = self._timebase.around(index, self._margin_chunks)
         return range(near.start, min(near.stop, self._n_chunks or near.stop))
 
     def _is_awaited(self, index: int) -> bool:
-        return not (index in self._held or index in self._given_up or index in self.have)
+        """Return whether a chunk has yet to arrive."""
+        return not (index in self._buffered or index in self._given_up or index in self.have)
 
     def _take_ready(self) -> list[PaddedChunk]:
-        fresh = sorted(index for index in self._held if index not in self._begun)
-        ready = [i for i in fresh if not any(map(self._is_awaited, self._near(i)))]
-        self._begun |= ChunkSet.of(*ready)
-        return list(map(self._block, ready))
+        """Mark as started, and return, the chunks that await no more neighbours."""
+        unstarted = sorted(index for index in self._buffered if index not in self._started)
+        ready = [i for i in unstarted if not any(map(self._is_awaited, self._neighbourhood(i)))]
+        self._started |= ChunkSet.of(*ready)
+        return list(map(self._pad, ready))
 
     def _waiting(self) -> list[int]:
-        """Those that cannot be acked until more come."""
-        return [index for index in self._held if not self._is_past(index, self._begun)]
+        """Return the buffered chunks that cannot be acked until more chunks arrive."""
+        return [
+            index
+            for index in self._buffered
+            if not self._is_neighbourhood_done(index, self._started)
+        ]
 
-    def _is_past(self, index: int, done: ChunkSet) -> bool:
-        return all(i in done or i in self._given_up for i in self._near(index))
+    def _is_neighbourhood_done(self, index: int, done: ChunkSet) -> bool:
+        """Return whether a chunk and all that need it are in `done` or have been given up."""
+        return all(i in done or i in self._given_up for i in self._neighbourhood(index))
 
     def _give_up_around(self, index: int) -> None:
-        for needy in (i for i in self._near(index) if i not in self._begun):
-            holes = self._near(needy) if needy in self._held else [needy]
+        """Stop waiting for the missing chunks that keep this one from being acked."""
+        for neighbour in (i for i in self._neighbourhood(index) if i not in self._started):
+            holes = self._neighbourhood(neighbour) if neighbour in self._buffered else [neighbour]
             self._given_up |= ChunkSet.of(*filter(self._is_awaited, holes))
 
-    def _release(self) -> None:
-        for index in [i for i in self._held if self._is_past(i, self._settled)]:
-            del self._held[index]
+    def _ack_unneeded(self) -> None:
+        for index in [i for i in self._buffered if self._is_neighbourhood_done(i, self._settled)]:
+            del self._buffered[index]
             self.have |= ChunkSet.of(index)
             self._ack(index)
 
-    def _block(self, index: int) -> PaddedChunk:
-        near, (chunk, samples) = self._near(index), self._held[index]
-        before, lacks_before = self._side(range(index - 1, near.start - 1, -1))
-        after, lacks_after = self._side(range(index + 1, near.stop))
+    def _pad(self, index: int) -> PaddedChunk:
+        """Return a buffered chunk with its margins."""
+        near = self._neighbourhood(index)
+        chunk, samples = self._buffered[index]
+        before, missing_before = self._one_margin(range(index - 1, near.start - 1, -1))
+        after, missing_after = self._one_margin(range(index + 1, near.stop))
         n_before = sum(piece.shape[1] for piece in before)
-        for other in (self._held[i].chunk for i in near if i in self._held):
-            if other.absent:  # a filter would spread what stands in for those samples
+        for other in (self._buffered[i].chunk for i in near if i in self._buffered):
+            if other.absent:  # A filter would spread the values that stand in for absent samples.
                 chunk = replace(chunk, absent=other.absent | chunk.absent)
         return PaddedChunk(
-            chunk, [*before[::-1], samples, *after], n_before, lacks_before | lacks_after
+            chunk, [*before[::-1], samples, *after], n_before, missing_before | missing_after
         )
 
-    def _side(self, outwards: range) -> tuple[list[NDArray[Any]], ChunkSet]:
+    def _one_margin(self, outwards: range) -> tuple[list[NDArray[Any]], ChunkSet]:
+        """Return one margin's pieces, nearest first, and the missing chunk that cuts it short."""
         pieces: list[NDArray[Any]] = []
-        left = self._margin
+        n_needed = self._margin
         for index in outwards:
-            if index not in self._held:
+            if index not in self._buffered:
                 return pieces, ChunkSet.of(index)
-            samples = self._held[index].samples
-            pieces.append(samples[:, :left] if outwards.step > 0 else samples[:, -left:])
-            left -= self._timebase.chunk_size
+            samples = self._buffered[index].samples
+            pieces.append(samples[:, :n_needed] if outwards.step > 0 else samples[:, -n_needed:])
+            n_needed -= self._timebase.chunk_size
         return pieces, NO_CHUNKS

@@ -10,11 +10,11 @@ from delta.config.settings import Config
 from delta.errors import LinkError, StoppedError
 from delta.model.messages import Header
 from delta.processor import run_setup
+from delta.processor.job import Job
 from delta.processor.ledger_writer import LedgerWriter
 from delta.processor.margins import MarginBuffer
 from delta.processor.multi_sender.joiner import Joiner
 from delta.processor.pipeline import QUEUE_LENGTH, Pipeline
-from delta.processor.tasks import Job
 from delta.processor.worker_pools import WorkerPools, start_worker_pools
 from delta.runtime.progress import progress
 from delta.runtime.stop import Stop
@@ -83,7 +83,7 @@ def analyse_stream(
     is_strict = not (attempt and run_setup.is_sent_once(record.header, receiver))
 
     def settle(entry: Entry, may_ack: bool) -> None:
-        ledger_writer.enter(entry, settles=may_ack)
+        ledger_writer.add_entry(entry, settles=may_ack)
         if may_ack:
             margin_buffer.settle(entry.chunk)
 
@@ -101,7 +101,7 @@ def analyse_stream(
             is_strict=is_strict,
             stored_without=ledger_writer.absent_senders,
         )
-        with Pipeline(job, workers.arena, workers.pools[:2], in_flight, stop, settle) as pipeline:
+        with Pipeline(job, workers, in_flight, stop, settle) as pipeline:
             _feed(receiver, margin_buffer, pipeline, ledger_writer)
         if receiver.end:
             ledger_writer.note_end(receiver.end)

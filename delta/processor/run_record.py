@@ -1,4 +1,4 @@
-"""A run's record: what was known when it began."""
+"""Makes the record of a new run: its header, config, outputs and software versions."""
 
 import logging
 import platform
@@ -11,7 +11,7 @@ from delta.config.loading import public_config
 from delta.config.settings import Config
 from delta.model.messages import Header
 from delta.model.version import __version__
-from delta.processor.tasks import Job
+from delta.processor.job import Job
 from delta.spectral.builds import instruction_set
 from delta.storage.record import Record
 
@@ -21,44 +21,55 @@ LIBRARIES = ("numpy", "scipy", "adios2", "mpi4py", "zarr", "pymongo")
 
 
 def new_record(job: Job, config: Config) -> Record:
+    """Return the record of a run that begins now."""
     shot = job.shot
     return Record(
         run_id=job.run_id,
         started=time.time(),
         header=shot.header,
         config=_config_as_run(config, shot.header),
-        software=_software(),
+        software=_software_versions(),
         outputs=shot.plan.outputs,
         segmenting=shot.segmenting,
         summary=shot.summary.outputs,
         summary_segmenting=shot.summary_segmenting,
-        passed=shot.passed,
+        passed=shot.power_response,
         keeps_arrays=job.store.keeps_arrays,
     )
 
 
 def _config_as_run(config: Config, header: Header) -> dict[str, Any]:
-    """The generator may have had another config, as an old stream file's often had."""
+    """Return the config without secrets, and with the `source` keys that the generator used.
+
+    The generator may have had another config, as is usual for an old stream file. Each difference
+    is logged.
+    """
     document = public_config(config)
-    for key, theirs in () if header.timebase.is_live else header.settings.items():
+    settings_to_compare = {} if header.timebase.is_live else header.settings
+    for key, theirs in settings_to_compare.items():
         ours = document["source"].get(key)
-        if key in ("path", "positions"):  # each site keeps its files in a folder of its own
-            ours, theirs = (Path(v).name if isinstance(v, str) else v for v in (ours, theirs))
+        if key in ("path", "positions"):  # Each site keeps its files in a folder of its own.
+            ours = _without_folder(ours)
+            theirs = _without_folder(theirs)
         if ours != theirs:
             log.warning("the stream was made with source.%s %s, not %s", key, theirs, ours)
     document["source"] |= header.settings
     return document
 
 
-def _software() -> dict[str, str]:
-    found = {
+def _without_folder(path: object) -> object:
+    return Path(path).name if isinstance(path, str) else path
+
+
+def _software_versions() -> dict[str, str]:
+    versions = {
         "delta": __version__,
         "instruction_set": instruction_set(),
         "python": platform.python_version(),
     }
     for library in LIBRARIES:
         try:
-            found[library] = version(library)
-        except PackageNotFoundError:  # a site's own build may have no metadata
-            found[library] = "unknown"
-    return found
+            versions[library] = version(library)
+        except PackageNotFoundError:  # A site's own build may have no metadata.
+            versions[library] = "unknown"
+    return versions

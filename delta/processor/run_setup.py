@@ -18,8 +18,8 @@ from delta.errors import InputError
 from delta.model.chunkset import ChunkSet
 from delta.model.formatting import format_chunk_count
 from delta.model.messages import Header
+from delta.processor.job import Job
 from delta.processor.run_record import new_record
-from delta.processor.tasks import Job
 from delta.runtime.stop import Stop
 from delta.sources import open_source
 from delta.sources.joined_header import join_headers

@@ -1,4 +1,4 @@
-"""Memory that a worker reuses from task to task, since fresh pages cost as much as the kernels."""
+"""Memory that a worker reuses from task to task, since fresh pages cost as much as an analysis."""
 
 import threading
 
@@ -9,11 +9,13 @@ from delta.spectral.spectra import aligned_bytes
 
 
 class Scratch(threading.local):
+    """One reusable buffer for each thread, which grows to the largest size that is asked for."""
+
     def __init__(self) -> None:
         self._memory = aligned_bytes(0)
 
     def take(self, nbytes: int) -> NDArray[np.uint8]:
-        """The same memory at each call from one thread."""
+        """Return this many bytes of the thread's buffer. The thread's next call reuses them."""
         if nbytes > len(self._memory):
             self._memory = aligned_bytes(nbytes)
         return self._memory[:nbytes]

@@ -1,4 +1,4 @@
-"""The pools, and the memory that they share with rank 0. Both outlast a shot."""
+"""Starts the worker pools and the memory that they share with rank 0. Both serve many shots."""
 
 import logging
 from collections.abc import Iterator
@@ -11,45 +11,52 @@ from delta.placement.affinity import report_placement
 from delta.processor.arena import Arena
 from delta.processor.executors import Pools, open_pools
 from delta.processor.mpi.launch import detect_launch
-from delta.processor.tasks import Worker, start_worker_rank
+from delta.processor.worker import Worker, start_worker_rank
 from delta.spectral.gpu import require_gpu
 
 log = logging.getLogger(__name__)
 
-# Two more chunks than workers keep every worker fed; the limit keeps rank 0's memory small.
-SPARE_IN_FLIGHT, MAX_IN_FLIGHT = 2, 32
+# Two more chunks than workers keep every worker busy. The limit keeps rank 0's memory small.
+SPARE_IN_FLIGHT = 2
+MAX_IN_FLIGHT = 32
 
 
 class WorkerPools(NamedTuple):
-    arena: Arena
+    """The STFT pool and the kernel pool, with what rank 0 needs to give them tasks."""
+
+    arena: Arena  # The memory for the chunks in flight.
+    local_worker: Worker  # The state of the workers that are threads of this process.
     pools: Pools
     n_workers: int
-    cpu_sets: CpuSets
+    cpu_sets: CpuSets  # Where the processor's parts run, for the run's record.
 
     def in_flight(self, config: Config) -> int:
+        """Return the number of chunks that may be worked on at once."""
         enough = min(self.n_workers + SPARE_IN_FLIGHT, MAX_IN_FLIGHT)
         return config.processor.chunks_in_flight or enough
 
     def require_device(self, config: Config) -> None:
+        """Raise InputError if the config asks for a GPU and the kernel pool has none."""
         if config.device == "gpu":
-            self.pools.kernels.submit(require_gpu).result()  # rank 0 itself needs none
+            self.pools.kernels.submit(require_gpu).result()  # Rank 0 itself needs none.
 
 
 @contextmanager
 def start_worker_pools(config: Config) -> Iterator[WorkerPools]:
+    """Start the pools as threads or as MPI ranks, depending on how this process was launched."""
     launch = detect_launch(config)
     with ExitStack() as stack:
         arena = stack.enter_context(closing(Arena()))
-        Worker.current = stack.enter_context(closing(Worker(arena, rank=0)))
+        local_worker = stack.enter_context(closing(Worker(arena, rank=0)))
         address = arena.address if config.processor.arrays == "auto" else None
         pools = stack.enter_context(open_pools(launch, start_worker_rank, address))
-        n_near = arena.count_attached()
-        n_far = launch.n_worker_ranks - n_near
-        if n_far:
-            from delta.processor.mpi.remote_arena import serving
+        n_attached = arena.count_attached()
+        n_remote = launch.n_worker_ranks - n_attached
+        if n_remote:
+            from delta.processor.mpi.remote_arena import serve_arena
 
-            stack.enter_context(serving(arena))
+            stack.enter_context(serve_arena(arena))
         if launch.n_worker_ranks:
-            log.info("worker ranks: %d by shared memory, %d by MPI messages", n_near, n_far)
+            log.info("worker ranks: %d by shared memory, %d by MPI messages", n_attached, n_remote)
         cpu_sets = report_placement("processor", config.placement.processor, pools.workers_cpus)
-        yield WorkerPools(arena, pools, launch.n_workers, cpu_sets)
+        yield WorkerPools(arena, local_worker, pools, launch.n_workers, cpu_sets)

@@ -1,7 +1,7 @@
-"""`delta.analyze`: the processor's kernels on one array."""
+"""`delta.analyze`, which runs the processor's analyses on one array in memory."""
 
 from collections.abc import Mapping, Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 from math import ceil
 from typing import Any
 
@@ -10,10 +10,8 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike, NDArray
 
-from delta.analysis.batches import BatchInputs, CrossBatch
-from delta.analysis.kinds import KINDS
-from delta.analysis.outputs import declare_outputs, kind_of
-from delta.analysis.plan import Plan, full_stft, make_plan
+from delta.analysis.entries import find_kind, resolve_entry
+from delta.analysis.plan import Plan, make_plan, trim_stft
 from delta.analysis.plugins.declaration import is_plugin
 from delta.analysis.preprocessing import Preprocessing
 from delta.analysis.signal_info import SignalInfo
@@ -23,19 +21,22 @@ from delta.config.settings import Device, StftSettings, Threads
 from delta.config.steps import StepSettings
 from delta.errors import InputError, suggest
 from delta.model.channels import MAX_CHANNELS, Channels, PairRule, Selection
-from delta.model.output import SAMPLE, Coordinate
+from delta.model.output import SAMPLE, Coordinate, Output
 from delta.model.segments import Segmenting
-from delta.registry.analyses import PAPER_ANALYSES
+from delta.registry.analyses import PAPER_ANALYSES, analysis_kinds
 from delta.results.arguments import validate_arguments
-from delta.results.buffer_pool import pooled_array
+from delta.results.buffer_pool import BufferPool
 from delta.spectral.builds import Precision
-from delta.spectral.gpu import current_gpu
-from delta.spectral.gpu_spectra import GpuSpectra
 from delta.spectral.signal import Signal
-from delta.spectral.spectra import Spectra
+
+# This pool and the cache of `_prepare` are process-wide. `analyze` is a plain function that users
+# call for chunk after chunk, so there is no object of theirs in which either could be kept.
+_buffer_pool = BufferPool()
 
 
 class _Options(Section, frozen=True, kw_only=True):
+    """The arguments of `analyze` that belong neither to the STFT nor to an analysis."""
+
     fs: Rate
     threads: Threads
     precision: Precision
@@ -69,14 +70,101 @@ def analyze(
     z: ArrayLike | None = None,
     options: Mapping[str, Any] | None = None,
 ) -> xr.Dataset:
-    """Cross-power, coherence, cross-phase and cross-correlation of pairs of channels.
+    """Compute cross-power, coherence, cross-phase, correlation or other analyses of an array.
 
-    `samples` is (channel, time), taken at `fs` Hz, and is analysed as one chunk, as it is.
-    Channels are called `names`, or else "0", "1", and so on, and are at `R` and `z`. `analyses`
-    may name any kinds. The other arguments are the config's keys of the same names.
+    The samples are analysed as one chunk, by the same code as in a run. They are not normalised,
+    and no channel is masked. Each channel is cut into overlapping segments, and S is the mean over
+    the segments of X conj(Y), as a one-sided density, where X and Y are the Fourier transforms of
+    the channels `ref` and `cmp`. Then:
+
+    - ``cross_power`` is abs(S);
+    - ``coherence`` is abs(S) / sqrt(Sxx Syy), from 0 to 1. It is not squared, so it is the square
+      root of what `scipy.signal.coherence` returns;
+    - ``cross_phase`` is the angle of S in rad, which is positive when `cmp` lags `ref`;
+    - ``cross_correlation`` is `fs` times the inverse FFT of the two-sided S. It peaks at a negative
+      lag when `cmp` lags `ref`.
+
+    docs/maths.md defines the other kinds.
+
+    Parameters
+    ----------
+    samples : array_like
+        Real numbers of shape (channel, time), in any unit. A NaN or a masked value makes the
+        results of its own channel NaN.
+    fs : float
+        The sample rate, in Hz.
+    nfft : int, default 512
+        The length of a segment, in samples. At least two segments must fit.
+    overlap : float, default 0.5
+        The share of a segment that overlaps the next one.
+    window : str or sequence, default "hann"
+        The name of a window, or a name and its parameter, such as ``("tukey", 0.25)``.
+    detrend : {"constant", "linear", "none"}, default "constant"
+        What is subtracted from each segment: its mean, a fitted line, or nothing.
+    analyses : str or sequence of str, default the four above
+        The kinds to compute. A function declared with `delta.output` is named "module:function".
+    names : sequence of str, optional
+        The name of each channel. By default they are "0", "1" and so on.
+    ref, cmp : str, int or list, optional
+        The channels to pair, by name or as a range such as "0-3". Each of `ref` is paired with each
+        of `cmp`, and either defaults to all channels. A pair is computed in one order only.
+    pairs : {"all", "self", "vertical", "horizontal"}, optional
+        A rule that chooses the pairs instead. The channels count as one column, in their order, so
+        "vertical" pairs each with the next. The default is "all", but "self" for the bicoherence
+        and "vertical" for ``skw``.
+    channels : str, int or list, optional
+        The channels for analyses of single channels, such as ``auto_power``. By default all.
+    band_hz : tuple of float, optional
+        The lowest and highest frequency to keep, in Hz. By default 0 to `fs` / 2.
+    max_lag_s : float, optional
+        The largest lag of a correlation to keep, in s. By default half a segment.
+    precision : {"single", "double"}, default "single"
+        The precision of the arithmetic and of the results.
+    threads : int, default 1
+        The number of CPU threads to use.
+    device : {"cpu", "gpu"}, default "cpu"
+        Where the cross-spectra are computed. "gpu" needs CuPy.
+    preprocess : sequence of mapping, optional
+        Filters and other steps to apply first, written as in a config, such as
+        ``[{"kind": "bandpass", "band_hz": [5e3, 9e3]}]``.
+    R, z : array_like, optional
+        Each channel's major radius and height, in m. ``skw`` needs positions.
+    options : mapping, optional
+        The keyword arguments for a function declared with `delta.output`.
+
+    Returns
+    -------
+    xarray.Dataset
+        One variable for each analysis, with a ``units`` attribute in which "a.u." is the unit of
+        the samples. A result of pairs has the dimension ``pair``, with the coordinates ``ref`` and
+        ``cmp``, and then ``frequency`` in Hz or ``lag`` in s. The coordinate ``segments`` is the
+        number of segments. With coherence, ``significance`` is the level below which unrelated
+        signals stay in 95 % of the frequency bins.
+
+    Raises
+    ------
+    InputError
+        If an argument is invalid, or applies to none of the analyses.
+    DeltaError
+        If single precision cannot hold a result, or if a user's function fails.
+
+    Examples
+    --------
+    Two channels see a wave of 125 Hz in noise, and the second lags the first by 0.5 rad.
+
+    >>> time = np.arange(20_000) / 1000
+    >>> waves = np.sin(2 * np.pi * 125 * time - np.array([[0.0], [0.5]]))
+    >>> noise = np.random.default_rng(0).normal(scale=0.1, size=waves.shape)
+    >>> result = delta.analyze(waves + noise, fs=1000, nfft=128, names=["a", "b"], ref="a", cmp="b")
+    >>> dict(result["coherence"].sizes)
+    {'pair': 1, 'frequency': 65}
+    >>> at_wave = result.isel(pair=0).sel(frequency=125)
+    >>> round(float(at_wave["coherence"]), 2), round(float(at_wave["cross_phase"]), 2)
+    (1.0, 0.5)
     """
     array = _as_samples(samples)
-    how = validate_arguments(
+    n_channels, n_samples = array.shape
+    general = validate_arguments(
         _Options,
         fs=fs,
         threads=threads,
@@ -89,15 +177,14 @@ def analyze(
     stft = validate_arguments(
         StftSettings, nfft=nfft, overlap=overlap, window=window, detrend=detrend
     )
-    stft.require_two_segments(
-        array.shape[1], f"the {array.shape[1]} samples of each channel", len(array)
-    )
-    for what, each in (("names", names), ("values of R", how.R), ("values of z", how.z)):
-        if each is not None and len(each) != len(array):
+    stft.require_two_segments(n_samples, f"the {n_samples} samples of each channel", n_channels)
+    per_channel = {"names": names, "values of R": general.R, "values of z": general.z}
+    for description, values in per_channel.items():
+        if values is not None and len(values) != n_channels:
             raise InputError(
-                f"{len(each)} {what} do not fit {len(array)} channels: give one for each"
+                f"{len(values)} {description} do not fit {n_channels} channels: give one for each"
             )
-    settings = _analyses(
+    entries = _make_entries(
         analyses,
         ref=ref,
         cmp=cmp,
@@ -107,82 +194,78 @@ def analyze(
         max_lag_s=max_lag_s,
         options=dict(options or {}),
     )
-    labels = [str(name) for name in (range(len(array)) if names is None else names)]
-    request = msgspec.msgpack.encode((how, stft, settings, labels))
-    preprocessing, plan, blank = _prepare(request, array.shape[1])
+    labels = [str(name) for name in (range(n_channels) if names is None else names)]
+    encoded_settings = msgspec.msgpack.encode((general, stft, entries, labels))
+    preprocessing, plan, template = _prepare(encoded_settings, n_samples)
 
-    inputs = _material(preprocessing(Signal.of(array), how.threads), plan, how)
-    arrays: dict[str, NDArray[Any]] = {}
-    for batch in plan.batches:
-        is_on_card = inputs.gpu_spectra and isinstance(batch, CrossBatch)
-        empty = current_gpu().host_array if is_on_card else pooled_array
-        arrays |= {output.name: empty(output.shape, output.dtype) for output in batch.outputs}
-        for error in batch.compute(inputs, arrays).values():
-            raise error
-    found = blank.copy(data=arrays)
-    for name in found.coords.keys() - found.xindexes.keys():  # the copy shares these with `blank`
-        found.variables[name].data = found.variables[name].data.copy()
-    return found
-
-
-def _material(signal: Signal, plan: Plan, how: _Options) -> BatchInputs:
-    samples, origin, gain = signal.inner, signal.origin, signal.gain
-
-    @cache
-    def spectra() -> Spectra:
-        buffer = pooled_array((plan.stft.layout(samples.shape[1]).nbytes,), np.uint8)
-        return plan.stft(samples, origin=origin, gain=gain, buffer=buffer, threads=how.threads)
-
-    @cache
-    def on_card() -> GpuSpectra:
-        return GpuSpectra(current_gpu(), plan.stft, samples, origin, gain)
-
-    return BatchInputs(
-        0.0, how.threads, lambda: signal, spectra, on_card if how.device == "gpu" else None
+    arrays = plan.compute(
+        preprocessing(Signal.of(array), general.threads),
+        start_s=0.0,
+        threads=general.threads,
+        device=general.device,
+        allocate=_buffer_pool.empty,
     )
+    result = template.copy(data=arrays)
+    # The copy shares these coordinates with the cached template, which a caller must not change.
+    for name in result.coords.keys() - result.xindexes.keys():
+        result.variables[name].data = result.variables[name].data.copy()
+    return result
 
 
 @lru_cache(maxsize=2)
-def _prepare(request: bytes, n_samples: int) -> tuple[Preprocessing, Plan, xr.Dataset]:
-    """The plan, and the result with all but its values. Chunk after chunk has the same.
+def _prepare(encoded_settings: bytes, n_samples: int) -> tuple[Preprocessing, Plan, xr.Dataset]:
+    """Return the preprocessing, the plan, and a result that lacks only its values.
 
-    The settings come encoded, so that they can be hashed.
+    They are cached, because a caller usually analyses chunk after chunk in the same way. The
+    settings come encoded so that they can be hashed.
     """
-    how, stft, analyses, names = msgspec.msgpack.decode(
-        request, type=tuple[_Options, StftSettings, list[AnalysisSettings], list[str]]
+    general, stft, entries, names = msgspec.msgpack.decode(
+        encoded_settings, type=tuple[_Options, StftSettings, list[AnalysisSettings], list[str]]
     )
-    preprocessing = Preprocessing.of(how.preprocess, how.fs, n_samples, how.precision)
-    factor, channels = preprocessing.decimation, Channels.in_a_line(names, how.R, how.z)
-    n_analysed = ceil(n_samples / factor)
-    stft.require_two_segments(n_analysed, f"the {n_analysed} samples that the decimation leaves")
+    preprocessing = Preprocessing.of(general.preprocess, general.fs, n_samples, general.precision)
+    decimation = preprocessing.decimation
+    channels = Channels.in_a_line(names, general.R, general.z)
+    n_decimated = ceil(n_samples / decimation)
+    stft.require_two_segments(n_decimated, f"the {n_decimated} samples that the decimation leaves")
     signal_info = SignalInfo(
-        channels, how.fs / factor, n_analysed, stft.nfft, how.precision, "a.u."
+        channels, general.fs / decimation, n_decimated, stft.nfft, general.precision, "a.u."
     )
-    declared = [
-        each for analysis in analyses for each in declare_outputs(analysis, "", signal_info)
-    ]
-    plan = make_plan(declared, signal_info, full_stft(signal_info, stft), is_lean=True)
+    analyses = [analysis for entry in entries for analysis in resolve_entry(entry, "", signal_info)]
+    plan = make_plan(analyses, trim_stft(signal_info.full_stft(stft), analyses))
 
-    coordinates: dict[str, Coordinate] = {}
-    for output in plan.outputs:
-        for name, own in output.coordinates(channels).items():
-            if not np.array_equal(coordinates.setdefault(name, own)[1], own[1], name in "Rz"):
+    variables = {
+        output.name: (output.dims, np.broadcast_to(np.nan, output.shape), output.attributes)
+        for output in plan.outputs
+    }
+    attributes = {"fs": signal_info.fs, "nfft": stft.nfft}
+    template = xr.Dataset(variables, _merge_coordinates(plan.outputs, channels), attributes)
+    segmenting = Segmenting.of(plan.stft.window, stft.hop, n_samples, decimation)
+    n_segments = segmenting.count(n_samples)
+    template.coords["segments"] = n_segments
+    if any(analysis.spec.has_significance for analysis in analyses):
+        template.coords["significance"] = segmenting.significance(n_segments)
+    if SAMPLE in template.dims:
+        template = template.rename({SAMPLE: "time"})
+    return preprocessing, plan, template
+
+
+def _merge_coordinates(outputs: list[Output], channels: Channels) -> dict[str, Coordinate]:
+    """Return the coordinates of all outputs. Raise InputError if two of one name differ."""
+    merged: dict[str, Coordinate] = {}
+    for output in outputs:
+        for name, coordinate in output.coordinates(channels).items():
+            dimension, values, _ = coordinate
+            _, earlier_values, _ = merged.setdefault(name, coordinate)
+            if not np.array_equal(earlier_values, values, equal_nan=name in ("R", "z")):
                 raise InputError(
-                    f"{output.name} has another {own[0]} axis than the analyses before it: "
+                    f"{output.name} has another {dimension} axis than the analyses before it: "
                     "ask for it in a call of its own"
                 )
-    segmenting = Segmenting.of(plan.stft.window, stft.hop, n_samples, factor)
-    blank = xr.Dataset(
-        {o.name: (o.dims, np.broadcast_to(np.nan, o.shape), o.attributes) for o in plan.outputs},
-        coordinates,
-        {"fs": signal_info.fs, "nfft": stft.nfft},
-    ).assign_coords(segments=segmenting.count(n_samples))
-    if "coherence" in blank:
-        blank.coords["significance"] = segmenting.significance(segmenting.count(n_samples))
-    return preprocessing, plan, blank.rename({SAMPLE: "time"} if SAMPLE in blank.dims else {})
+    return merged
 
 
 def _as_samples(samples: ArrayLike) -> NDArray[Any]:
+    """Return the samples as a real array of (channel, time), with NaN for masked values."""
     if isinstance(samples, np.ma.MaskedArray):
         samples = np.ma.filled(samples.astype(float), np.nan)
     try:
@@ -201,12 +284,18 @@ def _as_samples(samples: ArrayLike) -> NDArray[Any]:
     return array
 
 
-def _analyses(analyses: str | Sequence[str], **selection: object) -> list[AnalysisSettings]:
+def _make_entries(analyses: str | Sequence[str], **arguments: object) -> list[AnalysisSettings]:
+    """Return a config entry for each kind, all with the same arguments."""
     kinds = [analyses] if isinstance(analyses, str) else list(dict.fromkeys(analyses))
+    built_in = analysis_kinds()
     for kind in kinds or [""]:
-        if not isinstance(kind, str) or not (kind in KINDS or (kind and is_plugin(kind))):
-            raise InputError(f"analyses cannot have {kind!r}: {suggest(str(kind), KINDS)}")
-    settings = [validate_arguments(AnalysisSettings, kind=kind, **selection) for kind in kinds]
-    for key in set.intersection(*(given_keys(s) - kind_of(s, "", None).keys for s in settings)):
-        raise InputError(f"{key} does not apply to {' or '.join(kinds)}: leave it out")
-    return settings
+        if not (kind and isinstance(kind, str) and (kind in built_in or is_plugin(kind))):
+            raise InputError(f"analyses cannot have {kind!r}: {suggest(str(kind), built_in)}")
+    entries = [validate_arguments(AnalysisSettings, kind=kind, **arguments) for kind in kinds]
+    unused_keys = given_keys(entries[0])
+    for kind in kinds:
+        spec, _ = find_kind(kind, "", None)
+        unused_keys -= spec.config_keys
+    if unused_keys:
+        raise InputError(f"{min(unused_keys)} does not apply to {' or '.join(kinds)}: leave it out")
+    return entries

@@ -3,8 +3,8 @@
 import numpy as np
 import xarray as xr
 
-from delta.analysis.kinds import DENSITY
 from delta.analysis.summary import CROSS, LEVEL, POWER, TRACE
+from delta.registry.analyses import DENSITY
 from delta.results.lazy import lazy_result
 from delta.results.snapshot import RunSnapshot
 

@@ -17,6 +17,7 @@ from delta.model.messages import End, Header, Versioned
 from delta.model.names import NAME_PATTERN, NAME_RULE
 from delta.model.output import Coordinate, Output
 from delta.model.segments import Segmenting
+from delta.registry.analyses import kind_spec
 from delta.runtime.machine import Process
 from delta.storage.ledger import Entry
 
@@ -117,7 +118,7 @@ class Record(Struct, frozen=True, kw_only=True):
         segments = self.segments(output)
         coordinates["time"] = ("time", np.array(self.header.timebase.centres()), {"units": "s"})
         coordinates["segments"] = ("time", np.array(segments, int), {})
-        if output.kind == "coherence":
+        if kind_spec(output.kind).has_significance:
             levels = list(map(cache(self.segmenting.significance), segments))
             coordinates["significance"] = ("time", np.array(levels, float), {})
         return coordinates

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from delta.errors import InputError
 from delta.model.output import Axis, Output
+from delta.registry.analyses import kind_spec
 from delta.results.snapshot import RunSnapshot
 from delta.view.channel_layout import ChannelLayout
 from delta.view.context import ViewContext
@@ -26,7 +27,6 @@ from delta.view.panels import (
 from delta.view.time_series import TIME, image_of, mean_of_known, shot_span, thinned, trace_of
 
 HANDY_UNITS = {"Hz": ("kHz", 1e-3), "s": ("µs", 1e6)}
-UP_TO_ONE = ("coherence", "phase_locking", "bicoherence")
 
 
 def result(scene: ViewContext) -> Panel:
@@ -65,7 +65,7 @@ def _row(scene: ViewContext, output: Output) -> tuple[int, bool, str]:
     if output.over is None:
         return 0, False, output.name
     places = np.array([(channel.row, channel.column) for channel in scene.channels.streamed])
-    is_of_one = output.kind.startswith("bicoherence") and scene.choice.cmp is None
+    is_of_one = kind_spec(output.kind).default_pairs == "self" and scene.choice.cmp is None
     from_ref, from_cmp = (
         np.abs(places - places[end]).sum(axis=1)
         for end in (scene.ref, scene.ref if is_of_one else scene.cmp)
@@ -133,7 +133,7 @@ def _scale(output: Output, values: Floats) -> Scale:
     label = labelled(_quantity(output), output.unit)
     if output.unit == "rad":
         return Scale.of_phase(label)
-    if output.kind in UP_TO_ONE:
+    if kind_spec(output.kind).is_drawn_from_0_to_1:
         return Scale(label, 0, 1)
     return Scale.fitting(label, values, is_signed=bool((values < 0).any() and (values > 0).any()))
 

@@ -11,6 +11,7 @@ import numpy as np
 from delta.analysis.summary import LEVEL, TRACE
 from delta.errors import InputError
 from delta.model.output import Output
+from delta.registry.analyses import kind_spec
 from delta.results.lazy import samples_kept
 from delta.view.channel_layout import ChannelLayout
 from delta.view.context import ViewContext
@@ -31,7 +32,7 @@ class Movie:
     @classmethod
     def of(cls, scene: ViewContext) -> Self:
         stored, name, window = scene.stored, scene.choice.analysis, scene.choice.time_s
-        signals = [output for output in stored.record.outputs if output.kind == "signal"]
+        signals = [output for output in stored.record.outputs if kind_spec(output.kind).is_signal]
         if not signals:
             raise InputError(
                 'this run has no signal to show: add {"kind": "signal", "decimate": 10} '

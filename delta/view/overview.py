@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 import xarray as xr
 
-from delta.analysis.kinds import DENSITY
 from delta.analysis.summary import POWER, TRACE
 from delta.config.section import Interval
 from delta.model.chunkset import ChunkSet
+from delta.registry.analyses import DENSITY
 from delta.storage.ledger import Fate, count_fates, format_counts
 from delta.view.context import ViewContext
 from delta.view.panels import (

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from delta.analysis.kinds import DENSITY
 from delta.errors import InputError
 from delta.physics.averages import Average, phase_error
+from delta.registry.analyses import DENSITY
 from delta.view.context import ViewContext
 from delta.view.panels import BLACK, BLUE, ORANGE, PALE, RED, Curve, Layer, Panel, labelled
 

@@ -27,7 +27,7 @@ def test_the_papers_four_take_one_pass_and_95_mb_a_chunk(tmp_path, shot_file):
 def test_a_batchs_results_stay_within_the_limit(tmp_path, shot_file, batch_mb):
     source = {"channels": "0101-0208"} if batch_mb < 1 else {}
     plan = planned(tmp_path, shot_file, source, processor={"batch_mb": batch_mb}).plan
-    rows = [len(batch.rows.ref) for batch in plan.batches]
+    rows = [len(batch.ref) for batch in plan.batches]
     assert sum(rows) == plan.outputs[0].shape[0]
     assert max(rows) == 1 or batch_mb / 2 < max(rows) * (3 * 257 + 512) * 4 / 1e6 <= batch_mb
 

@@ -53,7 +53,7 @@ def mine(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", list(sys.path))
     yield noise_source(tmp_path)
     sys.modules.pop("mine", None)
-    declaration.find.cache_clear()
+    declaration.load_plugin.cache_clear()
 
 
 @pytest.mark.parametrize("way", ["named", "entry point"])

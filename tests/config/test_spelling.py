@@ -10,11 +10,10 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from delta.analysis.kinds import KINDS
 from delta.analysis.shot_plan import check_config, plan_shot
 from delta.config.loading import ConfigFile, public_config
 from delta.errors import InputError
-from delta.registry.analyses import ANALYSIS_KINDS
+from delta.registry.analyses import analysis_kinds
 from delta.sources import open_source
 from tests.support.mangling import mangled
 from tests.support.records import load
@@ -133,7 +132,8 @@ def test_the_schema_that_is_shipped_is_the_settings_own(launch, tmp_path):
     schema = json.loads((CONFIGS / "delta.schema.json").read_text())
     assert json.loads(launch.delta("schema").ends_with(0).out) == schema, "run `delta-ecei schema`"
     jsonschema.Draft202012Validator.check_schema(schema)
-    assert set(ANALYSIS_KINDS) == set(KINDS)
+    kinds = schema["$defs"]["AnalysisSettings"]["properties"]["kind"]["examples"]
+    assert kinds == list(analysis_kinds())
     for path in set(CONFIGS.glob("*.[jy]*")) - {CONFIGS / "delta.schema.json"}:
         jsonschema.validate(yaml.safe_load(path.read_text()), schema)
     jsonschema.validate(public_config(loaded(tmp_path, CLEAN)), schema)

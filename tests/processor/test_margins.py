@@ -20,21 +20,21 @@ class Stream:
     def __init__(self, timebase, margin, lost=()):
         self.timebase, self.margin, self.lost = timebase, margin, set(lost)
         self.whole = timebase.with_length(444) if timebase.is_live else timebase
-        self.acked, self.settled, self.blocks = set(), NO_CHUNKS, {}
+        self.acked, self.settled, self.padded_chunks = set(), NO_CHUNKS, {}
 
     def attempt(self, random, first=(), n_steps=10**6):
-        hood = MarginBuffer(self.timebase, self.margin, self.settled, self.acked.add)
-        due = [i for i in range(self.whole.n_chunks) if i not in hood.have and i not in self.lost]
+        buffer = MarginBuffer(self.timebase, self.margin, self.settled, self.acked.add)
+        due = [i for i in range(self.whole.n_chunks) if i not in buffer.have and i not in self.lost]
         due = [i for i in due if i not in self.acked]
         due.sort(key=lambda i: i not in first)
         sent, working, has_ended = set(), [], False
         for _ in range(n_steps):
-            has_room = len(sent - self.acked) < WINDOW + hood.max_waiting
+            has_room = len(sent - self.acked) < WINDOW + buffer.max_waiting
             if working and (has_ended or not has_room or random.random() < 0.5):
-                block = working.pop(random.randrange(len(working)))
-                assert self.blocks.setdefault(block.chunk.index, block) is block
-                self.settled |= ChunkSet.of(block.chunk.index)
-                hood.settle(block.chunk.index)
+                padded = working.pop(random.randrange(len(working)))
+                assert self.padded_chunks.setdefault(padded.chunk.index, padded) is padded
+                self.settled |= ChunkSet.of(padded.chunk.index)
+                buffer.settle(padded.chunk.index)
             elif has_ended:
                 assert sent <= self.acked
                 return
@@ -43,9 +43,9 @@ class Stream:
                 has_ended = not due
                 sent |= set(due[:1])
                 working += (
-                    hood.put(self.chunk_data(due.pop(0)))
+                    buffer.put(self.chunk_data(due.pop(0)))
                     if due
-                    else hood.finish(self.whole.n_chunks)
+                    else buffer.finish(self.whole.n_chunks)
                 )
 
     def chunk_data(self, index):
@@ -54,9 +54,12 @@ class Stream:
         return ChunkData(ChunkMeta(index, span.first_sample, span.n_samples), numbers[None])
 
     def check(self):
-        assert set(self.blocks) == set(range(self.whole.n_chunks)) - self.lost
-        for index, block in self.blocks.items():
-            first, stop = block.chunk.first_sample, block.chunk.first_sample + block.chunk.n_samples
+        assert set(self.padded_chunks) == set(range(self.whole.n_chunks)) - self.lost
+        for index, padded in self.padded_chunks.items():
+            first, stop = (
+                padded.chunk.first_sample,
+                padded.chunk.first_sample + padded.chunk.n_samples,
+            )
             span = [s for s in self.whole.spans if s.first_sample <= first][-1]
             start = max(first - self.margin, span.first_sample)
             end = min(stop + self.margin, span.first_sample + span.n_samples)
@@ -68,8 +71,11 @@ class Stream:
                 [start, *(h.first_sample + h.n_samples for h in holes if h.first_sample < first)]
             )
             end = min([end, *(h.first_sample for h in holes if h.first_sample > first)])
-            assert np.hstack(block.pieces)[0].tolist() == list(range(start, end)), index
-            assert (block.n_before, bool(block.lacks)) == (first - start, bool(holes))
+            assert np.hstack(padded.pieces)[0].tolist() == list(range(start, end)), index
+            assert (padded.n_before, bool(padded.missing_neighbours)) == (
+                first - start,
+                bool(holes),
+            )
 
 
 timebases, margins = st.sampled_from([PULSED, LIVE]), st.sampled_from([0, 3, 10, 11, 37])

@@ -1,15 +1,12 @@
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
-
 import pytest
 
 from delta.analysis.shot_plan import plan_shot
+from delta.bench.inline import start_worker_threads
 from delta.model.messages import ChunkMeta
 from delta.processor import tasks
-from delta.processor.arena import Arena
+from delta.processor.job import Job
 from delta.processor.margins import PaddedChunk
 from delta.processor.pipeline import Pipeline
-from delta.processor.tasks import Job, Worker
 from delta.sources import open_source
 from delta.storage.null import NullStore
 from tests.support.records import load, noise_source
@@ -35,10 +32,9 @@ def test_a_task_that_raises_fails_only_what_needs_it(tmp_path, stop, monkeypatch
         assert may_ack
         entries[entry.chunk] = entry
 
-    with open_source(config) as source, closing(Arena()) as arena, ThreadPoolExecutor(2) as pool:
-        monkeypatch.setattr(Worker, "current", Worker(arena, 0), raising=False)
+    with open_source(config) as source, start_worker_threads(2) as workers:
         job = Job("run", plan_shot(config, source.header), NullStore(), 1)
-        with Pipeline(job, arena, (pool, pool), 3, stop, settle) as pipeline:
+        with Pipeline(job, workers, 3, stop, settle) as pipeline:
             for index, span in enumerate(source.header.timebase.chunks()):
                 chunk = ChunkMeta(index, span.first_sample, span.n_samples)
                 pipeline.put([PaddedChunk(chunk, [source.read(span)], 0)])

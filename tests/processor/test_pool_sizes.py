@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from delta.processor.mpi.pool_sizes import divided
+from delta.processor.mpi.pool_sizes import divide_ranks
 
 size = st.none() | st.integers(1, 300)
 
@@ -17,13 +17,13 @@ size = st.none() | st.integers(1, 300)
         (8, (4, 12), (2, 6)),
     ],
 )
-def test_ranks_are_divided(n_ranks, asked, got):
-    assert divided(n_ranks, *asked) == got
+def test_ranks_are_divide_ranks(n_ranks, asked, got):
+    assert divide_ranks(n_ranks, *asked) == got
 
 
 @given(st.integers(2, 300), size, size)
 def test_no_pool_is_empty_and_sizes_that_fit_are_kept(n_ranks, stft, kernels):
-    got = divided(n_ranks, stft, kernels)
+    got = divide_ranks(n_ranks, stft, kernels)
     assert min(got) >= 1
     assert sum(got) <= n_ranks
     if (stft or 1) + (kernels or 1) <= n_ranks:

@@ -5,7 +5,7 @@ import pytest
 import xarray as xr
 
 import delta
-from delta.results.buffer_pool import pooled_array
+from delta.results.buffer_pool import BufferPool
 from tests.support.oracle import mixed_noise
 
 SAMPLES = mixed_noise(3, 2000)
@@ -74,12 +74,13 @@ def test_later_calls_leave_whatever_is_kept_of_a_result_alone():
 
 
 def test_memory_is_reused_once_nothing_refers_to_it():
-    view = pooled_array((12_345,), "f4")[10:]
+    pool = BufferPool()
+    view = pool.empty((12_345,), "f4")[10:]
     address = view.ctypes.data - 40
-    held = pooled_array((12_345,), "f4")
+    held = pool.empty((12_345,), "f4")
     assert held.ctypes.data != address
     del view
-    assert pooled_array((12_345,), "f4").ctypes.data == address
+    assert pool.empty((12_345,), "f4").ctypes.data == address
 
 
 def test_calls_from_many_threads_do_not_mix():

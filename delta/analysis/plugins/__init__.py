@@ -1,1 +1,1 @@
-"""Analyses that users write."""
+"""Plug-ins: analyses that users write as one function, outside Delta's own code."""

@@ -1,9 +1,7 @@
-"""Runs an analysis that a user wrote on one chunk."""
+"""Runs a plug-in, which is an analysis that a user wrote, on one chunk."""
 
 import dataclasses
 import traceback
-from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,117 +10,178 @@ import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
-from delta.analysis.batches import Arrays, Batch, BatchInputs, Refusals
-from delta.analysis.plugins import declaration
-from delta.analysis.signal_info import SignalInfo
+from delta.analysis.families.base import Analysis, Arrays, Batch, BatchInputs, Failures, InputForm
+from delta.analysis.plugins.declaration import load_plugin, plugin_axes
 from delta.errors import DeltaError, describe
 from delta.model.channels import Indices
-from delta.model.output import Output
+from delta.model.output import Axis
 from delta.spectral.signal import Floats, Signal
-from delta.spectral.stft import Stft
 
 
 class Chunk:
-    """What an analysis of one's own is given: one chunk of its channels, preprocessed.
+    """One preprocessed chunk of the chosen channels, as a user's analysis function receives it.
 
-    `channels`, `R` and `z` describe the rows of `signal` and `spectra`. For an analysis over
-    pairs, `ref` and `cmp` are each pair's two rows. A bad channel's row is NaN.
+    Delta makes it, and passes it to each function that is declared with `delta.output`. A bad
+    channel's rows of `signal` and `spectra` are NaN.
+
+    Attributes
+    ----------
+    fs : float
+        The sample rate after the preprocessing, in Hz.
+    unit : str
+        The unit of `signal`, such as "dT/T".
+    channels : list of str
+        The name of the channel in each row of `signal` and `spectra`.
+    R, z : ndarray of float
+        The major radius and the height of each of those channels, in m, or NaN if unknown.
+    ref, cmp : ndarray of int
+        For an analysis over pairs, the two rows of each pair. Otherwise `ref` counts the rows, and
+        `cmp` is empty.
+
+    Examples
+    --------
+    This analysis prints what it is given, and returns the RMS of each channel.
+
+    >>> import pathlib, sys
+    >>> _ = pathlib.Path("my_rms.py").write_text('''
+    ... import delta
+    ...
+    ... @delta.output(over="channel", unit="{}")
+    ... def rms(chunk):
+    ...     print(chunk.channels, chunk.signal.shape, "until", chunk.time[-1], "s")
+    ...     print(chunk.spectra.shape, "up to", chunk.frequency[-1], "Hz")
+    ...     return chunk.signal.std(axis=1)
+    ... ''')
+    >>> sys.path.append(str(pathlib.Path.cwd()))
+    >>> square_waves = np.outer([1, 3], (-1) ** np.arange(1000))
+    >>> result = delta.analyze(square_waves, 1e3, 100, names=["a", "b"], analyses="my_rms:rms")
+    ['a', 'b'] (2, 1000) until 0.999 s
+    (2, 19, 51) up to 500.0 Hz
+    >>> result["rms"].values.tolist()
+    [1.0, 3.0]
     """
 
     def __init__(self, batch: "PluginBatch", signal: Signal, start_s: float) -> None:
-        self._signal, self._stft, self._start_s = signal, batch.stft, start_s
-        channels = batch.signal_info.channels
-        self.fs: float = batch.signal_info.fs
-        self.unit: str = batch.signal_info.unit
-        self.channels: list[str] = np.array(channels.names)[batch.used].tolist()
-        self.R: Floats = channels.positions[0, batch.used]
-        self.z: Floats = channels.positions[1, batch.used]
-        self.ref: Indices = batch.ref.copy()
-        self.cmp: Indices = batch.cmp.copy()
+        self._signal = signal
+        self._stft = batch.band_stft
+        self._start_s = start_s
+        signal_info = batch.analyses[0].signal_info
+        self.fs: float = signal_info.fs
+        self.unit: str = signal_info.unit
+        self.channels: list[str] = np.array(signal_info.channels.names)[batch.channels].tolist()
+        self.R: Floats = signal_info.channels.positions[0, batch.channels]
+        self.z: Floats = signal_info.channels.positions[1, batch.channels]
+        self.ref: Indices = batch.ref_rows.copy()
+        self.cmp: Indices = batch.cmp_rows.copy()
 
     @cached_property
     def signal(self) -> Floats:
-        """(channel, time)"""
+        """The preprocessed samples, (channel, time), in `unit` and in double precision."""
         return self._signal.values()
 
     @property
     def time(self) -> Floats:
-        """Of each sample, in s."""
+        """The time of each sample of `signal`, in s."""
         return self._start_s + np.arange(len(self._signal.core)) / self.fs
 
     @cached_property
     def spectra(self) -> NDArray[np.complex128]:
-        """(channel, segment, frequency). The mean of X conj(Y) over segments is S."""
+        """The STFT within the analysis's `band_hz`, (channel, segment, frequency).
+
+        It is in `unit` per sqrt(Hz), so that the mean of X conj(Y) over the segments is the
+        one-sided cross-spectral density of the channels with the rows X and Y.
+        """
         signal = self._signal
         return self._stft(signal.inner, origin=signal.origin, gain=signal.gain).segments()
 
     @property
     def frequency(self) -> Floats:
-        """Of `spectra`, in Hz."""
+        """The frequencies of `spectra`, in Hz."""
         return np.array(self._stft.bins) * (self.fs / self._stft.nfft)
 
 
-@dataclass(frozen=True, eq=False)
 class PluginBatch(Batch):
-    signal_info: SignalInfo
-    options: Mapping[str, Any]
-    stft: Stft
-    used: Indices  # the streamed channels that it gets
-    # Among those. Over channels there is no `cmp`.
-    ref: Indices
-    cmp: Indices
-    needs_signal = True
+    """Calls a user's function with a `Chunk`, and checks its result against its declaration.
+
+    Attributes
+    ----------
+    channels : ndarray of int
+        The numbers of the channels that the function gets.
+    ref_rows, cmp_rows : ndarray of int
+        The place among those of each channel of `ref` and `cmp`.
+    band_stft : Stft
+        The transform of those channels within `band_hz`, for a function that asks for spectra.
+    """
+
+    input_form = InputForm.SIGNAL
+    is_divisible = False
+
+    def __post_init__(self) -> None:
+        """Number the chosen channels from 0, as the function will see them."""
+        (analysis,) = self.analyses
+        self.channels = np.union1d(self.ref, self.cmp) if len(self.cmp) else self.ref
+        row_of_channel = np.zeros(len(analysis.signal_info.channels), np.int32)
+        row_of_channel[self.channels] = np.arange(len(self.channels))
+        self.ref_rows = row_of_channel[self.ref]
+        self.cmp_rows = row_of_channel[self.cmp]
+        self.band_stft = dataclasses.replace(
+            self.stft, channels=row_of_channel[self.channels], bins=analysis.bins
+        )
 
     @classmethod
-    def of(
-        cls, output: Output, signal_info: SignalInfo, options: Mapping[str, Any], stft: Stft
-    ) -> "PluginBatch":
-        ref, cmp = output.members()
-        used = np.union1d(ref, cmp) if len(cmp) else ref
-        place = np.zeros(len(signal_info.channels), np.int32)
-        place[used] = np.arange(len(used))
-        stft = dataclasses.replace(stft, channels=place[used])
-        return cls([output], 0, signal_info, options, stft, used, place[ref], place[cmp])
+    def axes(cls, analysis: Analysis) -> list[Axis]:
+        """Return the axes that the plug-in declares."""
+        return plugin_axes(analysis)
 
-    def compute(self, inputs: BatchInputs, arrays: Arrays) -> Refusals:
-        (output,), signal = self.outputs, inputs.signal().channels(self.used)
+    def compute(self, inputs: BatchInputs, arrays: Arrays) -> Failures:
+        """Fill the array with the function's result, or return whatever error it raised."""
+        (analysis,) = self.analyses
+        out = arrays[analysis.name]
+        signal = inputs.signal().channels(self.channels)
         try:
-            function = declaration.find(output.kind, self.signal_info.import_path).function
+            function = load_plugin(analysis.kind, analysis.signal_info.import_path).function
             with threadpool_limits(inputs.threads):
-                found = function(Chunk(self, signal, inputs.start_s), **self.options)
-            self._take(found, arrays[output.name])
-        except (Exception, SystemExit) as error:  # noqa: BLE001  (a user's, so of any kind)
-            failure = DeltaError(f"{output.kind}: {describe(error)}{_place(error)}")
+                result = function(Chunk(self, signal, inputs.start_s), **analysis.settings.options)
+            self._copy_result(result, out)
+        except (Exception, SystemExit) as error:  # noqa: BLE001  (A user's code may raise anything.)
+            failure = DeltaError(f"{analysis.kind}: {describe(error)}{_location_of(error)}")
             failure.__cause__ = error
-            return {output.name: failure}
-        if output.over:
+            return {analysis.name: failure}
+        if analysis.output.over:
             is_masked = np.isnan(signal.gain)
-            rows = is_masked[self.ref] | (is_masked[self.cmp] if len(self.cmp) else False)
-            arrays[output.name][rows] = output.nan
+            out[is_masked[self.ref_rows]] = analysis.output.nan
+            if len(self.cmp_rows):
+                out[is_masked[self.cmp_rows]] = analysis.output.nan
         return {}
 
-    def _take(self, found: Any, out: NDArray[Any]) -> None:
-        values = np.asarray(found)
+    def _copy_result(self, result: Any, out: NDArray[Any]) -> None:
+        """Copy the function's result into `out`. Raise DeltaError if its shape or type is wrong."""
+        values = np.asarray(result)
         if values.shape != out.shape or not np.can_cast(values.dtype, out.dtype, "same_kind"):
+            returned = "None" if result is None else f"{values.dtype} {values.shape}"
             dims = ", ".join(self.outputs[0].dims)
             raise DeltaError(
-                f"it returned {'None' if found is None else f'{values.dtype} {values.shape}'}, and "
-                f"declares {out.dtype} {out.shape} for ({dims}): make the two agree"
+                f"it returned {returned}, and declares {out.dtype} {out.shape} for ({dims}): "
+                "make the two agree"
             )
         try:
             with np.errstate(over="raise"):
-                out[...] = (
-                    np.ma.filled(found.astype(out.dtype), np.nan) if np.ma.isMA(found) else values
-                )
+                if np.ma.isMA(result):
+                    values = np.ma.filled(result.astype(out.dtype), np.nan)
+                out[...] = values
         except FloatingPointError:
             raise DeltaError(
                 'single precision cannot hold its result: set "precision": "double"'
             ) from None
 
 
-def _place(error: BaseException) -> str:
-    """The user's own line, which is the outermost that is not ours."""
-    frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename != __file__]
+def _location_of(error: BaseException) -> str:
+    """Return text such as " (mine.py, line 20)" for where in the user's file an error arose.
+
+    The user's file is the outermost one in the traceback that is not this file.
+    """
+    traceback_frames = traceback.extract_tb(error.__traceback__)
+    frames = [frame for frame in traceback_frames if frame.filename != __file__]
     if not frames or isinstance(error, DeltaError):
         return ""
     last = [frame for frame in frames if frame.filename == frames[0].filename][-1]

@@ -1,1 +1,1 @@
-"""The processor's use of MPI."""
+"""Runs the processor's workers as MPI ranks, and passes arrays to those on other nodes."""

@@ -1,4 +1,4 @@
-"""How this process was started: alone, under `-m mpi4py.futures`, or as one of plain MPI ranks."""
+"""Detects how this process was started: alone, under `-m mpi4py.futures`, or as an MPI rank."""
 
 import atexit
 import sys
@@ -7,30 +7,41 @@ from dataclasses import dataclass
 from delta.config.placement import AffinitySettings
 from delta.config.settings import Config
 from delta.errors import InputError
-from delta.processor.mpi.pool_sizes import Sizes, capped, divided, warn_of_shortfall
+from delta.processor.mpi.pool_sizes import (
+    PoolSizes,
+    divide_ranks,
+    share_ranks,
+    warn_of_size_mismatch,
+)
 from delta.runtime.machine import launcher_number, workers_that_fit
 
-MAX_THREAD_WORKERS = 8  # each holds a chunk's results
-# Where launchers give the number of ranks that they started.
+MAX_THREAD_WORKERS = 8  # Each holds a chunk's results in memory.
+# The environment variables in which launchers give the number of ranks that they started.
 SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 
 
 @dataclass(frozen=True)
 class Launch:
+    """The workers that this launch provides, and how they are divided between the two pools."""
+
     n_workers: int
-    n_worker_ranks: int  # none, if the workers are threads of this process
-    sizes: Sizes
+    n_worker_ranks: int  # It is 0 if the workers are threads of this process.
+    sizes: PoolSizes
     affinity: AffinitySettings
-    is_apart: bool = False  # no rank serves both pools
+    has_separate_pools: bool = False  # Whether each rank serves one pool only.
 
 
-def under_futures() -> bool:
+def is_under_mpi4py_futures() -> bool:
+    """Return whether Python was started with `-m mpi4py.futures`."""
     return any(word.removeprefix("-m") == "mpi4py.futures" for word in sys.orig_argv)
 
 
 def join_launch() -> bool:
-    """Call it first, on every rank. False on a worker rank, once it has done all its work."""
-    if under_futures():  # its workers never come here
+    """Return True on rank 0. On a worker rank, serve tasks until the end, and then return False.
+
+    Every rank must call this before it does anything else.
+    """
+    if is_under_mpi4py_futures():  # Its worker ranks never run the main program.
         _exit_without_abort()
     elif _world_size() > 1:
         from delta.processor.mpi import ranks
@@ -40,24 +51,30 @@ def join_launch() -> bool:
 
 
 def detect_launch(config: Config) -> Launch:
-    settings, affinity = config.processor, config.placement.processor.workers
-    asked = settings.stft_workers, settings.kernel_workers
-    if n_ranks := _world_size() - 1:
-        _require_threads()
-        is_apart = n_ranks > 1 and not under_futures()
-        sizes = (divided if is_apart else capped)(n_ranks, *asked)
-        warn_of_shortfall(n_ranks, sizes, *asked)
-        return Launch(n_ranks, n_ranks, sizes, affinity, is_apart)
+    """Return the workers that this process has, with the pools' sizes fitted to their number."""
+    settings = config.processor
+    affinity = config.placement.processor.workers
+    requested = settings.stft_workers, settings.kernel_workers
+    n_ranks = _world_size() - 1
+    if n_ranks:
+        _require_thread_support()
+        has_separate_pools = n_ranks > 1 and not is_under_mpi4py_futures()
+        choose_sizes = divide_ranks if has_separate_pools else share_ranks
+        sizes = choose_sizes(n_ranks, *requested)
+        warn_of_size_mismatch(n_ranks, sizes, *requested)
+        return Launch(n_ranks, n_ranks, sizes, affinity, has_separate_pools)
 
-    usual = affinity.count or min(workers_that_fit(settings.threads), MAX_THREAD_WORKERS)
-    sizes = Sizes(*(size or (1 if under_futures() else usual) for size in asked))
+    default_size = affinity.count or min(workers_that_fit(settings.threads), MAX_THREAD_WORKERS)
+    if is_under_mpi4py_futures():  # The launcher was requested for a single rank.
+        default_size = 1
+    sizes = PoolSizes(*(size or default_size for size in requested))
     return Launch(max(sizes), 0, sizes, affinity)
 
 
 def _world_size() -> int:
-    """MPI is loaded only where a launcher has asked for it."""
+    """Return the number of MPI ranks. MPI is loaded only if a launcher started this process."""
     started = launcher_number(SIZE_VARIABLES, default=1)
-    if started == 1 and not under_futures():
+    if started == 1 and not is_under_mpi4py_futures():
         return 1
     try:
         from mpi4py import MPI
@@ -75,7 +92,7 @@ def _world_size() -> int:
     return MPI.COMM_WORLD.size
 
 
-def _require_threads() -> None:
+def _require_thread_support() -> None:
     from mpi4py import MPI
 
     if MPI.Query_thread() < MPI.THREAD_MULTIPLE:
@@ -86,7 +103,7 @@ def _require_threads() -> None:
 
 
 def _exit_without_abort() -> None:
-    """mpi4py follows a non-zero exit with a noisy MPI_Abort, though the workers have ended."""
+    """Keep mpi4py from a noisy MPI_Abort after a non-zero exit, when the workers have ended."""
     from mpi4py import MPI
 
     # The public mpi4py.run.set_abort_status ignores a 0.

@@ -1,4 +1,8 @@
-"""For `doctor`, as a process of its own: prints what MPI is. With `start`, it starts MPI too."""
+"""A program that prints the MPI library's name and version as JSON, for `doctor`.
+
+With the argument `start` it also starts MPI, and adds the number of ranks and whether threads may
+call MPI at once.
+"""
 
 import json
 import sys

@@ -1,4 +1,4 @@
-"""What rank 0 and the worker ranks say to each other before there are tasks."""
+"""Sets up the MPI worker ranks: assigns them to pools, binds them to CPUs, and ends them."""
 
 import atexit
 import re
@@ -20,94 +20,112 @@ from delta.processor.mpi.remote_arena import ROOT
 from delta.runtime.machine import LOCAL_RANK_VARIABLES, launcher_number
 from delta.runtime.stop import STOP_SIGNALS
 
-SEATED, ENLIST, GROUP = 4, 5, 6  # message tags, after those of remote.py
+# These message tags follow those of remote_arena.py.
+PLACEMENT_TAG = 4
+POOL_TAG = 5
+COMMUNICATOR_TAG = 6
+
 POLL_EVERY_S = 0.005
 
 
 class RankPlacement(NamedTuple):
+    """The host on which a rank runs, and its CPUs as a list such as "0-3"."""
+
     host: str
     cpus: str
 
 
 def join() -> bool:
-    """For a plain launch. A worker reads no config, so that a fault in that is told once."""
+    """Return True on rank 0. On any other rank, serve pools until rank 0 exits, and return False.
+
+    This is for a launch without `-m mpi4py.futures`. A worker rank reads no config, so that a fault
+    in the config is reported only once.
+    """
     world = MPI.COMM_WORLD
     if world.rank == ROOT:
-        atexit.register(_dismiss)
+        atexit.register(_tell_workers_to_exit)
         return True
-    _leave_signals_to_rank_0()
+    _ignore_stop_signals()
     try:
-        while (group := _await_group()) is not None:
+        while (group := _wait_for_pool()) is not None:
             with _communicator(group) as pool, MPICommExecutor(pool):
-                pass  # it has served until rank 0 shut the pool down
+                pass  # The rank gets here once rank 0 has shut the pool down.
     except BaseException:
-        set_abort_status(1)  # or the others would wait for this rank for ever
+        set_abort_status(1)  # Otherwise the other ranks would wait for this one for ever.
         raise
     return False
 
 
 @contextmanager
-def executors_of(groups: Sequence[range], **setup: Any) -> Iterator[list[MPIPoolExecutor]]:
-    """On rank 0: one for each group of ranks, which wait in `join`."""
+def start_executors(groups: Sequence[range], **setup: Any) -> Iterator[list[MPIPoolExecutor]]:
+    """On rank 0, start one executor for each group of worker ranks, which wait in `join`."""
     with ExitStack() as stack:
-        executors: list[Any] = []  # mpi4py's stubs give them the wrong type
+        executors: list[Any] = []  # mpi4py's stubs give them the wrong type.
         for group in groups:
             for rank in group:
-                MPI.COMM_WORLD.send(group, rank, ENLIST)
+                MPI.COMM_WORLD.send(group, rank, POOL_TAG)
             pool = stack.enter_context(_communicator(group))
             executors.append(stack.enter_context(MPICommExecutor(pool, **setup)))
         yield [executor.bootup() for executor in executors]
 
 
-def take_seat(affinity: AffinitySettings) -> None:
-    """On a worker rank, before OpenMP starts the threads that inherit its cores."""
+def set_up_worker_rank(affinity: AffinitySettings) -> None:
+    """Bind this worker rank to its CPUs, and send its placement to rank 0.
+
+    Call this before OpenMP starts its threads, because they inherit the CPUs.
+    """
     world = MPI.COMM_WORLD
-    _leave_signals_to_rank_0()
-    _unname_mpich_memory()
+    _ignore_stop_signals()
+    _unlink_mpich_memory()
     if affinity.cores:
-        AffinityGroup(affinity).bind(launcher_number(LOCAL_RANK_VARIABLES, default=world.rank) - 1)
-    # Rank 0 receives only once all have started, so this cannot wait for it.
-    atexit.register(
-        world.isend(RankPlacement(socket.gethostname(), current_cpus()), ROOT, SEATED).wait
-    )
+        local_rank = launcher_number(LOCAL_RANK_VARIABLES, default=world.rank)
+        AffinityGroup(affinity).bind(local_rank - 1)
+    # Rank 0 receives only once all have started, so the send must not block.
+    request = world.isend(RankPlacement(socket.gethostname(), current_cpus()), ROOT, PLACEMENT_TAG)
+    atexit.register(request.wait)
 
 
-def cpu_sets() -> dict[int, RankPlacement]:
-    """On rank 0, once, when the pools have started."""
+def receive_placements() -> dict[int, RankPlacement]:
+    """Return each worker rank's placement. Call this once, on rank 0, after the pools start."""
     world = MPI.COMM_WORLD
-    _unname_mpich_memory()  # its node may have no worker
-    return {rank: world.recv(None, rank, SEATED) for rank in range(1, world.size)}
+    _unlink_mpich_memory()  # Rank 0's node may have no worker rank to do this.
+    return {rank: world.recv(None, rank, PLACEMENT_TAG) for rank in range(1, world.size)}
 
 
-def _unname_mpich_memory() -> None:
-    """Once every rank has started. MPICH keeps a name in /dev/shm that a killed job would leave."""
-    with suppress(OSError):  # outside Linux, or another rank of this node came first
-        for name in set(
-            re.findall(r"/dev/shm/mpich_\w+$", Path("/proc/self/maps").read_text(), re.M)
-        ):
+def _unlink_mpich_memory() -> None:
+    """Remove MPICH's files from /dev/shm, where a killed job would leave them.
+
+    The memory stays mapped. Call this only when every rank has started MPI.
+    """
+    with suppress(OSError):  # This is not Linux, or another rank of this node came first.
+        mappings = Path("/proc/self/maps").read_text()
+        for name in set(re.findall(r"/dev/shm/mpich_\w+$", mappings, re.M)):
             Path(name).unlink(missing_ok=True)
 
 
-def _leave_signals_to_rank_0() -> None:
-    for number in STOP_SIGNALS:  # launchers signal every rank
+def _ignore_stop_signals() -> None:
+    """Ignore stop signals. Launchers send them to every rank, and rank 0 ends the run."""
+    for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
 
 
-def _await_group() -> range | None:
-    while not MPI.COMM_WORLD.iprobe(ROOT, ENLIST):
-        time.sleep(POLL_EVERY_S)  # a blocking receive would spin
-    group: range | None = MPI.COMM_WORLD.recv(None, ROOT, ENLIST)
+def _wait_for_pool() -> range | None:
+    """Wait for rank 0 to name the ranks of this rank's pool. None means that it is exiting."""
+    while not MPI.COMM_WORLD.iprobe(ROOT, POOL_TAG):
+        time.sleep(POLL_EVERY_S)  # A blocking receive would busy-wait.
+    group: range | None = MPI.COMM_WORLD.recv(None, ROOT, POOL_TAG)
     return group
 
 
-def _dismiss() -> None:
+def _tell_workers_to_exit() -> None:
     for rank in range(1, MPI.COMM_WORLD.size):
-        MPI.COMM_WORLD.send(None, rank, ENLIST)
+        MPI.COMM_WORLD.send(None, rank, POOL_TAG)
 
 
 @contextmanager
 def _communicator(group: range) -> Iterator[MPI.Intracomm]:
+    """Create the communicator of rank 0 and a group of ranks, all of which must call this."""
     world = MPI.COMM_WORLD
-    communicator = world.Create_group(world.group.Incl([ROOT, *group]), GROUP)
+    communicator = world.Create_group(world.group.Incl([ROOT, *group]), COMMUNICATOR_TAG)
     yield communicator
     communicator.Free()

@@ -1,4 +1,4 @@
-"""The arena as ranks on other nodes reach it: by blocking sends to and from rank 0.
+"""Gives ranks on other nodes access to rank 0's shared memory, through blocking MPI messages.
 
 Arrays stay out of the executors' own messages, which are polled for once a millisecond and can
 take a second over 15 MB.
@@ -17,9 +17,11 @@ from delta.processor.scratch import Scratch
 log = logging.getLogger(__name__)
 
 ROOT = 0
-REQUEST, DATA, RECEIPT = 1, 2, 3  # message tags
+REQUEST_TAG = 1
+DATA_TAG = 2
+RECEIPT_TAG = 3
 POLL_EVERY_S = 5e-4
-PIECE_BYTES = 2**30  # an MPI count is a 32-bit integer
+PIECE_BYTES = 2**30  # An MPI count is a 32-bit integer, so larger arrays are sent in pieces.
 
 
 def _pieces(data: Bytes) -> list[Bytes]:
@@ -27,41 +29,45 @@ def _pieces(data: Bytes) -> list[Bytes]:
 
 
 class RemoteArena:
+    """Reads and writes regions of rank 0's shared memory from a rank that cannot map it."""
+
     def __init__(self) -> None:
-        self._incoming, self._outgoing = Scratch(), Scratch()
+        self._incoming = Scratch()
+        self._outgoing = Scratch()
 
     def read(self, handle: Handle) -> Bytes:
-        """A copy, which lasts until the next."""
+        """Fetch a copy of a region. The next call overwrites it."""
         data = self._incoming.take(handle.nbytes)
-        MPI.COMM_WORLD.ssend((handle, False), ROOT, REQUEST)
+        MPI.COMM_WORLD.ssend((handle, False), ROOT, REQUEST_TAG)
         for piece in _pieces(data):
-            MPI.COMM_WORLD.Recv(piece, ROOT, DATA)
+            MPI.COMM_WORLD.Recv(piece, ROOT, DATA_TAG)
         return data
 
     @contextmanager
     def write(self, handle: Handle) -> Iterator[Bytes]:
+        """Give a buffer to fill, and send it to the region when the context ends."""
         data = self._outgoing.take(handle.nbytes)
         yield data
-        MPI.COMM_WORLD.ssend((handle, True), ROOT, REQUEST)
+        MPI.COMM_WORLD.ssend((handle, True), ROOT, REQUEST_TAG)
         for piece in _pieces(data):
-            MPI.COMM_WORLD.Send(piece, ROOT, DATA)
+            MPI.COMM_WORLD.Send(piece, ROOT, DATA_TAG)
         # The task must not end before its data are in place.
-        MPI.COMM_WORLD.recv(None, ROOT, RECEIPT)
+        MPI.COMM_WORLD.recv(None, ROOT, RECEIPT_TAG)
 
 
 @contextmanager
-def serving(arena: Arena) -> Iterator[None]:
-    """On rank 0. Leave only when no task is left."""
+def serve_arena(arena: Arena) -> Iterator[None]:
+    """On rank 0, answer the remote ranks in a thread. Leave the context after the last task."""
     done = threading.Event()
 
     def serve() -> None:
         try:
             while not done.is_set():
                 if not _serve_one(arena):
-                    done.wait(POLL_EVERY_S)  # a blocking receive would spin
+                    done.wait(POLL_EVERY_S)  # A blocking receive would busy-wait.
         except Exception:
             log.exception("cannot pass arrays between ranks")
-            MPI.COMM_WORLD.Abort(1)  # the workers would wait for ever
+            MPI.COMM_WORLD.Abort(1)  # Otherwise the workers would wait for ever.
 
     server = threading.Thread(target=serve, name="arena")
     server.start()
@@ -73,16 +79,18 @@ def serving(arena: Arena) -> Iterator[None]:
 
 
 def _serve_one(arena: Arena) -> bool:
-    world, status = MPI.COMM_WORLD, MPI.Status()
-    if not world.iprobe(MPI.ANY_SOURCE, REQUEST, status):
+    """Answer one request to read or write, and return whether there was one."""
+    world = MPI.COMM_WORLD
+    status = MPI.Status()
+    if not world.iprobe(MPI.ANY_SOURCE, REQUEST_TAG, status):
         return False
     worker = status.source
-    handle, is_write = world.recv(None, worker, REQUEST)
+    handle, is_write = world.recv(None, worker, REQUEST_TAG)
     for piece in _pieces(arena.read(handle)):
         if is_write:
-            world.Recv(piece, worker, DATA)
+            world.Recv(piece, worker, DATA_TAG)
         else:
-            world.Send(piece, worker, DATA)
+            world.Send(piece, worker, DATA_TAG)
     if is_write:
-        world.send(None, worker, RECEIPT)
+        world.send(None, worker, RECEIPT_TAG)
     return True

@@ -1,0 +1,82 @@
+"""Everything about a run that the workers need and that is the same for every chunk."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from delta.analysis.families.base import InputForm
+from delta.analysis.shot_plan import ShotPlan
+from delta.config.settings import Device
+from delta.model.messages import ChunkMeta
+from delta.model.timebase import Span
+from delta.processor.arena import Bytes
+from delta.storage import Store
+
+# In shared memory, each channel's origin and gain come before the signal's samples, as two doubles.
+SCALING_BYTES = 16
+
+
+@dataclass(frozen=True)
+class Job:
+    """A run's id, plan and store. It is pickled once, and the workers read it from shared memory.
+
+    Attributes
+    ----------
+    run_id : str
+        The id of the run.
+    shot : ShotPlan
+        The work on each chunk.
+    store : Store
+        Where the workers put their results.
+    threads : int
+        The number of threads that each task may use.
+    device : "cpu" or "gpu"
+        Where the cross-spectra are computed.
+    """
+
+    run_id: str
+    shot: ShotPlan
+    store: Store
+    threads: int
+    device: Device = "cpu"
+
+    @property
+    def signal_dtype(self) -> np.dtype[Any] | None:
+        """The type of the samples that the STFT pool gives the kernel pool, or None if none."""
+        needs_signal = any(batch.input_form is InputForm.SIGNAL for batch in self.shot.plan.batches)
+        if self.device == "cpu" and not needs_signal:
+            return None
+        return np.dtype(float if self.shot.preprocessing.steps else self.shot.header.dtype)
+
+    def span(self, chunk: ChunkMeta) -> Span:
+        """Return a chunk's first sample, length and start time."""
+        start_s = self.shot.header.timebase.chunk(chunk.index).start_s
+        return Span(chunk.first_sample, chunk.n_samples, start_s)
+
+    def n_decimated(self, n_samples: int) -> int:
+        """Return how many of this many recorded samples the preprocessing leaves."""
+        return -(-n_samples // self.shot.preprocessing.decimation)
+
+    def slot_bytes(self, n_samples: int, n_margin_samples: int) -> tuple[int, int, int]:
+        """Return the bytes that a chunk's samples with margins, its signal and its spectra take."""
+        header = self.shot.header
+        dtype = self.signal_dtype
+        n_decimated = self.n_decimated(n_samples)
+        channel_bytes = 0 if dtype is None else SCALING_BYTES + n_decimated * dtype.itemsize
+        return (
+            header.chunk_bytes(n_samples + n_margin_samples),
+            len(header.channels) * channel_bytes,
+            self.shot.plan.stft.layout(n_decimated).nbytes,
+        )
+
+    def signal_views(self, buffer: Bytes) -> tuple[NDArray[np.float64], NDArray[Any]]:
+        """Return views of a signal's buffer: its origins and gains as two rows, and its samples."""
+        assert self.signal_dtype is not None
+        n_channels = len(self.shot.header.channels)
+        scaling, samples = np.split(buffer, [n_channels * SCALING_BYTES])
+        return (
+            scaling.view(float).reshape(2, n_channels),
+            samples.view(self.signal_dtype).reshape(n_channels, -1),
+        )

@@ -1,0 +1,143 @@
+"""The state that a worker process keeps from task to task, and the arguments of a task."""
+
+import pickle
+import threading
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from itertools import accumulate
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from delta.analysis.families.base import Arrays, Batch, BatchInputs
+from delta.config.placement import AffinitySettings
+from delta.model.messages import ChunkMeta
+from delta.processor.arena import Address, Arena, Bytes, Handle
+from delta.processor.job import Job
+from delta.processor.scratch import Scratch
+from delta.runtime.progress import start_logging
+from delta.spectral.gpu import worker_gpu
+from delta.spectral.gpu_spectra import GpuSpectra
+from delta.spectral.signal import Signal
+from delta.spectral.spectra import Spectra, round_up_to_pages
+
+
+class TaskArgs(NamedTuple):
+    """The arguments of a task: one chunk, and where its arrays lie in rank 0's shared memory."""
+
+    worker: "Worker"  # On an MPI rank, this is unpickled as that rank's own worker.
+    job_number: int  # The handle does not identify a job, because the next shot's takes its place.
+    job: Handle
+    chunk: ChunkMeta
+    n_before: int  # The number of samples of margin before the chunk.
+    samples: Handle
+    signal: Handle
+    spectra: Handle
+
+
+class SharedMemory(Protocol):
+    """Rank 0's memory for the chunks in flight, reached by mapping it or through MPI messages."""
+
+    def read(self, handle: Handle) -> Bytes:
+        """Return the bytes of a region. They may be valid only until the next call."""
+
+    def write(self, handle: Handle) -> AbstractContextManager[Bytes]:
+        """Return a context with bytes to fill, which are in the region once the context ends."""
+
+
+class Worker:
+    """A process's access to the shared memory, its copy of the job, and its memory for results.
+
+    All the worker threads of a process share one.
+    """
+
+    def __init__(self, memory: SharedMemory, rank: int) -> None:
+        self.memory = memory
+        self.rank = rank
+        self._job: Job | None = None
+        self._job_number = -1
+        self._job_lock = threading.Lock()
+        self._result_memory = Scratch()
+
+    def __reduce__(self) -> tuple[Callable[[], "Worker"], tuple[()]]:
+        """Pickle as "the worker of the rank that unpickles this", since each rank has its own."""
+        return _get_rank_worker, ()
+
+    def load_job(self, task_args: TaskArgs) -> Job:
+        """Return a task's job, which is read from the shared memory only for its first task."""
+        with self._job_lock:
+            if self._job is None or task_args.job_number != self._job_number:
+                self.close()
+                job: Job = pickle.loads(self.memory.read(task_args.job).data)
+                self._job = job
+                self._job_number = task_args.job_number
+            return self._job
+
+    def batch_inputs(self, job: Job, task_args: TaskArgs) -> BatchInputs:
+        """Return access to the signal and spectra that the STFT pool left in the shared memory."""
+        stft = job.shot.plan.stft
+        n_samples = job.n_decimated(task_args.chunk.n_samples)
+
+        def read_signal() -> Signal:
+            (origin, gain), samples = job.signal_views(self.memory.read(task_args.signal))
+            return Signal(samples, origin, gain, range(n_samples))
+
+        def read_spectra() -> Spectra:
+            return Spectra(stft.layout(n_samples), self.memory.read(task_args.spectra))
+
+        def transform_on_gpu() -> GpuSpectra:
+            # The STFT is repeated, because spectra cannot pass from one rank's GPU to another's.
+            signal = read_signal()
+            return GpuSpectra(worker_gpu(), stft, signal.samples, signal.origin, signal.gain)
+
+        return BatchInputs(
+            start_s=job.span(task_args.chunk).start_s,
+            threads=job.threads,
+            signal=read_signal,
+            spectra=read_spectra,
+            gpu_spectra=transform_on_gpu if job.device == "gpu" else None,
+        )
+
+    def result_arrays(self, job: Job, batch: Batch) -> Arrays:
+        """Return an uninitialised array for each output, valid until this thread's next batch."""
+        if job.device == "gpu" and batch.uses_gpu:
+            return {
+                output.name: worker_gpu().host_array(batch.shape(output), output.dtype)
+                for output in batch.outputs
+            }
+        sizes = (round_up_to_pages(output.part_rows * output.row_bytes) for output in batch.outputs)
+        *offsets, total_bytes = accumulate(sizes, initial=0)
+        memory = self._result_memory.take(total_bytes)
+        return {
+            output.name: np.ndarray(batch.shape(output), output.dtype, memory, offset)
+            for output, offset in zip(batch.outputs, offsets, strict=True)
+        }
+
+    def close(self) -> None:
+        """Close this process's connection to the job's store."""
+        if self._job:
+            self._job.store.close()
+
+
+# This is process-wide, and set on MPI worker ranks only. mpi4py calls the initializer and then the
+# tasks as unrelated functions, so a module variable is the only way from the one to the others.
+_rank_worker: Worker | None = None
+
+
+def start_worker_rank(affinity: AffinitySettings, address: Address | None) -> None:
+    """Set up an MPI worker rank before any task, and map the memory at `address` if it can."""
+    global _rank_worker
+    from mpi4py import MPI
+
+    from delta.processor.mpi.ranks import set_up_worker_rank
+    from delta.processor.mpi.remote_arena import RemoteArena
+
+    set_up_worker_rank(affinity)
+    start_logging(f"worker {MPI.COMM_WORLD.rank}")
+    arena = Arena.attach(address) if address else None
+    _rank_worker = Worker(arena or RemoteArena(), MPI.COMM_WORLD.rank)
+
+
+def _get_rank_worker() -> Worker:
+    assert _rank_worker is not None, "a task came before start_worker_rank"
+    return _rank_worker
