@@ -1,4 +1,4 @@
-"""A Panel as one of Plotly's figures."""
+"""Convert a panel to the JSON of a Plotly figure, which the browser draws."""
 
 import base64
 import html
@@ -15,140 +15,190 @@ from delta.view.panels import (
     GREY,
     PHASE_TICKS,
     Bars,
+    ColourScale,
     Curve,
-    Dots,
     Floats,
-    Image,
+    Heatmap,
+    Layer,
     Panel,
-    Scale,
+    Scatter,
 )
 
 Json = dict[str, Any]
 
-MARKS: dict[str, Json] = {
+MARKER_STYLES: dict[str, Json] = {
     "dot": {"size": 5},
     "cross": {"symbol": "x-thin", "size": 7},
     "ring": {"symbol": "circle-open", "size": 12},
     "square": {"symbol": "square", "size": 10},
 }
-GLYPHS = {"dot": "•", "cross": "✕", "ring": "○", "square": "■"}
-PHASE_AXIS = {"tickvals": [*map(float, PHASE_TICKS)], "ticktext": [*PHASE_TICKS.values()]}
-N_COLOURS = 33
+# These characters stand for the markers in the legend that the page writes under a map.
+MARKER_CHARACTERS = {"dot": "•", "cross": "✕", "ring": "○", "square": "■"}
+PHASE_AXIS = {"tickvals": list(PHASE_TICKS), "ticktext": list(PHASE_TICKS.values())}
+N_COLOUR_STOPS = 33
 
 
-def figure_of(panel: Panel) -> Json:
-    """`title`, `note` and `key` are for the page, which sets them as text."""
-    y_axis = _axis(panel.y_label, panel.y_range) | {"visible": bool(panel.y_label)}
-    if panel.shape == "true":
-        y_axis |= {"scaleanchor": "x", "constrain": "domain"}
-    y_axis |= _log_axis(panel) if panel.is_y_log else PHASE_AXIS if panel.is_y_phase else {}
-    y_axis |= {"tickformat": ",d", "nticks": 4} if panel.is_y_whole else {}
-    y_axis |= {"automargin": panel.shape == "plain"}
+def plotly_figure(panel: Panel) -> Json:
+    """Return a panel as Plotly's `data` and `layout`, with the parts that the page draws itself.
+
+    Those are the `title`, the subtitle (`note`), the `shape`, the highlighted ranges (`marked`)
+    and a map's legend (`key`). Their text is not escaped, since the page sets it as plain text.
+    """
     layout = {
         "xaxis": _axis(panel.x_label, panel.x_range) | {"constrain": "domain"},
-        "yaxis": y_axis,
+        "yaxis": _y_axis(panel),
         "barmode": "overlay",
     }
+    if panel.colour_scale:
+        layout["coloraxis"] = _colour_axis(panel.colour_scale)
     return {
         "title": panel.title,
-        "note": panel.note,
+        "note": panel.subtitle,
         "shape": panel.shape,
-        "marked": {"x": panel.x_marked, "y": panel.y_marked},
+        "marked": {"x": panel.x_highlight, "y": panel.y_highlight},
         "key": [
-            {"mark": GLYPHS[layer.style], "colour": layer.colour, "label": layer.label}
+            {"mark": MARKER_CHARACTERS[layer.style], "colour": layer.colour, "label": layer.label}
             for layer in panel.layers
-            if isinstance(layer, Curve) and layer.label and layer.style in GLYPHS
+            if isinstance(layer, Curve) and layer.label and layer.style in MARKER_CHARACTERS
         ],
-        "data": [_trace(layer, panel) for layer in panel.layers],
-        "layout": layout | ({"coloraxis": _colours(panel.scale)} if panel.scale else {}),
+        "data": [_trace(layer) for layer in panel.layers],
+        "layout": layout,
     }
 
 
 def _axis(label: str, limits: tuple[float, float] | None) -> Json:
-    axis: Json = {"title": {"text": _text(label), "standoff": 6}, "exponentformat": "power"}
-    axis |= {
+    axis: Json = {
+        "title": {"text": _escape(label), "standoff": 6},
+        "exponentformat": "power",
         "zeroline": False,
         "showgrid": False,
         "showline": True,
         "mirror": True,
         "ticks": "outside",
     }
-    return axis | ({"range": [*map(float, limits)]} if limits else {})
+    if limits:
+        axis["range"] = [float(limit) for limit in limits]
+    return axis
+
+
+def _y_axis(panel: Panel) -> Json:
+    axis = _axis(panel.y_label, panel.y_range)
+    axis |= {"visible": bool(panel.y_label), "automargin": panel.shape == "plain"}
+    if panel.shape == "true":
+        axis |= {"scaleanchor": "x", "constrain": "domain"}
+    if panel.is_y_log:
+        axis |= _log_axis(panel)
+    elif panel.is_y_phase:
+        axis |= PHASE_AXIS
+    if panel.is_y_integer:
+        axis |= {"tickformat": ",d", "nticks": 4}
+    return axis
 
 
 def _log_axis(panel: Panel) -> Json:
+    """Return a logarithmic axis. If it spans over two decades, only the decades get labels."""
     y = np.concatenate([layer.y for layer in panel.layers if isinstance(layer, Curve)])
-    is_tall = (y > 0).any() and y[y > 0].max() > 100 * y[y > 0].min()
-    return {"type": "log"} | ({"dtick": 1} if is_tall else {"minorloglabels": "complete"})
+    positive = y[y > 0]
+    if positive.size and positive.max() > 100 * positive.min():
+        return {"type": "log", "dtick": 1}
+    return {"type": "log", "minorloglabels": "complete"}
 
 
-def _colours(scale: Scale) -> Json:
-    bar = {"title": {"text": _text(scale.label), "side": "right"}, "thickness": 10, "xpad": 4}
-    bar |= PHASE_AXIS if scale.colours == "cyclic" else {"exponentformat": "power"}
-    limits = {"cmin": float(scale.low), "cmax": float(scale.high)}
-    return {"colorscale": _stops(scale.colours), "colorbar": bar | {"outlinewidth": 0}, **limits}
+def _colour_axis(scale: ColourScale) -> Json:
+    title = {"text": _escape(scale.label), "side": "right"}
+    ticks: Json = PHASE_AXIS if scale.kind == "cyclic" else {"exponentformat": "power"}
+    return {
+        "colorscale": _colour_stops(scale.kind),
+        "colorbar": {"title": title, "thickness": 10, "xpad": 4, "outlinewidth": 0, **ticks},
+        "cmin": float(scale.low),
+        "cmax": float(scale.high),
+    }
 
 
 @cache
-def _stops(colours: str) -> list[tuple[float, str]]:
-    colour_at = colormaps[COLOUR_MAPS[colours]]
-    return [(at, to_hex(colour_at(at))) for at in np.linspace(0, 1, N_COLOURS).tolist()]
+def _colour_stops(kind: str) -> list[tuple[float, str]]:
+    """Sample Matplotlib's colour map, so that the page has the same colours as the image files."""
+    colour_map = colormaps[COLOUR_MAPS[kind]]
+    return [(x, to_hex(colour_map(x))) for x in np.linspace(0, 1, N_COLOUR_STOPS).tolist()]
 
 
-def _trace(layer: Curve | Image | Dots | Bars, panel: Panel) -> Json:
-    texts = layer.texts and [
-        "<br>".join(map(_text, textwrap.wrap(each, 70))) for each in layer.texts
+def _trace(layer: Layer) -> Json:
+    """Return a layer as a trace, which is Plotly's word for one set of data in a figure."""
+    tooltips = layer.tooltips and [
+        "<br>".join(map(_escape, textwrap.wrap(text, 70))) for text in layer.tooltips
     ]
-    if isinstance(layer, Image):
-        trace: Json = {"type": "heatmap", "coloraxis": "coloraxis", "hoverongaps": bool(texts)}
-        trace |= {
-            "x": layer.x_edges.tolist(),
-            "y": layer.y_edges.tolist(),
-            "z": _packed(layer.values),
-        }
-        if texts and layer.names:
-            column = {"text": [[each] for each in texts], "customdata": [[n] for n in layer.names]}
-            return trace | column | {"hoverinfo": "text"}
+    if isinstance(layer, Heatmap):
+        return _heatmap_trace(layer, tooltips)
+    hover = {"hovertext": tooltips, "hoverinfo": "text"} if tooltips else {"hoverinfo": "x+y"}
+    if isinstance(layer, Scatter):
+        return _scatter_trace(layer) | hover
+    trace = _curve_trace(layer) if isinstance(layer, Curve) else _bar_trace(layer)
+    return trace | hover | {"name": _escape(layer.label), "showlegend": bool(layer.label)}
+
+
+def _heatmap_trace(heatmap: Heatmap, tooltips: list[str] | None) -> Json:
+    trace = {
+        "type": "heatmap",
+        "coloraxis": "coloraxis",
+        "hoverongaps": bool(tooltips),
+        "x": heatmap.x_edges.tolist(),
+        "y": heatmap.y_edges.tolist(),
+        "z": _typed_array(heatmap.values),
+    }
+    if not (tooltips and heatmap.channels):
         return trace | {"hovertemplate": "%{x:.6g}, %{y:.4g}: %{z:.3g}<extra></extra>"}
-    hover = {"hovertext": texts, "hoverinfo": "text"} if texts else {"hoverinfo": "x+y"}
-    if isinstance(layer, Dots):
-        marker = {"color": _packed(layer.values), "coloraxis": "coloraxis", "size": 12}
-        trace = {"mode": "markers", "marker": marker | {"line": {"color": GREY, "width": 0.5}}}
-        places = {"x": _packed(layer.x), "y": _packed(layer.y), "customdata": layer.names}
-        return trace | places | hover | {"showlegend": False}
-    named = {"name": _text(layer.label), "showlegend": bool(layer.label)}
-    return named | hover | (_curve(layer) if isinstance(layer, Curve) else _bars(layer))
+    return trace | {
+        "text": [[text] for text in tooltips],
+        "customdata": [[name] for name in heatmap.channels],
+        "hoverinfo": "text",
+    }
 
 
-def _curve(curve: Curve) -> Json:
-    trace: Json = {"x": _packed(curve.x), "y": _packed(curve.y), "customdata": curve.names}
-    line = {"color": curve.colour, "width": 1.3}
+def _scatter_trace(scatter: Scatter) -> Json:
+    colours = {"color": _typed_array(scatter.values), "coloraxis": "coloraxis"}
+    return {
+        "mode": "markers",
+        "marker": colours | {"size": 12, "line": {"color": GREY, "width": 0.5}},
+        "x": _typed_array(scatter.x),
+        "y": _typed_array(scatter.y),
+        "customdata": scatter.channels,
+        "showlegend": False,
+    }
+
+
+def _curve_trace(curve: Curve) -> Json:
+    colour = {"color": curve.colour}
+    trace = {"x": _typed_array(curve.x), "y": _typed_array(curve.y), "customdata": curve.channels}
     if curve.error is not None:
-        trace["error_y"] = {"array": _packed(curve.error), "width": 0, "thickness": 1}
-        trace["error_y"]["color"] = curve.colour
-    if curve.style in MARKS:
-        marker = MARKS[curve.style] | {
-            "color": curve.colour,
-            "line": line | {"width": 2 * (curve.style in ("cross", "ring"))},
-        }
+        trace["error_y"] = colour | {"array": _typed_array(curve.error), "width": 0, "thickness": 1}
+    if curve.style in MARKER_STYLES:
+        outline = colour | {"width": 2 if curve.style in ("cross", "ring") else 0}
+        marker = MARKER_STYLES[curve.style] | colour | {"line": outline}
         return trace | {"mode": "markers", "marker": marker}
     dash = "dash" if curve.style == "dashed" else "solid"
-    return trace | {"mode": "lines", "line": line | {"dash": dash}}
+    return trace | {"mode": "lines", "line": colour | {"width": 1.3, "dash": dash}}
 
 
-def _bars(bars: Bars) -> Json:
+def _bar_trace(bars: Bars) -> Json:
     marker = {"color": bars.colour, "line": {"color": bars.colour, "width": 0.4}}
-    places = {"base": bars.start.tolist(), "x": _packed(bars.length), "y": _packed(bars.y)}
-    return {"type": "bar", "orientation": "h", "width": 0.8, "marker": marker, **places}
+    extents = {
+        "base": bars.start.tolist(),
+        "x": _typed_array(bars.length),
+        "y": _typed_array(bars.y),
+    }
+    return {"type": "bar", "orientation": "h", "width": 0.8, "marker": marker, **extents}
 
 
-def _packed(values: Floats) -> Json:
-    """Plotly's form of a typed array. Only an image is large enough for single precision to pay."""
+def _typed_array(values: Floats) -> Json:
+    """Encode an array in Plotly's binary form.
+
+    Only a large heatmap is big enough to be worth sending in single precision.
+    """
     dtype = "f4" if values.size > 10_000 and values.ndim == 2 else "f8"
     data = base64.b64encode(np.ascontiguousarray(values, f"<{dtype}").tobytes()).decode()
     return {"dtype": dtype, "bdata": data, "shape": ", ".join(map(str, values.shape))}
 
 
-def _text(text: str) -> str:
-    """Plotly reads tags and entities in its labels."""
+def _escape(text: str) -> str:
+    """Escape HTML, since Plotly interprets tags and entities in its labels."""
     return html.escape(text, quote=False)

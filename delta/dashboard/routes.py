@@ -1,150 +1,190 @@
-"""What the page asks for, from a query to JSON."""
+"""The dashboard's routes under /api/. Each takes a URL's query parameters and returns JSON."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from msgspec import structs
 
 from delta.config.spelling import TRUTH
-from delta.dashboard.plotly_figure import Json, figure_of
+from delta.dashboard.plotly_figure import Json, plotly_figure
 from delta.dashboard.run_cache import RunCache
 from delta.errors import InputError, suggest
 from delta.results.arguments import validate_arguments
 from delta.results.listing import ledger_rows
-from delta.results.snapshot import RunSnapshot
 from delta.results.throughput import bottleneck
 from delta.view.catalogue import VIEWS, panel_or_reason
 from delta.view.context import ViewContext, ViewOptions
 from delta.view.movie import Movie
 from delta.view.overview import mode_band, mode_table
-from delta.view.progress import progress_of
-from delta.view.view_cache import ViewCache
+from delta.view.run_progress import describe_progress
 
 Query = Mapping[str, str]
+Handler = Callable[[RunCache, Query], Json]
 
-# Without a chosen window, a running run shows its latest chunks.
+# Without a selected time window, a run in progress shows this many of its latest chunks.
 LATEST_CHUNKS = 25
+# A preview averages this many chunks. It is worth making for a window of over four times as many.
 PREVIEW_CHUNKS = 12
-SEARCHED_AT_ONCE = 25  # chunks, for modes: so that a click never waits long
-CHOICES = [field.name for field in structs.fields(ViewOptions)]
+# One request searches at most this many chunks for modes, so that a click never waits long.
+MODE_CHUNKS_PER_REQUEST = 25
+OPTION_KEYS = [field.name for field in structs.fields(ViewOptions)]
 
 
-def runs(run_cache: RunCache, query: Query) -> Json:
-    _require_only(query, [])
-    return {"store": str(run_cache.store), "runs": run_cache.runs()}
+def get_runs(run_cache: RunCache, query: Query) -> Json:
+    """Return the store's name and a summary of each of its runs, the newest first."""
+    _refuse_unknown_keys(query, [])
+    return {"store": str(run_cache.store), "runs": run_cache.summaries()}
 
 
-def run(run_cache: RunCache, query: Query) -> Json:
-    """Small and quick, since the page asks twice a second. `version` changes with the results."""
-    scene, unfit = _scene_as_far_as_fits(run_cache, query)
-    stored, state, names = scene.run, scene.state, scene.channels.names
-    entries = list(stored.entries.values())
-    found, fates = (
-        bottleneck(entries),
-        tuple((entry.fate, *entry.absent_senders) for entry in entries),
-    )
+def get_run(run_cache: RunCache, query: Query) -> Json:
+    """Return a run's status, and the defaults of the options that the query leaves open.
+
+    The answer is small and quick, since the page asks twice a second. Its `version` changes
+    whenever the results do. Its `unfit` says why any options were ignored.
+    """
+    context, ignored = _context_ignoring_misfits(run_cache, query)
+    snapshot = context.snapshot
+    record = snapshot.record
+    state = context.state
+    entries = list(snapshot.entries.values())
+    fates = tuple((entry.fate, *entry.absent_senders) for entry in entries)
+    slowest = bottleneck(entries)
     return {
-        "run_id": stored.run_id,
-        "shot": stored.record.header.shot,
-        "source": stored.record.header.source,
+        "run_id": snapshot.run_id,
+        "shot": record.header.shot,
+        "source": record.header.source,
         "status": state.status,
         "reason": state.reason,
-        "unfit": unfit,
-        "version": f"{stored.record.started} {state.attempt} {state.status} {hash(fates)}",
+        "unfit": ignored,
+        "version": f"{record.started} {state.attempt} {state.status} {hash(fates)}",
         "done": sum(entry.fate != "missing" for entry in entries),
-        "n_chunks": stored.record.n_chunks,
-        "progress": progress_of(scene),
-        "bottleneck": found and found.explanation,
-        "ledger": ledger_rows(stored.ledger(state)),
-        "channels": names,
-        "analyses": [output.name for output in stored.record.outputs],
-        "ref": names[scene.ref],
-        "cmp": names[scene.cmp],
-        "time_s": scene.choice.time_s,
-        "wants_preview": len(scene.chunks) > 4 * PREVIEW_CHUNKS,
+        "n_chunks": record.n_chunks,
+        "progress": describe_progress(context),
+        "bottleneck": slowest and slowest.explanation,
+        "ledger": ledger_rows(snapshot.ledger(state)),
+        "channels": context.channels.names,
+        "analyses": [output.name for output in record.outputs],
+        "ref": context.ref_name,
+        "cmp": context.cmp_name,
+        "time_s": context.options.time_s,
+        "wants_preview": len(context.chunks) > 4 * PREVIEW_CHUNKS,
     }
 
 
-def views(run_cache: RunCache, query: Query) -> Json:
-    """A figure for each, or the `reason` why this run cannot give it."""
-    scene, names = _scene(run_cache, query, "views", "preview"), query.get("views", "").split(",")
+def get_views(run_cache: RunCache, query: Query) -> Json:
+    """Return a figure for each of the query's `views`, or the `reason` why there is none."""
+    context = _context(run_cache, query, "views", "preview")
+    names = query.get("views", "").split(",")
     for name in names:
         if name not in VIEWS:
             raise InputError(f"views has {name[:200]!r}, which is none: {suggest(name, VIEWS, 50)}")
     if TRUTH.get(query.get("preview", "")):
-        scene = replace(scene, most_chunks=PREVIEW_CHUNKS)
-    panels = {name: panel_or_reason(scene, name) for name in dict.fromkeys(names)}
-    return {n: {"reason": p} if isinstance(p, str) else figure_of(p) for n, p in panels.items()}
+        context = replace(context, preview_chunks=PREVIEW_CHUNKS)
+    figures = {}
+    for name in dict.fromkeys(names):
+        panel = panel_or_reason(context, name)
+        figures[name] = {"reason": panel} if isinstance(panel, str) else plotly_figure(panel)
+    return figures
 
 
-def modes(run_cache: RunCache, query: Query) -> Json:
-    scene = _scene(run_cache, query)
+def get_modes(run_cache: RunCache, query: Query) -> Json:
+    """Return the table of the modes found so far, and the options that a click on each selects.
+
+    While `is_partial` is true, another request searches more chunks.
+    """
+    context = _context(run_cache, query)
     try:
-        found = scene.memory.modes(scene.stored, is_running=scene.is_running, most=SEARCHED_AT_ONCE)
+        modes = context.cache.modes(
+            context.snapshot_with_results,
+            is_running=context.is_running,
+            max_new_chunks=MODE_CHUNKS_PER_REQUEST,
+        )
     except InputError as error:
         return {"reason": str(error)}
-    heads, rows = mode_table(found)
-    columns = (found[name].to_numpy().tolist() for name in ("frequency", "start", "end", "channel"))
-    choices = [
-        {"time_s": (start, end), "band_hz": mode_band(scene, frequency), "channel": channel}
+    headings, rows = mode_table(modes)
+    columns = (modes[name].to_numpy().tolist() for name in ("frequency", "start", "end", "channel"))
+    options = [
+        {"time_s": (start, end), "band_hz": mode_band(context, frequency), "channel": channel}
         for frequency, start, end, channel in zip(*columns, strict=True)
     ]
-    return {"heads": heads, "rows": rows, "choices": choices, "is_partial": found.is_partial}
+    return {"heads": headings, "rows": rows, "choices": options, "is_partial": modes.is_partial}
 
 
-def frame(run_cache: RunCache, query: Query) -> Json:
-    """Of the movie, with what its slider needs."""
-    scene = _scene(run_cache, query)
+def get_frame(run_cache: RunCache, query: Query) -> Json:
+    """Return the figure of one frame of the movie, with the times that its slider needs."""
+    context = _context(run_cache, query)
     try:
-        movie = Movie.of(scene)
+        movie = Movie.from_context(context)
     except InputError as error:
         return {"reason": str(error)}
-    chunk, sample = movie.nearest(scene.choice.at_s)
-    times = {"span_s": movie.span_s, "step_s": movie.output.axis.step}
-    times |= {"at_s": movie.times(chunk)[sample], "next_s": round(movie.after(chunk, sample), 12)}
-    return figure_of(movie.frame(chunk, sample)) | times
+    chunk, index = movie.nearest_frame(context.options.at_s)
+    return plotly_figure(movie.frame(chunk, index)) | {
+        "span_s": movie.span_s,
+        "step_s": movie.output.axis.step,
+        "at_s": movie.times(chunk)[index],
+        "next_s": round(movie.next_time(chunk, index), 12),
+    }
 
 
-def _scene(run_cache: RunCache, query: Query, *own: str) -> ViewContext:
-    chosen = _choice(query, *own)
-    return _following(*run_cache.open(query["run"]), chosen)
+ROUTES: dict[str, Handler] = {
+    "/api/runs": get_runs,
+    "/api/run": get_run,
+    "/api/views": get_views,
+    "/api/modes": get_modes,
+    "/api/frame": get_frame,
+}
 
 
-def _scene_as_far_as_fits(run_cache: RunCache, query: Query) -> tuple[ViewContext, dict[str, str]]:
-    """A choice made on one shot must not blank the next. Also why each that is left out is."""
-    chosen, unfit = _choice(query), {}
-    stored, memory = run_cache.open(query["run"])
-    for key in (key for key in CHOICES if key in query):
-        try:
-            ViewContext(stored, ViewOptions(**{key: getattr(chosen, key)}))
-        except InputError as error:
-            unfit[key] = str(error)
-    return _following(stored, memory, structs.replace(chosen, **dict.fromkeys(unfit))), unfit
+def _context(run_cache: RunCache, query: Query, *extra_keys: str) -> ViewContext:
+    """Open the query's run with its options. `extra_keys` are the route's other parameters."""
+    options = _parse_options(query, *extra_keys)
+    snapshot, view_cache = run_cache.open(query["run"])
+    return _with_default_window(ViewContext(snapshot, options, view_cache))
 
 
-def _following(stored: RunSnapshot, memory: ViewCache, chosen: ViewOptions) -> ViewContext:
-    scene = ViewContext(stored, chosen, memory)
-    if chosen.time_s is None and scene.is_running and scene.chunks:
-        return scene.choosing(time_s=stored.span_s(scene.chunks[-LATEST_CHUNKS:]))
-    return scene
+def _context_ignoring_misfits(
+    run_cache: RunCache, query: Query
+) -> tuple[ViewContext, dict[str, str]]:
+    """Open the query's run without the options that do not fit it, and return why they do not.
+
+    An option that was selected for one shot must not blank the page of the next.
+    """
+    options = _parse_options(query)
+    snapshot, view_cache = run_cache.open(query["run"])
+    ignored = {}
+    for key in OPTION_KEYS:
+        if key in query:
+            try:
+                ViewContext(snapshot, ViewOptions(**{key: getattr(options, key)}))
+            except InputError as error:
+                ignored[key] = str(error)
+    options = structs.replace(options, **dict.fromkeys(ignored))
+    return _with_default_window(ViewContext(snapshot, options, view_cache)), ignored
 
 
-def _choice(query: Query, *own: str) -> ViewOptions:
-    _require_only(query, ["run", *CHOICES, *own])
+def _with_default_window(context: ViewContext) -> ViewContext:
+    """Select the latest chunks of a run in progress, unless a time window is selected already."""
+    if context.options.time_s is None and context.is_running and context.chunks:
+        return context.with_options(time_s=context.snapshot.span_s(context.chunks[-LATEST_CHUNKS:]))
+    return context
+
+
+def _parse_options(query: Query, *extra_keys: str) -> ViewOptions:
+    _refuse_unknown_keys(query, ["run", *OPTION_KEYS, *extra_keys])
     if "run" not in query:
         raise InputError("run is missing: add ?run= and a run's id")
-    return validate_arguments(
-        ViewOptions, **{key: _value(key, query[key]) for key in CHOICES if key in query}
-    )
+    values = {key: _parse_value(key, query[key]) for key in OPTION_KEYS if key in query}
+    return validate_arguments(ViewOptions, **values)
 
 
-def _value(key: str, text: str) -> object:
+def _parse_value(key: str, text: str) -> object:
+    """Convert a query parameter to a flag, a number, a list of numbers or a name, by its key."""
     if key == "fill":
         return TRUTH.get(text, text)
     if not key.endswith(("_s", "_hz")):
         return text
     try:
-        numbers = [float(each) for each in text.split(",")]
+        numbers = [float(part) for part in text.split(",")]
     except ValueError:
         example = "2.5" if key == "at_s" else "1,2.5"
         raise InputError(
@@ -153,7 +193,7 @@ def _value(key: str, text: str) -> object:
     return numbers[0] if key == "at_s" and len(numbers) == 1 else numbers
 
 
-def _require_only(query: Query, known: list[str]) -> None:
+def _refuse_unknown_keys(query: Query, known: list[str]) -> None:
     for key in query:
         if key not in known:
             remedy = suggest(key, known) if known else "remove it"

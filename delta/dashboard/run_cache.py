@@ -1,9 +1,9 @@
-"""The store's runs, as the server keeps them between requests."""
+"""Keep what the dashboard has read of a store's runs from one request to the next."""
 
 import threading
 import time
 from collections import OrderedDict
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from delta.errors import NoSuchRunError, StoreError
 from delta.results.cache import SummaryCache
@@ -11,64 +11,82 @@ from delta.results.listing import Summary, summarise, summarise_unreadable
 from delta.results.run import Run
 from delta.results.snapshot import RunSnapshot
 from delta.storage import Store
+from delta.storage.record import State
 from delta.view.view_cache import ViewCache
 
-# Two side by side, and the one that has just begun. The paper's shot has 385 MB of summary.
-MAX_RUNS_OPEN, CACHE_BYTES = 3, 400 * 2**20
-# A run that has ended changes only if it is resumed or replaced. A store may hold thousands.
-LOOK_AGAIN_S, MAX_LOOKED_AT_AGAIN = 2.0, 20
+# That is enough for two runs side by side, and for one that has just begun.
+MAX_OPEN_RUNS = 3
+# The summary of the shot in Kube et al. (2020) takes 385 MB.
+CACHE_BYTES_PER_RUN = 400 * 2**20
+# A run that has ended changes only if it is resumed or replaced, and a store may hold thousands.
+# So such a run is checked again only after this time, and only a few are checked in one request.
+RECHECK_AFTER_S = 2.0
+MAX_RECHECKS = 20
 
 
-class Listed(NamedTuple):
+class _ListedRun(NamedTuple):
+    """A run's entry in the list of runs, with what is needed to tell when it is out of date."""
+
     summary: Summary
-    started: float
-    state: Any
-    looked_at: float
+    started: float  # in Unix time
+    state: State | None  # None if the run cannot be read
+    checked_at: float  # on the monotonic clock
+
+    @property
+    def is_running(self) -> bool:
+        return bool(self.summary["status"] == "running")
 
 
 class RunCache:
-    """Safe from any thread."""
+    """A store's list of runs, and the caches of the runs shown last. Any thread may use it."""
 
     def __init__(self, store: Store) -> None:
         self.store = store
-        self._listed: dict[str, Listed] = {}
-        self._open: OrderedDict[tuple[str, float], tuple[SummaryCache, ViewCache]] = OrderedDict()
-        self._listing, self._opening = threading.Lock(), threading.Lock()
+        self._listed: dict[str, _ListedRun] = {}
+        self._listed_lock = threading.Lock()
+        # The key includes the run's start time, so that a run that is replaced gets new caches.
+        self._caches: OrderedDict[tuple[str, float], tuple[SummaryCache, ViewCache]] = OrderedDict()
+        self._caches_lock = threading.Lock()
 
-    def runs(self) -> list[Summary]:
-        """The newest first."""
-        with self._listing:
-            known, now = self._listed, time.monotonic()
-            stale = (name for name in known if now - known[name].looked_at > LOOK_AGAIN_S)
-            due = sorted(stale, key=lambda name: known[name].looked_at)[:MAX_LOOKED_AT_AGAIN]
-            self._listed = {
-                name: self._look(name, known.get(name))
-                if name not in known or name in due or known[name].summary["status"] == "running"
-                else known[name]
-                for name in self.store.run_ids()
-            }
-            newest_first = sorted(self._listed.values(), key=lambda each: -each.started)
-        return [each.summary for each in newest_first]
+    def summaries(self) -> list[Summary]:
+        """Return a summary of each of the store's runs, the newest first."""
+        with self._listed_lock:
+            old = self._listed
+            now = time.monotonic()
+            stale = [run_id for run_id in old if now - old[run_id].checked_at > RECHECK_AFTER_S]
+            to_recheck = sorted(stale, key=lambda run_id: old[run_id].checked_at)[:MAX_RECHECKS]
+            listed = {}
+            for run_id in self.store.run_ids():
+                run = old.get(run_id)
+                if run is None or run.is_running or run_id in to_recheck:
+                    run = self._check_run(run_id, run)
+                listed[run_id] = run
+            self._listed = listed
+        return [run.summary for run in sorted(listed.values(), key=lambda run: -run.started)]
 
     def open(self, run_id: str) -> tuple[RunSnapshot, ViewCache]:
-        """Only an id that the store lists is ever made into a path."""
+        """Return a new snapshot of a run, and the cache of its views."""
+        # The id comes from a URL. Only one that the store lists may ever become part of a path.
         if run_id not in self.store.run_ids():
             raise NoSuchRunError(f"there is no run {run_id[:200]!r}: choose one from the list")
         record = self.store.record(run_id)
-        with self._opening:
-            key = run_id, record.started
-            cache, memory = self._open.setdefault(key, (SummaryCache(CACHE_BYTES), ViewCache()))
-            self._open.move_to_end(key)
-            if len(self._open) > MAX_RUNS_OPEN:
-                self._open.popitem(last=False)
-        return RunSnapshot(self.store, run_id, record, {}, cache).refreshed(), memory
+        key = run_id, record.started
+        with self._caches_lock:
+            if key not in self._caches:
+                self._caches[key] = SummaryCache(CACHE_BYTES_PER_RUN), ViewCache()
+            summary_cache, view_cache = self._caches[key]
+            self._caches.move_to_end(key)
+            if len(self._caches) > MAX_OPEN_RUNS:
+                self._caches.popitem(last=False)
+        return RunSnapshot(self.store, run_id, record, {}, summary_cache).refreshed(), view_cache
 
-    def _look(self, run_id: str, before: Listed | None) -> Listed:
+    def _check_run(self, run_id: str, previous: _ListedRun | None) -> _ListedRun:
+        """Summarise a run again, unless it had ended and its state is still the same."""
         try:
             state = self.store.state(run_id)
-            if before and state == before.state and before.summary["status"] != "running":
-                return before._replace(looked_at=time.monotonic())
+            if previous and state == previous.state and not previous.is_running:
+                return previous._replace(checked_at=time.monotonic())
             run = Run(self.store, run_id)
-            return Listed(summarise(run), run.started.timestamp(), state, time.monotonic())
+            return _ListedRun(summarise(run), run.started.timestamp(), state, time.monotonic())
         except StoreError as error:
-            return Listed(summarise_unreadable(run_id, error), 0, None, time.monotonic())
+            return _ListedRun(summarise_unreadable(run_id, error), 0, None, time.monotonic())

@@ -1,4 +1,4 @@
-"""The HTTP server: what it offers, and to whom."""
+"""The dashboard's HTTP server, which serves the page, Plotly's script and the JSON routes."""
 
 import ipaddress
 import logging
@@ -21,8 +21,8 @@ from starlette.responses import FileResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
-from delta.dashboard import routes
 from delta.dashboard.plotly_figure import Json
+from delta.dashboard.routes import ROUTES, Handler
 from delta.dashboard.run_cache import RunCache
 from delta.errors import DeltaError, InputError, NoSuchRunError, StoreError
 from delta.runtime.stop import Stop
@@ -30,7 +30,7 @@ from delta.storage import store_at
 
 log = logging.getLogger(__name__)
 
-HEADERS = {
+RESPONSE_HEADERS = {
     # Plotly styles its own elements, and draws images as data. No other site can be reached.
     "Content-Security-Policy": "default-src 'self'; style-src 'self' 'unsafe-inline'; "
     "img-src 'self' data: blob:; base-uri 'none'; form-action 'none'",
@@ -42,16 +42,20 @@ MAX_CONNECTIONS = 200
 
 
 def serve(where: str, host: str, port: int, stop: Stop, announce: Callable[[str], None]) -> None:
-    """Until it is stopped."""
+    """Serve the dashboard until `stop` is tripped, and then raise its reason.
+
+    `where` is the store's folder or URI. Port 0 means any free port. `announce` is called with the
+    page's URL once the server listens.
+    """
     with closing(store_at(where)) as store, _listen(host, port) as listener:
         run_cache = RunCache(store)
-        n_runs = len(run_cache.runs())
+        n_runs = len(run_cache.summaries())
         address, port = listener.getsockname()[:2]
-        is_local = ipaddress.ip_address(address).is_loopback
-        if not is_local:
+        is_loopback = ipaddress.ip_address(address).is_loopback
+        if not is_loopback:
             log.warning("there is no password: whoever reaches port %d can see every run", port)
         options = uvicorn.Config(
-            _app(run_cache, is_local),
+            _make_app(run_cache, is_loopback),
             log_level="warning",
             lifespan="off",
             limit_concurrency=MAX_CONNECTIONS,
@@ -59,19 +63,19 @@ def serve(where: str, host: str, port: int, stop: Stop, announce: Callable[[str]
         )
         server = uvicorn.Server(options)
 
-        def run() -> None:
+        def run_server() -> None:
             try:
                 server.run([listener])
             finally:
                 stop.trip(DeltaError("the web server has ended: see above, and start it again"))
 
-        # On the main thread, uvicorn would take the signals.
-        (thread := Thread(target=run, name="http")).start()
+        # On the main thread, uvicorn would install its own signal handlers.
+        thread = Thread(target=run_server, name="http")
+        thread.start()
         try:
             log.info("serving %s, with %d runs so far; Ctrl-C ends it", store, n_runs)
-            announce(
-                f"http://[{address}]:{port}/" if ":" in address else f"http://{address}:{port}/"
-            )
+            url_host = f"[{address}]" if ":" in address else address
+            announce(f"http://{url_host}:{port}/")
             stop.wait()
         finally:
             server.should_exit = True
@@ -79,6 +83,7 @@ def serve(where: str, host: str, port: int, stop: Stop, announce: Callable[[str]
 
 
 def _listen(host: str, port: int) -> socket.socket:
+    """Return a listening TCP socket, or raise InputError if the address cannot be used."""
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, port), family=family)
@@ -91,51 +96,57 @@ def _listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def _app(run_cache: RunCache, is_local: bool) -> Starlette:
-    def route(answer: Callable[[RunCache, routes.Query], Json]) -> Route:
+def _make_app(run_cache: RunCache, is_loopback: bool) -> Starlette:
+    """Return the web application. On a loopback address, it answers only to loopback names."""
+
+    def json_route(path: str, handler: Handler) -> Route:
         def respond(request: Request) -> Response:
             try:
-                return _json(answer(run_cache, request.query_params))
+                return _json_response(handler(run_cache, request.query_params))
             except NoSuchRunError as error:
-                return _json({"error": str(error)}, 404)
+                return _json_response({"error": str(error)}, 404)
             except InputError as error:
-                return _json({"error": str(error)}, 400)
+                return _json_response({"error": str(error)}, 400)
             except StoreError as error:
-                return _json({"error": str(error)}, 503)
+                return _json_response({"error": str(error)}, 503)
 
-        return Route(f"/api/{answer.__name__}", respond)
+        return Route(path, respond)
 
-    async def guard(request: Request, proceed: RequestResponseEndpoint) -> Response:
-        # Another site's page can point a name of its own at the loopback address.
-        if is_local and not _is_loopback(request.headers.get("host", "")):
-            response = _json({"error": "that is not this server's name: use localhost"}, 400)
+    async def check_host_and_add_headers(
+        request: Request, call_next: RequestResponseEndpoint
+    ) -> Response:
+        # This stops DNS rebinding, in which another site points its name at the loopback address.
+        if is_loopback and not _names_loopback(request.headers.get("host", "")):
+            response = _json_response(
+                {"error": "that is not this server's name: use localhost"}, 400
+            )
         else:
-            response = await proceed(request)
-        response.headers.update(HEADERS)
-        if request.url.path == "/plotly.js":  # a browser also keeps what it has compiled
+            response = await call_next(request)
+        response.headers.update(RESPONSE_HEADERS)
+        if request.url.path == "/plotly.js":
+            # A browser that caches the script also keeps its compiled form.
             response.headers["Cache-Control"] = "max-age=86400"
         return response
 
     script = _plotly_script()
-    api = routes.runs, routes.run, routes.views, routes.modes, routes.frame
     page = StaticFiles(directory=str(files("delta.dashboard") / "page"), html=True)
     return Starlette(
         routes=[
-            *map(route, api),
+            *(json_route(path, handler) for path, handler in ROUTES.items()),
             Route("/plotly.js", lambda _: FileResponse(script)),
             Mount("/", page),
         ],
-        middleware=[Middleware(BaseHTTPMiddleware, guard)],
+        middleware=[Middleware(BaseHTTPMiddleware, check_host_and_add_headers)],
     )
 
 
-def _json(content: Json, status: int = 200) -> Response:
-    return Response(
-        msgspec.json.encode(content, enc_hook=np.generic.item), status, None, "application/json"
-    )
+def _json_response(content: Json, status: int = 200) -> Response:
+    body = msgspec.json.encode(content, enc_hook=np.generic.item)
+    return Response(body, status, media_type="application/json")
 
 
-def _is_loopback(host: str) -> bool:
+def _names_loopback(host: str) -> bool:
+    """Return whether an HTTP Host header, such as "[::1]:8050", names the loopback interface."""
     name = host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]
     try:
         return ipaddress.ip_address(name).is_loopback
@@ -144,7 +155,7 @@ def _is_loopback(host: str) -> bool:
 
 
 def _plotly_script() -> Path:
-    """The package is needed for this file alone, so it is not imported."""
+    """Return the path of plotly.js. Its package is not imported, since only this file is needed."""
     if (spec := find_spec("plotly")) and spec.origin:
         return Path(spec.origin).parent / "package_data/plotly.min.js"
     raise InputError("the dashboard needs the package plotly: install it")

@@ -1,7 +1,8 @@
-"""A view of any analysis, made from what it declares of its output."""
+"""The view of any analysis's result, a plugin's too, chosen by the shape that it declares."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,148 +15,190 @@ from delta.view.channel_layout import ChannelLayout
 from delta.view.context import ViewContext
 from delta.view.panels import (
     PALETTE,
+    TIME_LABEL,
+    ColourScale,
     Curve,
     Floats,
-    Image,
+    Heatmap,
     Layer,
     Panel,
-    Scale,
+    axis_label,
+    cell_edges,
     decibels,
-    edges,
-    labelled,
 )
-from delta.view.time_series import TIME, image_of, mean_of_known, shot_span, thinned, trace_of
+from delta.view.time_series import heatmap_over_time, limit_rows, nan_mean, read_trace, shot_span
 
-HANDY_UNITS = {"Hz": ("kHz", 1e-3), "s": ("µs", 1e6)}
+# For a stored unit, the unit in which an axis is shown, and the factor that converts to it.
+DISPLAY_UNITS = {"Hz": ("kHz", 1e-3), "s": ("µs", 1e6)}
 
 
-def result(scene: ViewContext) -> Panel:
-    stored = scene.stored
-    output = stored.output(scene.choice.analysis or stored.record.outputs[0].name)
+class _DisplayAxis(NamedTuple):
+    """An axis of a result as it is plotted: in rising order, and in a convenient unit."""
+
+    values: Floats
+    step: float
+    label: str
+    order: np.ndarray  # the indices that put the stored values in that order
+
+
+def analysis_result(context: ViewContext) -> Panel:
+    """Plot the selected analysis, or else the first, for the selected channel or pair.
+
+    A number for each channel becomes a map. Otherwise, a number or a few named ones become points
+    over time, one axis becomes a heatmap over time, and more axes a heatmap of the mean over time.
+    """
+    snapshot = context.snapshot_with_results
+    output = snapshot.output(context.options.analysis or snapshot.record.outputs[0].name)
     if output.over == "channel" and not output.axes:
-        return _map(scene, output)
-    row, is_swapped, title = _row(scene, output)
-    about = Panel(title=title, x_label=TIME, y_label="", layers=[], shape="wide")
+        return _channel_map(context, output)
+    row, is_swapped, title = _nearest_row(context, output)
+    panel = Panel(title=title, x_label=TIME_LABEL, y_label="", layers=[], shape="wide")
     if output.is_by_sample:
-        curve = Curve(*trace_of(stored, output, row, scene.choice.time_s))
-        return replace(about, y_label=labelled(output.name, output.unit), layers=[curve])
+        curve = Curve(*read_trace(snapshot, output, row, context.options.time_s))
+        return replace(panel, y_label=axis_label(output.name, output.unit), layers=[curve])
 
-    def read(source: RunSnapshot, chunk: int) -> NDArray[Any]:
-        values = source.read(output, chunk, np.array([row]))[0]
+    def read_row(chunk: int) -> NDArray[Any]:
+        values = snapshot.read(output, chunk, np.array([row]))[0]
         return output.swapped(values) if is_swapped else values
 
     if len(output.axes) > 1:
-        mean = _mean(scene.windowed, scene.chunks, output, read)
-        return _plane(
-            replace(about, note=f"mean over chunks, {scene.caption(of=output.name)}"), output, mean
-        )
-    chunks = stored.chunks_with(range(stored.record.n_chunks), output)
-    columns = {chunk: _real(np.atleast_1d(read(stored, chunk))) for chunk in chunks}
-    about = replace(about, x_range=shot_span(stored), x_marked=scene.choice.time_s)
-    if not output.axes or output.axis.values.dtype.kind == "U":
-        return _lines(about, stored, output, columns)
-    y, step, label, order = _axis(output.axis)
-    image = image_of(stored, {chunk: values[order] for chunk, values in columns.items()}, y, step)
-    return _coloured(replace(about, y_label=label), output, image)
+        mean, subtitle = _mean_over_window(context, output, read_row)
+        return _with_last_two_axes(replace(panel, subtitle=subtitle), output, mean)
+    chunks = snapshot.chunks_with(range(snapshot.record.n_chunks), output)
+    by_chunk = {chunk: _magnitude_if_complex(np.atleast_1d(read_row(chunk))) for chunk in chunks}
+    panel = replace(panel, x_range=shot_span(snapshot), x_highlight=context.options.time_s)
+    if not output.axes or _has_text_values(output.axis):
+        return _with_points(panel, snapshot, output, by_chunk)
+    y = _display_axis(output.axis)
+    by_chunk = {chunk: values[y.order] for chunk, values in by_chunk.items()}
+    heatmap = heatmap_over_time(snapshot, by_chunk, y.values, y.step)
+    return _with_heatmap(replace(panel, y_label=y.label), output, heatmap)
 
 
-def _row(scene: ViewContext, output: Output) -> tuple[int, bool, str]:
-    """The chosen pair's or channel's. Failing that, the nearest to the choice that there is."""
-    (refs, cmps), names = output.members(), scene.channels.names
+def _nearest_row(context: ViewContext, output: Output) -> tuple[int, bool, str]:
+    """Find the stored channel or pair that is nearest on the grid to the selected one.
+
+    Return its row, whether the pair is stored in the other order, and a title that names it.
+    """
     if output.over is None:
         return 0, False, output.name
-    places = np.array([(channel.row, channel.column) for channel in scene.channels.streamed])
-    is_of_one = kind_spec(output.kind).default_pairs == "self" and scene.choice.cmp is None
-    from_ref, from_cmp = (
-        np.abs(places - places[end]).sum(axis=1)
-        for end in (scene.ref, scene.ref if is_of_one else scene.cmp)
-    )
+    refs, cmps = output.members()
+    names = context.channels.names
+    cells = context.grid_cells
+    to_ref = np.abs(cells - cells[context.ref]).sum(axis=1)
     if output.over == "channel":
-        row = int(np.argmin(from_ref[refs]))
+        row = int(np.argmin(to_ref[refs]))
         return row, False, f"{output.name}, {names[refs[row]]}"
-    apart = [from_ref[refs] + from_cmp[cmps], from_ref[cmps] + from_cmp[refs]]
-    turn, row = divmod(int(np.argmin(apart[: 1 if output.swap == "unknown" else 2])), len(refs))
-    ref, cmp = (cmps[row], refs[row]) if turn else (refs[row], cmps[row])
-    return row, bool(turn), f"{output.name}, {names[ref]} with {names[cmp]}"
+
+    # Some kinds, such as the bicoherence, are by default of one channel with itself.
+    prefers_self_pair = (
+        kind_spec(output.kind).default_pairs == "self" and context.options.cmp is None
+    )
+    to_cmp = to_ref if prefers_self_pair else np.abs(cells - cells[context.cmp]).sum(axis=1)
+    distances = [to_ref[refs] + to_cmp[cmps]]
+    if output.swap != "unknown":
+        distances.append(to_ref[cmps] + to_cmp[refs])
+    is_swapped, row = divmod(int(np.argmin(distances)), len(refs))
+    ref, cmp = (cmps[row], refs[row]) if is_swapped else (refs[row], cmps[row])
+    return row, bool(is_swapped), f"{output.name}, {names[ref]} with {names[cmp]}"
 
 
-def _mean(stored: RunSnapshot, chunks: list[int], output: Output, read: Any) -> Floats:
-    total, count = np.array(0.0), np.array(0)
-    for chunk in stored.chunks_with(chunks, output):
-        is_known = np.isfinite(values := read(stored, chunk))
-        total, count = total + np.where(is_known, values, 0), count + is_known
+def _mean_over_window(
+    context: ViewContext, output: Output, read: Callable[[int], NDArray[Any]]
+) -> tuple[Floats, str]:
+    """Average the finite values that `read` gives for each chunk. Also return a subtitle."""
+    total = np.array(0.0)
+    count = np.array(0)
+    for chunk in context.snapshot_to_average.chunks_with(context.chunks, output):
+        values = read(chunk)
+        is_finite = np.isfinite(values)
+        total = total + np.where(is_finite, values, 0)
+        count = count + is_finite
     if not total.ndim:
         raise InputError(f"{output.name} did not run in that time window: choose another")
-    return _real(total * (1 / np.where(count, count, np.nan)))
+    # Dividing a complex number by NaN would warn, and multiplying does not.
+    mean = total * (1 / np.where(count, count, np.nan))
+    subtitle = f"mean over chunks, {context.describe_average(analysis=output.name)}"
+    return _magnitude_if_complex(mean), subtitle
 
 
-def _map(scene: ViewContext, output: Output) -> Panel:
-    mean = _mean(scene.windowed, scene.chunks, output, lambda source, i: source.read(output, i))
-    places, values = ChannelLayout.with_values(scene.channels, output.members()[0], mean)
-    marks, note = (
-        [places.marks(np.isnan(values), "bad")],
-        f"mean over chunks, {scene.caption(of=output.name)}",
-    )
-    return places.panel(output.name, values, _scale(output, values), marks, note=note)
+def _channel_map(context: ViewContext, output: Output) -> Panel:
+    """Map a result that has one number for each channel, as its mean over the time window."""
+    mean, subtitle = _mean_over_window(context, output, lambda i: context.snapshot.read(output, i))
+    layout, values = ChannelLayout.arrange(context.channels, output.members()[0], mean)
+    bad = layout.markers(np.isnan(values), "bad")
+    scale = _colour_scale(output, values)
+    return layout.panel(output.name, values, scale, [bad], subtitle=subtitle)
 
 
-def _lines(about: Panel, stored: RunSnapshot, output: Output, columns: dict[int, Floats]) -> Panel:
+def _with_points(
+    panel: Panel, snapshot: RunSnapshot, output: Output, by_chunk: dict[int, Floats]
+) -> Panel:
+    """Add a point for each chunk to a panel, in one colour for each of the result's values."""
     labels = output.axis.values.tolist() if output.axes else [""]
-    times = np.array(stored.record.header.timebase.centres())[list(columns)]
-    values = np.reshape(list(columns.values()), (-1, len(labels))).T
+    times = np.array(snapshot.timebase.centres())[list(by_chunk)]
+    series = np.reshape(list(by_chunk.values()), (-1, len(labels))).T
     curves: list[Layer] = [
-        Curve(times, y, label, PALETTE[i % len(PALETTE)], "dot")
-        for i, (label, y) in enumerate(zip(labels, values, strict=True))
+        Curve(times, values, label, PALETTE[i % len(PALETTE)], "dot")
+        for i, (label, values) in enumerate(zip(labels, series, strict=True))
     ]
-    return replace(about, y_label=labelled(_quantity(output), output.unit), layers=curves)
+    return replace(panel, y_label=_value_label(output, output.unit), layers=curves)
 
 
-def _plane(about: Panel, output: Output, values: Floats) -> Panel:
-    *others, across, up = output.axes
-    (x, x_step, x_label, columns), (y, y_step, y_label, rows) = _axis(across), _axis(up)
-    plane = mean_of_known(values.reshape(-1, len(x), len(y)))[columns][:, rows]
-    narrow = thinned(Image(edges(y, y_step), edges(x, x_step), plane))
-    image = thinned(Image(narrow.y_edges, narrow.x_edges, narrow.values.T))
-    note = about.note + "".join(f", and over {axis.name}" for axis in others)
-    about = replace(about, x_label=x_label, y_label=y_label, shape="plain", note=note)
-    return _coloured(about, output, image)
+def _with_last_two_axes(panel: Panel, output: Output, values: Floats) -> Panel:
+    """Add a heatmap over a result's last two axes to a panel, as a mean over any others."""
+    x, y = map(_display_axis, output.axes[-2:])
+    plane = nan_mean(values.reshape(-1, len(x.values), len(y.values)))[x.order][:, y.order]
+    # The plane is (x, y). So it is first reduced along x, and then transposed and reduced along y.
+    sideways = Heatmap(cell_edges(y.values, y.step), cell_edges(x.values, x.step), plane)
+    sideways = limit_rows(sideways)
+    heatmap = limit_rows(Heatmap(sideways.y_edges, sideways.x_edges, sideways.values.T))
+    subtitle = panel.subtitle + "".join(f", and over {axis.name}" for axis in output.axes[:-2])
+    panel = replace(panel, subtitle=subtitle, x_label=x.label, y_label=y.label, shape="plain")
+    return _with_heatmap(panel, output, heatmap)
 
 
-def _coloured(about: Panel, output: Output, image: Image) -> Panel:
+def _with_heatmap(panel: Panel, output: Output, heatmap: Heatmap) -> Panel:
+    """Add a heatmap and its colour scale to a panel. A spectral density is shown in dB."""
     if output.unit.endswith("/Hz"):
-        image = replace(image, values=decibels(image.values))
-        label = labelled(_quantity(output), f"dB re 1 {output.unit}")
-        return replace(about, layers=[image], scale=Scale.fitting(label, image.values, cut=0.05))
-    return replace(about, layers=[image], scale=_scale(output, image.values))
+        heatmap = replace(heatmap, values=decibels(heatmap.values))
+        label = _value_label(output, f"dB re 1 {output.unit}")
+        scale = ColourScale.from_values(label, heatmap.values, clip_percent=0.05)
+    else:
+        scale = _colour_scale(output, heatmap.values)
+    return replace(panel, layers=[heatmap], colour_scale=scale)
 
 
-def _scale(output: Output, values: Floats) -> Scale:
-    label = labelled(_quantity(output), output.unit)
+def _colour_scale(output: Output, values: Floats) -> ColourScale:
+    label = _value_label(output, output.unit)
     if output.unit == "rad":
-        return Scale.of_phase(label)
+        return ColourScale.for_phase(label)
     if kind_spec(output.kind).is_drawn_from_0_to_1:
-        return Scale(label, 0, 1)
-    return Scale.fitting(label, values, is_signed=bool((values < 0).any() and (values > 0).any()))
+        return ColourScale(label, 0, 1)
+    has_both_signs = bool((values < 0).any() and (values > 0).any())
+    return ColourScale.from_values(label, values, is_signed=has_both_signs)
 
 
-def _axis(axis: Axis) -> tuple[Floats, float, str, np.ndarray]:
-    """Its rising values, their step, its label, and the order that makes them rise."""
-    if axis.values.dtype.kind == "U":
-        return (
-            np.arange(axis.count, dtype=float),
-            1,
-            f"{axis.name}, by number",
-            np.arange(axis.count),
-        )
-    is_handy = axis.listed is None and axis.unit in HANDY_UNITS
-    unit, factor = HANDY_UNITS[axis.unit] if is_handy else (axis.unit, 1)
+def _display_axis(axis: Axis) -> _DisplayAxis:
+    if _has_text_values(axis):
+        numbers = np.arange(axis.count)
+        return _DisplayAxis(numbers.astype(float), 1, f"{axis.name}, by number", numbers)
+    is_converted = axis.listed is None and axis.unit in DISPLAY_UNITS
+    unit, factor = DISPLAY_UNITS[axis.unit] if is_converted else (axis.unit, 1)
     order = np.argsort(axis.values)
-    return axis.values[order] * factor, axis.step * factor, labelled(axis.name, unit), order
+    label = axis_label(axis.name, unit)
+    return _DisplayAxis(axis.values[order] * factor, axis.step * factor, label, order)
 
 
-def _real(values: NDArray[Any]) -> Floats:
+def _has_text_values(axis: Axis) -> bool:
+    return axis.values.dtype.kind == "U"
+
+
+def _magnitude_if_complex(values: NDArray[Any]) -> Floats:
     return np.abs(values) if values.dtype.kind == "c" else values
 
 
-def _quantity(output: Output) -> str:
-    return f"|{output.name}|" if np.dtype(output.dtype).kind == "c" else output.name
+def _value_label(output: Output, unit: str) -> str:
+    """Return the label of a result's values. A complex result is shown as its |magnitude|."""
+    is_complex = np.dtype(output.dtype).kind == "c"
+    return axis_label(f"|{output.name}|" if is_complex else output.name, unit)

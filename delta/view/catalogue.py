@@ -1,4 +1,4 @@
-"""Every view, by name."""
+"""The table of all views, by the names that users give them."""
 
 from collections.abc import Callable
 
@@ -7,31 +7,46 @@ from delta.view import analysis_result, maps, movie, overview, pair, timing
 from delta.view.context import ViewContext
 from delta.view.panels import Panel
 
+# A view raises InputError if the run lacks what it needs.
 View = Callable[[ViewContext], Panel]
 
-
-def _named(*views: View) -> dict[str, View]:
-    return {view.__name__: view for view in views}
-
-
-GROUPS = {
-    "maps": _named(
-        *(maps.power_map, maps.coherence_map, maps.velocity_map),
-        *(maps.coherence_image, maps.phase_image, maps.correlation_image),
-    ),
-    "pair": _named(pair.pair_power, pair.pair_coherence, pair.pair_phase, pair.pair_correlation),
-    "timing": _named(timing.queue, timing.stft, timing.ranks),
+# The name of a group stands for all of its views, drawn side by side.
+GROUPS: dict[str, dict[str, View]] = {
+    "maps": {
+        "power_map": maps.power_map,
+        "coherence_map": maps.coherence_map,
+        "velocity_map": maps.velocity_map,
+        "coherence_image": maps.coherence_image,
+        "phase_image": maps.phase_image,
+        "correlation_image": maps.correlation_image,
+    },
+    "pair": {
+        "pair_power": pair.pair_power,
+        "pair_coherence": pair.pair_coherence,
+        "pair_phase": pair.pair_phase,
+        "pair_correlation": pair.pair_correlation,
+    },
+    "timing": {"queue": timing.queue_times, "stft": timing.stft_times, "ranks": timing.rank_times},
 }
-VIEWS = _named(
-    *(overview.spectrogram, overview.traces, overview.window_traces, overview.fates),
-    *(overview.modes, maps.bad_channels, movie.movie, analysis_result.result),
-    *(view for group in GROUPS.values() for view in group.values()),
-)
+VIEWS: dict[str, View] = {
+    "spectrogram": overview.spectrogram,
+    "traces": overview.traces,
+    "window_traces": overview.window_traces,
+    "fates": overview.chunk_fates,
+    "modes": overview.modes,
+    "bad_channels": maps.bad_channels,
+    "movie": movie.movie_frame,
+    "result": analysis_result.analysis_result,
+    **{name: view for group in GROUPS.values() for name, view in group.items()},
+}
 
 
-def panel_or_reason(scene: ViewContext, name: str) -> Panel | str:
-    """One view that a run cannot give should not hide the others."""
+def panel_or_reason(context: ViewContext, name: str) -> Panel | str:
+    """Return a view's panel, or the reason why the run cannot give it.
+
+    Where several views are shown together, one that fails should not hide the others.
+    """
     try:
-        return VIEWS[name](scene)
+        return VIEWS[name](context)
     except InputError as error:
         return str(error)

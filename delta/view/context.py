@@ -1,9 +1,9 @@
-"""A run at one moment, and what the user has chosen of it."""
+"""What every view is given: a run at one moment, and the options that the user has selected."""
 
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Annotated
+from typing import Annotated, Self
 
 import numpy as np
 import xarray as xr
@@ -27,18 +27,36 @@ from delta.results.snapshot import RunSnapshot
 from delta.storage.record import State
 from delta.view.view_cache import ViewCache
 
-Name = str | int
+ChannelName = str | int
 
 
 class ViewOptions(Section, frozen=True, kw_only=True):
+    """What the user has selected to be shown. None leaves the choice to the view.
+
+    Attributes
+    ----------
+    time_s, band_hz
+        The time window and the frequency band, each as (from, to).
+    ref, cmp
+        The reference channel, and the other channel of the pair.
+    channel
+        The channel whose spectrogram is shown in place of the mean.
+    analysis
+        The name of the analysis whose result or movie is shown.
+    at_s
+        The time of the movie's frame.
+    fill
+        Whether the movie fills in bad channels from their neighbours.
+    """
+
     time_s: Interval | None = None
     band_hz: Interval | None = None
-    ref: Name | None = None
-    cmp: Name | None = None
-    channel: Name | None = None  # of the spectrogram, in place of the mean
+    ref: ChannelName | None = None
+    cmp: ChannelName | None = None
+    channel: ChannelName | None = None
     analysis: str | None = None
-    at_s: Annotated[float, Meta(ge=-1e15, le=1e15)] | None = None  # of the movie's frame
-    fill: bool = False  # the movie's bad channels, from their neighbours
+    at_s: Annotated[float, Meta(ge=-1e15, le=1e15)] | None = None
+    fill: bool = False
 
     def __post_init__(self) -> None:
         require_rising("time_s", self.time_s)
@@ -47,151 +65,228 @@ class ViewOptions(Section, frozen=True, kw_only=True):
 
 @dataclass(frozen=True, eq=False)
 class ViewContext:
-    """Views that need the same average share it."""
+    """A run and the user's options, with the defaults and the averages that follow from them.
 
-    run: RunSnapshot
-    choice: ViewOptions
-    memory: ViewCache = field(default_factory=ViewCache)
-    # A preview averages no more than so many chunks, spread over the window.
-    most_chunks: int | None = None
+    Each average is computed once, and shared by the views that need it. An option that does not
+    fit the run raises InputError when the context is made.
+
+    Attributes
+    ----------
+    snapshot
+        The run at one moment.
+    options
+        What the user has selected.
+    cache
+        What earlier contexts of the same run have computed.
+    preview_chunks
+        For a quick preview, the most chunks that an average may use. None uses all.
+    """
+
+    snapshot: RunSnapshot
+    options: ViewOptions
+    cache: ViewCache = field(default_factory=ViewCache)
+    preview_chunks: int | None = None
 
     def __post_init__(self) -> None:
-        choice = self.choice
+        # Each of these look-ups is made only for the error that it may raise.
+        options = self.options
         for key in ("ref", "cmp", "channel"):
-            if (name := getattr(choice, key)) is not None:
+            if (name := getattr(options, key)) is not None:
                 self.channels.index(name, key)
-        if choice.analysis is not None:
-            self.run.output(choice.analysis)
-        self.run.chunks_in(choice.time_s)
-        if choice.band_hz:
-            nfft = self.run.record.segmenting.nfft
-            bins_in_band(
-                range(nfft // 2 + 1), 2 * self.nyquist_hz / nfft, choice.band_hz, "band_hz"
-            )
+        if options.analysis is not None:
+            self.snapshot.output(options.analysis)
+        self.snapshot.chunks_in(options.time_s)
+        if options.band_hz:
+            nfft = self.snapshot.record.segmenting.nfft
+            bin_hz = 2 * self.nyquist_hz / nfft
+            bins_in_band(range(nfft // 2 + 1), bin_hz, options.band_hz, "band_hz")
 
-    def choosing(self, **changes: object) -> "ViewContext":
-        return replace(self, choice=structs.replace(self.choice, **changes))
+    def with_options(self, **changes: object) -> Self:
+        """Return a context of the same run with some options changed."""
+        return replace(self, options=structs.replace(self.options, **changes))
 
     @property
     def channels(self) -> Channels:
-        return self.run.record.header.channels
+        """The run's channels."""
+        return self.snapshot.channels
+
+    @property
+    def grid_cells(self) -> np.ndarray:
+        """Each channel's row and column in the diagnostic's grid, as (channel, 2)."""
+        return np.array([(channel.row, channel.column) for channel in self.channels.streamed])
 
     @property
     def nyquist_hz(self) -> float:
-        return self.run.summary[POWER].axis.step * self.run.record.summary_segmenting.nfft / 2
+        """The highest frequency of the run's spectra."""
+        bin_hz = self.snapshot.summary[POWER].axis.step
+        return bin_hz * self.snapshot.record.summary_segmenting.nfft / 2
 
     @cached_property
     def state(self) -> State:
-        return self.run.read_state()
+        """The run's state, which is read once so that all the views agree on it."""
+        return self.snapshot.read_state()
 
     @property
     def is_running(self) -> bool:
+        """Whether a processor is still working on the run."""
         return self.state.status == "running"
 
     @property
-    def stored(self) -> RunSnapshot:
-        """For a view that needs results."""
-        if not self.run.with_arrays().entries:
-            raise InputError(f"run {self.run.run_id} has no chunk stored yet: wait for one")
-        return self.run
+    def snapshot_with_results(self) -> RunSnapshot:
+        """The snapshot, for a view that reads results. It raises InputError if there are none."""
+        if not self.snapshot.with_arrays().entries:
+            raise InputError(f"run {self.snapshot.run_id} has no chunk stored yet: wait for one")
+        return self.snapshot
 
     @cached_property
     def chunks(self) -> list[int]:
-        """Those of the window that have been through the processor."""
-        entries, window = self.run.entries, self.run.chunks_in(self.choice.time_s)
-        return [chunk for chunk in window if chunk in entries and entries[chunk].fate != "missing"]
+        """The chunks of the time window that have been through the processor."""
+        entries = self.snapshot.entries
+        in_window = self.snapshot.chunks_in(self.options.time_s)
+        return [i for i in in_window if i in entries and entries[i].fate != "missing"]
 
     @cached_property
-    def windowed(self) -> RunSnapshot:
-        """For a view that averages over the window."""
-        stored, chunks = self.stored, self.chunks
-        if not chunks:
+    def snapshot_to_average(self) -> RunSnapshot:
+        """The snapshot, for a view that averages over the time window.
+
+        For a preview, it lists only some chunks, spread evenly over the window. It raises
+        InputError if the window has no results.
+        """
+        snapshot = self.snapshot_with_results
+        if not self.chunks:
             raise InputError("no chunk of that time window is stored: choose another, or wait")
-        if self.most_chunks and len(chunks) > self.most_chunks:
-            picked = np.linspace(0, len(chunks) - 1, self.most_chunks).round().astype(int)
-            return replace(stored, entries={chunks[i]: stored.entries[chunks[i]] for i in picked})
-        return stored
+        if not self.preview_chunks or len(self.chunks) <= self.preview_chunks:
+            return snapshot
+        positions = np.linspace(0, len(self.chunks) - 1, self.preview_chunks).round().astype(int)
+        chunks = [self.chunks[position] for position in positions]
+        return replace(snapshot, entries={chunk: snapshot.entries[chunk] for chunk in chunks})
 
     @cached_property
-    def bad(self) -> dict[str, dict[str, int]]:
-        """For each channel, in how many of the window's chunks it had each fault."""
-        return self.run.count_faults(self.chunks)
+    def faults(self) -> dict[str, dict[str, int]]:
+        """For each bad channel, in how many of the window's chunks it had each fault."""
+        return self.snapshot.count_faults(self.chunks)
 
     @cached_property
-    def always_bad(self) -> set[str]:
-        """With `mask_bad` false they have values, which are no better for it."""
-        flagged = [set(self.run.entries[chunk].bad_channels) for chunk in self.chunks]
-        return set.intersection(*flagged) if flagged else set()
+    def always_bad_channels(self) -> set[str]:
+        """The names of the channels that were bad in every chunk of the time window.
+
+        They have values if the source's `mask_bad` is false, but those cannot be trusted.
+        """
+        by_chunk = [set(self.snapshot.entries[chunk].bad_channels) for chunk in self.chunks]
+        return set.intersection(*by_chunk) if by_chunk else set()
+
+    def has_good_channel(self, chunk: int) -> bool:
+        """Return whether any channel of a processed chunk is good. Before the plasma, none is."""
+        return len(self.snapshot.entries[chunk].bad_channels) < len(self.channels)
 
     @property
-    def sole_ref(self) -> int | None:
-        """That of an analysis that has only one."""
-        refs = (o.members()[0] for o in self.run.record.outputs if o.over == "pair")
-        return next((int(each[0]) for each in refs if not np.ptp(each)), None)
+    def analysis_ref(self) -> int | None:
+        """The index of the reference channel of the first analysis that has only one, if any."""
+        for output in self.snapshot.record.outputs:
+            if output.over == "pair":
+                refs = output.members()[0]
+                if (refs == refs[0]).all():
+                    return int(refs[0])
+        return None
 
     @cached_property
     def ref(self) -> int:
-        if self.choice.ref is not None:
-            return self.channels.index(self.choice.ref)
-        return self._central() if self.sole_ref is None else self.sole_ref
+        """The index of the reference channel: the user's, an analysis's, or a central good one."""
+        if self.options.ref is not None:
+            return self.channels.index(self.options.ref)
+        return self._central_good_channel() if self.analysis_ref is None else self.analysis_ref
 
     @cached_property
     def cmp(self) -> int:
-        """By default the channel above, or else the one below, or else one beside it."""
-        if self.choice.cmp is not None:
-            return self.channels.index(self.choice.cmp)
-        pairs = self.channels.adjacent("vertical"), self.channels.adjacent("horizontal")
-        near = (b[a == self.ref] for pair in pairs for a, b in (pair, pair[::-1]))
-        return int([*np.concatenate(list(near)), self.ref][0])
+        """The index of the channel that is compared with the reference.
+
+        By default it is the channel above, or else the one below, or else one beside it. A channel
+        without neighbours is compared with itself.
+        """
+        if self.options.cmp is not None:
+            return self.channels.index(self.options.cmp)
+        lower, upper = self.channels.adjacent("vertical")
+        left, right = self.channels.adjacent("horizontal")
+        for channel, neighbour in ((lower, upper), (upper, lower), (left, right), (right, left)):
+            if self.ref in channel:
+                return int(neighbour[channel == self.ref][0])
+        return self.ref
+
+    @property
+    def ref_name(self) -> str:
+        """The name of the reference channel."""
+        return self.channels.names[self.ref]
+
+    @property
+    def cmp_name(self) -> str:
+        """The name of the channel that is compared with the reference."""
+        return self.channels.names[self.cmp]
 
     @cached_property
-    def neighbours(self) -> Average:
-        return average_neighbours(self.windowed, self.choice.time_s, self.choice.band_hz, None)
+    def neighbour_spectra(self) -> Average:
+        """The mean spectra of all pairs of vertical neighbours, in the time window and the band."""
+        options = self.options
+        return average_neighbours(self.snapshot_to_average, options.time_s, options.band_hz, None)
 
     @cached_property
-    def images(self) -> xr.Dataset:
-        ref, choice = self.channels.names[self.ref], self.choice
-        return maps.images(average_against(self.windowed, ref, choice.time_s, choice.band_hz, None))
-
-    @cached_property
-    def pair(self) -> Average:
-        """Over all the frequencies that are stored, since the band is seen best among them."""
-        stored, pair = (
-            self.windowed,
-            (np.array([self.ref], np.int32), np.array([self.cmp], np.int32)),
+    def reference_images(self) -> xr.Dataset:
+        """Every channel's coherence, phase and correlation against the reference channel."""
+        options = self.options
+        spectra = average_against(
+            self.snapshot_to_average, self.ref_name, options.time_s, options.band_hz, None
         )
-        is_as_fine = stored.record.summary_segmenting == stored.record.segmenting
-        band = self.choice.band_hz or (0, self.nyquist_hz)
-        source = choose_source(stored, pair, band, None, prefers_summary=is_as_fine)
-        if source is None or not source.has(pair)[0]:
-            ref, cmp = self.channels.names[self.ref], self.channels.names[self.cmp]
-            raise missing_spectra_error(f"of {ref} with {cmp}", ref=ref)
-        return read_average(source, pair, self.choice.time_s, None)
+        return maps.images(spectra)
+
+    @cached_property
+    def pair_spectra(self) -> Average:
+        """The mean spectra of the pair (ref, cmp) in the time window.
+
+        They cover all the stored frequencies, since the band is best seen among them.
+        """
+        snapshot = self.snapshot_to_average
+        pair = np.array([self.ref], np.int32), np.array([self.cmp], np.int32)
+        summary_is_as_fine = snapshot.record.summary_segmenting == snapshot.record.segmenting
+        band_hz = self.options.band_hz or (0, self.nyquist_hz)
+        source = choose_source(snapshot, pair, band_hz, None, prefers_summary=summary_is_as_fine)
+        if source is None or not source.has(pair).all():
+            which = f"of {self.ref_name} with {self.cmp_name}"
+            raise missing_spectra_error(which, ref=self.ref_name)
+        return read_average(source, pair, self.options.time_s, None)
 
     @cached_property
     def modes(self) -> xr.Dataset:
-        return self.memory.modes(self.stored, is_running=self.is_running)
+        """The modes of the whole shot, the strongest first."""
+        return self.cache.modes(self.snapshot_with_results, is_running=self.is_running)
 
-    def caption(self, band_hz: Interval | None = None, of: str | None = None) -> str:
-        """What a view of the window has averaged. An analysis `of` it may have skipped chunks."""
-        chunks = [i for i in self.chunks if self.run.entries[i].has(of or POWER)] or self.chunks
-        words = ["{:.6g} to {:.6g} s".format(*self.run.span_s(chunks))]
-        if len(chunks) <= chunks[-1] - chunks[0]:
-            words.append(f"{len(chunks)} of its {chunks[-1] - chunks[0] + 1} chunks")
+    def describe_average(self, band_hz: Interval | None = None, analysis: str | None = None) -> str:
+        """Return a subtitle that says which times and frequencies a view has averaged.
+
+        Give the `analysis` that was read, since it may have skipped chunks of the window.
+        """
+        entries = self.snapshot.entries
+        chunks = [i for i in self.chunks if entries[i].has(analysis or POWER)] or self.chunks
+        phrases = ["{:.6g} to {:.6g} s".format(*self.snapshot.span_s(chunks))]
+        n_spanned = chunks[-1] - chunks[0] + 1
+        if len(chunks) < n_spanned:
+            phrases.append(f"{len(chunks)} of its {n_spanned} chunks")
         if band_hz:
-            words.append("{:.4g} to {:.4g} kHz".format(*np.divide(band_hz, 1e3)))
-        if self.windowed is not self.run:
-            words.append(f"preview of {self.most_chunks} chunks")
-        return ", ".join(words)
+            phrases.append("{:.4g} to {:.4g} kHz".format(*np.divide(band_hz, 1e3)))
+        if self.snapshot_to_average is not self.snapshot:
+            phrases.append(f"preview of {self.preview_chunks} chunks")
+        return ", ".join(phrases)
 
-    def _central(self) -> int:
-        """Of the channels that, like the one above them, were bad least often."""
-        counts = Counter(name for entry in self.run.entries.values() for name in entry.bad_channels)
-        n_bad = np.array([counts[name] for name in self.channels.names])
-        # A few faults do not count, or the choice would wander as a run goes on.
-        is_bad = n_bad > n_bad.min() + len(self.run.entries) / 4
-        (lower, upper), is_alone = self.channels.adjacent("vertical"), np.ones(len(n_bad), bool)
-        is_alone[lower] = is_bad[upper]
-        places = np.array([(channel.row, channel.column) for channel in self.channels.streamed])
-        distance = np.abs(places - (places.min(axis=0) + places.max(axis=0)) // 2).sum(axis=1)
-        return int(np.lexsort([distance, is_alone, is_bad])[0])
+    def _central_good_channel(self) -> int:
+        """Return the good channel nearest to the grid's centre, with a good one above it if any."""
+        entries = self.snapshot.entries.values()
+        counts = Counter(name for entry in entries for name in entry.bad_channels)
+        n_bad_chunks = np.array([counts[name] for name in self.channels.names])
+        # A few faults do not count, or the default would wander as a run goes on.
+        is_bad = n_bad_chunks > n_bad_chunks.min() + len(entries) / 4
+        lower, upper = self.channels.adjacent("vertical")
+        has_no_partner = np.ones(len(is_bad), bool)
+        has_no_partner[lower] = is_bad[upper]
+        cells = self.grid_cells
+        centre = (cells.min(axis=0) + cells.max(axis=0)) // 2
+        distance = np.abs(cells - centre).sum(axis=1)
+        # The last key is the one that counts most.
+        return int(np.lexsort([distance, has_no_partner, is_bad])[0])

@@ -1,4 +1,4 @@
-"""Views of a time window and a band, on (R, z)."""
+"""Views that map a quantity over the channels, for the selected time window and band."""
 
 import json
 from dataclasses import replace
@@ -9,153 +9,181 @@ import xarray as xr
 from delta.errors import InputError
 from delta.physics import maps
 from delta.results.auto_power import read_power_map
-from delta.view.channel_layout import ChannelLayout
+from delta.view.channel_layout import ChannelLayout, Mask
 from delta.view.context import ViewContext
-from delta.view.panels import PALE, PALETTE, RED, Curve, Floats, Panel, Scale, labelled
+from delta.view.panels import (
+    LIGHT_GREY,
+    PALETTE,
+    RED,
+    ColourScale,
+    Curve,
+    Floats,
+    Panel,
+    axis_label,
+)
 
-# The slowest delays that pass for one give speeds that would wash out all the others.
-WILDEST_PERCENT = 5
-UNANALYSED = "not analysed"
-
-
-def power_map(scene: ViewContext) -> Panel:
-    power = read_power_map(scene.windowed, scene.choice.time_s, scene.choice.band_hz)
-    scale = _from_zero(labelled("power", power.units), power.to_numpy())
-    return _map(scene, "Band power", power, scale, np.isnan(power.to_numpy()))
-
-
-def coherence_map(scene: ViewContext) -> Panel:
-    summed = maps.coherence_map(scene.neighbours)
-    scale = _from_zero("sum over significant bins", summed.to_numpy())
-    return _map(scene, "Neighbour coherence", summed, scale, np.isnan(summed.to_numpy()))
-
-
-def velocity_map(scene: ViewContext) -> Panel:
-    found = maps.velocity_map(scene.neighbours)
-    is_bad = np.isnan(maps.coherence_map(scene.neighbours).to_numpy())
-    velocity = found["velocity"].copy(data=found["velocity"].to_numpy() / 1e3)
-    values, error = velocity.to_numpy(), found["velocity_error"].to_numpy() / 1e3
-    is_radial = ChannelLayout.of(velocity, scene.channels).is_radial
-    title, way = ("Radial", "outwards") if is_radial else ("Poloidal", "upwards")
-    scale = Scale.fitting(f"{way} [km/s]", values, is_signed=True, cut=WILDEST_PERCENT)
-    velocity, scale = velocity.assign_attrs(found.attrs), _widened(scale, 1.25)
-    panel = _map(scene, f"{title} velocity", velocity, scale, is_bad, error)
-    hint = ": needs a broader band" * bool(np.isnan(values).all())
-    return replace(panel, note=panel.note + hint)
+# A delay that is barely measurable gives a huge speed, which would wash out the colours of all the
+# others. So the scale is fitted without the extreme velocities, and then widened a little.
+VELOCITY_CLIP_PERCENT = 5
+VELOCITY_HEADROOM = 1.25
+NOT_ANALYSED = "not analysed"
 
 
-def coherence_image(scene: ViewContext) -> Panel:
-    return _image(scene, "Coherence with", scene.images["coherence"], Scale("coherence", 0, 1))
+def power_map(context: ViewContext) -> Panel:
+    """Map each channel's power in the band."""
+    options = context.options
+    power = read_power_map(context.snapshot_to_average, options.time_s, options.band_hz)
+    return _map_from_zero(context, "Band power", power, axis_label("power", power.units))
 
 
-def phase_image(scene: ViewContext) -> Panel:
-    images = scene.images
-    phase = images["cross_phase"].where(images["coherence"] > images["significance"])
-    scale = Scale.of_phase("phase lag [rad]")
-    return _image(scene, "Phase against", phase, scale, images["phase_error"].to_numpy())
+def coherence_map(context: ViewContext) -> Panel:
+    """Map the coherence of vertical neighbours, summed over the bins where it is significant."""
+    summed = maps.coherence_map(context.neighbour_spectra)
+    return _map_from_zero(context, "Neighbour coherence", summed, "sum over significant bins")
 
 
-def correlation_image(scene: ViewContext) -> Panel:
-    at_once = scene.images["correlation_coefficient"].sel(lag=0, method="nearest")
-    return _image(scene, "Correlation with", at_once, Scale("at zero lag", -1, 1, "signed"))
+def velocity_map(context: ViewContext) -> Panel:
+    """Map the velocity between vertical neighbours, in km/s."""
+    fit = maps.velocity_map(context.neighbour_spectra)
+    values = fit["velocity"].to_numpy() / 1e3
+    error = fit["velocity_error"].to_numpy() / 1e3
+    velocity = fit["velocity"].copy(data=values).assign_attrs(fit.attrs)
+    has_no_spectrum = np.isnan(maps.coherence_map(context.neighbour_spectra).to_numpy())
 
-
-def bad_channels(scene: ViewContext) -> Panel:
-    """Chunks in which every channel is bad, as before the plasma, say nothing of any one."""
-    run, channels = scene.run, scene.channels
-    counted = [i for i in scene.chunks if len(run.entries[i].bad_channels) < len(channels)]
-    n_all_bad = len(scene.chunks) - len(counted)
-    faults, n_chunks = run.count_faults(counted or scene.chunks), len(counted or scene.chunks)
-    places, _ = ChannelLayout.with_values(
-        channels, channels.select(None, ""), np.zeros(len(channels))
+    is_radial = ChannelLayout.from_grid(velocity, context.channels).is_radial
+    title = "Radial velocity" if is_radial else "Poloidal velocity"
+    label = "outwards [km/s]" if is_radial else "upwards [km/s]"
+    scale = ColourScale.from_values(
+        label, values, is_signed=True, clip_percent=VELOCITY_CLIP_PERCENT
     )
-    is_bad = np.isin(places.names, list(faults))
-    marks = [places.marks(~is_bad, "good", "square", PALE)]
-    worst = {name: _commonest(counts) for name, counts in faults.items()}
-    for i, reason in enumerate(sorted({*worst.values()})):
-        where = np.isin(places.names, [name for name in worst if worst[name] == reason])
-        mark = places.marks(where, reason, "square", PALETTE[(i + 3) % len(PALETTE)])
-        said = (
-            ", ".join(f"{why} in {n}" for why, n in faults[name].items())
-            for name in mark.names or ()
-        )
-        texts = [
-            f"{name}: {each} of {n_chunks} chunks"
-            for name, each in zip(mark.names or (), said, strict=True)
-        ]
-        marks.append(replace(mark, texts=texts))
-    note = f"{len(faults)} of {len(channels)} are bad in some chunk"
-    if counted and n_all_bad:
-        note += f", not counting {n_all_bad} in which all are"
-    panel = Panel(
-        title="Bad channels", x_label=places.x_label, y_label=places.y_label, layers=[], note=note
-    )
-    marks = [mark for mark in marks if len(mark.x)]
-    if places.layout == "line":  # a row for each reason
-        marks = [replace(mark, y=np.full(len(mark.x), -row)) for row, mark in enumerate(marks)]
-        return replace(panel, layers=[*marks], y_range=(-len(marks), 1))
-    return replace(panel, layers=[*marks], shape="true" if places.is_true else "plain")
-
-
-def chosen_marks(scene: ViewContext, places: ChannelLayout) -> list[Curve]:
-    ref = scene.channels.names[scene.ref]
-    return [places.marks(places.names == ref, "reference", "ring", RED)]
-
-
-def _image(
-    scene: ViewContext, title: str, values: xr.DataArray, scale: Scale, error: Floats | None = None
-) -> Panel:
-    images, ref = scene.images, scene.channels.names[scene.ref]
-    if images["coherence"].isnull().all() and ref in scene.bad:
-        raise InputError(f"{ref} is bad then ({', '.join(scene.bad[ref])}): choose another")
-    title, values = f"{title} {ref}", values.assign_attrs(images.attrs)
-    is_blank = np.isnan(images["coherence"].to_numpy())
-    panel = _map(scene, title, values, scale, is_blank, error)
-    if any(getattr(layer, "label", "") == UNANALYSED for layer in panel.layers):
-        entry = json.dumps({"kind": "cross_spectrum", "ref": ref})
-        return replace(panel, note=f"{panel.note}. For every channel, add {entry} to analysis")
+    scale = replace(scale, low=scale.low * VELOCITY_HEADROOM, high=scale.high * VELOCITY_HEADROOM)
+    panel = _map_panel(context, title, velocity, scale, has_no_spectrum, error)
+    if np.isnan(values).all():
+        return replace(panel, subtitle=f"{panel.subtitle}: needs a broader band")
     return panel
 
 
-def _map(
-    scene: ViewContext,
-    title: str,
+def coherence_image(context: ViewContext) -> Panel:
+    """Map each channel's coherence with the reference channel."""
+    coherence = context.reference_images["coherence"]
+    return _reference_map(context, "Coherence with", coherence, ColourScale("coherence", 0, 1))
+
+
+def phase_image(context: ViewContext) -> Panel:
+    """Map each channel's phase lag behind the reference channel, where it is significant."""
+    images = context.reference_images
+    phase = images["cross_phase"].where(images["coherence"] > images["significance"])
+    scale = ColourScale.for_phase("phase lag [rad]")
+    return _reference_map(context, "Phase against", phase, scale, images["phase_error"].to_numpy())
+
+
+def correlation_image(context: ViewContext) -> Panel:
+    """Map each channel's correlation coefficient with the reference channel, at zero lag."""
+    at_zero_lag = context.reference_images["correlation_coefficient"].sel(lag=0, method="nearest")
+    scale = ColourScale("at zero lag", -1, 1, "diverging")
+    return _reference_map(context, "Correlation with", at_zero_lag, scale)
+
+
+def bad_channels(context: ViewContext) -> Panel:
+    """Map the channels that were bad in the time window, coloured by their commonest fault.
+
+    Chunks in which every channel is bad, as before the plasma, say nothing about any one channel.
+    They count only if there are no others.
+    """
+    snapshot = context.snapshot
+    channels = context.channels
+    chunks = [i for i in context.chunks if context.has_good_channel(i)] or context.chunks
+    faults = snapshot.count_faults(chunks)
+    main_fault = {name: _commonest_fault(counts) for name, counts in faults.items()}
+
+    layout, _ = ChannelLayout.arrange(channels, channels.select(None, ""), np.zeros(len(channels)))
+    is_good = ~np.isin(layout.names, list(faults))
+    markers = [layout.markers(is_good, "good", "square", LIGHT_GREY)]
+    for i, fault in enumerate(sorted(set(main_fault.values()))):
+        names = [name for name in main_fault if main_fault[name] == fault]
+        colour = PALETTE[(PALETTE.index(RED) + i) % len(PALETTE)]
+        curve = layout.markers(np.isin(layout.names, names), fault, "square", colour)
+        tooltips = [
+            f"{name}: {_describe_faults(faults[name])} of {len(chunks)} chunks"
+            for name in curve.channels or ()
+        ]
+        markers.append(replace(curve, tooltips=tooltips))
+    markers = [curve for curve in markers if len(curve.x)]
+
+    subtitle = f"{len(faults)} of {len(channels)} are bad in some chunk"
+    if n_all_bad := len(context.chunks) - len(chunks):
+        subtitle += f", not counting {n_all_bad} in which all are"
+    panel = layout.empty_panel("Bad channels", subtitle)
+    if layout.kind == "line":
+        # Each fault gets a row of its own.
+        markers = [replace(curve, y=np.full(len(curve.x), -i)) for i, curve in enumerate(markers)]
+        panel = replace(panel, y_range=(-len(markers), 1))
+    return replace(panel, layers=[*markers])
+
+
+def _map_from_zero(context: ViewContext, title: str, grid: xr.DataArray, label: str) -> Panel:
+    """Map a quantity that is never negative, with a colour scale that starts at zero."""
+    values = grid.to_numpy()
+    scale = ColourScale(label, 0, ColourScale.from_values(label, values).high)
+    return _map_panel(context, title, grid, scale, np.isnan(values))
+
+
+def _reference_map(
+    context: ViewContext,
+    title_start: str,
     grid: xr.DataArray,
-    scale: Scale,
-    is_blank: np.ndarray,
+    scale: ColourScale,
     error: Floats | None = None,
 ) -> Panel:
-    """A place that is not blank, and has no value, has too little coherence for one."""
-    places, values = ChannelLayout.of(grid, scene.channels), grid.to_numpy()
-    is_bad, is_always_bad = (
-        np.vectorize(lambda name, among=among: not among.isdisjoint(name.split("\n")), [bool])
-        for among in (set(scene.bad), scene.always_bad)
-    )
-    is_faulty = is_blank & is_bad(places.names)
-    marks = [
-        places.marks(is_faulty | is_always_bad(places.names), "bad"),
-        places.marks(is_blank & ~is_faulty, UNANALYSED, "ring", PALE),
-        places.marks(~is_blank & np.isnan(values), "not significant", "dot", PALE),
-        *chosen_marks(scene, places),
+    """Map a quantity against the reference channel, whose name ends the title."""
+    images = context.reference_images
+    ref = context.ref_name
+    has_no_spectrum = np.isnan(images["coherence"].to_numpy())
+    if has_no_spectrum.all() and ref in context.faults:
+        raise InputError(f"{ref} is bad then ({', '.join(context.faults[ref])}): choose another")
+    grid = grid.assign_attrs(images.attrs)
+    panel = _map_panel(context, f"{title_start} {ref}", grid, scale, has_no_spectrum, error)
+    if any(isinstance(layer, Curve) and layer.label == NOT_ANALYSED for layer in panel.layers):
+        entry = json.dumps({"kind": "cross_spectrum", "ref": ref})
+        remedy = f"For every channel, add {entry} to analysis"
+        return replace(panel, subtitle=f"{panel.subtitle}. {remedy}")
+    return panel
+
+
+def _map_panel(
+    context: ViewContext,
+    title: str,
+    grid: xr.DataArray,
+    scale: ColourScale,
+    has_no_spectrum: Mask,
+    error: Floats | None = None,
+) -> Panel:
+    """Map a quantity, with markers for the reference and for why a cell has no value.
+
+    A cell that has a spectrum but no value has too little coherence for one.
+    """
+    layout = ChannelLayout.from_grid(grid, context.channels)
+    values = grid.to_numpy()
+    is_masked = has_no_spectrum & _involves(layout, set(context.faults))
+    markers = [
+        layout.markers(is_masked | _involves(layout, context.always_bad_channels), "bad"),
+        layout.markers(has_no_spectrum & ~is_masked, NOT_ANALYSED, "ring", LIGHT_GREY),
+        layout.markers(~has_no_spectrum & np.isnan(values), "not significant", "dot", LIGHT_GREY),
+        layout.markers(layout.names == context.ref_name, "reference", "ring", RED),
     ]
-    return places.panel(
-        title,
-        values,
-        scale,
-        marks,
-        note=scene.caption(grid.band_hz, grid.attrs.get("source")),
-        error=error,
-    )
+    subtitle = context.describe_average(grid.band_hz, grid.attrs.get("source"))
+    return layout.panel(title, values, scale, markers, subtitle=subtitle, error=error)
 
 
-def _commonest(counts: dict[str, int]) -> str:
-    """Of equals, the one that the screening names last, which is the most telling."""
+def _involves(layout: ChannelLayout, names: set[str]) -> Mask:
+    """Return for each cell whether its channel, or either of its pair's, has one of the names."""
+    return np.array([[bool(names & set(cell.split("\n"))) for cell in row] for row in layout.names])
+
+
+def _commonest_fault(counts: dict[str, int]) -> str:
+    """Return the commonest fault. A tie goes to the last, which is the most specific."""
     return max(reversed(counts), key=counts.__getitem__)
 
 
-def _from_zero(label: str, values: Floats) -> Scale:
-    return Scale(label, 0, Scale.fitting(label, values).high)
-
-
-def _widened(scale: Scale, factor: float) -> Scale:
-    return replace(scale, low=scale.low * factor, high=scale.high * factor)
+def _describe_faults(counts: dict[str, int]) -> str:
+    return ", ".join(f"{fault} in {n_chunks}" for fault, n_chunks in counts.items())

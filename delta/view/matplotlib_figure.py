@@ -1,4 +1,4 @@
-"""A Panel on Matplotlib's axes."""
+"""Draw panels with Matplotlib."""
 
 import textwrap
 from collections.abc import Sequence
@@ -6,6 +6,7 @@ from math import ceil
 from typing import Any
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.collections import PolyCollection
@@ -15,13 +16,25 @@ from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 from matplotlib.transforms import ScaledTranslation
 
-from delta.view.panels import COLOUR_MAPS, GREY, PHASE_TICKS, RED, Bars, Curve, Dots, Image, Panel
+from delta.view.panels import (
+    COLOUR_MAPS,
+    GREY,
+    PHASE_TICKS,
+    RED,
+    Bars,
+    ColourScale,
+    Curve,
+    Heatmap,
+    Panel,
+    Scatter,
+)
 
-Options = dict[str, Any]
+Keywords = dict[str, Any]
 
-INCHES = {"plain": (5.2, 3.7), "wide": (10.4, 3.4), "strip": (10.4, 1.5), "true": (3.5, 5.2)}
-WIDEST_INCHES = 10.6
-STYLES: dict[str, Options] = {
+# The width and the height of a panel of each shape.
+SIZE_INCHES = {"plain": (5.2, 3.7), "wide": (10.4, 3.4), "strip": (10.4, 1.5), "true": (3.5, 5.2)}
+MAX_WIDTH_INCHES = 10.6
+CURVE_STYLES: dict[str, Keywords] = {
     "line": {"linewidth": 1},
     "dashed": {"linewidth": 1, "linestyle": "--"},
     "dot": {"linestyle": "", "marker": "o", "markersize": 3},
@@ -32,109 +45,109 @@ STYLES: dict[str, Options] = {
 BAR_HEIGHT = 0.8
 
 
-def figure_of(panels: Sequence[Panel | str], figure: Figure | None = None) -> Figure:
-    """Side by side, as far as they fit. Text stands for a view that there is not."""
+def draw_figure(panels: Sequence[Panel | str], figure: Figure | None = None) -> Figure:
+    """Draw panels side by side, in as many rows as they need, on the given figure or a new one.
+
+    A string in place of a panel is the reason why a view is missing.
+    """
     shapes = [panel.shape for panel in panels if isinstance(panel, Panel)]
-    width, height = INCHES[shapes[0] if shapes else "plain"]
-    n_columns = min(int(WIDEST_INCHES / width), len(panels))
+    width, height = SIZE_INCHES[shapes[0] if shapes else "plain"]
+    n_columns = min(int(MAX_WIDTH_INCHES / width), len(panels))
     n_rows = ceil(len(panels) / n_columns)
     figure = figure or Figure()
     figure.set_size_inches(width * n_columns, height * n_rows)
     figure.set_layout_engine("compressed" if shapes.count("true") > 1 else "constrained")
     for number, panel in enumerate(panels, 1):
-        draw(panel, figure.add_subplot(n_rows, n_columns, number))
+        draw_panel(panel, figure.add_subplot(n_rows, n_columns, number))
     return figure
 
 
-def draw(panel: Panel | str, ax: Axes) -> None:
+def draw_panel(panel: Panel | str, ax: Axes) -> None:
+    """Draw a panel on the given axes. A string is shown as text, with the axes hidden."""
     if isinstance(panel, str):
         ax.set_axis_off()
-        ax.text(0.5, 0.5, _plain(textwrap.fill(panel, 36)), ha="center", va="center", color=GREY)
+        ax.text(0.5, 0.5, _escape(textwrap.fill(panel, 36)), ha="center", va="center", color=GREY)
         return
-    colours: Options = {}
-    if scale := panel.scale:
-        colours = {"cmap": COLOUR_MAPS[scale.colours], "norm": Normalize(scale.low, scale.high)}
-        bar = ax.figure.colorbar(
-            ScalarMappable(**colours), ax=ax, label=_plain(scale.label), pad=0.02
-        )
-        if scale.colours == "cyclic":
-            bar.set_ticks(list(PHASE_TICKS), labels=list(PHASE_TICKS.values()))
-        else:
-            bar.ax.ticklabel_format(scilimits=(-2, 4))
-            bar.ax.yaxis.get_offset_text().set(horizontalalignment="left", size="small")
+    colours = _add_colour_bar(panel.colour_scale, ax) if panel.colour_scale else {}
     legend = {}
     for layer in panel.layers:
-        if isinstance(layer, Image):
+        if isinstance(layer, Heatmap):
+            is_large = layer.values.size > 1000
             ax.pcolormesh(
-                layer.x_edges,
-                layer.y_edges,
-                layer.values,
-                rasterized=layer.values.size > 1000,
-                **colours,
+                layer.x_edges, layer.y_edges, layer.values, rasterized=is_large, **colours
             )
-        elif isinstance(layer, Dots):
+        elif isinstance(layer, Scatter):
             ax.scatter(
                 layer.x, layer.y, c=layer.values, s=50, edgecolors=GREY, linewidths=0.3, **colours
             )
         else:
-            legend[_plain(layer.label)] = (
-                _curve(layer, ax) if isinstance(layer, Curve) else _bars(layer, ax)
-            )
-    legend.pop("", None)
-    _frame(panel, ax)
-    _mark(panel, ax)
+            artist = _draw_curve(layer, ax) if isinstance(layer, Curve) else _draw_bars(layer, ax)
+            if layer.label:
+                legend[_escape(layer.label)] = artist
+    _add_titles(panel, ax)
+    _format_axes(panel, ax)
+    if panel.x_highlight or panel.y_highlight:
+        _draw_highlight(panel, ax)
     if legend:
-        # Under the axes, where it hides nothing.
-        below = ax.transAxes + ScaledTranslation(0, -0.5, ax.figure.dpi_scale_trans)
-        where: Options = {
-            "loc": "upper center",
-            "bbox_to_anchor": (0.5, 0),
-            "bbox_transform": below,
-        }
-        style: Options = {
-            "frameon": False,
-            "fontsize": "small",
-            "columnspacing": 1,
-            "handletextpad": 0.4,
-        }
-        n_letters = 10 * INCHES[panel.shape][0]
-        n_columns = max(int(n_letters / (max(map(len, legend)) + 4)), 1)
-        ax.legend(legend.values(), legend, ncols=n_columns, **where, **style)
+        _add_legend(legend, SIZE_INCHES[panel.shape][0], ax)
 
 
-def _curve(curve: Curve, ax: Axes) -> Any:
+def _add_colour_bar(scale: ColourScale, ax: Axes) -> Keywords:
+    """Add a colour bar beside the axes. Return the keywords that give a layer the same colours."""
+    colours: Keywords = {"cmap": COLOUR_MAPS[scale.kind], "norm": Normalize(scale.low, scale.high)}
+    bar = ax.figure.colorbar(ScalarMappable(**colours), ax=ax, label=_escape(scale.label), pad=0.02)
+    if scale.kind == "cyclic":
+        bar.set_ticks(list(PHASE_TICKS), labels=list(PHASE_TICKS.values()))
+    else:
+        bar.ax.ticklabel_format(scilimits=(-2, 4))
+        bar.ax.yaxis.get_offset_text().set(horizontalalignment="left", size="small")
+    return colours
+
+
+def _draw_curve(curve: Curve, ax: Axes) -> Artist:
     if curve.error is not None:
         ax.errorbar(curve.x, curve.y, curve.error, fmt="none", color=curve.colour, elinewidth=0.7)
-    return ax.plot(curve.x, curve.y, color=curve.colour, **STYLES[curve.style])[0]
+    return ax.plot(curve.x, curve.y, color=curve.colour, **CURVE_STYLES[curve.style])[0]
 
 
-def _bars(bars: Bars, ax: Axes) -> Any:
-    x = bars.start[:, None] + np.outer(bars.length, [0, 1, 1, 0])
-    y = bars.y[:, None] + BAR_HEIGHT / 2 * np.array([-1, -1, 1, 1])
-    # An edge keeps a brief one in sight.
-    shapes = PolyCollection(list(np.stack([x, y], -1)), color=bars.colour, linewidth=0.3)
-    ax.add_collection(shapes)
+def _draw_bars(bars: Bars, ax: Axes) -> Artist:
+    corners_x = bars.start[:, None] + np.outer(bars.length, [0, 1, 1, 0])
+    corners_y = bars.y[:, None] + BAR_HEIGHT / 2 * np.array([-1, -1, 1, 1])
+    corners = np.stack([corners_x, corners_y], axis=-1)
+    # The outline keeps a very short bar visible.
+    rectangles = PolyCollection(list(corners), color=bars.colour, linewidth=0.3)
+    ax.add_collection(rectangles)
     ax.autoscale_view()
-    return shapes
+    return rectangles
 
 
-def _frame(panel: Panel, ax: Axes) -> None:
-    ax.set(xlabel=_plain(panel.x_label), ylabel=_plain(panel.y_label))
-    note = textwrap.fill(panel.note, 38 if panel.shape == "true" else 70)
-    ax.set_title(_plain(panel.title), size="medium", pad=8 + 11 * len(note.splitlines()))
-    above: Options = {
-        "xy": (0.5, 1),
-        "xycoords": ax.transAxes,
-        "xytext": (0, 5),
-        "textcoords": "offset points",
-    }
-    ax.annotate(_plain(note), ha="center", va="bottom", size="small", color=GREY, **above)
+def _add_titles(panel: Panel, ax: Axes) -> None:
+    subtitle = textwrap.fill(panel.subtitle, 38 if panel.shape == "true" else 70)
+    ax.set_title(_escape(panel.title), size="medium", pad=8 + 11 * len(subtitle.splitlines()))
+    ax.annotate(
+        _escape(subtitle),
+        xy=(0.5, 1),
+        xycoords=ax.transAxes,
+        xytext=(0, 5),
+        textcoords="offset points",
+        ha="center",
+        va="bottom",
+        size="small",
+        color=GREY,
+    )
+
+
+def _format_axes(panel: Panel, ax: Axes) -> None:
+    """Set the axes' labels, scales, ticks and limits."""
+    ax.set(xlabel=_escape(panel.x_label), ylabel=_escape(panel.y_label))
     ax.ticklabel_format(useOffset=False)
-    if panel.is_y_log and any(isinstance(c, Curve) and (c.y > 0).any() for c in panel.layers):
+    # Matplotlib warns of a logarithmic axis that has no positive value.
+    curves = (layer for layer in panel.layers if isinstance(layer, Curve))
+    if panel.is_y_log and any((curve.y > 0).any() for curve in curves):
         ax.set_yscale("log")
     if panel.is_y_phase:
         ax.set_yticks(list(PHASE_TICKS), list(PHASE_TICKS.values()))
-    if panel.is_y_whole:
+    if panel.is_y_integer:
         ax.yaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     if not panel.y_label:
         ax.set_yticks([])
@@ -144,18 +157,34 @@ def _frame(panel: Panel, ax: Axes) -> None:
     ax.set(xlim=panel.x_range or ax.get_xlim(), ylim=panel.y_range or ax.get_ylim())
 
 
-def _mark(panel: Panel, ax: Axes) -> None:
-    if panel.x_marked or panel.y_marked:
-        (left, right), (low, high) = (
-            panel.x_marked or ax.get_xlim(),
-            panel.y_marked or ax.get_ylim(),
-        )
-        style: Options = (
-            {"color": RED, "fill": False} if panel.scale else {"color": GREY, "alpha": 0.15}
-        )
-        ax.add_artist(Rectangle((left, low), right - left, high - low, linewidth=1.2, **style))
+def _draw_highlight(panel: Panel, ax: Axes) -> None:
+    """Show the selected window or band: outlined on a heatmap, and shaded elsewhere."""
+    left, right = panel.x_highlight or ax.get_xlim()
+    bottom, top = panel.y_highlight or ax.get_ylim()
+    outlined: Keywords = {"color": RED, "fill": False}
+    shaded: Keywords = {"color": GREY, "alpha": 0.15}
+    style = outlined if panel.colour_scale else shaded
+    ax.add_artist(Rectangle((left, bottom), right - left, top - bottom, linewidth=1.2, **style))
 
 
-def _plain(text: str) -> str:
-    """Matplotlib would take a name with dollar signs for a formula."""
+def _add_legend(artists: dict[str, Artist], width_inches: float, ax: Axes) -> None:
+    """Add a legend under the axes, where it hides nothing, in as many columns as fit."""
+    letters_per_line = 10 * width_inches
+    letters_per_entry = max(map(len, artists)) + 4
+    ax.legend(
+        artists.values(),
+        artists,
+        ncols=max(int(letters_per_line / letters_per_entry), 1),
+        loc="upper center",
+        bbox_to_anchor=(0.5, 0),
+        bbox_transform=ax.transAxes + ScaledTranslation(0, -0.5, ax.figure.dpi_scale_trans),
+        frameon=False,
+        fontsize="small",
+        columnspacing=1,
+        handletextpad=0.4,
+    )
+
+
+def _escape(text: str) -> str:
+    """Escape dollar signs, since Matplotlib takes the text between them for a formula."""
     return text.replace("$", r"\$")

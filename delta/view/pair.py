@@ -1,6 +1,6 @@
-"""Views of one pair of channels, averaged over the time window."""
+"""Views of the selected pair of channels, ref and cmp, averaged over the time window."""
 
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,83 +8,101 @@ from delta.errors import InputError
 from delta.physics.averages import Average, phase_error
 from delta.registry.analyses import DENSITY
 from delta.view.context import ViewContext
-from delta.view.panels import BLACK, BLUE, ORANGE, PALE, RED, Curve, Layer, Panel, labelled
+from delta.view.panels import (
+    BLACK,
+    BLUE,
+    FREQUENCY_LABEL,
+    LIGHT_GREY,
+    ORANGE,
+    RED,
+    Curve,
+    Panel,
+    axis_label,
+    in_khz,
+)
 
 
-def pair_power(scene: ViewContext) -> Panel:
-    found, (ref, cmp) = _good(scene), _names(scene)
-    kHz, unit = found.frequency / 1e3, DENSITY.format(scene.run.signal_unit)
-    curves: list[Layer] = [
-        Curve(kHz, found.Sxx[0], ref, BLUE),
-        Curve(kHz, found.Syy[0], cmp, ORANGE),
-        Curve(kHz, np.abs(found.S[0]), "cross", BLACK),
+def pair_power(context: ViewContext) -> Panel:
+    """Plot the auto-power of both channels, and the magnitude of their cross-spectrum."""
+    spectra = _require_spectra(context)
+    frequency_khz = spectra.frequency / 1e3
+    curves = [
+        Curve(frequency_khz, spectra.Sxx[0], context.ref_name, BLUE),
+        Curve(frequency_khz, spectra.Syy[0], context.cmp_name, ORANGE),
+        Curve(frequency_khz, np.abs(spectra.S[0]), "cross", BLACK),
     ]
-    return _spectrum(scene, "Power", labelled("density", unit), curves, is_y_log=True)
+    label = axis_label("density", DENSITY.format(context.snapshot.signal_unit))
+    return replace(_spectrum_panel(context, "Power", label, curves), is_y_log=True)
 
 
-def pair_coherence(scene: ViewContext) -> Panel:
-    found = _good(scene)
-    kHz, level = found.frequency / 1e3, found.significance[0]
-    curves: list[Layer] = [
-        Curve(kHz, found.coherence[0]),
-        Curve(kHz[[0, -1]], np.full(2, level), f"95 % level, {level:.3f}", RED, "dashed"),
+def pair_coherence(context: ViewContext) -> Panel:
+    """Plot the coherence, and the level that unrelated signals stay below 95 % of the time."""
+    spectra = _require_spectra(context)
+    frequency_khz = spectra.frequency / 1e3
+    level = spectra.significance[0]
+    curves = [
+        Curve(frequency_khz, spectra.coherence[0]),
+        Curve(frequency_khz[[0, -1]], np.full(2, level), f"95 % level, {level:.3f}", RED, "dashed"),
     ]
-    return _spectrum(scene, "Coherence", "coherence", curves, y_range=(0, 1.02))
+    return replace(_spectrum_panel(context, "Coherence", "coherence", curves), y_range=(0, 1.02))
 
 
-def pair_phase(scene: ViewContext) -> Panel:
-    found = _good(scene)
-    kHz, phase, sure = (
-        found.frequency / 1e3,
-        found.phase[0],
-        found.coherence[0] > found.significance[0],
-    )
-    error = phase_error(found.coherence[0], found.n_effective[0])
-    curves: list[Layer] = [
-        Curve(kHz[~sure], phase[~sure], "not significant", PALE, "dot"),
-        Curve(kHz[sure], phase[sure], "± 1 standard deviation", BLUE, "dot", error[sure]),
+def pair_phase(context: ViewContext) -> Panel:
+    """Plot the phase lag of cmp behind ref, with error bars where the coherence is significant."""
+    spectra = _require_spectra(context)
+    frequency_khz = spectra.frequency / 1e3
+    phase = spectra.phase[0]
+    error = phase_error(spectra.coherence[0], spectra.n_effective[0])
+    significant = spectra.coherence[0] > spectra.significance[0]
+    dots = Curve(frequency_khz[significant], phase[significant], style="dot")
+    curves = [
+        Curve(
+            frequency_khz[~significant], phase[~significant], "not significant", LIGHT_GREY, "dot"
+        ),
+        replace(dots, label="± 1 standard deviation", error=error[significant]),
     ]
-    label = f"lag of {_names(scene)[1]} [rad]"
-    return _spectrum(scene, "Phase", label, curves, y_range=(-3.4, 3.4), is_y_phase=True)
+    panel = _spectrum_panel(context, "Phase", f"lag of {context.cmp_name} [rad]", curves)
+    return replace(panel, y_range=(-3.4, 3.4), is_y_phase=True)
 
 
-def pair_correlation(scene: ViewContext) -> Panel:
-    found = _good(scene).within(scene.choice.band_hz)
-    ref, cmp = _names(scene)
+def pair_correlation(context: ViewContext) -> Panel:
+    """Plot the correlation coefficient against the lag, for the signals' parts within the band."""
+    spectra = _require_spectra(context).within(context.options.band_hz)
+    band_hz = spectra.frequency[0], spectra.frequency[-1]
     return Panel(
-        title=f"Correlation, {ref} with {cmp}",
-        x_label=f"lag [µs], negative if {cmp} is later",
+        title=f"Correlation, {context.ref_name} with {context.cmp_name}",
+        subtitle=context.describe_average(band_hz, spectra.attributes["source"]),
+        x_label=f"lag [µs], negative if {context.cmp_name} is later",
         y_label="correlation coefficient",
-        layers=[Curve(found.lag * 1e6, found.correlation_coefficient[0])],
-        note=scene.caption((found.frequency[0], found.frequency[-1]), found.attributes["source"]),
+        layers=[Curve(spectra.lag * 1e6, spectra.correlation_coefficient[0])],
         y_range=(-1.02, 1.02),
     )
 
 
-def _spectrum(
-    scene: ViewContext, title: str, label: str, curves: list[Layer], **rest: Any
+def _spectrum_panel(
+    context: ViewContext, quantity: str, y_label: str, curves: list[Curve]
 ) -> Panel:
-    found, band = scene.pair, scene.choice.band_hz
-    low, high = found.frequency[[0, -1]] / 1e3
+    """Plot curves over all the stored frequencies, with the selected band shaded."""
+    spectra = context.pair_spectra
+    low, high = spectra.frequency[[0, -1]] / 1e3
+    window = context.describe_average(analysis=spectra.attributes["source"])
     return Panel(
-        title="{}, {} with {}".format(title, *_names(scene)),
-        x_label="frequency [kHz]",
-        y_label=label,
-        layers=curves,
-        note=f"{scene.caption(of=found.attributes['source'])}, {found.n_segments[0]:,} segments",
+        title=f"{quantity}, {context.ref_name} with {context.cmp_name}",
+        subtitle=f"{window}, {spectra.n_segments[0]:,} segments",
+        x_label=FREQUENCY_LABEL,
+        y_label=y_label,
+        layers=[*curves],
         x_range=(low, high) if high > low else None,
-        x_marked=band and (band[0] / 1e3, band[1] / 1e3),
-        **rest,
+        x_highlight=in_khz(context.options.band_hz),
     )
 
 
-def _good(scene: ViewContext) -> Average:
-    if not scene.pair.n_segments[0]:
-        faults = (f"{n} is {', '.join(scene.bad[n])}" for n in _names(scene) if n in scene.bad)
-        why = "; ".join(dict.fromkeys(faults)) or "it was not analysed"
-        raise InputError(f"the pair has no spectrum then ({why}): choose another pair or time")
-    return scene.pair
-
-
-def _names(scene: ViewContext) -> tuple[str, str]:
-    return scene.channels.names[scene.ref], scene.channels.names[scene.cmp]
+def _require_spectra(context: ViewContext) -> Average:
+    """Return the pair's mean spectra, or raise InputError if no chunk of the window has any."""
+    if context.pair_spectra.n_segments[0]:
+        return context.pair_spectra
+    names = dict.fromkeys([context.ref_name, context.cmp_name])
+    faults = context.faults
+    causes = [f"{name} is {', '.join(faults[name])}" for name in names if name in faults]
+    cause = "; ".join(causes) or "it was not analysed"
+    raise InputError(f"the pair has no spectrum then ({cause}): choose another pair or time")

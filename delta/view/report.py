@@ -1,4 +1,4 @@
-"""One HTML file for the logbook. It has no script, and fetches nothing."""
+"""Write a report on a run as one HTML file, which has no script and fetches nothing."""
 
 import base64
 import json
@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import jinja2
 
+import delta
 from delta.errors import InputError
-from delta.model.version import __version__
 from delta.results.listing import ledger_rows
 from delta.results.provenance import provenance
 from delta.results.throughput import bottleneck
@@ -18,90 +18,107 @@ from delta.runtime.files import atomic_output
 from delta.runtime.progress import ProgressCallback
 from delta.view.catalogue import GROUPS, panel_or_reason
 from delta.view.context import ViewContext
-from delta.view.image_files import encoded
-from delta.view.matplotlib_figure import figure_of
+from delta.view.image_files import encode_figure
+from delta.view.matplotlib_figure import draw_figure
 from delta.view.overview import mode_band, mode_table
 from delta.view.panels import Panel
-from delta.view.progress import progress_of
+from delta.view.run_progress import describe_progress
 
 DPI = 110
-AS_JSON = ("config", "source_attributes", "software")
+# These parts of the provenance are JSON, which the report indents.
+JSON_PROVENANCE = ("config", "source_attributes", "software")
+MAP_VIEWS = ["power_map", "coherence_map", "velocity_map"]
+IMAGE_VIEWS = ["coherence_image", "phase_image", "correlation_image"]
 
 
 class Picture(NamedTuple):
+    """One or more views side by side, and the reasons why any of them could not be drawn."""
+
     title: str
-    png: str | None  # in base64
-    lacking: list[str]
+    png_base64: str | None  # None if no view could be drawn
+    reasons: list[str]
 
 
 def write_report(
-    scene: ViewContext, path: Path, report: ProgressCallback = lambda _done, _total: None
+    context: ViewContext, path: Path, on_progress: ProgressCallback = lambda _done, _total: None
 ) -> None:
+    """Write the report on a run. `on_progress` is called after each picture is drawn."""
+    # The file is opened first, so that a bad path is refused before the slow drawing starts.
     with atomic_output(path) as partial:
         environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined)
-        template = files("delta.view").joinpath("report.html").read_text("utf-8")
-        partial.write_text(
-            environment.from_string(template).render(_content(scene, report)), "utf-8"
-        )
+        source = files("delta.view").joinpath("report.html").read_text("utf-8")
+        page = environment.from_string(source).render(_template_values(context, on_progress))
+        partial.write_text(page, "utf-8")
 
 
-def _content(scene: ViewContext, report: ProgressCallback) -> dict[str, Any]:
-    run, about = scene.run, provenance(scene.run)
-    focus, why = _focus(scene)
-    maps = list(GROUPS["maps"])
-    broad = [] if why is None else [(scene, maps[:3])]
+def _template_values(context: ViewContext, on_progress: ProgressCallback) -> dict[str, Any]:
+    """Return all that report.html shows, by the names that it uses."""
+    snapshot = context.snapshot
+    origin = provenance(snapshot)
+    focus, mode_heading = _focus_on_strongest_mode(context)
+    analyses = [context.with_options(analysis=output.name) for output in snapshot.record.outputs]
+    # Each section lists its pictures, as the context and the views of each.
     sections: dict[str, list[tuple[ViewContext, list[str]]]] = {
-        "shot": [(scene, ["spectrogram"]), (scene, ["traces"])],
-        "focus": [(focus, maps[:3]), (focus, maps[3:]), (focus, [*GROUPS["pair"]])],
-        "broad": broad,
-        "analyses": [(scene.choosing(analysis=o.name), ["result"]) for o in run.record.outputs],
-        "ledger": [(scene, ["fates"]), (scene, ["bad_channels"])],
-        "timing": [(scene, ["queue", "stft"]), (scene, ["ranks"])],
+        "shot": [(context, ["spectrogram"]), (context, ["traces"])],
+        "focus": [(focus, MAP_VIEWS), (focus, IMAGE_VIEWS), (focus, list(GROUPS["pair"]))],
+        "whole_shot": [(context, MAP_VIEWS)] if mode_heading else [],
+        "analyses": [(analysis, ["result"]) for analysis in analyses],
+        "ledger": [(context, ["fates"]), (context, ["bad_channels"])],
+        "timing": [(context, ["queue", "stft"]), (context, ["ranks"])],
     }
-    pictures: dict[str, list[Picture]] = {name: [] for name in sections}
-    wanted = [(name, *each) for name, section in sections.items() for each in section]
-    for done, (name, seen, views) in enumerate(wanted, 1):
-        pictures[name].append(_picture(seen, views))
-        report(done, len(wanted))
-    found = bottleneck(list(run.entries.values()))
+    pictures: dict[str, list[Picture]] = {section: [] for section in sections}
+    to_draw = [(section, picture) for section in sections for picture in sections[section]]
+    for n_done, (section, picture) in enumerate(to_draw, 1):
+        pictures[section].append(_draw_picture(*picture))
+        on_progress(n_done, len(to_draw))
+    slowest = bottleneck(list(snapshot.entries.values()))
     return {
-        "about": about,
-        "progress": progress_of(scene),
-        "modes": mode_table(scene.modes) if _modes_known(scene) else None,
-        "focus": why,
+        "provenance": origin,
+        "progress": describe_progress(context),
+        "mode_table": mode_table(context.modes) if _has_modes(context) else None,
+        "mode_heading": mode_heading,
         "pictures": pictures,
-        "ledger": ledger_rows(run.ledger(scene.state)),
-        "bottleneck": found and found.explanation,
+        "ledger": ledger_rows(snapshot.ledger(context.state)),
+        "bottleneck": slowest and slowest.explanation,
         "details": {
-            key: json.dumps(json.loads(about[key]), indent=2, ensure_ascii=False) for key in AS_JSON
+            key: json.dumps(json.loads(origin[key]), indent=2, ensure_ascii=False)
+            for key in JSON_PROVENANCE
         },
-        "version": __version__,
+        "version": delta.__version__,
     }
 
 
-def _modes_known(scene: ViewContext) -> bool:
+def _has_modes(context: ViewContext) -> bool:
     try:
-        return bool(scene.modes.sizes["mode"])
-    except InputError:  # the spectrogram's place says why
+        return bool(context.modes.sizes["mode"])
+    except InputError:  # The report gives the same reason in place of the spectrogram.
         return False
 
 
-def _focus(scene: ViewContext) -> tuple[ViewContext, str | None]:
-    """Unless a window or a band is chosen, the strongest mode."""
-    choice = scene.choice
-    if choice.time_s or choice.band_hz or not _modes_known(scene):
-        return scene, None
-    mode = scene.modes.isel(mode=0)
-    frequency, time_s = mode["frequency"].item(), (mode["start"].item(), mode["end"].item())
-    focus = scene.choosing(time_s=time_s, band_hz=mode_band(scene, frequency))
-    if choice.ref is None and scene.sole_ref is None:
-        focus = focus.choosing(ref=mode["channel"].item())
-    return focus, f"The strongest mode, at {frequency / 1e3:.2f} kHz"
+def _focus_on_strongest_mode(context: ViewContext) -> tuple[ViewContext, str | None]:
+    """Return a context that selects the strongest mode, and a heading that names it.
+
+    If the user has selected a window or a band, or there is no mode, return the same context and
+    no heading.
+    """
+    options = context.options
+    if options.time_s or options.band_hz or not _has_modes(context):
+        return context, None
+    mode = context.modes.isel(mode=0)
+    frequency_hz = mode["frequency"].item()
+    time_s = mode["start"].item(), mode["end"].item()
+    focus = context.with_options(time_s=time_s, band_hz=mode_band(context, frequency_hz))
+    if options.ref is None and context.analysis_ref is None:
+        focus = focus.with_options(ref=mode["channel"].item())
+    return focus, f"The strongest mode, at {frequency_hz / 1e3:.2f} kHz"
 
 
-def _picture(scene: ViewContext, views: Iterable[str]) -> Picture:
-    found = [panel_or_reason(scene, name) for name in views]
-    panels = [panel for panel in found if isinstance(panel, Panel)]
-    png = base64.b64encode(encoded(figure_of(panels), "png", DPI)).decode() if panels else None
-    lacking = list(dict.fromkeys(each for each in found if isinstance(each, str)))
-    return Picture("; ".join(panel.title for panel in panels), png, lacking)
+def _draw_picture(context: ViewContext, views: Iterable[str]) -> Picture:
+    outcomes = [panel_or_reason(context, name) for name in views]
+    panels = [outcome for outcome in outcomes if isinstance(outcome, Panel)]
+    reasons = [outcome for outcome in outcomes if isinstance(outcome, str)]
+    if not panels:
+        return Picture("", None, reasons)
+    png = encode_figure(draw_figure(panels), "png", DPI)
+    title = "; ".join(panel.title for panel in panels)
+    return Picture(title, base64.b64encode(png).decode(), reasons)

@@ -1,4 +1,4 @@
-"""What is worth keeping of a run from one picture to the next."""
+"""Keep what the views compute from a run's chunks, so that a redraw works only on new chunks."""
 
 import threading
 from collections.abc import Hashable
@@ -14,55 +14,75 @@ from delta.view.panels import Floats
 
 
 class ViewCache:
-    """Each chunk is worked on once, as a run goes on. Safe from any thread."""
+    """The mean spectra and the mode search of one run, which grow as the run goes on.
+
+    Any thread may use it. Chunks are known by their revision, so a chunk that is processed again
+    counts as new.
+    """
 
     def __init__(self) -> None:
         self._mean_power: dict[Hashable, Floats] = {}
-        self._searching = threading.Lock()
+        self._search_lock = threading.Lock()
         self._search: ModeSearch | None = None
-        self._searched: list[Hashable] = []
-        self._n_expected = 0
+        self._searched_revisions: list[Hashable] = []
+        self._n_chunks_expected = 0
 
-    def mean_power(self, stored: RunSnapshot, chunks: list[int]) -> dict[int, Floats]:
-        """The auto-power of each chunk, over its good channels."""
-        known, output = self._mean_power, stored.summary[POWER]
-        names = np.array(stored.record.header.channels.names)
-        for chunk in stored.chunks_with(
-            [i for i in chunks if stored.revision(i) not in known], output
-        ):
-            power, variance = stored.read(output, chunk), stored.rms(chunk) ** 2
-            is_good = np.isfinite(power[:, 0]) & np.isfinite(variance)
-            is_sound = ~np.isin(names, list(stored.entries[chunk].bad_channels))
-            if is_sound.any():  # unmasked ones are bad all the same, unless there is nothing else
-                is_good &= is_sound
-            mean = variance[is_good] @ power[is_good] / (is_good.sum() or np.nan)
-            known[stored.revision(chunk)] = mean
-        return {i: known[stored.revision(i)] for i in chunks if stored.revision(i) in known}
+    def mean_power(self, snapshot: RunSnapshot, chunks: list[int]) -> dict[int, Floats]:
+        """Return each stored chunk's auto-power spectrum, as a mean over its good channels."""
+        cached = self._mean_power
+        output = snapshot.summary[POWER]
+        names = np.array(snapshot.channels.names)
+        revisions = {chunk: snapshot.revision(chunk) for chunk in chunks}
+        new_chunks = [chunk for chunk in chunks if revisions[chunk] not in cached]
+        for chunk in snapshot.chunks_with(new_chunks, output):
+            # The summary's spectra are those of signals that were scaled to unit variance.
+            power = snapshot.read(output, chunk)
+            variance = snapshot.rms(chunk) ** 2
+            is_used = np.isfinite(power[:, 0]) & np.isfinite(variance)
+            # Bad channels that were not masked have values. They count only if all are bad.
+            is_good = ~np.isin(names, list(snapshot.entries[chunk].bad_channels))
+            if is_good.any():
+                is_used &= is_good
+            total = variance[is_used] @ power[is_used]
+            cached[revisions[chunk]] = total / (is_used.sum() or np.nan)
+        return {chunk: cached[key] for chunk, key in revisions.items() if key in cached}
 
     def modes(
-        self, stored: RunSnapshot, *, is_running: bool, most: int | None = None
+        self, snapshot: RunSnapshot, *, is_running: bool, max_new_chunks: int | None = None
     ) -> xr.Dataset:
-        """With no more than `most` new chunks searched. `is_partial` says if any are left."""
-        record, n_chunks = stored.record, stored.record.n_chunks
-        chunks = [i for i in range(n_chunks) if stored.has(stored.summary[POWER], i)]
-        if is_running:  # they finish out of order, and are searched in order
-            first_due = next((i for i in range(n_chunks) if i not in stored.entries), n_chunks)
-            chunks = [chunk for chunk in chunks if chunk < first_due]
-            if record.header.timebase.is_live:  # the threshold need not follow every chunk
+        """Search the new chunks for modes, and return all the modes found so far.
+
+        The result's attribute `is_partial` is true if `max_new_chunks` left some unsearched.
+        """
+        n_chunks = snapshot.record.n_chunks
+        chunks = [i for i in range(n_chunks) if snapshot.has(snapshot.summary[POWER], i)]
+        if is_running:
+            # Chunks finish in any order, but they must be searched in rising order.
+            pending = (i for i in range(n_chunks) if i not in snapshot.entries)
+            first_pending = next(pending, n_chunks)
+            chunks = [chunk for chunk in chunks if chunk < first_pending]
+            if snapshot.timebase.is_live:
+                # The threshold depends on the number of chunks, and a new one restarts the search.
+                # Rounding up to a power of two makes that rare.
                 n_chunks = 2 ** n_chunks.bit_length()
-        editions = list(map(stored.revision, chunks))
-        with self._searching:
-            shared = min(len(chunks), len(self._searched))
-            goes_on = n_chunks == self._n_expected and editions[:shared] == self._searched[:shared]
-            search, self._search = self._search, None  # one that fails midway is of no use
-            if search is None or not goes_on:
-                search, self._searched, self._n_expected = (
-                    new_mode_search(stored, n_chunks),
-                    [],
-                    n_chunks,
-                )
-            search_chunks(search, stored, new := chunks[len(self._searched) :][:most])
-            self._search, self._searched = search, self._searched + list(map(stored.revision, new))
-            is_partial = len(self._searched) < len(chunks)
-            modes = search.modes(stored.timebase, stored.signal_unit)
-            return modes.assign_attrs(is_partial=is_partial)
+        revisions = [snapshot.revision(chunk) for chunk in chunks]
+
+        with self._search_lock:
+            # The search is put back only on success, since one that fails midway is of no use.
+            search = self._search
+            self._search = None
+            if search is None or not self._can_continue(revisions, n_chunks):
+                search = new_mode_search(snapshot, n_chunks)
+                self._searched_revisions = []
+                self._n_chunks_expected = n_chunks
+            new_chunks = chunks[len(self._searched_revisions) :][:max_new_chunks]
+            search_chunks(search, snapshot, new_chunks)
+            self._search = search
+            self._searched_revisions += map(snapshot.revision, new_chunks)
+            modes = search.modes(snapshot.timebase, snapshot.signal_unit)
+            return modes.assign_attrs(is_partial=len(self._searched_revisions) < len(chunks))
+
+    def _can_continue(self, revisions: list[Hashable], n_chunks: int) -> bool:
+        """Return whether the search so far has the same threshold and began with these chunks."""
+        in_both = zip(revisions, self._searched_revisions, strict=False)
+        return n_chunks == self._n_chunks_expected and all(new == old for new, old in in_both)

@@ -1,0 +1,62 @@
+// Requests to the server, and the order in which they are made.
+
+/** Return the answer of a route under /api/. Throw an Error with a message for the user. */
+export async function fetchJson(route, query = {}) {
+  let response, answer;
+  try {
+    response = await fetch(`api/${route}?${new URLSearchParams(query)}`);
+    answer = await response.json();
+  } catch {
+    const cause = response ? `failed (${response.status}): see its log` : "does not answer";
+    throw new Error(`the server ${cause}. What is shown may be out of date.`);
+  }
+  if (!response.ok) throw new Error(answer.error);
+  return answer;
+}
+
+// The requests that wait or are under way, in the order in which they came.
+const queue = [];
+
+function startMostUrgent() {
+  const moreUrgent = (first, second) => (second.priority < first.priority ? second : first);
+  if (queue.length) queue.reduce(moreUrgent).start();
+}
+
+/**
+ * Call `request` when its turn comes, and return its result. A lower `priority` is more urgent.
+ *
+ * The server is fastest when it does one thing at a time. So a request waits for all that are more
+ * urgent, and for the earlier ones of its own priority.
+ */
+export async function enqueue(priority, request) {
+  const entry = { priority };
+  const turn = new Promise((resolve) => (entry.start = resolve));
+  queue.push(entry);
+  queueMicrotask(startMostUrgent);
+  await turn;
+  try {
+    return await request();
+  } finally {
+    queue.splice(queue.indexOf(entry), 1);
+    setTimeout(startMostUrgent);
+  }
+}
+
+/** Wrap `work` so that it never runs twice at once. Calls made while it runs cause one more run. */
+export function coalesce(work) {
+  let isRunning = false;
+  let isDue = false;
+  return async () => {
+    isDue = true;
+    if (isRunning) return;
+    isRunning = true;
+    try {
+      while (isDue) {
+        isDue = false;
+        await work();
+      }
+    } finally {
+      isRunning = false;
+    }
+  };
+}

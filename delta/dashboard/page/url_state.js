@@ -1,0 +1,31 @@
+// The page's state, which is kept in the URL's query so that bookmarks and the Back button work.
+// Its keys are `run`, `beside`, and the options of the views, such as `time_s` and `ref`.
+
+const listeners = [];
+const notifyListeners = () => listeners.forEach((listener) => listener());
+addEventListener("popstate", notifyListeners);
+
+/** Return the state as an object whose values are strings. */
+export const getState = () => Object.fromEntries(new URLSearchParams(location.search));
+
+/** Call `listener` after every change of the state. */
+export const onStateChange = (listener) => listeners.push(listener);
+
+/** Return the URL of the state with some changes. A null or empty value removes its key. */
+export function urlWith(changes) {
+  const entries = Object.entries({ ...getState(), ...changes });
+  const query = new URLSearchParams(entries.filter(([, value]) => (value ?? "") !== ""));
+  return `${location.pathname}?${query}`.replaceAll("%2C", ",").replace(/\?$/, "");
+}
+
+/** Change the state. A transient change, such as a movie's frame, adds nothing to the history. */
+export function setState(changes, { isTransient = false } = {}) {
+  const url = urlWith(changes);
+  if (url === location.pathname + location.search) return;
+  if (isTransient) history.replaceState(null, "", url);
+  else history.pushState(null, "", url);
+  notifyListeners();
+}
+
+/** Round a number to nine digits, so that floating-point noise does not show in the URL. */
+export const roundForUrl = (number) => Number(number.toPrecision(9));
