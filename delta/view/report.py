@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import jinja2
 
-import delta
 from delta.errors import InputError
+from delta.model.version import __version__
 from delta.results.listing import ledger_rows
 from delta.results.provenance import provenance
 from delta.results.throughput import bottleneck
@@ -84,7 +84,7 @@ def _template_values(context: ViewContext, on_progress: ProgressCallback) -> dic
             key: json.dumps(json.loads(origin[key]), indent=2, ensure_ascii=False)
             for key in JSON_PROVENANCE
         },
-        "version": delta.__version__,
+        "version": __version__,
     }
 
 

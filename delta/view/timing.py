@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from delta.errors import InputError
-from delta.results.throughput import WORK_STAGES, bottleneck, passages
+from delta.results.throughput import WORK_STAGES, bottleneck, chunk_times
 from delta.view.context import ViewContext
 from delta.view.panels import BLUE, GREEN, GREY, ORANGE, Bars, Layer, Panel
 
@@ -19,7 +19,7 @@ def queue_times(context: ViewContext) -> Panel:
     """Plot how long each chunk waited, from its arrival until a worker began on it."""
     spans = [
         (times.arrived, times.begun - times.arrived, times.chunk)
-        for times in passages(context.snapshot.entries.values())
+        for times in chunk_times(context.snapshot.entries.values())
     ]
     return _panel_by_chunk(context, "Time in the queue", "queue", spans)
 
@@ -79,7 +79,7 @@ def _timing_panel(
 
 def _wall_time_span(context: ViewContext) -> tuple[float, float]:
     """Return when the first chunk arrived and when the last was finished, in Unix time."""
-    chunk_times = passages(context.snapshot.entries.values())
-    if not chunk_times:
+    done = chunk_times(context.snapshot.entries.values())
+    if not done:
         raise InputError(f"run {context.snapshot.run_id} has analysed no chunk: wait for one")
-    return min(times.arrived for times in chunk_times), chunk_times[-1].finished
+    return min(times.arrived for times in done), done[-1].finished

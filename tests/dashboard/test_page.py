@@ -1,4 +1,4 @@
-"""What the page shows is what open_run gives."""
+"""In a real browser, the dashboard shows the same numbers that `open_run` gives."""
 
 import signal
 from itertools import pairwise
@@ -13,6 +13,8 @@ from tests.support.oracle import mixed_noise
 from tests.support.processes import hop, wait_for
 from tests.support.records import MARKUP, array_source, stored_run
 from tests.support.roles import STUCK
+
+pytestmark = pytest.mark.slow
 
 ANALYSES = [{"kind": "cross_spectrum", "ref": "1204,1006"}, {"kind": "signal", "decimate": 10}]
 
@@ -65,6 +67,7 @@ def test_a_run_in_progress(launch, visit, shot_file, tmp_path, request, backend)
     images = run.images("1006", time_s, band_hz)
     assert_shows(dashboard.grid("coherence_image", "1006", window), images.coherence)
     phase = images.cross_phase.where(images.coherence > images.significance)
+    assert phase.notnull().sum() > 1
     assert_allclose(dashboard.grid("phase_image", "1006")[0], phase, atol=1e-9)
 
     dashboard.click("coherence_image", power.R[11, 5], power.z[11, 5])
@@ -73,8 +76,10 @@ def test_a_run_in_progress(launch, visit, shot_file, tmp_path, request, backend)
     assert_allclose([coherence["x"], coherence["y"]], [pair.frequency / 1e3, pair.coherence])
     assert_allclose(level["y"], pair.significance.item())
     assert_allclose(dashboard.drawn("pair_power", title)[2]["y"], pair.cross_power)
-    sure, found = pair.coherence > pair.significance, dashboard.drawn("pair_phase", title)[1]
-    assert_allclose([found["y"], found["error"]], [pair.cross_phase[sure], pair.phase_error[sure]])
+    significant = pair.isel(frequency=pair.coherence > pair.significance)
+    assert significant.sizes["frequency"]
+    dots = dashboard.drawn("pair_phase", title)[1]
+    assert_allclose([dots["y"], dots["error"]], [significant.cross_phase, significant.phase_error])
     in_band = run.average(time_s, band_hz, ref="1006", cmp="1206").cross_correlation[0]
     (correlation,) = dashboard.drawn("pair_correlation", title)
     assert np.corrcoef(correlation["y"], in_band)[0, 1] > 1 - 1e-9
@@ -109,6 +114,7 @@ def test_the_movie_two_shots_and_the_url(launch, visit, shot_file, tmp_path):
     dashboard.says("movie", "signal at 0.01000 s")
     page.locator("[type=range]").fill("0.04102")
     frame = run["signal"].sel(time=0.04102, method="nearest").to_numpy().reshape(24, 8)
+    assert np.isfinite(frame).sum() == 189
     assert_allclose(dashboard.grid("movie", "0.04102 s")[0], frame)
     assert dashboard.drawn("movie")[-1]["customdata"] == ["0305", "1708", "2102"]
     page.get_by_label("fill in bad channels").click()

@@ -1,25 +1,20 @@
+"""What a real server process answers over HTTP, to good requests and to bad ones."""
+
 import http.client
 import json
-import shutil
+from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
 
+from delta.dashboard import server as server_module
 from tests.support.browser import serve
 from tests.support.processes import Launcher
-from tests.support.records import noise_source, stored_run
 
+pytestmark = pytest.mark.slow
 
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("served")
-    source = noise_source(folder, 40, 60_000)[0]
-    stored_run(folder, source, stft={"nfft": 64})
-    stored_run(folder, source, "ledger-only", storage={"backend": "null", "path": "runs"})
-    shutil.copytree(folder / "runs/run", folder / "outside", ignore=shutil.ignore_patterns("c*"))
-    (folder / "runs/broken").mkdir()
-    (folder / "runs/broken/run.json").write_text("{")
-    return folder
+# This file lies just outside the folder that is served.
+SOURCE_FILE = Path(server_module.__file__).name
 
 
 @pytest.fixture(scope="module")
@@ -61,8 +56,8 @@ def get(folder):
         ("/api/frame?run=run&fill=perhaps", 400, "fill"),
         ("/api/views?run=run&views=spectogram", 400, "did you mean 'spectrogram'"),
         ("/api/views?run=run&views=result&analysis=../x", 400, "no analysis"),
-        ("/../serving.py", 404, ""),
-        ("/%2e%2e/serving.py", 404, ""),
+        (f"/../{SOURCE_FILE}", 404, "Not Found"),
+        (f"/%2e%2e/{SOURCE_FILE}", 404, "Not Found"),
     ],
 )
 def test_a_bad_request_says_why(get, path, status, phrase):

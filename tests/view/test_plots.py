@@ -1,3 +1,7 @@
+"""`delta.plot`, and the commands `plot` and `report`, on stored runs."""
+
+import base64
+import io
 import re
 from html import escape
 
@@ -19,7 +23,7 @@ from delta.view.catalogue import GROUPS, VIEWS
 from tests.support.oracle import mixed_noise
 from tests.support.records import FS, MARKUP, array_source, stored_run
 
-OWN = """
+PLUGIN = """
 import numpy as np, delta
 
 @delta.output(over="channel", unit="samples", axes={"amplitude": ([0.5, -0.5, 1.5], "V")})
@@ -42,10 +46,11 @@ def run(shot_file, tmp_path_factory):
         "band_rms",
     ]
     source = {"kind": "kstar_ecei", "path": shot_file}
-    return stored_run(tmp_path_factory.mktemp("plots"), source, shot=22289, analysis=analysis)
+    with stored_run(tmp_path_factory.mktemp("plots"), source, shot=22289, analysis=analysis) as run:
+        yield run
 
 
-def where(run):
+def store_folder(run):
     return run.config["storage"]["path"]
 
 
@@ -56,15 +61,29 @@ def drawn(run, view, **choice):
 
 
 def colours(ax):
+    """Return the heatmaps' values. Some must be finite, since two arrays of NaN count as close."""
     meshes = [each for each in ax.collections if isinstance(each, QuadMesh)]
-    return np.hstack([mesh.get_array().filled(np.nan) for mesh in meshes])
+    values = np.hstack([mesh.get_array().filled(np.nan) for mesh in meshes])
+    assert np.isfinite(values).any()
+    return values
+
+
+def shows_data(ax):
+    """Return whether there is any finite point, cell or bar. An empty curve does not count."""
+    arrays = [line.get_ydata() for line in ax.lines]
+    for collection in ax.collections:
+        if isinstance(collection, QuadMesh):
+            arrays.append(collection.get_array().filled(np.nan))
+        else:
+            arrays += [path.vertices for path in collection.get_paths()]
+    return any(np.isfinite(np.asarray(values, float)).any() for values in arrays)
 
 
 @pytest.mark.parametrize("view", VIEWS)
 def test_every_view_has_units_and_is_in_the_help(run, view):
     ax = drawn(run, view)
     assert re.search(r"\[(s|m|kHz|µs)\]", ax.get_xlabel())
-    assert ax.lines or ax.collections
+    assert shows_data(ax)
     assert re.search(rf"\b{view}\b", plot_command.help)
 
 
@@ -80,17 +99,18 @@ def test_maps_are_true_to_scale_and_the_phase_is_cyclic(run):
 
 
 def test_an_analysis_is_drawn_as_it_declares_itself(run):
-    turned = colours(drawn(run, "cross_phase", ref="0903", cmp="0803"))
-    assert_allclose(turned, run.pair("cross_phase", "0903", "0803").T)
+    swapped = colours(drawn(run, "cross_phase", ref="0903", cmp="0803"))
+    assert_allclose(swapped, run.pair("cross_phase", "0903", "0803").T)
     assert_allclose(colours(drawn(run, "band_rms")).ravel(), run["band_rms"].mean("time"), 1e-6)
     assert_allclose(colours(drawn(run, "bicoherence")), run["bicoherence"].mean("time")[0].T, 1e-5)
     line = drawn(run, "signal", ref="0101").lines[0]
     is_shown = np.isfinite(line.get_ydata())
+    assert is_shown.sum() == 500
     assert_allclose(line.get_ydata()[is_shown], run["signal"].sel(channel="0101"))
 
 
-def test_ones_own_analysis_is_drawn(tmp_path):
-    (tmp_path / "drawn_too.py").write_text(OWN)
+def test_a_plugin_analysis_is_drawn(tmp_path):
+    (tmp_path / "drawn_too.py").write_text(PLUGIN)
     samples, analysis = mixed_noise(3, 3000), ["drawn_too:histogram", "drawn_too:extremes"]
     run = stored_run(tmp_path, array_source(tmp_path, samples, 1000), analysis=analysis)
     ax, chunks = drawn(run, "histogram", ref=2), np.split(samples, 3, axis=1)
@@ -155,22 +175,23 @@ def test_what_cannot_be_drawn_says_why(run, view, choice, phrase):
         drawn(run, view, **choice)
 
 
+@pytest.mark.slow
 def test_the_command_writes_each_format(run, launch, tmp_path):
     def plot(out, *words):
-        return launch.delta("plot", where(run), "--out", out, *words)
+        return launch.delta("plot", store_folder(run), "--out", out, *words)
 
-    briefly = "--view", "movie", "--time-s", 0.01, 0.010012
-    made = [
+    short_movie = "--view", "movie", "--time-s", 0.01, 0.010012
+    commands = [
         plot("new/a.png"),
         plot("a.pdf", "--view", "pair"),
         plot("a.svg", "--view", "timing"),
-        plot("a.gif", *briefly, "--fill"),
-        plot("frames", *briefly, "--every", 4),
+        plot("a.gif", *short_movie, "--fill"),
+        plot("frames", *short_movie, "--every", 4),
     ]
     plot("a.doc").ends_with(2, ".png, .pdf, .svg")
     plot("b.gif", "--view", "movie").ends_with(2, "500 frames", "--every 3")
-    for each in made:
-        each.ends_with(0)
+    for command in commands:
+        command.ends_with(0)
     for name, start in (("new/a.png", b"\x89PNG"), ("a.pdf", b"%PDF"), ("a.svg", b"<?xml")):
         assert (tmp_path / name).read_bytes().startswith(start)
     with Image.open(tmp_path / "a.gif") as movie:
@@ -178,6 +199,7 @@ def test_the_command_writes_each_format(run, launch, tmp_path):
     assert sorted(p.name for p in tmp_path.glob("frames/*")) == ["run.00000.png", "run.00001.png"]
 
 
+@pytest.mark.slow
 def test_the_report_stands_alone_and_keeps_names_as_text(launch, tmp_path):
     samples = mixed_noise(len(MARKUP), 4000)
     samples[-1], samples[0] = 0, samples[0] + 9 * np.sin(2 * np.pi * 2e4 * np.arange(4000) / FS)
@@ -192,10 +214,16 @@ def test_the_report_stands_alone_and_keeps_names_as_text(launch, tmp_path):
     assert "&#34;kind&#34;: &#34;cross_spectrum&#34;" in page  # the entry that would give images
     assert escape(MARKUP[-1]) in page
     assert not re.search(r"<(script|link|a|i)\b", page)
-    assert all(source.startswith('"data:') for source in re.findall(r"<img [^>]*src=(\S+)", page))
+    # The shot has 2 pictures, the mode 2 (it has no images), the whole shot's maps 1, the
+    # analysis 1, the ledger 2 and the timing 2.
+    embedded = re.findall(r'<img alt="[^"]+" src="data:image/png;base64,([^"]+)">', page)
+    assert len(embedded) == page.count("<img") == 10
+    for text in embedded:
+        with Image.open(io.BytesIO(base64.b64decode(text))) as picture:
+            assert np.ptp(np.asarray(picture)), "the picture is blank"
 
 
-def test_unmasked_bad_channels_and_skipped_chunks_are_owned_up_to(shot_file, tmp_path):
+def test_unmasked_bad_channels_and_skipped_chunks_are_shown_as_such(shot_file, tmp_path):
     source = {"kind": "kstar_ecei", "path": shot_file, "channels": "0301-0408"}
     analysis = [{"kind": "cross_spectrum", "when": {"time_s": [0.03, 0.05]}}]
     masked = stored_run(tmp_path, source, "masked", analysis=analysis)

@@ -1,0 +1,145 @@
+"""The JSON routes and the cache of runs, called directly without a server."""
+
+import base64
+import shutil
+from contextlib import closing
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import delta
+from delta.dashboard import run_cache as run_cache_module
+from delta.dashboard.plotly_figure import plotly_figure
+from delta.dashboard.routes import get_frame, get_modes, get_run, get_runs, get_views
+from delta.dashboard.run_cache import MAX_OPEN_RUNS, RunCache
+from delta.errors import InputError, NoSuchRunError
+from delta.storage import store_at
+from delta.view.catalogue import VIEWS
+from delta.view.panels import Curve, Panel
+from tests.support.oracle import mixed_noise
+from tests.support.records import FS, array_source, stored_run
+
+TONE_HZ = 25e3
+
+
+@pytest.fixture(scope="module")
+def runs(tmp_path_factory):
+    """A store with one run, `tone`: 30 chunks of four channels, the first of which has a tone."""
+    folder = tmp_path_factory.mktemp("routes")
+    samples = mixed_noise(4, 30_000)
+    samples[0] += 9 * np.sin(2 * np.pi * TONE_HZ * np.arange(30_000) / FS)
+    source = array_source(folder, samples, 1000, R=np.ones(4), z=np.arange(4) / 10)
+    analysis = ["cross_spectrum", {"kind": "signal", "time_s": [0, 0.02]}]
+    stored_run(folder, source, "tone", stft={"nfft": 128}, analysis=analysis).close()
+    return folder / "runs"
+
+
+@pytest.fixture
+def run_cache(runs):
+    with closing(store_at(str(runs))) as store:
+        yield RunCache(store)
+
+
+def decode(typed_array):
+    return np.frombuffer(base64.b64decode(typed_array["bdata"]), typed_array["dtype"])
+
+
+def test_every_view_becomes_a_figure(run_cache):
+    figures = get_views(run_cache, {"run": "tone", "views": ",".join(VIEWS)})
+    assert [name for name, figure in figures.items() if figure.get("data")] == list(VIEWS)
+
+
+def test_a_figure_holds_the_runs_numbers(run_cache, runs):
+    query = {"run": "tone", "views": "pair_coherence", "ref": "1", "cmp": "3", "time_s": "0,0.1"}
+    curve = get_views(run_cache, query)["pair_coherence"]["data"][0]
+    with delta.open_run(runs) as run:
+        expected = run.average((0, 0.1), ref="1", cmp="3").coherence[0]
+    assert_allclose(decode(curve["x"]), expected.frequency / 1e3)
+    assert_allclose(decode(curve["y"]), expected, equal_nan=False)
+
+
+def test_the_status_ignores_and_names_the_options_that_do_not_fit(run_cache):
+    status = get_run(run_cache, {"run": "tone", "ref": "2", "time_s": "5,6"})
+    assert (status["status"], status["done"], status["n_chunks"]) == ("complete", 30, 30)
+    assert (status["ref"], status["cmp"], status["time_s"]) == ("2", "3", None)
+    assert list(status["unfit"]) == ["time_s"]
+
+
+def test_the_search_for_modes_goes_on_from_one_request_to_the_next(run_cache):
+    first, second = (get_modes(run_cache, {"run": "tone"}) for _ in range(2))
+    assert (first["is_partial"], second["is_partial"]) == (True, False)
+    assert first["choices"][0]["time_s"] == pytest.approx((0, 0.25))
+    mode = second["choices"][0]
+    assert mode["time_s"] == pytest.approx((0, 0.3))
+    assert mode["band_hz"][0] < TONE_HZ < mode["band_hz"][1]
+    assert mode["channel"] == "0"
+
+
+@pytest.mark.parametrize(
+    ("asked_s", "at_s", "next_s"),
+    [
+        pytest.param(0.001234, 0.00123, 0.00124, id="within a chunk"),
+        pytest.param(0.009992, 0.00999, 0.01, id="at the end of a chunk"),
+        pytest.param(0.009998, 0.01, 0.01001, id="nearer to the next chunk"),
+        pytest.param(-1, 0, 0.00001, id="before the start"),
+    ],
+)
+def test_a_frame_is_the_nearest_and_names_the_next(run_cache, asked_s, at_s, next_s):
+    frame = get_frame(run_cache, {"run": "tone", "at_s": str(asked_s)})
+    assert (frame["at_s"], frame["next_s"]) == pytest.approx((at_s, next_s))
+
+
+def test_the_first_frame_follows_the_last(run_cache):
+    frame = get_frame(run_cache, {"run": "tone", "at_s": "99"})
+    assert (frame["next_s"], frame["at_s"]) == frame["span_s"]
+
+
+@pytest.mark.parametrize(
+    ("query", "error", "phrase"),
+    [
+        ({}, InputError, "run is missing"),
+        ({"run": "other"}, NoSuchRunError, "no run 'other'"),
+        ({"run": "tone", "reff": "1"}, InputError, "did you mean 'ref'"),
+        ({"run": "tone", "at_s": "soon"}, InputError, "at_s=2.5"),
+        ({"run": "tone", "views": "fate"}, InputError, "did you mean 'fates'"),
+    ],
+)
+def test_a_bad_query_says_why(run_cache, query, error, phrase):
+    with pytest.raises(error, match=phrase):
+        get_views(run_cache, query)
+
+
+def test_the_list_follows_the_store_and_only_the_latest_runs_stay_open(runs, tmp_path, monkeypatch):
+    def statuses():
+        return {run["run_id"]: run["status"] for run in get_runs(cache, {})["runs"]}
+
+    run_ids = [f"copy{i}" for i in range(MAX_OPEN_RUNS + 1)]
+    for run_id in run_ids:
+        shutil.copytree(runs / "tone", tmp_path / run_id, ignore=shutil.ignore_patterns("c"))
+    with closing(store_at(str(tmp_path))) as store:
+        cache = RunCache(store)
+        view_caches = [cache.open(run_id)[1] for run_id in run_ids]
+        assert cache.open(run_ids[1])[1] is view_caches[1]
+        assert cache.open(run_ids[0])[1] is not view_caches[0]
+
+        record = tmp_path / "copy0/run.json"
+        original = record.read_bytes()
+        record.write_text("{")
+        assert statuses() == dict.fromkeys(run_ids, "complete") | {"copy0": "unreadable"}
+        record.write_bytes(original)
+        shutil.rmtree(tmp_path / "copy1")
+        monkeypatch.setattr(run_cache_module, "RECHECK_AFTER_S", np.inf)
+        assert statuses()["copy0"] == "unreadable"
+        assert "copy1" not in statuses()
+        monkeypatch.setattr(run_cache_module, "RECHECK_AFTER_S", -1)
+        assert statuses()["copy0"] == "complete"
+
+
+def test_text_is_escaped_for_plotly_but_not_for_the_page():
+    curve = Curve(np.zeros(1), np.zeros(1), "<b>", style="dot", tooltips=["a & b"])
+    figure = plotly_figure(Panel(title="<i>", x_label="<u>", y_label="", layers=[curve]))
+    assert (figure["title"], figure["key"][0]["label"]) == ("<i>", "<b>")
+    (trace,) = figure["data"]
+    assert (trace["name"], trace["hovertext"]) == ("&lt;b&gt;", ["a &amp; b"])
+    assert figure["layout"]["xaxis"]["title"]["text"] == "&lt;u&gt;"
