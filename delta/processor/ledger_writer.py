@@ -79,6 +79,7 @@ class LedgerWriter:
             self.settled -= ChunkSet.of(*self._partial_entries)
         self._n_chunks = record.extended_to_cover(entries).n_chunks
         self._gap_reasons = _describe_gaps(record.end, self.settled) if record.end else None
+        # The channels that were bad in every chunk that this attempt has stored, with the reasons.
         self._always_bad: dict[str, list[str]] | None = None
         self._store_error: StoreError | None = None
         self._write_lock = threading.RLock()
@@ -98,7 +99,7 @@ class LedgerWriter:
         with self._write_lock:
             if (earlier := self._failed_entries.get(entry.chunk)) and entry.fate == "failed":
                 entry = _merge_with_earlier_failure(earlier, entry)
-            self._write(entry)
+            self._write_entry(entry)
             self._update_totals(entry)
             if settles:
                 self.settled |= ChunkSet.of(entry.chunk)
@@ -121,12 +122,11 @@ class LedgerWriter:
 
     def note_end(self, end: End) -> None:
         """Record the end of the stream, with a "missing" entry for each chunk that it gave up."""
+        entered = self.settled | ChunkSet.of(*self._failed_entries, *self._partial_entries)
         for gap in end.gaps:
             lost = ChunkSet.from_ranges(gap.chunks) & ChunkSet.below(end.n_chunks)
-            for chunk in (
-                lost - self.settled - ChunkSet.of(*self._failed_entries, *self._partial_entries)
-            ):
-                self._write(Entry(chunk, "missing", gap.reason))
+            for chunk in lost - entered:
+                self._write_entry(Entry(chunk, "missing", gap.reason))
         timebase = self._record.header.timebase
         if timebase.is_live:
             # The original Delta's stream does not know what an earlier attempt was sent.
@@ -153,7 +153,9 @@ class LedgerWriter:
         if isinstance(error, SupersededError):
             return
         self._log_bad_channels()
-        counts = format_counts(self._counts()) + ("" if job.store.keeps_arrays else " (null store)")
+        counts = format_counts(self._count_fates()) + (
+            "" if job.store.keeps_arrays else " (null store)"
+        )
         verb = "has" if status == "failed" else "is"
         log.info("run %s %s %s: %s, in %.1f s", job.run_id, verb, status, counts, seconds)
         if error is not None and status != "complete" and job.store.keeps_ledger:
@@ -183,14 +185,16 @@ class LedgerWriter:
     @property
     def _incomplete_reason(self) -> str | None:
         """A message that says what the senders left out, or None."""
-        without: dict[str, ChunkSet] = defaultdict(ChunkSet)
+        chunks_without: dict[str, ChunkSet] = defaultdict(ChunkSet)
         for entry in self._partial_entries.values():
             for name in entry.absent_senders:
-                without[name] |= ChunkSet.of(entry.chunk)
-        causes = [f"{chunks} went without the sender {name}" for name, chunks in without.items()]
+                chunks_without[name] |= ChunkSet.of(entry.chunk)
+        causes = [
+            f"{chunks} went without the sender {name}" for name, chunks in chunks_without.items()
+        ]
         return "; ".join(filter(None, [*causes, self._gap_reasons])) or None
 
-    def _write(self, entry: Entry) -> None:
+    def _write_entry(self, entry: Entry) -> None:
         # After one failure nothing more is written. The ledger may end in a partial line, and each
         # further try could wait for a time-out.
         if self._store_error:
@@ -231,7 +235,8 @@ class LedgerWriter:
                 name: reasons for name, reasons in entry.bad_channels.items() if name in so_far
             }
 
-    def _counts(self) -> dict[Fate, int]:
+    def _count_fates(self) -> dict[Fate, int]:
+        """Return the number of chunks with each fate."""
         counts = {fate: len(chunks) for fate, chunks in self._chunks_by_fate.items()}
         counts["failed"] = len(self._failed_entries)
         return counts | {"missing": self._n_chunks - sum(counts.values())}
@@ -243,13 +248,10 @@ class LedgerWriter:
         if self.failure:
             return "failed", self.failure + (f"; then {describe(error)}" if error else "")
         lacks_end = self._record.header.timebase.is_live and self._record.end is None
-        if error is not None and (self._counts()["missing"] or lacks_end):
+        if error is not None and (self._count_fates()["missing"] or lacks_end):
             return "incomplete", describe(error)
-        return (
-            ("incomplete", self._incomplete_reason)
-            if self._incomplete_reason
-            else ("complete", None)
-        )
+        reason = self._incomplete_reason
+        return ("incomplete" if reason else "complete"), reason
 
     def _send_heartbeats(self) -> None:
         """Renew the run's state regularly, so that others can tell that its processor is alive."""
