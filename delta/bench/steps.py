@@ -1,4 +1,4 @@
-"""What each preprocessing step adds to a chunk's time, and the bicoherence kernel beside NumPy."""
+"""Benchmarks of each preprocessing step, and of the bicoherence kernel against NumPy."""
 
 import logging
 import tempfile
@@ -22,7 +22,8 @@ from delta.results.analyze import analyze
 from delta.sources import open_source
 from delta.sources.kstar.simulator import simulate
 
-N_CHUNKS, BICOHERENCE_CHANNELS = 8, 24
+N_TIMED_CHUNKS = 8
+BICOHERENCE_CHANNELS = 24
 STEPS: dict[str, list[dict[str, Any]]] = {
     "none": [],
     "bandpass 5-9 kHz": [{"kind": "bandpass", "band_hz": [5e3, 9e3]}],
@@ -35,55 +36,64 @@ STEPS: dict[str, list[dict[str, Any]]] = {
 
 
 def steps(repeats: int) -> Iterator[Table]:
+    """Measure how much each preprocessing step adds to a worker's time for a chunk."""
     times: dict[str, list[float]] = defaultdict(list)
     logging.getLogger("delta.processor").setLevel(logging.WARNING)
     with tempfile.TemporaryDirectory(prefix="delta-bench-") as scratch, threadpool_limits(1):
-        simulate(Path(scratch, "shot.h5"), 2 * N_CHUNKS)
-        shared = {
+        simulate(Path(scratch, "shot.h5"), 2 * N_TIMED_CHUNKS)
+        common_settings = {
             "source": {"kind": "kstar_ecei", "path": "shot.h5"},
             "storage": {"backend": "null"},
         }
         configs = {
-            name: config_from(shared | {"preprocess": each}, Path(scratch))
+            name: config_from(common_settings | {"preprocess": each}, Path(scratch))
             for name, each in STEPS.items()
         }
         with open_source(configs["none"]) as source:
-            header, parcels = source.header, list(read_chunks(source))
+            header = source.header
+            chunks = list(read_chunks(source))
         for _ in range(repeats):
             for name, config in configs.items():
-                # Those in the middle, which have both margins.
-                middle = run_inline(config, header, parcels, "steps")[N_CHUNKS // 2 :][:N_CHUNKS]
+                entries = run_inline(config, header, chunks, "steps")
+                # Only the chunks in the middle are timed, because they have both margins.
+                middle = entries[N_TIMED_CHUNKS // 2 :][:N_TIMED_CHUNKS]
                 times[name] += [
-                    1e3 * sum(t.seconds for t in entry.timings if t.stage != "queue")
+                    1e3 * sum(timing.seconds for timing in entry.timings if timing.stage != "queue")
                     for entry in middle
                 ]
-    plain = median(times["none"])
+    unfiltered_ms = median(times["none"])
     rows = [
-        {"step": name, "ms": median(each), "added_%": 100 * (median(each) / plain - 1)}
+        {"step": name, "ms": median(each), "added_%": 100 * (median(each) / unfiltered_ms - 1)}
         for name, each in times.items()
     ]
     yield Table("steps", "A worker's time for a chunk of the paper's workload, on one thread", rows)
 
 
 def bicoherence(repeats: int) -> Iterator[Table]:
+    """Time the bicoherence of `delta.analyze` and of NumPy, after checking that they agree."""
     samples = chunk(BICOHERENCE_CHANNELS)
     ours = partial(analyze, samples, FS, NFFT, analyses="bicoherence")
     theirs = partial(numpy_bicoherence, samples, NFFT)
     with threadpool_limits(1):
-        gap = float(np.nanmax(np.abs(ours()["bicoherence"].to_numpy() - theirs())))
-        if not gap < 1e-4:
-            raise DeltaError(f"the bicoherence differs from NumPy's by {gap:.1e}: report this")
+        difference = float(np.nanmax(np.abs(ours()["bicoherence"].to_numpy() - theirs())))
+        if not difference < 1e-4:
+            raise DeltaError(
+                f"the bicoherence differs from NumPy's by {difference:.1e}: report this"
+            )
         times = time_interleaved({"NumPy": theirs, "delta.analyze": ours}, repeats)
     rows = [
-        {"contender": who, "ms_a_pair": ms / len(samples), "speedup": times["NumPy"] / ms}
-        for who, ms in times.items()
+        {"contender": name, "ms_a_pair": ms / len(samples), "speedup": times["NumPy"] / ms}
+        for name, ms in times.items()
     ]
-    rows[-1]["difference"] = gap
+    rows[-1]["difference"] = difference
     yield Table("bicoherence", f"{len(samples)} channels at nfft {NFFT}, on one thread", rows)
 
 
 def numpy_bicoherence(samples: NDArray[np.float32], nfft: int) -> NDArray[np.float32]:
-    """In single precision, over the triangle f2 <= f1 alone, with the denominator by BLAS."""
+    """Return each channel's squared bicoherence, (channel, f1, f2), as fast as NumPy allows.
+
+    It works in single precision, on the triangle f2 <= f1 alone, and uses BLAS for the denominator.
+    """
     from scipy import fft, signal
 
     segments = np.lib.stride_tricks.sliding_window_view(samples, nfft, axis=1)[:, :: nfft // 2]
@@ -91,11 +101,15 @@ def numpy_bicoherence(samples: NDArray[np.float32], nfft: int) -> NDArray[np.flo
     spectra = fft.rfft((segments - segments.mean(axis=2, keepdims=True)) * window)
     n_bins = spectra.shape[2]
     f1, f2 = np.tril_indices(n_bins)
-    f1, f2 = f1[f1 + f2 < n_bins], f2[f1 + f2 < n_bins]
-    found = np.full((len(samples), n_bins, n_bins), np.nan, np.float32)
-    for X, square in zip(np.ascontiguousarray(spectra.transpose(0, 2, 1)), found, strict=True):
+    is_below_nyquist = f1 + f2 < n_bins
+    f1 = f1[is_below_nyquist]
+    f2 = f2[is_below_nyquist]
+    result = np.full((len(samples), n_bins, n_bins), np.nan, np.float32)
+    for X, square in zip(np.ascontiguousarray(spectra.transpose(0, 2, 1)), result, strict=True):
         power = X.real**2 + X.imag**2
-        B = np.abs(np.vecdot(X[f1 + f2], X[f1] * X[f2]))
+        bispectrum = np.abs(np.vecdot(X[f1 + f2], X[f1] * X[f2]))
         norm = np.sqrt((power @ power.T)[f1, f2]) * np.sqrt(power.sum(axis=1))[f1 + f2]
-        square[f1, f2] = square[f2, f1] = (B / norm) ** 2
-    return found
+        triangle = (bispectrum / norm) ** 2
+        square[f1, f2] = triangle
+        square[f2, f1] = triangle
+    return result

@@ -1,4 +1,4 @@
-"""Analyses of one's own, starting with the manual's."""
+"""Plug-ins, the analyses that users write, starting with the example in the manual."""
 
 import re
 import sys
@@ -56,6 +56,7 @@ def mine(tmp_path, monkeypatch):
     declaration.load_plugin.cache_clear()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["named", "entry point"])
 def test_the_manuals_histogram(launch, tmp_path, shot_file, way):
     (home := tmp_path / "home").mkdir()
@@ -81,7 +82,7 @@ def test_the_manuals_histogram(launch, tmp_path, shot_file, way):
     assert found[0].isnull().all()  # before the plasma
 
 
-@pytest.mark.parametrize("backend", ["local", "mongo"])
+@pytest.mark.parametrize("backend", ["local", pytest.param("mongo", marks=pytest.mark.slow)])
 def test_any_declared_shape_is_stored_and_read(tmp_path, mine, backend, request):
     source, samples = mine
     analysis = [
