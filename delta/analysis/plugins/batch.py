@@ -117,7 +117,7 @@ class PluginBatch(Batch):
     is_divisible = False
 
     def __post_init__(self) -> None:
-        """Number the chosen channels from 0, as the function will see them."""
+        """Find the row that each chosen channel has in what the function gets."""
         (analysis,) = self.analyses
         self.channels = np.union1d(self.ref, self.cmp) if len(self.cmp) else self.ref
         row_of_channel = np.zeros(len(analysis.signal_info.channels), np.int32)
