@@ -1,4 +1,4 @@
-"""The real generator, sending through an emulated link to a receiver that only checks and acks."""
+"""Measures one hop, from a real generator over an emulated link to a receiver that only acks."""
 
 import json
 import socket
@@ -29,35 +29,43 @@ BLOCK_BYTES = 2**20
 
 
 @dataclass(frozen=True)
-class Crossing:
+class HopMeasurement:
+    """The amounts and times of one stream's transfer over a hop."""
+
     n_chunks: int
     sample_bytes: int
-    seconds: float  # from asking for the first chunk to having the last
-    connect_s: float  # from the sender's listening to its header's arrival
+    seconds: float  # This runs from asking for the first chunk to having the last.
+    connect_s: float  # This runs from the sender's listening to its header's arrival.
     link_bytes: int
     n_streams: int
 
     @property
     def mb_s(self) -> float:
+        """The throughput of uncompressed samples, in MB/s."""
         return 1e-6 * self.sample_bytes / self.seconds
 
 
 @contextmanager
-def emulated(line: Line) -> Iterator[tuple[int, Emulator]]:
-    """The sender's port, and the link that leads to it."""
+def emulated_link(line: Line) -> Iterator[tuple[int, Emulator]]:
+    """Start an emulated link. Yield the port for the sender, and the link that leads to it."""
     port = free_port(n_ports=PORTS_PER_HOP)
     with Emulator(line, free_port(n_ports=PORTS_PER_HOP), port, PORTS_PER_HOP) as emulator:
         yield port, emulator
 
 
-def cross(settings: dict[str, Any], line: Line | None, folder: Path, stop: Stop) -> Crossing:
-    """`settings` are a config's. Every chunk has to come once, with the source's checksum."""
+def measure_hop(
+    settings: dict[str, Any], line: Line | None, folder: Path, stop: Stop
+) -> HopMeasurement:
+    """Stream the source in the config `settings` over `line`, or directly if that is None.
+
+    Every chunk has to arrive once, with the source's checksum.
+    """
     with ExitStack() as stack:
-        port, emulator = (
-            stack.enter_context(emulated(line))
-            if line
-            else (free_port(n_ports=PORTS_PER_HOP), None)
-        )
+        if line:
+            port, emulator = stack.enter_context(emulated_link(line))
+        else:
+            port = free_port(n_ports=PORTS_PER_HOP)
+            emulator = None
         path = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=folder)), "config.json")
         transport = settings.get("transport", {}) | {"params": {"Port": port}, "redial_s": 5}
         path.write_text(json.dumps(settings | {"transport": transport}))
@@ -68,58 +76,73 @@ def cross(settings: dict[str, Any], line: Line | None, folder: Path, stop: Stop)
         assert generator.stderr
         log = b""
         while hop.is_network and b"waiting for a receiver" not in log:
-            log += (line_of_log := generator.stderr.readline())
-            if not line_of_log:
+            log_line = generator.stderr.readline()
+            log += log_line
+            if not log_line:
                 raise DeltaError(f"the generator failed: {log.decode()}")
-        crossing = _receive(replace(hop, port=emulator.port) if emulator else hop, emulator, stop)
+        measurement = _receive(
+            replace(hop, port=emulator.port) if emulator else hop, emulator, stop
+        )
         log += generator.communicate()[1]
         if generator.returncode or b"lost the" in log:
             raise DeltaError(f"the hop was disturbed: {log.decode()}")
-        return crossing
+        return measurement
 
 
-def _receive(hop: Hop, emulator: Emulator | None, stop: Stop) -> Crossing:
-    have, nbytes = NO_CHUNKS, 0
+def _receive(hop: Hop, emulator: Emulator | None, stop: Stop) -> HopMeasurement:
+    """Receive and ack a whole stream, and time it."""
+    have = NO_CHUNKS
+    nbytes = 0
     with open_receiver(hop, stop, None) as receiver:
-        began = time.monotonic()
+        started_at = time.monotonic()
         header = receiver.connect()
-        connected = time.monotonic()
+        connected_at = time.monotonic()
         receiver.expect(header, lambda: have)
         for chunk, samples in receiver.chunks():
-            have, nbytes = have | ChunkSet.of(chunk.index), nbytes + samples.nbytes
+            have = have | ChunkSet.of(chunk.index)
+            nbytes = nbytes + samples.nbytes
             receiver.ack(chunk.index)
-        seconds, n_streams = time.monotonic() - connected, receiver.n_streams
+        seconds = time.monotonic() - connected_at
+        n_streams = receiver.n_streams
         receiver.finish()
     if nbytes != header.chunk_bytes(header.timebase.n_samples):
         raise DeltaError(f"{len(have)} of {header.timebase.n_chunks} chunks came: report this")
     link_bytes = emulator.outward.nbytes if emulator else 0
-    return Crossing(len(have), nbytes, seconds, connected - began, link_bytes, n_streams)
+    return HopMeasurement(
+        len(have), nbytes, seconds, connected_at - started_at, link_bytes, n_streams
+    )
 
 
 def plain_tcp_mb_s(line: Line, n_connections: int, seconds: float) -> float:
-    """Of bytes that are neither read from a file nor checked, from the first one's arrival on."""
+    """Return the MB/s of bare TCP connections over `line`, as a baseline for a hop.
+
+    The bytes are neither read from a file nor checked. The timing starts when the first arrives.
+    """
     with ExitStack() as stack:
         pool = stack.enter_context(ThreadPoolExecutor(2 * n_connections))
-        port, emulator = stack.enter_context(emulated(line))
+        port, emulator = stack.enter_context(emulated_link(line))
         listener = stack.enter_context(socket.create_server((LOOPBACK, port)))
-        near = [socket.create_connection((LOOPBACK, emulator.port)) for _ in range(n_connections)]
-        for _ in near:
-            pool.submit(_pour, listener.accept()[0])
-        return 1e-6 * sum(pool.map(_drink, near, [seconds] * n_connections))
+        clients = [
+            socket.create_connection((LOOPBACK, emulator.port)) for _ in range(n_connections)
+        ]
+        for _ in clients:
+            pool.submit(_send_until_closed, listener.accept()[0])
+        return 1e-6 * sum(pool.map(_receive_bytes_per_s, clients, [seconds] * n_connections))
 
 
-def _pour(connection: socket.socket) -> None:
+def _send_until_closed(connection: socket.socket) -> None:
     block = bytes(BLOCK_BYTES)
-    with connection, suppress(OSError):  # until the other end has had enough
+    with connection, suppress(OSError):  # The other end closes when its time is over.
         while True:
             connection.sendall(block)
 
 
-def _drink(connection: socket.socket, seconds: float) -> float:
+def _receive_bytes_per_s(connection: socket.socket, seconds: float) -> float:
     with closing(connection):
-        room, nbytes = bytearray(BLOCK_BYTES), 0
+        buffer = bytearray(BLOCK_BYTES)
+        nbytes = 0
         connection.recv(1)
-        began = time.monotonic()
-        while (taken_s := time.monotonic() - began) < seconds:
-            nbytes += connection.recv_into(room)
-        return nbytes / taken_s
+        started_at = time.monotonic()
+        while (elapsed_s := time.monotonic() - started_at) < seconds:
+            nbytes += connection.recv_into(buffer)
+        return nbytes / elapsed_s

@@ -14,10 +14,12 @@ else:  # A Literal gives the error messages and the schema their list of choices
 
 SECRET_VARIABLE = "DELTA_SECRET"
 PORTS_PER_HOP = 100
-MAX_STREAMS = 48  # each takes two of the hop's ports
+MAX_STREAMS = 48  # Each stream takes two of the hop's ports.
 
 
 class HopParams(Section, frozen=True, kw_only=True):
+    """The address and the first port on which a network hop's sender listens."""
+
     address: str = field(name="IPAddress", default="127.0.0.1")
     port: Annotated[int, Meta(ge=1, le=65536 - PORTS_PER_HOP)] | None = field(
         name="Port", default=None
@@ -25,6 +27,8 @@ class HopParams(Section, frozen=True, kw_only=True):
 
 
 class HopSettings(Section, frozen=True, kw_only=True):
+    """How chunks travel from one role to the next: the engine, its limits and its security."""
+
     engine: EngineName = "DataMan"
     protocol: Literal["delta", "plain"] = "delta"
     params: HopParams = HopParams()
@@ -33,7 +37,7 @@ class HopSettings(Section, frozen=True, kw_only=True):
     compression: Literal["none", "lz4", "zstd", "auto"] = "none"
     window_mb: Annotated[float, Meta(ge=0, le=1e6)] = 1000.0
     dead_after_s: Annotated[float, Meta(ge=1, le=1e5)] = 10.0
-    redial_s: Seconds | None = 600.0  # None is for ever
+    redial_s: Seconds | None = 600.0  # None means that a lost peer is awaited for ever.
     secret_file: str | None = None
     insecure: bool = False
     archive: str | None = None

@@ -1,4 +1,4 @@
-"""A config's hops, with their defaults filled in."""
+"""The hops of a config, each of which connects one role to the next, with defaults filled in."""
 
 from functools import partial
 from pathlib import Path
@@ -15,21 +15,43 @@ from delta.registry.engines import EngineSpec
 
 
 class Hop(Struct, frozen=True):
+    """One connection between two roles, with everything that its sender and receiver need.
+
+    Attributes
+    ----------
+    key, settings
+        The name of the hop's section in the config, and that section.
+    port
+        The first of a network hop's ports.
+    stem
+        The first part of the name of a file engine's folder.
+    source
+        The receiver's `source` section. The original Delta's stream says too little without it.
+    is_only_hop
+        Whether the config has no middleman.
+    max_bytes
+        The size limit of a file engine's folder under `delete_stored`.
+    sender, sender_number
+        The sender's name and position, if the config has several senders.
+    sending, receiving
+        The CPU placement of the roles at the two ends.
+    """
+
     key: Literal["transport", "relay"]
     settings: HopSettings
     port: int = FIRST_PORTS["transport"]
     stem: str = "stream"
-    # The receiver's own, for the original Delta's stream, which says too little of itself.
     source: SourceSettings = SourceSettings(kind="live")
     is_only_hop: bool = False
-    max_bytes: float = 20e9  # in the folder of a file engine that deletes
-    sender: str | None = None  # if it is one of several
+    max_bytes: float = 20e9
+    sender: str | None = None
     sender_number: int = 0
     sending: RolePlacement = RolePlacement()
     receiving: RolePlacement = RolePlacement()
 
     @property
     def engine(self) -> str:
+        """The engine's name, as the table of engines spells it."""
         return self.settings.engine
 
     @property
@@ -44,15 +66,17 @@ class Hop(Struct, frozen=True):
 
     @property
     def address(self) -> str:
+        """The sender's IP address or host name."""
         return self.settings.params.address
 
     @property
     def data_port(self) -> int:
-        """The control connection, if there is one, has `port` itself."""
+        """The first port for data. A control connection, if there is one, takes `port` itself."""
         return self.port + 1 if self.spec.has_control_connection else self.port
 
     @property
     def min_streams(self) -> int:
+        """The number of parallel streams, or 1 if the sender chooses it."""
         return 1 if self.settings.streams == "auto" else self.settings.streams
 
     def ports(self, n_streams: int | None = None) -> range:
@@ -64,27 +88,30 @@ class Hop(Struct, frozen=True):
 
     @property
     def file(self) -> Path:
-        """What a file engine writes."""
+        """The folder that a file engine writes."""
         name = f"{self.stem}.{self.key}.{self.spec.file_suffix}"
         return Path(self.settings.path or "streams", name)
 
     def __str__(self) -> str:
         # A stream without a header has a name of its writer's choice, so only its folder is known.
         file = self.file if self.spec.has_header else self.file.parent
-        return f"{self.engine} at {f'{self.address}:{self.port}' if self.is_network else file}"
+        place = f"{self.address}:{self.port}" if self.is_network else file
+        return f"{self.engine} at {place}"
 
 
 def stream_stem(config: Config) -> str:
-    """What a stream's files and spools are named after."""
-    of_source = Path(config.source.path).stem or "live"
-    stem = of_source if config.shot is None else f"shot-{config.shot}"
+    """Return the first part of the names of a stream's files and spools."""
+    source_stem = Path(config.source.path).stem or "live"
+    stem = source_stem if config.shot is None else f"shot-{config.shot}"
     return f"{stem}.{config.sender}" if config.sender else stem
 
 
 def hops(config: Config) -> list[Hop]:
-    """The hop that leaves the generator and, if there is one, the hop that leaves the middleman."""
-    first, second, placement = config.transport, config.relay, config.placement
-    hop = partial(
+    """Return the hop that leaves the generator, and the one that leaves the middleman if any."""
+    first = config.transport
+    second = config.relay
+    placement = config.placement
+    make_hop = partial(
         Hop,
         stem=stream_stem(config),
         source=config.source,
@@ -92,9 +119,11 @@ def hops(config: Config) -> list[Hop]:
         sender=config.sender,
         sender_number=sender_number(config),
     )
-    found = [
-        hop(
-            *("transport", first, first.params.port or default_port(config, "transport")),
+    result = [
+        make_hop(
+            "transport",
+            first,
+            first.params.port or default_port(config, "transport"),
             is_only_hop=not second,
             sending=placement.generator,
             receiving=placement.middleman if second else placement.processor,
@@ -102,7 +131,9 @@ def hops(config: Config) -> list[Hop]:
     ]
     if second:
         port = second.params.port or default_port(config, "relay")
-        found.append(
-            hop("relay", second, port, sending=placement.middleman, receiving=placement.processor)
+        result.append(
+            make_hop(
+                "relay", second, port, sending=placement.middleman, receiving=placement.processor
+            )
         )
-    return found
+    return result

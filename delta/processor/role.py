@@ -1,4 +1,4 @@
-"""Rank 0: reads the stream, and feeds the pipeline."""
+"""The processor's main loop on MPI rank 0, which receives chunks and feeds them to the workers."""
 
 from contextlib import closing
 
@@ -28,16 +28,16 @@ from delta.transport.receiver import ReceiverPolicy
 
 
 def run_processor(config: Config, run_id: str | None, stop: Stop) -> str:
-    """Returns the id of the run, once that is complete."""
-    # The pools come first, so that the workers ignore signals from as early on as can be.
+    """Analyse one stream as a new or a resumed run, and return the run's id when it is complete."""
+    # The pools start first, so that the workers ignore signals as early as possible.
     with start_worker_pools(config) as workers, closing(store_for(config.storage)) as store:
-        record, visible = run_setup.check(config, store, run_id)
+        record, local_header = run_setup.check_before_connecting(config, store, run_id)
         workers.require_device(config)
         with open_input(config, workers, stop) as receiver:
             if record is None:
-                header = run_setup.with_shot(receiver.connect(), config)
-                run_setup.compare(header, visible)
-                record = run_setup.run_begun_with(header, receiver, store, run_id, config)
+                header = run_setup.with_default_shot(receiver.connect(), config)
+                run_setup.warn_if_source_differs(header, local_header)
+                record = run_setup.find_run_to_continue(header, receiver, store, run_id, config)
             run_id = record.run_id if record else run_id or new_run_id(header.shot)
             analyse_stream(config, workers, store, receiver, run_id, record or header, stop)
     return run_id
@@ -53,7 +53,7 @@ def open_input(
     window = workers.in_flight(config) + QUEUE_LENGTH
     policy = ReceiverPolicy(helper_pool=helper_pool)
     if config.senders:
-        return Joiner(config, stop, window, run_setup.header_from_here, policy)
+        return Joiner(config, stop, window, run_setup.read_local_header, policy)
     return open_receiver(hops(config)[-1], stop, config.shot, window, policy)
 
 
@@ -66,18 +66,27 @@ def analyse_stream(
     start: Record | Header,
     stop: Stop,
 ) -> None:
-    """Goes on from a run's record, or begins one with a stream's header."""
+    """Analyse and store a stream's missing chunks, and then let its sender leave.
+
+    `start` is the record of a run to resume, or the header of a stream for a new run.
+    """
     if isinstance(start, Header):
-        record, header = None, replace(start, placement=start.placement | workers.cpu_sets)
+        record = None
+        header = replace(start, placement=start.placement | workers.cpu_sets)
     elif run_setup.is_complete(store, start):
-        run_setup.confirm(start, receiver)
+        run_setup.confirm_complete(start, receiver)
         return
     else:
-        record, header = start, start.header
+        record = start
+        header = start.header
     shot = plan_shot(config, header)
     job = Job(run_id, shot, store, config.processor.threads, config.device)
     receiver.require_archivable(shot.header)
-    record, attempt = run_setup.resume(job, stop) if record else (run_setup.begin(job, config), 0)
+    if record:
+        record, attempt = run_setup.resume(job, stop)
+    else:
+        record = run_setup.begin(job, config)
+        attempt = 0
 
     # `flush` may offer an older stream first, and goes on to the next if it is turned away.
     is_strict = not (attempt and run_setup.is_sent_once(record.header, receiver))
@@ -91,7 +100,8 @@ def analyse_stream(
         progress("stored") as report,
         LedgerWriter(job, record, attempt, report, stop) as ledger_writer,
     ):
-        timebase, in_flight = record.header.timebase, workers.in_flight(config)
+        timebase = record.header.timebase
+        in_flight = workers.in_flight(config)
         margin_buffer = MarginBuffer(timebase, shot.margin, ledger_writer.settled, receiver.ack)
         receiver.expect(
             record.header,
@@ -102,19 +112,21 @@ def analyse_stream(
             stored_without=ledger_writer.absent_senders,
         )
         with Pipeline(job, workers, in_flight, stop, settle) as pipeline:
-            _feed(receiver, margin_buffer, pipeline, ledger_writer)
+            _feed_pipeline(receiver, margin_buffer, pipeline, ledger_writer)
         if receiver.end:
             ledger_writer.note_end(receiver.end)
-    receiver.finish(ledger_writer.failure)  # so a sender that has left means a run that is closed
+    # This comes after the ledger is closed, so a sender that has left means a closed run.
+    receiver.finish(ledger_writer.failure)
     ledger_writer.require_completeness()
 
 
-def _feed(
+def _feed_pipeline(
     receiver: ChunkReceiver,
     margin_buffer: MarginBuffer,
     pipeline: Pipeline,
     ledger_writer: LedgerWriter,
 ) -> None:
+    """Pass each chunk through the margin buffer to the pipeline, until the stream ends."""
     try:
         for chunk_data in receiver.chunks():
             ledger_writer.note_chunk(chunk_data.chunk)

@@ -1,4 +1,4 @@
-"""How a processor comes by its run: a new one, or one that it resumes."""
+"""Finds the run that a processor works on, and begins or resumes it."""
 
 import logging
 import os
@@ -31,66 +31,91 @@ from delta.transport.legacy.identity import identifies_samples
 log = logging.getLogger(__name__)
 
 
-def check(config: Config, store: Store, run_id: str | None) -> tuple[Record | None, Header | None]:
-    """Refuses what can be refused before connecting.
+def check_before_connecting(
+    config: Config, store: Store, run_id: str | None
+) -> tuple[Record | None, Header | None]:
+    """Raise InputError for whatever can be refused before a sender is there.
 
-    Returns the run to resume, and the header of the source if that can be seen from here.
+    Return the run to resume, if any, and the source's header if this machine can read the source.
     """
     check_config(config)
-    record, visible = find_run_to_resume(store, run_id, config), _whole_from_here(config)
-    if visible and record is None:
-        plan_shot(config, visible).require_room(store)
-    # Of a run that is not complete the stream has the last word: this file need not be its source.
-    if visible and record and is_complete(store, record) and not record.header.timebase.is_live:
-        require_same_source(record, visible)
-    return record, visible
+    record = find_run_to_resume(store, run_id, config)
+    local_header = _read_joined_local_header(config)
+    if local_header and record is None:
+        plan_shot(config, local_header).require_room(store)
+    # For an unfinished run the stream decides, because the local file need not be its source.
+    if (
+        local_header
+        and record
+        and is_complete(store, record)
+        and not record.header.timebase.is_live
+    ):
+        require_same_source(record, local_header)
+    return record, local_header
 
 
 def is_complete(store: Store, record: Record) -> bool:
+    """Return whether a run's status is "complete"."""
     return store.state(record.run_id).status == "complete"
 
 
 def is_sent_once(header: Header, receiver: ChunkReceiver) -> bool:
-    """A live producer does not keep what has been acked."""
+    """Return whether acked chunks can never be had again, as with a live producer."""
     return header.timebase.is_live and receiver.sender_drops_acked
 
 
-def with_shot(header: Header, config: Config) -> Header:
+def with_default_shot(header: Header, config: Config) -> Header:
+    """Return the header, with the config's shot number if it has none."""
     return replace(header, shot=config.shot) if header.shot is None else header
 
 
-def compare(header: Header, visible: Header | None) -> None:
-    if visible and header.parts:
+def warn_if_source_differs(header: Header, local_header: Header | None) -> None:
+    """Log a warning if the stream's samples are not those of the local source file."""
+    if local_header and header.parts:
         for name, part in header.parts.items():
-            compare(part, visible.parts[name])
-    elif visible and header.settings == visible.settings and header.identity != visible.identity:
+            warn_if_source_differs(part, local_header.parts[name])
+    elif (
+        local_header
+        and header.settings == local_header.settings
+        and header.identity != local_header.identity
+    ):
         log.warning(
             "the stream's samples are not those of the %s that is here: it may come from a spool "
             "or a stream file that was left earlier",
-            visible.source,
+            local_header.source,
         )
 
 
-def run_begun_with(
+def find_run_to_continue(
     header: Header, receiver: ChunkReceiver, store: Store, run_id: str | None, config: Config
 ) -> Record | None:
-    """The run to resume though it was not named, since a new one would split a live stream."""
-    if (begun := find_unfinished_run(store, header)) is None:
+    """Return the unfinished run of the same live stream, which a new run would split in two.
+
+    For any other stream, only log that an unfinished run could be resumed, and return None.
+    """
+    if (unfinished_id := find_unfinished_run(store, header)) is None:
         return None
     may_be_another = run_id is not None and not identifies_samples(header)
     if may_be_another or not is_sent_once(header, receiver):
-        log.info("run %s has part of this source, and --run-id %s would resume it", begun, begun)
+        log.info(
+            "run %s has part of this source, and --run-id %s would resume it",
+            unfinished_id,
+            unfinished_id,
+        )
         return None
     if run_id is not None:
         raise InputError(
-            f"run {begun} has part of this live stream, which cannot be sent again: "
-            f"go on with --run-id {begun}"
+            f"run {unfinished_id} has part of this live stream, which cannot be sent again: "
+            f"go on with --run-id {unfinished_id}"
         )
-    return find_run_to_resume(store, begun, config)
+    return find_run_to_resume(store, unfinished_id, config)
 
 
 def begin(job: Job, config: Config) -> Record:
-    shot, store, record = job.shot, job.store, new_record(job, config)
+    """Create a new run in the store, and return its record."""
+    shot = job.shot
+    store = job.store
+    record = new_record(job, config)
     shot.require_room(store)
     store.create(record, State.now("running"))
     timebase = shot.header.timebase
@@ -101,7 +126,9 @@ def begin(job: Job, config: Config) -> Record:
 
 
 def resume(job: Job, stop: Stop) -> tuple[Record, int]:
-    store, run_id = job.store, job.run_id
+    """Take over a run once no other processor has it. Return its record and attempt number."""
+    store = job.store
+    run_id = job.run_id
     while True:
         attempt = wait_until_free(store, run_id, stop).attempt + 1
         stored = {entry.chunk for entry in store.entries(run_id) if entry.fate == "stored"}
@@ -116,26 +143,31 @@ def resume(job: Job, stop: Stop) -> tuple[Record, int]:
             return store.record(run_id), attempt
 
 
-def confirm(record: Record, receiver: ChunkReceiver) -> None:
-    """The processor that completed the run may have died before it told its sender."""
+def confirm_complete(record: Record, receiver: ChunkReceiver) -> None:
+    """Tell the sender that the run is complete, in case an earlier processor died before that."""
     log.info("run %s is complete already", record.run_id)
     everything = ChunkSet.below(record.n_chunks)
     receiver.expect(record.header, lambda: everything, record.end)
-    for _ in receiver.chunks():  # there are none, but an archive may still take some
+    # No chunk is missing from the run, but an archive may still take some.
+    for _ in receiver.chunks():
         pass
     receiver.finish()
 
 
-def _whole_from_here(config: Config) -> Header | None:
+def _read_joined_local_header(config: Config) -> Header | None:
     if not config.senders:
-        return header_from_here(config)
-    parts = {own.sender or "": header_from_here(own) for own in sender_configs(config)}
-    seen = {name: header for name, header in parts.items() if header}
-    return join_headers(seen) if len(seen) == len(parts) else None
+        return read_local_header(config)
+    parts = {
+        sender_config.sender or "": read_local_header(sender_config)
+        for sender_config in sender_configs(config)
+    }
+    readable = {name: header for name, header in parts.items() if header}
+    return join_headers(readable) if len(readable) == len(parts) else None
 
 
-def header_from_here(config: Config) -> Header | None:
-    if not os.path.isfile(config.source.path):  # noqa: PTH113  (often it is at the experiment alone)
+def read_local_header(config: Config) -> Header | None:
+    """Return the header of the config's source file, or None if this machine cannot read it."""
+    if not os.path.isfile(config.source.path):  # noqa: PTH113  (often only the experiment has it)
         return None
     try:
         with open_source(config) as source:

@@ -1,4 +1,4 @@
-"""Makes a run of each shot that is offered, on the same pools."""
+"""The processor under `--watch`, which makes a run of each offered shot with the same workers."""
 
 import logging
 from collections.abc import Callable
@@ -14,7 +14,7 @@ from delta.config.senders import sender_configs
 from delta.config.settings import Config
 from delta.model.messages import Header
 from delta.processor.role import analyse_stream, open_input
-from delta.processor.run_setup import with_shot
+from delta.processor.run_setup import with_default_shot
 from delta.processor.worker_pools import start_worker_pools
 from delta.runtime.stop import Stop
 from delta.storage import store_for
@@ -25,57 +25,68 @@ from delta.watch.upstream_poller import UpstreamPoller
 
 log = logging.getLogger(__name__)
 
-Finish = Callable[[Config, str, Stop], None]
+RunCallback = Callable[[Config, str, Stop], None]
 
 
-def watch_processor(file: ConfigFile, finish: Finish, stop: Stop) -> None:
-    """`finish` is called with each complete run's id."""
-    configs = ConfigWatcher(file, _check, may_be_live=True)
-    with start_worker_pools(first := configs.template) as workers:
-        import_module("zarr")  # which would take a second of the first shot
+def watch_processor(file: ConfigFile, finish: RunCallback, stop: Stop) -> None:
+    """Analyse each shot that is offered, and call `finish` with each complete run's id."""
+    configs = ConfigWatcher(file, _check_config, may_be_live=True)
+    first_config = configs.template
+    with start_worker_pools(first_config) as workers:
+        import_module("zarr")  # Importing this later would delay the first shot by a second.
 
-        def analyse(due: PendingShot, own: Stop, helper_pool: HelperPool) -> None:
-            config = configs.for_shot(due.shot)
-            if _of_the_pools(config) != _of_the_pools(first):
+        def analyse(pending: PendingShot, shot_stop: Stop, helper_pool: HelperPool) -> None:
+            config = configs.for_shot(pending.shot)
+            if _pool_settings(config) != _pool_settings(first_config):
                 log.warning(
                     "the pools' sizes and placement change only when the processor restarts"
                 )
             with (
                 closing(store_for(config.storage)) as store,
-                open_input(config, workers, own, helper_pool) as receiver,
+                open_input(config, workers, shot_stop, helper_pool) as receiver,
             ):
                 workers.require_device(config)
-                header = with_shot(receiver.connect(), config)
+                header = with_default_shot(receiver.connect(), config)
                 run_id, record = find_run_for_shot(store, header)
                 if record:
                     config = copy_result_settings(record.settings, config)
                 else:
                     config = copy_result_settings(
-                        configs.prepare_shot(due.shot, partial(_fit, header)), config
+                        configs.prepare_shot(pending.shot, partial(_require_plannable, header)),
+                        config,
                     )
-                analyse_stream(config, workers, store, receiver, run_id, record or header, own)
-            upstream.note_finished(due)
-            finish(config, run_id, own)
+                analyse_stream(
+                    config, workers, store, receiver, run_id, record or header, shot_stop
+                )
+            upstream.note_finished(pending)
+            finish(config, run_id, shot_stop)
 
-        upstream = UpstreamPoller(configs, _upstream, "processor", stop)
-        WatchLoop(configs, _upstream, stop).serve(upstream.poll, analyse)
+        upstream = UpstreamPoller(configs, _input_hops, "processor", stop)
+        WatchLoop(configs, _input_hops, stop).serve(upstream.poll, analyse)
 
 
-def _check(config: Config) -> None:
+def _check_config(config: Config) -> None:
     check_config(config)
     with closing(store_for(config.storage)) as store:
         store.require_writable()
 
 
-def _fit(header: Header, config: Config) -> Config:
+def _require_plannable(header: Header, config: Config) -> Config:
+    """Return the config, or raise InputError if its analyses do not suit the stream."""
     plan_shot(config, header)
     return config
 
 
-def _upstream(config: Config) -> list[Hop]:
-    return [hops(own)[-1] for own in sender_configs(config)]
+def _input_hops(config: Config) -> list[Hop]:
+    return [hops(sender_config)[-1] for sender_config in sender_configs(config)]
 
 
-def _of_the_pools(config: Config) -> tuple[object, ...]:
-    own = config.processor
-    return own.stft_workers, own.kernel_workers, own.arrays, config.placement.processor.workers
+def _pool_settings(config: Config) -> tuple[object, ...]:
+    """Return the settings that cannot change while the worker pools run."""
+    pools = config.processor
+    return (
+        pools.stft_workers,
+        pools.kernel_workers,
+        pools.arrays,
+        config.placement.processor.workers,
+    )

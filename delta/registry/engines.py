@@ -29,7 +29,7 @@ class EngineSpec:
         answer on that port with a `delta.transport.network.listener.Listener`, which `doctor`
         and `--watch` ask for the shot.
     ports_per_stream
-        How many more ports each parallel stream takes.
+        How many ports each parallel stream takes, besides the control port.
     picks_ports
         Whether the engine chooses free ports itself, among all that a hop may use.
     listens_everywhere
@@ -109,7 +109,7 @@ ENGINES: dict[str, EngineSpec] = {
 }
 
 
-def _as_plain(spec: EngineSpec, adios_parameters: str | None = None) -> EngineSpec:
+def _for_plain_protocol(spec: EngineSpec, adios_parameters: str | None = None) -> EngineSpec:
     return replace(
         spec,
         sender="delta.transport.legacy.sender:PlainSender",
@@ -121,7 +121,7 @@ def _as_plain(spec: EngineSpec, adios_parameters: str | None = None) -> EngineSp
 
 # These entries apply under `protocol: plain`, the original Delta's stream. A new engine needs none.
 PLAIN_ENGINES = {
-    "DataMan": _as_plain(ENGINES["DataMan"], "delta.transport.legacy.parameters:dataman"),
-    "BP5": _as_plain(_ADIOS_FILE),
-    "BP4": _as_plain(_ADIOS_FILE),
+    "DataMan": _for_plain_protocol(ENGINES["DataMan"], "delta.transport.legacy.parameters:dataman"),
+    "BP5": _for_plain_protocol(_ADIOS_FILE),
+    "BP4": _for_plain_protocol(_ADIOS_FILE),
 }

@@ -1,4 +1,5 @@
-"""A hop: steps one way, acks the other. docs/stream.md describes the protocol.
+"""The two ends of a hop, which carries chunks one way and acknowledgements the other way.
 
-Nothing is imported here, since every ADIOS2 helper would load it as it starts.
+docs/stream.md describes the protocol. Nothing is imported here, because every ADIOS2 helper process
+would have to load it as it starts.
 """

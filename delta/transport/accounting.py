@@ -1,4 +1,4 @@
-"""Which chunks each end of a hop has sent, holds and lacks. There is no input or output here."""
+"""Tracks which chunks each end of a hop has sent, received and stored. It does no I/O."""
 
 from collections.abc import Callable
 from typing import Annotated
@@ -11,82 +11,101 @@ from delta.runtime import metrics
 
 MAX_WINDOW = 2048
 
+# This returns the chunks that the receiving role has stored or spooled, and cannot lose.
 DurableChunks = Callable[[], ChunkSet]
 
 
 class Resume(Struct, frozen=True, tag="resume"):
-    """The answer to the header: what is durable here, and what is still to be acked."""
+    """The receiver's reply to a header: the chunks that it has stored, and those in progress."""
 
     have: Ranges
     pending: Ranges = field(name="in_hand")
-    # Beyond the window: how many chunks may wait there, unacked, for others to come.
+    # This many chunks beyond the window may stay unacked until other chunks have come.
     waiting: Annotated[int, Meta(ge=0, le=MAX_WINDOW)] = 0
 
 
 class SenderAccount:
-    """A sender's view of its receiver, for one connection. The receiver's word starts it."""
+    """A sender's record of the chunks that are acked or in flight on one connection.
+
+    It starts from the receiver's `Resume`, because only the receiver knows what it lacks.
+    """
 
     def __init__(self, resume: Resume, window: int) -> None:
-        self._window, self.waiting = window + resume.waiting, resume.waiting
+        self._window = window + resume.waiting
+        self.waiting = resume.waiting
         self.have = ChunkSet.from_ranges(resume.have)
         self.in_flight = ChunkSet.from_ranges(resume.pending)
         metrics.QUEUE.follow("unacked", lambda: len(self.in_flight))
 
     @property
     def covered(self) -> ChunkSet:
-        """What need not be sent."""
+        """The chunks that need not be sent, because they are acked or in flight."""
         return self.have | self.in_flight
 
-    def has_room(self, allowance: int) -> bool:
-        return len(self.in_flight) < self._window + allowance
+    def has_room(self, extra_window: int) -> bool:
+        """Return whether one more chunk fits into the window, widened by `extra_window` chunks."""
+        return len(self.in_flight) < self._window + extra_window
 
     def send(self, index: int) -> None:
+        """Record that a chunk is in flight."""
         self.in_flight |= ChunkSet.of(index)
 
     def ack(self, index: int) -> None:
+        """Record that the receiver has acknowledged a chunk."""
         self.have |= ChunkSet.of(index)
         self.in_flight -= ChunkSet.of(index)
 
 
 class ReceiverAccount:
-    """A receiver's account, over all its connections. Its owner says what is durable."""
+    """A receiver's record of the chunks that it has received, over all its connections.
+
+    A chunk is `pending` from its arrival until its ack. The function `have` tells which chunks are
+    durable.
+    """
 
     def __init__(
         self, header: Header, end: End | None, have: DurableChunks, waiting: int = 0
     ) -> None:
-        self.header, self.end, self._have, self._waiting = header, end, have, waiting
+        self.header = header
+        self.end = end
+        self._have = have
+        self._waiting = waiting
         self.pending = NO_CHUNKS
 
     @property
     def missing(self) -> ChunkSet | None:
-        """None while a live stream runs on."""
+        """The chunks that are still to come, or None while a live stream has not ended."""
         wanted = expected_chunks(self.header, self.end)
         return None if wanted is None else self.not_received(wanted)
 
     @property
     def is_complete(self) -> bool:
+        """Whether every chunk that the sender can give has been received."""
         return self.missing == NO_CHUNKS
 
     def not_received(self, chunks: ChunkSet) -> ChunkSet:
-        # In this order, since a chunk becomes durable before it leaves the hand.
+        """Return those of `chunks` that are neither pending nor durable."""
+        # The order matters, because another thread makes a chunk durable before it releases it.
         return chunks - self.pending - self._have()
 
     def resume(self) -> Resume:
+        """Return the message that tells a sender which chunks to leave out."""
         return Resume((self._have() - self.pending).ranges(), self.pending.ranges(), self._waiting)
 
-    def take(self, index: int) -> bool:
-        """Whether the chunk is new. If so, it is in hand until it is released."""
+    def accept(self, index: int) -> bool:
+        """Mark a chunk as pending and return True, or return False if it is a duplicate."""
         if index in self.pending or index in self._have():
             return False
         self.pending |= ChunkSet.of(index)
         return True
 
     def release(self, index: int) -> None:
+        """Record that a chunk is no longer pending."""
         self.pending -= ChunkSet.of(index)
 
 
 def shot_mismatch(wanted: int | None, offered: int | None) -> str | None:
-    """Return the objection if the two ends name different shots. None stands for any shot."""
+    """Return an error text if the two ends name different shots. None stands for any shot."""
     if None in (wanted, offered) or wanted == offered:
         return None
     return f"shot {wanted} was asked for, and it has {offered}: give all roles the same shot"

@@ -1,4 +1,4 @@
-"""Where a network hop's sender listens."""
+"""Checks the address and the ports of a network hop, and sets up its sockets."""
 
 import errno
 import os
@@ -15,11 +15,11 @@ USUAL_TCP_BUFFER_BYTES = 2**22
 
 
 class PortInUseError(InputError):
-    pass
+    """Another process listens on one of the hop's ports."""
 
 
 def resolve(hop: Hop) -> str:
-    """DataMan takes a numeric IPv4 address only."""
+    """Return the hop's address as a numeric IPv4 address, the only form that DataMan takes."""
     try:
         return socket.gethostbyname(hop.address)
     except (OSError, UnicodeError, TypeError) as error:
@@ -30,7 +30,7 @@ def resolve(hop: Hop) -> str:
 
 
 def require_secret(hop: Hop) -> bytes | None:
-    """Beyond loopback there has to be one, unless the config says otherwise."""
+    """Return the hop's secret or None. Beyond loopback, None needs the setting `insecure`."""
     secret = read_secret(hop)
     if not (secret or hop.settings.insecure or ip_address(resolve(hop)).is_loopback):
         raise InputError(
@@ -42,10 +42,10 @@ def require_secret(hop: Hop) -> bytes | None:
 
 
 def require_own_address(hop: Hop) -> None:
-    """It takes none of the hop's ports."""
-    with socket.socket() as trial:
+    """Raise InputError unless the hop's address is this machine's. No port of the hop is used."""
+    with socket.socket() as probe:
         try:
-            trial.bind((resolve(hop), 0))
+            probe.bind((resolve(hop), 0))
         except OSError:
             raise InputError(
                 f"{hop.key}.params.IPAddress {hop.address} is not an address of this machine: "
@@ -55,7 +55,8 @@ def require_own_address(hop: Hop) -> None:
 
 def listen(hop: Hop) -> socket.socket:
     """Listen on the hop's first port, after checking that the engine's other ports are free."""
-    address, port = resolve(hop), hop.port
+    address = resolve(hop)
+    port = hop.port
     try:
         for port in () if hop.spec.picks_ports else hop.ports()[1:]:
             socket.create_server((address, port)).close()
@@ -70,15 +71,18 @@ def listen(hop: Hop) -> socket.socket:
 
 
 def tcp_window_bytes(*, sending: bool) -> int:
-    """The most that this kernel lets one connection have on its way."""
+    """Return the most bytes that this kernel lets one TCP connection have in flight."""
     limits = Path("/proc/sys/net/ipv4", "tcp_wmem" if sending else "tcp_rmem")
     try:
         buffer_bytes = int(limits.read_text().split()[-1])
-    except (OSError, ValueError, IndexError):  # outside Linux
+    except (OSError, ValueError, IndexError):  # Only Linux has this file.
         buffer_bytes = USUAL_TCP_BUFFER_BYTES
-    return max(buffer_bytes if sending else buffer_bytes // 2, 1)  # half goes to its bookkeeping
+    # The kernel uses half of a receive buffer for its own bookkeeping.
+    return max(buffer_bytes if sending else buffer_bytes // 2, 1)
 
 
-def tune(connection: socket.socket, hop: Hop) -> None:
+def configure_socket(connection: socket.socket, hop: Hop) -> None:
+    """Make a control connection send at once, and time out after the hop's `dead_after_s`."""
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-    connection.settimeout(hop.settings.dead_after_s)  # of a send to a peer that reads nothing
+    # This ends a send to a peer that reads nothing.
+    connection.settimeout(hop.settings.dead_after_s)

@@ -1,6 +1,6 @@
-"""Keeps what a receiver takes, and makes one HDF5 file of it at the end.
+"""Keeps the chunks that a receiver gets, and writes them as one HDF5 file at the end.
 
-HDF5 does not survive a kill while it is written, so until then the chunks lie in a spool.
+An HDF5 file does not survive a kill while it is written, so until then the chunks are in a spool.
 """
 
 import logging
@@ -21,16 +21,18 @@ log = logging.getLogger(__name__)
 
 
 class Archiver:
+    """The writer of a hop's `archive` at `path`. Error messages name the setting `key`."""
+
     def __init__(self, path: Path, key: str, compressor: Compressor) -> None:
-        from delta.sources.files.archive import (  # h5py is slow to import
-            archive_contents,
-            is_archive,
-        )
+        # This is imported late, because h5py is slow to import.
+        from delta.sources.files.archive import archive_contents, is_archive
 
         require_writable_folder(path.parent, key)
-        self._path, self._key, self._compressor = path, key, compressor
+        self._path = path
+        self._key = key
+        self._compressor = compressor
         if path.exists() and not is_archive(path):
-            raise self._in_the_way(path)
+            raise self._occupied_error(path)
         self._identity: str | None = None
         self._assembled = NO_CHUNKS
         if path.exists():
@@ -39,16 +41,19 @@ class Archiver:
 
     @property
     def chunks(self) -> ChunkSet:
+        """The chunks that are durable, in the spool or else in the finished file."""
         return self._parts.chunks if self._parts.header else self._assembled
 
     def begin(self, header: Header) -> None:
+        """Take the stream's header, or raise InputError if the archive holds another stream."""
         if self._identity not in (None, header.identity):
-            raise self._in_the_way(self._path)
+            raise self._occupied_error(self._path)
         if self._parts.header and self._parts.header.identity != header.identity:
-            raise self._in_the_way(self._parts.folder)
+            raise self._occupied_error(self._parts.folder)
         self._header = header
 
     def put(self, chunk_data: ChunkData) -> None:
+        """Write a chunk to the spool, unless the archive has it already."""
         if chunk_data.chunk.index in self.chunks:
             return
         if self._parts.header is None:
@@ -56,35 +61,39 @@ class Archiver:
         self._parts.put(chunk_data)
 
     def assemble(self, end: End | None, stop: Stop) -> None:
+        """Write the HDF5 file from the spool, and remove the spool if no more chunks can come."""
         from delta.sources.files.archive import write_archive
 
         def read(index: int) -> NDArray[Any]:
             stop.check()
-            chunk_data = parts.get(index)
-            if not (chunk_data := chunk_data and self._compressor.expand(self._header, chunk_data)):
+            spooled = parts.get(index)
+            chunk_data = spooled and self._compressor.decompress(self._header, spooled)
+            if not chunk_data:
                 raise StoreError(f"chunk {index} is corrupt in {parts.folder}: send it again")
             return chunk_data.samples
 
-        parts, header = self._parts, self._header
+        parts = self._parts
+        header = self._header
         if end and header.timebase.is_live:
             header = header.with_length(end.n_samples)
         if parts.chunks - self._assembled:
             try:
-                for leftover in partial_paths(self._path):
-                    leftover.unlink()
+                for partial_file in partial_paths(self._path):
+                    partial_file.unlink()
                 write_archive(self._path, header, parts.chunks, read)
-            except (OSError, RuntimeError) as error:  # HDF5's own are of both kinds
+            except (OSError, RuntimeError) as error:  # h5py raises both kinds.
                 raise StoreError(
                     f"cannot write {self._path} ({error}): mend that, and start again"
                 ) from None
             self._assembled = parts.chunks
             log.info("archived %s in %s", parts.chunks, self._path)
-        # A file may yet give what it could not this time.
+        # The spool stays if a recorded shot has gaps, because a later attempt may fill them.
         if header.timebase.is_live or len(self.chunks) == header.timebase.n_chunks:
             parts.remove()
 
     def close(self) -> None:
+        """Release the lock on the spool."""
         self._parts.close()
 
-    def _in_the_way(self, path: Path) -> InputError:
+    def _occupied_error(self, path: Path) -> InputError:
         return InputError(f"{path} holds other samples: move it, or change {self._key}")

@@ -62,10 +62,10 @@ class ChunkReceiver(Protocol):
         """
 
     def chunks(self) -> Iterator[ChunkData]:
-        """Yield each missing chunk once, in any order. Its samples last until the next."""
+        """Yield each missing chunk once, in any order. The next one overwrites its samples."""
 
     def ack(self, index: int) -> None:
-        """Acknowledge a chunk, once `have` includes it. Safe from any thread."""
+        """Acknowledge a chunk once it is durable. Any thread may call this."""
 
     def finish(self, failure: str | None = None) -> None:
         """Let the sender leave. `failure` tells it of chunks that could not be processed."""

@@ -8,11 +8,14 @@ from typing import Any, Protocol
 
 from delta.config.hops import Hop
 from delta.runtime.stop import Stop
-from delta.transport.outages import KilledError
+from delta.transport.outages import HelperKilledError
 
 
 class Helper(Protocol):
-    """The class that `EngineSpec.helper` names. Calling it with a hop starts a process."""
+    """An engine's helper process, as the pool sees it.
+
+    `EngineSpec.helper` names such a class. Calling the class with a hop starts the process.
+    """
 
     hop: Hop
 
@@ -35,7 +38,7 @@ class HelperPool:
         self._lock = threading.Lock()
 
     def fill(self, hops: Iterable[Hop], stop: Stop) -> None:
-        """Keep exactly the helpers that these hops need.
+        """Start or end helpers, so that the pool has exactly those that these hops need.
 
         Call it from the main thread, while no shot is under way.
         """
@@ -44,17 +47,19 @@ class HelperPool:
         for hop in hops:
             if hop.spec.helper:
                 for _ in range(hop.min_streams):
-                    self._helpers.append(_pop_for(hop, old) or resolve_name(hop.spec.helper)(hop))
+                    self._helpers.append(
+                        _pop_matching(hop, old) or resolve_name(hop.spec.helper)(hop)
+                    )
         for helper in old:
             helper.close()
         for helper in self._helpers:
-            with suppress(KilledError):  # The next call replaces it.
+            with suppress(HelperKilledError):  # The next call replaces it.
                 helper.await_start(stop)
 
     def take(self, hop: Hop) -> Any:
-        """Hand over a helper for the hop's engine, or None. Safe from any thread."""
+        """Remove and return a helper for the hop's engine, or None. Any thread may call this."""
         with self._lock:
-            return _pop_for(hop, self._helpers)
+            return _pop_matching(hop, self._helpers)
 
     def close(self) -> None:
         """End the helpers that nobody has taken."""
@@ -62,7 +67,7 @@ class HelperPool:
             self._helpers.pop().close()
 
 
-def _pop_for(hop: Hop, helpers: list[Helper]) -> Helper | None:
+def _pop_matching(hop: Hop, helpers: list[Helper]) -> Helper | None:
     for helper in helpers:
         if helper.hop.engine == hop.engine and helper.is_alive:
             helpers.remove(helper)

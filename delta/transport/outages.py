@@ -1,4 +1,4 @@
-"""What interrupts a hop, and how long its ends wait for each other afterwards."""
+"""The errors that interrupt a hop, and how long its ends then wait for each other."""
 
 import logging
 import time
@@ -11,81 +11,95 @@ log = logging.getLogger(__name__)
 
 
 class OutageError(LinkError):
-    """A new connection may mend it."""
+    """The hop is interrupted in a way that a new connection may repair."""
 
 
-class DamageError(OutageError):
-    """The peer is there, but steps do not arrive as they were sent."""
+class TransferError(OutageError):
+    """The peer is there, but its steps are lost, late or corrupt."""
 
 
-class KilledError(DamageError):
+class HelperKilledError(TransferError):
     """Something has killed a helper process. A new one may succeed."""
 
 
-def out_of_turn(message: object) -> OutageError:
+def unexpected_message(message: object) -> OutageError:
+    """Return the error for a message that the protocol does not allow at this point."""
     return OutageError(f"it sent {type(message).__name__} out of turn")
 
 
-class DepartureError(OutageError):
-    """The peer has said why it left."""
+class PeerLeftError(OutageError):
+    """The peer has closed the connection, and has said why."""
 
 
-class RenewalError(OutageError):
-    """The receiver calls again, since it needs other chunks than it has said."""
+class ResyncError(OutageError):
+    """The receiver is reconnecting, because it needs other chunks than it has asked for."""
 
 
 class GaveUpError(PeerError):
-    """The peer has been away for longer than the hop allows."""
+    """The peer has been away for longer than the hop's `redial_s`."""
 
 
 class ReconnectPolicy:
-    """The first wait for a peer has no limit. After an outage it has the hop's `redial_s`."""
+    """Tracks the outages of a hop, logs them, and decides when to give up on the peer.
+
+    The first wait for a peer has no limit. After an outage, the limit is the hop's `redial_s`.
+    """
 
     def __init__(self, hop: Hop, peer: str, keep_waiting: Callable[[], bool] | None) -> None:
-        """`peer` names the other end. While `keep_waiting` returns True, there is no limit."""
+        """Start unconnected. `peer` is "sender" or "receiver"; `keep_waiting` lifts the limit."""
         self._hop = hop
         self._peer = peer
         self._keep_waiting = keep_waiting
-        self.has_connected = self._has_warned = False
-        self._outage: tuple[float, str] | None = None  # since when, and the latest cause
+        self.has_connected = False
+        self._has_warned = False
+        # This holds the time at which the outage began, and its latest cause.
+        self._outage: tuple[float, str] | None = None
 
     @property
     def is_connected(self) -> bool:
+        """Whether the peer has connected, and has not been lost since."""
         return self.has_connected and self._outage is None
 
     @property
     def outage(self) -> str | None:
-        """In words."""
+        """A description of the current outage, or None if there is none."""
         outage = self._outage
-        return outage and self._account(outage[1])
+        return outage and self._describe(outage[1])
 
-    def lose(self, cause: object) -> None:
-        since, known = self._outage or (time.monotonic(), None)
-        if str(cause) != known and not isinstance(cause, RenewalError):
+    def note_outage(self, cause: object) -> None:
+        """Record that the peer is lost, and log a warning if the cause is a new one."""
+        since, last_cause = self._outage or (time.monotonic(), None)
+        if str(cause) != last_cause and not isinstance(cause, ResyncError):
             self._has_warned = True
             limit_s = self._hop.settings.redial_s
             how_long = "" if limit_s is None else f" up to {limit_s:g} s"
-            log.warning("%s; waiting%s for it", self._account(cause), how_long)
-        self.has_connected, self._outage = True, (since, str(cause))
+            log.warning("%s; waiting%s for it", self._describe(cause), how_long)
+        self.has_connected = True
+        self._outage = (since, str(cause))
 
-    def regain(self) -> None:
+    def note_contact(self) -> None:
+        """Record that the peer is there, which ends any outage."""
         if self._has_warned:
             log.info("the %s on %s is back", self._peer, self._hop)
-        self.has_connected, self._has_warned, self._outage = True, False, None
+        self.has_connected = True
+        self._has_warned = False
+        self._outage = None
 
-    def forget(self) -> None:
+    def clear_outage(self) -> None:
+        """Forget the current outage, so that the next one gets the whole time limit."""
         self._outage = None
 
     def check(self) -> None:
+        """Raise GaveUpError if the outage has lasted longer than the hop's `redial_s`."""
         limit_s = self._hop.settings.redial_s
         if self._outage is None or limit_s is None or (self._keep_waiting and self._keep_waiting()):
             return
         since, cause = self._outage
         if time.monotonic() - since >= limit_s:
             raise GaveUpError(
-                f"{self._account(cause)} and gave up after {limit_s:g} s: start the same commands "
+                f"{self._describe(cause)} and gave up after {limit_s:g} s: start the same commands "
                 f"again to go on, and raise {self._hop.key}.redial_s to wait longer"
             )
 
-    def _account(self, cause: object) -> str:
+    def _describe(self, cause: object) -> str:
         return f"lost the {self._peer} on {self._hop} ({cause})"

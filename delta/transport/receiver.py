@@ -59,7 +59,7 @@ class ReceiverPolicy:
 
     @property
     def is_watching(self) -> bool:
-        """Whether both ends serve shot after shot, so that neither comes back to this one."""
+        """Whether the role runs under `--watch`, where neither end waits for an earlier shot."""
         return self.helper_pool is not None
 
 
@@ -113,7 +113,7 @@ class Receiver(ABC):
                 self._archiver = self._resources.enter_context(closing(archiver))
             self._resources = self._resources.pop_all()
 
-    # What an engine implements.
+    # An engine implements these methods.
 
     @abstractmethod
     def _receive(self) -> ChunkData | None:
@@ -132,7 +132,7 @@ class Receiver(ABC):
         """
 
     def _send_ack(self, index: int) -> None:
-        """Tell the sender that a chunk is durable. Any thread calls it, with the account's lock."""
+        """Tell the sender that a chunk is durable. Any thread calls it, with the lock held."""
 
     def _send_done(self, failure: str | None) -> None:
         """Tell the sender that nothing more is needed. By default, only disconnect."""
@@ -142,12 +142,13 @@ class Receiver(ABC):
         """Close what `_receive` has opened, and tell the sender of the error if there is a way."""
 
     def resync(self) -> None:
-        """Look again at what is missing, because `have` has changed other than by an ack.
+        """Check again which chunks are missing, after the role has lost or gained some.
 
-        Any thread calls it. An engine that asks `self._account` each time has nothing to do.
+        Any thread calls it, when `have` has changed other than by an ack. An engine that asks
+        `self._account` each time has nothing to do.
         """
 
-    # What roles call. `ChunkReceiver` has the details.
+    # Roles call these methods. `ChunkReceiver` has the details.
 
     def connect(self) -> Header:
         """Wait for a sender, however late it starts, and return its stream's header."""
@@ -211,15 +212,15 @@ class Receiver(ABC):
 
     @property
     def is_receiving(self) -> bool:
-        """Whether a sender is in touch, and chunks are still missing."""
+        """Whether a sender is connected, and chunks are still missing."""
         return self.reconnect.is_connected and not self.is_complete
 
     def chunks(self) -> Iterator[ChunkData]:
-        """Yield each missing chunk once, in any order. Its samples last until the next."""
+        """Yield each missing chunk once, in any order. The next one overwrites its samples."""
         self._affinity.bind()
         while not self.is_complete:
             if chunk_data := self._receive():
-                yield from self._take(chunk_data)
+                yield from self._yield_if_new(chunk_data)
 
     def ack(self, index: int) -> None:
         """Acknowledge a chunk, once `have` includes it. Safe from any thread."""
@@ -234,7 +235,7 @@ class Receiver(ABC):
         self._send_done(failure)
 
     def close(self, error: BaseException | None = None) -> None:
-        """Release everything. The sender hears of the error, if there is one."""
+        """Close the receiver, and tell the sender of the error if there is one."""
         if self._policy.is_watching and error and not isinstance(error, StoppedError):
             error = GaveUpError(describe(error))
         with self._resources:
@@ -246,24 +247,25 @@ class Receiver(ABC):
     def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
         self.close(error)
 
-    # What `_receive` calls.
+    # An engine's `_receive` calls these methods.
 
     def _accept_header(self, message: Message) -> None:
         """Take a stream's first message, or raise WrongStreamError if it is not the one wanted."""
         if not isinstance(message, Header):
             raise WrongStreamError(f"{self.hop} does not start with a header: check what feeds it")
-        if objection := shot_mismatch(self._shot, message.shot):
-            raise WrongStreamError(f"{self.hop}: {objection}")
+        if mismatch := shot_mismatch(self._shot, message.shot):
+            raise WrongStreamError(f"{self.hop}: {mismatch}")
         if None not in (self.hop.sender, message.sender) and self.hop.sender != message.sender:
             raise WrongStreamError(
                 f"{self.hop} brings the sender {message.sender!r:.40}, not {self.hop.sender!r}: "
                 "give all roles the same senders, in the same order"
             )
-        known = self._header = self._header or message
-        if message.identity != known.identity:
+        expected = self._header or message
+        self._header = expected
+        if message.identity != expected.identity:
             raise WrongStreamError(
                 f"{self.hop} offers another source than the one that was begun "
-                f"({known.describe_difference(message)}): "
+                f"({expected.describe_difference(message)}): "
                 f"send that one, or else {self._policy.wrong_stream_remedy}"
             )
 
@@ -275,15 +277,15 @@ class Receiver(ABC):
     def _decompress(self, chunk_data: ChunkData) -> ChunkData | None:
         if not self._policy.decompresses:
             return chunk_data
-        return self._compressor.expand(self._account.header, chunk_data)
+        return self._compressor.decompress(self._account.header, chunk_data)
 
-    def _take(self, chunk_data: ChunkData) -> Iterator[ChunkData]:
+    def _yield_if_new(self, chunk_data: ChunkData) -> Iterator[ChunkData]:
         """Yield the chunk if it is new. Ack it again if it is durable already."""
         index = chunk_data.chunk.index
         if self._archiver:
             self._archiver.put(chunk_data)
         with self._account_lock:
-            is_new = self._account.take(index)
+            is_new = self._account.accept(index)
             if not is_new and index not in self._account.pending:
                 self._send_ack(index)
         if is_new:

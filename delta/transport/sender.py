@@ -39,7 +39,11 @@ class ChunkSupplier(ABC):
 
     @abstractmethod
     def next(self, covered: ChunkSet) -> ChunkData | End | None:
-        """Return a chunk outside `covered`, the end if there will be none, or None for now."""
+        """Return a chunk that is not in `covered`, the end if there will be none, or else None.
+
+        `covered` holds the chunks that the receiver has or that are in flight. None means that
+        nothing is ready yet.
+        """
 
     @abstractmethod
     def resume(self, have: ChunkSet) -> None:
@@ -50,7 +54,7 @@ class ChunkSupplier(ABC):
         """Note that a chunk is durable further on, so that it need not be kept."""
 
     def make_room_for(self, waiting: int) -> None:
-        """Note that the receiver may ack none of `waiting` chunks until it has one more."""
+        """Note that the receiver may need `waiting` + 1 chunks before it acks any of them."""
 
     def pause(self) -> None:
         """Note that the receiver has gone."""
@@ -60,43 +64,61 @@ class ChunkSupplier(ABC):
         return None
 
     def close(self) -> None:
-        """Release the event."""
+        """Close the `wakeup` event."""
         self.wakeup.close()
 
 
 @dataclass
 class DeliveryStats:
-    """So far."""
+    """The totals of what a sender has sent so far.
+
+    Attributes
+    ----------
+    n_sent, n_compressed
+        How many chunks were sent, and how many of those this sender compressed.
+    nbytes, sent_bytes
+        Their size before and after that compression.
+    have
+        The chunks that the receiver has, by its latest message.
+    failure
+        The receiver's report of chunks that it could not process, if there is one.
+    n_streams, round_trip_s
+        The latest connection's number of parallel streams, and its round-trip time.
+    """
 
     n_sent: int = 0
     nbytes: int = 0
-    sent_bytes: int = 0  # after compression
-    n_compressed: int = 0  # by this sender
-    have: ChunkSet = NO_CHUNKS  # by the receiver's last word
+    sent_bytes: int = 0
+    n_compressed: int = 0
+    have: ChunkSet = NO_CHUNKS
     failure: str | None = None
-    n_streams: int = 1  # of the latest connection
+    n_streams: int = 1
     round_trip_s: float = 0.0
 
     def describe_link(self) -> str:
+        """Return the number of streams and the round-trip time, as text for the log."""
         streams = f"{self.n_streams} streams" if self.n_streams > 1 else "1 stream"
         return f"{streams}, with a round trip of {1e3 * self.round_trip_s:.1f} ms"
 
     def describe(self) -> str:
-        words = f"{format_chunk_count(self.n_sent)}, {format_bytes(self.nbytes)}"
+        """Return the number of chunks, their size and their compression, as text for the log."""
+        text = f"{format_chunk_count(self.n_sent)}, {format_bytes(self.nbytes)}"
         if not self.n_compressed:
-            return words
+            return text
         ratio = self.nbytes / self.sent_bytes
-        return f"{words} ({self.n_compressed} compressed, in all {ratio:.2f} to 1)"
+        return f"{text} ({self.n_compressed} compressed, in all {ratio:.2f} to 1)"
 
-    def count(self, chunk_data: ChunkData, sent: ChunkData) -> None:
+    def count(self, chunk_data: ChunkData, packed: ChunkData) -> None:
+        """Add one chunk, which travelled as `packed`, to the totals and to the metrics."""
         self.n_sent += 1
-        self.n_compressed += sent is not chunk_data
+        self.n_compressed += packed is not chunk_data
         self.nbytes += chunk_data.samples.nbytes
-        self.sent_bytes += sent.samples.nbytes
+        self.sent_bytes += packed.samples.nbytes
         metrics.CHUNKS.count("sent")
         metrics.BYTES.count("sent", chunk_data.samples.nbytes)
 
     def require_no_failure(self) -> None:
+        """Raise PeerError if the receiver has reported chunks that it could not process."""
         if self.failure:
             raise PeerError(f"at the processor, {self.failure}")
 
@@ -139,10 +161,10 @@ class Sender(ABC):
             self._resources = self._resources.pop_all()
 
     @abstractmethod
-    def _deliver(self, supply: ChunkSupplier) -> None:
+    def _deliver(self, supplier: ChunkSupplier) -> None:
         """Send the header, every chunk that the receiver lacks, and the end.
 
-        Get the header with `wait_for_header`, and tell `supply.resume` what the receiver has.
+        Get the header with `wait_for_header`, and tell `supplier.resume` what the receiver has.
         Then take chunks from `_next_step` until it returns the end. Compress each with
         `self._packer.pack`, and call `_record_delivery` once it is durable.
         """
@@ -153,10 +175,10 @@ class Sender(ABC):
         Whatever is entered into `self._resources`, an ExitStack, is closed with the sender.
         """
 
-    def deliver(self, supply: ChunkSupplier) -> DeliveryStats:
+    def deliver(self, supplier: ChunkSupplier) -> DeliveryStats:
         """Send a stream, through any outages, until the receiver needs nothing more."""
         self._affinity.bind()
-        self._deliver(supply)
+        self._deliver(supplier)
         return self.delivery
 
     def __enter__(self) -> Self:
@@ -165,27 +187,29 @@ class Sender(ABC):
     def __exit__(self, *_: object) -> None:
         self._resources.close()
 
-    def _next_step(self, supply: ChunkSupplier, covered: ChunkSet) -> ChunkData | End:
+    def _next_step(self, supplier: ChunkSupplier, covered: ChunkSet) -> ChunkData | End:
         """Wait for a chunk that is not in `covered`, or for the end if there will be none."""
-        while (step := supply.next(covered)) is None:
-            self._stop.wait(supply.wakeup, seconds=supply.due_in_s())
-            supply.wakeup.clear()
+        while (step := supplier.next(covered)) is None:
+            self._stop.wait(supplier.wakeup, seconds=supplier.due_in_s())
+            supplier.wakeup.clear()
         self._stop.check()
         return step
 
-    def _record_delivery(self, supply: ChunkSupplier, chunk: ChunkData, packed: ChunkData) -> None:
+    def _record_delivery(
+        self, supplier: ChunkSupplier, chunk: ChunkData, packed: ChunkData
+    ) -> None:
         """Count a chunk, which travelled as `packed`, add it to `delivery.have`, and ack it."""
         index = chunk.chunk.index
         self.delivery.count(chunk, packed)
         self.delivery.have |= ChunkSet.of(index)
-        self.reconnect.regain()
+        self.reconnect.note_contact()
         self._packer.note_ack(index)
-        supply.ack(index)
+        supplier.ack(index)
 
 
-def wait_for_header(supply: ChunkSupplier, stop: Stop) -> Header:
+def wait_for_header(supplier: ChunkSupplier, stop: Stop) -> Header:
     """Wait until the supplier knows its stream's header, and return it."""
-    while supply.header is None:
-        stop.wait(supply.wakeup)
-        supply.wakeup.clear()
-    return supply.header
+    while supplier.header is None:
+        stop.wait(supplier.wakeup)
+        supplier.wakeup.clear()
+    return supplier.header

@@ -1,4 +1,4 @@
-"""Chunks kept on a disk until they are acked. docs/stream.md describes the folder."""
+"""A folder that keeps chunks on disk until they are acked. docs/stream.md describes it."""
 
 import errno
 import logging
@@ -29,34 +29,53 @@ from delta.runtime.files import (
 
 log = logging.getLogger(__name__)
 
-HEADER, END = "header.json", "end.json"
+# These are the names of the files in the folder.
+HEADER = "header.json"
+END = "end.json"
 CHUNK_FILE = re.compile(r"(\d{6})-([0-9a-f]{16})(?:-(\d{1,9})-(lz4|zstd)-([0-9a-f]{16}))?\.samples")
 
 
 class SpoolFullError(StoreError):
-    """It has reached its limit, or the disk's."""
+    """The spool has reached its size limit, or its disk is full."""
 
 
 class Spool:
-    """Whatever it holds is durable. One thread may put while another gets and discards."""
+    """A folder with a stream's header, its end, and a file for each chunk, all durably written.
+
+    One thread may put while another gets and discards.
+
+    Attributes
+    ----------
+    chunks, nbytes
+        The chunks that are in the folder, and their total size.
+    corrupt
+        The chunks that were discarded because the disk had damaged them.
+    min_chunks
+        How many chunks the spool takes even if they exceed `max_bytes`.
+    """
 
     def __init__(self, folder: Path, key: str, max_bytes: float = float("inf")) -> None:
-        """`key` is the setting that names the folder. Nothing is created before `begin`."""
+        """Open the spool in `folder`, which the setting `key` names. Only `begin` creates it."""
         require_writable_folder(folder, key)
-        self.folder, self._key, self._max_bytes = folder, key, max_bytes
-        self.min_chunks = 1  # that it has room for, whatever its limit
+        self.folder = folder
+        self._key = key
+        self._max_bytes = max_bytes
+        self.min_chunks = 1
         self.header: Header | None = None
         self.end: End | None = None
-        self.chunks, self.corrupt, self.nbytes = NO_CHUNKS, NO_CHUNKS, 0
-        self._files: dict[int, tuple[str, int]] = {}  # each chunk's file name and size
+        self.chunks = NO_CHUNKS
+        self.corrupt = NO_CHUNKS
+        self.nbytes = 0
+        self._files: dict[int, tuple[str, int]] = {}  # It has each chunk's file name and size.
         self._lock = threading.Lock()
-        with ExitStack() as self._claim, self._using():
+        with ExitStack() as self._folder_lock, self._translating_errors():
             if (folder / HEADER).exists():
                 self._open()
-            self._claim = self._claim.pop_all()
+            self._folder_lock = self._folder_lock.pop_all()
 
     def begin(self, header: Header) -> None:
-        with self._using():
+        """Create and lock the folder, and write the stream's header into it."""
+        with self._translating_errors():
             make_folder(self.folder)
             self._lock_folder()
             self._delete_leftovers()
@@ -64,7 +83,9 @@ class Spool:
         self.header = header
 
     def put(self, chunk_data: ChunkData) -> None:
-        index, nbytes = chunk_data.chunk.index, chunk_data.samples.nbytes
+        """Write a chunk unless it is there already. Raise SpoolFullError if it does not fit."""
+        index = chunk_data.chunk.index
+        nbytes = chunk_data.samples.nbytes
         if index in self.chunks:
             return
         if len(self.chunks) >= self.min_chunks and self.nbytes + nbytes > self._max_bytes:
@@ -72,83 +93,96 @@ class Spool:
                 f"the spool {self.folder} has reached {format_bytes(self._max_bytes)}: "
                 "raise spool.max_gb"
             )
-        with self._using():
-            write_durably(
-                self.folder / (name := _name_of(chunk_data.chunk)), chunk_data.payload.data
-            )
+        name = _file_name(chunk_data.chunk)
+        with self._translating_errors():
+            write_durably(self.folder / name, chunk_data.payload.data)
         with self._lock:
             self._files[index] = name, nbytes
-            self.chunks, self.nbytes = self.chunks | ChunkSet.of(index), self.nbytes + nbytes
+            self.chunks = self.chunks | ChunkSet.of(index)
+            self.nbytes = self.nbytes + nbytes
 
     def get(self, index: int) -> ChunkData | None:
-        """None if it is no longer held. A chunk that the disk has damaged is discarded."""
-        header, (name, nbytes) = self.header, self._files.get(index, (None, 0))
+        """Read a chunk. Return None if it is absent, or is corrupt and has now been discarded."""
+        header = self.header
+        (name, nbytes) = self._files.get(index, (None, 0))
         if header is None or name is None:
             return None
         chunk_data = None
-        with self._using(), suppress(FileNotFoundError):
+        with self._translating_errors(), suppress(FileNotFoundError):
             payload = np.fromfile(
                 self.folder / name, np.uint8, min(nbytes, messages.MAX_CHUNK_BYTES)
             )
-            chunk_data = ChunkData.unpack(header, _chunk_named(name, nbytes, header), payload)
+            chunk_data = ChunkData.unpack(header, _parse_file_name(name, nbytes, header), payload)
         if chunk_data is None and index in self.chunks:
             log.warning("chunk %d is corrupt in the spool %s", index, self.folder)
             self.discard(ChunkSet.of(index))
             self.corrupt |= ChunkSet.of(index)
         return chunk_data
 
-    def end_with_gaps(self, end: End, covered: ChunkSet, why_gone: str) -> End:
-        """The end, with a reason for every chunk that the receiver lacks."""
-        left = ChunkSet.below(end.n_chunks) - covered - end.lost
+    def end_with_gaps(self, end: End, covered: ChunkSet, reason_if_absent: str) -> End:
+        """Return `end` with a gap, and its reason, for every chunk that is not in `covered`."""
+        missing = ChunkSet.below(end.n_chunks) - covered - end.lost
         causes = {
-            f"corrupt in the spool {self.folder}": left & self.corrupt,
-            why_gone: left - self.corrupt,
+            f"corrupt in the spool {self.folder}": missing & self.corrupt,
+            reason_if_absent: missing - self.corrupt,
         }
-        gaps = [Gap(chunks.ranges(), why) for why, chunks in causes.items() if chunks]
+        gaps = [Gap(chunks.ranges(), reason) for reason, chunks in causes.items() if chunks]
         return replace(end, gaps=[*end.gaps, *gaps])
 
     def discard(self, chunks: ChunkSet) -> None:
-        with self._lock, self._using():
+        """Delete those of the chunks that are in the spool."""
+        with self._lock, self._translating_errors():
             for index in self.chunks & chunks:
                 name, nbytes = self._files.pop(index)
-                self.chunks, self.nbytes = self.chunks - ChunkSet.of(index), self.nbytes - nbytes
+                self.chunks = self.chunks - ChunkSet.of(index)
+                self.nbytes = self.nbytes - nbytes
                 (self.folder / name).unlink(missing_ok=True)
 
     def put_end(self, end: End) -> None:
-        with self._using():
+        """Write the stream's end."""
+        with self._translating_errors():
             write_durably(self.folder / END, messages.encode(end))
         self.end = end
 
     def remove(self) -> None:
-        with self._using():
+        """Delete the folder with everything in it, and release its lock."""
+        with self._translating_errors():
             if self.header is not None:
-                (self.folder / HEADER).unlink()  # first, since it is what makes the folder a spool
+                # The header goes first, because it is what makes the folder a spool.
+                (self.folder / HEADER).unlink()
                 shutil.rmtree(self.folder)
-            elif self.folder.is_dir():  # a removal was cut short
+            elif self.folder.is_dir():  # An earlier removal was cut short.
                 self._lock_folder()
                 self._delete_leftovers()
                 remove_if_empty(self.folder)
-        self.header, self.end, self.chunks, self.nbytes = None, None, NO_CHUNKS, 0
+        self.header = None
+        self.end = None
+        self.chunks = NO_CHUNKS
+        self.nbytes = 0
         self._files.clear()
-        self._claim.close()
+        self._folder_lock.close()
 
     def close(self) -> None:
-        self._claim.close()
+        """Release the folder's lock, and keep its files."""
+        self._folder_lock.close()
 
     def _open(self) -> None:
+        """Lock a spool that is already there, and list what it holds."""
         self._lock_folder()
-        header = self._read(HEADER)
-        end = self._read(END) if (self.folder / END).exists() else None
+        header = self._read_message(HEADER)
+        end = self._read_message(END) if (self.folder / END).exists() else None
         if not (isinstance(header, Header) and isinstance(end, End | None)):
             raise InputError(f"{self.folder} is not a spool: delete it, or change {self._key}")
         for path in self.folder.iterdir():
             if match := CHUNK_FILE.fullmatch(path.name):
                 self._files[int(match[1])] = path.name, path.stat().st_size
-        self.header, self.end, self.chunks = header, end, ChunkSet.of(*self._files)
+        self.header = header
+        self.end = end
+        self.chunks = ChunkSet.of(*self._files)
         self.nbytes = sum(nbytes for _, nbytes in self._files.values())
 
     def _lock_folder(self) -> None:
-        self._claim.enter_context(locked(self.folder, f"end that one, or change {self._key}"))
+        self._folder_lock.enter_context(locked(self.folder, f"end that one, or change {self._key}"))
         remove_partial_files(self.folder)
 
     def _delete_leftovers(self) -> None:
@@ -156,14 +190,15 @@ class Spool:
             if leftover.name == END or CHUNK_FILE.fullmatch(leftover.name):
                 leftover.unlink()
 
-    def _read(self, name: str) -> Message:
+    def _read_message(self, name: str) -> Message:
         try:
             return messages.decode((self.folder / name).read_bytes())
         except LinkError as error:
             raise InputError(f"{self.folder / name} cannot be used: {error}") from None
 
     @contextmanager
-    def _using(self) -> Iterator[None]:
+    def _translating_errors(self) -> Iterator[None]:
+        """Turn an OSError into a StoreError that names the folder and the remedy."""
         try:
             yield
         except OSError as error:
@@ -174,15 +209,18 @@ class Spool:
             ) from None
 
 
-def _name_of(chunk: ChunkMeta) -> str:
-    about = chunk.compressed
-    more = f"-{chunk.n_samples}-{about.codec}-{about.checksum}" if about else ""
-    return f"{chunk.index:06d}-{chunk.checksum}{more}.samples"
+def _file_name(chunk: ChunkMeta) -> str:
+    compressed = chunk.compressed
+    suffix = f"-{chunk.n_samples}-{compressed.codec}-{compressed.checksum}" if compressed else ""
+    return f"{chunk.index:06d}-{chunk.checksum}{suffix}.samples"
 
 
-def _chunk_named(name: str, nbytes: int, header: Header) -> ChunkMeta:
+def _parse_file_name(name: str, nbytes: int, header: Header) -> ChunkMeta:
     match = CHUNK_FILE.fullmatch(name)
     assert match
-    index, about = int(match[1]), Compressed(cast(Codec, match[4]), match[5]) if match[4] else None
-    n_samples = int(match[3]) if about else nbytes // header.chunk_bytes(1)
-    return ChunkMeta(index, header.timebase.chunk(index).first_sample, n_samples, match[2], about)
+    index = int(match[1])
+    compressed = Compressed(cast(Codec, match[4]), match[5]) if match[4] else None
+    n_samples = int(match[3]) if compressed else nbytes // header.chunk_bytes(1)
+    return ChunkMeta(
+        index, header.timebase.chunk(index).first_sample, n_samples, match[2], compressed
+    )

@@ -1,4 +1,4 @@
-"""Small typed messages over a stream socket: a 4-byte length, then JSON, which may be sealed."""
+"""Small typed messages over a stream socket: a 4-byte length, then JSON that may be encrypted."""
 
 import socket
 import threading
@@ -17,69 +17,79 @@ MAX_MESSAGE_BYTES = 2**24
 
 
 class WireError(Exception):
-    """The other end has gone, is too late, or speaks something else."""
+    """The other end has gone, is too late, or speaks another protocol."""
 
 
-class SilenceError(WireError):
-    pass
+class WireTimeoutError(WireError):
+    """No whole message came in time."""
 
 
-class GibberishError(WireError):
-    pass
+class ProtocolError(WireError):
+    """The other end sent something that is not the expected kind of message."""
 
 
 class Wire:
+    """A socket that sends and receives whole messages. Any thread may send."""
+
     def __init__(self, connection: socket.socket, max_bytes: int = MAX_MESSAGE_BYTES) -> None:
-        self._socket, self.max_bytes = connection, max_bytes
-        self._sending = threading.Lock()
-        self._outward: Cipher | None = None
-        self._inward: Cipher | None = None
+        self._socket = connection
+        self.max_bytes = max_bytes
+        self._send_lock = threading.Lock()
+        self._send_cipher: Cipher | None = None
+        self._receive_cipher: Cipher | None = None
 
     def fileno(self) -> int:
+        """Return the socket's descriptor, so that `Stop.wait` can wait for a message."""
         return self._socket.fileno()
 
-    def seal(self, outward: "Cipher", inward: "Cipher") -> None:
-        self._outward, self._inward = outward, inward
+    def enable_encryption(self, send_cipher: "Cipher", receive_cipher: "Cipher") -> None:
+        """Encrypt and decrypt every later message with these ciphers."""
+        self._send_cipher = send_cipher
+        self._receive_cipher = receive_cipher
 
     def send(self, message: msgspec.Struct) -> None:
-        """A broken connection is reported by `receive`, after the peer's last words."""
+        """Send a message, and raise nothing if the connection is broken.
+
+        `receive` reports that instead, after it has returned the peer's last messages.
+        """
         data = msgspec.json.encode(message)
-        with self._sending:
-            data = self._outward.seal(data) if self._outward else data
+        with self._send_lock:
+            data = self._send_cipher.encrypt(data) if self._send_cipher else data
             try:
                 self._socket.sendall(len(data).to_bytes(4) + data)
             except OSError:
-                self.hang_up(socket.SHUT_WR)  # nothing may follow half a message
+                self.shutdown(socket.SHUT_WR)  # Nothing may follow half a message.
 
     def receive(self, expected: Any, stop: Stop, seconds: float | None = None) -> Any:
-        """The next message, which must be of the type or union `expected`."""
+        """Wait for the next message, which must be of the type or union `expected`."""
         deadline = None if seconds is None else time.monotonic() + seconds
         size = int.from_bytes(self._read(4, stop, deadline))
         if size > self.max_bytes:
-            raise GibberishError("it does not speak Delta's protocol")
+            raise ProtocolError("it does not speak Delta's protocol")
         data = self._read(size, stop, deadline)
         try:
             return msgspec.json.decode(
-                self._inward.open(data) if self._inward else data, type=expected
+                self._receive_cipher.decrypt(data) if self._receive_cipher else data, type=expected
             )
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
             cause = ascii(str(error)[:100])
-            raise GibberishError(f"it does not speak Delta's protocol: {cause}") from None
+            raise ProtocolError(f"it does not speak Delta's protocol: {cause}") from None
 
-    def hang_up(self, how: int = socket.SHUT_RDWR) -> None:
-        """Wakes a thread that waits in `receive`."""
-        with suppress(OSError):  # already down
+    def shutdown(self, how: int = socket.SHUT_RDWR) -> None:
+        """Shut the socket down, which wakes a thread that waits in `receive`."""
+        with suppress(OSError):  # It may be down already.
             self._socket.shutdown(how)
 
     def close(self) -> None:
+        """Close the socket."""
         self._socket.close()
 
     def _read(self, size: int, stop: Stop, deadline: float | None) -> bytearray:
         data = bytearray()
         while len(data) < size:
-            left = None if deadline is None else max(deadline - time.monotonic(), 0)
-            if not stop.wait(self, seconds=left):
-                raise SilenceError("it did not answer in time")
+            remaining_s = None if deadline is None else max(deadline - time.monotonic(), 0)
+            if not stop.wait(self, seconds=remaining_s):
+                raise WireTimeoutError("it did not answer in time")
             try:
                 part = self._socket.recv(size - len(data))
             except OSError as error:

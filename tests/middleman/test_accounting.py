@@ -5,6 +5,7 @@ from collections import Counter, deque
 from pathlib import Path
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from msgspec.structs import replace
@@ -29,28 +30,28 @@ class Hop:
         self.cut()
 
     def cut(self):
-        self.dispatch, self.steps, self.acks = None, deque(), deque()
+        self.account, self.steps, self.acks = None, deque(), deque()
 
-    def connect(self, intake):
-        self.dispatch = SenderAccount(intake.resume(), WINDOW)
+    def connect(self, receiver_account):
+        self.account = SenderAccount(receiver_account.resume(), WINDOW)
 
     def send(self, supply):
-        if self.dispatch and self.dispatch.has_room(0):
-            step = supply(self.dispatch.covered)
+        if self.account and self.account.has_room(0):
+            step = supply(self.account.covered)
             if isinstance(step, ChunkData):
-                self.dispatch.send(step.chunk.index)
+                self.account.send(step.chunk.index)
                 self.steps.append(step)
             return step
         return None
 
-    def ack(self, intake, index):
-        intake.release(index)
-        if self.dispatch:
+    def ack(self, receiver_account, index):
+        receiver_account.release(index)
+        if self.account:
             self.acks.append(index)
 
     def hear(self):
-        if self.acks and (index := self.acks.popleft()) in self.dispatch.in_flight:
-            self.dispatch.ack(index)
+        if self.acks and (index := self.acks.popleft()) in self.account.in_flight:
+            self.account.ack(index)
             return index
         return None
 
@@ -102,7 +103,7 @@ class World:
     # Work
 
     def connect_up(self):
-        if not self.up.dispatch:
+        if not self.up.account:
             self.up.connect(self.middle)
 
     def generate(self):
@@ -111,7 +112,7 @@ class World:
     def spool_one(self):
         if self.up.steps and self.unacked is None and len(self.spool.chunks) < ROOM:
             chunk_data = self.up.steps.popleft()
-            if self.middle.take(chunk_data.chunk.index):
+            if self.middle.accept(chunk_data.chunk.index):
                 self.relay.put(chunk_data, stop=None)
             self.unacked = chunk_data.chunk.index
 
@@ -122,21 +123,21 @@ class World:
 
     def hear_up(self):
         self.up.hear()
-        self.promised |= self.up.dispatch.have if self.up.dispatch else NO_CHUNKS
+        self.promised |= self.up.account.have if self.up.account else NO_CHUNKS
 
     def connect_down(self):
-        if not self.down.dispatch:
+        if not self.down.account:
             self.down.connect(self.far)
-            self.relay.resume(self.down.dispatch.have)
+            self.relay.resume(self.down.account.have)
 
     def forward(self):
         if isinstance(self.down.send(self.relay.next), End):
-            assert self.down.dispatch.covered == ALL
+            assert self.down.account.covered == ALL
 
     def take(self):
         if self.down.steps:
             chunk_data = self.down.steps.popleft()
-            if self.far.take(index := chunk_data.chunk.index):
+            if self.far.accept(index := chunk_data.chunk.index):
                 self.working.append(chunk_data)
             elif index not in self.far.pending:
                 self.down.ack(self.far, index)
@@ -168,9 +169,20 @@ WORK = [
 ]
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(st.integers(0, 2**32), st.sampled_from([0.02, 0.1, 0.3]))
 def test_each_chunk_is_stored_once_whatever_happens(seed, share_of_faults):
+    check_random_history(seed, share_of_faults)
+
+
+@pytest.mark.parametrize("share_of_faults", [0.02, 0.1, 0.3])
+@pytest.mark.parametrize("seed", range(3))
+def test_each_chunk_is_stored_once_in_a_few_histories(seed, share_of_faults):
+    check_random_history(seed, share_of_faults)
+
+
+def check_random_history(seed, share_of_faults):
     random = np.random.default_rng(seed)
     events = [
         random.choice(FAULTS if random.random() < share_of_faults else WORK) for _ in range(400)

@@ -11,15 +11,15 @@ from delta.transport.sender import Sender, wait_for_header
 
 
 class ToySender(Sender):
-    def _deliver(self, supply):
+    def _deliver(self, supplier):
         folder = self.hop.file
-        write_durably(folder / "header", messages.encode(wait_for_header(supply, self._stop)))
-        supply.resume(NO_CHUNKS)
-        while not isinstance(step := self._next_step(supply, self.delivery.have), messages.End):
+        write_durably(folder / "header", messages.encode(wait_for_header(supplier, self._stop)))
+        supplier.resume(NO_CHUNKS)
+        while not isinstance(step := self._next_step(supplier, self.delivery.have), messages.End):
             packed = self._packer.pack(step)  # This applies the hop's `compression`.
             path = folder / f"{packed.chunk.index}.chunk"
             write_durably(path, messages.encode(packed.chunk), b"\n", packed.payload.data)
-            self._record_delivery(supply, step, packed)
+            self._record_delivery(supplier, step, packed)
         write_durably(folder / "end", messages.encode(step))
 
 

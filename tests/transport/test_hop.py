@@ -1,30 +1,27 @@
 """Both ends of one hop in this process, over the real engines."""
 
 import socket
-import threading
-from contextlib import closing
+from unittest.mock import Mock
 
-import adios2
 import numpy as np
 import pytest
 from msgspec.structs import replace
 
 from delta.errors import InputError, LinkError, PeerError, StoppedError
-from delta.model import messages
 from delta.model.chunkset import ChunkSet
 from delta.model.messages import End
 from delta.model.timebase import Span, Timebase
-from delta.runtime.stop import Stop
+from delta.transport.accounting import SenderAccount
 from delta.transport.endpoints import open_receiver, open_sender
 from delta.transport.network import receiver as network_receiver
 from delta.transport.network.control import Bye
 from delta.transport.network.link import Link
-from tests.support.hops import ALL, HEADER, SAMPLES, Consumer, Samples, chunk_data, with_settings
+from tests.support.hops import ALL, HEADER, Consumer, Samples, chunk_data, with_settings
+from tests.support.processes import wait_for
 from tests.support.proxy import CONTROL, DATA, Proxy
 
 every_engine = pytest.mark.parametrize("engine", ["DataMan", "SST", "BP5", "BP4", "HDF5"])
 networks = pytest.mark.parametrize("engine", ["DataMan", "SST"])
-files = pytest.mark.parametrize("engine", ["BP5", "BP4"])
 
 
 @every_engine
@@ -36,6 +33,7 @@ def test_every_chunk_arrives_whole_and_is_acked(hop, producer, stop):
     assert producer.supply.sent == producer.supply.acked == list(ALL)
 
 
+@pytest.mark.slow
 @every_engine
 def test_only_what_is_lacking_is_sent(hop, producer, stop):
     sending = producer.start(hop)
@@ -44,6 +42,7 @@ def test_only_what_is_lacking_is_sent(hop, producer, stop):
     assert list(consumer.parts) == [0, 5, 6, 20]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("wrong", "n_connections"),
     [
@@ -63,6 +62,7 @@ def test_a_wrong_chunk_is_noticed_and_the_right_one_sent(hop, producer, stop, wr
     assert len(producer.supply.resumed) == n_connections
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("secret", [None, "correct horse battery staple"], ids=["plain", "sealed"])
 @pytest.mark.parametrize(
     ("harm", "cause"),
@@ -91,15 +91,17 @@ def test_a_bad_link_is_ridden_out(hop, producer, stop, caplog, monkeypatch, harm
     assert len(producer.supply.sent) <= 21 + 3 * len(producer.supply.resumed)
 
 
+@pytest.mark.slow
 def test_a_lost_goodbye_does_not_keep_the_receiver(hop, producer, stop, monkeypatch):
     send = Link.send
     monkeypatch.setattr(Link, "send", lambda link, word: isinstance(word, Bye) or send(link, word))
-    monkeypatch.setattr(network_receiver, "FAREWELL_SILENCES", 0.05)
+    monkeypatch.setattr(network_receiver, "MAX_BYE_TIMEOUTS", 0.05)
     sending = producer.start(hop)
     Consumer().receive(with_settings(hop, redial_s=None), stop).has_it_all()
     assert sending.result().have == ALL
 
 
+@pytest.mark.slow
 def test_both_ends_give_up_after_the_time_set(hop, producer, stop):
     hop = with_settings(hop, redial_s=0.5)
     sending = producer.start(hop)
@@ -113,6 +115,7 @@ def test_both_ends_give_up_after_the_time_set(hop, producer, stop):
         sending.result()
 
 
+@pytest.mark.slow
 @every_engine
 @pytest.mark.parametrize(
     ("header", "phrase"),
@@ -128,8 +131,15 @@ def test_a_stream_that_cannot_be_taken_is_refused(hop, producer, stop, header, p
         Consumer().receive(hop, stop)
 
 
+@pytest.mark.slow
 @networks
-def test_the_sender_is_never_more_than_a_window_ahead(hop, producer, stop):
+def test_the_sender_is_never_more_than_a_window_ahead(hop, producer, stop, monkeypatch):
+    has_room, blocked_after = SenderAccount.has_room, set()
+
+    def spy(account, extra_window):
+        return has_room(account, extra_window) or blocked_after.add(len(account.have))
+
+    monkeypatch.setattr(SenderAccount, "has_room", spy)
     hop = with_settings(hop, window_mb=0)
     sending, consumer = producer.start(hop), Consumer()
 
@@ -142,7 +152,7 @@ def test_the_sender_is_never_more_than_a_window_ahead(hop, producer, stop):
         chunks = receiver.chunks()
         held = [next(chunks).chunk.index for _ in range(3)]
         for n_acked in range(18):
-            stop.wait(seconds=0.02)  # time enough to overrun, if it could
+            wait_for(lambda n=n_acked: n in blocked_after, "the sender to fill its window")
             assert len(producer.supply.sent) == n_acked + 3
             ack(held.pop(n_acked % 3))  # in any order
             held.append(next(chunks).chunk.index)
@@ -155,6 +165,7 @@ def test_the_sender_is_never_more_than_a_window_ahead(hop, producer, stop):
         sending.result().require_no_failure()
 
 
+@pytest.mark.slow
 @networks
 def test_a_sender_that_is_stopped_waits_for_its_acks(hop, producer, stop):
     sending = producer.start(hop)
@@ -168,6 +179,7 @@ def test_a_sender_that_is_stopped_waits_for_its_acks(hop, producer, stop):
     assert producer.supply.acked == producer.supply.sent
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["SST"])
 def test_another_engine_at_the_other_end_is_named(hop, producer, stop):
     producer.start(hop)
@@ -175,6 +187,7 @@ def test_another_engine_at_the_other_end_is_named(hop, producer, stop):
         Consumer().receive(with_settings(hop, engine="DataMan"), stop)
 
 
+@pytest.mark.slow
 def test_two_senders_are_not_taken_for_each_other(hop, producer, stop):
     producer.start(hop, Samples(replace(HEADER, sender="GR")))
     with pytest.raises(InputError, match="brings the sender 'GR', not 'GT'"):
@@ -190,40 +203,15 @@ def test_a_port_in_use_is_refused(hop, stop):
             open_sender(hop, stop, 7)
 
 
+@pytest.mark.slow
 @every_engine
-def test_a_waiting_receiver_can_be_stopped(hop):
-    with closing(Stop()) as stop, open_receiver(hop, stop, 7) as receiver:
-        timer = threading.Timer(0.2, stop.trip, [StoppedError(2)])
-        timer.start()
+def test_a_waiting_receiver_can_be_stopped(hop, producer, stop, monkeypatch):
+    def stop_once_it_waits():
+        wait_for(lambda: wait.call_count >= 3, "the receiver to wait")
+        stop.trip(StoppedError(2))
+
+    with open_receiver(hop, stop, 7) as receiver:
+        monkeypatch.setattr(stop, "wait", wait := Mock(wraps=stop.wait))
+        producer.pool.submit(stop_once_it_waits)
         with pytest.raises(StoppedError):
             receiver.connect()
-        timer.join()
-
-
-@files
-def test_a_stream_file_is_plain_adios2_and_is_not_overwritten(hop, producer, stop):
-    producer.start(hop).result()
-    assert producer.start(hop).result().n_sent == 0
-    with pytest.raises(InputError, match="holds another stream"):
-        producer.start(hop, Samples(replace(HEADER, identity="eight"))).result()
-    with adios2.FileReader(str(hop.file)) as file:
-        message = file.read("message", start=[0], count=[16], step_selection=[1, 1])
-        payload = file.read("payload", start=[0], count=[6000], step_selection=[0, 1])
-    assert messages.encode(chunk_data(0).chunk).startswith(message.tobytes())
-    np.testing.assert_array_equal(payload.view("<i2").reshape(3, 1000), SAMPLES[:, :1000])
-    with pytest.raises(InputError, match="shot 8 was asked for"):
-        Consumer().receive(hop, stop, shot=8)
-
-
-@files
-def test_a_chunk_that_rots_in_a_file_is_named_and_written_again(hop, producer, stop):
-    producer.start(hop).result()
-    data, sound = hop.file / "data.0", chunk_data(9).samples.tobytes()
-    data.write_bytes(data.read_bytes().replace(sound, sound[::-1]))
-    consumer = Consumer().receive(hop, stop)
-    (gap,) = consumer.end.gaps
-    assert (consumer.have, gap.chunks) == (ALL - ChunkSet.of(9), [(9, 9)])
-    assert "corrupt" in gap.reason
-
-    assert producer.start(hop).result().n_sent == 1
-    consumer.receive(hop, stop).has_it_all()

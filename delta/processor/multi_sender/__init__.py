@@ -1,1 +1,1 @@
-"""Several senders' streams, joined into one."""
+"""Joins the streams of several senders into one stream with all their channels."""

@@ -1,4 +1,4 @@
-"""Several senders' hops as one: each chunk is joined from the same chunk of them all."""
+"""Receives from several senders at once, and joins their chunks of the same number into one."""
 
 import logging
 import time
@@ -26,11 +26,15 @@ from delta.transport.receiver import DEFAULT_POLICY, ReceiverPolicy
 
 log = logging.getLogger(__name__)
 
-LOOK_EVERY_S = 0.1
+POLL_INTERVAL_S = 0.1
 
 
 class Joiner:
-    """A `ChunkReceiver` whose chunks have the channels of all senders."""
+    """A receiver whose chunks have the channels of all senders. It is a `ChunkReceiver`.
+
+    A sender that is late or lost does not hold up the run: its channels are zero in the joined
+    chunk, which names it as absent.
+    """
 
     sender_keeps_unacked = True
 
@@ -39,53 +43,65 @@ class Joiner:
         config: Config,
         stop: Stop,
         window: int,
-        visible: Callable[[Config], Header | None],
+        local_header: Callable[[Config], Header | None],
         policy: ReceiverPolicy = DEFAULT_POLICY,
     ) -> None:
-        """`visible` gives a sender's header if its source can be seen from here."""
-        self._stop, self._visible, self._wakeup = stop, visible, WakeEvent()
-        self._policy = replace(policy, keep_waiting=self._does_good)
+        """Open a receiver for each sender.
+
+        `local_header` returns a sender's header from its source, if this machine can read that.
+        """
+        self._stop = stop
+        self._local_header = local_header
+        self._wakeup = WakeEvent()
+        self._policy = replace(policy, keep_waiting=self._is_any_sender_active)
         self.end: End | None = None
-        self._is_leaving_some = False
+        self._has_warned_of_skipping = False
         self._error: BaseException | None = None
-        self._owners: dict[int, list[SenderReader]] = {}  # of each chunk that is not yet acked
-        self._begun = NO_CHUNKS
-        self._went_without: dict[str, ChunkSet] = defaultdict(ChunkSet)
-        self._waited_s: dict[str, float] = {}  # for the next chunk
-        self._feeds: list[SenderReader] = []
+        # These are the readers that gave a part of each chunk that is not yet acked.
+        self._contributors: dict[int, list[SenderReader]] = {}
+        self._handled = NO_CHUNKS
+        self._chunks_without: dict[str, ChunkSet] = defaultdict(ChunkSet)
+        # This is how long the next chunk has waited for each slow sender.
+        self._waited_s: dict[str, float] = {}
+        self._readers: list[SenderReader] = []
         with ExitStack() as self._resources:
             self._resources.callback(self._wakeup.close)
-            for own in sender_configs(config):
-                self._feeds.append(
-                    feed := SenderReader(own, stop, window, self._wakeup, self._policy)
-                )
-                self._resources.callback(lambda feed=feed: feed.close(self._error))  # type: ignore[misc]
-            for feed in self._feeds:
-                feed.task.result()
+            for sender_config in sender_configs(config):
+                reader = SenderReader(sender_config, stop, window, self._wakeup, self._policy)
+                self._readers.append(reader)
+                self._resources.callback(self._close_reader, reader)
+            for reader in self._readers:
+                reader.task.result()
             self._resources = self._resources.pop_all()
 
     @property
     def sender_drops_acked(self) -> bool:
-        return any(feed.receiver.sender_drops_acked for feed in self._feeds)
+        """Whether any sender can never give an acked chunk of a live stream again."""
+        return any(reader.receiver.sender_drops_acked for reader in self._readers)
 
     def connect(self) -> Header:
-        """The first sender may come at any time. The others then have `late_s`."""
-        for feed in self._feeds:
-            feed.connect()
+        """Wait for the senders, and return their joined header.
+
+        The first sender may come at any time. The others then have `processor.late_s`.
+        """
+        for reader in self._readers:
+            reader.connect()
         headers: dict[str, Header] = {}
-        since = None
-        while awaited := [feed for feed in self._feeds if feed.name not in headers]:
+        waiting_since = None
+        while awaited := [reader for reader in self._readers if reader.name not in headers]:
             self._pause()
-            for feed in awaited:
-                if feed.task.done():
-                    headers[feed.name], since = feed.task.result(), since or time.monotonic()
-                elif since and self._note_wait(feed, since):
-                    headers[feed.name] = self._stand_in_for(feed)
-        return join_headers({feed.name: headers[feed.name] for feed in self._feeds})
+            for reader in awaited:
+                if reader.task.done():
+                    headers[reader.name] = reader.task.result()
+                    waiting_since = waiting_since or time.monotonic()
+                elif waiting_since and self._check_lateness(reader, waiting_since):
+                    headers[reader.name] = self._substitute_header(reader)
+        return join_headers({reader.name: headers[reader.name] for reader in self._readers})
 
     def require_archivable(self, header: Header) -> None:
-        for feed in self._feeds:
-            feed.receiver.require_archivable(header.parts[feed.name])
+        """Raise InputError if any sender's archive already holds another stream."""
+        for reader in self._readers:
+            reader.receiver.require_archivable(header.parts[reader.name])
 
     def expect(
         self,
@@ -100,43 +116,53 @@ class Joiner:
         """Say which stream is wanted, and start to read every sender's part of it."""
         self._stored_without = stored_without or {}
         self.require_archivable(header)
-        self._header, self._have, self._n_samples = header, have, header.timebase.n_samples
-        self._room = np.empty(header.max_chunk_bytes, np.uint8)
-        for feed in self._feeds:
-            feed.expect(header.parts[feed.name], have, end, waiting, is_strict)
+        self._header = header
+        self._have = have
+        self._n_samples = header.timebase.n_samples
+        self._buffer = np.empty(header.max_chunk_bytes, np.uint8)
+        for reader in self._readers:
+            reader.expect(header.parts[reader.name], have, end, waiting, is_strict)
 
     def chunks(self) -> Iterator[ChunkData]:
-        """Lowest first. Its samples last until the next is asked for."""
-        since = None
+        """Yield each missing chunk once, the lowest first. The next overwrites its samples."""
+        waiting_since = None
         while True:
-            is_over = all(map(self._is_over, self._feeds))  # first, so that no chunk slips by
-            self._raise_faults()
-            held = reduce(or_, (feed.buffered for feed in self._feeds))
-            if is_over and not held:
+            # This is checked before the buffers, so that no chunk is missed.
+            have_all_ended = all(map(self._has_ended, self._readers))
+            self._raise_errors()
+            buffered = reduce(or_, (reader.buffered for reader in self._readers))
+            if have_all_ended and not buffered:
                 break
-            if chunk_data := next(filter(None, map(self._join, held)), None):
+            if chunk_data := next(filter(None, map(self._join, buffered)), None):
                 yield chunk_data
-                since = None
+                waiting_since = None
                 continue
-            since = (since or time.monotonic()) if held else None
-            for feed in self._feeds:
-                if since and held.first not in feed.buffered and not feed.task.done():
-                    self._note_wait(feed, since)
+            waiting_since = (waiting_since or time.monotonic()) if buffered else None
+            for reader in self._readers:
+                if (
+                    waiting_since
+                    and buffered.first not in reader.buffered
+                    and not reader.task.done()
+                ):
+                    self._check_lateness(reader, waiting_since)
             self._pause()
         self.end = self._joined_end()
 
     def ack(self, index: int) -> None:
-        """Safe from any thread."""
-        for feed in self._owners.pop(index):
-            feed.receiver.ack(index)
+        """Acknowledge a chunk to each sender that gave a part of it. Any thread may call this."""
+        for reader in self._contributors.pop(index):
+            reader.receiver.ack(index)
 
     def finish(self, failure: str | None = None) -> None:
-        whole = [feed for feed in self._feeds if feed.is_complete and not feed.is_given_up]
-        for feed in whole:
-            without = self._went_without[feed.name]
-            feed.finish(failure or (f"{without} went without this sender" if without else None))
-        for feed in whole:
-            feed.task.result()
+        """Let the senders leave, and tell each of any chunks that were stored without it."""
+        complete = [
+            reader for reader in self._readers if reader.is_complete and not reader.is_given_up
+        ]
+        for reader in complete:
+            without = self._chunks_without[reader.name]
+            reader.finish(failure or (f"{without} went without this sender" if without else None))
+        for reader in complete:
+            reader.task.result()
         self._error = GaveUpError("the run has ended without this sender: start both again")
 
     def __enter__(self) -> Self:
@@ -144,117 +170,138 @@ class Joiner:
 
     def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
         self._error = error or self._error
-        for feed in self._feeds:  # all at once, since each may take a moment
-            feed.stop.trip(self._error or PeerError("the run has ended"))
+        # All are stopped first, because each may take a moment to close.
+        for reader in self._readers:
+            reader.stop.trip(self._error or PeerError("the run has ended"))
         self._resources.close()
 
+    def _close_reader(self, reader: SenderReader) -> None:
+        reader.close(self._error)
+
     def _join(self, index: int) -> ChunkData | None:
-        excuses = {feed.name: feed.excuse(index) for feed in self._feeds}
-        if not all(excuses[feed.name] or index in feed.buffered for feed in self._feeds):
+        """Return the joined chunk, or None if a part is still awaited or the chunk is skipped."""
+        reasons = {reader.name: reader.absence_reason(index) for reader in self._readers}
+        if not all(reasons[reader.name] or index in reader.buffered for reader in self._readers):
             return None
-        parts = {feed: chunk_data for feed in self._feeds if (chunk_data := feed.take(index))}
-        header, n_samples = self._header, max(part.chunk.n_samples for part in parts.values())
-        samples, absent = header.samples_in(self._room[: header.chunk_bytes(n_samples)]), {}
-        for feed in self._feeds:
-            part, rows = parts.get(feed), header.rows_of(feed.name)
+        parts = {
+            reader: chunk_data for reader in self._readers if (chunk_data := reader.take(index))
+        }
+        header = self._header
+        n_samples = max(part.chunk.n_samples for part in parts.values())
+        samples = header.samples_in(self._buffer[: header.chunk_bytes(n_samples)])
+        absent = {}
+        for reader in self._readers:
+            part = parts.get(reader)
+            rows = header.rows_of(reader.name)
             if part and part.chunk.n_samples == n_samples:
                 samples[rows] = part.samples
                 continue
-            samples[rows] = 0  # its channels are masked
-            absent[feed.name] = (
-                "its stream ended within this chunk" if part else excuses[feed.name] or ""
+            samples[rows] = 0  # The analysis masks an absent sender's channels.
+            absent[reader.name] = (
+                "its stream ended within this chunk" if part else reasons[reader.name] or ""
             )
-            self._went_without[feed.name] |= ChunkSet.of(index)
+            self._chunks_without[reader.name] |= ChunkSet.of(index)
         if not set(absent) <= set(self._stored_without.get(index, absent)):
-            self._leave_as_stored(index, list(parts))
+            self._keep_stored_version(index, list(parts))
             return None
         late = {name: round(s) for name, s in self._waited_s.items() if name not in absent}
-        self._owners[index], self._waited_s = list(parts), {}
-        self._begun |= ChunkSet.of(index)
+        self._contributors[index] = list(parts)
+        self._waited_s = {}
+        self._handled |= ChunkSet.of(index)
         first = header.timebase.chunk(index).first_sample
         if header.timebase.is_live:
             self._n_samples = max(self._n_samples, first + n_samples)
         return ChunkData(ChunkMeta(index, first, n_samples, absent=absent, late_s=late), samples)
 
-    def _leave_as_stored(self, index: int, feeds: list[SenderReader]) -> None:
-        """Doing it again now would erase what an absent sender gave earlier."""
-        if not self._is_leaving_some:
+    def _keep_stored_version(self, index: int, readers: list[SenderReader]) -> None:
+        """Skip a chunk, because storing it again would erase what an absent sender gave earlier."""
+        if not self._has_warned_of_skipping:
             log.warning("stored chunks stay as they are: to fill them in, start every sender")
-        self._is_leaving_some = True
-        self._begun |= ChunkSet.of(index)
-        for feed in feeds:
-            feed.pass_over(index)
-            if not self._policy.is_watching:  # which would offer it again all day
-                self._went_without[feed.name] |= ChunkSet.of(index)
+        self._has_warned_of_skipping = True
+        self._handled |= ChunkSet.of(index)
+        for reader in readers:
+            reader.skip(index)
+            # Under `--watch`, a sender that hears of a failure would offer the shot for ever.
+            if not self._policy.is_watching:
+                self._chunks_without[reader.name] |= ChunkSet.of(index)
 
-    def _note_wait(self, feed: SenderReader, since: float) -> bool:
-        """Whether it is now too late."""
-        waited_s = time.monotonic() - since
-        if waited_s > feed.hop.settings.dead_after_s:
-            if feed.name not in self._waited_s:
-                log.warning("the other senders are waiting for %s", feed.name)
-            self._waited_s[feed.name] = waited_s
-        if feed.late_s is not None and waited_s > feed.late_s and not feed.is_late:
-            log.warning("the sender %s is over %g s late", feed.name, feed.late_s)
-            feed.is_late = True
-        return feed.is_late
+    def _check_lateness(self, reader: SenderReader, waiting_since: float) -> bool:
+        """Record how long the others have waited for a sender, and return whether it is late."""
+        waited_s = time.monotonic() - waiting_since
+        if waited_s > reader.hop.settings.dead_after_s:
+            if reader.name not in self._waited_s:
+                log.warning("the other senders are waiting for %s", reader.name)
+            self._waited_s[reader.name] = waited_s
+        if reader.late_s is not None and waited_s > reader.late_s and not reader.is_late:
+            log.warning("the sender %s is over %g s late", reader.name, reader.late_s)
+            reader.is_late = True
+        return reader.is_late
 
-    def _stand_in_for(self, feed: SenderReader) -> Header:
-        if header := self._visible(feed.config):
+    def _substitute_header(self, reader: SenderReader) -> Header:
+        """Read an absent sender's header from its source file, or raise PeerError."""
+        if header := self._local_header(reader.config):
             return header
         raise PeerError(
-            f"the sender {feed.name} has not come on {feed.hop}, and no run can begin without "
+            f"the sender {reader.name} has not come on {reader.hop}, and no run can begin without "
             "knowing its channels: start it, raise processor.late_s, or remove it from senders"
         )
 
-    def _does_good(self) -> bool:
-        """A sender that is lost may come back for as long as any other is heard from."""
+    def _is_any_sender_active(self) -> bool:
+        """Return whether any sender still delivers. For that long, a lost one may come back."""
         return any(
-            feed.buffered or (feed.receiver.is_receiving and not feed.is_late)
-            for feed in self._feeds
+            reader.buffered or (reader.receiver.is_receiving and not reader.is_late)
+            for reader in self._readers
         )
 
-    def _is_over(self, feed: SenderReader) -> bool:
-        is_left_behind = feed.is_late and not self._header.timebase.is_live
-        return feed.task.done() or feed.is_given_up or is_left_behind
+    def _has_ended(self, reader: SenderReader) -> bool:
+        """Return whether no more chunks are to be awaited from a sender."""
+        is_left_behind = reader.is_late and not self._header.timebase.is_live
+        return reader.task.done() or reader.is_given_up or is_left_behind
 
-    def _raise_faults(self) -> None:
-        """A sender that has been given up does not end the run."""
-        for feed in self._feeds:
-            error = feed.task.exception() if feed.task.done() else None
+    def _raise_errors(self) -> None:
+        """Raise any reader's error, except that its sender was lost, which does not end the run."""
+        for reader in self._readers:
+            error = reader.task.exception() if reader.task.done() else None
             if isinstance(error, StoppedError):
                 self._pause()
             if error and not isinstance(error, PeerError):
                 raise error
 
     def _joined_end(self) -> End:
-        if not any(feed.is_complete for feed in self._feeds):
-            raise PeerError(self._account(0))
-        timebase, ends = self._header.timebase, [feed.end for feed in self._feeds]
+        """Return the joined stream's end, with a gap for the chunks that no sender gave."""
+        if not any(reader.is_complete for reader in self._readers):
+            raise PeerError(self._describe_absence(0))
+        timebase = self._header.timebase
+        ends = [reader.end for reader in self._readers]
         reasons = []
         if timebase.is_live:
             lengths = (self._n_samples, *(end.n_samples for end in ends if end))
             timebase = timebase.with_length(max(lengths))
-            for feed, end in zip(self._feeds, ends, strict=True):
-                if why := end.reason if end else feed.excuse(timebase.n_chunks):
-                    reasons.append(f"the sender {feed.name}: {why}")
+            for reader, end in zip(self._readers, ends, strict=True):
+                if reason := end.reason if end else reader.absence_reason(timebase.n_chunks):
+                    reasons.append(f"the sender {reader.name}: {reason}")
         by_cause: dict[str, ChunkSet] = defaultdict(ChunkSet)
-        for index in ChunkSet.below(timebase.n_chunks) - self._begun - self._have():
-            by_cause[self._account(index)] |= ChunkSet.of(index)
-        gaps = [Gap(chunks.ranges(), why) for why, chunks in by_cause.items()]
+        for index in ChunkSet.below(timebase.n_chunks) - self._handled - self._have():
+            by_cause[self._describe_absence(index)] |= ChunkSet.of(index)
+        gaps = [Gap(chunks.ranges(), reason) for reason, chunks in by_cause.items()]
         return End.of(timebase, gaps, "; ".join(reasons) or None)
 
-    def _account(self, index: int) -> str:
-        return "; ".join(f"the sender {feed.name}: {feed.excuse(index)}" for feed in self._feeds)
+    def _describe_absence(self, index: int) -> str:
+        """Return each sender's reason for not giving a chunk, as one text."""
+        return "; ".join(
+            f"the sender {reader.name}: {reader.absence_reason(index)}" for reader in self._readers
+        )
 
     def _pause(self) -> None:
+        """Wait a moment for a chunk. If the role is stopped, name the lost senders in the error."""
         try:
-            self._stop.wait(self._wakeup, seconds=LOOK_EVERY_S)
-        except StoppedError as stopped:  # the ledger gives its words for every missing chunk
+            self._stop.wait(self._wakeup, seconds=POLL_INTERVAL_S)
+        except StoppedError as stopped:
+            # The ledger gives this error's text as the reason for every missing chunk.
             lost = [
-                f"the sender {f.name}: {why}"
-                for f in self._feeds
-                if (why := f.receiver.reconnect.outage)
+                f"the sender {reader.name}: {reason}"
+                for reader in self._readers
+                if (reason := reader.receiver.reconnect.outage)
             ]
             raise StoppedError(stopped.by, "; ".join(lost)) from None
         self._wakeup.clear()

@@ -1,4 +1,4 @@
-"""One of several senders' hops, read on a thread of its own."""
+"""Receives the stream of one of several senders on its own thread, into a small buffer."""
 
 import threading
 from collections.abc import Callable
@@ -15,100 +15,129 @@ from delta.transport.accounting import DurableChunks
 from delta.transport.endpoints import open_receiver
 from delta.transport.receiver import Receiver, ReceiverPolicy
 
-MAX_BUFFERED = 4  # chunks that wait for the other senders'
+MAX_BUFFERED = 4  # This many chunks of one sender may wait for those of the others.
 
 
 class SenderReader:
-    """Every call on its receiver is made by the one thread, which its helpers have for a parent."""
+    """One sender's receiver, the thread that runs it, and the chunks that wait to be joined.
+
+    One thread opens, runs and closes the receiver, because helper processes end with the thread
+    that started them. `connect`, `expect` and `finish` return at once.
+
+    Attributes
+    ----------
+    task
+        The future of the latest job that was given to the thread.
+    is_late
+        Whether the other senders have stopped waiting for this one. Its next chunk in time
+        clears this.
+    """
 
     receiver: Receiver
 
     def __init__(
         self, config: Config, stop: Stop, window: int, wakeup: WakeEvent, policy: ReceiverPolicy
     ) -> None:
-        """`wakeup` rings when a chunk has come, or a task has ended."""
-        self.name, self.config, self.hop = config.sender or "", config, hops(config)[-1]
-        self.stop, self._wakeup, self._room = Stop(stop), wakeup, WakeEvent()
-        self._thread = ThreadPoolExecutor(1, f"sender {self.name}")
+        """Start to open the receiver. `wakeup` is set when a chunk arrives or a task ends."""
+        self.name = config.sender or ""
+        self.config = config
+        self.hop = hops(config)[-1]
+        self.stop = Stop(stop)
+        self._wakeup = wakeup
+        self._has_room = WakeEvent()
+        self._executor = ThreadPoolExecutor(1, f"sender {self.name}")
         self._lock = threading.Lock()
         self._buffer: dict[int, ChunkData] = {}
-        self._begun = self._passed_over = NO_CHUNKS
+        self._taken = NO_CHUNKS
+        self._skipped = NO_CHUNKS
         self.is_late = False
-        self.task = self._start(self._open, window, policy)
+        self.task = self._submit(self._open, window, policy)
 
     def connect(self) -> None:
-        self.task = self._start(self.receiver.connect)
+        """Start to wait for the sender. The result of `task` will be its header."""
+        self.task = self._submit(self.receiver.connect)
 
     def expect(
         self, header: Header, have: DurableChunks, end: End | None, waiting: int, is_strict: bool
     ) -> None:
-        self.task = self._start(self._read, self.task, header, have, end, waiting, is_strict)
+        """Start to receive the missing chunks into the buffer. See `ChunkReceiver.expect`."""
+        self.task = self._submit(self._read, self.task, header, have, end, waiting, is_strict)
 
     def finish(self, failure: str | None) -> None:
-        self.task = self._start(self.receiver.finish, failure)
+        """Start to tell the sender that it may leave."""
+        self.task = self._submit(self.receiver.finish, failure)
 
     def close(self, error: BaseException | None) -> None:
+        """Interrupt the running task, close the receiver, and end the thread."""
         self.stop.trip(error or PeerError("the run has ended"))
         try:
             if hasattr(self, "receiver") or not self.task.exception():
-                self._thread.submit(self.receiver.close, error).result()
+                self._executor.submit(self.receiver.close, error).result()
         finally:
-            self._thread.shutdown()
+            self._executor.shutdown()
             self.stop.close()
-            self._room.close()
+            self._has_room.close()
 
     @property
     def buffered(self) -> ChunkSet:
+        """The chunks that have arrived and wait to be joined."""
         with self._lock:
             return ChunkSet.of(*self._buffer)
 
     @property
     def late_s(self) -> float | None:
-        """How long the others' chunks wait for this one's."""
-        own, settings = self.config.processor.late_s, self.hop.settings
-        if own is not None or settings.redial_s is None:
-            return own
+        """The seconds that the other senders' chunks wait for this one's, or None for no limit."""
+        configured = self.config.processor.late_s
+        settings = self.hop.settings
+        if configured is not None or settings.redial_s is None:
+            return configured
         return max(settings.redial_s, settings.dead_after_s)
 
     @property
     def is_complete(self) -> bool:
-        """Whether nothing more is needed of it."""
+        """Whether the latest task has succeeded, so that no more chunks are needed from here."""
         return self.task.done() and not self.task.exception()
 
     @property
     def is_given_up(self) -> bool:
+        """Whether the sender is both late and disconnected."""
         return self.is_late and not self.receiver.reconnect.is_connected
 
     @property
     def end(self) -> End | None:
+        """The end of this sender's stream, if that is complete and has one."""
         return self.receiver.end if self.is_complete else None
 
-    def excuse(self, index: int) -> str | None:
-        """Why that chunk need not be waited for. Ask before looking at what is `buffered`."""
+    def absence_reason(self, index: int) -> str | None:
+        """Return why a chunk need not be awaited from this sender, or None if it must be.
+
+        Call this before looking at `buffered`, so that a chunk that arrives in between is seen.
+        """
         if self.task.done():
-            return self._last_word(index)
+            return self._reason_after_end(index)
         if self.is_late:
             reconnect = self.receiver.reconnect
-            silence = "it is late" if reconnect.has_connected else "it has not connected"
-            return reconnect.outage or f"{silence}, by over {self.late_s:g} s"
-        held = self.buffered  # senders send the lowest first
+            state = "it is late" if reconnect.has_connected else "it has not connected"
+            return reconnect.outage or f"{state}, by over {self.late_s:g} s"
+        held = self.buffered  # Senders send the lowest chunk first.
         return "it left them out" if len(held) >= MAX_BUFFERED and held.first > index else None
 
     def take(self, index: int) -> ChunkData | None:
-        """Should that chunk come later, it is too late."""
+        """Remove and return a buffered chunk, or None. If it arrives later, it is skipped."""
         with self._lock:
-            self._begun |= ChunkSet.of(index)
+            self._taken |= ChunkSet.of(index)
             chunk_data = self._buffer.pop(index, None)
-        self._room.set()
+        self._has_room.set()
         return chunk_data
 
-    def pass_over(self, index: int) -> None:
-        """Acks a chunk that will not be stored."""
+    def skip(self, index: int) -> None:
+        """Acknowledge a chunk that will not be stored."""
         with self._lock:
-            self._passed_over |= ChunkSet.of(index)
+            self._skipped |= ChunkSet.of(index)
         self.receiver.ack(index)
 
-    def _last_word(self, index: int) -> str:
+    def _reason_after_end(self, index: int) -> str:
+        """Return why a chunk is absent from a stream that has ended or failed."""
         if error := self.task.exception():
             return describe(error)
         end = self.receiver.end
@@ -117,8 +146,8 @@ class SenderReader:
                 return gap.reason
         return (end and end.reason) or "its stream had ended"
 
-    def _start(self, work: Callable[..., Any], *arguments: Any) -> Future[Any]:
-        task = self._thread.submit(work, *arguments)
+    def _submit(self, work: Callable[..., Any], *arguments: Any) -> Future[Any]:
+        task = self._executor.submit(work, *arguments)
         task.add_done_callback(lambda _: self._wakeup.set())
         return task
 
@@ -127,22 +156,24 @@ class SenderReader:
 
     def _read(
         self,
-        earlier: Future[Any],
+        connect_task: Future[Any],
         header: Header,
         have: DurableChunks,
         end: End | None,
         waiting: int,
         is_strict: bool,
     ) -> None:
-        met = earlier.result()  # it may have connected only after the run began without it
-        if met is not None and met.identity != header.identity:
+        """Receive chunks into the buffer, and wait whenever that is full."""
+        # The sender may have connected only after the run began without it.
+        offered = connect_task.result()
+        if offered is not None and offered.identity != header.identity:
             raise InputError(
-                f"it offers another source ({header.describe_difference(met)}): send that one"
+                f"it offers another source ({header.describe_difference(offered)}): send that one"
             )
         receiver = self.receiver
         receiver.expect(
             header,
-            lambda: have() | self._passed_over,
+            lambda: have() | self._skipped,
             end,
             waiting + MAX_BUFFERED,
             is_strict=is_strict,
@@ -150,11 +181,13 @@ class SenderReader:
         for chunk, samples in receiver.chunks():
             copy = ChunkData(chunk, samples.copy())
             with self._lock:
-                if is_in_time := chunk.index not in self._begun:
-                    self._buffer[chunk.index], self.is_late = copy, False
+                is_in_time = chunk.index not in self._taken
+                if is_in_time:
+                    self._buffer[chunk.index] = copy
+                    self.is_late = False
             if not is_in_time:
-                self.pass_over(chunk.index)
+                self.skip(chunk.index)
             self._wakeup.set()
             while len(self._buffer) >= MAX_BUFFERED:
-                self.stop.wait(self._room)
-                self._room.clear()
+                self.stop.wait(self._has_room)
+                self._has_room.clear()

@@ -1,1 +1,1 @@
-"""ADIOS2, run in helper processes."""
+"""Runs ADIOS2, the I/O library behind most engines, in helper processes."""

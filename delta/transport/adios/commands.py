@@ -1,4 +1,4 @@
-"""What a role and its ADIOS2 helper say to each other. Payloads go through shared memory."""
+"""The messages between a role and its ADIOS2 helper process. Payloads use shared memory."""
 
 from msgspec import Struct
 
@@ -6,42 +6,46 @@ LOWEST_PRIORITY = 19
 
 
 class Open(Struct, frozen=True, tag=True):
+    """The command to open a stream, with ADIOS2's `params` and environment variables."""
+
     name: str
     write: bool
-    layout: str  # The class that reads and writes the steps, as "module:Class".
+    layout: str  # This names the class that reads and writes the steps, as "module:Class".
     params: dict[str, str] = {}
     environment: dict[str, str] = {}
-    niceness: int = 0  # once it is open, for an engine that spins
+    niceness: int = 0  # This lowers the priority of an engine that busy-waits, once it is open.
 
 
 class Put(Struct, frozen=True, tag=True):
+    """The command to write a step with `message` and the first `nbytes` of the shared memory."""
+
     message: bytes
     nbytes: int
 
 
 class Probe(Struct, frozen=True, tag=True):
-    """Write a step that means nothing. A reader passes over those."""
+    """The command to write an empty step, which only shows a reader that steps get through."""
 
 
-class TuneIn(Struct, frozen=True, tag=True):
-    """Wait for a probe."""
+class AwaitProbe(Struct, frozen=True, tag=True):
+    """The command to wait until a probe step arrives."""
 
 
 class Get(Struct, frozen=True, tag=True):
-    """The reply has no message if no step comes in time."""
+    """The command to read a step. The reply has no message if none comes within `timeout_s`."""
 
-    within_s: float = -1.0
+    timeout_s: float = -1.0
 
 
 class Close(Struct, frozen=True, tag=True):
-    pass
+    """The command to close the stream."""
 
 
-Command = Open | Put | Probe | TuneIn | Get | Close
+Command = Open | Put | Probe | AwaitProbe | Get | Close
 
 
 class Reply(Struct, frozen=True):
-    """The helper sends one when it starts, and one for each command."""
+    """The helper's answer to a command. It also sends one when it has started."""
 
     error: str | None = None
     message: bytes | None = None

@@ -1,4 +1,4 @@
-"""A role's handle on the ADIOS2 engine of one hop, which runs in a helper process."""
+"""Controls one ADIOS2 stream that a helper process reads or writes for a role."""
 
 import mmap
 import os
@@ -19,17 +19,17 @@ from delta.placement.affinity import AffinityGroup
 from delta.runtime.child_processes import python_module, spawn
 from delta.runtime.machine import anonymous_memory
 from delta.runtime.stop import Stop
-from delta.transport.adios.commands import Close, Get, Open, Probe, Put, Reply, TuneIn
-from delta.transport.outages import DamageError, KilledError
+from delta.transport.adios.commands import AwaitProbe, Close, Get, Open, Probe, Put, Reply
+from delta.transport.outages import HelperKilledError, TransferError
 from delta.transport.secret import TAG_BYTES, Cipher, ForgeryError
-from delta.transport.wire import SilenceError, Wire, WireError
+from delta.transport.wire import Wire, WireError, WireTimeoutError
 
 DELTA_LAYOUT = "delta.transport.adios.steps:Steps"
 EXIT_WITHIN_S = 5.0
 SLOWEST_BYTES_PER_S = 1e6
 HELPER_ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",
-    # DataMan allocates several buffers a step. Kept in one heap, they need no fresh pages.
+    # DataMan allocates several buffers for each step. In one heap, they need no fresh pages.
     "MALLOC_ARENA_MAX": "1",
     "MALLOC_MMAP_THRESHOLD_": str(2**25),
     "MALLOC_TRIM_THRESHOLD_": str(2**27),
@@ -39,30 +39,37 @@ Bytes = NDArray[np.uint8]
 Step = tuple[Message, Bytes]
 
 
-class EndOfFileError(DamageError):
-    """A stream file's writer has closed it. DataMan has no true end."""
+class EndOfFileError(TransferError):
+    """The writer has closed the stream. A file has such an end, but DataMan has no true one."""
 
 
-def step_within_s(hop: Hop, header: Header | None, n_streams: int = 1) -> float:
-    """A step that takes longer than this is lost. The channels share the link."""
+def step_timeout_s(hop: Hop, header: Header | None, n_streams: int = 1) -> float:
+    """Return the seconds after which a step counts as lost, if `n_streams` share the link."""
     nbytes = header.max_chunk_bytes if header else 0
     return hop.settings.dead_after_s + n_streams * nbytes / SLOWEST_BYTES_PER_S
 
 
 class Engine:
+    """A helper process that runs ADIOS2 for one stream, and the commands that it takes.
+
+    `open` and the methods named `start_...` return at once, so that several helpers can work at the
+    same time.
+    """
+
     _cipher: Cipher | None = None
     _stream = 0
-    _is_frozen = _has_started = False
+    _is_suspended = False
+    _has_started = False
 
     def __init__(self, hop: Hop) -> None:
-        """Call `await_start` before anything else. Several can start side by side."""
+        """Start the process without waiting for it. Call `await_start` before anything else."""
         self.hop = hop
         with ExitStack() as resources:
             self._start(resources)
             self._resources = resources.pop_all()
 
     def await_start(self, stop: Stop) -> None:
-        """Refuses an engine that this ADIOS2 lacks."""
+        """Wait until ADIOS2 is loaded. Raise InputError if that fails or it lacks the engine."""
         if self._has_started:
             return
         try:
@@ -89,133 +96,154 @@ class Engine:
         chunk_bytes: int = MAX_CHUNK_BYTES,
         layout: str = DELTA_LAYOUT,
     ) -> None:
-        """Starts to open a file, or one of a network hop's channels. Wait for the `reply`."""
-        self._cipher, self._stream = cipher, stream
+        """Start to open a file, or one of a network hop's streams. Then call `await_reply`."""
+        self._cipher = cipher
+        self._stream = stream
         if cipher and not write:
-            self._plain = np.frombuffer(mmap.mmap(-1, MAX_CHUNK_BYTES), np.uint8)
+            self._decrypted = np.frombuffer(mmap.mmap(-1, MAX_CHUNK_BYTES), np.uint8)
         assert self.hop.spec.adios_parameters
         set_up = resolve_name(self.hop.spec.adios_parameters)
         command = Open(str(file or "delta"), write, layout)
         self._wire.send(set_up(self.hop, command, stream, chunk_bytes))
 
-    def reply(self, stop: Stop | None, within_s: float | None = None) -> Reply:
-        """Without a `stop`, the work is finished even while the role stops."""
+    def await_reply(self, stop: Stop | None, timeout_s: float | None = None) -> Reply:
+        """Wait for the helper's reply to a command, or raise TransferError.
+
+        Without a `stop`, the wait goes on even while the role is stopping.
+        """
         if stop is None:
             with closing(Stop()) as never:
-                return self.reply(never, within_s)
+                return self.await_reply(never, timeout_s)
         try:
-            reply: Reply = self._wire.receive(Reply, stop, within_s)
-        except SilenceError:
-            raise self.silence(within_s or 0) from None
+            reply: Reply = self._wire.receive(Reply, stop, timeout_s)
+        except WireTimeoutError:
+            raise self.timeout_error(timeout_s or 0) from None
         except WireError:
             reply = Reply(error=f"its process ended with status {self._exit_status()}")
         if reply.error:
             cause = " ".join(re.sub(r"\x1b\[[0-9;]*m", "", reply.error).split())
-            raise DamageError(f"ADIOS2 failed: {cause}")
+            raise TransferError(f"ADIOS2 failed: {cause}")
         return reply
 
-    def silence(self, within_s: float) -> DamageError:
+    def timeout_error(self, timeout_s: float) -> TransferError:
+        """Return the error for a step that did not get through in time."""
         question = ""
         if self.hop.is_network:
             ports = self.hop.ports(self._stream + 1)
             question = f"; are the ports {ports[1]} to {ports[-1]} open?"
-        return DamageError(f"no step got through in {within_s:.0f} s{question}")
+        return TransferError(f"no step got through in {timeout_s:.0f} s{question}")
 
     def start_put(self, message: bytes, payload: Bytes | None) -> None:
-        """Start to write a step, and copy its payload at once. Wait for the `reply`."""
-        nbytes, cipher = 0, self._cipher
-        message = cipher.seal(message) if cipher else message
+        """Copy the payload, and start to write it as a step. Then call `await_reply`."""
+        nbytes = 0
+        cipher = self._cipher
+        message = cipher.encrypt(message) if cipher else message
         if payload is not None:
             if cipher:
-                nbytes = cipher.seal_into(payload.data, self._shared.data)
+                nbytes = cipher.encrypt_into(payload.data, self._shared_memory.data)
             else:
                 nbytes = len(payload)
-                self._shared[:nbytes] = payload
+                self._shared_memory[:nbytes] = payload
         self._wire.send(Put(message, nbytes))
 
     def probe(self, stop: Stop) -> None:
+        """Write a probe step, which shows a reader that steps get through."""
         self._wire.send(Probe())
-        self.reply(stop)
+        self.await_reply(stop)
 
-    def tune_in(self, stop: Stop, within_s: float) -> None:
-        self._wire.send(TuneIn())
-        self._step_reply(stop, within_s)
+    def await_probe(self, stop: Stop, timeout_s: float) -> None:
+        """Wait until a probe step arrives from the writer."""
+        self._wire.send(AwaitProbe())
+        self._step_reply(stop, timeout_s)
 
-    def start_get(self, look_s: float = -1.0) -> None:
-        self._wire.send(Get(look_s))
+    def start_get(self, timeout_s: float = -1.0) -> None:
+        """Start to read a step, with no time limit by default. Then call `finish_get`."""
+        self._wire.send(Get(timeout_s))
 
-    def got(self, stop: Stop) -> tuple[bytes, Bytes] | None:
-        """A step's message and payload, which lasts until the next. None after `look_s`."""
+    def finish_get(self, stop: Stop) -> tuple[bytes, Bytes] | None:
+        """Return the step's message and payload, or None if none came in time.
+
+        The payload is in a buffer that the next step overwrites.
+        """
         reply = self._step_reply(stop)
         if reply.message is None:
             return None
-        payload, cipher = self._shared[: reply.nbytes], self._cipher
+        payload = self._shared_memory[: reply.nbytes]
+        cipher = self._cipher
         if cipher is None:
             return reply.message, payload
         try:
-            message = cipher.open(reply.message)
-            nbytes = cipher.open_into(payload.data, self._plain.data) if reply.nbytes else 0
+            message = cipher.decrypt(reply.message)
+            nbytes = cipher.decrypt_into(payload.data, self._decrypted.data) if reply.nbytes else 0
         except ForgeryError:
-            raise DamageError("a step is corrupt, forged, missing or doubled") from None
-        return message, self._plain[:nbytes]
+            raise TransferError("a step is corrupt, forged, missing or doubled") from None
+        return message, self._decrypted[:nbytes]
 
-    def close_stream(self, stop: Stop | None = None, within_s: float | None = None) -> None:
+    def close_stream(self, stop: Stop | None = None, timeout_s: float | None = None) -> None:
+        """Have ADIOS2 close the stream, and wait until it has."""
         self._wire.send(Close())
-        self.reply(stop, within_s)
+        self.await_reply(stop, timeout_s)
 
     def fileno(self) -> int:
-        """Readable when a reply is due."""
+        """Return a descriptor that is readable when the helper has replied."""
         return self._wire.fileno()
 
     @property
     def is_alive(self) -> bool:
+        """Whether the helper process still runs."""
         return self._helper.poll() is None
 
-    def take_seat(self, crew: AffinityGroup, member: int) -> None:
-        """Before it opens, so that ADIOS2's threads inherit the seat."""
-        crew.bind(member, self._helper.pid)
+    def bind_cpus(self, affinity: AffinityGroup, member: int) -> None:
+        """Bind the helper to its CPUs. Call this before `open`: ADIOS2's threads inherit them."""
+        affinity.bind(member, self._helper.pid)
 
     def resident_bytes(self) -> int:
+        """Return the helper's resident memory, in bytes."""
         import psutil
 
         return int(psutil.Process(self._helper.pid).memory_info().rss)
 
-    def freeze(self) -> None:
+    def suspend(self) -> None:
         """Suspend the helper while no step is due, if its engine's reader busy-waits."""
-        if self.hop.spec.busy_waits and not self._is_frozen:
+        if self.hop.spec.busy_waits and not self._is_suspended:
             self._helper.send_signal(signal.SIGSTOP)
-            self._is_frozen = True
+            self._is_suspended = True
 
-    def thaw(self) -> None:
-        if self._is_frozen:
+    def resume(self) -> None:
+        """Let the helper run again, if it is suspended."""
+        if self._is_suspended:
             self._helper.send_signal(signal.SIGCONT)
-            self._is_frozen = False
+            self._is_suspended = False
 
     def close(self) -> None:
+        """Kill the helper process, and wait until it has ended."""
         self._resources.close()
 
-    def _step_reply(self, stop: Stop, within_s: float | None = None) -> Reply:
-        if (reply := self.reply(stop, within_s)).is_end:
+    def _step_reply(self, stop: Stop, timeout_s: float | None = None) -> Reply:
+        """Wait for the reply to a read, and raise EndOfFileError if the stream has ended."""
+        if (reply := self.await_reply(stop, timeout_s)).is_end:
             raise EndOfFileError("ADIOS2 takes the stream for ended")
         return reply
 
     def _exit_status(self) -> int:
+        """Return the exit status of a helper that has ended, or raise HelperKilledError."""
         status = self._helper.wait(EXIT_WITHIN_S)
         if status in (-signal.SIGKILL, -signal.SIGTERM):
-            raise KilledError("ADIOS2's process was killed")
+            raise HelperKilledError("ADIOS2's process was killed")
         return status
 
     def _start(self, resources: ExitStack) -> None:
-        ours, theirs = socket.socketpair()
-        self._wire = Wire(resources.enter_context(ours))
-        with theirs, anonymous_memory() as memory:
-            memory.truncate(MAX_CHUNK_BYTES + TAG_BYTES)  # only pages that are used take memory
-            self._shared = np.frombuffer(mmap.mmap(memory.fileno(), 0), np.uint8)
-            passed = (theirs.fileno(), memory.fileno())
-            arguments = (self.hop.engine, os.getpid(), *passed)
+        role_end, helper_end = socket.socketpair()
+        self._wire = Wire(resources.enter_context(role_end))
+        with helper_end, anonymous_memory() as memory:
+            # Only the pages that are used take memory.
+            memory.truncate(MAX_CHUNK_BYTES + TAG_BYTES)
+            self._shared_memory = np.frombuffer(mmap.mmap(memory.fileno(), 0), np.uint8)
+            descriptors = (helper_end.fileno(), memory.fileno())
+            arguments = (self.hop.engine, os.getpid(), *descriptors)
             self._helper = spawn(
                 [*python_module(), "delta.transport.adios.helper", *map(str, arguments)],
-                pass_fds=passed,
+                pass_fds=descriptors,
                 env=os.environ | HELPER_ENVIRONMENT,
             )
         resources.callback(self._helper.wait)

@@ -1,7 +1,7 @@
-"""The process in which ADIOS2 runs. No role imports ADIOS2 itself.
+"""The helper process in which ADIOS2 runs. No role imports ADIOS2 itself.
 
-ADIOS2 holds the GIL, spins while it waits, and hangs when its peer dies. Out here it can do all
-that, at a low priority, while the role stays able to answer signals and to kill it.
+ADIOS2 holds the GIL, busy-waits, and hangs when its peer dies. In a separate process it can do all
+that at a low priority, while the role stays able to answer signals and to kill it.
 """
 
 import mmap
@@ -23,6 +23,7 @@ from delta.runtime.child_processes import end_with_parent
 from delta.runtime.stop import STOP_SIGNALS, Stop
 from delta.transport.adios.commands import (
     LOWEST_PRIORITY,
+    AwaitProbe,
     Close,
     Command,
     Get,
@@ -30,7 +31,6 @@ from delta.transport.adios.commands import (
     Probe,
     Put,
     Reply,
-    TuneIn,
 )
 from delta.transport.adios.steps import Steps
 from delta.transport.wire import Wire, WireError
@@ -54,7 +54,7 @@ class Session:
                 if "didn't compile" in str(error):
                     raise DeltaError(f"this build of ADIOS2 has no {engine} engine") from None
 
-    def carry_out(self, command: Command) -> Reply:
+    def execute(self, command: Command) -> Reply:
         """Carry out one command, and return the reply to it."""
         match command:
             case Open(name, write, layout, params, environment, niceness):
@@ -64,15 +64,15 @@ class Session:
                 self._engine = self._io.Open(name, adios.Mode.Write if write else adios.Mode.Read)
                 self._steps = steps_class(self._io, self._engine, self._shared)
                 if niceness:
-                    _give_way(niceness)
+                    _lower_priority(niceness)
             case Put(message, nbytes):
                 self._steps.put(message, nbytes)
             case Probe():
                 self._steps.put_probe()
-            case TuneIn():
+            case AwaitProbe():
                 return self._steps.get(-1.0) or Reply()
-            case Get(within_s):
-                while (reply := self._steps.get(within_s)) is None:
+            case Get(timeout_s):
+                while (reply := self._steps.get(timeout_s)) is None:
                     pass
                 return reply
             case Close():
@@ -80,31 +80,40 @@ class Session:
         return Reply()
 
 
-def _give_way(niceness: int) -> None:
-    """DataMan's own threads spin, and go last. ZeroMQ's move the bytes, and stay as they are."""
-    os.nice(niceness)  # on Linux, this thread alone
+def _lower_priority(niceness: int) -> None:
+    """Lower the priority of DataMan's threads, which busy-wait, but not that of ZeroMQ's.
+
+    ZeroMQ's threads move the bytes.
+    """
+    os.nice(niceness)  # On Linux, this affects only the calling thread.
     for name in Path("/proc/self/task").glob("*/comm"):
-        with suppress(OSError):  # it has ended
+        with suppress(OSError):  # The thread may have ended.
             thread = int(name.parent.name)
             if thread != os.getpid() and not name.read_text().startswith("ZMQ"):
                 os.setpriority(os.PRIO_PROCESS, thread, LOWEST_PRIORITY)
 
 
 def main(engine: str, parent: int, connection: int, memory: int) -> None:
+    """Execute the commands that arrive on the socket `connection`, until the role has gone.
+
+    `parent` is the role's process id, and `memory` is the descriptor of the shared memory.
+    """
     end_with_parent(parent, signal.SIGKILL)
-    for number in STOP_SIGNALS:  # a batch system signals every process, and the role goes first
+    # A batch system signals every process, but the role has to stop first.
+    for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
-    wire, never = Wire(socket.socket(fileno=connection)), Stop()
+    wire = Wire(socket.socket(fileno=connection))
+    never = Stop()
     try:
         session = Session(engine, np.frombuffer(mmap.mmap(memory, 0), np.uint8))
         wire.send(Reply())
         while True:
-            wire.send(session.carry_out(wire.receive(Command, never)))
-    except WireError:  # the role has gone
+            wire.send(session.execute(wire.receive(Command, never)))
+    except WireError:  # The role has gone.
         pass
     except Exception as error:  # noqa: BLE001  (the role reports it)
         wire.send(Reply(error=describe(error)))
-    os._exit(0)  # DataMan's destructors wait for the peer for ever
+    os._exit(0)  # DataMan's destructors would wait for the peer for ever.
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""As a process of its own: prints ADIOS2's version, and then the engines that it was built with."""
+"""A program that prints ADIOS2's version, and then the engines that it was built with."""
 
 import ctypes
 import sys
@@ -14,7 +14,8 @@ from delta.transport.adios.helper import Session
 if __name__ == "__main__":
     # Python's bindings lack this list, but lead to the library that has it.
     library = ctypes.CDLL(sys.modules[bindings.ADIOS.__module__].__file__)
-    count, names = ctypes.c_size_t(), ctypes.POINTER(ctypes.c_char_p)()
+    count = ctypes.c_size_t()
+    names = ctypes.POINTER(ctypes.c_char_p)()
     library.adios2_available_engines(ctypes.byref(count), ctypes.byref(names))
     print(bindings.__version__, *(names[i].decode() for i in range(count.value)))
     for name, spec in ENGINES.items():

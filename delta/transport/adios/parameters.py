@@ -11,11 +11,11 @@ from delta.transport.addresses import resolve
 from delta.transport.adios.commands import Open
 from delta.transport.wire import MAX_MESSAGE_BYTES
 
-# In seconds, 23 days. DataMan takes a time-out for the end of the stream.
-NEVER = str(2_000_000)
-# It spins only while a step is due, and must not wait its turn among the threads that always do.
-READERS_NICENESS = 10
-SPARE_BYTES = 2**20  # for a chunk's message, its seals and DataMan's own words
+# This is 23 days, in seconds. DataMan would take a time-out for the end of the stream.
+ENDLESS_TIMEOUT = str(2_000_000)
+# A reader runs only while a step is due, so it ranks above the threads that always busy-wait.
+READER_NICENESS = 10
+OVERHEAD_BYTES = 2**20  # This is for a chunk's message, the encryption tags and DataMan's metadata.
 
 
 def bp(hop: Hop, command: Open, stream: int, chunk_bytes: int) -> Open:
@@ -37,13 +37,13 @@ def sst(hop: Hop, command: Open, stream: int, chunk_bytes: int) -> Open:
 def dataman(hop: Hop, command: Open, stream: int, chunk_bytes: int) -> Open:
     """Set up DataMan on the stream's two ports. A reader learns the mode from its writer."""
     port = hop.data_port + hop.spec.ports_per_stream * stream
-    params = {"IPAddress": resolve(hop), "Port": str(port), "Timeout": NEVER}
+    params = {"IPAddress": resolve(hop), "Port": str(port), "Timeout": ENDLESS_TIMEOUT}
     if command.write:
         # "reliable" sends one step a round trip. What "fast" drops is noticed, and sent again.
         return replace(command, params=params | {"TransportMode": "fast"})
     # A reader fills a buffer of this size at once, by default 128 MiB.
-    params["MaxStepBufferSize"] = str(max(chunk_bytes, MAX_MESSAGE_BYTES // 2) + SPARE_BYTES)
-    return replace(command, params=params, niceness=READERS_NICENESS)
+    params["MaxStepBufferSize"] = str(max(chunk_bytes, MAX_MESSAGE_BYTES // 2) + OVERHEAD_BYTES)
+    return replace(command, params=params, niceness=READER_NICENESS)
 
 
 def _open_timeout(hop: Hop, command: Open) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Engines started before they are needed, since a helper has Python and ADIOS2 to load."""
+"""Starts ADIOS2 helper processes before they are needed, because they are slow to load."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -8,53 +8,61 @@ from delta.placement.affinity import AffinityGroup
 from delta.runtime.stop import Stop
 from delta.transport.adios.engine import Engine
 from delta.transport.helper_pool import HelperPool
-from delta.transport.outages import KilledError
+from delta.transport.outages import HelperKilledError
 
 
 class EnginePool:
-    """An engine serves one connection or file, since nothing mends one that has gone wrong."""
+    """The idle ADIOS2 helper processes of one end of a hop.
+
+    Each serves only one connection or file, because nothing repairs one that has gone wrong.
+    """
 
     def __init__(
         self, hop: Hop, stop: Stop, affinity: AffinityGroup, helper_pool: HelperPool | None
     ) -> None:
-        """Start one engine. While a `helper_pool` has any, engines are taken from there."""
+        """Start one helper. While `helper_pool` has any, helpers are taken from there."""
         self.hop = hop
         self._stop = stop
         self._affinity = affinity
         self._helper_pool = helper_pool or HelperPool()
-        self._spares: list[Engine] = []
-        self.have_ready()
+        self._idle: list[Engine] = []
+        self.ensure_ready()
 
-    def have_ready(self, count: int = 1) -> None:
-        with suppress(KilledError):
-            return self._start(count)
-        return self._start(count)
+    def ensure_ready(self, count: int = 1) -> None:
+        """Wait until `count` helpers are idle. If one is killed as it starts, try once more."""
+        with suppress(HelperKilledError):
+            return self._start_engines(count)
+        return self._start_engines(count)
 
     @contextmanager
-    def several(self, count: int) -> Iterator[list[Engine]]:
-        self.have_ready(count)
-        engines, self._spares = self._spares[:count], self._spares[count:]
+    def acquire_many(self, count: int) -> Iterator[list[Engine]]:
+        """Give the block `count` helpers, bound to their CPUs, and end them afterwards."""
+        self.ensure_ready(count)
+        engines = self._idle[:count]
+        self._idle = self._idle[count:]
         with ExitStack() as stack:
             for engine in engines:
                 stack.callback(engine.close)
             for member, engine in enumerate(engines, self.hop.sender_number * count):
-                engine.take_seat(self._affinity, member)
+                engine.bind_cpus(self._affinity, member)
             yield engines
 
     @contextmanager
-    def fresh(self) -> Iterator[Engine]:
-        with self.several(1) as (engine,):
+    def acquire(self) -> Iterator[Engine]:
+        """Give the block one helper, bound to its CPUs, and end it afterwards."""
+        with self.acquire_many(1) as (engine,):
             yield engine
 
     def close(self) -> None:
-        while self._spares:
-            self._spares.pop().close()
+        """End the idle helpers."""
+        while self._idle:
+            self._idle.pop().close()
 
-    def _start(self, count: int) -> None:
+    def _start_engines(self, count: int) -> None:
         try:
-            while len(self._spares) < count:
-                self._spares.append(self._helper_pool.take(self.hop) or Engine(self.hop))
-            for engine in self._spares:
+            while len(self._idle) < count:
+                self._idle.append(self._helper_pool.take(self.hop) or Engine(self.hop))
+            for engine in self._idle:
                 engine.await_start(self._stop)
         except BaseException:
             self.close()

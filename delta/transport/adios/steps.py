@@ -39,9 +39,9 @@ class Steps:
         self._put_variable("probe", np.zeros(1, np.uint8))
         self._engine.EndStep()
 
-    def get(self, within_s: float) -> Reply | None:
-        """Read the next step, with no time limit if `within_s` is -1. Return None for a probe."""
-        status = self._engine.BeginStep(adios.StepMode.Read, within_s)
+    def get(self, timeout_s: float) -> Reply | None:
+        """Read the next step, with no time limit if `timeout_s` is -1. Return None for a probe."""
+        status = self._engine.BeginStep(adios.StepMode.Read, timeout_s)
         if status != adios.StepStatus.OK:
             return Reply(is_end=status != adios.StepStatus.NotReady)
         reply = None

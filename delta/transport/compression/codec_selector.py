@@ -1,6 +1,7 @@
-"""`compression: auto`: tries the next codec up or down now and then, and keeps what delivers more.
+"""Chooses the codec for `compression: auto`, by measuring which one delivers the most samples.
 
-There is no input or output here.
+Now and then it times the codec in use and the next stronger or weaker one, and keeps the better. It
+does no I/O.
 """
 
 from dataclasses import dataclass, field
@@ -9,97 +10,125 @@ from statistics import linear_regression
 
 from delta.model.messages import Codec
 
-LADDER: tuple[Codec | None, ...] = (None, "lz4", "zstd")
-# A stint's first third is not measured: the link still has the chunks of the one before.
-LEAST_CHUNKS, CHUNKS_PER_STREAM, MAX_CHUNKS = 21, 6, 3000
-LEAST_S = 0.3
-# A stronger codec has to bring this much of what its ratio promises, or it may be noise.
-SHARE_OF_PROMISE, LEAST_GAIN = 0.3, 0.03
-FIRST_REST, LONGEST_REST = 4, 32  # between two trials, in lengths of a stint
+# The codecs go from the weakest to the strongest. A level is an index into them.
+CODECS: tuple[Codec | None, ...] = (None, "lz4", "zstd")
+# A trial's first third is not measured, because the link still carries earlier chunks.
+MIN_TRIAL_CHUNKS = 21
+CHUNKS_PER_STREAM = 6
+MAX_TRIAL_CHUNKS = 3000
+MIN_TRIAL_S = 0.3
+# A stronger codec must achieve this share of the gain that its ratio allows. Less may be noise.
+MIN_SHARE_OF_IDEAL_GAIN = 0.3
+MIN_GAIN = 0.03
+# The pauses between two comparisons are measured in lengths of a trial.
+FIRST_PAUSE = 4
+LONGEST_PAUSE = 32
 
 
 @dataclass
-class Stint:
-    """Chunks that are sent one after another with one codec."""
+class Trial:
+    """The measurements of a series of chunks that are all sent with one codec."""
 
-    rung: int
-    began: float
+    level: int
+    started_at: float
     n_sent: int = 0
     sample_bytes: int = 0
     sent_bytes: int = 0
     compressing_s: float = 0.0
-    acks: list[tuple[float, int]] = field(default_factory=list)  # when, and of how many bytes
+    # Each ack has its time and its chunk's uncompressed bytes.
+    acks: list[tuple[float, int]] = field(default_factory=list)
 
     @property
     def ratio(self) -> float:
+        """The compression ratio that was achieved."""
         return self.sample_bytes / self.sent_bytes
 
     @property
     def s_per_byte(self) -> float:
-        """A slope, since acks come in bursts. The link's queue can hide a slow codec."""
+        """The seconds that it took to deliver one uncompressed byte.
+
+        This is a fitted slope, because acks come in bursts. It is never less than the time spent
+        compressing, because the link's queue can hide a slow codec.
+        """
         times, sizes = zip(*self.acks[len(self.acks) // 3 :], strict=True)
         slope = linear_regression(list(accumulate(sizes)), times).slope
         return max(slope, self.compressing_s / self.sample_bytes)
 
 
-class Chooser:
+class CodecSelector:
+    """Chooses a codec for each chunk, from the times at which earlier chunks were acked."""
+
     def __init__(self) -> None:
-        self._rung, self._step, self._rest = 0, 1, FIRST_REST
+        self._level = 0
+        self._direction = 1
+        self._pause = FIRST_PAUSE
         self.restart()
 
     def restart(self, n_streams: int = 1) -> None:
-        """For a new connection, which will not ack what the last one was sent."""
-        self._length = max(LEAST_CHUNKS, CHUNKS_PER_STREAM * n_streams)
-        self._stints: list[Stint] = []  # the codec in use, and then the one on trial
-        self._open: Stint | None = None
-        self._unacked: dict[int, tuple[Stint, int]] = {}
-        self._resting = 0
+        """Drop the running trials, because a new connection will not ack their chunks."""
+        self._min_chunks = max(MIN_TRIAL_CHUNKS, CHUNKS_PER_STREAM * n_streams)
+        self._trials: list[Trial] = []  # The codec in use comes first, then its challenger.
+        self._running: Trial | None = None
+        self._unacked: dict[int, tuple[Trial, int]] = {}
+        self._chunks_until_trial = 0
 
     def choose(self, now: float) -> Codec | None:
-        """For the next chunk."""
-        if self._open and self._is_long_enough(self._open, now):
-            self._open = None
-        if self._open is None and len(self._stints) < 2 and not self._resting:
-            self._open = Stint(self._rival if self._stints else self._rung, now)
-            self._stints.append(self._open)
-        self._resting = max(self._resting - 1, 0)
-        self._judge()
-        return LADDER[self._open.rung if self._open else self._rung]
+        """Return the codec for the next chunk, or None to send it uncompressed."""
+        if self._running and self._is_long_enough(self._running, now):
+            self._running = None
+        if self._running is None and len(self._trials) < 2 and not self._chunks_until_trial:
+            self._running = Trial(self._challenger if self._trials else self._level, now)
+            self._trials.append(self._running)
+        self._chunks_until_trial = max(self._chunks_until_trial - 1, 0)
+        self._choose_winner()
+        return CODECS[self._running.level if self._running else self._level]
 
     def note_sent(
         self, index: int, sample_bytes: int, sent_bytes: int, compressing_s: float
     ) -> None:
-        if stint := self._open:
-            stint.n_sent += 1
-            stint.sample_bytes += sample_bytes
-            stint.sent_bytes += sent_bytes
-            stint.compressing_s += compressing_s
-            self._unacked[index] = stint, sample_bytes
+        """Record a chunk's size before and after compression, and the time that this took."""
+        if trial := self._running:
+            trial.n_sent += 1
+            trial.sample_bytes += sample_bytes
+            trial.sent_bytes += sent_bytes
+            trial.compressing_s += compressing_s
+            self._unacked[index] = trial, sample_bytes
 
     def note_ack(self, index: int, now: float) -> None:
+        """Record the time of a chunk's ack."""
         if sent := self._unacked.pop(index, None):
-            sent[0].acks.append((now, sent[1]))
+            trial, sample_bytes = sent
+            trial.acks.append((now, sample_bytes))
 
     @property
-    def _rival(self) -> int:
-        rung = self._rung + self._step
-        return rung if 0 <= rung < len(LADDER) else self._rung - self._step
+    def _challenger(self) -> int:
+        """The level to compare with the one in use."""
+        level = self._level + self._direction
+        return level if 0 <= level < len(CODECS) else self._level - self._direction
 
-    def _is_long_enough(self, stint: Stint, now: float) -> bool:
-        is_timed = now - stint.began >= LEAST_S or stint.n_sent >= MAX_CHUNKS
-        return stint.n_sent >= self._length and is_timed
+    def _is_long_enough(self, trial: Trial, now: float) -> bool:
+        is_timed = now - trial.started_at >= MIN_TRIAL_S or trial.n_sent >= MAX_TRIAL_CHUNKS
+        return trial.n_sent >= self._min_chunks and is_timed
 
-    def _judge(self) -> None:
-        if len(self._stints) < 2 or self._open or self._unacked:
+    def _choose_winner(self) -> None:
+        """Once both trials are acked, keep the better codec and plan the next comparison."""
+        if len(self._trials) < 2 or self._running or self._unacked:
             return
-        weaker, stronger = sorted(self._stints, key=lambda stint: stint.rung)
-        promise = stronger.ratio / weaker.ratio - 1
-        needed = 1 + max(SHARE_OF_PROMISE * promise, LEAST_GAIN)
-        pays = promise > LEAST_GAIN and weaker.s_per_byte > needed * stronger.s_per_byte
-        winner, step = stronger if pays else weaker, self._rival - self._rung
-        if winner.rung != self._rung and 0 <= winner.rung + step < len(LADDER):
-            self._step, self._rest = step, FIRST_REST  # the next rung may be better still
+        weaker, stronger = sorted(self._trials, key=lambda trial: trial.level)
+        ideal_gain = stronger.ratio / weaker.ratio - 1
+        min_speedup = 1 + max(MIN_SHARE_OF_IDEAL_GAIN * ideal_gain, MIN_GAIN)
+        is_worthwhile = (
+            ideal_gain > MIN_GAIN and weaker.s_per_byte > min_speedup * stronger.s_per_byte
+        )
+        winner = stronger if is_worthwhile else weaker
+        direction = self._challenger - self._level
+        if winner.level != self._level and 0 <= winner.level + direction < len(CODECS):
+            # The next level may be better still, so it is tried at once.
+            self._direction = direction
+            self._pause = FIRST_PAUSE
         else:
-            self._step, self._resting = -step, self._rest * max(s.n_sent for s in self._stints)
-            self._rest = min(2 * self._rest, LONGEST_REST)
-        self._rung, self._stints = winner.rung, []
+            self._direction = -direction
+            self._chunks_until_trial = self._pause * max(s.n_sent for s in self._trials)
+            self._pause = min(2 * self._pause, LONGEST_PAUSE)
+        self._level = winner.level
+        self._trials = []

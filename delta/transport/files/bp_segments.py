@@ -8,30 +8,35 @@ from delta.runtime.stop import Stop
 from delta.transport.adios.engine import Bytes, EndOfFileError, Engine, Step
 from delta.transport.adios.pool import EnginePool
 
-LOOK_EVERY_S = 0.25
+POLL_INTERVAL_S = 0.25
 
 
 def segment_path(file: Path, number: int) -> Path:
+    """Return the path of a stream's segment. The first one is the stream's folder itself."""
     return file / f"resumed-{number}.bp" if number else file
 
 
 def read_segment(
-    engines: EnginePool, segment: Path, stop: Stop, is_over: Callable[[], bool]
+    engines: EnginePool, segment: Path, stop: Stop, is_finished: Callable[[], bool]
 ) -> Iterator[Step | None]:
-    """Its steps, and None now and then while there is none. A killed writer leaves no end."""
-    with engines.fresh() as engine:
+    """Yield a segment's steps, with None now and then while there is no new one.
+
+    A writer that is killed leaves no end, so `is_finished` says when to stop waiting for steps.
+    """
+    with engines.acquire() as engine:
         engine.open(write=False, file=segment)
-        engine.reply(stop)
-        was_over = is_over()
+        engine.await_reply(stop)
+        was_finished = is_finished()
         try:
-            while (step := _next_step(engine, stop)) or not was_over:
+            while (step := _next_step(engine, stop)) or not was_finished:
                 if step is None:
-                    was_over = is_over()  # before one more look, so that no step is missed
+                    # One more read follows this check, so that no step is missed.
+                    was_finished = is_finished()
                 yield step and (messages.decode(step[0]), step[1])
         except EndOfFileError:
             return
 
 
 def _next_step(engine: Engine, stop: Stop) -> tuple[bytes, Bytes] | None:
-    engine.start_get(LOOK_EVERY_S)
-    return engine.got(stop)
+    engine.start_get(POLL_INTERVAL_S)
+    return engine.finish_get(stop)

@@ -7,78 +7,96 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
-from msgspec import Struct
+from msgspec import Struct, field
 
 from delta.config.hops import Hop
 from delta.errors import describe
 from delta.runtime.files import write_durably
 from delta.transport.outages import ReconnectPolicy
 
-MANIFEST = "delta-stream.json"
-BEAT_EVERY_S = 0.5
+MANIFEST_FILE = "delta-stream.json"
+HEARTBEAT_INTERVAL_S = 0.5
 
 
 class Manifest(Struct, frozen=True):
-    n_segments: int = 0  # that have their header on the disk
-    heartbeat: float = 0.0  # Unix time
-    last_words: str | None = None  # of a sender that stopped early
+    """The sender's status file in a stream's folder."""
+
+    n_segments: int = 0  # This counts the segments whose header is on the disk.
+    heartbeat: float = 0.0  # This is the Unix time at which the file was written.
+    # This says why the sender stopped early, if it did.
+    stop_reason: str | None = field(name="last_words", default=None)
 
 
 def read_manifest(file: Path) -> Manifest | None:
+    """Return the manifest in a stream's folder, or None if it cannot be read."""
     try:
-        return msgspec.json.decode((file / MANIFEST).read_bytes(), type=Manifest)
+        return msgspec.json.decode((file / MANIFEST_FILE).read_bytes(), type=Manifest)
     except (OSError, msgspec.DecodeError):
         return None
 
 
-def write_manifest(file: Path, n_segments: int, last_words: str | None = None) -> None:
-    manifest = Manifest(n_segments, time.time(), last_words)
-    write_durably(file / MANIFEST, msgspec.json.encode(manifest))
+def write_manifest(file: Path, n_segments: int, stop_reason: str | None = None) -> None:
+    """Durably write the manifest in a stream's folder, with the present time as its heartbeat."""
+    manifest = Manifest(n_segments, time.time(), stop_reason)
+    write_durably(file / MANIFEST_FILE, msgspec.json.encode(manifest))
 
 
 @contextmanager
-def beating(file: Path, n_segments: int) -> Iterator[None]:
-    """Lets a receiver on any machine tell a pause from a death."""
-    leaving, last_words = threading.Event(), None
+def heartbeat(file: Path, n_segments: int) -> Iterator[None]:
+    """Rewrite the manifest regularly while the block runs, and record why it fails if it does.
+
+    This lets a receiver on any machine tell a sender that pauses from one that has died.
+    """
+    is_ending = threading.Event()
+    stop_reason = None
 
     def beat() -> None:
-        while not leaving.wait(BEAT_EVERY_S):
-            with suppress(OSError):  # the next step meets the same fault, and reports it
+        while not is_ending.wait(HEARTBEAT_INTERVAL_S):
+            with suppress(OSError):  # The next step will meet the same fault, and report it.
                 write_manifest(file, n_segments)
 
     write_manifest(file, n_segments)
-    heart = threading.Thread(target=beat, name="heartbeat")
-    heart.start()
+    thread = threading.Thread(target=beat, name="heartbeat")
+    thread.start()
     try:
         yield
     except BaseException as error:
-        last_words = describe(error)
+        stop_reason = describe(error)
         raise
     finally:
-        leaving.set()
-        heart.join()
+        is_ending.set()
+        thread.join()
         with suppress(OSError):
-            write_manifest(file, n_segments, last_words)
+            write_manifest(file, n_segments, stop_reason)
 
 
-class Pulse:
-    """Whether a sender that cannot be asked still lives."""
+class HeartbeatMonitor:
+    """Tells from a manifest or from steps whether a sender without a connection is alive."""
 
     def __init__(self, hop: Hop, reconnect: ReconnectPolicy) -> None:
-        self._limit_s, self._reconnect = hop.settings.dead_after_s, reconnect
-        self._manifest, self._heard = Manifest(), time.monotonic()
+        self._limit_s = hop.settings.dead_after_s
+        self._reconnect = reconnect
+        self._manifest = Manifest()
+        self._last_heard_at = time.monotonic()
 
     def note_step(self) -> None:
-        self._heard = time.monotonic()
-        self._reconnect.regain()
+        """Record that a step has arrived, which shows that the sender is alive."""
+        self._last_heard_at = time.monotonic()
+        self._reconnect.note_contact()
 
-    def feel(self, manifest: Manifest | None, sign: str = "heartbeat") -> None:
+    def check(self, manifest: Manifest | None, sign_of_life: str = "heartbeat") -> None:
+        """Record an outage if the sender has stopped or is silent, and give up if it lasts."""
         if manifest and manifest != self._manifest:
-            self._manifest, self._heard = manifest, time.monotonic()
-            if manifest.last_words:
-                self._reconnect.lose(manifest.last_words)
+            self._manifest = manifest
+            self._last_heard_at = time.monotonic()
+            if manifest.stop_reason:
+                self._reconnect.note_outage(manifest.stop_reason)
             elif manifest.n_segments:
-                self._reconnect.regain()
-        elif self._reconnect.has_connected and time.monotonic() - self._heard > self._limit_s:
-            self._reconnect.lose(self._manifest.last_words or f"no {sign} for {self._limit_s:g} s")
+                self._reconnect.note_contact()
+        elif (
+            self._reconnect.has_connected and time.monotonic() - self._last_heard_at > self._limit_s
+        ):
+            self._reconnect.note_outage(
+                self._manifest.stop_reason or f"no {sign_of_life} for {self._limit_s:g} s"
+            )
         self._reconnect.check()

@@ -1,4 +1,4 @@
-"""What a role and its ADIOS2 helper tell each other about the original Delta's stream."""
+"""The description of a step of the original Delta, as a role and its ADIOS2 helper exchange it."""
 
 from msgspec import Struct
 
@@ -6,7 +6,7 @@ PLAIN_LAYOUT = "delta.transport.legacy.steps:PlainSteps"
 
 
 class PlainStep(Struct, frozen=True):
-    """The description of one step, which goes between a role and its helper beside the volts."""
+    """One step's variable name, shape, JSON attributes and number. Its volts go separately."""
 
     variable: str
     shape: tuple[int, ...]

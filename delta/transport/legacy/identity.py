@@ -1,4 +1,4 @@
-"""The mark that a stream of the original Delta keeps, even after it has passed a middleman."""
+"""Recognises a stream of the original Delta by its identity, even behind a middleman."""
 
 from delta.model.messages import Header
 

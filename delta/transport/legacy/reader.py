@@ -21,102 +21,124 @@ from delta.runtime.stop import Stop
 from delta.transport.adios.engine import EndOfFileError, Step
 from delta.transport.adios.pool import EnginePool
 from delta.transport.legacy.commands import PLAIN_LAYOUT, PlainStep
-from delta.transport.legacy.header import PlainShot
+from delta.transport.legacy.header import PlainHeaderBuilder
 
 log = logging.getLogger(__name__)
 
-LOOK_EVERY_S = 0.25
-MAX_HELD_BYTES = 10**9
-DROPPED = "the original Delta's stream did not bring it, and cannot be asked again"
+POLL_INTERVAL_S = 0.25
+MAX_BUFFERED_BYTES = 10**9
+GAP_REASON = "the original Delta's stream did not bring it, and cannot be asked again"
 
-Numbered = tuple[int, NDArray[Any]]
+NumberedVolts = tuple[int, NDArray[Any]]
 NO_PAYLOAD = np.empty(0, np.uint8)
 
 
 @dataclass
 class PlainReader:
+    """Turns the original Delta's stream, from a BP file or from DataMan, into Delta's steps."""
+
     engines: EnginePool
-    file: Path | None  # or else DataMan
+    file: Path | None  # None stands for the hop's DataMan stream.
     settings: SourceSettings
     shot: int | None
     stop: Stop
-    _about: PlainShot | None = None
+    _builder: PlainHeaderBuilder | None = None
 
-    def steps(self, known: Header | None) -> Iterator[Step | None]:
-        """None now and then, while there is nothing. `known` is the header of a resumed run."""
-        with self._naming_the_stream():
-            source, held = self._chunks(), list[Numbered]()
+    def steps(self, resumed_header: Header | None) -> Iterator[Step | None]:
+        """Yield a header, the chunks and an end, with None now and then while nothing comes.
+
+        `resumed_header` is the header of the run that is being resumed, if any.
+        """
+        with self._prefixing_errors():
+            source = self._read_volts()
+            buffered = list[NumberedVolts]()
             try:
-                header = yield from self._until_header(source, known, held)
+                header = yield from self._read_until_header(source, resumed_header, buffered)
                 yield header, NO_PAYLOAD
-                if self.file:  # which can be read twice, so that its offsets may lie anywhere
+                if self.file:  # A file is read twice, so that its offset window may lie anywhere.
                     source.close()
-                    source, held = self._chunks(), []
+                    source = self._read_volts()
+                    buffered = []
                 seen = NO_CHUNKS
-                for numbered in _drained(held, source):
+                for numbered in _buffered_then_rest(buffered, source):
                     if numbered:
                         seen |= ChunkSet.of(numbered[0])
                     yield numbered and _as_step(ChunkData.pack(header, *numbered))
             finally:
                 source.close()
         lost = ChunkSet.below(seen.extent) - seen
-        whole = header.timebase.with_length(seen.extent * header.timebase.chunk_size)
-        yield End.of(whole, [Gap(lost.ranges(), DROPPED)] if lost else []), NO_PAYLOAD
+        timebase = header.timebase.with_length(seen.extent * header.timebase.chunk_size)
+        yield End.of(timebase, [Gap(lost.ranges(), GAP_REASON)] if lost else []), NO_PAYLOAD
 
-    def _until_header(
-        self, source: Iterator[Numbered | None], known: Header | None, held: list[Numbered]
+    def _read_until_header(
+        self,
+        source: Iterator[NumberedVolts | None],
+        resumed_header: Header | None,
+        buffered: list[NumberedVolts],
     ) -> Generator[None, None, Header]:
+        """Read through the offset window, and return the header.
+
+        DataMan's steps cannot be read again, so they are appended to `buffered` meanwhile.
+        """
         for numbered in source:
-            if numbered and self._about:
+            if numbered and self._builder:
                 index, volts = numbered
                 if not self.file:
-                    held.append(numbered)
-                quiet = self._about.quiet_chunks
-                last = quiet.extent - 1
-                if known and not self.file and held[0][0] > quiet.first:  # joined in mid-stream
-                    return replace(known, identity=self._about.identity)
-                if not self.file and (nbytes := (last - index) * volts.nbytes) > MAX_HELD_BYTES:
+                    buffered.append(numbered)
+                offset_chunks = self._builder.offset_chunks
+                last = offset_chunks.extent - 1
+                # This reader has joined in mid-stream, and missed the offset window.
+                if resumed_header and not self.file and buffered[0][0] > offset_chunks.first:
+                    return replace(resumed_header, identity=self._builder.identity)
+                if not self.file and (nbytes := (last - index) * volts.nbytes) > MAX_BUFFERED_BYTES:
                     raise InputError(
                         f"its offset window comes after {format_bytes(nbytes)}, which is more than "
                         "can be held back: set source.offset_window_s earlier, or stream to a file"
                     )
-                self._about.collect(index, volts)
+                self._builder.collect(index, volts)
                 if index >= last:
                     break
             yield None
-        if self._about is None:
+        if self._builder is None:
             raise InputError("it ended without a step: check what feeds this hop")
-        header = self._about.header()
-        if known and known.identity == header.identity and known.calibration != header.calibration:
+        header = self._builder.header()
+        if (
+            resumed_header
+            and resumed_header.identity == header.identity
+            and resumed_header.calibration != header.calibration
+        ):
             raise InputError(
                 "its offsets are not those that the run began with, so it is another recording: "
                 "choose another --run-id"
             )
         return header
 
-    def _chunks(self) -> Generator[Numbered | None, None, None]:
+    def _read_volts(self) -> Generator[NumberedVolts | None, None, None]:
+        """Yield each step's number and selected volts, with None now and then in between."""
         name = self.file.name if self.file else "the original Delta's stream"
-        most, first = min(self.settings.max_chunks or MAX_CHUNKS, MAX_CHUNKS), None
+        max_chunks = min(self.settings.max_chunks or MAX_CHUNKS, MAX_CHUNKS)
+        first = None
         last = -1
-        with self.engines.fresh() as engine:
+        with self.engines.acquire() as engine:
             engine.open(write=False, file=self.file, layout=PLAIN_LAYOUT)
-            while not self.stop.wait(engine, seconds=LOOK_EVERY_S):  # for the writer
+            # Opening waits for the writer.
+            while not self.stop.wait(engine, seconds=POLL_INTERVAL_S):
                 yield None
-            engine.reply(self.stop)
+            engine.await_reply(self.stop)
             while True:
-                engine.start_get(LOOK_EVERY_S)
+                engine.start_get(POLL_INTERVAL_S)
                 try:
-                    got = engine.got(self.stop)
+                    received = engine.finish_get(self.stop)
                 except EndOfFileError:
                     return
-                if got is None:
+                if received is None:
                     yield None
                     continue
-                step = msgspec.json.decode(got[0], type=PlainStep)
-                volts = got[1].view(np.float64).reshape(step.shape)
+                step = msgspec.json.decode(received[0], type=PlainStep)
+                volts = received[1].view(np.float64).reshape(step.shape)
                 if first is None:
                     first = step
-                    self._about = self._about or PlainShot(
+                    self._builder = self._builder or PlainHeaderBuilder(
                         name,
                         step.variable,
                         volts.shape,
@@ -129,26 +151,30 @@ class PlainReader:
                         f"another writer has taken over {self.engines.hop} after step {last}: "
                         "start this role again, and then send the shot again"
                     )
-                if (last := step.number) >= most:
+                if (last := step.number) >= max_chunks:
                     return
                 if (step.variable, step.shape) != (first.variable, first.shape):
                     log.warning("step %d is left out: it has another shape or name", step.number)
-                elif self._about:
-                    yield step.number, volts[self._about.rows]
-                if step.number == most - 1:
+                elif self._builder:
+                    yield step.number, volts[self._builder.rows]
+                if step.number == max_chunks - 1:
                     return
 
     @contextmanager
-    def _naming_the_stream(self) -> Iterator[None]:
+    def _prefixing_errors(self) -> Iterator[None]:
+        """Put the stream's name in front of the text of an InputError."""
         try:
             yield
         except InputError as error:
             raise InputError(f"{self.file or self.engines.hop}: {error}") from None
 
 
-def _drained(held: list[Numbered], rest: Iterator[Numbered | None]) -> Iterator[Numbered | None]:
-    while held:
-        yield held.pop(0)
+def _buffered_then_rest(
+    buffered: list[NumberedVolts], rest: Iterator[NumberedVolts | None]
+) -> Iterator[NumberedVolts | None]:
+    """Yield the buffered steps, dropping each from the list to free it, and then the rest."""
+    while buffered:
+        yield buffered.pop(0)
     yield from rest
 
 

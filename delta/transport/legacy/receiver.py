@@ -39,6 +39,7 @@ class DetectingReceiver(BpReceiver):
         yield from super()._read_stream()
 
     def _find_plain(self) -> Path | None:
+        """Return the original Delta's file in the hop's folder, if there is one."""
         folder = self.hop.file.parent
         if not ((folder / "md.idx").exists() or any(folder.glob("KSTAR_*"))):
             return None
@@ -70,7 +71,7 @@ class PlainReceiver(DetectingReceiver):
     def expect(self, *arguments: Any, **options: Any) -> None:
         """Expect a stream. A resumed run waits only `redial_s`, as the writer may be long gone."""
         if self.hop.is_network and self._header is None:
-            self.reconnect.regain()
+            self.reconnect.note_contact()
         super().expect(*arguments, **options)
 
     def _check_location(self) -> None:

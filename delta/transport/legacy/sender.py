@@ -1,4 +1,4 @@
-"""Writes the original Delta's stream, for a reader that is stock ADIOS2. Nothing is acked."""
+"""Writes the original Delta's stream, for a reader that uses ADIOS2 directly. Nothing is acked."""
 
 import logging
 import time
@@ -16,17 +16,19 @@ from delta.transport import addresses
 from delta.transport.adios.engine import Engine
 from delta.transport.adios.pool import EnginePool
 from delta.transport.legacy.commands import PLAIN_LAYOUT, PlainStep
-from delta.transport.legacy.header import describe_plainly
+from delta.transport.legacy.header import to_plain_metadata
 from delta.transport.outages import OutageError
 from delta.transport.sender import ChunkSupplier, Sender, wait_for_header
 
 log = logging.getLogger(__name__)
 
 MAX_QUEUED_BYTES = 10**9
-LOOK_EVERY_S = 0.05
+POLL_INTERVAL_S = 0.05
 
 
 class PlainSender(Sender):
+    """The sender for `protocol: plain`, which writes each chunk as one variable of volts."""
+
     def _open(self) -> None:
         engines = EnginePool(self.hop, self._stop, self._affinity, self._helper_pool)
         self._engines = self._resources.enter_context(closing(engines))
@@ -43,9 +45,9 @@ class PlainSender(Sender):
             )
         addresses.listen(hop).close()
 
-    def _deliver(self, supply: ChunkSupplier) -> None:
-        header = wait_for_header(supply, self._stop)
-        name, variable, stream_attrs = describe_plainly(header)
+    def _deliver(self, supplier: ChunkSupplier) -> None:
+        header = wait_for_header(supplier, self._stop)
+        name, variable, stream_attrs = to_plain_metadata(header)
         if 8 * len(header.channels) * header.timebase.chunk_size > MAX_CHUNK_BYTES:
             raise InputError(
                 "a chunk of float64 volts would not fit a step: lower source.chunk_size"
@@ -59,13 +61,13 @@ class PlainSender(Sender):
         description = PlainStep(variable, shape, stream_attrs)
         log.info("%s", f"writing {file}" if file else f"waiting for a reader on {self.hop}")
         try:
-            with self._engines.fresh() as engine:
+            with self._engines.acquire() as engine:
                 if file:
                     make_folder(file.parent)
                 engine.open(write=True, file=file, layout=PLAIN_LAYOUT)
-                engine.reply(self._stop)
-                supply.resume(self.delivery.have)
-                self._write_steps(engine, header, supply, description)
+                engine.await_reply(self._stop)
+                supplier.resume(self.delivery.have)
+                self._write_steps(engine, header, supplier, description)
                 engine.close_stream(self._stop, self.hop.settings.redial_s)
             if file:
                 sync_tree(file)
@@ -73,25 +75,26 @@ class PlainSender(Sender):
             raise LinkError(f"{file or self.hop} failed ({error}): send the shot again") from None
 
     def _write_steps(
-        self, engine: Engine, header: Header, supply: ChunkSupplier, description: PlainStep
+        self, engine: Engine, header: Header, supplier: ChunkSupplier, description: PlainStep
     ) -> None:
         assert header.calibration
         shape = description.shape
         n_steps = 0
-        while not isinstance(step := supply.next(self.delivery.have), End):
+        while not isinstance(step := supplier.next(self.delivery.have), End):
             if step is None:
-                self._stop.wait(seconds=supply.due_in_s())
+                self._stop.wait(seconds=supplier.due_in_s())
                 continue
             index = step.chunk.index
             if step.samples.shape == shape:
                 volts = np.multiply(step.samples, header.calibration.volts_per_count, dtype=float)
                 # A step's number is its time, so one that could not be read must keep its place.
-                for samples in [*[np.full(shape, np.nan)] * (index - n_steps), volts]:
-                    self._wait_for_the_queue(engine)
+                fillers = [np.full(shape, np.nan)] * (index - n_steps)
+                for samples in [*fillers, volts]:
+                    self._await_queue_space(engine)
                     engine.start_put(
                         msgspec.json.encode(description), samples.ravel().view(np.uint8)
                     )
-                    engine.reply(self._stop)
+                    engine.await_reply(self._stop)
                 n_steps = index + 1
                 self.delivery.count(step, step)
             else:
@@ -99,12 +102,13 @@ class PlainSender(Sender):
                     "the last %d samples are left out: a step is whole", step.chunk.n_samples
                 )
             self.delivery.have |= ChunkSet.of(index)
-            supply.ack(index)
+            supplier.ack(index)
 
-    def _wait_for_the_queue(self, engine: Engine) -> None:
-        """DataMan does not say how much it has queued, but its memory does."""
-        started, limit_s = time.monotonic(), self.hop.settings.redial_s
+    def _await_queue_space(self, engine: Engine) -> None:
+        """Wait while DataMan has too much queued, which only its helper's memory shows."""
+        started = time.monotonic()
+        limit_s = self.hop.settings.redial_s
         while self.hop.is_network and engine.resident_bytes() > MAX_QUEUED_BYTES:
             if limit_s is not None and time.monotonic() - started > limit_s:
                 raise PeerError(f"the reader on {self.hop} takes no more steps: see its log")
-            self._stop.wait(seconds=LOOK_EVERY_S)
+            self._stop.wait(seconds=POLL_INTERVAL_S)

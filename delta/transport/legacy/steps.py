@@ -31,13 +31,13 @@ class PlainSteps(Steps):
         self._put_variable(step.variable, np.ndarray(step.shape, np.float64, self._shared))
         self._engine.EndStep()
 
-    def get(self, within_s: float) -> Reply:
+    def get(self, timeout_s: float) -> Reply:
         """Read the next step's volts into the shared memory."""
         asked = time.monotonic()
-        status = self._engine.BeginStep(adios.StepMode.Read, within_s)
+        status = self._engine.BeginStep(adios.StepMode.Read, timeout_s)
         if status != adios.StepStatus.OK:
             # DataMan gives the same answer to a time-out as to an end, but to an end at once.
-            is_prompt = time.monotonic() - asked < within_s
+            is_prompt = time.monotonic() - asked < timeout_s
             return Reply(is_end=status != adios.StepStatus.NotReady and is_prompt)
         reply = Reply()
         if names := list(self._io.AvailableVariables()):

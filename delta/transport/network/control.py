@@ -1,4 +1,4 @@
-"""What the two ends of a network hop say on the control connection."""
+"""The messages on a network hop's control connection. docs/stream.md gives their order."""
 
 from typing import Annotated, Literal
 
@@ -9,114 +9,123 @@ from delta.model.chunkset import Index, Ranges
 from delta.model.messages import MAX_CHUNK_BYTES
 from delta.transport.accounting import MAX_WINDOW, Resume
 
-# Until the two have met.
-MAX_GREETING_BYTES = 4096
+# This limits a message until the handshake is over.
+MAX_HANDSHAKE_BYTES = 4096
 
 
 class Hello(Struct, frozen=True, tag="hello"):
+    """The receiver's first message, with its version of the stream format."""
+
     version: int
-    key: bytes | None = None  # public, and only from an end that has a secret
+    key: bytes | None = None  # This is its public key, if it has a secret.
 
 
 class Challenge(Struct, frozen=True, tag="challenge"):
+    """The sender's reply to `Hello`, with its public key if it has a secret."""
+
     key: bytes | None
 
 
 class Proof(Struct, frozen=True, tag="proof"):
-    """Of knowing the secret. After both ends', everything is sealed."""
+    """One end's proof that it knows the secret. After both proofs, everything is encrypted."""
 
     proof: bytes
 
 
 class Request(Struct, frozen=True, tag="request"):
-    """The receiver can hold `window` chunks that it has not yet acked."""
+    """The receiver's request for the stream. It can hold `window` chunks that are not yet acked."""
 
     shot: int | None
     window: Annotated[int, Meta(ge=1, le=MAX_WINDOW)]
-    receiver: str  # the same at each of one process's calls
+    receiver: str  # This id is the same on every connection of one receiver process.
     engine: str = "DataMan"
-    window_bytes: Annotated[float, Meta(ge=0)] = 0  # that it can hold beyond those, for a long link
-    tcp_window_bytes: Annotated[int, Meta(ge=1)] | None = None  # the most that its kernel allows
+    # On a long link, it can hold this many bytes beyond `window`.
+    window_bytes: Annotated[float, Meta(ge=0)] = 0
+    # This is the largest TCP window that its kernel allows.
+    tcp_window_bytes: Annotated[int, Meta(ge=1)] | None = None
 
 
 class Inquiry(Struct, frozen=True, tag="inquiry"):
-    """In place of a request, from a receiver that serves one shot after another, or `doctor`."""
+    """The question which shot the sender has. `--watch` and `doctor` send it, not a `Request`."""
 
 
 class Offer(Struct, frozen=True, tag="offer"):
-    """The answer to an inquiry, and the end of that call."""
+    """The sender's reply to an `Inquiry`, which ends that connection."""
 
     shot: Annotated[int, Meta(ge=0, le=10**15)] | None
     engine: str | None = None
-    is_busy: bool = False  # it has a receiver
+    is_busy: bool = False  # The sender has a receiver already.
 
 
 class Welcome(Struct, frozen=True, tag="welcome"):
-    pass
+    """The sender's acceptance of a `Request`, which ends the handshake."""
 
 
-class Beat(Struct, frozen=True, tag="beat"):
-    at: float  # by its sender's clock
+class Heartbeat(Struct, frozen=True, tag="beat"):
+    """A sign of life, which each end sends several times a second."""
+
+    at: float  # This is the time by the clock of the end that sends it.
 
 
 class Echo(Struct, frozen=True, tag="echo"):
-    """The answer to a beat, which measures the round trip."""
+    """The reply to a heartbeat. It returns that heartbeat's time, which gives the round trip."""
 
     at: float
 
 
 class Streams(Struct, frozen=True, tag="streams"):
-    """Steps will take so many channels in turn."""
+    """The sender's choice of how many parallel data streams carry the steps, in turn."""
 
     count: Annotated[int, Meta(ge=1, le=MAX_STREAMS)]
-    chunk_bytes: Annotated[int, Meta(ge=0, le=MAX_CHUNK_BYTES)]  # of the longest
+    # This is the size of the longest chunk.
+    chunk_bytes: Annotated[int, Meta(ge=0, le=MAX_CHUNK_BYTES)]
 
 
 class Contact(Struct, frozen=True, tag="contact"):
-    """SST's contact file, for each channel."""
+    """The text of the file through which SST's reader finds its writer. Each stream has one."""
 
     text: Annotated[str, Meta(max_length=2**14)]
 
 
-class Tuned(Struct, frozen=True, tag="tuned"):
-    """A probe has come through every channel."""
+class StreamsReady(Struct, frozen=True, tag="tuned"):
+    """The receiver's report that a probe step has arrived on every data stream."""
 
 
 class Sent(Struct, frozen=True, tag="sent"):
-    """One more step is on its way, and its message has this checksum."""
+    """The sender's notice that one more step is on its way, with the checksum of its message."""
 
     checksum: str
 
 
 class Taken(Struct, frozen=True, tag="taken"):
-    """One more step has arrived."""
+    """The receiver's notice that it has read one more step."""
 
 
 class Ack(Struct, frozen=True, tag="ack"):
-    """The chunk, or its fate, is durable at the receiver."""
+    """The receiver's notice that a chunk, or the record of its failure, is durable there."""
 
     index: Index
 
 
 class Done(Struct, frozen=True, tag="done"):
-    """The receiver needs nothing more. `failure` tells of chunks that it failed on."""
+    """The receiver's notice that it needs nothing more. `failure` tells of failed chunks."""
 
     have: Ranges
     failure: str | None = None
 
 
 class Bye(Struct, frozen=True, tag="bye"):
-    """The sender has heard Done."""
+    """The sender's reply to `Done`, and its last message."""
 
 
 class Abort(Struct, frozen=True, tag="abort"):
-    """Either end's last words on a connection."""
+    """Either end's last message on a connection that ends early, with the reason."""
 
     reason: str
-    # away: it may be back. gone: it will not. refused: the hearer is the wrong peer.
-    # busy: the sender has a receiver. again: the receiver calls back at once.
+    # "away": this end may be back. "gone": it will not. "refused": the other end is the wrong peer.
+    # "busy": the sender has a receiver already. "again": the receiver reconnects at once.
     kind: Literal["away", "gone", "refused", "busy", "again"] = "away"
 
 
-FromSender = Beat | Echo | Streams | Contact | Sent | Bye | Abort
-FromReceiver = Beat | Echo | Tuned | Taken | Resume | Ack | Done | Abort
+FromSender = Heartbeat | Echo | Streams | Contact | Sent | Bye | Abort
+FromReceiver = Heartbeat | Echo | StreamsReady | Taken | Resume | Ack | Done | Abort

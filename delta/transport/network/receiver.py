@@ -1,4 +1,4 @@
-"""Receives over the network. Whatever goes wrong, it calls again and says what it has."""
+"""The receiver of the network engines. After any outage it reconnects and says what it has."""
 
 import logging
 import secrets
@@ -13,13 +13,13 @@ from delta.model import messages
 from delta.model.messages import ChunkData, ChunkMeta, End, Header, MalformedError
 from delta.runtime.stop import Stop
 from delta.transport.addresses import resolve, tcp_window_bytes
-from delta.transport.adios.engine import Step, step_within_s
+from delta.transport.adios.engine import Step, step_timeout_s
 from delta.transport.adios.pool import EnginePool
-from delta.transport.network.connect import BusyError, StrangerError, dial
+from delta.transport.network.connect import BusyError, NotDeltaError, dial
 from delta.transport.network.control import Abort, Ack, Done, Request, Streams, Taken
 from delta.transport.network.link import Link
-from delta.transport.network.streams import Inlet
-from delta.transport.outages import DamageError, DepartureError, OutageError, RenewalError
+from delta.transport.network.streams import StripedReader
+from delta.transport.outages import OutageError, PeerLeftError, ResyncError, TransferError
 from delta.transport.receiver import Receiver, WrongStreamError
 from delta.transport.secret import read_secret
 
@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 REDIAL_AFTER_S = 0.1
 REDIAL_REFUSED_AFTER_S = 1.0
 MAX_DOUBLINGS = 6
-FAREWELL_SILENCES = 6  # of dead_after_s each
+MAX_BYE_TIMEOUTS = 6  # The wait for a lost `Bye` lasts this many times `dead_after_s`.
 
 
 class SenderState(Enum):
@@ -39,49 +39,56 @@ class SenderState(Enum):
     RELEASED = auto()  # It has heard that nothing more is needed, or has gone on to another shot.
 
 
-class Call:
-    """One connection, and the channels that its sender asks for."""
+class ReceiverConnection:
+    """A receiver's connection to its sender: the control link and the parallel data streams."""
 
-    _inlet: Inlet
+    _reader: StripedReader
 
     def __init__(self, link: Link, stop: Stop) -> None:
-        self.link, self._stop = link, stop
+        self.link = link
+        self._stop = stop
         self.has_resumed = False
 
-    def open(self, engines: EnginePool, resources: ExitStack, within_s: float) -> int:
-        """Returns their number."""
+    def open(self, engines: EnginePool, resources: ExitStack, timeout_s: float) -> int:
+        """Open as many data streams as the sender asks for, and return their number."""
         streams: Streams = self.link.next(Streams, self._stop)
-        started = resources.enter_context(engines.several(streams.count))
-        self._inlet = Inlet(self.link, started, self._stop)
-        self._inlet.open(streams.chunk_bytes, within_s)
+        acquired = resources.enter_context(engines.acquire_many(streams.count))
+        self._reader = StripedReader(self.link, acquired, self._stop)
+        self._reader.open(streams.chunk_bytes, timeout_s)
         return streams.count
 
-    def take(self, within_s: float) -> Step:
-        message, payload = self._inlet.take(within_s)
+    def read_step(self, timeout_s: float) -> Step:
+        """Read the next step, and tell the sender that it has been taken."""
+        message, payload = self._reader.read_step(timeout_s)
         self.link.send(Taken())
         return messages.decode(message), payload
 
-    def part(self, done: Done) -> None:
+    def send_done(self, done: Done) -> None:
+        """Tell the sender that nothing more is needed, and wait for its `Bye`."""
         self.link.send(done)
-        while not self._inlet.has_heard_bye:
-            self._inlet.hear()
+        while not self._reader.has_received_bye:
+            self._reader.await_announcement()
 
 
 class NetworkReceiver(Receiver):
-    _call: Call | None = None
+    """The receiver of the engines DataMan and SST. It is the end that opens the connection."""
+
+    _connection: ReceiverConnection | None = None
     _busy_since: float | None = None
     _sender_state = SenderState.EXPECTED
     _last_refusal = ""
-    _n_damaged = 0  # connections in a row
+    _n_failed_transfers = 0  # This counts the connections in a row that had a TransferError.
 
     def resync(self) -> None:
+        """Drop the connection, so that the next one tells the sender anew what is missing."""
         with self._account_lock:
-            if self._call and self._call.has_resumed:
-                self._call.link.send(Abort("it calls again", "again"))
-                self._call.link.lost.trip(RenewalError("it calls again"))
+            if self._connection and self._connection.has_resumed:
+                self._connection.link.send(Abort("it calls again", "again"))
+                self._connection.link.lost.trip(ResyncError("it calls again"))
 
     def _open(self) -> None:
-        self._address, self._secret = resolve(self.hop), read_secret(self.hop)
+        self._address = resolve(self.hop)
+        self._secret = read_secret(self.hop)
         self._request = Request(
             self._shot,
             self._window,
@@ -90,84 +97,98 @@ class NetworkReceiver(Receiver):
             self.hop.settings.window_mb * 1e6,
             tcp_window_bytes(sending=False),
         )
-        self._of_call = ExitStack()
+        self._connection_resources = ExitStack()
         engines = EnginePool(self.hop, self._stop, self._affinity, self._policy.helper_pool)
         self._engines = self._resources.enter_context(closing(engines))
 
     def _receive(self) -> ChunkData | None:
         if self._sender_state is SenderState.RELEASED:
             self._sender_state = SenderState.EXPECTED
-            self.reconnect.lose(
+            self.reconnect.note_outage(
                 f"it has left, and {self._account.missing} must be sent again: start it"
             )
-        with self._riding_out_outages():
-            if self._call is None:
+        with self._surviving_outages():
+            if self._connection is None:
                 self._dial()
                 return None
-            self._resume(self._call)
-            message, payload = self._call.take(self._within_s())
+            self._send_resume(self._connection)
+            message, payload = self._connection.read_step(self._timeout_s())
             if isinstance(message, ChunkMeta):
                 if not (chunk_data := self._unpack(message, payload)):
-                    raise DamageError(f"chunk {message.index} is corrupt")
-                self._n_damaged = 0
-                self.reconnect.regain()
+                    raise TransferError(f"chunk {message.index} is corrupt")
+                self._n_failed_transfers = 0
+                self.reconnect.note_contact()
                 return chunk_data
             if not (isinstance(message, End) and message.fits(self._account.header.timebase)):
-                raise DamageError("its end does not fit its header")
+                raise TransferError("its end does not fit its header")
             self._account.end = message
             if missing := self._account.missing:
-                raise DamageError(f"it ended without {missing}")
+                raise TransferError(f"it ended without {missing}")
         return None
 
     def _send_ack(self, index: int) -> None:
-        """Without a connection, the next one's Resume says as much."""
-        if self._call and self._call.has_resumed:
-            self._call.link.send(Ack(index))
+        """Send an ack if connected. Otherwise the next connection's `Resume` includes the chunk."""
+        if self._connection and self._connection.has_resumed:
+            self._connection.link.send(Ack(index))
 
     def _send_done(self, failure: str | None) -> None:
+        """Tell the sender that the stream is complete, and reconnect for that if necessary."""
         done = Done(self._account.resume().have, failure)
-        since, told_at, silence_s = time.monotonic(), inf, self.hop.settings.dead_after_s
+        started_at = time.monotonic()
+        done_sent_at = inf
+        dead_after_s = self.hop.settings.dead_after_s
         while self.is_complete and self._sender_state is not SenderState.RELEASED:
-            # It may have heard us and left, and only its answer been lost.
-            if not self._call and time.monotonic() - told_at > FAREWELL_SILENCES * silence_s:
+            # The sender may have received `Done` and left, and only its `Bye` been lost.
+            if (
+                not self._connection
+                and time.monotonic() - done_sent_at > MAX_BYE_TIMEOUTS * dead_after_s
+            ):
                 return
-            # One that we have not met, or that has said it leaves, gets only a moment.
+            # A sender that has never connected, or has said that it leaves, gets only a moment.
             has_left = self._sender_state is SenderState.LEFT
-            may_be_back = self._call or (self.reconnect.has_connected and not has_left)
-            if not may_be_back and time.monotonic() - since > silence_s:
+            may_be_back = self._connection or (self.reconnect.has_connected and not has_left)
+            if not may_be_back and time.monotonic() - started_at > dead_after_s:
                 return
             try:
-                with self._riding_out_outages():
-                    if self._call is None:
+                with self._surviving_outages():
+                    if self._connection is None:
                         self._dial()
                         continue
-                    told_at = time.monotonic()
-                    self._call.part(done)
+                    done_sent_at = time.monotonic()
+                    self._connection.send_done(done)
                     self._disconnect(None)
                     self._sender_state = SenderState.RELEASED
-            except PeerError:  # nothing is lacking here, and the sender has its own limit
+            except PeerError:  # Nothing is missing here, and the sender has its own time limit.
                 return
 
     def _disconnect(self, error: BaseException | None) -> None:
         with self._account_lock:
-            call, self._call = self._call, None
-        self._of_call.close()  # first, or its DataMan could take the next connection's steps
-        if call:
-            call.link.close(error)
+            connection = self._connection
+            self._connection = None
+        # The helpers end first, or their DataMan could take the next connection's steps.
+        self._connection_resources.close()
+        if connection:
+            connection.link.close(error)
 
     @contextmanager
-    def _riding_out_outages(self) -> Iterator[None]:
+    def _surviving_outages(self) -> Iterator[None]:
+        """Disconnect after an outage or a wrong sender, so that the caller can try again."""
         try:
             yield
         except OutageError as outage:
-            self._n_damaged += isinstance(outage, DamageError)
-            has_left = isinstance(outage, DepartureError)
+            self._n_failed_transfers += isinstance(outage, TransferError)
+            has_left = isinstance(outage, PeerLeftError)
             self._sender_state = SenderState.LEFT if has_left else SenderState.EXPECTED
-            if not isinstance(outage, DamageError) and self._call and self._call.has_resumed:
-                self.reconnect.forget()  # an earlier outage, which no chunk has followed
+            if (
+                not isinstance(outage, TransferError)
+                and self._connection
+                and self._connection.has_resumed
+            ):
+                # This connection had worked, so an earlier outage is over although no chunk came.
+                self.reconnect.clear_outage()
             self._disconnect(outage)
-            self.reconnect.lose(outage)
-        except (InputError, StrangerError, MalformedError) as refusal:
+            self.reconnect.note_outage(outage)
+        except (InputError, NotDeltaError, MalformedError) as refusal:
             if self._policy.is_watching and self.is_complete:
                 self._disconnect(refusal)
                 self._sender_state = SenderState.RELEASED
@@ -176,31 +197,37 @@ class NetworkReceiver(Receiver):
                 raise PeerError(f"the sender has gone on without it: {refusal}") from None
             if self._is_strict and not self.reconnect.has_connected:
                 raise
-            if self._call and isinstance(refusal, WrongStreamError):
-                self._call.link.send(Abort(str(refusal), "refused"))
+            if self._connection and isinstance(refusal, WrongStreamError):
+                self._connection.link.send(Abort(str(refusal), "refused"))
             self._disconnect(refusal)
             if self.reconnect.has_connected:
-                self.reconnect.lose(refusal)
+                self.reconnect.note_outage(refusal)
             elif str(refusal) != self._last_refusal:
                 log.warning("%s", refusal)
             self._last_refusal = str(refusal)
             self._stop.wait(seconds=REDIAL_REFUSED_AFTER_S)
 
     def _dial(self) -> None:
-        """On success, the header has been read."""
+        """Try once to connect. On success, open the data streams and read the header."""
         self.reconnect.check()
-        self._engines.have_ready(self.hop.min_streams)
-        if not (link := self._try_to_get_through()):
+        self._engines.ensure_ready(self.hop.min_streams)
+        if not (link := self._try_to_connect()):
             self._stop.wait(seconds=REDIAL_AFTER_S)
             return
-        stop = self._of_call.enter_context(closing(Stop(self._stop, link.lost)))
-        call = self._call = Call(link, stop)
-        self.n_streams = call.open(self._engines, self._of_call, self._within_s())
-        self._accept_header(call.take(self._within_s())[0])
-        if not self._n_damaged:  # or a link that damages every chunk would be tried for ever
-            self.reconnect.regain()
+        stop = self._connection_resources.enter_context(closing(Stop(self._stop, link.lost)))
+        connection = ReceiverConnection(link, stop)
+        self._connection = connection
+        self.n_streams = connection.open(
+            self._engines, self._connection_resources, self._timeout_s()
+        )
+        message, _ = connection.read_step(self._timeout_s())
+        self._accept_header(message)
+        # Without this condition, a link that corrupts every chunk would be tried for ever.
+        if not self._n_failed_transfers:
+            self.reconnect.note_contact()
 
-    def _try_to_get_through(self) -> Link | None:
+    def _try_to_connect(self) -> Link | None:
+        """Return a link to the sender, or None. A busy sender is an error only after a while."""
         try:
             link = dial(self.hop, self._address, self._secret, self._request, self._stop)
         except BusyError:
@@ -212,14 +239,15 @@ class NetworkReceiver(Receiver):
         self._busy_since = None
         return link
 
-    def _resume(self, call: Call) -> None:
+    def _send_resume(self, connection: ReceiverConnection) -> None:
+        """Tell the sender, once on each connection, which chunks to leave out."""
         with self._account_lock:
-            if not call.has_resumed:
-                call.link.send(self._account.resume())
-                call.has_resumed = True
+            if not connection.has_resumed:
+                connection.link.send(self._account.resume())
+                connection.has_resumed = True
 
-    def _within_s(self) -> float:
-        """It grows, so that the slowest link gets a step through in the end."""
+    def _timeout_s(self) -> float:
+        """Return the time limit for a step. Failures double it, so that even a slow link works."""
         header: Header | None = self._header
-        within_s = step_within_s(self.hop, header, self.n_streams)
-        return within_s * float(2 ** min(self._n_damaged, MAX_DOUBLINGS))
+        timeout_s = step_timeout_s(self.hop, header, self.n_streams)
+        return timeout_s * float(2 ** min(self._n_failed_transfers, MAX_DOUBLINGS))

@@ -1,4 +1,4 @@
-"""Sends over the network, to one receiver after another until one needs nothing more."""
+"""The sender of the network engines. It serves receivers in turn, until one has everything."""
 
 import logging
 import time
@@ -11,32 +11,34 @@ from delta.model.messages import ChunkData, End, Header
 from delta.runtime.stop import Stop
 from delta.transport.accounting import MAX_WINDOW, Resume, SenderAccount
 from delta.transport.addresses import tcp_window_bytes
-from delta.transport.adios.engine import step_within_s
+from delta.transport.adios.engine import step_timeout_s
 from delta.transport.adios.pool import EnginePool
 from delta.transport.compression.packer import Packer
 from delta.transport.network.control import Ack, Bye, Done, Streams, Taken
 from delta.transport.network.listener import Listener, Peer
-from delta.transport.network.streams import Outlet
-from delta.transport.network.window import Allowance, streams_to_fill
+from delta.transport.network.streams import StripedWriter
+from delta.transport.network.window import ExtraWindow, streams_to_fill
 from delta.transport.outages import (
-    DepartureError,
     GaveUpError,
     OutageError,
+    PeerLeftError,
     ReconnectPolicy,
-    out_of_turn,
+    unexpected_message,
 )
 from delta.transport.sender import ChunkSupplier, DeliveryStats, Sender, wait_for_header
 
 log = logging.getLogger(__name__)
 
-LOOK_EVERY_S = 0.25
+POLL_INTERVAL_S = 0.25
 
 
 class NetworkSender(Sender):
+    """The sender of the engines DataMan and SST. It listens, and the receiver connects."""
+
     def _open(self) -> None:
         engines = EnginePool(self.hop, self._stop, self._affinity, self._helper_pool)
         self._engines = self._resources.enter_context(closing(engines))
-        self._door = self._resources.enter_context(closing(Listener(self.hop, self._shot)))
+        self._listener = self._resources.enter_context(closing(Listener(self.hop, self._shot)))
         if self.hop.spec.listens_everywhere and not self.hop.settings.insecure:
             log.warning(
                 "%s listens on every interface of both ends, whatever IPAddress says: use it "
@@ -45,164 +47,187 @@ class NetworkSender(Sender):
                 self.hop.key,
             )
 
-    def _deliver(self, supply: ChunkSupplier) -> None:
+    def _deliver(self, supplier: ChunkSupplier) -> None:
         log.info("waiting for a receiver on %s", self.hop)
         while True:
-            self._engines.have_ready(self.hop.min_streams)
-            while not (peer := self._door.next_peer(self._stop, LOOK_EVERY_S)):
+            self._engines.ensure_ready(self.hop.min_streams)
+            while not (peer := self._listener.next_peer(self._stop, POLL_INTERVAL_S)):
                 try:
                     self.reconnect.check()
                 except GaveUpError:
-                    if self._is_all_acked(supply):  # only the receiver's last word was lost
+                    if self._is_all_acked(supplier):  # Only the receiver's last message was lost.
                         return
                     raise
             try:
-                self._serve(peer, supply)
+                self._serve(peer, supplier)
             except OutageError as outage:
-                if isinstance(outage, DepartureError) and not self.reconnect.has_connected:
+                if isinstance(outage, PeerLeftError) and not self.reconnect.has_connected:
                     log.warning("a receiver left before it took a chunk: %s", outage)
                 else:
-                    self.reconnect.lose(outage)
+                    self.reconnect.note_outage(outage)
             else:
                 return
 
-    def _serve(self, peer: Peer, supply: ChunkSupplier) -> None:
+    def _serve(self, peer: Peer, supplier: ChunkSupplier) -> None:
+        """Send to one receiver until it is done or lost, and then close its link."""
         error = None
         try:
             with closing(Stop(self._stop, peer.link.lost)) as stop:
-                ends = self._engines, self._packer, supply
-                Connection(peer, *ends, self.delivery, self.reconnect).serve(stop)
+                connection = SenderConnection(
+                    peer, self._engines, self._packer, supplier, self.delivery, self.reconnect
+                )
+                connection.serve(stop)
         except BaseException as raised:
             error = raised
             raise
         finally:
-            supply.pause()
+            supplier.pause()
             peer.link.close(error)
 
-    def _is_all_acked(self, supply: ChunkSupplier) -> bool:
-        wanted = messages.expected_chunks(supply.header, None) if supply.header else None
+    def _is_all_acked(self, supplier: ChunkSupplier) -> bool:
+        wanted = messages.expected_chunks(supplier.header, None) if supplier.header else None
         return wanted is not None and not wanted - self.delivery.have
 
 
-class Connection:
-    """ADIOS2 queues without bound, so the window of unacked chunks is what bounds memory."""
+class SenderConnection:
+    """A sender's connection to one receiver: the control link and the parallel data streams.
+
+    ADIOS2 queues without bound, so only the window of unacked chunks bounds the memory.
+    """
 
     def __init__(
         self,
         peer: Peer,
         engines: EnginePool,
         packer: Packer,
-        supply: ChunkSupplier,
+        supplier: ChunkSupplier,
         delivery: DeliveryStats,
         reconnect: ReconnectPolicy,
     ) -> None:
         self._link, self._request = peer
-        self._hop, self._engines, self._supply = engines.hop, engines, supply
-        self._packer, self._delivery, self._reconnect = packer, delivery, reconnect
-        self._dispatch: SenderAccount | None = None
-        self._has_ended = self._is_done = False
+        self._hop = engines.hop
+        self._engines = engines
+        self._supplier = supplier
+        self._packer = packer
+        self._delivery = delivery
+        self._reconnect = reconnect
+        self._account: SenderAccount | None = None
+        self._has_ended = False
+        self._is_done = False
 
     def serve(self, stop: Stop) -> None:
+        """Send chunks until the receiver is done. Raise OutageError if it is lost before that."""
         with ExitStack() as resources:
             self._open(stop, resources)
             try:
                 while not self._is_done:
                     self._advance(stop)
             except StoppedError:
-                with suppress(DeltaError):  # what is not acked is sent again next time
-                    self._drain()
+                with suppress(DeltaError):  # Whatever is not acked is sent again next time.
+                    self._await_acks()
                 raise
             except OutageError:
-                self._catch_up()  # acks that came before the loss still count
+                self._handle_messages()  # The acks that came before the loss still count.
                 if not self._is_done:
                     raise
             self._link.send(Bye())
 
     def _open(self, stop: Stop, resources: ExitStack) -> None:
-        header = wait_for_header(self._supply, stop)
-        count = self._count_streams(header, stop)
+        """Open the data streams, and send the header."""
+        header = wait_for_header(self._supplier, stop)
+        count = self._choose_stream_count(header, stop)
         nbytes = min(header.max_chunk_bytes, messages.MAX_CHUNK_BYTES)
-        self._link.send(Streams(count, nbytes))  # first, so that both start their helpers at once
-        engines = resources.enter_context(self._engines.several(count))
-        self._outlet = Outlet(self._link, engines, step_within_s(self._hop, header))
-        self._outlet.open(stop)
-        self._outlet.put(messages.encode(header))
+        # This comes first, so that both ends start their helpers at the same time.
+        self._link.send(Streams(count, nbytes))
+        engines = resources.enter_context(self._engines.acquire_many(count))
+        self._writer = StripedWriter(self._link, engines, step_timeout_s(self._hop, header))
+        self._writer.open(stop)
+        self._writer.put(messages.encode(header))
         self._packer.restart(count)
         max_bytes = min(self._hop.settings.window_mb * 1e6, self._request.window_bytes)
-        self._allowance = Allowance(header, max_bytes, MAX_WINDOW - self._request.window)
-        self._delivery.n_streams, self._delivery.round_trip_s = count, self._link.round_trip_s
+        self._extra_window = ExtraWindow(header, max_bytes, MAX_WINDOW - self._request.window)
+        self._delivery.n_streams = count
+        self._delivery.round_trip_s = self._link.round_trip_s
         log.info("sending on %s", self._delivery.describe_link())
 
-    def _count_streams(self, header: Header, stop: Stop) -> int:
+    def _choose_stream_count(self, header: Header, stop: Stop) -> int:
+        """Return the hop's `streams`, or for "auto" as many as the round trip needs."""
         if self._hop.settings.streams != "auto":
             return self._hop.settings.streams
-        ours, link = tcp_window_bytes(sending=True), self._link
-        window_bytes = min(ours, self._request.tcp_window_bytes or ours)
-        # One slow answer may have been a busy machine's.
+        local_bytes = tcp_window_bytes(sending=True)
+        link = self._link
+        window_bytes = min(local_bytes, self._request.tcp_window_bytes or local_bytes)
+        # One long round trip may be due to a busy machine, so wait for a second measurement.
         while streams_to_fill(header, link.round_trip_s, window_bytes) > 1 and not link.has_echoed:
             stop.wait(link.wakeup)
             link.wakeup.clear()
         return streams_to_fill(header, link.round_trip_s, window_bytes)
 
     def _advance(self, stop: Stop) -> None:
-        self._supply.wakeup.clear()
-        self._catch_up()
+        """Send one step if the window has room for it, or else wait until something changes."""
+        self._supplier.wakeup.clear()
+        self._handle_messages()
         if self._is_done:
             return
         stop.check()
-        dispatch, outlet, seconds = self._dispatch, self._outlet, None
-        allowance = self._allowance.chunks(self._link.round_trip_s, time.monotonic())
-        if dispatch and dispatch.has_room(allowance) and outlet.has_room and not self._has_ended:
-            if (step := self._supply.next(dispatch.covered)) is not None:
-                self._send(step, dispatch)
+        account = self._account
+        writer = self._writer
+        seconds = None
+        extra_window = self._extra_window.chunks(self._link.round_trip_s, time.monotonic())
+        if account and account.has_room(extra_window) and writer.has_room and not self._has_ended:
+            if (step := self._supplier.next(account.covered)) is not None:
+                self._send(step, account)
                 return
-            seconds = self._supply.due_in_s()
-        ready = stop.wait(self._link.wakeup, self._supply.wakeup, *outlet.engines, seconds=seconds)
-        for engine in outlet.engines:
+            seconds = self._supplier.due_in_s()
+        ready = stop.wait(
+            self._link.wakeup, self._supplier.wakeup, *writer.engines, seconds=seconds
+        )
+        for engine in writer.engines:
             if engine in ready:
-                outlet.hear_from(engine)
+                writer.finish_put(engine)
 
-    def _send(self, step: ChunkData | End, dispatch: SenderAccount) -> None:
+    def _send(self, step: ChunkData | End, account: SenderAccount) -> None:
         if isinstance(step, End):
             self._has_ended = True
-            self._outlet.put(messages.encode(step))
+            self._writer.put(messages.encode(step))
         else:
-            dispatch.send(step.chunk.index)
+            account.send(step.chunk.index)
             packed = self._packer.pack(step)
-            self._outlet.put(messages.encode(packed.chunk), packed.payload)
+            self._writer.put(messages.encode(packed.chunk), packed.payload)
             self._delivery.count(step, packed)
 
-    def _catch_up(self) -> None:
+    def _handle_messages(self) -> None:
+        """Act on every control message that has arrived."""
         while (message := self._link.read()) is not None:
             match message:
                 case Taken():
-                    self._outlet.note_taken()
-                case Resume() if self._dispatch is None:
-                    self._dispatch = SenderAccount(message, self._request.window)
-                    self._delivery.have = self._dispatch.have
-                    self._reconnect.regain()
-                    self._supply.make_room_for(message.waiting)
-                    self._supply.resume(self._dispatch.have)
-                case Ack(index) if self._dispatch and index in self._dispatch.in_flight:
-                    self._dispatch.ack(index)
-                    self._allowance.note_ack(time.monotonic())
-                    self._delivery.have = self._dispatch.have
+                    self._writer.note_taken()
+                case Resume() if self._account is None:
+                    self._account = SenderAccount(message, self._request.window)
+                    self._delivery.have = self._account.have
+                    self._reconnect.note_contact()
+                    self._supplier.make_room_for(message.waiting)
+                    self._supplier.resume(self._account.have)
+                case Ack(index) if self._account and index in self._account.in_flight:
+                    self._account.ack(index)
+                    self._extra_window.note_ack(time.monotonic())
+                    self._delivery.have = self._account.have
                     self._packer.note_ack(index)
-                    self._supply.ack(index)
+                    self._supplier.ack(index)
                 case Done(have, failure):
                     self._delivery.have = ChunkSet.from_ranges(have)
-                    self._delivery.failure, self._is_done = failure, True
+                    self._delivery.failure = failure
+                    self._is_done = True
                 case _:
-                    raise out_of_turn(message)
+                    raise unexpected_message(message)
 
-    def _drain(self) -> None:
+    def _await_acks(self) -> None:
+        """Before stopping, wait up to `dead_after_s` for the acks of the chunks in flight."""
         deadline = time.monotonic() + self._hop.settings.dead_after_s
-        self._catch_up()
-        dispatch = self._dispatch
-        while (
-            dispatch and len(dispatch.in_flight) > dispatch.waiting and time.monotonic() < deadline
-        ):
+        self._handle_messages()
+        account = self._account
+        while account and len(account.in_flight) > account.waiting and time.monotonic() < deadline:
             try:
-                self._link.lost.wait(self._link.wakeup, seconds=LOOK_EVERY_S)
+                self._link.lost.wait(self._link.wakeup, seconds=POLL_INTERVAL_S)
             finally:
-                self._catch_up()
+                self._handle_messages()

@@ -1,4 +1,4 @@
-"""A connection's ADIOS2 channels. Steps take them in turn, and so arrive in the order sent."""
+"""A connection's parallel ADIOS2 streams. Steps use them in turn, and so keep their order."""
 
 import tempfile
 import time
@@ -9,73 +9,88 @@ from pathlib import Path
 from delta.model import messages
 from delta.runtime.stop import Stop
 from delta.transport.adios.engine import Bytes, Engine
-from delta.transport.network.control import Bye, Contact, Sent, Tuned
+from delta.transport.network.control import Bye, Contact, Sent, StreamsReady
 from delta.transport.network.link import Link
-from delta.transport.outages import DamageError, OutageError, out_of_turn
+from delta.transport.outages import OutageError, TransferError, unexpected_message
 
-PROBE_EVERY_S = 0.02
+PROBE_INTERVAL_S = 0.02
 # DataMan's ZeroMQ drops what comes after 1,000 unsent steps, and counts them in batches of 500.
-MAX_UNTAKEN = 400
+MAX_UNREAD_STEPS = 400
 
 
-class Outlet:
-    """The sender's side. A helper writes its step while the next is being read."""
+class StripedWriter:
+    """Writes steps to the parallel streams in turn.
 
-    def __init__(self, link: Link, engines: list[Engine], within_s: float) -> None:
-        self._link, self.engines, self._within_s = link, engines, within_s
+    A helper process writes one step while the sender prepares the next.
+    """
+
+    def __init__(self, link: Link, engines: list[Engine], timeout_s: float) -> None:
+        self._link = link
+        self.engines = engines
+        self._timeout_s = timeout_s
         self._busy: set[Engine] = set()
-        self._n_put = self._n_taken = 0
+        self._n_put = 0
+        self._n_taken = 0
 
     def open(self, stop: Stop) -> None:
-        """Returns once every channel is known to get through: DataMan drops its first steps."""
+        """Open the streams, and send probes until each gets through. DataMan drops early steps."""
         with tempfile.TemporaryDirectory(prefix="delta-") as folder:
             names = [Path(folder, str(number)) for number in range(len(self.engines))]
             for number, (engine, name) in enumerate(zip(self.engines, names, strict=True)):
-                engine.open(write=True, file=name, stream=number, cipher=self._link.steps)
+                engine.open(write=True, file=name, stream=number, cipher=self._link.step_cipher)
             for engine, name in zip(self.engines, names, strict=True):
                 if suffix := engine.hop.spec.contact_suffix:
                     self._link.send(Contact(_read_contact(engine, name.with_suffix(suffix), stop)))
         for engine in self.engines:
-            engine.reply(stop)
+            engine.await_reply(stop)
         while (message := self._link.read()) is None:
             for engine in self.engines:
                 engine.probe(stop)
-            stop.wait(self._link.wakeup, seconds=PROBE_EVERY_S)
-        if not isinstance(message, Tuned):
-            raise out_of_turn(message)
+            stop.wait(self._link.wakeup, seconds=PROBE_INTERVAL_S)
+        if not isinstance(message, StreamsReady):
+            raise unexpected_message(message)
 
     @property
     def has_room(self) -> bool:
-        return self._n_put - self._n_taken < MAX_UNTAKEN * len(self.engines)
+        """Whether another step can be sent without overflowing DataMan's queues."""
+        return self._n_put - self._n_taken < MAX_UNREAD_STEPS * len(self.engines)
 
     def put(self, message: bytes, payload: Bytes | None = None) -> None:
+        """Start to write a step to the next stream, and announce it on the control link."""
         engine = self.engines[self._n_put % len(self.engines)]
         if engine in self._busy:
-            self.hear_from(engine)
+            self.finish_put(engine)
         engine.start_put(message, payload)
         self._busy.add(engine)
         self._n_put += 1
         self._link.send(Sent(messages.checksum(message)))
 
     def note_taken(self) -> None:
+        """Record that the receiver has read one more step."""
         self._n_taken += 1
 
-    def hear_from(self, engine: Engine) -> None:
-        """Its step is written, or else it has failed."""
+    def finish_put(self, engine: Engine) -> None:
+        """Wait until a helper has written its step, or raise TransferError."""
         self._busy.discard(engine)
-        engine.reply(self._link.lost, self._within_s)
+        engine.await_reply(self._link.lost, self._timeout_s)
 
 
-class Inlet:
-    """The receiver's side. DataMan's reader spins, so it runs only while a step is due to it."""
+class StripedReader:
+    """Reads steps from the parallel streams in turn.
+
+    DataMan's reader busy-waits, so each helper is suspended unless a step is announced for it.
+    """
 
     def __init__(self, link: Link, engines: list[Engine], stop: Stop) -> None:
-        self._link, self._engines, self._stop = link, engines, stop
+        self._link = link
+        self._engines = engines
+        self._stop = stop
         self._announced: deque[Sent] = deque()
         self._n_taken = 0
-        self.has_heard_bye = False
+        self.has_received_bye = False
 
-    def open(self, chunk_bytes: int, within_s: float) -> None:
+    def open(self, chunk_bytes: int, timeout_s: float) -> None:
+        """Open the streams, wait for a probe on each, and tell the sender that they work."""
         with tempfile.TemporaryDirectory(prefix="delta-") as folder:
             for number, engine in enumerate(self._engines):
                 name = Path(folder, str(number))
@@ -86,68 +101,81 @@ class Inlet:
                     write=False,
                     file=name,
                     stream=number,
-                    cipher=self._link.steps,
+                    cipher=self._link.step_cipher,
                     chunk_bytes=chunk_bytes,
                 )
             for engine in self._engines:
-                engine.reply(self._stop, within_s)
+                engine.await_reply(self._stop, timeout_s)
         for engine in self._engines:
-            engine.tune_in(self._stop, within_s)
-            engine.freeze()
-        self._link.send(Tuned())
+            engine.await_probe(self._stop, timeout_s)
+            engine.suspend()
+        self._link.send(StreamsReady())
 
-    def take(self, within_s: float) -> tuple[bytes, Bytes]:
-        """DataMan cannot tell a pause from an end, so it is asked only for announced steps."""
+    def read_step(self, timeout_s: float) -> tuple[bytes, Bytes]:
+        """Return the next step's message and payload.
+
+        It waits for the announcement first, because DataMan cannot tell a pause from the end.
+        """
         while not self._announced:
-            if self.has_heard_bye:
+            if self.has_received_bye:
                 raise OutageError("it said goodbye out of turn")
-            self.hear()
-        engine, deadline = self._engine(0), time.monotonic() + within_s
+            self.await_announcement()
+        engine = self._engine_for(0)
+        deadline = time.monotonic() + timeout_s
         engine.start_get()
-        # Meanwhile the other channels have to be woken for their steps.
-        while engine not in self._stop.wait(engine, self._link.wakeup, seconds=_left(deadline)):
-            self._catch_up()
-            if not _left(deadline):
-                raise engine.silence(within_s)
-        step, sent = engine.got(self._stop), self._announced.popleft()
+        # Meanwhile, the other streams' helpers have to be resumed for their steps.
+        while engine not in self._stop.wait(
+            engine, self._link.wakeup, seconds=_seconds_until(deadline)
+        ):
+            self._handle_messages()
+            if not _seconds_until(deadline):
+                raise engine.timeout_error(timeout_s)
+        step = engine.finish_get(self._stop)
+        sent = self._announced.popleft()
         if step is None or messages.checksum(step[0]) != sent.checksum:
-            raise DamageError("a step is corrupt, missing or doubled")
+            raise TransferError("a step is corrupt, missing or doubled")
         self._n_taken += 1
-        self._catch_up()
+        self._handle_messages()
         if len(self._announced) < len(self._engines):
-            engine.freeze()
+            engine.suspend()
         return step
 
-    def hear(self) -> None:
-        """Waits for the sender's next word."""
-        self._note(self._link.next(Sent | Bye, self._stop))
+    def await_announcement(self) -> None:
+        """Wait until the sender announces a step or says `Bye`."""
+        self._handle(self._link.next(Sent | Bye, self._stop))
 
-    def _catch_up(self) -> None:
+    def _handle_messages(self) -> None:
         while (message := self._link.read()) is not None:
-            self._note(message)
+            self._handle(message)
 
-    def _note(self, message: object) -> None:
+    def _handle(self, message: object) -> None:
         if isinstance(message, Bye):
-            self.has_heard_bye = True
-        elif isinstance(message, Sent) and len(self._announced) < MAX_UNTAKEN * len(self._engines):
-            self._engine(len(self._announced)).thaw()
+            self.has_received_bye = True
+        elif isinstance(message, Sent) and len(self._announced) < MAX_UNREAD_STEPS * len(
+            self._engines
+        ):
+            self._engine_for(len(self._announced)).resume()
             self._announced.append(message)
         else:
-            raise out_of_turn(message)
+            raise unexpected_message(message)
 
-    def _engine(self, ahead: int) -> Engine:
+    def _engine_for(self, ahead: int) -> Engine:
+        """Return the helper for the step that comes `ahead` steps after the next one."""
         return self._engines[(self._n_taken + ahead) % len(self._engines)]
 
 
-def _left(deadline: float) -> float:
+def _seconds_until(deadline: float) -> float:
     return max(deadline - time.monotonic(), 0.0)
 
 
 def _read_contact(engine: Engine, file: Path, stop: Stop) -> str:
-    """SST's reader finds its writer through this file. Sent along, it needs no shared folder."""
+    """Wait for the file through which SST's reader finds its writer, and return its text.
+
+    Sending the text to the receiver spares the two ends a shared folder.
+    """
     while True:
-        with suppress(FileNotFoundError):  # it is renamed into place
+        with suppress(FileNotFoundError):  # The file is renamed into place, so it is never partial.
             return file.read_text()
-        if stop.wait(engine, seconds=PROBE_EVERY_S):
-            engine.reply(stop)
-            raise DamageError(f"{engine.hop.engine} has left no contact file")
+        if stop.wait(engine, seconds=PROBE_INTERVAL_S):
+            engine.await_reply(stop)
+            raise TransferError(f"{engine.hop.engine} has left no contact file")

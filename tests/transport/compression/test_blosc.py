@@ -1,8 +1,6 @@
-"""Compressed chunks are the same bit for bit, and `auto` keeps what delivers more."""
+"""Compressed chunks are the same bit for bit, and a damaged one is refused."""
 
-import heapq
 import struct
-from collections import Counter
 from contextlib import closing
 
 import numpy as np
@@ -15,7 +13,6 @@ from delta.config.placement import AffinitySettings
 from delta.model.messages import ChunkData, Compressed, checksum
 from delta.model.timebase import Span, Timebase
 from delta.transport.compression.blosc import Compressor
-from delta.transport.compression.codec_selector import Chooser
 from delta.transport.spool import Spool
 from tests.support.hops import ALL, HEADER, Consumer, Samples, chunk_data, with_settings
 
@@ -45,7 +42,7 @@ def test_it_is_lossless_and_shuffles_any_length(compressor, codec, dtype, n_samp
     assert packed.samples.nbytes < 0.56 * samples.size * max(
         samples.itemsize / 2, 1
     )  # 4 bits of noise
-    assert compressor.expand(header, packed).samples.tobytes() == samples.tobytes()
+    assert compressor.decompress(header, packed).samples.tobytes() == samples.tobytes()
 
 
 def test_noise_that_does_not_shrink_travels_as_it_is(compressor):
@@ -66,7 +63,7 @@ def test_frames_that_claim_another_size_are_never_decompressed(compressor, monke
     monkeypatch.setattr("numcodecs.blosc.decompress", lambda *_: pytest.fail("it was tried"))
     claims_2_gb = sound[:4] + struct.pack("<I", 2**31 - 99) + sound[8:]
     for payload in (bomb, claims_2_gb, sound[:-1], sound + b"\0", sound * 2, b"", bytes(64)):
-        assert compressor.expand(HEADER, forged(packed, payload)) is None
+        assert compressor.decompress(HEADER, forged(packed, payload)) is None
 
 
 @pytest.mark.parametrize("claimed", ["/../../elsewhere", "", "0" * 300, "0" * 16 + "\n"])
@@ -84,7 +81,7 @@ def test_a_damaged_frame_gives_the_right_samples_or_none(compressor, codec, data
         st.integers(1, 255)
     )
     assert ChunkData.unpack(HEADER, packed.chunk, np.frombuffer(payload, np.uint8)) is None
-    got = compressor.expand(HEADER, forged(packed, payload))
+    got = compressor.decompress(HEADER, forged(packed, payload))
     assert got is None or np.array_equal(got.samples, chunk_data(3).samples)
 
 
@@ -97,6 +94,7 @@ def test_a_spool_keeps_chunks_compressed_across_a_restart(compressor, tmp_path):
         np.testing.assert_array_equal(spool.get(20).samples, packed.samples)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["DataMan", "SST", "BP5", "BP4", "HDF5"])
 def test_every_engine_carries_it(hop, producer, stop):
     sending = producer.start(with_settings(hop, compression="zstd"))
@@ -106,59 +104,10 @@ def test_every_engine_carries_it(hop, producer, stop):
     assert delivery.sent_bytes < 0.9 * delivery.nbytes
 
 
+@pytest.mark.slow
 def test_a_chunk_that_expands_to_other_samples_is_sent_again(hop, producer, stop, compressor):
     wrong = compressor.compress(chunk_data(9)._replace(samples=chunk_data(8).samples), "lz4")
     sending = producer.start(hop, Samples(instead={9: wrong}))
     Consumer().receive(hop, stop).has_it_all()
     sending.result()
     assert len(producer.supply.resumed) == 2
-
-
-MB, RATIOS = 3.84, {None: 1.0, "lz4": 1.5, "zstd": 1.8}
-
-
-def choices(link_mb_s, codec_mb_s, source_mb_s=900, receiver_mb_s=900, ratios=RATIOS):
-    """A sender, a link of 150 ms and a receiver, on a made-up clock with a tenth of jitter."""
-    chooser, noise, acks, chosen = Chooser(), np.random.default_rng(1), [], []
-    now = link_free = receiver_free = 0.0
-    for index in range(3000):
-        while acks and (len(acks) >= 30 or acks[0][0] <= now):
-            at, acked = heapq.heappop(acks)
-            chooser.note_ack(acked, now := max(now, at))
-        chosen.append(codec := chooser.choose(now))
-        size, slow = MB / ratios[codec], noise.uniform(0.9, 1.1, 3)
-        now += slow[0] * MB / min(source_mb_s, codec_mb_s.get(codec, np.inf))
-        chooser.note_sent(index, int(MB * 1e6), int(size * 1e6), MB / codec_mb_s.get(codec, np.inf))
-        link_free = max(link_free, now) + slow[1] * size / link_mb_s(index)
-        receiver_free = max(receiver_free, link_free + 0.075) + slow[2] * MB / receiver_mb_s
-        heapq.heappush(acks, (receiver_free + 0.075, index))
-    return chosen
-
-
-QUICK = {"lz4": 1000, "zstd": 500}
-
-
-@pytest.mark.parametrize(
-    ("case", "best"),
-    [
-        ({"link_mb_s": lambda _: 100, "codec_mb_s": QUICK}, "zstd"),
-        ({"link_mb_s": lambda _: 100, "codec_mb_s": {"lz4": 1000, "zstd": 60}}, "lz4"),
-        ({"link_mb_s": lambda _: 100, "codec_mb_s": {"lz4": 50, "zstd": 30}}, None),
-        ({"link_mb_s": lambda _: 2000, "codec_mb_s": QUICK}, None),
-        ({"link_mb_s": lambda _: 300, "codec_mb_s": QUICK, "source_mb_s": 192}, None),
-        ({"link_mb_s": lambda _: 100, "codec_mb_s": QUICK, "receiver_mb_s": 80}, None),
-        (
-            {"link_mb_s": lambda _: 100, "codec_mb_s": QUICK, "ratios": dict.fromkeys(RATIOS, 1)},
-            None,
-        ),
-    ],
-    ids=["slow-link", "slow-zstd", "slow-cpu", "fast-link", "real-time", "slow-receiver", "noise"],
-)
-def test_auto_settles_on_what_delivers_most(case, best):
-    assert Counter(choices(**case))[best] > 0.85 * 3000
-
-
-def test_auto_follows_a_link_that_changes():
-    chosen = choices(lambda index: 100 if index < 500 else 3000, {"lz4": 700, "zstd": 300})
-    assert Counter(chosen[200:500])["zstd"] > 240
-    assert Counter(chosen[2000:])[None] > 850

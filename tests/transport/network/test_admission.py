@@ -14,7 +14,7 @@ from delta.transport.addresses import require_secret
 from delta.transport.endpoints import open_receiver
 from delta.transport.network import connect
 from delta.transport.network.control import Abort, Challenge, Hello, Proof
-from delta.transport.secret import Agreement, Cipher, ForgeryError
+from delta.transport.secret import Cipher, ForgeryError, KeyExchange
 from delta.transport.wire import Wire
 from tests.support.hops import Consumer, chunk_data, with_settings
 from tests.support.proxy import Proxy
@@ -37,6 +37,7 @@ def framed(data):
     return len(data).to_bytes(4) + data
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_sealed", [False, True])
 def test_strangers_are_refused_in_mid_run_and_disturb_nothing(
     hop, with_secret, producer, stop, monkeypatch, is_sealed
@@ -78,6 +79,7 @@ def test_strangers_are_refused_in_mid_run_and_disturb_nothing(
     assert len(producer.supply.resumed) == 1
 
 
+@pytest.mark.slow
 def test_silent_callers_do_not_keep_the_receiver_out(hop, producer, stop):
     sending = producer.start(hop)
     with ExitStack() as stack:
@@ -87,6 +89,7 @@ def test_silent_callers_do_not_keep_the_receiver_out(hop, producer, stop):
         sending.result()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_sealed", [False, True])
 def test_only_a_secret_hides_the_stream(hop, with_secret, producer, stop, is_sealed):
     hop = with_secret() if is_sealed else hop
@@ -106,7 +109,7 @@ def test_a_sender_without_the_secret_is_not_believed(with_secret, producer, stop
         with listener.accept()[0] as connection:
             wire = Wire(connection)
             wire.receive(Hello, stop)
-            wire.send(Challenge(Agreement(b"a guess").public))
+            wire.send(Challenge(KeyExchange(b"a guess").public))
             wire.send(wire.receive(Proof, stop))  # its own, back
 
     with socket.create_server((hop.address, hop.port)) as listener:
@@ -130,14 +133,15 @@ def test_another_kind_of_server_is_named(hop, producer, stop):
 
 def test_what_is_replayed_or_reordered_is_not_opened():
     sealing = Cipher(bytes(32))
-    first, _, third = (sealing.seal(b"ack") for _ in range(3))
+    first, _, third = (sealing.encrypt(b"ack") for _ in range(3))
     for wrong in (first, third, b""):
         opening = Cipher(bytes(32))
-        assert opening.open(first) == b"ack"
+        assert opening.decrypt(first) == b"ack"
         with pytest.raises(ForgeryError):
-            opening.open(wrong)
+            opening.decrypt(wrong)
 
 
+@pytest.mark.slow
 def test_listeners_bind_the_address_given_and_no_other(hop, producer, stop):
     hop = with_settings(hop, params=HopParams(address="127.0.0.2"))
     sending, listening = producer.start(hop), set()

@@ -1,7 +1,5 @@
 """What HDF5 in transit has beyond the other engines."""
 
-import time
-
 import h5py
 import numpy as np
 import pytest
@@ -128,6 +126,7 @@ class Large(Samples):
         return ChunkData.pack(self.header, left.first, np.full((3, 200_000), left.first))
 
 
+@pytest.mark.slow
 def test_a_shot_may_exceed_its_disk_only_if_it_is_deleted(hop, producer, stop, small_disk):
     hop = with_settings(hop, path=str(small_disk.path))
     with pytest.raises(LinkError, match="No space left"):
@@ -139,13 +138,16 @@ def test_a_shot_may_exceed_its_disk_only_if_it_is_deleted(hop, producer, stop, s
     assert sending.result().n_sent == 6
 
 
+@pytest.mark.slow
 def test_a_slow_receipt_has_no_step_written_twice(deleting, producer, stop, monkeypatch):
-    write = StepFolder.write_receipt
+    write, read, reads = StepFolder.write_receipt, StepFolder.read_receipt, []
 
     def slowly(folder, receipt):
-        time.sleep(0.05)  # while the sender looks for room
+        enough = len(reads) + 2  # The first of them may belong to a look that had begun already.
+        wait_for(lambda: len(reads) >= enough or sending.done(), "the sender to look for room")
         write(folder, receipt)
 
+    monkeypatch.setattr(StepFolder, "read_receipt", lambda folder: reads.append(1) or read(folder))
     monkeypatch.setattr(StepFolder, "write_receipt", slowly)
     sending = producer.start(replace(deleting, max_bytes=1))
     Consumer().receive(deleting, stop).has_it_all()

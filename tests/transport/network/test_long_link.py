@@ -7,24 +7,18 @@ import pytest
 from msgspec.structs import replace
 
 from delta.bench.emulator import Emulator, Line
-from delta.bench.one_hop import cross
+from delta.bench.one_hop import measure_hop
 from delta.errors import InputError
 from delta.model.chunkset import NO_CHUNKS, ChunkSet
-from delta.model.timebase import Span, Timebase
 from delta.transport.endpoints import open_receiver, open_sender
 from delta.transport.network import sender as network_sender
 from delta.transport.network import streams
-from delta.transport.network.window import MAX_AUTO_STREAMS, Allowance, streams_to_fill
+from delta.transport.network.window import MAX_AUTO_STREAMS
 from tests.support.hops import ALL, HEADER, Consumer, Samples, with_settings
 from tests.support.parts import need_engine
 from tests.support.processes import free_port, wait_for
 from tests.support.proxy import Proxy
 
-ECEI = replace(
-    HEADER,
-    channels=HEADER.channels.in_a_line([str(i) for i in range(192)]),
-    timebase=Timebase(5e5, 10_000, [Span(0, 5_000_000, 0.0)]),
-)
 FAST = replace(HEADER, timebase=replace(HEADER.timebase, fs=1e5))  # 100 chunks a second
 
 
@@ -32,6 +26,7 @@ def striped(hop, n_streams, **changes):
     return replace(with_settings(hop, streams=n_streams, **changes), port=free_port(n_streams))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["DataMan", "SST"])
 def test_streams_keep_the_order_under_one_seal(hop, producer, stop, monkeypatch):
     monkeypatch.setenv("DELTA_SECRET", "correct horse battery staple")
@@ -43,6 +38,7 @@ def test_streams_keep_the_order_under_one_seal(hop, producer, stop, monkeypatch)
     assert (sending.result().n_streams, len(producer.supply.resumed)) == (3, 1)
 
 
+@pytest.mark.slow
 def test_each_stream_carries_its_share_and_one_that_breaks_loses_nothing(hop, producer, stop):
     hop = striped(hop, 3, dead_after_s=3, window_mb=0)
     sending = producer.start(hop)
@@ -55,6 +51,7 @@ def test_each_stream_carries_its_share_and_one_that_breaks_loses_nothing(hop, pr
     assert all(proxy.carried[offset] > 6 * 6000 for offset in (2, 4, 6))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("window_mb", "n_ahead"), [(1000, 21), (0.031, 3 + 5)])
 def test_a_long_link_is_filled_as_far_as_the_receiver_allows(
     hop, producer, stop, monkeypatch, window_mb, n_ahead
@@ -79,22 +76,26 @@ def test_a_long_link_is_filled_as_far_as_the_receiver_allows(
                 receiver.ack(chunk.index)
             receiver.finish()
     delivery = sending.result()
-    assert (delivery.have, producer.supply.sent) == (
-        ALL,
-        list(ALL),
-    )  # none was dropped at the start
+    assert delivery.have == ALL
+    assert producer.supply.sent == list(ALL)  # None was dropped at the start.
     assert delivery.round_trip_s >= 0.1
     assert delivery.n_streams >= 2
 
 
+@pytest.mark.slow
 def test_no_more_is_untaken_than_dataman_can_queue(hop, producer, stop, monkeypatch):
-    monkeypatch.setattr(streams, "MAX_UNTAKEN", 4)
+    monkeypatch.setattr(streams, "MAX_UNREAD_STEPS", 4)
+    has_room, blocked_after = streams.StripedWriter.has_room.fget, set()
+
+    def spy(writer):
+        return has_room(writer) or blocked_after.add(writer._n_taken)
+
+    monkeypatch.setattr(streams.StripedWriter, "has_room", property(spy))
     producer.start(hop)
     with open_receiver(hop, stop, 7, window=100) as receiver:
         receiver.expect(receiver.connect(), lambda: NO_CHUNKS)
         next(receiver.chunks())
-        wait_for(lambda: len(producer.supply.sent) >= 5, "the sender to go on")
-        stop.wait(seconds=0.1)  # time enough to overrun, if it could
+        wait_for(lambda: 2 in blocked_after, "the sender to block after the header and one chunk")
         assert len(producer.supply.sent) == 5
 
 
@@ -105,26 +106,6 @@ def test_a_streams_port_in_use_is_named(hop, stop):
         pytest.raises(InputError, match=f"cannot listen on {hop.port + 6}"),
     ):
         open_sender(hop, stop, 7)
-
-
-@pytest.mark.parametrize(
-    ("round_trip_s", "window_mib", "expected"),
-    [(2e-4, 4, 1), (0.15, 4, 11), (0.15, 64, 1), (0.6, 4, MAX_AUTO_STREAMS)],
-)
-def test_auto_opens_the_streams_that_the_source_needs(round_trip_s, window_mib, expected):
-    assert streams_to_fill(ECEI, round_trip_s, window_mib * 2**20) == expected
-
-
-def test_the_window_follows_the_round_trip_and_the_acks_up_to_its_limit():
-    allowance = Allowance(ECEI, 400e6, 2000)
-    assert (allowance.chunks(2e-4, 0), allowance.chunks(0.15, 0)) == (0, 22)
-    for i in range(60):
-        allowance.note_ack(10 + i / 200)
-    assert allowance.chunks(0.15, 10.3) == 60
-    for i in range(60):
-        allowance.note_ack(10.3 + i / 1000)
-    assert allowance.chunks(0.15, 10.4) == 104  # 400 MB
-    assert allowance.chunks(0.15, 20) == 22
 
 
 @pytest.mark.parametrize(
@@ -152,10 +133,11 @@ def test_the_emulator_is_never_faster_than_its_line(producer, line, least_s):
         assert time.monotonic() - began >= least_s
 
 
+@pytest.mark.slow
 def test_the_bench_counts_what_crosses_its_link(shot_file, tmp_path, stop):
     need_engine("DataMan")
     source = {"kind": "kstar_ecei", "path": str(shot_file), "channels": "1201-1208"}
     transport = {"streams": 2, "compression": "lz4"}
-    got = cross({"source": source, "transport": transport}, Line(0.02), tmp_path, stop)
+    got = measure_hop({"source": source, "transport": transport}, Line(0.02), tmp_path, stop)
     assert (got.n_chunks, got.sample_bytes, got.n_streams) == (6, 6 * 8 * 20_000, 2)
     assert 0.4 < got.link_bytes / got.sample_bytes < 0.9
