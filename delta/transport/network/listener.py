@@ -149,7 +149,9 @@ class Listener:
     def _authenticate(self, wire: Wire) -> tuple[Cipher | None, float]:
         """Check the client's version and secret. Return the step cipher and our last reply's time.
 
-        The first round trip is measured from that time.
+        The first round trip is measured from that time. The clock is read before the reply is sent,
+        because this thread may lose the CPU while sending, and the round trip would then seem
+        shorter than the link allows.
         """
         hello: Hello = wire.receive(Hello, self._closing, HANDSHAKE_TIMEOUT_S)
         if hello.version != STREAM_VERSION:
@@ -161,8 +163,8 @@ class Listener:
             has, lacks = ("sender", "receiver") if self._secret else ("receiver", "sender")
             raise RejectionError(f"the {has} has a secret and the {lacks} none: give both the same")
         if self._secret is None or hello.key is None:
-            wire.send(Challenge(None))
             replied_at = time.monotonic()
+            wire.send(Challenge(None))
             return None, replied_at
         exchange = KeyExchange(self._secret)
         keys = exchange.derive_keys(receiver_key=hello.key, sender_key=exchange.public)
@@ -171,8 +173,8 @@ class Listener:
         proof: Proof = wire.receive(Proof, self._closing, HANDSHAKE_TIMEOUT_S)
         if not compare_digest(proof.proof, keys.receiver_proof):
             raise RejectionError("the secrets differ: give both ends the same")
-        wire.send(Proof(keys.sender_proof))
         replied_at = time.monotonic()
+        wire.send(Proof(keys.sender_proof))
         wire.enable_encryption(keys.to_receiver, keys.to_sender)
         return keys.step_cipher, replied_at
 
