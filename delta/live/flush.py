@@ -1,4 +1,4 @@
-"""`flush`: sends what live producers have left in the spool."""
+"""The command `flush`, which sends the chunks that live producers have left in the spool."""
 
 import logging
 from contextlib import closing
@@ -8,7 +8,7 @@ from delta.config.hops import hops
 from delta.config.senders import require_one_sender
 from delta.config.settings import Config
 from delta.errors import InputError, StoreError
-from delta.live.backlog import Backlog, presumed_end, spools_left
+from delta.live.backlog import Backlog, find_spools, infer_end
 from delta.model.formatting import format_chunk_count
 from delta.runtime.files import remove_if_empty
 from delta.runtime.stop import Stop
@@ -19,20 +19,24 @@ log = logging.getLogger(__name__)
 
 
 def flush(config: Config, stop: Stop) -> None:
-    """Oldest first. Each stream makes a run of its own."""
+    """Send every spooled stream of the config's shot, the oldest first, each as a separate run.
+
+    A stream that is refused stays in the spool. The first refusal is raised after the last stream.
+    """
     require_one_sender(config)
-    folders, refusals = spools_left(config), []
-    if not folders and (others := spools_left(config, of_any_shot=True)):
+    folders = find_spools(config)
+    if not folders and (others := find_spools(config, of_any_shot=True)):
         raise InputError(
             f"no stream of this shot waits in {config.spool.path}, but "
             f"{', '.join(folder.name for folder in others[:3])} do: give --shot N, or their config"
         )
     if not folders:
         log.info("nothing of this config's waits in %s", config.spool.path)
+    refusals = []
     for folder in folders:
         try:
-            _send(folder, config, stop)
-        except InputError as error:  # a receiver may be waiting for the rest of a later one
+            _send_spool(folder, config, stop)
+        except InputError as error:  # The receiver may be waiting for the rest of a later stream.
             stop.check()
             log.warning("%s is left as it is", folder)
             refusals.append(error)
@@ -40,19 +44,20 @@ def flush(config: Config, stop: Stop) -> None:
         raise refusals[0]
 
 
-def _send(folder: Path, config: Config, stop: Stop) -> None:
+def _send_spool(folder: Path, config: Config, stop: Stop) -> None:
+    """Send the stream in one spool folder, and then delete the folder."""
     with closing(Spool(folder, "spool.path")) as spool:
-        if spool.header is None:  # its courier has delivered it since we looked
+        if spool.header is None:  # Its sender process has delivered it in the meantime.
             return
         log.info("sending %s, which holds %s", folder, format_chunk_count(len(spool.chunks)))
         with (
-            closing(Backlog(spool, spool.end or presumed_end(spool))) as backlog,
+            closing(Backlog(spool, spool.end or infer_end(spool))) as backlog,
             open_sender(hops(config)[0], stop, spool.header.shot) as sender,
         ):
             delivery = sender.deliver(backlog)
         spool.remove()
     remove_if_empty(folder.parent)
     log.info("sent %s", format_chunk_count(delivery.n_sent))
-    if rotten := spool.corrupt - delivery.have:
-        raise StoreError(f"{rotten} had become corrupt in {folder}: check that disk")
+    if corrupt := spool.corrupt - delivery.have:
+        raise StoreError(f"{corrupt} had become corrupt in {folder}: check that disk")
     delivery.require_no_failure()

@@ -1,4 +1,7 @@
-"""The fixed buffer that a producer shares with its courier. It outlives either one's death."""
+"""The ring buffer in shared memory through which a producer passes samples to its sender process.
+
+Both processes hold the memory open, so its content survives the death of either one.
+"""
 
 import ctypes
 import mmap
@@ -10,45 +13,72 @@ from numpy.typing import NDArray
 from delta.model.messages import Header
 from delta.runtime.machine import PAGE_BYTES
 
-TEXT_BYTES = 1200
+TEXT_FIELD_BYTES = 1200
 
 
-class RingHeader(ctypes.Structure):
-    """Each field has one writer, so none needs a lock."""
+class RingState(ctypes.Structure):
+    """The counters, flags and messages that the two processes share, in the ring's first page.
+
+    Only one process writes each field, so no field needs a lock.
+
+    Attributes
+    ----------
+    samples_written : int
+        How many samples of each channel the producer has written.
+    is_closed, close_reason
+        Whether the producer has closed the stream, and its error if that was the cause.
+    dtype : bytes
+        The NumPy type of the samples. It is set before the first sample is written.
+    n_released : int
+        The chunks before this index have left the ring, so their slots may be written again.
+    n_delivered, n_spooled, n_lost : int
+        How many chunks the receiver has acked, wait in the spool, and are lost.
+    is_delivered
+        Whether the receiver needs nothing more of the stream.
+    loss_reason : bytes
+        Why chunks were lost.
+    processor_failure : bytes
+        The processor's report of the chunks that it could not process, if there are any.
+    """
 
     _fields_ = (
-        # The producer's.
-        ("written", ctypes.c_int64),  # samples of each channel
+        # The producer writes these.
+        ("samples_written", ctypes.c_int64),
         ("is_closed", ctypes.c_int64),
         ("dtype", ctypes.c_char * 8),
-        ("why_closed", ctypes.c_char * TEXT_BYTES),
-        # The courier's, in chunks.
-        ("released", ctypes.c_int64),  # the slots of all before this may be used again
-        ("delivered", ctypes.c_int64),
-        ("spooled", ctypes.c_int64),
-        ("lost", ctypes.c_int64),
+        ("close_reason", ctypes.c_char * TEXT_FIELD_BYTES),
+        # The sender process writes these.
+        ("n_released", ctypes.c_int64),
+        ("n_delivered", ctypes.c_int64),
+        ("n_spooled", ctypes.c_int64),
+        ("n_lost", ctypes.c_int64),
         ("is_delivered", ctypes.c_int64),
-        ("why_lost", ctypes.c_char * TEXT_BYTES),
-        ("failure", ctypes.c_char * TEXT_BYTES),  # the processor's
+        ("loss_reason", ctypes.c_char * TEXT_FIELD_BYTES),
+        ("processor_failure", ctypes.c_char * TEXT_FIELD_BYTES),
     )
 
 
-def as_board_text(text: str) -> bytes:
-    whole = text.encode(errors="replace").replace(b"\0", b" ")
-    return whole[: TEXT_BYTES - 1].decode(errors="ignore").encode()
+def encode_text_field(text: str) -> bytes:
+    """Encode text as a C string in UTF-8, cut at a whole character to fit `TEXT_FIELD_BYTES`."""
+    encoded = text.encode(errors="replace").replace(b"\0", b" ")
+    return encoded[: TEXT_FIELD_BYTES - 1].decode(errors="ignore").encode()
 
 
 class Ring:
+    """A memory-mapped file with one page of shared `state`, followed by slots of one chunk each."""
+
     def __init__(self, descriptor: int) -> None:
-        # Pages that are there already cost a write no faults.
+        # Mapping every page now spares the producer's writes the page faults.
         flags = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
         self._memory = mmap.mmap(descriptor, 0, flags)
-        self.board = RingHeader.from_buffer(self._memory)
+        self.state = RingState.from_buffer(self._memory)
 
     def slots(self, header: Header) -> NDArray[Any]:
-        """(slot, channel, time). Chunk i has slot i modulo their number."""
-        size = header.timebase.chunk_size
-        count = (len(self._memory) - PAGE_BYTES) // header.chunk_bytes(size)
-        return np.ndarray(
-            (count, len(header.channels), size), header.dtype, self._memory, PAGE_BYTES
-        )
+        """Return a view of the slots for a stream's chunks, shaped (slot, channel, time).
+
+        Chunk i uses slot i modulo the number of slots.
+        """
+        chunk_size = header.timebase.chunk_size
+        n_slots = (len(self._memory) - PAGE_BYTES) // header.chunk_bytes(chunk_size)
+        shape = n_slots, len(header.channels), chunk_size
+        return np.ndarray(shape, header.dtype, self._memory, offset=PAGE_BYTES)
