@@ -58,7 +58,9 @@ def run_of(folder, samples, preprocess, chunk_size=1000, analysis=("signal",), *
     return stored_run(folder, source, **more)
 
 
-@pytest.mark.parametrize("dtype", ["i2", "f4", "f8"])
+@pytest.mark.parametrize(
+    "dtype", ["i2", *(pytest.param(dtype, marks=pytest.mark.slow) for dtype in ("f4", "f8"))]
+)
 @pytest.mark.parametrize("name", STEPS)
 def test_chunks_are_filtered_as_the_whole_record_is(tmp_path, name, dtype):
     (step, whole), samples = STEPS[name], (SAMPLES * 20).astype(dtype)

@@ -1,6 +1,7 @@
 """Whatever the order, the holes and the restarts: right margins, and no deadlock."""
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -81,6 +82,7 @@ class Stream:
 timebases, margins = st.sampled_from([PULSED, LIVE]), st.sampled_from([0, 3, 10, 11, 37])
 
 
+@pytest.mark.slow
 @settings(max_examples=100)
 @given(
     timebases, margins, st.lists(st.integers(0, 60), max_size=4), st.randoms(use_true_random=False)

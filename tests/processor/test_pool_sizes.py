@@ -17,7 +17,7 @@ size = st.none() | st.integers(1, 300)
         (8, (4, 12), (2, 6)),
     ],
 )
-def test_ranks_are_divide_ranks(n_ranks, asked, got):
+def test_ranks_are_divided(n_ranks, asked, got):
     assert divide_ranks(n_ranks, *asked) == got
 
 
