@@ -119,8 +119,10 @@ class SenderReader:
             reconnect = self.receiver.reconnect
             state = "it is late" if reconnect.has_connected else "it has not connected"
             return reconnect.outage or f"{state}, by over {self.late_s:g} s"
-        held = self.buffered  # Senders send the lowest chunk first.
-        return "it left them out" if len(held) >= MAX_BUFFERED and held.first > index else None
+        buffered = self.buffered  # Senders send the lowest chunk first.
+        return (
+            "it left them out" if len(buffered) >= MAX_BUFFERED and buffered.first > index else None
+        )
 
     def take(self, index: int) -> ChunkData | None:
         """Remove and return a buffered chunk, or None. If it arrives later, it is skipped."""

@@ -25,7 +25,7 @@ from delta.transport.secret import TAG_BYTES, Cipher, ForgeryError
 from delta.transport.wire import Wire, WireError, WireTimeoutError
 
 DELTA_LAYOUT = "delta.transport.adios.steps:Steps"
-EXIT_WITHIN_S = 5.0
+EXIT_TIMEOUT_S = 5.0
 SLOWEST_BYTES_PER_S = 1e6
 HELPER_ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",
@@ -127,11 +127,11 @@ class Engine:
 
     def timeout_error(self, timeout_s: float) -> TransferError:
         """Return the error for a step that did not get through in time."""
-        question = ""
+        hint = ""
         if self.hop.is_network:
             ports = self.hop.ports(self._stream + 1)
-            question = f"; are the ports {ports[1]} to {ports[-1]} open?"
-        return TransferError(f"no step got through in {timeout_s:.0f} s{question}")
+            hint = f"; are the ports {ports[1]} to {ports[-1]} open?"
+        return TransferError(f"no step got through in {timeout_s:.0f} s{hint}")
 
     def start_put(self, message: bytes, payload: Bytes | None) -> None:
         """Copy the payload, and start to write it as a step. Then call `await_reply`."""
@@ -227,7 +227,7 @@ class Engine:
 
     def _exit_status(self) -> int:
         """Return the exit status of a helper that has ended, or raise HelperKilledError."""
-        status = self._helper.wait(EXIT_WITHIN_S)
+        status = self._helper.wait(EXIT_TIMEOUT_S)
         if status in (-signal.SIGKILL, -signal.SIGTERM):
             raise HelperKilledError("ADIOS2's process was killed")
         return status

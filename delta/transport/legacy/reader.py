@@ -59,15 +59,15 @@ class PlainReader:
                     source.close()
                     source = self._read_volts()
                     buffered = []
-                seen = NO_CHUNKS
+                received_chunks = NO_CHUNKS
                 for numbered in _buffered_then_rest(buffered, source):
                     if numbered:
-                        seen |= ChunkSet.of(numbered[0])
+                        received_chunks |= ChunkSet.of(numbered[0])
                     yield numbered and _as_step(ChunkData.pack(header, *numbered))
             finally:
                 source.close()
-        lost = ChunkSet.below(seen.extent) - seen
-        timebase = header.timebase.with_length(seen.extent * header.timebase.chunk_size)
+        lost = ChunkSet.below(received_chunks.extent) - received_chunks
+        timebase = header.timebase.with_length(received_chunks.extent * header.timebase.chunk_size)
         yield End.of(timebase, [Gap(lost.ranges(), GAP_REASON)] if lost else []), NO_PAYLOAD
 
     def _read_until_header(

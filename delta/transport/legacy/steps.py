@@ -33,11 +33,11 @@ class PlainSteps(Steps):
 
     def get(self, timeout_s: float) -> Reply:
         """Read the next step's volts into the shared memory."""
-        asked = time.monotonic()
+        started_at = time.monotonic()
         status = self._engine.BeginStep(adios.StepMode.Read, timeout_s)
         if status != adios.StepStatus.OK:
             # DataMan gives the same answer to a time-out as to an end, but to an end at once.
-            is_prompt = time.monotonic() - asked < timeout_s
+            is_prompt = time.monotonic() - started_at < timeout_s
             return Reply(is_end=status != adios.StepStatus.NotReady and is_prompt)
         reply = Reply()
         if names := list(self._io.AvailableVariables()):

@@ -106,8 +106,8 @@ def _authenticate(wire: Wire, hop: Hop, secret: bytes | None, stop: Stop) -> Cip
     exchange = KeyExchange(secret)
     challenge = _exchange(wire, Hello(STREAM_VERSION, exchange.public), Challenge, hop, stop)
     keys = exchange.derive_keys(receiver_key=exchange.public, sender_key=challenge.key or b"")
-    answer = _exchange(wire, Proof(keys.receiver_proof), Proof, hop, stop)
-    if not compare_digest(answer.proof, keys.sender_proof):
+    reply = _exchange(wire, Proof(keys.receiver_proof), Proof, hop, stop)
+    if not compare_digest(reply.proof, keys.sender_proof):
         raise InputError(f"the sender on {hop} does not know the secret: check {hop.key}.params")
     wire.enable_encryption(keys.to_sender, keys.to_receiver)
     return keys.step_cipher
@@ -116,10 +116,10 @@ def _authenticate(wire: Wire, hop: Hop, secret: bytes | None, stop: Stop) -> Cip
 def _exchange(wire: Wire, message: Any, expected: type, hop: Hop, stop: Stop) -> Any:
     """Send a message and return the reply, or raise an error if the sender refuses."""
     wire.send(message)
-    answer = wire.receive(expected | Abort, stop, hop.settings.dead_after_s)
-    if not isinstance(answer, Abort):
-        return answer
-    if answer.kind == "away":  # We were too slow, or our message was garbled.
-        raise WireError(answer.reason)
-    error = BusyError if answer.kind == "busy" else InputError
-    raise error(f"the sender on {hop} refuses: {answer.reason}")
+    reply = wire.receive(expected | Abort, stop, hop.settings.dead_after_s)
+    if not isinstance(reply, Abort):
+        return reply
+    if reply.kind == "away":  # We were too slow, or our message was garbled.
+        raise WireError(reply.reason)
+    error = BusyError if reply.kind == "busy" else InputError
+    raise error(f"the sender on {hop} refuses: {reply.reason}")
