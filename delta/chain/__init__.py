@@ -1,1 +1,1 @@
-"""The commands that handle the whole chain on one machine: `check`, `run`, `demo`, `tune`."""
+"""The commands that handle all three roles on one machine: `check`, `run`, `demo` and `tune`."""

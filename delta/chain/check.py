@@ -1,4 +1,4 @@
-"""Everything that the three roles would refuse, checked in one place and without connecting."""
+"""The `check` command: makes the checks of all three roles in one place, without connecting."""
 
 from collections.abc import Iterator
 from contextlib import closing
@@ -18,40 +18,54 @@ from delta.storage import store_for
 from delta.transport.addresses import require_secret
 from delta.transport.endpoints import open_receiver
 
-PLURALS = {dim: f"{dim}s" for dim in ("pair", "channel", "lag", "sample", "wavenumber")} | {
-    "frequency": "frequencies"
+# A row of the command's output has a label and a text.
+Row = tuple[str, str]
+
+DIMENSION_PLURALS = {
+    "pair": "pairs",
+    "channel": "channels",
+    "lag": "lags",
+    "sample": "samples",
+    "wavenumber": "wavenumbers",
+    "frequency": "frequencies",
 }
 
 
-def check_chain(config: Config, run_id: str | None, stop: Stop) -> list[tuple[str, str]]:
-    """Returns what a run would do, as labelled lines."""
+def check_chain(config: Config, run_id: str | None, stop: Stop) -> list[Row]:
+    """Raise the error that any role would raise at its start, or else describe the run in rows.
+
+    If `run_id` names a run in the store, this also checks that the run can be resumed.
+    """
     header = read_source_header(config)
-    shot = plan_shot(config, header)
+    shot_plan = plan_shot(config, header)
     with closing(store_for(config.storage)) as store:
         stored = set()
         if record := find_run_to_resume(store, run_id, config):
             require_same_source(record, header)
             wait_until_free(store, record.run_id, stop)
-            stored = {e.chunk for e in store.entries(record.run_id) if e.fate == "stored"}
-        shot.require_room(store, stored)
+            entries = store.entries(record.run_id)
+            stored = {entry.chunk for entry in entries if entry.fate == "stored"}
+        shot_plan.require_room(store, stored)
         free = store.free_bytes()
     if config.device == "gpu":
         require_gpu()
-    hop_lines = _check_hops(config, header, stop)
+    hop_rows = _check_hops(config, header, stop)
 
-    room = f" into {store}" + ("" if free is None else f", which has {format_bytes(free)} free")
-    return [
-        *_describe(shot),
-        *hop_lines,
-        (
-            "results",
-            shot.size_in_words() + (room if store.keeps_arrays else ", discarded"),
-        ),
-    ]
+    results = shot_plan.size_in_words()
+    if not store.keeps_arrays:
+        results += ", discarded"
+    elif free is None:
+        results += f" into {store}"
+    else:
+        results += f" into {store}, which has {format_bytes(free)} free"
+    return [*_describe_plan(shot_plan), *hop_rows, ("results", results)]
 
 
-def check_live_chain(config: Config, stop: Stop) -> list[tuple[str, str]]:
-    """Without a producer there are no channels to hold the analyses against."""
+def check_live_chain(config: Config, stop: Stop) -> list[Row]:
+    """Check and describe a config with a live source, as far as that is possible without a stream.
+
+    Only the producer knows the channels, so the analyses cannot be checked against them.
+    """
     check_config(config)
     with closing(store_for(config.storage)) as store:
         store.require_writable()
@@ -59,19 +73,29 @@ def check_live_chain(config: Config, stop: Stop) -> list[tuple[str, str]]:
     return [("source", source), *_check_hops(config, None, stop), ("results", f"into {store}")]
 
 
-def _check_hops(config: Config, header: Header | None, stop: Stop) -> list[tuple[str, str]]:
-    lines: list[tuple[str, str]] = []
-    for sender, hop in ((own.sender, hop) for own in sender_configs(config) for hop in hops(own)):
-        is_sealed = hop.spec.has_control_connection and require_secret(hop)
-        with open_receiver(hop, stop, None) as receiver:
-            if header and hop.spec.has_header:
-                receiver.require_archivable(header.parts[sender] if sender else header)
-        traits = [str(hop), *_traits(hop), *["encrypted"] * bool(is_sealed)]
-        lines.append((f"{hop.key} {sender}" if sender else hop.key, ", ".join(traits)))
-    return lines
+def require_dataman(stop: Stop) -> None:
+    """Raise InputError if this build of ADIOS2 lacks DataMan, which is the default engine."""
+    open_receiver(Hop("transport", HopSettings()), stop, None).close()
 
 
-def _traits(hop: Hop) -> Iterator[str]:
+def _check_hops(config: Config, header: Header | None, stop: Stop) -> list[Row]:
+    """Check each hop's secret, engine and archive, and return a row for each hop."""
+    rows = []
+    for sender_config in sender_configs(config):
+        for hop in hops(sender_config):
+            details = [str(hop), *_describe_options(hop)]
+            if hop.spec.has_control_connection and require_secret(hop):
+                details.append("encrypted")
+            with open_receiver(hop, stop, None) as receiver:
+                if header and hop.spec.has_header:
+                    receiver.require_archivable(header.parts[hop.sender] if hop.sender else header)
+            label = f"{hop.key} {hop.sender}" if hop.sender else hop.key
+            rows.append((label, ", ".join(details)))
+    return rows
+
+
+def _describe_options(hop: Hop) -> Iterator[str]:
+    """Yield a phrase for each property of a hop that its user should know of."""
     settings = hop.settings
     if hop.is_network and hop.min_streams > 1:
         yield f"{hop.min_streams} streams on the ports up to {hop.ports()[-1]}"
@@ -83,34 +107,31 @@ def _traits(hop: Hop) -> Iterator[str]:
         yield "deleted once stored"
 
 
-def require_dataman(stop: Stop) -> None:
-    open_receiver(Hop("transport", HopSettings()), stop, None).close()
+def _describe_plan(shot_plan: ShotPlan) -> Iterator[Row]:
+    """Yield rows for the source, its chunks, the preprocessing, each output and the summary."""
+    header = shot_plan.header
+    timebase = header.timebase
+    start_s = timebase.spans[0].start_s
+    end_s = timebase.spans[-1].end_s(timebase.fs)
+    channels = f"{len(header.channels)} channels at {timebase.fs / 1e3:g} kHz"
+    yield "source", f"{header.source}: {channels}, {start_s:g} to {end_s:g} s"
 
+    n_segments = shot_plan.segmenting.count(timebase.longest_chunk)
+    chunks = f"{timebase.n_chunks} of {timebase.longest_chunk} samples and {n_segments} segments"
+    if n_short := sum(map(shot_plan.is_too_short, timebase.chunks())):
+        chunks += f"; {n_short} too short to analyse"
+    yield "chunks", chunks
 
-def _describe(shot: ShotPlan) -> list[tuple[str, str]]:
-    header, timebase = shot.header, shot.header.timebase
-    start_s, end_s = timebase.spans[0].start_s, timebase.spans[-1].end_s(timebase.fs)
-    n_short = sum(map(shot.is_too_short, timebase.chunks()))
-    lines = [
-        (
-            "source",
-            f"{header.source}: {len(header.channels)} channels at {timebase.fs / 1e3:g} kHz, "
-            f"{start_s:g} to {end_s:g} s",
-        ),
-        (
-            "chunks",
-            f"{timebase.n_chunks} of {timebase.longest_chunk} samples and "
-            f"{shot.segmenting.count(timebase.longest_chunk)} segments"
-            + (f"; {n_short} too short to analyse" if n_short else ""),
-        ),
-    ]
-    if shot.preprocessing.steps or shot.margin:
-        rate = f"{shot.summary.signal_info.fs / 1e3:g} kHz"
-        lines.append(("preprocess", f"to {rate}, with {shot.margin} samples on either side"))
-    for output in shot.plan.outputs:
-        sizes = zip(output.shape, output.dims, strict=True)
-        size = " x ".join(f"{n} {PLURALS.get(dim, dim)}" for n, dim in sizes) or "one number"
-        when = " at most" if shot.conditions[output.name] else ""
-        lines.append((output.name, f"{size}, {format_bytes(output.nbytes)} a chunk{when}"))
-    nbytes = sum(output.nbytes for output in shot.summary.outputs)
-    return [*lines, ("summary", f"nfft {shot.summary.stft.nfft}, {format_bytes(nbytes)} a chunk")]
+    summary = shot_plan.summary
+    if shot_plan.preprocessing.steps or shot_plan.margin:
+        rate = f"{summary.signal_info.fs / 1e3:g} kHz"
+        yield "preprocess", f"to {rate}, with {shot_plan.margin} samples on either side"
+    for output in shot_plan.plan.outputs:
+        axes = zip(output.shape, output.dims, strict=True)
+        shape = " x ".join(f"{n} {DIMENSION_PLURALS.get(dim, dim)}" for n, dim in axes)
+        size = f"{format_bytes(output.nbytes)} a chunk"
+        if shot_plan.conditions[output.name]:  # Some chunks may not have this output.
+            size += " at most"
+        yield output.name, f"{shape or 'one number'}, {size}"
+    nbytes = sum(output.nbytes for output in summary.outputs)
+    yield "summary", f"nfft {summary.stft.nfft}, {format_bytes(nbytes)} a chunk"

@@ -1,4 +1,4 @@
-"""`demo`: simulate a shot, run it through the chain, and find the planted mode in the results."""
+"""The `demo` command: simulates a shot, runs all three roles on it, and finds the known mode."""
 
 import json
 import logging
@@ -24,45 +24,49 @@ from delta.view.report import write_report
 log = logging.getLogger(__name__)
 
 N_CHUNKS = 20
-BAND_HZ, MAX_LAG_S = [0, 60e3], 32e-6
-PAIR = "1204", "1304"  # vertical neighbours, where the mode is strongest
-TURBULENCE_HZ = 25e3, 70e3
+BAND_HZ = [0, 60e3]
+MAX_LAG_S = 32e-6
+# These two channels are vertical neighbours, where the mode is strongest.
+REF_CHANNEL = "1204"
+CMP_CHANNEL = "1304"
+TURBULENCE_BAND_HZ = 25e3, 70e3
 
 
 def run_demo(out: Path, stop: Stop) -> list[str]:
-    """Returns what was found, and where it is."""
+    """Run the demo into the store `out`. Return lines that say what was found, and where it is."""
     if "{shot" in str(out):
         raise InputError("--out cannot have {shot}: choose a plain name")
     require_writable_folder(out.absolute(), "--out")
     with tempfile.TemporaryDirectory(prefix="delta-demo-") as scratch:
-        source, file = Path(scratch, f"ECEI.{DEFAULT_SHOT:06d}.GT.h5"), Path(scratch, "demo.json")
-        file.write_text(json.dumps(_config(source, out, _engine(stop))))
+        source = Path(scratch, f"ECEI.{DEFAULT_SHOT:06d}.GT.h5")
+        config_path = Path(scratch, "demo.json")
+        config_path.write_text(json.dumps(_demo_config(source, out, _choose_engine(stop))))
         log.info("simulating %d chunks of shot %d", N_CHUNKS, DEFAULT_SHOT)
         with progress("simulated") as report:
             simulate(source, N_CHUNKS, report=stop.checking(report))
-        run_id = run_chain(ConfigFile(file), stop)
+        run_id = run_chain(ConfigFile(config_path), stop)
 
     run = open_run(out, run_id)
     report_file = out / f"{run.id}.html"
     with progress("drawn", unit=None) as report:
-        write_report(
-            ViewContext(snapshot_of(run), ViewOptions()), report_file, stop.checking(report)
-        )
+        context = ViewContext(snapshot_of(run), ViewOptions())
+        write_report(context, report_file, stop.checking(report))
     nbytes = sum(run[name].nbytes for name in run)
-    bad = run.channels.bad.isel(time=-1)
+    is_bad = run.channels.bad.isel(time=-1)
     return [
         f"Run {run.id} is {run.status}: {format_counts(run.counts)}.",
         f"{', '.join(run)}: {run['coherence'].sizes['pair']} pairs, {format_bytes(nbytes)}.",
-        *_findings(run),
-        f"Bad channels: {', '.join(bad.channel[bad].values)}.",
+        *_describe_physics(run),
+        f"Bad channels: {', '.join(is_bad.channel[is_bad].values)}.",
         f"The results are in {out / run.id}. In Python:",
-        f"    delta.open_run({str(out)!r}).pair('coherence', {PAIR[0]!r}, {PAIR[1]!r})",
+        f"    delta.open_run({str(out)!r}).pair('coherence', {REF_CHANNEL!r}, {CMP_CHANNEL!r})",
         f"To explore them in a browser: python -m delta serve {shlex.quote(str(out))}",
         f"The report is {report_file}",
     ]
 
 
-def _engine(stop: Stop) -> str:
+def _choose_engine(stop: Stop) -> str:
+    """Return the network engine if this ADIOS2 has it, and otherwise a file engine."""
     try:
         require_dataman(stop)
     except InputError:
@@ -74,7 +78,7 @@ def _engine(stop: Stop) -> str:
     return "DataMan"
 
 
-def _config(source: Path, out: Path, engine: str) -> dict[str, Any]:
+def _demo_config(source: Path, out: Path, engine: str) -> dict[str, Any]:
     spectra = ("cross_power", "coherence", "cross_phase")
     return {
         "shot": DEFAULT_SHOT,
@@ -90,20 +94,22 @@ def _config(source: Path, out: Path, engine: str) -> dict[str, Any]:
     }
 
 
-def _findings(run: Run) -> list[str]:
-    planted, modes = Physics(), run.modes()
-    mode, *others = (modes.isel(mode=i) for i in range(modes.sizes["mode"]))
-    mode_hz = mode.frequency.item()
-    pair = run.average(ref=PAIR[0], cmp=PAIR[1]).sel(frequency=mode_hz, method="nearest")
-    speed = run.velocity_map(band_hz=TURBULENCE_HZ).velocity.median().item()
+def _describe_physics(run: Run) -> list[str]:
+    """Return lines that compare the run's modes and flow with what the simulator has put in."""
+    planted = Physics()
+    modes = run.modes()
+    main_mode, *other_modes = (modes.isel(mode=i) for i in range(modes.sizes["mode"]))
+    mode_hz = main_mode.frequency.item()
+    pair = run.average(ref=REF_CHANNEL, cmp=CMP_CHANNEL).sel(frequency=mode_hz, method="nearest")
+    speed = run.velocity_map(band_hz=TURBULENCE_BAND_HZ).velocity.median().item()
     return [
         f"Mode frequency: {mode_hz / 1e3:.2f} kHz (planted: {planted.mode_hz / 1e3:.2f} kHz); "
-        f"from {PAIR[0]} to {PAIR[1]}, coherence {pair.coherence.item():.3f} and phase "
+        f"from {REF_CHANNEL} to {CMP_CHANNEL}, coherence {pair.coherence.item():.3f} and phase "
         f"{pair.cross_phase.item():+.3f} rad.",
         *(
-            f"Also {each.frequency.item() / 1e3:.1f} kHz, from {each.start.item():.2f} to "
-            f"{each.end.item():.2f} s, strongest in {each.channel.item()}."
-            for each in others
+            f"Also {mode.frequency.item() / 1e3:.1f} kHz, from {mode.start.item():.2f} to "
+            f"{mode.end.item():.2f} s, strongest in {mode.channel.item()}."
+            for mode in other_modes
         ),
         f"The turbulence moves up at {speed:.0f} m/s "
         f"(planted: {planted.turbulence_velocity_m_s:.0f} m/s).",

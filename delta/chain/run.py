@@ -1,4 +1,4 @@
-"""`run`: the three roles as they would run on three machines, but on this one."""
+"""The `run` command: starts the roles on this machine, as they would run on three machines."""
 
 import json
 import logging
@@ -11,8 +11,7 @@ from pathlib import Path
 from delta.chain.check import check_chain
 from delta.chain.ports import free_port
 from delta.chain.supervisor import supervise
-from delta.config.hops import Hop, hops
-from delta.config.legacy.flags import KSTAR_FLAG
+from delta.config.hops import Hop, chain_roles, hops
 from delta.config.loading import ConfigFile
 from delta.config.senders import sender_configs
 from delta.config.settings import Config
@@ -28,7 +27,7 @@ from delta.watch.shot_files import ANY_SHOT
 
 log = logging.getLogger(__name__)
 
-MAX_WORKERS = 16
+MAX_DEFAULT_WORKERS = 16
 
 
 def run_chain(
@@ -39,20 +38,34 @@ def run_chain(
     ranks: int | None = None,
     pacing: Sequence[str] = (),
 ) -> str:
-    """Returns the run's id. `pacing` is for the generator's command line."""
+    """Check the config, run the roles until the shot is stored, and return the run's id.
+
+    Parameters
+    ----------
+    file
+        The config that every role loads.
+    stop
+        Once this has a reason, the roles are stopped.
+    run_id
+        The run to create or to resume. By default a new id is made.
+    ranks
+        The number of the processor's MPI ranks. By default it follows from the config and the CPUs.
+    pacing
+        The generator's flags that limit its rate, such as "--realtime".
+    """
     config = file.load()
     check_chain(config, run_id, stop)
     run_id = run_id or new_run_id(config.shot)
-    _supervise(file, config, run_id, ranks, pacing, stop)
+    _run_roles(file, config, run_id, ranks, pacing, stop)
     return run_id
 
 
 def watch_chain(file: ConfigFile, stop: Stop, *, ranks: int | None, pacing: Sequence[str]) -> None:
-    """Until a signal, or until a role fails."""
-    _supervise(file, replace(file, shot=ANY_SHOT).load(), None, ranks, pacing, stop)
+    """Run the roles with `--watch`, until a signal comes or a role fails. See `run_chain`."""
+    _run_roles(file, replace(file, shot=ANY_SHOT).load(), None, ranks, pacing, stop)
 
 
-def _supervise(
+def _run_roles(
     file: ConfigFile,
     config: Config,
     run_id: str | None,
@@ -61,8 +74,9 @@ def _supervise(
     stop: Stop,
 ) -> None:
     with role_commands(file, config, run_id, ranks) as commands, progress("stored") as report:
-        for role, command in commands.items():
-            command += pacing if role.startswith("generator") else ()
+        for name, command in commands.items():
+            if name.startswith("generator"):
+                command.extend(pacing)
         supervise(commands, stop, report, print_line, is_endless=run_id is None)
 
 
@@ -70,83 +84,109 @@ def _supervise(
 def role_commands(
     file: ConfigFile, config: Config, run_id: str | None, ranks: int | None
 ) -> Iterator[dict[str, list[str]]]:
-    """Each role's command line, with ports and folders of this run's own.
+    """Yield each role's command line, with ports and temporary folders for this run alone.
 
-    Without a run id they watch, and keep the config's folders, which a restart needs.
+    With several senders, a role's name ends with that of its sender, as in "generator GT". Without
+    a `run_id`, the roles get `--watch` and keep the config's folders, which a restart needs.
     """
-    arguments = [*file.arguments(), *["--watch"] * (run_id is None)]
-    with ExitStack() as stack:
+    python = python_module()
+    with ExitStack() as folders:
+        common = [] if run_id else ["--watch"]
+        if run_id:
+            common += _folder_overrides(config, run_id, folders)
+        common += _port_overrides(config)
 
-        def lend_folder(key: str, parent: Path) -> None:
-            if run_id is None:
-                return
-            folder = stack.enter_context(_folder(parent / f"run-{run_id}.{key}", f"{key}.path"))
-            arguments.append(f"--set={key}.path={json.dumps(str(folder), ensure_ascii=False)}")
-
-        senders = sender_configs(config)
-        if any(own.relay for own in senders):
-            lend_folder("spool", Path(config.spool.path))
-        for own in senders:
-            for hop in hops(own):
-                key = f"senders.{own.sender}.{hop.key}" if own.sender else hop.key
-                if not hop.is_network:
-                    lend_folder(key, hop.file.parent)
-                elif hop.settings.params.port is None:
-                    arguments.append(f"--set={key}.params.Port={free_port(n_ports=_n_ports(hop))}")
+        commands = {}
+        for sender_config in sender_configs(config):
+            for role in chain_roles(sender_config)[:-1]:
+                command = [*python, f"delta.{role}", *file.arguments(role), *common]
+                if sender := sender_config.sender:
+                    commands[f"{role} {sender}"] = [*command, f"--sender={sender}"]
                 else:
-                    listen(hop).close()
-        python, commands = python_module(), {}
-        for own in senders:
-            for role in ("generator", "middleman") if own.relay else ("generator",):
-                name, which = (
-                    (f"{role} {own.sender}", [f"--sender={own.sender}"])
-                    if own.sender
-                    else (role, [])
-                )
-                commands[name] = [*python, f"delta.{role}", *arguments, *which]
-        if file.is_original():  # it is to write the section that the processor reads
-            commands["generator"].append(KSTAR_FLAG)
-        launcher = _launcher(python, ranks or _default_ranks(config), config)
-        commands["processor"] = [*launcher, "delta.processor", *arguments]
-        commands["processor"] += [f"--run-id={run_id}"] if run_id else []
+                    commands[role] = command
+        launcher = _mpi_launcher(python, ranks or _default_ranks(config), config)
+        processor = [*launcher, "delta.processor", *file.arguments("processor"), *common]
+        commands["processor"] = [*processor, f"--run-id={run_id}"] if run_id else processor
         yield commands
 
 
-def _n_ports(hop: Hop) -> int:
-    return len(hop.ports(MAX_AUTO_STREAMS if hop.settings.streams == "auto" else None))
+def _hops_by_key(config: Config) -> dict[str, Hop]:
+    """Return the hops of all senders, each under the dotted key of its section in the config."""
+    return {
+        f"senders.{hop.sender}.{hop.key}" if hop.sender else hop.key: hop
+        for sender_config in sender_configs(config)
+        for hop in hops(sender_config)
+    }
+
+
+def _folder_overrides(config: Config, run_id: str, folders: ExitStack) -> Iterator[str]:
+    """Yield `--set` flags that put the spool and stream files into folders that `folders` owns."""
+    parents = {}
+    if any(sender_config.relay for sender_config in sender_configs(config)):
+        parents["spool"] = Path(config.spool.path)
+    for key, hop in _hops_by_key(config).items():
+        if not hop.is_network:
+            parents[key] = hop.file.parent
+    for key, parent in parents.items():
+        temporary = _temporary_folder(parent / f"run-{run_id}.{key}", f"{key}.path")
+        folder = folders.enter_context(temporary)
+        yield f"--set={key}.path={json.dumps(str(folder), ensure_ascii=False)}"
+
+
+def _port_overrides(config: Config) -> Iterator[str]:
+    """Yield `--set` flags that give free ports to hops without a `Port`, and check the others."""
+    for key, hop in _hops_by_key(config).items():
+        if not hop.is_network:
+            continue
+        if hop.settings.params.port is None:
+            n_streams = MAX_AUTO_STREAMS if hop.settings.streams == "auto" else None
+            yield f"--set={key}.params.Port={free_port(n_ports=len(hop.ports(n_streams)))}"
+        else:
+            listen(hop).close()  # This raises an error if the port is taken.
 
 
 def _default_ranks(config: Config) -> int:
-    stft, kernels = config.processor.stft_workers, config.processor.kernel_workers
-    if stft and kernels:
-        return 1 + stft + kernels
+    """Return the number of MPI ranks for the processor: one that receives, and the workers."""
+    n_stft = config.processor.stft_workers
+    n_kernel = config.processor.kernel_workers
+    if n_stft and n_kernel:
+        return 1 + n_stft + n_kernel
     if count := config.placement.processor.workers.count:
         return 1 + count
     # A worker that waits for the store leaves its core to a second one.
     per_core = 2 if config.storage.spec.keeps_arrays else 1
-    n_workers = min(per_core * workers_that_fit(config.processor.threads), MAX_WORKERS)
-    return 1 + max(n_workers, 1 + (stft or kernels or 0))
+    n_workers = min(per_core * workers_that_fit(config.processor.threads), MAX_DEFAULT_WORKERS)
+    # If one pool's size is given, the other pool needs at least one more worker.
+    min_workers = (n_stft or n_kernel or 0) + 1
+    return 1 + max(n_workers, min_workers)
 
 
-def _launcher(python: list[str], ranks: int, config: Config) -> list[str]:
+def _mpi_launcher(python: list[str], ranks: int, config: Config) -> list[str]:
+    """Return the processor's command line up to its module's name. `python` ends with "-m"."""
     mpiexec = find_program("mpiexec")
     if mpiexec is None:
         log.warning("mpiexec is not installed, so the processor uses threads: install MPICH")
         return python
-    is_apart = config.processor.stft_workers or config.processor.kernel_workers
-    return [mpiexec, "-n", str(ranks), *python, *([] if is_apart else ["mpi4py.futures", "-m"])]
+    launcher = [mpiexec, "-n", str(ranks), *python]
+    if config.processor.stft_workers or config.processor.kernel_workers:
+        return launcher  # The processor divides the ranks between its two pools itself.
+    return [*launcher, "mpi4py.futures", "-m"]
 
 
 @contextmanager
-def _folder(folder: Path, key: str) -> Iterator[Path]:
-    """For a stream file or a spool, which goes with this command: the source can give it again."""
+def _temporary_folder(folder: Path, key: str) -> Iterator[Path]:
+    """Lock `folder`, yield an unused path in it for a spool or a stream, and delete it afterwards.
+
+    Nothing is lost by that, because the source can be read again. `key` is the setting that errors
+    name.
+    """
     require_writable_folder(folder, key)
     make_folder(folder)
     with locked(folder, "end that run, or choose another --run-id"):
-        own = folder / "chunks"
-        shutil.rmtree(own, ignore_errors=True)  # what a killed run has left
+        chunks = folder / "chunks"
+        shutil.rmtree(chunks, ignore_errors=True)  # A killed run may have left some.
         try:
-            yield own
+            yield chunks
         finally:
             shutil.rmtree(folder)
             remove_if_empty(folder.parent)

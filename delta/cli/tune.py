@@ -30,13 +30,13 @@ def tune(
 
     Run it where the role will run, and under the same limits.
     """
-    from delta.chain import tune as tuning
+    from delta.chain.tune import as_yaml, propose_placement, write_placement
 
     if config is None and (write or overrides or shot is not None):
         raise click.UsageError("--write, --set and --shot need a --config")
     file = ConfigFile(config, overrides, shot) if config else None
-    section = tuning.tune(file, roles, interface)
+    section = propose_placement(file, roles, interface)
     if file and write:
-        tuning.write_into(file, section)
-    text = json.dumps({"placement": section}, indent=2) if as_json else tuning.as_yaml(section)
+        write_placement(file, section)
+    text = json.dumps({"placement": section}, indent=2) if as_json else as_yaml(section)
     click.echo(text.rstrip())

@@ -106,6 +106,11 @@ def stream_stem(config: Config) -> str:
     return f"{stem}.{config.sender}" if config.sender else stem
 
 
+def chain_roles(config: Config) -> list[str]:
+    """Return the names of the roles that a chunk passes, in order. A hop joins each to the next."""
+    return ["generator", "middleman", "processor"] if config.relay else ["generator", "processor"]
+
+
 def hops(config: Config) -> list[Hop]:
     """Return the hop that leaves the generator, and the one that leaves the middleman if any."""
     first = config.transport

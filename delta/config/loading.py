@@ -16,7 +16,12 @@ from msgspec.structs import replace
 from delta.config import senders
 from delta.config.documents import Document, apply_override, check_size_limits, read_document
 from delta.config.hops import hops
-from delta.config.legacy.loading import is_original, load_original
+from delta.config.legacy.loading import (
+    is_original,
+    load_original,
+    require_current_form,
+    section_flags,
+)
 from delta.config.legacy.transport import HopSections
 from delta.config.paths import with_absolute_paths
 from delta.config.settings import Config
@@ -78,13 +83,22 @@ class ConfigFile:
         with self._path_in_errors():
             return is_original(self._document())
 
-    def arguments(self) -> list[str]:
-        """Return the command-line arguments that give another command the same config."""
+    def require_editable(self) -> None:
+        """Raise InputError unless the file has the form in which Delta can write settings."""
+        with self._path_in_errors():
+            document = self._document()
+        require_current_form(document, self.path)
+
+    def arguments(self, role: str) -> list[str]:
+        """Return the command-line arguments that give a role's command the same config."""
+        with self._path_in_errors():
+            flags = section_flags(self._document(), role)
         shot = [] if self.shot is None else [f"--shot={self.shot}"]
         return [
             f"--config={self.path}",
             *shot,
             *(f"--set={override}" for override in self.overrides),
+            *flags,
         ]
 
     def frozen(self) -> "ConfigFile":

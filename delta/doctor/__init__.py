@@ -1,1 +1,1 @@
-"""`doctor`: what this machine has, whether a config's peers and store answer, and the remedies."""
+"""The `doctor` command's checks of this machine, and of the peers and the store of a config."""

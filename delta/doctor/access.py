@@ -1,4 +1,4 @@
-"""The peers, folders and store that a config names. No running role is disturbed."""
+"""Checks that a config's peers, folders and store can be reached, without disturbing any role."""
 
 import os
 import socket
@@ -8,7 +8,7 @@ from pathlib import Path
 from delta.config.hop_settings import PORTS_PER_HOP, SECRET_VARIABLE, HopParams
 from delta.config.hops import Hop
 from delta.config.storage_settings import StorageSettings
-from delta.doctor.findings import Finding, lack, refusal, tried
+from delta.doctor.findings import Finding, gap_from_error, gap_or_note, try_check
 from delta.errors import DeltaError, InputError
 from delta.model.formatting import format_bytes
 from delta.runtime.files import require_expanded, require_writable_folder
@@ -20,56 +20,62 @@ from delta.transport.accounting import shot_mismatch
 from delta.transport.network.connect import ask_offer
 from delta.watch.shot_files import ANY_SHOT
 
-SENDERS = {"transport": "generator", "relay": "middleman"}
-CONNECT_WITHIN_S = 3.0
+SENDING_ROLES = {"transport": "generator", "relay": "middleman"}
+CONNECT_TIMEOUT_S = 3.0
 
 
 def check_sending_end(topic: str, hop: Hop) -> Finding:
-    def may_listen() -> str:
+    """Check that a sender on this machine could use the hop's address, or write its folder."""
+
+    def check_address() -> str:
         secret = addresses.require_secret(hop) if hop.spec.has_control_connection else None
         addresses.require_own_address(hop)
-        return f"{hop}, an address of this machine{', encrypted' * bool(secret)}"
+        return f"{hop}, an address of this machine" + (", encrypted" if secret else "")
 
     if not hop.is_network:
         return check_folder(topic, hop.file.parent, f"{hop.key}.path")
-    return tried(topic, may_listen)
+    return try_check(topic, check_address)
 
 
 def check_receiving_end(topic: str, hop: Hop, shot: int | None, stop: Stop) -> Finding:
+    """Check that the hop's sender answers with this shot and engine, or that its folder exists.
+
+    Under `--watch`, `shot` is `ANY_SHOT`, and any shot will do.
+    """
     if not hop.is_network:
-        return _stream_file(topic, hop)
+        return _check_stream_folder(topic, hop)
     if not hop.spec.has_control_connection:
         reason = f"a {hop.settings.protocol} sender cannot answer"
-        return Finding(topic, "note", f"{hop} is not called, since {reason}")
+        return Finding(topic, "note", f"{hop} is not contacted, since {reason}")
     try:
         offer = ask_offer(hop, stop)
     except DeltaError as error:
-        return refusal(topic, error)
+        return gap_from_error(topic, error)
     if offer is None:
-        return _silence(topic, hop, is_watching=shot == ANY_SHOT)
-    if shot != ANY_SHOT and (objection := shot_mismatch(shot, offer.shot)):
-        return refusal(topic, InputError(f"{hop} answers, but {objection}"))
+        return _diagnose_no_answer(topic, hop, is_watching=shot == ANY_SHOT)
+    if shot != ANY_SHOT and (mismatch := shot_mismatch(shot, offer.shot)):
+        return gap_from_error(topic, InputError(f"{hop} answers, but {mismatch}"))
     if offer.engine not in (None, hop.engine):
         remedy = f"give both ends the same {hop.key}.engine"
         return Finding(topic, "gap", f"{hop} answers, but with {offer.engine!a:.20}", remedy)
-    knows = (
-        ", knows the secret" if hop.settings.secret_file or SECRET_VARIABLE in os.environ else ""
-    )
-    has = "has a receiver" if offer.is_busy else "waits for a receiver"
-    return Finding(topic, "ok", f"{hop} answers{knows} and {has}")
+    has_secret = hop.settings.secret_file or SECRET_VARIABLE in os.environ
+    secret = ", knows the secret" if has_secret else ""
+    state = "has a receiver" if offer.is_busy else "waits for a receiver"
+    return Finding(topic, "ok", f"{hop} answers{secret} and {state}")
 
 
-def _silence(topic: str, hop: Hop, *, is_watching: bool) -> Finding:
-    sender = SENDERS[hop.key]
+def _diagnose_no_answer(topic: str, hop: Hop, *, is_watching: bool) -> Finding:
+    """Find out, with a bare TCP connection, why no sender has answered."""
+    sender = SENDING_ROLES[hop.key]
     try:
-        socket.create_connection((addresses.resolve(hop), hop.port), CONNECT_WITHIN_S).close()
-        cause = "it takes the call, and says nothing"
+        socket.create_connection((addresses.resolve(hop), hop.port), CONNECT_TIMEOUT_S).close()
+        cause = "it accepts the connection, but sends nothing"
     except ConnectionRefusedError:
-        found = f"nobody answers on {hop} (the call is refused)"
+        found = f"nobody answers on {hop} (the connection is refused)"
         remedy = f"start the {sender}. With --watch, it listens only while it has a shot"
         # The default address may be meant for `run`, which picks its own ports.
-        is_due = hop.settings.params != HopParams() and not is_watching
-        return lack(topic, found, remedy, is_needed=is_due)
+        should_listen = hop.settings.params != HopParams() and not is_watching
+        return gap_or_note(topic, found, remedy, is_needed=should_listen)
     except OSError as error:
         cause = error.strerror or str(error)
     remedy = (
@@ -80,31 +86,36 @@ def _silence(topic: str, hop: Hop, *, is_watching: bool) -> Finding:
 
 
 def check_folder(topic: str, path: Path, key: str) -> Finding:
-    def may_write() -> str:
+    """Check that the folder `path`, which the setting `key` names, can be written."""
+
+    def check_writable() -> str:
         require_writable_folder(path, key)
         return f"{path} can be written, and has {format_bytes(free_bytes(path))} free"
 
-    return tried(topic, may_write)
+    return try_check(topic, check_writable)
 
 
 def check_store(settings: StorageSettings) -> Finding:
-    def may_write() -> str:
-        with closing(store_for(settings)) as opened:
-            opened.require_writable()
-            free = opened.free_bytes()
-        if not opened.keeps_arrays:
+    """Check that the store can be reached and written."""
+
+    def check_writable() -> str:
+        with closing(store_for(settings)) as store:
+            store.require_writable()
+            free = store.free_bytes()
+        if not store.keeps_arrays:
             return "null, which discards the results"
-        return f"{opened} can be written" + (f", and has {format_bytes(free)} free" if free else "")
+        return f"{store} can be written" + (f", and has {format_bytes(free)} free" if free else "")
 
-    return tried("store", may_write)
+    return try_check("store", check_writable)
 
 
-def _stream_file(topic: str, hop: Hop) -> Finding:
+def _check_stream_folder(topic: str, hop: Hop) -> Finding:
+    """Check that the folder exists in which a file engine's receiver looks for its stream."""
     try:
         require_expanded(hop.file, f"{hop.key}.path")
     except InputError as error:
-        return refusal(topic, error)
+        return gap_from_error(topic, error)
     if os.path.isdir(hop.file.parent):  # noqa: PTH112  (never raises)
         return Finding(topic, "ok", f"{hop}, whose folder is there")
-    remedy = f"start the {SENDERS[hop.key]}, on a file system that this machine sees"
+    remedy = f"start the {SENDING_ROLES[hop.key]}, on a file system that this machine sees"
     return Finding(topic, "note", f"{hop.file.parent} is not there yet", remedy)

@@ -1,11 +1,11 @@
-"""Which checks apply to the roles that this machine is to run."""
+"""Selects and runs the checks that apply to the roles that this machine is to run."""
 
 from collections.abc import Collection, Iterator
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from delta.config.hops import Hop, hops
+from delta.config.hops import Hop, chain_roles, hops
 from delta.config.senders import config_for_sender, sender_configs
 from delta.config.settings import Config
 from delta.doctor import access, machine
@@ -13,20 +13,31 @@ from delta.doctor.findings import Finding
 from delta.runtime.stop import Stop
 
 
-class Leg(NamedTuple):
+class _HopEnds(NamedTuple):
+    """A hop, its label in the output, and the roles that send and receive on it."""
+
     topic: str
     hop: Hop
-    sender: str
-    receiver: str
+    sending_role: str
+    receiving_role: str
 
 
 def run_checks(config: Config | None, roles: Collection[str], stop: Stop) -> Iterator[Finding]:
-    """Without `roles`, it is all of them, though the senders may be elsewhere."""
-    threads, legs = (config.processor.threads, list(_legs(config))) if config else (1, [])
-    own = [leg for leg in legs if not roles or leg.sender in roles or leg.receiver in roles]
+    """Yield the finding of each check as soon as it is known.
+
+    Without `config`, only the machine is checked. With no `roles`, the checks are for all roles,
+    but leave out the hops' sending ends, because the senders may run on other machines.
+    """
+    threads = config.processor.threads if config else 1
+    is_processor = not roles or "processor" in roles
+    used_hops = [
+        ends
+        for ends in (_hop_ends(config) if config else ())
+        if not roles or ends.sending_role in roles or ends.receiving_role in roles
+    ]
     yield machine.check_installation()
-    yield machine.check_engines({leg.hop.engine for leg in own})
-    if is_processor := not roles or "processor" in roles:
+    yield machine.check_engines({ends.hop.engine for ends in used_hops})
+    if is_processor:
         yield machine.check_mpi()
         yield machine.check_kernels(threads)
     yield machine.check_cpus(threads if is_processor else 1)
@@ -34,10 +45,10 @@ def run_checks(config: Config | None, roles: Collection[str], stop: Stop) -> Ite
         yield machine.check_gpu(is_needed=config is not None and config.device == "gpu")
     if config is None:
         return
-    for topic, hop, sender, receiver in own:
-        if sender in roles:
+    for topic, hop, sending_role, receiving_role in used_hops:
+        if sending_role in roles:
             yield access.check_sending_end(topic, hop)
-        if receiver in roles or not roles:
+        if receiving_role in roles or not roles:
             yield access.check_receiving_end(topic, hop, config.shot, stop)
     if "middleman" in roles:
         yield access.check_folder("spool", Path(config.spool.path), "spool.path")
@@ -45,10 +56,11 @@ def run_checks(config: Config | None, roles: Collection[str], stop: Stop) -> Ite
         yield access.check_store(config.storage)
 
 
-def _legs(config: Config) -> Iterator[Leg]:
-    for own in (
-        [config_for_sender(config, config.sender)] if config.sender else sender_configs(config)
-    ):
-        line = ["generator", *["middleman"] * bool(own.relay), "processor"]
-        for hop, ends in zip(hops(own), pairwise(line), strict=True):
-            yield Leg(f"{hop.key} {own.sender}" if own.sender else hop.key, hop, *ends)
+def _hop_ends(config: Config) -> Iterator[_HopEnds]:
+    """Yield the hops of the chosen sender, or of every sender if none is chosen."""
+    chosen = [config_for_sender(config, config.sender)] if config.sender else sender_configs(config)
+    for sender_config in chosen:
+        roles = chain_roles(sender_config)
+        for hop, ends in zip(hops(sender_config), pairwise(roles), strict=True):
+            topic = f"{hop.key} {hop.sender}" if hop.sender else hop.key
+            yield _HopEnds(topic, hop, *ends)

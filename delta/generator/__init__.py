@@ -1,1 +1,1 @@
-"""The role at the experiment: reads a shot and streams it."""
+"""The generator: the role at the experiment, which reads a recorded shot and streams it."""

@@ -1,3 +1,5 @@
+"""The entry point of `python -m delta.generator`."""
+
 from delta.cli.roles import generator
 
 if __name__ == "__main__":

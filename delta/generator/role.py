@@ -1,4 +1,4 @@
-"""Sends a source's chunks down the first hop."""
+"""Runs the generator for one shot: opens the source, and sends its chunks to the next role."""
 
 import logging
 import time
@@ -25,30 +25,39 @@ from delta.transport.helper_pool import HelperPool
 log = logging.getLogger(__name__)
 
 
-def run_generator(config: Config, pace: Pacing, stop: Stop) -> None:
+def run_generator(config: Config, pacing: Pacing, stop: Stop) -> None:
+    """Open the config's source, check the analyses against it, and send it."""
     require_one_sender(config)
     with open_source(config) as source:
         check_at_sender(config, source.header)
-        send_source(config, source, pace, stop)
+        send_source(config, source, pacing, stop)
 
 
 def send_source(
-    config: Config, source: Source, pace: Pacing, stop: Stop, helper_pool: HelperPool | None = None
+    config: Config,
+    source: Source,
+    pacing: Pacing,
+    stop: Stop,
+    helper_pool: HelperPool | None = None,
 ) -> None:
+    """Send an open source over the first hop, and raise an error unless every chunk arrives.
+
+    Under `--watch`, `helper_pool` holds the role's idle helper processes.
+    """
     cpu_sets = report_placement("generator", config.placement.generator)
     header = replace(source.header_with_identity(), sender=config.sender, placement=cpu_sets)
     with (
         progress("sent") as report,
-        closing(SourceSupplier(source, header, pace, report)) as supply,
+        closing(SourceSupplier(source, header, pacing, report)) as supplier,
         open_sender(hops(config)[0], stop, header.shot, helper_pool) as sender,
     ):
-        delivery = sender.deliver(supply)
+        delivery = sender.deliver(supplier)
         announce(Delivered())
 
-    seconds = time.monotonic() - supply.started if supply.started else 0.0
+    seconds = time.monotonic() - supplier.started_at if supplier.started_at else 0.0
     log.info("sent %s, in %.1f s", delivery.describe(), seconds)
-    if left := ChunkSet.below(header.timebase.n_chunks) - delivery.have:
-        if cause := supply.unreadable.get(left.first):
-            raise InputError(f"{left} could not be sent: {cause}")
-        raise PeerError(f"the receiver has closed the stream without {left}: send the shot again")
+    if unsent := ChunkSet.below(header.timebase.n_chunks) - delivery.have:
+        if cause := supplier.read_errors.get(unsent.first):
+            raise InputError(f"{unsent} could not be sent: {cause}")
+        raise PeerError(f"the receiver has closed the stream without {unsent}: send the shot again")
     delivery.require_no_failure()

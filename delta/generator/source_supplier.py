@@ -1,4 +1,4 @@
-"""A file's chunks, read when they are asked for, at the pace that the user has chosen."""
+"""Reads a source's chunks when the sender asks for them, at the rate that the user has chosen."""
 
 import logging
 import time
@@ -17,61 +17,90 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Pacing:
-    """Without either, chunks go as fast as they are acked."""
+    """The limits on how fast a generator sends. By default, chunks go as fast as they are acked.
 
-    slow_s: float = 0.0
+    Attributes
+    ----------
+    delay_s
+        The pause after each chunk, in seconds. This is the value of `--slow`.
+    realtime
+        Whether each chunk waits for as long as its samples took to record.
+    """
+
+    delay_s: float = 0.0
     realtime: bool = False
 
 
 class SourceSupplier(ChunkSupplier):
+    """Supplies a sender with the chunks of a recorded source, in order.
+
+    Attributes
+    ----------
+    read_errors
+        The error message of each chunk that could not be read. Such a chunk is not tried again.
+    started_at
+        The value of `time.monotonic` when the first receiver connected, or None before that.
+    """
+
     header: Header
 
     def __init__(
-        self, source: Source, header: Header, pace: Pacing, report: ProgressCallback
+        self, source: Source, header: Header, pacing: Pacing, report: ProgressCallback
     ) -> None:
         super().__init__()
-        self._source, self.header, self._pace, self._report = source, header, pace, report
-        self._all = ChunkSet.below(header.timebase.n_chunks)
-        self.unreadable: dict[int, str] = {}
-        self.started: float | None = None
-        self._given_up = NO_CHUNKS
+        self.header = header
+        self.read_errors: dict[int, str] = {}
+        self.started_at: float | None = None
+        self._source = source
+        self._pacing = pacing
+        self._report = report
+        self._all_chunks = ChunkSet.below(header.timebase.n_chunks)
+        self._unreadable = NO_CHUNKS
         self._n_acked = 0
-        self._not_before = 0.0
-        self._zero_s: float | None = None  # the clock's reading at the recording's time 0
+        self._next_due_at = 0.0
+        # Adding this to a time in the recording gives a value of `time.monotonic`.
+        self._clock_offset_s: float | None = None
 
     def resume(self, have: ChunkSet) -> None:
-        self.started = self.started or time.monotonic()
+        """Note that a receiver has connected, and count the chunks that it has as acked."""
+        self.started_at = self.started_at or time.monotonic()
         self._n_acked = len(have)
 
     def ack(self, index: int) -> None:
+        """Count an acked chunk, and report the progress."""
         self._n_acked += 1
-        self._report(self._n_acked, len(self._all))
+        self._report(self._n_acked, len(self._all_chunks))
 
     def next(self, covered: ChunkSet) -> ChunkData | End | None:
+        """Return the first chunk outside `covered`, None if it is not due yet, or else the end."""
         timebase = self.header.timebase
-        while left := self._all - covered - self._given_up:
-            span = timebase.chunk(left.first)
-            if self._pace.realtime:  # a chunk exists once its last sample is taken
-                self._zero_s = self._zero_s or time.monotonic() - span.start_s
-                self._not_before = max(self._not_before, self._zero_s + span.end_s(timebase.fs))
+        while remaining := self._all_chunks - covered - self._unreadable:
+            index = remaining.first
+            span = timebase.chunk(index)
+            if self._pacing.realtime:  # A chunk exists once its last sample has been taken.
+                self._clock_offset_s = self._clock_offset_s or time.monotonic() - span.start_s
+                recorded_at = self._clock_offset_s + span.end_s(timebase.fs)
+                self._next_due_at = max(self._next_due_at, recorded_at)
             if self.due_in_s():
                 return None
             try:
                 samples = self._source.read(span)
-            except InputError as error:  # the other chunks are still worth having
-                log.warning("chunk %d is left out: %s", left.first, error)
-                self.unreadable[left.first] = str(error)
-                self._given_up |= ChunkSet.of(left.first)
+            except InputError as error:  # The other chunks are still worth sending.
+                log.warning("chunk %d is left out: %s", index, error)
+                self.read_errors[index] = str(error)
+                self._unreadable |= ChunkSet.of(index)
                 continue
-            self._not_before = time.monotonic() + self._pace.slow_s
-            return ChunkData.pack(self.header, left.first, samples)
+            self._next_due_at = time.monotonic() + self._pacing.delay_s
+            return ChunkData.pack(self.header, index, samples)
         return End.of(timebase, self._gaps())
 
     def due_in_s(self) -> float:
-        return max(self._not_before - time.monotonic(), 0.0)
+        """Return the seconds until the pacing allows the next chunk, or 0 if it does now."""
+        return max(self._next_due_at - time.monotonic(), 0.0)
 
     def _gaps(self) -> list[Gap]:
+        """Return the unreadable chunks, as one gap for each error message."""
         by_cause = defaultdict(list)
-        for index, cause in self.unreadable.items():
+        for index, cause in self.read_errors.items():
             by_cause[cause].append(index)
         return [Gap(ChunkSet.of(*chunks).ranges(), cause) for cause, chunks in by_cause.items()]

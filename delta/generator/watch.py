@@ -1,4 +1,4 @@
-"""Sends each shot once its files are whole."""
+"""The generator under `--watch`, which sends each shot once its files are completely written."""
 
 import logging
 from collections.abc import Iterator
@@ -24,60 +24,86 @@ from delta.watch.shot_files import ANY_SHOT, FileStability, find_shots
 
 log = logging.getLogger(__name__)
 
-LATEST_FOLLOWED = 20  # finished shots, which are sent again if their files change
+# This many of the latest finished shots are sent again if their files change.
+N_RECHECKED_SHOTS = 20
 
 
-class Arrivals:
-    def __init__(self, configs: ConfigWatcher, journal: Journal, first: int) -> None:
-        self._configs, self._journal, self._first = configs, journal, first
-        self._stillness = FileStability()
-        self._linked: dict[Path, tuple[str, list[Path]]] = {}
+class SourcePoller:
+    """Looks for shots whose source files are new or changed, and are no longer being written."""
 
-    def unfinished(self) -> dict[int, Path]:
-        found, finished = find_shots(self._configs.template.source.path), self._journal.shots
-        followed = list(finished)[-LATEST_FOLLOWED:]
+    def __init__(self, configs: ConfigWatcher, journal: Journal, first_shot: int) -> None:
+        self._configs = configs
+        self._journal = journal
+        self._first_shot = first_shot
+        self._stability = FileStability()
+        # This has each source file's fingerprint, and the files that it linked to at that time.
+        self._links: dict[Path, tuple[str, list[Path]]] = {}
+
+    def candidates(self) -> dict[int, Path]:
+        """Return the source file of each shot that is unsent, or is among the latest sent."""
+        finished = self._journal.shots
+        rechecked = list(finished)[-N_RECHECKED_SHOTS:]
         return {
             shot: path
-            for shot, path in found.items()
-            if shot >= self._first and (shot not in finished or shot in followed)
+            for shot, path in find_shots(self._configs.template.source.path).items()
+            if shot >= self._first_shot and (shot not in finished or shot in rechecked)
         }
 
-    def look(self) -> Iterator[PendingShot]:
-        paths, still_s = self.unfinished(), self._configs.template.watch.still_s
-        self._linked = {path: self._linked[path] for path in paths.values() if path in self._linked}
+    def poll(self) -> Iterator[PendingShot]:
+        """Yield the shots that are ready to be sent, each with the fingerprint of its files."""
+        paths = self.candidates()
+        still_s = self._configs.template.watch.still_s
+        self._links = {path: self._links[path] for path in paths.values() if path in self._links}
         for shot, path in paths.items():
-            if not (own := self._stillness.mark([path], still_s)):
-                continue
-            if self._linked.get(path, [""])[0] != own:
-                self._linked[path] = own, linked_files(path)
-            mark = self._stillness.mark([path, *self._linked[path][1]], still_s)
-            if mark and mark != self._journal.shots.get(shot):
-                yield PendingShot(shot, mark)
+            fingerprint = self._fingerprint_with_links(path, still_s)
+            if fingerprint and fingerprint != self._journal.shots.get(shot):
+                yield PendingShot(shot, fingerprint)
+
+    def _fingerprint_with_links(self, path: Path, still_s: float) -> str | None:
+        """Return the fingerprint of a file and those that it links to, or None while any changes.
+
+        A KSTAR master file links to the files with the samples, which may arrive after it. Any
+        other file has no links. Listing them opens the file, so that is done once for each version.
+        """
+        fingerprint = self._stability.fingerprint([path], still_s)
+        if fingerprint is None:
+            return None
+        listed_for, links = self._links.get(path, (None, []))
+        if listed_for != fingerprint:
+            links = linked_files(path)
+            self._links[path] = fingerprint, links
+        return self._stability.fingerprint([path, *links], still_s)
 
 
-def watch_generator(file: ConfigFile, pace: Pacing, stop: Stop) -> None:
-    configs = ConfigWatcher(replace(file, shot=None), _check, may_be_live=False)
+def watch_generator(file: ConfigFile, pacing: Pacing, stop: Stop) -> None:
+    """Send every shot that appears, from `file.shot` on, until a signal comes."""
+    configs = ConfigWatcher(replace(file, shot=None), _check_config, may_be_live=False)
     journal = Journal(configs.template, "generator")
-    arrivals = Arrivals(configs, journal, first=file.shot or 0)
+    sources = SourcePoller(configs, journal, first_shot=file.shot or 0)
 
-    def send(due: PendingShot, own: Stop, helper_pool: HelperPool) -> None:
-        assert due.shot is not None
-        config, source = configs.prepare_shot(due.shot, _opened)
+    def send(pending: PendingShot, shot_stop: Stop, helper_pool: HelperPool) -> None:
+        assert pending.shot is not None
+        config, source = configs.prepare_shot(pending.shot, _open_checked_source)
         with source:
-            log.info("%s: %s", due, config.source.path)
-            send_source(config, source, pace, own, helper_pool)
-        others = {shot: mark for shot, mark in journal.shots.items() if shot != due.shot}
-        journal.write(others | {due.shot: due.mark})
+            log.info("%s: %s", pending, config.source.path)
+            send_source(config, source, pacing, shot_stop, helper_pool)
+        # A shot that was sent again moves to the journal's end, where the latest are.
+        others = dict(journal.shots)
+        others.pop(pending.shot, None)
+        journal.write(others | {pending.shot: pending.version})
 
     log.info("watching %s", configs.template.source.path.replace(str(ANY_SHOT), "*"))
-    if waiting := sorted(set(arrivals.unfinished()) - set(journal.shots)):
+    if unsent := sorted(set(sources.candidates()) - set(journal.shots)):
         log.info(
-            "%d there are not sent, from shot %d; --shot N starts later", len(waiting), waiting[0]
+            "unsent shots there: %d, from shot %d on; --shot N starts at a later one",
+            len(unsent),
+            unsent[0],
         )
-    WatchLoop(configs, lambda config: hops(config)[:1], stop).serve(arrivals.look, send)
+    WatchLoop(configs, lambda config: hops(config)[:1], stop).serve(sources.poll, send)
 
 
-def _check(config: Config) -> None:
+def _check_config(config: Config) -> None:
+    """Raise InputError for a config that a generator cannot use under `--watch`."""
     require_one_sender(config)
     check_config(config, is_sender=True)
     if str(ANY_SHOT) not in config.source.path:
@@ -87,7 +113,8 @@ def _check(config: Config) -> None:
         )
 
 
-def _opened(config: Config) -> tuple[Config, Source]:
+def _open_checked_source(config: Config) -> tuple[Config, Source]:
+    """Open the source and check the analyses against it. Return the config and the source."""
     try:
         source = open_source(config)
     except InputError as error:

@@ -1,1 +1,1 @@
-"""The role on a data transfer node: passes steps on, and acks back."""
+"""The middleman: the role on a data transfer node, which stores a stream and forwards it."""

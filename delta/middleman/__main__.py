@@ -1,3 +1,5 @@
+"""The entry point of `python -m delta.middleman`."""
+
 from delta.cli.roles import middleman
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What lies between the middleman's two hops: a spool, and what the far end is known to have."""
+"""The buffer between the middleman's receiver (upstream) and its sender (downstream)."""
 
 import logging
 import threading
@@ -16,123 +16,163 @@ from delta.transport.spool import Spool, SpoolFullError
 
 log = logging.getLogger(__name__)
 
-LOOK_FOR_ROOM_EVERY_S = 1.0  # others may free the disk
-GONE = "the middleman no longer has the samples: a processor has acked them before"
+RETRY_FULL_SPOOL_S = 1.0  # Other programs may free space on the disk, and no event tells of that.
+DISCARDED_REASON = "the middleman no longer has the samples: a processor has acked them before"
 
 
 class Relay(ChunkSupplier):
-    """One thread fills it from upstream, and another sends from it."""
+    """Keeps received chunks in a spool, and supplies them to the sender until they are acked.
+
+    The receiving thread calls `begin`, `put` and `put_end`. The sending thread calls the methods of
+    `ChunkSupplier`.
+
+    Parameters
+    ----------
+    spool
+        The folder for the chunks. It may hold some from an earlier start.
+    report
+        Called with the number of chunks that are acked downstream, and their total.
+    resync_upstream
+        Called when `have` changes in a way that the upstream sender cannot know of.
+    can_ask_again
+        Whether an acked chunk of a live stream can be received from upstream a second time.
+
+    Attributes
+    ----------
+    receiver_wakeup
+        This event wakes the receiving thread when there may be room, or chunks to receive again.
+    is_full
+        Whether `put` is waiting for room in the spool.
+    """
 
     def __init__(
         self,
         spool: Spool,
         report: ProgressCallback,
-        renew: Callable[[], None],
+        resync_upstream: Callable[[], None],
         can_ask_again: bool = False,
     ) -> None:
-        """`renew` is called when `have` changes in a way that upstream cannot know of."""
         super().__init__()
-        self._can_ask_again = can_ask_again
-        self._spool, self._report, self._renew = spool, report, renew
         self.header = spool.header
-        self._seats: CpuSets = {}
-        # Never stored: after a restart the far end may be a new run, which needs them all.
-        self._passed = NO_CHUNKS
-        self._lock = threading.Lock()
-        self.change = WakeEvent()  # for the thread that fills it
+        self.receiver_wakeup = WakeEvent()
         self.is_full = False
+        self._spool = spool
+        self._report = report
+        self._resync_upstream = resync_upstream
+        self._can_ask_again = can_ask_again
+        self._cpu_sets: CpuSets = {}
+        # These are the chunks that the downstream receiver has. They are not noted on disk, because
+        # after a restart that receiver may belong to a new run, which needs them all.
+        self._delivered = NO_CHUNKS
+        self._lock = threading.Lock()
         self._has_been_full = False
         metrics.QUEUE.follow("spool", lambda: len(spool.chunks))
 
     def have(self) -> ChunkSet:
-        """What upstream need not send."""
+        """Return the chunks that the upstream sender need not send."""
         if end := self._final_end():
             return ChunkSet.below(end.n_chunks)
         with self._lock:
-            return self._spool.chunks | self._passed
+            return self._spool.chunks | self._delivered
 
     def begin(self, header: Header) -> None:
+        """Start the spool with a new stream's header, and hand the header to the sender."""
         self._spool.begin(header)
-        self._pass_on(header)
+        self._set_header(header)
         self.wakeup.set()
 
-    def note_seats(self, cpu_sets: CpuSets) -> None:
-        """They travel with the header, for the run to record."""
-        self._seats = cpu_sets
+    def add_placement(self, cpu_sets: CpuSets) -> None:
+        """Add the middleman's CPU sets to the header that is sent on, for the run to record."""
+        self._cpu_sets = cpu_sets
         if self.header:
-            self._pass_on(self.header)
+            self._set_header(self.header)
 
     def put(self, chunk_data: ChunkData, stop: Stop) -> None:
-        """Waits for room."""
+        """Write a received chunk to the spool, waiting for room if the spool is full."""
         while True:
-            self.change.clear()
+            self.receiver_wakeup.clear()
             was_empty = not self._spool.chunks
             try:
                 self._spool.put(chunk_data)
                 break
             except SpoolFullError as error:
-                if was_empty:  # no ack will make room
+                if was_empty:  # No ack will ever make room.
                     raise
                 if not self._has_been_full:
                     log.warning("the generator has to wait, since %s", error)
-                self.is_full = self._has_been_full = True
-                stop.wait(self.change, seconds=LOOK_FOR_ROOM_EVERY_S)
+                self._has_been_full = True
+                self.is_full = True
+                stop.wait(self.receiver_wakeup, seconds=RETRY_FULL_SPOOL_S)
         self.is_full = False
         with self._lock:
-            self._spool.discard(self._passed)  # it may have passed while it was written
+            # The downstream receiver may have reported this chunk while it was being written.
+            self._spool.discard(self._delivered)
         self.wakeup.set()
 
     def put_end(self, end: End) -> None:
+        """Write the stream's end to the spool, and wake the sender."""
         if end != self._spool.end:
             self._spool.put_end(end)
         self.wakeup.set()
 
     def next(self, covered: ChunkSet) -> ChunkData | End | None:
+        """Return a spooled chunk outside `covered`, the end if no more will come, or else None."""
         assert self.header
-        final_end, end = self._final_end(), self._spool.end  # first, so that no chunk slips between
-        while left := self._spool.chunks - covered:
-            if chunk_data := self._spool.get(left.first):
+        # The end is read before the chunks, so that a chunk that arrives meanwhile is not missed.
+        final_end = self._final_end()
+        end = self._spool.end
+        while unsent := self._spool.chunks - covered:
+            if chunk_data := self._spool.get(unsent.first):
                 return chunk_data
-            self._ask_again()
+            self._request_missing()  # The spool has found the chunk corrupt, and discarded it.
         if final_end:
-            return self._spool.end_with_gaps(final_end, covered, GONE)
-        wanted = expected_chunks(self.header, end)
-        if wanted is None or wanted - covered:
+            return self._spool.end_with_gaps(final_end, covered, DISCARDED_REASON)
+        expected = expected_chunks(self.header, end)
+        if expected is None or expected - covered:
             return None
         return end or End.of(self.header.timebase, [])
 
     def make_room_for(self, waiting: int) -> None:
+        """Let the spool hold `waiting` + 1 chunks whatever its limit, since acks need that many."""
         self._spool.min_chunks = waiting + 1
 
     def resume(self, have: ChunkSet) -> None:
+        """Note which chunks a newly connected receiver has, and tell upstream if that is news."""
         before = self.have()
-        self._pass(have)
+        self._set_delivered(have)
         if self.have() != before:
-            self._ask_again()
+            self._request_missing()
 
     def ack(self, index: int) -> None:
-        self._pass(self._passed | ChunkSet.of(index))
+        """Delete a chunk that is acked downstream from the spool, and report the progress."""
+        self._set_delivered(self._delivered | ChunkSet.of(index))
         total = self.header.timebase.n_chunks if self.header else 0
-        self._report(len(self._passed), max(total, self.have().extent))
+        self._report(len(self._delivered), max(total, self.have().extent))
 
     def close(self) -> None:
+        """Close the two wake events. The spool stays open."""
         super().close()
-        self.change.close()
+        self.receiver_wakeup.close()
 
-    def _pass_on(self, header: Header) -> None:
-        self.header = replace(header, placement=header.placement | self._seats)
+    def _set_header(self, header: Header) -> None:
+        self.header = replace(header, placement=header.placement | self._cpu_sets)
 
     def _final_end(self) -> End | None:
-        """A live producer keeps nothing that has been acked, so after its end nothing can come."""
+        """Return the stream's end if no chunk can be received after it, and otherwise None.
+
+        That is so for a live stream, because its producer keeps nothing that has been acked.
+        """
         is_live = self.header is not None and self.header.timebase.is_live
         return self._spool.end if is_live and not self._can_ask_again else None
 
-    def _pass(self, passed: ChunkSet) -> None:
+    def _set_delivered(self, delivered: ChunkSet) -> None:
+        """Note which chunks the downstream receiver has, and delete them from the spool."""
         with self._lock:
-            self._passed = passed
-            self._spool.discard(passed)
-        self.change.set()
+            self._delivered = delivered
+            self._spool.discard(delivered)
+        self.receiver_wakeup.set()
 
-    def _ask_again(self) -> None:
-        self._renew()
-        self.change.set()
+    def _request_missing(self) -> None:
+        """Make the receiving side ask upstream for exactly the chunks that `have` now lacks."""
+        self._resync_upstream()
+        self.receiver_wakeup.set()

@@ -1,4 +1,8 @@
-"""Stores and forwards. A chunk is acked once it is in the spool, so the generator can leave."""
+"""Runs the middleman for one stream: one thread receives into a spool, and another sends from it.
+
+A chunk is acked as soon as it is in the spool, so the generator can leave before the processor
+has started.
+"""
 
 import logging
 import threading
@@ -31,6 +35,7 @@ log = logging.getLogger(__name__)
 
 
 def check_middleman(config: Config) -> None:
+    """Raise InputError for a config that a middleman cannot use."""
     require_one_sender(config)
     if config.relay is None:
         raise InputError(
@@ -45,46 +50,47 @@ def run_middleman(
     stop: Stop,
     *,
     helper_pool: HelperPool | None = None,
-    left_in: Path | None = None,
+    spool_folder: Path | None = None,
 ) -> None:
-    """Relay one stream, through the spool, until the far end has all of it.
+    """Relay one stream, through the spool, until the downstream receiver has all of it.
 
-    Under `--watch`, `helper_pool` holds the idle helper processes, and `left_in` may be a spool
-    to go on with, whichever config it was begun with.
+    Under `--watch`, `helper_pool` holds the idle helper processes, and `spool_folder` may name
+    an unfinished spool to continue, whichever config it was begun with.
     """
     check_middleman(config)
     upstream, downstream = hops(config)
     with ExitStack() as stack:
-        folder, max_bytes = left_in or _spool_folder(config), config.spool.max_gb * 1e9
+        folder = spool_folder or _default_spool_folder(config)
+        max_bytes = config.spool.max_gb * 1e9
         spool = stack.enter_context(closing(Spool(folder, "spool.path", max_bytes)))
-        if not (spool.chunks or spool.end):  # the generator has all that it knew
+        if not (spool.chunks or spool.end):  # At most a header is here, and the generator has it.
             spool.remove()
         if spool.chunks:
             log.info("%s holds %s, %s", folder, spool.chunks, format_bytes(spool.nbytes))
-        _tell_of_others(folder)
-        stack.callback(_tell_what_is_left, spool)
+        _log_other_spools(folder)
+        stack.callback(_log_unsent_chunks, spool)
         policy = ReceiverPolicy(
             helper_pool=helper_pool,
             decompresses=False,
             wrong_stream_remedy=f"end the middleman and delete {spool.folder}",
-            # With the stream's end in the spool, the far end may well have all that is not here.
+            # With the stream's end in the spool, downstream may well have all that is not here.
             needs_sender=lambda: not (spool.end and spool.chunks),
             # Neither hop gives up its peer while the other hop can still make progress.
             keep_waiting=lambda: bool(spool.chunks),
         )
         receiver = stack.enter_context(open_receiver(upstream, stop, config.shot, policy=policy))
 
-        def is_filling() -> bool:
+        def is_making_progress() -> bool:
             return receiver.is_receiving and not relay.is_full
 
         sender = stack.enter_context(
-            open_sender(downstream, stop, config.shot, helper_pool, is_filling)
+            open_sender(downstream, stop, config.shot, helper_pool, is_making_progress)
         )
         report = stack.enter_context(progress("relayed"))
         relay = stack.enter_context(
             closing(Relay(spool, report, receiver.resync, receiver.can_ask_again))
         )
-        relay.note_seats(report_placement("middleman", config.placement.middleman))
+        relay.add_placement(report_placement("middleman", config.placement.middleman))
         _store_and_forward(receiver, spool, relay, sender, stop)
         spool.remove()
         remove_if_empty(folder.parent)
@@ -96,31 +102,34 @@ def run_middleman(
 def _store_and_forward(
     receiver: Receiver, spool: Spool, relay: Relay, sender: Sender, stop: Stop
 ) -> None:
+    """Receive on this thread and send on a second one. An error in either stops both."""
     is_delivered = threading.Event()
 
     def forward() -> None:
         try:
-            relay.resume(sender.deliver(relay).have)
+            delivery = sender.deliver(relay)
+            relay.resume(delivery.have)
             announce(Delivered())
         except BaseException as error:  # noqa: BLE001  (the main thread raises it)
             stop.trip(error)
         is_delivered.set()
-        relay.change.set()
+        relay.receiver_wakeup.set()
 
-    forwarding = threading.Thread(target=forward, name="forward")
-    forwarding.start()
+    forward_thread = threading.Thread(target=forward, name="forward")
+    forward_thread.start()
     try:
         _store(receiver, spool, relay, is_delivered, stop)
     except BaseException as error:
         stop.trip(error)
         raise
     finally:
-        forwarding.join()
+        forward_thread.join()
 
 
 def _store(
     receiver: Receiver, spool: Spool, relay: Relay, is_delivered: threading.Event, stop: Stop
 ) -> None:
+    """Put each received chunk into the spool and ack it, until the sending thread has ended."""
     header = spool.header or receiver.connect()
     receiver.expect(header, relay.have, spool.end, is_strict=spool.header is None)
     if spool.header is None:
@@ -131,28 +140,38 @@ def _store(
             receiver.ack(chunk_data.chunk.index)
         relay.put_end(receiver.end or End.of(header.timebase, []))
         receiver.finish()
-        # The far end may yet turn out to lack what has passed already.
+        # A new downstream receiver may lack chunks that an earlier one has acked. The stream is
+        # then incomplete again, and the outer loop receives them a second time.
         while receiver.is_complete:
             if is_delivered.is_set():
                 stop.check()
                 return
-            stop.wait(relay.change)
-            relay.change.clear()
+            stop.wait(relay.receiver_wakeup)
+            relay.receiver_wakeup.clear()
 
 
-def _spool_folder(config: Config) -> Path:
-    """A config with another source gets another, so that leftovers are never taken for it."""
+def spool_prefix(config: Config) -> Path:
+    """Return the path of the stream's spool folder, without the checksum that ends its name."""
+    return Path(config.spool.path, f"{stream_stem(config)}.relay-")
+
+
+def _default_spool_folder(config: Config) -> Path:
+    """Return the folder in which to spool the config's stream.
+
+    Its name has a checksum of the source's settings, so that chunks left over from one source are
+    never taken for those of another.
+    """
     source = config.source.as_streamed() | {"path": Path(config.source.path).name}
-    mark = checksum(msgspec.json.encode(source))[:8]
-    return Path(config.spool.path, f"{stream_stem(config)}.relay-{mark}")
+    source_checksum = checksum(msgspec.json.encode(source))[:8]
+    return Path(f"{spool_prefix(config)}{source_checksum}")
 
 
-def _tell_what_is_left(spool: Spool) -> None:
+def _log_unsent_chunks(spool: Spool) -> None:
     if spool.chunks:
         log.info("%s keeps %s: start the middleman again to send them", spool.folder, spool.chunks)
 
 
-def _tell_of_others(folder: Path) -> None:
+def _log_other_spools(folder: Path) -> None:
     for other in sorted(set(folder.parent.glob("*.relay-*")) - {folder}):
         if any(other.glob("*.samples")):
             log.info("%s holds another stream, for a middleman with that one's config", other)

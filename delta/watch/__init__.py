@@ -1,1 +1,1 @@
-"""`--watch`: what lets a role serve one shot after another."""
+"""The `--watch` mode, in which a role keeps running and serves one shot after another."""

@@ -1,11 +1,11 @@
-"""A config file that is edited while the roles run."""
+"""Reloads a config file that is edited while a role runs, and rejects the edits that are wrong."""
 
 import logging
 import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from delta.config.hops import hops
 from delta.config.loading import ConfigFile
@@ -17,79 +17,109 @@ from delta.watch.shot_files import ANY_SHOT, FileStability
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-SAVED_AFTER_S = 0.3  # an editor may write in several goes
-AGAIN_AFTER_S = 30.0
+STABLE_AFTER_S = 0.3  # An editor may save a file in several writes.
+RETRY_STORE_AFTER_S = 30.0
+
+
+class _Version(NamedTuple):
+    """A config file's content at one time, and the config that it gives with `ANY_SHOT`."""
+
+    file: ConfigFile
+    template: Config
 
 
 class ConfigWatcher:
-    """The latest that is sound, and the latest that has fitted a shot."""
+    """Keeps the latest valid version of a config file, and the latest that has worked for a shot.
+
+    Parameters
+    ----------
+    file
+        The file to follow. It must be valid at the start.
+    check
+        A function that raises a `DeltaError` for a config that this role cannot use.
+    may_be_live
+        Whether the config may have a live source, which has no path.
+    """
 
     def __init__(
         self, file: ConfigFile, check: Callable[[Config], None], may_be_live: bool
     ) -> None:
-        """`check` raises for one that this role cannot use. The first must be sound."""
-        self._file, self._check, self._may_be_live = file, check, may_be_live
-        self._stillness, self._again_at = FileStability(), math.inf
-        self._seen = self._stillness.mark([file.path], 0)
-        self._latest = self._fitted = self._read()
+        self._file = file
+        self._check = check
+        self._may_be_live = may_be_live
+        self._stability = FileStability()
+        self._retry_at = math.inf
+        self._fingerprint = self._stability.fingerprint([file.path], 0)
+        self._latest = self._read()
+        self._last_working = self._latest
 
     @property
     def template(self) -> Config:
-        """With ANY_SHOT for the shot."""
-        return self._latest[1]
+        """The latest valid config, with the placeholder `ANY_SHOT` for the shot number."""
+        return self._latest.template
 
     def refresh(self) -> bool:
-        """Whether an edit has been taken."""
-        mark = self._stillness.mark([self._file.path], SAVED_AFTER_S)
-        if mark is None or (mark == self._seen and time.monotonic() < self._again_at):
+        """Reload the file if it has changed, and return whether an edit has been accepted."""
+        fingerprint = self._stability.fingerprint([self._file.path], STABLE_AFTER_S)
+        if fingerprint is None:
             return False
-        is_new, self._seen, self._again_at = mark != self._seen, mark, math.inf
+        is_edited = fingerprint != self._fingerprint
+        if not is_edited and time.monotonic() < self._retry_at:
+            return False
+        self._fingerprint = fingerprint
+        self._retry_at = math.inf
         try:
             self._latest = self._read()
         except DeltaError as error:
-            if isinstance(error, StoreError):  # the store may be back soon
-                self._again_at = time.monotonic() + AGAIN_AFTER_S
-            if is_new:
-                _report(error)
+            if isinstance(error, StoreError):  # The store may be back soon.
+                self._retry_at = time.monotonic() + RETRY_STORE_AFTER_S
+            if is_edited:
+                _log_rejected_edit(error)
             return False
         log.info("%s has changed, and applies from the next shot", self._file.path)
         return True
 
     def for_shot(self, shot: int | None) -> Config:
-        return self._load(self._latest[0], shot)
+        """Return the latest valid config, with this shot number filled in."""
+        return self._load(self._latest.file, shot)
 
     def prepare_shot(self, shot: int | None, prepare: Callable[[Config], T]) -> T:
-        """Some edits, such as a channel's name, prove wrong only against a shot."""
+        """Return `prepare(config)` for a shot, and undo the latest edit if only that makes it fail.
+
+        Some edits, such as a misspelt channel name, prove wrong only against a shot. If `prepare`
+        raises InputError, it is therefore tried again with the last config that has worked.
+        """
         try:
             prepared = prepare(self.for_shot(shot))
         except InputError as error:
-            if self._latest is self._fitted:
+            if self._latest is self._last_working:
                 raise
             try:
-                prepared = prepare(self._load(self._fitted[0], shot))
+                prepared = prepare(self._load(self._last_working.file, shot))
             except InputError:
-                raise error from None  # so the shot is at fault
-            _report(error)
-            self._latest = self._fitted
-        self._fitted = self._latest
+                raise error from None  # The shot is at fault, so the edit stays.
+            _log_rejected_edit(error)
+            self._latest = self._last_working
+        self._last_working = self._latest
         return prepared
 
-    def _read(self) -> tuple[ConfigFile, Config]:
+    def _read(self) -> _Version:
+        """Read the file as it is now, or raise a `DeltaError` if the role cannot use it."""
         file = self._file.frozen()
         config = self._load(file, ANY_SHOT)
         for sender_config in sender_configs(config):
             for hop in hops(sender_config):
                 if not hop.spec.has_header:
                     raise InputError(
-                        f'protocol "{hop.settings.protocol}" carries one shot alone: '
-                        "remove it, or else --watch"
+                        f'protocol "{hop.settings.protocol}" carries only one shot: '
+                        "remove it, or leave out --watch"
                     )
         self._check(config)
-        return file, config
+        return _Version(file, config)
 
     def _load(self, file: ConfigFile, shot: int | None) -> Config:
         return replace(file, shot=shot).load(may_be_live=self._may_be_live)
 
 
-def _report(error: DeltaError) -> None:
-    log.error("the edit is not taken, and the last good config stays: %s", error)
+def _log_rejected_edit(error: DeltaError) -> None:
+    log.error("the edit is rejected, and the last good config stays: %s", error)

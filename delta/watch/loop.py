@@ -1,4 +1,4 @@
-"""Shot after shot, until a signal. One that fails is set aside, and tried again later."""
+"""The main loop of `--watch`: serves shot after shot, and retries failed ones with a backoff."""
 
 import gc
 import logging
@@ -17,22 +17,42 @@ from delta.watch.config_watcher import ConfigWatcher
 
 log = logging.getLogger(__name__)
 
-LOOK_EVERY_S = 0.05
-# Each wait is twice the last. A sender that still offers a shot can send no other.
-FIRST_WAIT_S, LONGEST_WAIT_S = 30.0, 3600.0
-FIRST_WAIT_IF_OFFERED_S, LONGEST_WAIT_IF_OFFERED_S = 0.5, 15.0
-NOT_WHOLE_FOR_S = 3.0  # before that is worth a word
+POLL_INTERVAL_S = 0.05
+POLL_INTERVAL_AFTER_ERROR_S = 1.0
+# The delay before a failed shot is tried again doubles each time, from the first to the maximum.
+FIRST_DELAY_S = 30.0
+MAX_DELAY_S = 3600.0
+# The delays are shorter while a sender offers the shot, because that sender can send no other.
+FIRST_DELAY_IF_OFFERED_S = 0.5
+MAX_DELAY_IF_OFFERED_S = 15.0
+# A file that does not open is probably still being written, so a warning waits for this long.
+WARN_OF_INCOMPLETE_FILE_AFTER_S = 3.0
 
 
 class PendingShot(NamedTuple):
+    """A shot that waits to be served.
+
+    Attributes
+    ----------
+    shot
+        The shot number, or None for a stream without one.
+    version
+        What tells this copy of the shot from others, which are tried without regard to its
+        failures: the fingerprint of a generator's files, the folder of a middleman's spool, or "".
+    is_offered
+        Whether a network sender is waiting with this shot.
+    """
+
     shot: int | None
-    mark: str = ""  # changes with its files
+    version: str = ""
     is_offered: bool = False
 
     def __str__(self) -> str:
         return "a stream without a shot number" if self.shot is None else f"shot {self.shot}"
 
 
+# This returns the shots that are waiting, in the order in which they should be served.
+ShotPoller = Callable[[], Iterable[PendingShot]]
 # This serves one shot. It is given a Stop for that shot alone, and the role's idle helpers.
 ShotHandler = Callable[[PendingShot, Stop, HelperPool], None]
 
@@ -42,84 +62,124 @@ class IncompleteFileError(InputError):
 
 
 @dataclass
-class _Setback:
-    since: float
-    again_at: float = 0.0
-    count: int = 0
-    said: str = ""
+class _Backoff:
+    """The failures of one shot so far, and the time of its next try on the monotonic clock."""
+
+    first_failed_at: float
+    retry_at: float = 0.0
+    n_failures: int = 0
+    logged_error: str = ""  # The same error is not logged twice in a row.
 
 
 class WatchLoop:
+    """Serves shots one at a time, and reloads the config and starts helper processes between them.
+
+    Parameters
+    ----------
+    configs
+        The role's config file.
+    role_hops
+        A function that returns those hops of a config at which this role has an end.
+    stop
+        This ends the loop.
+    """
+
     def __init__(
-        self, configs: ConfigWatcher, own_hops: Callable[[Config], list[Hop]], stop: Stop
+        self, configs: ConfigWatcher, role_hops: Callable[[Config], list[Hop]], stop: Stop
     ) -> None:
-        self._configs, self._own_hops, self._stop = configs, own_hops, stop
-        self._setbacks: dict[PendingShot, _Setback] = {}
-        self._trouble = ""
+        self._configs = configs
+        self._role_hops = role_hops
+        self._stop = stop
+        self._backoffs: dict[PendingShot, _Backoff] = {}
+        self._logged_poll_error = ""
         self._helper_pool = HelperPool()
 
-    def serve(self, look: Callable[[], Iterable[PendingShot]], work: ShotHandler) -> None:
-        """A signal between shots ends it well. Within one, it raises."""
-        with closing(self._helper_pool):
-            self._helper_pool.fill(self._own_hops(self._configs.template), self._stop)
-            while due := self._next(look):
-                self._attempt(due, work)
-                gc.collect()  # a shot's buffers hang in cycles, and little else would start one
+    def serve(self, poll: ShotPoller, handle: ShotHandler) -> None:
+        """Call `handle` for each shot that `poll` finds, until a signal comes.
 
-    def _next(self, look: Callable[[], Iterable[PendingShot]]) -> PendingShot | None:
+        A signal between shots makes this return. A signal during a shot raises StoppedError.
+        """
+        with closing(self._helper_pool):
+            self._fill_helper_pool()
+            while pending := self._wait_for_shot(poll):
+                self._attempt(pending, handle)
+                # A shot's buffers are in reference cycles, and little else triggers a collection.
+                gc.collect()
+
+    def _fill_helper_pool(self) -> None:
+        self._helper_pool.fill(self._role_hops(self._configs.template), self._stop)
+
+    def _wait_for_shot(self, poll: ShotPoller) -> PendingShot | None:
+        """Return the next shot to serve, or None if a signal comes first."""
         try:
-            while not (due := self._look_once(look)):
-                self._stop.wait(seconds=LOOK_EVERY_S)
+            while not (pending := self._poll_once(poll)):
+                self._stop.wait(seconds=POLL_INTERVAL_S)
         except StoppedError as stopped:
             log.info("%s, between shots", stopped)
             return None
-        return due
+        return pending
 
-    def _look_once(self, look: Callable[[], Iterable[PendingShot]]) -> PendingShot | None:
+    def _poll_once(self, poll: ShotPoller) -> PendingShot | None:
+        """Return a new shot, or else a failed one whose delay is over, or else None."""
         self._stop.check()
-        if self._configs.refresh():
-            self._setbacks.clear()
+        if self._configs.refresh():  # The edit may have removed the cause of a failure.
+            self._backoffs.clear()
         try:
-            self._helper_pool.fill(self._own_hops(self._configs.template), self._stop)
-            found, self._trouble = list(look()), ""
+            self._fill_helper_pool()
+            found = list(poll())
         except StoppedError:
             raise
         except DeltaError as error:
-            if str(error) != self._trouble:
+            if str(error) != self._logged_poll_error:
                 log.error("%s", error)
-            self._trouble = str(error)
-            self._stop.wait(seconds=1)
+            self._logged_poll_error = str(error)
+            self._stop.wait(seconds=POLL_INTERVAL_AFTER_ERROR_S)
             return None
-        known = self._setbacks = {d: self._setbacks[d] for d in found if d in self._setbacks}
-        ready = (due for due in found if due not in known or known[due].again_at < time.monotonic())
-        return min(ready, key=known.__contains__, default=None)  # a new shot comes first
+        self._logged_poll_error = ""
 
-    def _attempt(self, due: PendingShot, work: ShotHandler) -> None:
-        try:
-            with closing(Stop(self._stop)) as own:  # which a failure trips
-                work(due, own, self._helper_pool)
-        except Exception as error:  # noqa: BLE001  (one shot must not end the day)
-            self._stop.check()
-            self._set_aside(due, error)
-        else:
-            self._setbacks.pop(due, None)
-
-    def _set_aside(self, due: PendingShot, error: Exception) -> None:
+        # The failures of a shot that is no longer waiting are forgotten.
+        self._backoffs = {shot: self._backoffs[shot] for shot in found if shot in self._backoffs}
         now = time.monotonic()
-        setback = self._setbacks.setdefault(due, _Setback(now))
-        if isinstance(error, IncompleteFileError):
-            waited_s = now - setback.since
-            setback.again_at = now + min(max(waited_s / 20, 0.2), FIRST_WAIT_S)
-            if waited_s > NOT_WHOLE_FOR_S and setback.said != str(error):
-                setback.said = str(error)
-                log.warning("%s waits, as its file is not whole or is bad: %s", due, error)
-            return
-        first_s = FIRST_WAIT_IF_OFFERED_S if due.is_offered else FIRST_WAIT_S
-        longest_s = LONGEST_WAIT_IF_OFFERED_S if due.is_offered else LONGEST_WAIT_S
-        wait_s = min(first_s * 2 ** min(setback.count, 20), longest_s)
-        setback.again_at, setback.count = now + wait_s, setback.count + 1
-        if setback.said != describe(error):
-            setback.said = describe(error)
-            when = "" if due.is_offered else f" for {wait_s:g} s"
-            trace = None if isinstance(error, DeltaError) else error
-            log.error("%s is set aside%s: %s", due, when, setback.said, exc_info=trace)
+        new = [shot for shot in found if shot not in self._backoffs]
+        retries = [shot for shot, backoff in self._backoffs.items() if backoff.retry_at < now]
+        return next(iter(new or retries), None)
+
+    def _attempt(self, pending: PendingShot, handle: ShotHandler) -> None:
+        """Serve one shot, and schedule another try if it fails."""
+        try:
+            # A failure trips the shot's own Stop, and leaves the role's as it is.
+            with closing(Stop(self._stop)) as shot_stop:
+                handle(pending, shot_stop, self._helper_pool)
+        except Exception as error:  # noqa: BLE001  (one shot must not end the role)
+            self._stop.check()
+            backoff = self._backoffs.setdefault(pending, _Backoff(time.monotonic()))
+            if isinstance(error, IncompleteFileError):
+                _delay_for_incomplete_file(pending, backoff, error)
+            else:
+                _delay_after_failure(pending, backoff, error)
+        else:
+            self._backoffs.pop(pending, None)
+
+
+def _delay_for_incomplete_file(pending: PendingShot, backoff: _Backoff, error: Exception) -> None:
+    """Schedule the next try after a twentieth of the time waited so far, but at least 0.2 s."""
+    now = time.monotonic()
+    waited_s = now - backoff.first_failed_at
+    backoff.retry_at = now + min(max(waited_s / 20, 0.2), FIRST_DELAY_S)
+    if waited_s > WARN_OF_INCOMPLETE_FILE_AFTER_S and backoff.logged_error != str(error):
+        backoff.logged_error = str(error)
+        log.warning("%s waits, as its file is not whole or is bad: %s", pending, error)
+
+
+def _delay_after_failure(pending: PendingShot, backoff: _Backoff, error: Exception) -> None:
+    """Schedule the next try after twice the last delay, and log the error if it is a new one."""
+    first_s = FIRST_DELAY_IF_OFFERED_S if pending.is_offered else FIRST_DELAY_S
+    max_s = MAX_DELAY_IF_OFFERED_S if pending.is_offered else MAX_DELAY_S
+    delay_s = min(first_s * 2 ** min(backoff.n_failures, 20), max_s)
+    backoff.retry_at = time.monotonic() + delay_s
+    backoff.n_failures += 1
+    if backoff.logged_error != describe(error):
+        backoff.logged_error = describe(error)
+        duration = "" if pending.is_offered else f" for {delay_s:g} s"
+        unexpected = None if isinstance(error, DeltaError) else error  # It gets a traceback.
+        log.error("%s is set aside%s: %s", pending, duration, describe(error), exc_info=unexpected)

@@ -1,4 +1,4 @@
-"""Finding the shots that a path with {shot} stands for, and seeing when their files lie still."""
+"""Finds the files that match a path with `{shot}`, and detects when files have stopped changing."""
 
 import glob
 import re
@@ -8,45 +8,62 @@ from pathlib import Path
 
 from delta.model.messages import checksum
 
-# A config is loaded with it, to see where its paths have the number.
+# This placeholder is loaded as a config's shot number, to see where its paths have the number.
 ANY_SHOT = 987_654_321_012
-MAX_FOLLOWED = 10_000
+MAX_TRACKED_GROUPS = 10_000
 
 
-def find_shots(general: str | Path, ending: str = "") -> dict[int, Path]:
-    """In order. `ending` is a glob pattern for what may follow."""
-    pieces = str(general).split(str(ANY_SHOT))
-    pattern = re.compile(r"(\d{1,15})".join(map(re.escape, pieces)) + (".*" if ending else ""))
-    paths = glob.iglob("[0-9]*".join(map(glob.escape, pieces)) + ending)  # noqa: PTH207  (it is absolute)
-    matches = (match for path in paths if (match := pattern.fullmatch(path)))
-    return dict(
-        sorted((int(m[1]), Path(m[0])) for m in matches if len({*map(int, m.groups())}) == 1)
+def find_shots(template: str | Path, suffix_glob: str = "") -> dict[int, Path]:
+    """Return the existing paths that have a shot number where `template` has `ANY_SHOT`.
+
+    The result is keyed and sorted by shot number. `suffix_glob` is a glob pattern for what follows
+    the template in a path.
+    """
+    pieces = str(template).split(str(ANY_SHOT))
+    path_glob = "[0-9]*".join(map(glob.escape, pieces)) + suffix_glob
+    path_regex = re.compile(
+        r"(\d{1,15})".join(map(re.escape, pieces)) + (".*" if suffix_glob else "")
     )
+    found = []
+    for path in glob.iglob(path_glob):  # noqa: PTH207  (Path.glob takes no absolute pattern)
+        if match := path_regex.fullmatch(path):
+            shots = {int(digits) for digits in match.groups()}
+            if len(shots) == 1:  # A path may have the number several times, and they must agree.
+                found.append((shots.pop(), Path(path)))
+    return dict(sorted(found))
 
 
 class FileStability:
-    """It goes by its own clock, since a file server's may be off."""
+    """Tracks for how long groups of files have kept their sizes and modification times.
+
+    It measures that with this machine's clock, because a file server's clock may be wrong.
+    """
 
     def __init__(self) -> None:
-        self._since: dict[tuple[Path, ...], tuple[str, float]] = {}
+        # This has each group's fingerprint, and the time at which that was first seen.
+        self._seen: dict[tuple[Path, ...], tuple[str, float]] = {}
 
-    def mark(self, files: Sequence[Path], for_s: float) -> str | None:
-        """What the files are like, if they have been so for that long. One may be missing."""
-        key, mark, now = (
-            tuple(files),
-            checksum(repr([*map(_stamp, files)]).encode()),
-            time.monotonic(),
-        )
-        if len(self._since) > MAX_FOLLOWED:
-            self._since.clear()
-        if key not in self._since or self._since[key][0] != mark:
-            self._since[key] = mark, now
-        return mark if now - self._since[key][1] >= for_s else None
+    def fingerprint(self, files: Sequence[Path], stable_for_s: float) -> str | None:
+        """Return a checksum of the files' sizes and times, or None if it has changed too recently.
+
+        It must have been the same for `stable_for_s` seconds. A file may be missing.
+        """
+        group = tuple(files)
+        # Journals store this value, so a change to its form would have shots sent again.
+        fingerprint = checksum(repr([_size_and_mtime(file) for file in files]).encode())
+        now = time.monotonic()
+        if len(self._seen) > MAX_TRACKED_GROUPS:
+            self._seen.clear()
+        previous, since = self._seen.get(group, (None, now))
+        if previous != fingerprint:
+            since = now
+            self._seen[group] = fingerprint, since
+        return fingerprint if now - since >= stable_for_s else None
 
 
-def _stamp(path: Path) -> tuple[int, int] | None:
+def _size_and_mtime(path: Path) -> tuple[int, int] | None:
     try:
-        found = path.stat()
+        status = path.stat()
     except OSError:
         return None
-    return found.st_size, found.st_mtime_ns
+    return status.st_size, status.st_mtime_ns

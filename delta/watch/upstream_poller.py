@@ -1,4 +1,4 @@
-"""The shots that a receiver could take next."""
+"""Finds out which shots the senders upstream of a middleman or a processor have for it."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -16,34 +16,59 @@ log = logging.getLogger(__name__)
 
 
 class UpstreamPoller:
-    """A network sender is asked. Stream files are looked for, and a journal has the finished."""
+    """Asks each network sender for its shot, and lists the streams that file engines have written.
+
+    A stream's files may stay after it is received, so a journal lists the finished ones.
+
+    Parameters
+    ----------
+    configs
+        The role's config file.
+    input_hops
+        A function that returns those hops of a config on which this role receives.
+    role
+        The role's name, which names its journal.
+    stop
+        This ends a wait for a sender's answer.
+    """
 
     def __init__(
-        self, configs: ConfigWatcher, upstream: Callable[[Config], list[Hop]], role: str, stop: Stop
+        self,
+        configs: ConfigWatcher,
+        input_hops: Callable[[Config], list[Hop]],
+        role: str,
+        stop: Stop,
     ) -> None:
-        self._configs, self._upstream, self._role, self._stop = configs, upstream, role, stop
-        self._journal: Journal | None = None
-        log.info("watching %s", ", ".join(map(_in_words, upstream(configs.template))))
+        self._configs = configs
+        self._input_hops = input_hops
+        self._role = role
+        self._stop = stop
+        self._journal: Journal | None = None  # It is opened once a hop has a file engine.
+        log.info("watching %s", ", ".join(map(_describe_hop, input_hops(configs.template))))
 
     def poll(self) -> Iterator[PendingShot]:
-        config, in_files = self._configs.template, set[int]()
+        """Yield the offered shots and then the unfinished ones in files, each group by number."""
+        config = self._configs.template
         offered = []
-        for hop in self._upstream(config):
+        in_files: set[int] = set()
+        for hop in self._input_hops(config):
             if not hop.is_network:
                 self._journal = self._journal or Journal(config, self._role)
                 in_files.update(find_shots(hop.file))
             elif offer := ask_offer(hop, self._stop):
                 offered.append(PendingShot(offer.shot, is_offered=True))
-        yield from sorted(offered, key=lambda due: due.shot or 0)
+        yield from sorted(offered, key=lambda pending: pending.shot or 0)
         if journal := self._journal:
-            # A stream that is deleted and written again is a new one.
-            journal.write(dict.fromkeys(sorted(in_files & set(journal.shots)), ""))
-            yield from map(PendingShot, sorted(in_files - set(journal.shots)))
+            # A deleted stream leaves the journal, so that it counts as new if it is written again.
+            finished = in_files & set(journal.shots)
+            journal.write(dict.fromkeys(sorted(finished), ""))
+            yield from map(PendingShot, sorted(in_files - finished))
 
-    def note_finished(self, due: PendingShot) -> None:
-        if self._journal and due.shot is not None:
-            self._journal.write(self._journal.shots | {due.shot: ""})
+    def note_finished(self, pending: PendingShot) -> None:
+        """Record that a shot has been received, so that its files are not found again."""
+        if self._journal and pending.shot is not None:
+            self._journal.write(self._journal.shots | {pending.shot: ""})
 
 
-def _in_words(hop: Hop) -> str:
+def _describe_hop(hop: Hop) -> str:
     return str(hop) if hop.is_network else f"{hop.file.parent} for {hop.engine} streams"

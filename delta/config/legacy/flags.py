@@ -9,13 +9,11 @@ from typing import Any
 
 import click
 
-from delta.config.legacy.transport import RX_SECTION, TX_SECTION, HopSections
+from delta.config.legacy.transport import KSTAR_FLAG, RX_SECTION, TX_SECTION, HopSections
 
 Function = Callable[..., None]
 
 HELP_PREFIX = "With a config of the original Delta:"
-# With this flag, the generator writes the section that a processor reads by default.
-KSTAR_FLAG = "--kstar"
 # This is the original's spelling of --run-id.
 RUN_ID_FLAG = "--run_id"
 

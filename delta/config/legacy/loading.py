@@ -9,6 +9,7 @@ from delta.config.legacy import form_2020, form_2022
 from delta.config.legacy.keys import Translation
 from delta.config.legacy.storage import read_mongo_uri, translate_storage, uses_mongo
 from delta.config.legacy.transport import (
+    KSTAR_FLAG,
     RX_SECTION,
     TX_SECTION,
     USUAL_SECTIONS,
@@ -31,6 +32,17 @@ MARKER_KEYS = (
 def is_original(document: Document) -> bool:
     """Return whether a config is in one of the original Delta's forms."""
     return any(match_name(key, MARKER_KEYS) in MARKER_KEYS for key in document)
+
+
+def section_flags(document: Document, role: str) -> list[str]:
+    """Return the flags that make a role use the transport section that a processor reads."""
+    return [KSTAR_FLAG] if role == "generator" and is_original(document) else []
+
+
+def require_current_form(document: Document, path: Path) -> None:
+    """Raise InputError if the config that was read from `path` is in one of the old forms."""
+    if is_original(document):
+        raise InputError(f"{path} is in the original Delta's form: run convert-config first")
 
 
 def load_original(document: Document, path: Path, sections: HopSections) -> tuple[Document, Path]:

@@ -13,6 +13,8 @@ from delta.registry.engines import ENGINES
 RX_SECTION = "transport_rx"
 TX_SECTION = "transport_tx"
 USUAL_SECTIONS = ("transport", RX_SECTION, TX_SECTION)
+# With this flag, the generator writes the section that a processor reads by default.
+KSTAR_FLAG = "--kstar"
 
 # The 2020 form describes the source in its transport section.
 SOURCE_KEYS = ("chunk_size", "nstep", "channel_range")
