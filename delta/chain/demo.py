@@ -79,6 +79,7 @@ def _choose_engine(stop: Stop) -> str:
 
 
 def _demo_config(source: Path, out: Path, engine: str) -> dict[str, Any]:
+    """Return a config with a middleman, which analyses all pairs and also keeps the signal."""
     spectra = ("cross_power", "coherence", "cross_phase")
     return {
         "shot": DEFAULT_SHOT,

@@ -73,7 +73,8 @@ def run_middleman(
             helper_pool=helper_pool,
             decompresses=False,
             wrong_stream_remedy=f"end the middleman and delete {spool.folder}",
-            # With the stream's end in the spool, downstream may well have all that is not here.
+            # Once the spool has the stream's end, the processor may have every chunk that is not
+            # here, so the generator may go on to another shot.
             needs_sender=lambda: not (spool.end and spool.chunks),
             # Neither hop gives up its peer while the other hop can still make progress.
             keep_waiting=lambda: bool(spool.chunks),
@@ -81,6 +82,7 @@ def run_middleman(
         receiver = stack.enter_context(open_receiver(upstream, stop, config.shot, policy=policy))
 
         def is_making_progress() -> bool:
+            """Return whether chunks can still arrive, so that a lost processor is awaited."""
             return receiver.is_receiving and not relay.is_full
 
         sender = stack.enter_context(
@@ -172,6 +174,7 @@ def _log_unsent_chunks(spool: Spool) -> None:
 
 
 def _log_other_spools(folder: Path) -> None:
+    """Log each spool beside `folder` that has chunks, since this middleman will not send them."""
     for other in sorted(set(folder.parent.glob("*.relay-*")) - {folder}):
         if any(other.glob("*.samples")):
             log.info("%s holds another stream, for a middleman with that one's config", other)

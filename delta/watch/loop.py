@@ -37,8 +37,8 @@ class PendingShot(NamedTuple):
     shot
         The shot number, or None for a stream without one.
     version
-        What tells this copy of the shot from others, which are tried without regard to its
-        failures: the fingerprint of a generator's files, the folder of a middleman's spool, or "".
+        The fingerprint of a generator's files, the folder of a middleman's spool, or else empty.
+        A shot with a new version is tried at once, even if an earlier version has failed.
     is_offered
         Whether a network sender is waiting with this shot.
     """
