@@ -1,4 +1,4 @@
-"""Streams shot after shot through three roles while doing them harm, and checks every result.
+"""Streams shot after shot through three roles under random faults, and checks every result.
 
 scripts/run python scripts/soak.py --faults 200
 """
@@ -57,7 +57,7 @@ def run_shot(folder: Path, seed: int, setup: Setup) -> Chain:
         ) as chain:
             while not chain.has_ended:
                 chain.strike(*chain.random.choice(chain.possible_faults()))
-                # The others land while the chain is still recovering, or starting.
+                # The other faults strike while the chain is still recovering, or starting.
                 if chain.random.random() < 0.6:
                     chain.await_progress()
                 time.sleep(chain.random.uniform(0, 0.7))
@@ -68,15 +68,15 @@ def run_shot(folder: Path, seed: int, setup: Setup) -> Chain:
 
 
 @click.command(help=__doc__)
-@click.option("--faults", default=200, show_default=True, help="At least this many.")
-@click.option("--seed", default=0, help="Of the first shot. Each later one has the next.")
+@click.option("--faults", default=200, show_default=True, help="Stop after this many faults.")
+@click.option("--seed", default=0, help="The first shot's seed. Each later one has the next.")
 def main(faults: int, seed: int) -> None:
     """Run shots until enough faults have struck, and print a summary."""
-    if not is_isolated() and (isolation := isolation_prefix()):  # for SST, which listens everywhere
+    if not is_isolated() and (isolation := isolation_prefix()):  # SST listens everywhere.
         os.execv(isolation[0], [*isolation, sys.executable, *sys.argv])
     started = time.monotonic()
-    done = Counter[str]()
-    n_unneeded = 0
+    fault_counts = Counter[str]()
+    n_idle_senders = 0
     for n_shots in itertools.count(1):
         folder = Path(tempfile.mkdtemp(prefix="delta-soak-"))
         number = seed + n_shots - 1
@@ -84,16 +84,16 @@ def main(faults: int, seed: int) -> None:
         click.echo(f"seed {number}: {setup}; a failure leaves its logs in {folder}", err=True)
         chain = run_shot(folder, number, setup)
         shutil.rmtree(folder)
-        done += chain.faults
-        n_unneeded += len(chain.unneeded)
-        if done.total() >= faults:
+        fault_counts += chain.faults
+        n_idle_senders += len(chain.idle_senders)
+        if fault_counts.total() >= faults:
             break
     result = {
         "shots": n_shots,
         "chunks_stored_once": n_shots * N_CHUNKS,
-        "faults": done.total(),
-        "by_kind": dict(done.most_common()),
-        "senders_restarted_after_their_run_was_complete": n_unneeded,
+        "faults": fault_counts.total(),
+        "by_kind": dict(fault_counts.most_common()),
+        "senders_restarted_after_their_run_was_complete": n_idle_senders,
         "minutes": round((time.monotonic() - started) / 60, 1),
     }
     click.echo(json.dumps(result, indent=2))

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from delta.bench.isolated import isolation_prefix
-from tests.support.parts import missing
+from tests.support.parts import skip_or_fail
 
 pytestmark = pytest.mark.slow
 
@@ -37,7 +37,7 @@ def test_an_sst_case_has_loopback_alone(engine):
 
 def test_each_outcome_is_reported(launch, tmp_path):
     if not isolation_prefix():
-        missing("a network namespace")
+        skip_or_fail("a network namespace")
     (tmp_path / "pytest.ini").write_text(
         f"[pytest]\npythonpath = '{Path(__file__).parents[1]}'\nmarkers = slow\n"
     )

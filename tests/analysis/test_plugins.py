@@ -11,7 +11,7 @@ import xarray as xr
 import delta
 from delta.analysis.plugins import declaration
 from tests.support.oracle import Oracle
-from tests.support.records import FS, noise_source, normalised, stored_run
+from tests.support.records import FS, noise_source, relative_fluctuation, stored_run
 
 MANUAL = dict(
     re.findall(
@@ -77,7 +77,9 @@ def test_the_manuals_histogram(launch, tmp_path, shot_file, way):
     found = delta.open_run(home / "runs")["histogram"]
     assert dict(found.sizes) == {"time": 6, "channel": 8, "amplitude": 50}
     assert (found.units, found.amplitude.units) == ("samples", "dT/T")
-    expected = np.histogram(normalised(shot_file, ["1204"], 2), np.linspace(-0.1, 0.1, 51))[0]
+    expected = np.histogram(
+        relative_fluctuation(shot_file, ["1204"], 2), np.linspace(-0.1, 0.1, 51)
+    )[0]
     assert found.sel(channel="1204")[2].values.tolist() == expected.tolist()
     assert found[0].isnull().all()  # before the plasma
 

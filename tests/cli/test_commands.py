@@ -14,7 +14,7 @@ from delta.config.loading import ConfigFile
 from delta.errors import InputError, PeerError, StoreError
 from delta.runtime.status_channel import CHANNEL_VARIABLE, open_status_channel
 from delta.runtime.status_events import Failed
-from tests.support.originals import FORM_2022
+from tests.support.legacy_configs import FORM_2022
 from tests.support.records import noise_source, stored_run
 
 

@@ -15,7 +15,7 @@ from delta.config.loading import ConfigFile, public_config
 from delta.errors import InputError
 from delta.registry.analyses import analysis_kinds
 from delta.sources import open_source
-from tests.support.mangling import mangled
+from tests.support.config_mutations import mutate
 from tests.support.records import load
 
 CONFIGS = Path(__file__).parents[2] / "configs"
@@ -145,7 +145,7 @@ def test_the_schema_that_is_shipped_is_the_settings_own(launch, tmp_path):
 @settings(max_examples=200)
 @given(st.data())
 def test_any_settings_give_a_config_or_a_refusal(tmp_path, data):
-    document = mangled(public_config(loaded(tmp_path, CLEAN)), data)
+    document = mutate(public_config(loaded(tmp_path, CLEAN)), data)
     try:
         config = load(tmp_path, **document)
         check_config(config)

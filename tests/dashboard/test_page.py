@@ -12,7 +12,7 @@ from tests.support.browser import serve
 from tests.support.oracle import mixed_noise
 from tests.support.processes import hop, wait_for
 from tests.support.records import MARKUP, array_source, stored_run
-from tests.support.roles import STUCK
+from tests.support.roles import ONE_CHUNK_ONLY
 
 pytestmark = pytest.mark.slow
 
@@ -44,16 +44,16 @@ def test_a_run_in_progress(launch, visit, shot_file, tmp_path, request, backend)
         if generator:
             generator.signal(signal.SIGKILL)
             generator.process.wait()
-        generator = launch.role("generator", config, *STUCK)
+        generator = launch.role("generator", config, *ONE_CHUNK_ONLY)
         page.locator("header", has_text=f"{n_stored} of 5 chunks stored").wait_for()
     page.locator("header", has_text="running").filter(has_text="behind real time").wait_for()
     page.locator("#runs a", has_text="running, 2/5").wait_for()
     run = delta.open_run(where)
 
-    dashboard.says("spectrogram", "mean of the good channels")
+    dashboard.wait_for_text("spectrogram", "mean of the good channels")
     dashboard.drag("spectrogram", (0.0003, 25.1), (0.0397, 70))
     time_s, band_hz = (
-        np.array(dashboard.chosen(k).split(","), float) for k in ("time_s", "band_hz")
+        np.array(dashboard.query_parameter(k).split(","), float) for k in ("time_s", "band_hz")
     )
     assert_allclose([*time_s, *band_hz / 1e6], [0, 0.04, 0.025, 0.07], atol=2e-3)
     window = f"0 to 0.04 s, {run.power_map(time_s, band_hz).band_hz[0] / 1e3:.4g}"
@@ -63,7 +63,7 @@ def test_a_run_in_progress(launch, visit, shot_file, tmp_path, request, backend)
     assert_shows(dashboard.grid("velocity_map", window), velocity, unit=1e3)
 
     dashboard.click("power_map", power.R[9, 5], power.z[9, 5])
-    assert dashboard.chosen("ref") == "1006"
+    assert dashboard.query_parameter("ref") == "1006"
     images = run.images("1006", time_s, band_hz)
     assert_shows(dashboard.grid("coherence_image", "1006", window), images.coherence)
     phase = images.cross_phase.where(images.coherence > images.significance)
@@ -72,23 +72,23 @@ def test_a_run_in_progress(launch, visit, shot_file, tmp_path, request, backend)
 
     dashboard.click("coherence_image", power.R[11, 5], power.z[11, 5])
     pair, title = run.average(time_s, ref="1006", cmp="1206").isel(pair=0), "1006 with 1206"
-    coherence, level = dashboard.drawn("pair_coherence", title, "0 to 0.04 s")
+    coherence, level = dashboard.traces("pair_coherence", title, "0 to 0.04 s")
     assert_allclose([coherence["x"], coherence["y"]], [pair.frequency / 1e3, pair.coherence])
     assert_allclose(level["y"], pair.significance.item())
-    assert_allclose(dashboard.drawn("pair_power", title)[2]["y"], pair.cross_power)
+    assert_allclose(dashboard.traces("pair_power", title)[2]["y"], pair.cross_power)
     significant = pair.isel(frequency=pair.coherence > pair.significance)
     assert significant.sizes["frequency"]
-    dots = dashboard.drawn("pair_phase", title)[1]
+    dots = dashboard.traces("pair_phase", title)[1]
     assert_allclose([dots["y"], dots["error"]], [significant.cross_phase, significant.phase_error])
     in_band = run.average(time_s, band_hz, ref="1006", cmp="1206").cross_correlation[0]
-    (correlation,) = dashboard.drawn("pair_correlation", title)
+    (correlation,) = dashboard.traces("pair_correlation", title)
     assert np.corrcoef(correlation["y"], in_band)[0, 1] > 1 - 1e-9
 
     dashboard.click("coherence_map", velocity.R[14, 2], velocity.z[14, 2])
-    dashboard.says("pair_power", "1503 with 1603")
-    dashboard.says("coherence_image", '{"kind": "cross_spectrum", "ref": "1503"}')
+    dashboard.wait_for_text("pair_power", "1503 with 1603")
+    dashboard.wait_for_text("coherence_image", '{"kind": "cross_spectrum", "ref": "1503"}')
     page.go_back()
-    dashboard.says("pair_power", title)
+    dashboard.wait_for_text("pair_power", title)
     assert run.status == "running"
 
     generator.signal(signal.SIGKILL)
@@ -97,8 +97,8 @@ def test_a_run_in_progress(launch, visit, shot_file, tmp_path, request, backend)
     processor.ends_with(0)
     page.locator("header", has_text="complete").filter(has_text="5 of 5").wait_for()
     expected = 10 * np.log10(run.summary.auto_power.load().mean("channel")).T
-    wait_for(lambda: np.shape(dashboard.drawn("spectrogram")[0]["z"]) == (257, 5), "the end")
-    assert_allclose(dashboard.drawn("spectrogram")[0]["z"], expected, atol=1e-3)
+    wait_for(lambda: np.shape(dashboard.traces("spectrogram")[0]["z"]) == (257, 5), "the end")
+    assert_allclose(dashboard.traces("spectrogram")[0]["z"], expected, atol=1e-3)
     page.locator(".modes td", has_text=f"{run.modes().frequency[0].item() / 1e3:.2f}").wait_for()
     run.close()
     server.signal(signal.SIGINT)
@@ -111,32 +111,32 @@ def test_the_movie_two_shots_and_the_url(launch, visit, shot_file, tmp_path):
     run = stored_run(tmp_path, source, "old", analysis=ANALYSES)
     dashboard = visit(serve(launch, tmp_path / "runs")[1])
     page = dashboard.page
-    dashboard.says("movie", "signal at 0.01000 s")
+    dashboard.wait_for_text("movie", "signal at 0.01000 s")
     page.locator("[type=range]").fill("0.04102")
     frame = run["signal"].sel(time=0.04102, method="nearest").to_numpy().reshape(24, 8)
     assert np.isfinite(frame).sum() == 189
     assert_allclose(dashboard.grid("movie", "0.04102 s")[0], frame)
-    assert dashboard.drawn("movie")[-1]["customdata"] == ["0305", "1708", "2102"]
+    assert dashboard.traces("movie")[-1]["customdata"] == ["0305", "1708", "2102"]
     page.get_by_label("fill in bad channels").click()
     filled = dashboard.grid("movie", "filled in")[0]
     assert filled[2, 4] == pytest.approx(np.mean(frame[[1, 3, 2, 2], [4, 4, 3, 5]]))
     page.get_by_role("button", name="Play").click()
-    wait_for(lambda: float(dashboard.chosen("at_s")) > 0.04107, "three frames")
+    wait_for(lambda: float(dashboard.query_parameter("at_s")) > 0.04107, "three frames")
     page.get_by_role("button", name="Pause").click()
-    flags = {t["name"]: t["customdata"] for t in dashboard.drawn("bad_channels")[1:]}
+    flags = {t["name"]: t["customdata"] for t in dashboard.traces("bad_channels")[1:]}
     assert flags == {"low signal": ["0305", "1708"], "saturated signal": ["2102"]}
 
     page.locator(".modes td", has_text="11.70").click()
-    dashboard.says("power_map", "9.766 to 12.7 kHz")
+    dashboard.wait_for_text("power_map", "9.766 to 12.7 kHz")
     newer = stored_run(tmp_path, source | {"channels": "0101-2403"}, "new", analysis=["skw"])
     page.locator("header", has_text="new").wait_for()
     page.get_by_role("button", name="Reset").click()
-    dashboard.says("movie", '{"kind": "signal"')
+    dashboard.wait_for_text("movie", '{"kind": "signal"')
     page.locator("#runs div", has_text="old").get_by_role("button", name="beside").click()
     page.get_by_label("from, kHz").fill("10")
     page.get_by_label("to, kHz").fill("13")
     page.keyboard.press("Tab")
-    dashboard.chosen("band_hz")
+    dashboard.query_parameter("band_hz")
 
     again = visit(page.url)
     for column, each in enumerate((newer, run)):
@@ -160,7 +160,7 @@ def test_names_stay_text(launch, visit, tmp_path):
     for ref, cmp in pairwise(MARKUP[:-1]):
         dashboard.page.get_by_label("reference", exact=True).fill(ref)
         dashboard.page.keyboard.press("Tab")
-        legend = dashboard.says("pair_power", f"{ref} with {cmp}").locator(".legendtext")
+        legend = dashboard.wait_for_text("pair_power", f"{ref} with {cmp}").locator(".legendtext")
         assert legend.all_text_contents() == [ref, cmp, "cross"]
     assert MARKUP[-1] in dashboard.page.locator(".ledger").text_content()
     assert not dashboard.page.locator("main :is(a, img, script, i)").count()

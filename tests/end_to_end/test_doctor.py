@@ -17,7 +17,7 @@ from delta.watch.shot_files import ANY_SHOT
 from tests.support.parts import has_dataman, program
 from tests.support.processes import free_port, hop
 from tests.support.records import check_noise_run
-from tests.support.roles import STUCK, run_under_way
+from tests.support.roles import ONE_CHUNK_ONLY, run_under_way
 
 SECRET = "a secret of enough letters"
 
@@ -48,7 +48,7 @@ def test_it_calls_a_sender_and_disturbs_nobody(launch, configure, noise, tmp_pat
 
     assert (called().verdict, called().remedy[:19]) == ("gap", "start the generator")
     assert called(shot=ANY_SHOT).verdict == "note"  # between the shots of a day
-    generator = launch.role("generator", config, *STUCK)
+    generator = launch.role("generator", config, *ONE_CHUNK_ONLY)
     generator.wait_for_log("waiting for a receiver")
     assert called().found.endswith("knows the secret and waits for a receiver")
     processor = launch.role("processor", config)

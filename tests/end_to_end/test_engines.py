@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 import delta
-from tests.support.ecei_files import recorded
+from tests.support.ecei_files import write_ecei_file
 from tests.support.gate import GATED_ANALYSES
-from tests.support.originals import FORM_2022
+from tests.support.legacy_configs import FORM_2022
 from tests.support.processes import hop, wait_for
 from tests.support.records import array_source, check_noise_run
 
@@ -68,7 +68,7 @@ def test_a_config_of_the_original_delta(launch, tmp_path, engine):
         "engine": engine.lower(),
         "params": {"DataTransport": "WAN", "OpenTimeoutSecs": "600"},
     }
-    recorded(tmp_path / "a.h5")
+    write_ecei_file(tmp_path / "a.h5")
     launch.config("old.json", **FORM_2022 | {"transport_rx": section})
     run_id = launch.run("old.json").ends_with(0).out.strip()
     run = delta.open_run(tmp_path / "out", run_id)

@@ -12,7 +12,7 @@ from tests.support.gate import GATED_ANALYSES
 from tests.support.oracle import mixed_noise
 from tests.support.processes import command_line, hop, wait_for
 from tests.support.records import FS, check_chunk, check_noise_run
-from tests.support.roles import STUCK, named_shared_memory, rank, start_roles
+from tests.support.roles import ONE_CHUNK_ONLY, named_shared_memory, rank, start_roles
 
 pytestmark = pytest.mark.slow
 
@@ -38,7 +38,7 @@ def check_cut_short(run, samples, reason):
 
 
 def test_ctrl_c_while_mpi_starts(launch, configure):
-    command = launch.delta("run", "--config", configure(relay=hop()), *STUCK)
+    command = launch.delta("run", "--config", configure(relay=hop()), *ONE_CHUNK_ONLY)
     wait_for(lambda: len(launch.survivors()) >= 5, "the roles to be launched")
     command.signal(signal.SIGINT)
     command.ends_with(1, "interrupted by Ctrl-C")

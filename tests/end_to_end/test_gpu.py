@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import delta
-from tests.support.records import check_chunk, check_noise_run, normalised
+from tests.support.records import check_chunk, check_noise_run, relative_fluctuation
 
 
 @pytest.mark.parametrize("arrays", ["auto", "mpi"])
@@ -21,7 +21,9 @@ def test_a_kstar_shot_on_the_gpu(launch, shot_file, tmp_path, gpu, arrays):
     launch.run(config).ends_with(0)
     run = delta.open_run(tmp_path / "runs")
     names = run.channels.channel.values.tolist()
-    check_chunk(run, 3, normalised(shot_file, names, 3), names, 5e5, 512, [names.index("0305")])
+    check_chunk(
+        run, 3, relative_fluctuation(shot_file, names, 3), names, 5e5, 512, [names.index("0305")]
+    )
 
 
 @pytest.mark.slow

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 import delta
-from tests.support.ecei_files import FS, NAMES, VOLTS, recorded
-from tests.support.originals import FORM_2020, FORM_2022
+from tests.support.ecei_files import FS, NAMES, VOLTS, write_ecei_file
+from tests.support.legacy_configs import FORM_2020, FORM_2022
 from tests.support.processes import hop
 from tests.support.records import check_chunk
 from tests.support.roles import run_under_way
@@ -74,7 +74,7 @@ print(steps[0][1])
 
 @pytest.fixture(autouse=True)
 def _shot(tmp_path):
-    recorded(tmp_path / "a.h5")
+    write_ecei_file(tmp_path / "a.h5")
     np.save(tmp_path / "volts.npy", VOLTS)
 
 

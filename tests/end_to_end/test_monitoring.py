@@ -3,7 +3,7 @@
 import pytest
 
 from tests.support.processes import hop, wait_for
-from tests.support.roles import STUCK, scrape
+from tests.support.roles import ONE_CHUNK_ONLY, scrape
 
 pytestmark = pytest.mark.slow
 
@@ -11,7 +11,7 @@ pytestmark = pytest.mark.slow
 def test_each_role_serves_its_metrics(launch, configure):
     config = configure(relay=hop())
     # The generator sends one chunk, and then waits for an hour.
-    generator = launch.role("generator", config, "--metrics", 0, *STUCK)
+    generator = launch.role("generator", config, "--metrics", 0, *ONE_CHUNK_ONLY)
     middleman = launch.role("middleman", config, "--metrics", "127.0.0.1:0")
     wait_for(lambda: scrape(middleman).get(("delta_queue_chunks", "spool")) == 1, "the spool")
     assert scrape(generator)["delta_bytes_total", "sent"] == 5 * 1000 * 4

@@ -10,9 +10,9 @@ import yaml
 import delta
 from delta.config.loading import ConfigFile
 from delta.config.placement import parse_cpu_list
-from tests.support.parts import missing, program
+from tests.support.parts import program, skip_or_fail
 from tests.support.processes import hop
-from tests.support.roles import STUCK, adios_helper, rank, run_under_way
+from tests.support.roles import ONE_CHUNK_ONLY, adios_helper, rank, run_under_way
 
 pytestmark = pytest.mark.slow
 
@@ -21,7 +21,7 @@ pytestmark = pytest.mark.slow
 def cpus():
     allowed = sorted(os.sched_getaffinity(0))
     if len(allowed) < 2:
-        missing("a second CPU")
+        skip_or_fail("a second CPU")
     return allowed[:2]
 
 
@@ -38,7 +38,7 @@ def test_the_roles_take_their_cores_and_record_them(launch, configure, tmp_path,
         "processor": {"receive": b, "compression": a, "workers": {"count": 2, "cores": both}},
     }
     config = configure(transport=hop(compression="lz4"), relay=hop(), placement=placement)
-    generator = launch.role("generator", config, *STUCK)
+    generator = launch.role("generator", config, *ONE_CHUNK_ONLY)
     middleman, processor = (
         launch.role("middleman", config),
         launch.role("processor", config, ranks=3),

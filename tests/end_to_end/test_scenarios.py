@@ -12,7 +12,13 @@ import delta
 from tests.support.oracle import Oracle
 from tests.support.parts import has_dataman
 from tests.support.processes import hop
-from tests.support.records import FS, check_chunk, check_noise_run, noise_source, normalised
+from tests.support.records import (
+    FS,
+    check_chunk,
+    check_noise_run,
+    noise_source,
+    relative_fluctuation,
+)
 
 pytestmark = pytest.mark.slow
 
@@ -143,7 +149,7 @@ def test_a_kstar_shot_is_normalised_and_screened(launch, shot_file, tmp_path, ar
     names = run.channels.channel.values.tolist()
     bad = [names.index(name) for name in run.ledger[2].bad_channels]
     with np.errstate(divide="ignore", invalid="ignore"):
-        signal = normalised(shot_file, names, 2)
+        signal = relative_fluctuation(shot_file, names, 2)
     check_chunk(run, 2, signal, names, 5e5, 512, bad)
     assert run["cross_spectrum"].units == "(dT/T)^2/Hz"
     assert run.channels.z.sel(channel="1304") > run.channels.z.sel(channel="1204")

@@ -12,7 +12,7 @@ from tests.support.records import (
     check_chunk,
     check_noise_run,
     noise_source,
-    normalised,
+    relative_fluctuation,
     stored_run,
 )
 
@@ -67,7 +67,7 @@ def test_pairs_across_two_ecei_arrays(launch, shot_file, tmp_path):
     joined = [f"{sender}.{name}" for sender in ("GT", "GR") for name in names]
     assert (run.status, list(run.channels.channel)) == ("complete", joined)
     assert list(run["cross_phase"].ref) == joined[::2]  # the arrays are not neighbours
-    samples = np.vstack([normalised(file, names, 3) for file in (shot_file, other)])
+    samples = np.vstack([relative_fluctuation(file, names, 3) for file in (shot_file, other)])
     check_chunk(run, 3, samples, joined, 5e5, 512)
 
 

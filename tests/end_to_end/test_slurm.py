@@ -11,7 +11,7 @@ import pytest
 import delta
 from tests.support.gate import GATED_ANALYSES
 from tests.support.processes import TIMEOUT_S, hop
-from tests.support.records import check_chunk, check_noise_run, normalised
+from tests.support.records import check_chunk, check_noise_run, relative_fluctuation
 from tests.support.roles import rank, ranks_in
 from tests.support.slurm import Job, slurm_cluster
 
@@ -72,7 +72,7 @@ def test_a_whole_shot_on_two_hosts(launch, submit, send, far_hop, shot_file, tmp
     assert (run.status, run.counts["stored"]) == ("complete", 6)
     assert ranks_in(run, "stft") | ranks_in(run, "kernels") == {1, 2, 3}
     for chunk in range(1, 6):
-        check_chunk(run, chunk, normalised(shot_file, names, chunk), names, 5e5, 512)
+        check_chunk(run, chunk, relative_fluctuation(shot_file, names, chunk), names, 5e5, 512)
 
 
 @pytest.mark.parametrize(

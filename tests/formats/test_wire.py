@@ -13,7 +13,7 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from tests.formats.internals import ControlMessage, decode_step, encode_step
 from tests.formats.samples import FORMAT_1, SHOT, settings
-from tests.support.processes import PATIENCE_S, hop, wait_for
+from tests.support.processes import TIMEOUT_S, hop, wait_for
 
 
 def recorded(name):
@@ -41,7 +41,7 @@ def test_a_generator_answers_the_releases_handshake(launch, folder):
     def connect():
         assert generator.process.poll() is None, generator.log
         try:
-            return socket.create_connection(("127.0.0.1", transport["params"]["Port"]), PATIENCE_S)
+            return socket.create_connection(("127.0.0.1", transport["params"]["Port"]), TIMEOUT_S)
         except ConnectionRefusedError:
             return None
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import delta
-from tests.support.ecei_files import recorded
+from tests.support.ecei_files import write_ecei_file
 
 
 @pytest.mark.slow
@@ -40,7 +40,7 @@ def test_channel_positions_are_within_a_millimetre_of_fluctanas(shared, tmp_path
         optics = {key: case[key] for key in ("Mode", "LoFreq", "LensFocus", "LensZoom")}
         optics |= {"ShotNum": case["shot"], "TFcurrent": case["TFcurrent_kA"]}
         names, expected = list(case["R_z_m"]), list(case["R_z_m"].values())
-        path = recorded(
+        path = write_ecei_file(
             tmp_path / "a.h5", case["device"], np.ones((len(names), 9)), names, **optics
         )
         with delta.open_shot(path, channels=names) as shot:
@@ -54,7 +54,7 @@ def test_the_2020_config_runs_as_it_is(shared, launch, tmp_path):
     lacking = dict.fromkeys(["TFcurrent", "Mode", "LoFreq", "LensFocus", "LensZoom", "TriggerTime"])
     counts = np.random.default_rng(0).integers(0, 100, (192, 20_000))
     counts[:, 10_000:] += 10_000
-    recorded(
+    write_ecei_file(
         tmp_path / "ECEI.018431.LFS.h5",
         "L",
         counts,

@@ -9,7 +9,7 @@ from scipy import signal
 import delta
 from delta.sources.kstar.simulator import Physics, simulate
 from tests.support.oracle import cross_spectra
-from tests.support.records import FS, array_source, normalised, stored_run
+from tests.support.records import FS, array_source, relative_fluctuation, stored_run
 
 pytestmark = pytest.mark.slow
 
@@ -141,7 +141,7 @@ def test_quiet_chunks_skip_an_analysis_and_no_burst_chunk_does(run, name):
 
 def test_the_summary_agrees_with_the_file(run, long_shot):
     summary, names = run.summary.isel(time=3), ["1204", "1304"]
-    S, power = cross_spectra(normalised(long_shot, names, 3), [0], [1], 5e5, 512)
+    S, power = cross_spectra(relative_fluctuation(long_shot, names, 3), [0], [1], 5e5, 512)
     np.testing.assert_allclose(summary.auto_power.sel(channel=names), power, rtol=1e-3)
     np.testing.assert_allclose(summary.cross_spectrum[summary.ref == "1204"], S, rtol=1e-2)
     with delta.open_shot(long_shot, channels=names) as shot:

@@ -9,7 +9,7 @@ from delta.errors import InputError
 from delta.sources import open_source
 from delta.sources.kstar.simulator import Physics, simulate
 from delta.sources.kstar.timing import recording_spans
-from tests.support.records import load, normalised
+from tests.support.records import load, relative_fluctuation
 
 
 def opened(folder, path, **settings):
@@ -61,7 +61,9 @@ def test_the_simulator_plants_what_it_says(shot_file, tmp_path):
     physics = Physics()
     with opened(tmp_path, shot_file, channels=["1204", "1304"]) as source:
         lower, upper = source.header.channels.streamed
-    x, y = np.hstack([normalised(shot_file, ["1204", "1304"], chunk) for chunk in range(1, 6)])
+    x, y = np.hstack(
+        [relative_fluctuation(shot_file, ["1204", "1304"], chunk) for chunk in range(1, 6)]
+    )
     f, S = scipy.signal.csd(y, x, 5e5, nperseg=2000)
     peak = np.argmax(np.abs(S) * (f > 2e3))
     assert f[peak] == pytest.approx(physics.mode_hz, abs=125)

@@ -14,7 +14,15 @@ from delta.errors import InputError
 from delta.sources import open_source
 from delta.sources.kstar.grid import as_ranges, channel_name
 from delta.sources.kstar.timing import planned_spans, recording_spans
-from tests.support.ecei_files import COUNTS, FS, NAMES, TIME, VOLTS, exported, recorded
+from tests.support.ecei_files import (
+    COUNTS,
+    FS,
+    NAMES,
+    TIME,
+    VOLTS,
+    write_ecei_file,
+    write_exported_ecei_file,
+)
 from tests.support.records import load
 
 
@@ -51,7 +59,7 @@ def check_clean(found, places, offset_from=slice(50, 550)):
 
 @pytest.fixture
 def places(tmp_path):
-    found = read(recorded(tmp_path / "clean.h5")).places
+    found = read(write_ecei_file(tmp_path / "clean.h5")).places
     assert np.isfinite(found).all()
     return found
 
@@ -63,7 +71,7 @@ def path(tmp_path):
 
 @pytest.mark.parametrize("dtype", [">i2", "<u2", ">i4", "<i8", ">u8", ">f4", "<f8", np.longdouble])
 def test_any_numeric_type(path, places, dtype):
-    check_clean(read(recorded(path, dtype=dtype)), places)
+    check_clean(read(write_ecei_file(path, dtype=dtype)), places)
 
 
 @pytest.mark.parametrize(
@@ -91,12 +99,14 @@ def test_any_numeric_type(path, places, dtype):
     ids=str,
 )
 def test_attributes_as_bytes_text_scalars_or_arrays(path, places, changes, caplog):
-    check_clean(read(recorded(path, **changes)), places)
+    check_clean(read(write_ecei_file(path, **changes)), places)
     assert not caplog.text
 
 
 def test_o_mode_sees_half_the_radius(path, places):
-    np.testing.assert_allclose(read(recorded(path, Mode=b"O ")).places[:, 0], places[:, 0] / 2)
+    np.testing.assert_allclose(
+        read(write_ecei_file(path, Mode=b"O ")).places[:, 0], places[:, 0] / 2
+    )
 
 
 @pytest.mark.parametrize(
@@ -114,12 +124,12 @@ def test_o_mode_sees_half_the_radius(path, places):
     ],
 )
 def test_missing_optics_cost_the_positions_only(path, places, caplog, changes, knows_R, phrase):
-    check_clean(read(recorded(path, **changes)), places * [1 if knows_R else np.nan, np.nan])
+    check_clean(read(write_ecei_file(path, **changes)), places * [1 if knows_R else np.nan, np.nan])
     assert f"positions are not known without {phrase}" in caplog.text
 
 
 def test_the_config_supplies_lacking_attributes_only(path, places, caplog):
-    recorded(path, LoFreq=0, SampleRate=5e5, ShotNum=None)
+    write_ecei_file(path, LoFreq=0, SampleRate=5e5, ShotNum=None)
     given = {"lofreq": "94", "SampleRate": 50, "TFcurrent": 20}
     check_clean(read(path, shot=22289, attributes=given), places)
     assert "has TFcurrent 18.0, which stands, and the config 20" in caplog.text
@@ -128,17 +138,17 @@ def test_the_config_supplies_lacking_attributes_only(path, places, caplog):
 
 
 def test_a_shot_number_that_disagrees_is_reported(tmp_path, places, caplog):
-    check_clean(read(recorded(tmp_path / "a.h5"), shot=100), places)
+    check_clean(read(write_ecei_file(tmp_path / "a.h5"), shot=100), places)
     assert "a.h5 says that it is shot 22289, not 100" in caplog.text
-    read(exported(tmp_path / "ECEI.036000.GT.h5"), shot=36001)
+    read(write_exported_ecei_file(tmp_path / "ECEI.036000.GT.h5"), shot=36001)
     assert "says that it is shot 36000, not 36001" in caplog.text
-    assert read(recorded(tmp_path / "ECEI.022290.GT.h5")).header.shot == 22289
+    assert read(write_ecei_file(tmp_path / "ECEI.022290.GT.h5")).header.shot == 22289
     assert "says inside that it is shot 22289" in caplog.text
 
 
 @pytest.mark.parametrize("device", ["L", "H", "G", "GT", "GR", "HT"])
 def test_the_device_comes_from_the_channels(tmp_path, device):
-    path = recorded(
+    path = write_ecei_file(
         tmp_path / "ECEI.1.XX.h5", device, ShotNum=15_000 if len(device) == 1 else 22289
     )
     found = read(path, channels=f"{device}1203-ECEI_{device}1304")
@@ -150,24 +160,24 @@ def test_the_device_comes_from_the_channels(tmp_path, device):
 @pytest.mark.parametrize("linked", ["", "/Voltage"])
 def test_links_are_followed_beside_the_master(tmp_path, path, places, linked):
     siblings = [tmp_path / f"ECEI.022289.acq132_12{n}.h5" for n in (5, 6)]
-    with h5py.File(recorded(path), "r+") as master:
+    with h5py.File(write_ecei_file(path), "r+") as master:
         for name, sibling in zip(NAMES, [0, 1, 1, 1], strict=True):
             del master[key := f"/ECEI/ECEI_GT{name}{linked}"]
             master[key] = h5py.ExternalLink(f"/expdata/gone/{siblings[sibling].name}", key)
     with pytest.raises(InputError, match=r"125\.h5, with 1203; .*126\.h5, with 1204-1304, 1303\)"):
         read(path)
-    recorded(siblings[1])
+    write_ecei_file(siblings[1])
     assert read(path, channels="1303-1304").header.channels.names == NAMES[2:]
     siblings[0].write_bytes(b"")
     with pytest.raises(InputError, match=r"linked file .*125\.h5 cannot be read"):
         read(path)
-    recorded(siblings[0])
+    write_ecei_file(siblings[0])
     check_clean(read(path), places)
 
 
 def test_a_short_channel_ends_the_shot_and_moves_no_offset(path, caplog):
     counts = [*COUNTS[:3, ::-1], COUNTS[3, ::-1][:2500]]  # the plasma first, and none at the end
-    found = read(recorded(path, counts=counts, TriggerTime=[0, 0.16]))
+    found = read(write_ecei_file(path, counts=counts, TriggerTime=[0, 0.16]))
     np.testing.assert_allclose(found.volts, VOLTS[:, ::-1][:, :2500])
     np.testing.assert_allclose(found.offset_v, [*np.median(VOLTS[:3, :500], axis=1), np.nan])
     assert "channel 1304 has 2500 samples and others 8000" in caplog.text
@@ -175,7 +185,7 @@ def test_a_short_channel_ends_the_shot_and_moves_no_offset(path, caplog):
 
 def test_a_long_channel_moves_no_offset(path, caplog):
     counts = [*COUNTS[:3, ::-1], np.tile(COUNTS[3, ::-1], 2)]
-    found = read(recorded(path, counts=counts, TriggerTime=[0, 0.16]))
+    found = read(write_ecei_file(path, counts=counts, TriggerTime=[0, 0.16]))
     np.testing.assert_allclose(found.offset_v, np.median(VOLTS[:, :500], axis=1))
     assert "channel 1304 has more samples" in caplog.text
 
@@ -184,12 +194,12 @@ def test_a_long_channel_moves_no_offset(path, caplog):
     ("trigger", "phrase"), [([-0.1, -0.02], "check the rate"), ([0, 10], "may have plasma")]
 )
 def test_a_length_that_contradicts_the_trigger_time_is_reported(path, caplog, trigger, phrase):
-    read(recorded(path, TriggerTime=trigger))
+    read(write_ecei_file(path, TriggerTime=trigger))
     assert phrase in caplog.text
 
 
 def test_a_pulsed_recording(path):
-    found = read(recorded(path, TriggerTime=[-0.1, 0.05, 0.02, 1, 0.03, 2]))
+    found = read(write_ecei_file(path, TriggerTime=[-0.1, 0.05, 0.02, 1, 0.03, 2]))
     starts = [(-0.1, 2500), (0, 1000), (1, 1500), (1.06, 1500), (1.12, 1500)]
     time = np.concatenate([start + np.arange(n) / FS for start, n in starts])
     np.testing.assert_allclose(found.time, time, atol=1e-9)
@@ -216,7 +226,7 @@ def test_a_pulsed_recording(path):
 )
 def test_what_has_no_single_reading_is_refused(path, changes, phrase):
     with pytest.raises(InputError, match=phrase):
-        read(recorded(path, **changes))
+        read(write_ecei_file(path, **changes))
 
 
 @pytest.mark.parametrize(
@@ -230,7 +240,7 @@ def test_what_has_no_single_reading_is_refused(path, changes, phrase):
     ],
 )
 def test_the_later_layout(tmp_path, places, time, changes, caplog):
-    found = read(exported(tmp_path / "ECEI.036000.GT.h5", time, places, **changes))
+    found = read(write_exported_ecei_file(tmp_path / "ECEI.036000.GT.h5", time, places, **changes))
     check_clean(found, places, offset_from=slice(1000, 4000))
     assert found.header.shot == 36000
     assert ("which stands" in caplog.text) == (changes == {"SampleRate": 500e3})
@@ -239,16 +249,18 @@ def test_the_later_layout(tmp_path, places, time, changes, caplog):
 def test_the_later_layout_with_pauses_or_a_broken_clock(path, places):
     paused = TIME + 7 * (np.arange(len(TIME)) >= 5500)
     np.testing.assert_allclose(
-        read(exported(path, paused.astype("f4"), places)).time, paused, atol=1e-6
+        read(write_exported_ecei_file(path, paused.astype("f4"), places)).time, paused, atol=1e-6
     )
     with pytest.raises(InputError, match="TIME is not evenly spaced"):
-        read(exported(path, TIME + (TIME + 0.1) ** 2, places))
+        read(write_exported_ecei_file(path, TIME + (TIME + 0.1) ** 2, places))
     with pytest.raises(InputError, match=r"offset_window_s \[-0.08, -0.02\] holds no samples"):
-        read(exported(path, TIME + 1, places))
+        read(write_exported_ecei_file(path, TIME + 1, places))
 
 
 def test_a_compressed_channel_that_is_one_piece(path, places):
-    with h5py.File(exported(path, np.arange(400_000) / FS - 0.1, places), "r+") as file:
+    with h5py.File(
+        write_exported_ecei_file(path, np.arange(400_000) / FS - 0.1, places), "r+"
+    ) as file:
         for name in NAMES:
             del file[f"ECEI_GT{name}"]
             file.create_dataset(
@@ -272,7 +284,7 @@ def test_corrected_positions(path, places, given):
         (path.parent / "places.csv").write_text(given)
         given = "places.csv"
     places[1] = 1.9, -0.01
-    check_clean(read(recorded(path), positions=given), places)
+    check_clean(read(write_ecei_file(path), positions=given), places)
 
 
 @pytest.mark.parametrize(
@@ -289,12 +301,12 @@ def test_corrected_positions(path, places, given):
 def test_wrong_positions(path, text, phrase):
     (path.parent / "places.csv").write_text(text)
     with pytest.raises(InputError, match=phrase):
-        read(recorded(path), positions="places.csv")
+        read(write_ecei_file(path), positions="places.csv")
 
 
-@pytest.mark.parametrize("write", [recorded, exported])
+@pytest.mark.parametrize("write", [write_ecei_file, write_exported_ecei_file])
 def test_open_shot_reads_any_selection_in_volts(tmp_path, places, write):
-    extra = {"places": places} if write is exported else {}
+    extra = {"places": places} if write is write_exported_ecei_file else {}
     with delta.open_shot(write(tmp_path / "ECEI.022289.GT.h5", **extra)) as shot:
         assert (shot.dims, shot.units, shot.shot, shot.fs) == (("channel", "time"), "V", 22289, FS)
         np.testing.assert_allclose(np.c_[shot.R, shot.z], places)
@@ -321,7 +333,7 @@ def test_open_shot_reads_any_selection_in_volts(tmp_path, places, write):
 
 
 def test_open_shot_reads_nothing_until_it_is_asked(path):
-    with h5py.File(recorded(path), "r+") as file:
+    with h5py.File(write_ecei_file(path), "r+") as file:
         del file[key := "ECEI/ECEI_GT1203/Voltage"]
         file.create_dataset(key, 8000, "i2", external=[(path.parent / "gone", 0, 16_000)])
     with delta.open_shot(path, channels="1203-1204", positions={"1204": (2, 0)}) as shot:

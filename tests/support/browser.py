@@ -5,16 +5,16 @@ from pathlib import Path
 import numpy as np
 
 from delta.runtime.machine import find_program
-from tests.support.parts import missing
+from tests.support.parts import skip_or_fail
 from tests.support.processes import TIMEOUT_S, wait_for
 
 # Plotly's own copy of each trace, as it drew it.
-DRAWN = """plot => plot._fullData.map(trace => Object.fromEntries(
+READ_TRACES = """plot => plot._fullData.map(trace => Object.fromEntries(
     ["type", "name", "x", "y", "z", "customdata"].map(key => [key, trace[key]])
     .concat([["error", trace.error_y?.array]])
     .map(([key, value]) => [key, value?.map && Array.from(
         value, each => ArrayBuffer.isView(each) ? Array.from(each) : each) || value])))"""
-PIXEL = """(plot, [x, y]) => {
+FIND_PIXEL = """(plot, [x, y]) => {
     const {xaxis, yaxis} = plot._fullLayout, box = plot.getBoundingClientRect();
     return [box.left + xaxis._offset + xaxis.l2p(x), box.top + yaxis._offset + yaxis.l2p(y)];
 }"""
@@ -25,7 +25,7 @@ def chromium_program(playwright):
     found = filter(None, map(find_program, ("chromium", "chromium-browser", "google-chrome")))
     program = next(found, playwright.chromium.executable_path)
     if not Path(program).exists():
-        missing("Chromium")
+        skip_or_fail("Chromium")
     return program
 
 
@@ -48,7 +48,8 @@ class Dashboard:
     def __init__(self, browser, url):
         self.page = browser.new_page(viewport={"width": 1800, "height": 2400})
         self.page.set_default_timeout(1e3 * TIMEOUT_S)
-        self.errors, self.requests = [], []
+        self.errors = []
+        self.requests = []
         self.page.on("pageerror", lambda error: self.errors.append(error))
         self.page.on("console", lambda line: "Security" in line.text and self.errors.append(line))
         self.page.on("request", lambda request: self.requests.append(request.url))
@@ -58,7 +59,7 @@ class Dashboard:
         """Return the locator of a view's figure. Each run on the page has a column."""
         return self.page.locator("article").nth(column).locator(f'figure[data-view="{view}"]')
 
-    def says(self, view, *phrases, column=0):
+    def wait_for_text(self, view, *phrases, column=0):
         """Wait until a figure is up to date and has the phrases, and return it."""
         figure = self.figure(view, column).and_(self.page.locator('[aria-busy="false"]'))
         for phrase in phrases:
@@ -66,13 +67,15 @@ class Dashboard:
         figure.wait_for()
         return figure
 
-    def drawn(self, view, *phrases, column=0):
+    def traces(self, view, *phrases, column=0):
         """Return the traces of a figure as Plotly drew them, once it has the phrases."""
-        return self.says(view, *phrases, column=column).locator(".plot").evaluate(DRAWN)
+        return (
+            self.wait_for_text(view, *phrases, column=column).locator(".plot").evaluate(READ_TRACES)
+        )
 
     def grid(self, view, *phrases, column=0):
         """Return a map's values, as (row, column), and the R and z of its cells' centres."""
-        strips = [t for t in self.drawn(view, *phrases, column=column) if t["type"] == "heatmap"]
+        strips = [t for t in self.traces(view, *phrases, column=column) if t["type"] == "heatmap"]
         values = np.hstack([np.array(strip["z"], float) for strip in strips])
         R = np.array([np.mean(strip["x"]) for strip in strips])
         z = np.transpose([np.add(strip["y"][1:], strip["y"][:-1]) / 2 for strip in strips])
@@ -80,7 +83,7 @@ class Dashboard:
 
     def pixel(self, view, x, y):
         """Return where on the page a point of a plot lies."""
-        return self.figure(view).locator(".plot").evaluate(PIXEL, [float(x), float(y)])
+        return self.figure(view).locator(".plot").evaluate(FIND_PIXEL, [float(x), float(y)])
 
     def click(self, view, x, y):
         """Click on a point of a plot, given in the units of its axes."""
@@ -96,7 +99,7 @@ class Dashboard:
         self.page.mouse.move(*self.pixel(view, *end), steps=5)
         self.page.mouse.up()
 
-    def chosen(self, key):
+    def query_parameter(self, key):
         """Wait until the page's URL has this query parameter, and return its value."""
         read = f"new URLSearchParams(location.search).get({key!r})"
         return wait_for(lambda: self.page.evaluate(read), f"{key} in the URL")

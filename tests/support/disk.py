@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.parts import missing, program
+from tests.support.parts import program, skip_or_fail
 
 MOUNT = 'mount -t tmpfs -o size=8m none "$0" && echo mounted && exec cat'
 
@@ -17,17 +17,17 @@ class SmallDisk:
     def __init__(self, folder):
         folder.mkdir()
         words = [program("unshare"), "--map-root-user", "--mount", "sh", "-c", MOUNT, folder]
-        self._holder = subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
-        self.path = Path(f"/proc/{self._holder.pid}/root{folder}")
+        self._unshare = subprocess.Popen(words, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        self.path = Path(f"/proc/{self._unshare.pid}/root{folder}")
 
     def __enter__(self):
-        if not self._holder.stdout.readline():
+        if not self._unshare.stdout.readline():
             self.__exit__()
-            missing("a user namespace")
+            skip_or_fail("a user namespace")
         return self
 
     def __exit__(self, *_):
-        self._holder.communicate()
+        self._unshare.communicate()
 
     def fill(self):
         """Take up all the free space."""

@@ -4,7 +4,9 @@ import h5py
 import numpy as np
 
 NAMES = ["1203", "1204", "1303", "1304"]
-FS, START_S, N_SAMPLES = 5e4, -0.1, 8000
+FS = 5e4
+START_S = -0.1
+N_SAMPLES = 8000
 ATTRIBUTES = {
     "SampleRate": [FS / 1e3, 0],
     "TriggerTime": [START_S, START_S + N_SAMPLES / FS],
@@ -23,7 +25,7 @@ VOLTS = COUNTS * 1e-4
 TIME = START_S + np.arange(N_SAMPLES) / FS
 
 
-def recorded(path, device="GT", counts=COUNTS, names=NAMES, dtype="<i2", **changes):
+def write_ecei_file(path, device="GT", counts=COUNTS, names=NAMES, dtype="<i2", **changes):
     """Write a file in the layout of shots up to 35000. An attribute of None is left out."""
     with h5py.File(path, "w") as file:
         group = file.create_group("ECEI")
@@ -33,7 +35,7 @@ def recorded(path, device="GT", counts=COUNTS, names=NAMES, dtype="<i2", **chang
     return path
 
 
-def exported(path, time=TIME, places=None, **changes):
+def write_exported_ecei_file(path, time=TIME, places=None, **changes):
     """Write a file in the layout of shots after 35000. `places` holds each channel's R and z."""
     attributes = {key: ATTRIBUTES[key] for key in ("TFcurrent", "LoFreq", "LensFocus", "LensZoom")}
     attributes |= {"TriggerTime": START_S, "SampleRate": FS, "HarmNum": 2} | changes

@@ -19,7 +19,7 @@ from pathlib import Path
 import pytest
 
 from delta.bench.isolated import is_isolated, isolation_prefix
-from tests.support.parts import missing
+from tests.support.parts import skip_or_fail
 
 CONNECTION_VARIABLE = "DELTA_TEST_CONNECTION_FD"
 
@@ -97,7 +97,7 @@ class InnerPytest:
             shutil.rmtree(self._folder, ignore_errors=True)
 
     def _start(self):
-        prefix = isolation_prefix() or missing("a network namespace")
+        prefix = isolation_prefix() or skip_or_fail("a network namespace")
         self._folder = Path(tempfile.mkdtemp(prefix="delta-sst-"))
         self._connection, inner_end = Pipe()
         options = [

@@ -34,39 +34,44 @@ class Oracle:
 
     def __init__(self, samples, ref, cmp, fs, nfft, *, tighten=1.0, **stft):
         ref, cmp = np.asarray(ref), np.asarray(cmp)
-        self.fs, self.nfft, self.tighten = fs, nfft, tighten
+        self.fs = fs
+        self.nfft = nfft
+        self.tighten = tighten
         self.S, self.power = cross_spectra(samples, ref, cmp, fs, nfft, **stft)
         self.norm = np.sqrt(self.power[ref]) * np.sqrt(self.power[cmp])
+        # The tolerances hold only in bins within 40 dB of each channel's peak.
         strong = self.power > 1e-4 * self.power.max(axis=1, keepdims=True)
-        self.promised = strong[ref] & strong[cmp]
+        self.is_strong_bin = strong[ref] & strong[cmp]
         variance = self.power.sum(axis=1) * fs / nfft
         self.deviations = np.sqrt(variance[ref]) * np.sqrt(variance[cmp])
 
-    def check(self, name, found):
+    def check(self, name, result):
         """Check a DataArray of (pair, frequency or lag), of any band or range of lags."""
-        values = found.to_numpy()
+        values = result.to_numpy()
         if name == "cross_correlation":
-            lags = np.rint(found.lag.to_numpy() * self.fs).astype(int) + self.nfft // 2
+            lags = np.rint(result.lag.to_numpy() * self.fs).astype(int) + self.nfft // 2
             expected = correlation(self.S, self.fs, self.nfft)[:, lags]
-            self._within(np.abs(values - expected) / self.deviations[:, None], 1e-4)
+            self._assert_within(np.abs(values - expected) / self.deviations[:, None], 1e-4)
             return
-        bins = np.rint(found.frequency.to_numpy() * self.nfft / self.fs).astype(int)
-        np.testing.assert_allclose(found.frequency, np.fft.rfftfreq(self.nfft, 1 / self.fs)[bins])
-        promised = self.promised[:, bins]
-        S, norm, values = self.S[:, bins][promised], self.norm[:, bins][promised], values[promised]
+        bins = np.rint(result.frequency.to_numpy() * self.nfft / self.fs).astype(int)
+        np.testing.assert_allclose(result.frequency, np.fft.rfftfreq(self.nfft, 1 / self.fs)[bins])
+        is_strong_bin = self.is_strong_bin[:, bins]
+        S = self.S[:, bins][is_strong_bin]
+        norm = self.norm[:, bins][is_strong_bin]
+        values = values[is_strong_bin]
         if name == "cross_spectrum":
-            self._within(np.abs(values - S) / norm, 1e-4)
+            self._assert_within(np.abs(values - S) / norm, 1e-4)
         elif name == "cross_power":
-            self._within(np.abs(values - np.abs(S)) / norm, 1e-4)
+            self._assert_within(np.abs(values - np.abs(S)) / norm, 1e-4)
         elif name == "coherence":
-            self._within(np.abs(values - np.abs(S) / norm), 1e-4)
+            self._assert_within(np.abs(values - np.abs(S) / norm), 1e-4)
             assert values.max() <= 1
         else:
             assert name == "cross_phase"
-            turn = np.angle(np.exp(1j * values.astype(float)) * S.conj())
-            self._within(np.abs(turn)[np.abs(S) > 0.1 * norm], 1e-3)
+            phase_error = np.angle(np.exp(1j * values.astype(float)) * S.conj())
+            self._assert_within(np.abs(phase_error)[np.abs(S) > 0.1 * norm], 1e-3)
 
-    def _within(self, errors, tolerance):
+    def _assert_within(self, errors, tolerance):
         assert errors.size
         assert errors.max() <= tolerance * self.tighten
 
@@ -88,7 +93,7 @@ def segment_spectra(samples, nfft, window="hann"):
     )
 
 
-def worst_error(found, expected):
+def worst_error(result, expected):
     """Return the largest difference, in units of each channel's RMS."""
     expected = np.asarray(expected)
-    return np.max(np.abs(np.asarray(found) - expected).max(axis=1) / expected.std(axis=1))
+    return np.max(np.abs(np.asarray(result) - expected).max(axis=1) / expected.std(axis=1))

@@ -13,7 +13,7 @@ from delta.runtime.machine import find_program
 from delta.runtime.stop import Stop
 
 
-def missing(part):
+def skip_or_fail(part):
     """Skip the test and say what is missing. Under CI, which must have it all, fail it."""
     if os.environ.get("CI"):
         pytest.fail(f"{part} is missing, and CI skips nothing")
@@ -22,7 +22,7 @@ def missing(part):
 
 def program(name):
     """Return the path of a program that the test needs."""
-    return find_program(name) or missing(name)
+    return find_program(name) or skip_or_fail(name)
 
 
 @cache
@@ -40,4 +40,4 @@ def need_engine(engine):
     """Go on only if the engine can be used here. For SST, see isolation.py."""
     assert engine != "SST" or is_isolated()
     if engine == "DataMan" and not has_dataman():
-        missing("ADIOS2's DataMan engine")
+        skip_or_fail("ADIOS2's DataMan engine")

@@ -18,7 +18,6 @@ from tests.support.parts import need_engine, program
 # This limit is for a hang, and tests no speed. Linux shares the CPU out by session, so beside other
 # tests a command may get a tenth of the machine.
 TIMEOUT_S = 360
-PATIENCE_S = TIMEOUT_S
 MARK = "DELTA_TEST_MARK"
 
 # Each of pytest's workers has ports of its own, and two test runs at once seldom meet.

@@ -7,22 +7,24 @@ from contextlib import suppress
 
 from tests.support.processes import free_port
 
-CONTROL, DATA = 0, 1
+# The two kinds of connection that a hop has.
+CONTROL = 0
+DATA = 1
 
 
 class Proxy:
     """A TCP proxy for a hop. The receiver dials its `port` in place of the sender's.
 
     Faults apply to the CONTROL connection, the DATA connections, or both if neither is named.
-    With `records`, every byte that passes is kept in `traffic`.
+    With `keeps_traffic`, every byte that passes is kept in `traffic`.
     """
 
-    def __init__(self, senders_port, *, records=False, n_streams=1):
+    def __init__(self, senders_port, *, keeps_traffic=False, n_streams=1):
         self.port = free_port(n_streams)
         self._senders_port = senders_port
-        self.traffic = bytearray() if records else None
+        self.traffic = bytearray() if keeps_traffic else None
         self.n_flips = 0
-        self.carried = Counter()  # bytes, by the port's offset
+        self.bytes_by_port = Counter()  # The keys are offsets from `port`.
         self._flips = {CONTROL: None, DATA: None}
         self._flowing = {CONTROL: threading.Event(), DATA: threading.Event()}
         self._is_down = False
@@ -39,7 +41,7 @@ class Proxy:
         """Close the connections. With `stay_down`, refuse new ones until `mend`."""
         self._is_down = stay_down
         for end in [end for kind in which or self._open for end in list(self._open[kind])]:
-            hang_up(end)
+            shut_down(end)
 
     def stall(self, *which):
         """Let nothing pass and tell nobody, as a dead router does."""
@@ -62,7 +64,7 @@ class Proxy:
     def __exit__(self, *_):
         self.mend()
         for listener in self._listeners:
-            hang_up(listener)
+            shut_down(listener)
         for accepting in self._threads[: len(self._listeners)]:
             accepting.join()
         self.cut()
@@ -74,28 +76,33 @@ class Proxy:
         self._threads[-1].start()
 
     def _accept(self, listener, offset):
+        """Connect each receiver that dials this port to the same port of the sender."""
         which = DATA if offset else CONTROL
         with listener, suppress(OSError):
             while True:
-                near, far = listener.accept()[0], socket.socket()
-                if self._is_down or far.connect_ex(("127.0.0.1", self._senders_port + offset)):
-                    near.close()
-                    far.close()
+                receiver, sender = listener.accept()[0], socket.socket()
+                if self._is_down or sender.connect_ex(("127.0.0.1", self._senders_port + offset)):
+                    receiver.close()
+                    sender.close()
                     continue
-                self._open[which] |= {near, far}
-                self._start(self._join, near, far, which, offset)
+                self._open[which] |= {receiver, sender}
+                self._start(self._forward, receiver, sender, which, offset)
 
-    def _join(self, near, far, which, offset):
-        with near, far:
-            for end in (near, far):
+    def _forward(self, receiver, sender, which, offset):
+        """Copy bytes both ways until both ends have closed."""
+        with receiver, sender:
+            for end in (receiver, sender):
                 end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            back = threading.Thread(target=self._pump, args=(near, far, which, False), daemon=True)
+            back = threading.Thread(
+                target=self._pump, args=(receiver, sender, which, False), daemon=True
+            )
             back.start()
-            self._pump(far, near, which, True, offset)
+            self._pump(sender, receiver, which, True, offset)
             back.join()
-            self._open[which] -= {near, far}
+            self._open[which] -= {receiver, sender}
 
     def _pump(self, source, sink, which, from_sender, offset=None):
+        """Copy bytes one way, subject to the faults that are set."""
         try:
             while data := bytearray(source.recv(2**20)):
                 self._flowing[which].wait()
@@ -105,16 +112,16 @@ class Proxy:
                     self.n_flips += 1
                 if self.traffic is not None:
                     self.traffic += data
-                self.carried[offset] += len(data)
+                self.bytes_by_port[offset] += len(data)
                 sink.sendall(data)
             self._flowing[which].wait()
             sink.shutdown(socket.SHUT_WR)
         except OSError:
-            hang_up(source)
-            hang_up(sink)
+            shut_down(source)
+            shut_down(sink)
 
 
-def hang_up(end):
+def shut_down(end):
     """Shut a socket down, if it is still open."""
     with suppress(OSError):
         end.shutdown(socket.SHUT_RDWR)

@@ -28,7 +28,7 @@ def noise_source(folder, n_channels=5, n_samples=8000, chunk_size=1000):
     return {"kind": "array", "path": folder / "noise.npz", "chunk_size": chunk_size}, samples
 
 
-def normalised(shot_file, names, chunk):
+def relative_fluctuation(shot_file, names, chunk):
     """Return dT/T of a simulated shot's chunk, worked out from the file with h5py alone."""
     with h5py.File(shot_file) as file:
         volts = np.array([file[f"ECEI/ECEI_GT{name}/Voltage"][:] for name in names]) * 1e-4

@@ -12,7 +12,7 @@ from tests.support.processes import command_line, wait_for
 
 # With these flags a generator sends one chunk and waits, so the run stays open and idle. To stop a
 # run with chunks in flight, use gate.py.
-STUCK = "--slow", 3600
+ONE_CHUNK_ONLY = "--slow", 3600
 
 
 def start_roles(launch, config):

@@ -14,7 +14,7 @@ from tests.support.processes import wait_for
 
 # Slurm's root would set groups, which a user namespace forbids.
 USER = "daemon"
-ENDS = ("COMPLETED", "FAILED", "CANCELLED")
+FINAL_STATES = ("COMPLETED", "FAILED", "CANCELLED")
 CONFIG = """
 ClusterName=test
 SlurmctldHost=node1
@@ -53,37 +53,40 @@ class Cluster:
         """Return a command line that runs as the cluster's user on one of its hosts."""
         path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
         return [
-            *host.entering(),
+            *host.command_prefix(),
             *("unshare", f"--map-user={USER}", f"--map-group={USER}"),
             *("env", f"SLURM_CONF={self._folder}/slurm.conf", f"PATH={path}", *map(str, words)),
         ]
 
-    def ask(self, *words):
+    def output_of(self, *words):
         """Run one of Slurm's commands, and return its output."""
-        ran = subprocess.run(self.on(self.hosts[0], *words), capture_output=True, text=True)
-        return ran.stdout
+        finished = subprocess.run(self.on(self.hosts[0], *words), capture_output=True, text=True)
+        return finished.stdout
 
     def start(self, kill_wait_s):
         """Start the daemons, and wait until both nodes are idle."""
-        folder, head = self._folder, self.hosts[0]
+        folder = self._folder
+        head = self.hosts[0]
         config = CONFIG.format(user=USER, folder=folder, kill_wait_s=kill_wait_s)
         (folder / "slurm.conf").write_text(config)
-        devices = "/dev/null,/dev/zero,/dev/full,/dev/random"  # Slurm wants a device for each
+        # Slurm wants a device file for each GPU.
+        devices = "/dev/null,/dev/zero,/dev/full,/dev/random"
         (folder / "gres.conf").write_text(f"Name=gpu File={devices}\n")
-        (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")  # which needs none mounted
+        # This plug-in starts even where no cgroup is mounted.
+        (folder / "cgroup.conf").write_text("CgroupPlugin=cgroup/v1\n")
         (folder / "key").write_bytes(secrets.token_bytes(128))
         files = {"socket": "munge", "key-file": "key", "pid-file": "pid", "seed-file": "seed"}
         options = [f"--{option}={folder / name}" for option, name in files.items()]
-        self._serve(head, "munged", "--foreground", "--force", *options)
+        self._start_daemon(head, "munged", "--foreground", "--force", *options)
         self._wait_for((folder / "munge").exists, "munge")
-        self._serve(head, "slurmctld", "-D", "-i")
-        self._wait_for(lambda: self.ask("sinfo"), "the controller")
+        self._start_daemon(head, "slurmctld", "-D", "-i")
+        self._wait_for(lambda: self.output_of("sinfo"), "the controller")
         for host in self.hosts:
             (folder / host.name).mkdir()
-            self._serve(host, "slurmd", "-D")
-        self._wait_for(lambda: self.ask("sinfo", "-ho%D", "-tidle") == "2\n", "both nodes")
+            self._start_daemon(host, "slurmd", "-D")
+        self._wait_for(lambda: self.output_of("sinfo", "-ho%D", "-tidle") == "2\n", "both nodes")
 
-    def _serve(self, host, name, *words):
+    def _start_daemon(self, host, name, *words):
         with (self._folder / "log").open("a") as log:
             words = self.on(host, program(name), *words)
             self._daemons.append(subprocess.Popen(words, stdout=log, stderr=log))
@@ -131,15 +134,15 @@ class Job:
 
     def state(self):
         """Return the job's state as squeue gives it."""
-        return self._cluster.ask("squeue", "-tall", "-ho%T", f"-j{self.id}").strip()
+        return self._cluster.output_of("squeue", "-tall", "-ho%T", f"-j{self.id}").strip()
 
     def cancel(self):
         """Cancel the job with scancel."""
-        self._cluster.ask("scancel", self.id)
+        self._cluster.output_of("scancel", self.id)
 
     def ends_as(self, state, *phrases):
         """Wait for the end, check the state and the log, and return the job."""
-        wait_for(lambda: self.state() in ENDS, "the job to end", min_interval_s=0.3)
+        wait_for(lambda: self.state() in FINAL_STATES, "the job to end", min_interval_s=0.3)
         assert self.state() == state, self.log
         assert "Traceback" not in self.log or "Killed" in phrases  # MPI may tell of a lost rank
         for phrase in phrases:

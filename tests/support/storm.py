@@ -24,7 +24,7 @@ from tests.support.records import check_noise_run, noise_source, stored_run
 
 ROLES = ("generator", "middleman", "processor")
 DEAD_AFTER_S = 1.5
-RUN = "stormy"
+RUN_ID = "stormy"
 # With a gate, a fault finds this many chunks sent and not stored. The spool holds only six of them,
 # so that both hops have chunks that are not acked.
 N_IN_FLIGHT = 9
@@ -77,20 +77,28 @@ class Chain:
             for key, settings in hops.items()
             if settings["engine"] == "DataMan"
         }
-        self.where, storage = self._folder / "runs", {}
+        self.location = self._folder / "runs"
+        storage = {}
         if store != "local":
             (self._folder / "db").mkdir()
             self._mongod = self._resources.enter_context(small_server(self._folder / "db"))
-            self.where = self._mongod.uri("storm")
-            storage = {"backend": "mongo", "uri": self.where, "datastore": store, "path": "arrays"}
+            self.location = self._mongod.uri("storm")
+            storage = {
+                "backend": "mongo",
+                "uri": self.location,
+                "datastore": store,
+                "path": "arrays",
+            }
         self._settings = {"source": source, "stft": {"nfft": 64}}
         if gate:
             self._settings |= {"analysis": GATED_ANALYSES, "spool": SMALL_SPOOL}
             gate.hold(self._first_held)
         self._config = launch.config(**self._settings, **hops, storage=storage)
         self.roles = {}
-        self.unneeded = []  # senders that were started again after the run was complete
-        self._first_seen = {}  # each stored chunk's ledger entry
+        # These senders were started again after the run was complete.
+        self.idle_senders = []
+        # This maps each stored chunk to its ledger entry as it was first seen.
+        self._first_entries = {}
         for role in ROLES:
             self.start(role)
 
@@ -102,9 +110,8 @@ class Chain:
 
     def start(self, role):
         """Start a role, or start it again."""
-        words = {"generator": ["--slow", self._slow_s], "processor": ["--run-id", RUN]}.get(
-            role, []
-        )
+        flags = {"generator": ["--slow", self._slow_s], "processor": ["--run-id", RUN_ID]}
+        words = flags.get(role, [])
         key = {"middleman": "transport", "processor": "relay"}.get(role)
         if key in self.proxies:
             words.append(f"--set={key}.params.Port={self.proxies[key].port}")
@@ -119,13 +126,13 @@ class Chain:
     def n_stored(self):
         """Count the stored chunks, and check that none was ever stored again."""
         try:
-            with delta.open_run(self.where, RUN) as run:
+            with delta.open_run(self.location, RUN_ID) as run:
                 stored = [entry for entry in run.ledger if entry.fate == "stored"]
-        except DeltaError:  # there is no run yet
+        except DeltaError:  # There is no run yet.
             return 0
-        assert len(stored) >= len(self._first_seen)
+        assert len(stored) >= len(self._first_entries)
         for entry in stored:
-            assert self._first_seen.setdefault(entry.chunk, entry) == entry
+            assert self._first_entries.setdefault(entry.chunk, entry) == entry
         return len(stored)
 
     def await_progress(self):
@@ -160,9 +167,12 @@ class Chain:
         """Return the faults that suit this chain, as pairs of name and target."""
         faults = [(name, role) for name in ("kill", "freeze", "terminate") for role in ROLES]
         faults += [("kill_helper", self.random.choice(ROLES)), ("kill_worker", "processor")]
-        for name in ("cut", "stall", "flip", "cut_data"):
-            faults += [(name, self.random.choice(list(self.proxies)))] if self.proxies else []
-        return faults + [("kill_mongod", "store")] * 2 * (self._store != "local")
+        if self.proxies:
+            for name in ("cut", "stall", "flip", "cut_data"):
+                faults.append((name, self.random.choice(list(self.proxies))))
+        if self._store != "local":
+            faults += [("kill_mongod", "store")] * 2
+        return faults
 
     def strike(self, name, target):
         """Do a fault, and return whether its victim was there to be hit."""
@@ -181,15 +191,20 @@ class Chain:
             self._await_sender(role)
         self.launch.leaves_nothing()
         self.launch.require_no_traceback()
-        with delta.open_run(self.where, RUN) as run:
+        with delta.open_run(self.location, RUN_ID) as run:
             check_noise_run(run, self.samples)
             self._require_equal_to_undisturbed(run)
         assert self.n_stored() == self.samples.shape[1] // 1000
-        (self._require_once_in_files if self._store == "local" else self._require_once_in_mongo)()
+        if self._store == "local":
+            self._require_once_in_files()
+        else:
+            self._require_once_in_mongo()
         with h5py.File(self._folder / "archive.h5") as archive:
             np.testing.assert_array_equal(archive["data"], self.samples)
         # A middleman that waits for a new run spools what a stream file offers it.
-        patterns = ["*.partial", "*.parts"] + ["*.samples"] * ("middleman" not in self.unneeded)
+        patterns = ["*.partial", "*.parts"]
+        if "middleman" not in self.idle_senders:
+            patterns.append("*.samples")
         leftovers = [path for pattern in patterns for path in self._folder.rglob(pattern)]
         assert not leftovers, leftovers
 
@@ -201,6 +216,7 @@ class Chain:
         assert not any(command.process.poll() for command in self.roles.values())
 
     def _await_sender(self, role):
+        """Wait until a sender has ended well, or end it if it waits for another run."""
         command = self.roles[role]
         if self._gate:  # Every fault came before the last chunks were sent, so it was needed.
             assert command.process.wait(TIMEOUT_S) == 0, command.log
@@ -210,7 +226,7 @@ class Chain:
         except subprocess.TimeoutExpired:
             # Killed on its way out and started again, it waits for a new run.
             assert "lost the" not in command.log, command.log
-            self.unneeded.append(role)
+            self.idle_senders.append(role)
             command.signal(signal.SIGINT)
             command.process.wait()
 
@@ -221,15 +237,15 @@ class Chain:
             np.testing.assert_array_equal(run[name], undisturbed[name])
 
     def _require_once_in_files(self):
-        lines = Path(self.where, RUN, "ledger.jsonl").read_text().splitlines()
-        assert sorted(json.loads(line)["chunk"] for line in lines) == sorted(self._first_seen)
+        lines = Path(self.location, RUN_ID, "ledger.jsonl").read_text().splitlines()
+        assert sorted(json.loads(line)["chunk"] for line in lines) == sorted(self._first_entries)
 
     def _require_once_in_mongo(self):
         n_analyses = len(GATED_ANALYSES) if self._gate else 4
-        n_results = (n_analyses + 4) * len(self._first_seen)  # The summary has four parts.
-        with pymongo.MongoClient(self.where) as client:
+        n_results = (n_analyses + 4) * len(self._first_entries)  # The summary has four parts.
+        with pymongo.MongoClient(self.location) as client:
             db = client.get_default_database()
-            assert db.ledger.count_documents({}) == len(self._first_seen)
+            assert db.ledger.count_documents({}) == len(self._first_entries)
             assert db.results.count_documents({}) == n_results
             assert db["arrays.chunks"].count_documents({}) == n_results * (self._store == "gridfs")
 
@@ -244,6 +260,7 @@ class Chain:
         return self._find_process(role, f"delta.{role}", "0" if role == "processor" else None)
 
     def _signal(self, process, number):
+        """Send a signal, and return whether the process was there to get it."""
         with suppress(psutil.NoSuchProcess):
             if process:
                 process.send_signal(number)
@@ -251,6 +268,7 @@ class Chain:
         return False
 
     def _end_and_restart(self, role, process, number):
+        """Signal one of a role's processes, and start the role again if it then fails."""
         if not self._signal(process, number):
             return False
         if number == signal.SIGTERM:  # The role finishes its chunks before it ends.
@@ -282,6 +300,7 @@ class Chain:
         return True
 
     def _freeze(self, role):
+        """Suspend all of a role's processes for the length of an outage."""
         processes = [
             process
             for process in self.roles[role].processes()
@@ -294,7 +313,9 @@ class Chain:
         return bool(processes)
 
     def _link_fault(self, key, begin):
-        if self.roles[ROLES[key == "relay"]].process.poll() is not None:
+        """Begin a fault on a hop's proxy, and end it after an outage."""
+        sender = "middleman" if key == "relay" else "generator"
+        if self.roles[sender].process.poll() is not None:
             return False
         begin(self.proxies[key])
         self._release_in_flight()

@@ -18,10 +18,10 @@ from delta.config.loading import ConfigFile
 from delta.errors import InputError
 from delta.sources import open_source
 from delta.spectral.windows import make_window
-from tests.support.ecei_files import COUNTS, recorded
-from tests.support.mangling import mangled
+from tests.support.config_mutations import mutate
+from tests.support.ecei_files import COUNTS, write_ecei_file
+from tests.support.legacy_configs import FORM_2020, FORM_2022
 from tests.support.oracle import worst_error
-from tests.support.originals import FORM_2020, FORM_2022
 from tests.support.records import load
 
 CHUNK = slice(6000, 7000)  # one with plasma
@@ -123,7 +123,7 @@ def test_a_near_miss_is_refused(tmp_path, form, changes, phrase):
 
 def run_of(folder, form, run_id="run"):
     mostly_plasma = np.hstack([COUNTS[:, :2000], COUNTS[:, 5000:], COUNTS[:, 5000:]])
-    recorded(folder / "a.h5", counts=mostly_plasma)
+    write_ecei_file(folder / "a.h5", counts=mostly_plasma)
     config = load(folder, **form)
     with open_source(config) as source:
         run_inline(config, source.header, read_chunks(source), run_id)
@@ -236,7 +236,7 @@ def test_the_mongo_secret_is_used_and_never_copied(launch, tmp_path):
 @given(st.sampled_from([FORM_2020, FORM_2022]), st.data())
 def test_any_settings_give_a_config_or_a_refusal(tmp_path, form, data):
     try:
-        config = load(tmp_path, **mangled(copy.deepcopy(form), data))
+        config = load(tmp_path, **mutate(copy.deepcopy(form), data))
     except InputError:
         return
     assert config.source.kind == "kstar_ecei"

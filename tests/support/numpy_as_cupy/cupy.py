@@ -12,6 +12,8 @@ import numpy as np
 
 
 class ndarray(np.ndarray):
+    """An array that counts as being on the GPU."""
+
     def __array_ufunc__(self, ufunc, method, *inputs, out=(), **options):
         if out:
             options["out"] = tuple(map(_unwrap, out))
@@ -47,11 +49,13 @@ uploaded = []
 
 
 def asarray(host):
+    """Copy an array to the GPU, and note its type and shape in `uploaded`."""
     uploaded.append((host.dtype, host.shape))
     return _wrap(np.array(host))
 
 
 def asnumpy(values, stream=None, out=None, *, blocking=True):
+    """Copy an array to the host, at once or when its stream is synchronised."""
     if blocking:
         return _unwrap(values).copy()
     assert (values.dtype, values.shape) == (out.dtype, out.shape)
@@ -72,14 +76,19 @@ class _Context:
 
 
 class Device(_Context):
+    """A GPU, which leaves a file in the folder DELTA_TEST_GPUS_USED when it is chosen."""
+
     def __init__(self, number):
         if folder := os.environ.get("DELTA_TEST_GPUS_USED"):
             Path(folder, f"gpu-{number}").touch()
 
 
 class Stream(_Context):
+    """A CUDA stream, whose copies wait in `pending` until it is synchronised."""
+
     def __init__(self, non_blocking):
-        self.pending, self.waited = [], False
+        self.pending = []
+        self.waited = False
 
     def record(self):
         return "event"
@@ -93,14 +102,14 @@ class Stream(_Context):
             out[...] = _unwrap(values)
 
 
-def _count():
+def _count_gpus():
     return int(os.environ.get("DELTA_TEST_N_GPUS", "1"))
 
 
 cuda = SimpleNamespace(
     Device=Device,
     Stream=Stream,
-    is_available=lambda: _count() > 0,
-    runtime=SimpleNamespace(getDevice=lambda: 0, getDeviceCount=_count),
+    is_available=lambda: _count_gpus() > 0,
+    runtime=SimpleNamespace(getDevice=lambda: 0, getDeviceCount=_count_gpus),
     memory=SimpleNamespace(OutOfMemoryError=MemoryError),
 )

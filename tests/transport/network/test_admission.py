@@ -94,7 +94,7 @@ def test_silent_callers_do_not_keep_the_receiver_out(hop, producer, stop):
 def test_only_a_secret_hides_the_stream(hop, with_secret, producer, stop, is_sealed):
     hop = with_secret() if is_sealed else hop
     sending = producer.start(hop)
-    with Proxy(hop.port, records=True) as proxy:
+    with Proxy(hop.port, keeps_traffic=True) as proxy:
         Consumer().receive(replace(hop, port=proxy.port), stop).has_it_all()
     sending.result()
     for telling in (chunk_data(3).samples.tobytes()[:32], b"a.npz", b'"ack"'):

@@ -11,7 +11,7 @@ from delta.config.hops import Hop
 from delta.transport.network import connect, listener
 from delta.transport.network.control import Challenge, Proof, Request
 from delta.transport.wire import Wire
-from tests.support.processes import PATIENCE_S, free_port
+from tests.support.processes import TIMEOUT_S, free_port
 
 ROUND_TRIP_S = 0.125
 
@@ -39,6 +39,6 @@ def test_a_listener_that_loses_the_cpu_while_it_sends_still_measures_the_whole_r
         # This client echoes no heartbeat, so the handshake gives the only measurement.
         with socket.socket() as client:
             assert connect._handshake(client, hop, hop.address, secret, Request(7, 1, "id"), stop)
-            link = server.next_peer(stop, PATIENCE_S).link
+            link = server.next_peer(stop, TIMEOUT_S).link
         link.close()
     assert link.round_trip_s == ROUND_TRIP_S

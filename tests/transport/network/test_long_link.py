@@ -48,7 +48,7 @@ def test_each_stream_carries_its_share_and_one_that_breaks_loses_nothing(hop, pr
         ).has_it_all()
     assert (sending.result().have, proxy.n_flips) == (ALL, 1)
     assert len(producer.supply.resumed) > 1
-    assert all(proxy.carried[offset] > 6 * 6000 for offset in (2, 4, 6))
+    assert all(proxy.bytes_by_port[offset] > 6 * 6000 for offset in (2, 4, 6))
 
 
 @pytest.mark.slow

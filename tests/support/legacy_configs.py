@@ -1,4 +1,4 @@
-"""Configs in the original Delta's two forms, for the file that `ecei_files.recorded` writes."""
+"""Configs in the original Delta's two forms, for the file that `write_ecei_file` writes."""
 
 _HOP = {"engine": "BP4", "params": {"IPAddress": "127.0.0.1", "Port": "1", "TransportMode": "fast"}}
 _FILE = {"source_file": "a.h5", "chunk_size": 1000, "num_chunks": 500}

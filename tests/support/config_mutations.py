@@ -39,17 +39,17 @@ VALUES = st.recursive(
 )
 
 
-def places(node):
+def value_locations(node):
     """Yield the container and the key of every value in a document, at any depth."""
     for key in node if isinstance(node, dict) else range(len(node)):
         yield node, key
         if isinstance(node[key], dict | list):
-            yield from places(node[key])
+            yield from value_locations(node[key])
 
 
-def mangled(document, data):
+def mutate(document, data):
     """Replace one or two values of a document in place, drawn from `data`, and return it."""
     for _ in range(data.draw(st.integers(1, 2))):
-        node, key = data.draw(st.sampled_from(list(places(document))))
+        node, key = data.draw(st.sampled_from(list(value_locations(document))))
         node[key] = data.draw(VALUES)
     return document
