@@ -1,5 +1,6 @@
 """Starts commands as a user does, waits for conditions, and hands out ports."""
 
+import atexit
 import json
 import os
 import secrets
@@ -8,32 +9,24 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
-from itertools import count
 
 import psutil
 
-from delta.chain import ports
 from tests.support.parts import need_engine, program
+from tests.support.port_blocks import PortAllocator
 
 # This limit is for a hang, and tests no speed. Linux shares the CPU out by session, so beside other
 # tests a command may get a tenth of the machine.
 TIMEOUT_S = 360
 MARK = "DELTA_TEST_MARK"
 
-# Each of pytest's workers has ports of its own, and two test runs at once seldom meet.
-_worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0")[2:])
-_ports = count(10_000 + _worker % 4 * 2500 + os.getpid() % 10 * 100, 3)
+_port_allocator = PortAllocator()
+atexit.register(_port_allocator.close)
 
 
 def free_port(n_streams=1):
-    """Return the first of the ports for a hop, and never the same ones twice.
-
-    They lie below the ports that the kernel gives to outgoing connections.
-    """
-    port = ports.free_port(_ports, 1 + 2 * n_streams)
-    for _ in range(n_streams - 1):
-        next(_ports)
-    return port
+    """Return the first of the ports for a hop, which no other test is given meanwhile."""
+    return _port_allocator.allocate(1 + 2 * n_streams)
 
 
 def hop(engine="DataMan", **settings):
