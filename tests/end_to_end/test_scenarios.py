@@ -107,7 +107,9 @@ def test_real_time_pacing_sends_no_chunk_before_it_was_recorded(launch, tmp_path
     started = time.time()
     launch.role("generator", config, "--realtime").ends_with(0)
     processor.ends_with(0)
-    for entry in delta.open_run(tmp_path / "runs").ledger:
+    ledger = delta.open_run(tmp_path / "runs").ledger
+    assert len(ledger) == 3
+    for entry in ledger:
         assert entry.timings[0].start > started + entry.chunk + 1
 
 

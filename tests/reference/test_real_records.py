@@ -1,6 +1,7 @@
 """Real measurements from ASDEX Upgrade, through the whole chain."""
 
 import json
+import math
 
 import numpy as np
 import pytest
@@ -39,6 +40,8 @@ def test_agreement_with_scipy(launch, shared, request, backend, name, chunk_size
         data, fs = record["data"], float(record["fs"])
         names = [str(label) for label in record.get("names", range(len(data)))]
         assert run.status == "complete"
+        assert len(run.ledger) == math.ceil(data.shape[1] / chunk_size)
+        assert list(run) == KINDS
         for entry in run.ledger:
             samples = data[:, entry.chunk * chunk_size :][:, :chunk_size]
             assert entry.fate == ("stored" if samples.shape[1] > 1 else "skipped")

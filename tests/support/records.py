@@ -45,6 +45,7 @@ def check_chunk(run, chunk, samples, names, fs, nfft, bad=()):
     """
     row = {name: i for i, name in enumerate(names)}
     oracles = {}
+    assert list(run), "the run has no analysis to check"
     for name in run:
         result = run[name].isel(time=chunk).load()
         if name == "first_sample":  # This is the analysis of gate.py.
