@@ -57,5 +57,5 @@ dependencies:
   - numpydoc
   - sphinx>=8
   - pip:
-      - import-linter
+      - import-linter>=2.18
       - playwright
