@@ -86,6 +86,7 @@ def test_a_sender_is_checked_for_what_it_needs_alone(launch, configure):
     assert found["relay"]["remedy"] == "choose another path"
 
 
+@pytest.mark.slow
 def test_a_store_answers_or_not_and_no_password_is_shown(mongo_uri):
     assert access.check_store(StorageSettings(backend="mongo", uri=mongo_uri)).verdict == "ok"
     uri = f"mongodb://me:hunter2@127.0.0.1:{free_port()}/?serverSelectionTimeoutMS=50"
