@@ -2,6 +2,7 @@
 
 import math
 import tempfile
+import threading
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from delta.live.backlog import infer_end
+from delta.live.backlog import Backlog, infer_end
 from delta.live.drainer import RingDrainer
 from delta.model.chunkset import NO_CHUNKS, ChunkSet
 from delta.model.messages import End
@@ -170,6 +171,42 @@ def test_a_chunk_that_is_acked_while_it_is_being_spooled_does_not_stay_there(liv
     monkeypatch.setattr(live.spool, "put", ack_and_put)
     live.write_chunks(1)
     assert live.producer.counts == (1, 0, 0)
+
+
+def test_a_chunk_that_moves_to_the_spool_during_a_search_is_found(live, monkeypatch):
+    live.drainer.resume(NO_CHUNKS)
+    live.write_chunks(1)
+    live.drainer.pause()
+    blocked_or_done = threading.Event()
+    lock = threading.Lock()
+
+    class ReportingLock:
+        def __enter__(self):
+            if not lock.acquire(blocking=False):
+                blocked_or_done.set()
+                lock.acquire()
+
+        def __exit__(self, *_):
+            lock.release()
+
+    def drain():
+        try:
+            live.drain()
+        finally:
+            blocked_or_done.set()
+
+    def drain_after_searching_the_empty_spool(*_):
+        drain_thread.start()
+        blocked_or_done.wait()
+
+    drain_thread = threading.Thread(target=drain)
+    monkeypatch.setattr(live.drainer, "_release_lock", ReportingLock())
+    monkeypatch.setattr(Backlog, "_next_chunk", drain_after_searching_the_empty_spool)
+    found = live.drainer.next(NO_CHUNKS)
+    drain_thread.join()
+    assert found
+    assert found.chunk == chunk(0).chunk
+    assert list(live.spool.chunks) == [0]
 
 
 @pytest.mark.parametrize("reason", [None, "the producer failed"])

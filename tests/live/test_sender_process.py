@@ -16,8 +16,9 @@ from delta.runtime.machine import anonymous_memory
 from delta.runtime.status_events import Ready
 from delta.transport.addresses import PortInUseError
 from delta.transport.sender import DeliveryStats
-from delta.transport.spool import Spool
+from delta.transport.spool import Spool, SpoolFullError
 from tests.support.live import PROVISIONAL_HEADER, Producer, take_all
+from tests.support.processes import wait_for
 
 pytestmark = pytest.mark.timeout(60)  # A process that fails to end would otherwise hang its test.
 
@@ -30,6 +31,7 @@ class StandInHop:
         self.is_up = True
         self.failure = None
         self.received = None
+        self.on_connect = lambda: None
 
     @contextmanager
     def open_sender(self, _hop, stop, _shot):
@@ -39,6 +41,9 @@ class StandInHop:
         yield self
 
     def deliver(self, supplier):
+        if self.is_up:
+            supplier.resume(NO_CHUNKS)
+            self.on_connect()
         while not (self.is_up and supplier.end):
             self._stop.wait(supplier.wakeup)
             supplier.wakeup.clear()
@@ -109,6 +114,33 @@ def test_without_a_receiver_the_process_spools_everything_and_ends_at(live, monk
     assert not live.producer.state.is_delivered
     assert list(live.spool.chunks) == [0, 1, 2]
     assert live.spool.end == End(3, 25, [], None if cause == "linger_s" else NOT_CLOSED_REASON)
+
+
+def test_after_a_signal_chunks_are_spooled_at_once_and_the_stream_goes_on(live):
+    process = live.make_process()
+
+    def produce():
+        process.handle_signal()
+        live.producer.write(10)
+        wait_for(lambda: live.spool.chunks, "the chunk to be spooled")
+        live.producer.write(10)
+        live.producer.state.is_closed = True
+
+    live.hop.on_connect = produce
+    process.run(is_first=True)
+    assert live.hop.received == ([0, 1], End(2, 20))
+
+
+def test_what_is_still_in_the_ring_at_the_exit_counts_as_lost(live, monkeypatch):
+    def refuse(_chunk_data):
+        raise SpoolFullError("the disk is full")
+
+    monkeypatch.setattr(live.spool, "put", refuse)
+    live.hop.is_up = False
+    live.producer.write(20)
+    live.producer.state.is_closed = True
+    live.make_process(linger_s=0).run(is_first=True)
+    assert live.producer.counts == (0, 0, 2)
 
 
 def test_a_stream_without_samples_sends_nothing(live):

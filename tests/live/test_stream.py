@@ -116,8 +116,8 @@ def test_a_dead_sender_process_is_replaced_as_long_as_that_frees_slots(sender, m
     with open_stream() as stream:
         sender.exit_status = -9
         for index in range(10):
-            sender.state.n_released = index
-            stream.write(SAMPLES[:, :CHUNK_SIZE])
-        assert sender.n_starts == 1 + 10
+            sender.state.n_released = 2 * index  # Only every second process frees any.
+            stream.write(SAMPLES[:, : 2 * CHUNK_SIZE])
+        assert sender.n_starts == 1 + 20
         with pytest.raises(delta.DeltaError, match="keeps ending, with status -9"):
             stream.write(SAMPLES)
