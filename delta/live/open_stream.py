@@ -99,11 +99,12 @@ def open_stream(
 
     Examples
     --------
-    This config writes the stream to HDF5 files, so that no processor has to be running.
+    This config writes the stream to HDF5 files, so that no processor has to be running. A file
+    engine keeps one stream for each shot, so change the shot number to run the example again.
 
-    >>> config = {"source": {"chunk_size": 1000}, "transport": {"engine": "HDF5"}}
+    >>> config = {"shot": 1, "source": {"chunk_size": 1000}, "transport": {"engine": "HDF5"}}
     >>> digitiser = np.random.default_rng(0).integers(-2048, 2048, (10, 3, 400), dtype=np.int16)
-    >>> with delta.open_stream(config, fs=5e5, channels=["a", "b", "c"], linger_s=None) as stream:
+    >>> with delta.open_stream(config, fs=5e5, channels=["a", "b", "c"], linger_s=60) as stream:
     ...     for block in digitiser:  # Each block is shaped (channel, time).
     ...         stream.write(block)
     >>> stream.status.delivered

@@ -50,8 +50,8 @@ class StreamStatus(NamedTuple):
 
     Examples
     --------
-    >>> config = {"source": {"chunk_size": 1000}, "transport": {"engine": "HDF5"}}
-    >>> with delta.open_stream(config, fs=5e5, channels=3, linger_s=None) as stream:
+    >>> config = {"shot": 2, "source": {"chunk_size": 1000}, "transport": {"engine": "HDF5"}}
+    >>> with delta.open_stream(config, fs=5e5, channels=3, linger_s=60) as stream:
     ...     stream.write(np.zeros((3, 2500)))
     >>> stream.status
     StreamStatus(written=3, delivered=3, spooled=0, lost=0)
@@ -74,8 +74,8 @@ class Stream:
     --------
     Only complete chunks count as written until the stream is closed.
 
-    >>> config = {"source": {"chunk_size": 1000}, "transport": {"engine": "HDF5"}}
-    >>> with delta.open_stream(config, fs=5e5, channels=3, linger_s=None) as stream:
+    >>> config = {"shot": 3, "source": {"chunk_size": 1000}, "transport": {"engine": "HDF5"}}
+    >>> with delta.open_stream(config, fs=5e5, channels=3, linger_s=60) as stream:
     ...     stream.write(np.zeros((3, 2500)))
     ...     stream.status.written
     2
@@ -143,8 +143,8 @@ class Stream:
 
         Examples
         --------
-        >>> config = {"source": {"chunk_size": 1000}, "transport": {"engine": "HDF5"}}
-        >>> with delta.open_stream(config, fs=5e5, channels=3, linger_s=None) as stream:
+        >>> config = {"shot": 4, "source": {"chunk_size": 1000}, "transport": {"engine": "HDF5"}}
+        >>> with delta.open_stream(config, fs=5e5, channels=3, linger_s=60) as stream:
         ...     stream.write(np.zeros((3, 999)))
         ...     stream.write([0.1, 0.2, 0.3])  # This sample completes the first chunk.
         ...     stream.status.written
@@ -182,8 +182,8 @@ class Stream:
 
         Examples
         --------
-        >>> config = {"source": {"chunk_size": 1000}, "transport": {"engine": "HDF5"}}
-        >>> stream = delta.open_stream(config, fs=5e5, channels=3, linger_s=None)
+        >>> config = {"shot": 5, "source": {"chunk_size": 1000}, "transport": {"engine": "HDF5"}}
+        >>> stream = delta.open_stream(config, fs=5e5, channels=3, linger_s=60)
         >>> stream.write(np.zeros((3, 1500)))
         >>> stream.close()
         >>> stream.status.delivered
