@@ -90,7 +90,9 @@ CLASSES = {name: value for name, value in PUBLIC.items() if inspect.isclass(valu
 MEMBERS = {
     f"{class_name}.{name}": member
     for class_name, cls in CLASSES.items()
-    for name, member in vars(cls).items()
+    for base in cls.__mro__
+    if base.__module__.startswith("delta")
+    for name, member in vars(base).items()
     if not name.startswith("_") or (name == "__getitem__" and inspect.isfunction(member))
 }
 FUNCTIONS = {name: value for name, value in (PUBLIC | MEMBERS).items() if inspect.isfunction(value)}

@@ -62,6 +62,16 @@ class Preprocessing:
         """The number of recorded samples that the steps need on either side of a chunk."""
         return self._margins()[0]
 
+    @property
+    def adapts_to_samples(self) -> bool:
+        """Whether a step estimates the noise from the samples, so that their length matters."""
+        return not all(isinstance(step, Filter) for step in self.steps)
+
+    @property
+    def mixes_channels(self) -> bool:
+        """Whether a channel's result depends on the other channels."""
+        return any(isinstance(step, SvdFilter) for step in self.steps)
+
     def power_response(self, cycles_per_sample: Floats) -> list[float] | None:
         """Return the share of power that passes at each frequency, or None if no step is a filter.
 

@@ -18,6 +18,11 @@ MIN_LEVEL_V = 0.01
 MAX_NOISE_PER_LEVEL = 0.3
 MIN_DEVIATION_V = 1e-3
 
+# These reasons are about the numbers themselves, and not about the state of a detector.
+NOT_FINITE = "not finite"
+NOT_FINITE_NEARBY = "not finite nearby"
+ABSENT = "sender absent"
+
 # For each reason to call a channel bad, the channels to which it applies.
 Flags = dict[str, NDArray[np.bool_]]
 
@@ -106,21 +111,21 @@ class Screen:
         `absent` is true have no samples, so they are masked whatever `mask_bad` says.
         """
         mean, deviation = moments(samples)
-        flags: Flags = {"not finite": ~np.isfinite(mean + deviation)}
+        flags: Flags = {NOT_FINITE: ~np.isfinite(mean + deviation)}
         if samples.dtype.kind == "f" and margins:  # A filter would spread a NaN into the chunk.
             is_finite = np.all([np.isfinite(each).all(axis=1) for each in margins], axis=0)
-            flags["not finite nearby"] = ~is_finite & ~flags["not finite"]
+            flags[NOT_FINITE_NEARBY] = ~is_finite & ~flags[NOT_FINITE]
         with np.errstate(divide="ignore", invalid="ignore"):
             if self.calibration:
                 level = self.levels(mean)
                 flags |= _radiometer_flags(samples, level, deviation, self.calibration)
             else:
                 flags["constant"] = deviation == 0
-            origin, gain = map(np.array, self._scaling(mean, flags))
+            origin, gain = map(np.array, self.scaling(mean, flags))
         flags["listed"] = np.isin(np.arange(len(mean)), self.listed)
         if absent is not None and absent.any():
             flags = {reason: flag & ~absent for reason, flag in flags.items()}
-            flags["sender absent"] = absent
+            flags[ABSENT] = absent
             origin[absent] = 0
             gain[absent] = np.nan
 
@@ -133,7 +138,7 @@ class Screen:
         }
         return ScreeningResult(origin, gain, reasons)
 
-    def _scaling(self, mean: Floats, flags: Flags) -> tuple[Floats, Floats]:
+    def scaling(self, mean: Floats, flags: Flags) -> tuple[Floats, Floats]:
         """Return each channel's origin and gain, and add those with no usable level to `flags`.
 
         dT/T = (V - offset) / mean(V - offset) - 1, which is (V - mean) / (mean - offset).

@@ -100,9 +100,7 @@ class ShotPlan:
         core = range(n_before, n_before + chunk.n_samples)
         before, recorded, after = np.split(samples, [core.start, core.stop], axis=1)
         recorded = np.ascontiguousarray(recorded)
-        is_absent = np.zeros(len(samples), bool)
-        for sender in chunk.absent:
-            is_absent[self.header.rows_of(sender)] = True
+        is_absent = self.header.absent_rows(chunk.absent)
         origin, gain, bad_channels = self.screen(recorded, (before, after), is_absent)
         offset = self.header.timebase.offset(chunk.index)
         signal = self.preprocessing(Signal(samples, origin, gain, core, offset), threads)

@@ -58,7 +58,7 @@ def run_inline(
         closing(store_for(config.storage)) as store,
         start_worker_threads(1) as workers,
     ):
-        job = Job(run_id, shot, store, config.processor.threads, config.device)
+        job = Job.of(run_id, shot, store, config)
         store.require_writable()
         record = run_setup.begin(job, config)
         with (

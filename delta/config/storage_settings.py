@@ -14,13 +14,14 @@ else:  # A Literal gives the error messages and the schema their list of choices
 
 
 class StorageSettings(Section, frozen=True, kw_only=True):
-    """Where the results and the ledger of a run are stored."""
+    """Where the samples, the results and the ledger of a run are stored."""
 
     backend: StoreName = "local"
     path: str | None = None
     uri: str | None = None
     datastore: Literal["gridfs", "files"] = "gridfs"
     retry_s: Seconds = 60.0
+    samples: bool = True
 
     def __post_init__(self) -> None:
         if "://" in (self.path or ""):

@@ -4,6 +4,7 @@ docs/stream.md describes the format. The field names and tags are part of it.
 """
 
 import re
+from collections.abc import Iterable
 from itertools import takewhile
 from typing import Any, Literal, NamedTuple
 
@@ -111,6 +112,13 @@ class Header(Struct, frozen=True, tag="header", kw_only=True):
         before = takewhile(lambda name: name != sender, self.parts)
         first = sum(len(self.parts[name].channels) for name in before)
         return slice(first, first + len(self.parts[sender].channels))
+
+    def absent_rows(self, senders: Iterable[str]) -> NDArray[np.bool_]:
+        """Return for each row of a joined chunk whether it belongs to one of these senders."""
+        is_absent = np.zeros(len(self.channels), bool)
+        for sender in senders:
+            is_absent[self.rows_of(sender)] = True
+        return is_absent
 
     def with_length(self, n_samples: int) -> "Header":
         """Return this live stream's header as it is after `n_samples` samples."""

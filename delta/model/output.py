@@ -154,9 +154,9 @@ class Output(Struct, frozen=True, dict=True, kw_only=True):
         return self.n_rows * self.row_bytes
 
     @property
-    def nan(self) -> complex:
-        """The real or complex NaN that marks a missing value."""
-        return complex(np.nan, np.nan) if np.dtype(self.dtype).kind == "c" else np.nan
+    def fill_value(self) -> complex:
+        """The value that stands for a missing one: a real or complex NaN, or 0 for integers."""
+        return {"c": complex(np.nan, np.nan), "f": np.nan}.get(np.dtype(self.dtype).kind, 0)
 
     @property
     def attributes(self) -> dict[str, str]:

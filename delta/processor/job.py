@@ -8,11 +8,14 @@ from numpy.typing import NDArray
 
 from delta.analysis.families.base import InputForm
 from delta.analysis.shot_plan import ShotPlan
-from delta.config.settings import Device
+from delta.config.settings import Config, Device
 from delta.model.messages import ChunkMeta
+from delta.model.output import Output
 from delta.model.timebase import Span
 from delta.processor.arena import Bytes
 from delta.storage import Store
+from delta.storage.record import Record
+from delta.storage.samples import samples_output
 
 # In shared memory, each channel's origin and gain come before the signal's samples, as two doubles.
 SCALING_BYTES = 16
@@ -34,6 +37,8 @@ class Job:
         The number of threads that each task may use.
     device : "cpu" or "gpu"
         Where the cross-spectra are computed.
+    samples : Output or None
+        The layout in which the chunks' samples are stored, or None if they are not.
     """
 
     run_id: str
@@ -41,6 +46,19 @@ class Job:
     store: Store
     threads: int
     device: Device = "cpu"
+    samples: Output | None = None
+
+    @classmethod
+    def of(
+        cls, run_id: str, shot: ShotPlan, store: Store, config: Config, record: Record | None = None
+    ) -> "Job":
+        """Return the job of a new run, or of the run with this `record` that is being resumed."""
+        if record:
+            samples = record.samples
+        else:
+            keeps_samples = config.storage.samples and store.keeps_arrays
+            samples = samples_output(shot.header) if keeps_samples else None
+        return cls(run_id, shot, store, config.processor.threads, config.device, samples)
 
     @property
     def signal_dtype(self) -> np.dtype[Any] | None:

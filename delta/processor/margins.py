@@ -7,6 +7,7 @@ whatever a resuming processor needs for its margins.
 
 import threading
 from collections.abc import Callable
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -26,6 +27,13 @@ class PaddedChunk(NamedTuple):
     pieces: list[NDArray[Any]]  # Arrays of (channel, time), in the order of time.
     n_before: int  # The number of samples of margin before the chunk.
     missing_neighbours: ChunkSet = NO_CHUNKS
+
+    @property
+    def data(self) -> ChunkData:
+        """The chunk without its margins."""
+        starts = accumulate((piece.shape[1] for piece in self.pieces), initial=0)
+        by_start = dict(zip(starts, self.pieces, strict=False))
+        return ChunkData(self.chunk, by_start[self.n_before])
 
 
 class MarginBuffer:

@@ -12,7 +12,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from delta.analysis.families.base import InputForm
-from delta.errors import DeltaError, describe
+from delta.errors import DeltaError, StoreError, describe
 from delta.model.output import Output
 from delta.processor import tasks
 from delta.processor.arena import Handle
@@ -24,6 +24,7 @@ from delta.processor.worker_pools import WorkerPools
 from delta.runtime import metrics
 from delta.runtime.stop import Stop
 from delta.storage.ledger import Entry, Fate, Timing
+from delta.storage.samples import put_samples
 
 log = logging.getLogger(__name__)
 
@@ -129,14 +130,16 @@ class Pipeline:
         outcomes = [Outcome(skipped=skipped)]
         wanted = [output for output in shot.outputs if output.name not in skipped]
         if not wanted:
-            return outcomes
+            return [*outcomes, self._store_samples(queued.padded)]
         if self._fatal_error is not None:
             return [*outcomes, _failed_outcome(wanted, self._fatal_error)]
 
         task_args = self._copy_to_slot(queued.padded, slot)
         waited_s = time.time() - queued.queued_at
         outcomes[0].timings.append(Timing("queue", 0, queued.queued_at, waited_s))
-        transformed = self._wait_for(pools.stft.submit(tasks.transform, task_args), wanted)
+        transforming = pools.stft.submit(tasks.transform, task_args)
+        outcomes.append(self._store_samples(queued.padded))
+        transformed = self._wait_for(transforming, wanted)
         outcomes.append(transformed)
         if self._fatal_error is not None and transformed.store_error:
             wanted = [output for output in wanted if output.name not in transformed.skipped]
@@ -150,6 +153,22 @@ class Pipeline:
             and batch.outputs[0].name not in left_out
         ]
         return outcomes + [self._wait_for(future, outputs) for future, outputs in running]
+
+    def _store_samples(self, padded: PaddedChunk) -> Outcome:
+        """Store a chunk's samples, if the run keeps them.
+
+        This thread does so itself, because it would otherwise only wait for the STFT task.
+        """
+        job = self._job
+        if job.samples is None:
+            return Outcome()
+        start = time.time()
+        try:
+            checksum = put_samples(job.store, job.run_id, job.samples, padded.data)
+        except StoreError as error:
+            self._end_run(error)
+            return _failed_outcome([job.samples], error)
+        return Outcome([Timing("store", 0, start, time.time() - start)], checksum=checksum)
 
     def _copy_to_slot(self, padded: PaddedChunk, slot: tuple[Handle, ...]) -> TaskArgs:
         """Copy a chunk with its margins into the shared memory, and return its tasks' arguments."""
@@ -175,6 +194,7 @@ class Pipeline:
             total.bad_channels |= outcome.bad_channels
             total.failures |= outcome.failures
             total.skipped |= outcome.skipped
+            total.checksum = total.checksum or outcome.checksum
 
         fate: Fate = "stored"
         is_all_skipped = all(output.name in total.skipped for output in shot.plan.outputs)
@@ -198,6 +218,7 @@ class Pipeline:
             timings=total.timings,
             skipped_analyses=list(total.skipped),
             absent_senders=list(chunk.absent),
+            checksum=total.checksum,
         )
 
     def _wait_for(self, future: Future[Outcome], outputs: list[Output]) -> Outcome:

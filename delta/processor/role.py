@@ -80,7 +80,7 @@ def analyse_stream(
         record = start
         header = start.header
     shot = plan_shot(config, header)
-    job = Job(run_id, shot, store, config.processor.threads, config.device)
+    job = Job.of(run_id, shot, store, config, record)
     receiver.require_archivable(shot.header)
     if record:
         record, attempt = run_setup.resume(job, stop)

@@ -35,6 +35,7 @@ def new_record(job: Job, config: Config) -> Record:
         summary_segmenting=shot.summary_segmenting,
         passed=shot.power_response,
         keeps_arrays=job.store.keeps_arrays,
+        samples=job.samples,
     )
 
 

@@ -31,6 +31,7 @@ class Outcome:
     failures: dict[str, str] = field(default_factory=dict)  # The reason, by output name.
     skipped: dict[str, str] = field(default_factory=dict)  # The reason, by output name.
     store_error: StoreError | None = None
+    checksum: str | None = None  # This is set once the chunk's samples are stored.
 
 
 def transform(task_args: TaskArgs) -> Outcome:

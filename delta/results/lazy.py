@@ -28,7 +28,7 @@ class _ChunkArray(LazyArray):
     def read(self, key: tuple[Any, ...]) -> NDArray[Any]:
         selected = [np.arange(size)[index] for size, index in zip(self.shape, key, strict=True)]
         indices = [np.atleast_1d(index) for index in selected]
-        values = np.full(list(map(len, indices)), self._output.nan, self.dtype)
+        values = np.full(list(map(len, indices)), self._output.fill_value, self.dtype)
         if values.size:
             # A run in progress may have stored more chunks since this array was made.
             self._fill(self._snapshot.refreshed(), values, *indices)

@@ -13,10 +13,11 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from delta.config.analyses import AnalysisSettings
 from delta.errors import InputError, StoreError, suggest
 from delta.model.channels import PairRule, Selection
-from delta.results.arguments import validate_arguments
+from delta.results.arguments import Range, validate_ranges, validate_selection
+from delta.results.run_averages import AverageMethods
+from delta.results.run_samples import SampleMethods
 from delta.results.snapshot import RunSnapshot
 from delta.storage import Store, is_run_folder, store_at
 from delta.storage.ledger import Entry, Fate, count_fates, format_counts
@@ -25,11 +26,8 @@ from delta.storage.record import Status
 if TYPE_CHECKING:
     import xarray as xr
 
-# A range (from, to) of times or of frequencies. None means all.
-Window = tuple[float, float] | None
 
-
-class Run:
+class Run(SampleMethods, AverageMethods):
     """The stored results of one shot. Get one from `delta.open_run`.
 
     ``run[name]`` gives the result of an analysis, and iterating gives the analyses' names. The
@@ -278,268 +276,7 @@ class Run:
         swapped = stored.copy(data=output.swapped(stored.to_numpy()))
         return swapped.assign_coords(ref=channels.names[ref_index], cmp=channels.names[cmp_index])
 
-    def average(
-        self,
-        time_s: Window = None,
-        band_hz: Window = None,
-        *,
-        ref: Selection | None = None,
-        cmp: Selection | None = None,
-        pairs: PairRule | None = None,
-        analysis: str | None = None,
-    ) -> "xr.Dataset":
-        """Average the spectra of pairs over time, and derive coherence, phase and correlation.
-
-        The cross-spectrum S = X conj(Y) and the auto-powers Sxx and Syy are averaged first, with
-        each chunk's number of segments as its weight. The rest is derived from these means, because
-        a mean of coherences or of phases is biased.
-
-        Parameters
-        ----------
-        time_s : (float, float), optional
-            The time window (from, to) in s, by default the whole run. It takes the whole chunks
-            whose centres lie in it, or failing that those that it touches.
-        band_hz : (float, float), optional
-            The band (from, to) in Hz with both ends included, by default all frequencies.
-        ref, cmp : str, int or list, optional
-            Each channel in `ref` is paired with each in `cmp`. Give a name such as "1204", a range
-            such as "1203-1405", or a list of these. Each defaults to all channels.
-        pairs : {"all", "vertical", "horizontal", "self"}, optional
-            A rule for pairs, as in a config. With no `ref`, `cmp` or `pairs`, the stored pairs are
-            taken.
-        analysis : str, optional
-            The stored cross-spectra to read: the name of a `cross_spectrum`, that of a
-            `cross_power` that has a `cross_phase`, or "summary". By default Delta takes the one
-            with most of the pairs, and then one with the whole band.
-
-        Returns
-        -------
-        xarray.Dataset
-            These variables, on (pair, frequency) except for the correlation:
-
-            - `cross_spectrum` S, `cross_power` abs(S), `ref_power` Sxx and `cmp_power` Syy, as
-              one-sided densities in unit²/Hz.
-            - `coherence`, abs(S) / sqrt(Sxx Syy). It is not squared.
-            - `cross_phase` in rad, which is positive where `cmp` lags `ref`, and `phase_error`, its
-              standard deviation.
-            - `cross_correlation` of the signals' parts within the band, on (pair, lag), in unit².
-              It peaks at a negative lag if `cmp` lags `ref`.
-
-            Each pair has the coordinates `ref` and `cmp`, its midpoint `R` and `z` in m, its number
-            of `segments`, and `significance`: the coherence that unrelated signals stay below 95 %
-            of the time. ``attrs["source"]`` names the analysis that was read.
-
-        Raises
-        ------
-        InputError
-            If the window or the band is empty, or the run has no cross-spectra of the pairs.
-
-        Examples
-        --------
-        >>> mean = run.average((0.1, 0.2), ref="1204", cmp="1304")
-        >>> at_mode = mean.sel(frequency=11.7e3, method="nearest")
-        >>> round(at_mode.coherence.item(), 2), round(at_mode.significance.item(), 2)
-        (1.0, 0.13)
-        >>> mean.segments.item()  # five chunks of 38
-        190
-        """
-        from delta.results.averaging import average_selection
-
-        selection = _validate_selection(time_s, band_hz, ref=ref, cmp=cmp, pairs=pairs)
-        snapshot = self._refresh().with_arrays()
-        return average_selection(snapshot, selection, analysis).to_dataset(snapshot.signal_unit)
-
-    def power_map(self, time_s: Window = None, band_hz: Window = None) -> "xr.DataArray":
-        """Map each channel's mean power in a frequency band.
-
-        The power is the summary's auto-power summed over the band, times the width of a bin. A sine
-        of amplitude a gives a²/2.
-
-        Parameters
-        ----------
-        time_s : (float, float), optional
-            The time window (from, to) in s, by default the whole run. It takes the whole chunks
-            whose centres lie in it, or failing that those that it touches.
-        band_hz : (float, float), optional
-            The band (from, to) in Hz with both ends included, by default all frequencies.
-
-        Returns
-        -------
-        xarray.DataArray
-            The power on (row, column), in the square of the preprocessed signal's unit. The
-            coordinates are the `channel` names, and `R` and `z` in m.
-
-        Examples
-        --------
-        Find the centre of the simulated burst at 140 kHz:
-
-        >>> power = run.power_map((0.21, 0.24), (135e3, 145e3))
-        >>> power.isel(power.argmax(...)).channel.item()
-        '1806'
-        """
-        from delta.results.auto_power import read_power_map
-
-        windows = _validate_windows(time_s, band_hz)
-        return read_power_map(self._refresh().with_arrays(), *windows)
-
-    def coherence_map(
-        self, time_s: Window = None, band_hz: Window = None, *, analysis: str | None = None
-    ) -> "xr.DataArray":
-        """Map the coherence of vertical neighbours, summed over the bins where it is significant.
-
-        The coherence is not squared, and a bin counts if it exceeds the 95 % level of unrelated
-        signals. The sum grows with the number of bins, so compare only maps of one band and `nfft`.
-
-        Parameters
-        ----------
-        time_s : (float, float), optional
-            The time window (from, to) in s, by default the whole run. It takes the whole chunks
-            whose centres lie in it, or failing that those that it touches.
-        band_hz : (float, float), optional
-            The band (from, to) in Hz with both ends included, by default all frequencies.
-        analysis : str, optional
-            The stored cross-spectra to read: the name of a `cross_spectrum`, that of a
-            `cross_power` that has a `cross_phase`, or "summary". By default Delta takes the one
-            with most of the pairs, and then one with the whole band.
-
-        Returns
-        -------
-        xarray.DataArray
-            The dimensionless sum on (row, column). The coordinates are the lower channel `ref`, the
-            upper channel `cmp`, their midpoint `R` and `z` in m, and the 95 % level `significance`.
-
-        Raises
-        ------
-        InputError
-            If the window or the band is empty, or the run has no vertical neighbours.
-
-        Examples
-        --------
-        The simulated turbulence is coherent, and the noise above 200 kHz is not:
-
-        >>> turbulence = run.coherence_map((0.1, 0.2), (25e3, 70e3))
-        >>> noise = run.coherence_map((0.1, 0.2), (200e3, 245e3))
-        >>> turbulence.shape, bool(turbulence.median() > 10 * noise.median())
-        ((23, 8), True)
-        """
-        from delta.physics.maps import coherence_map
-        from delta.results.averaging import average_neighbours
-
-        windows = _validate_windows(time_s, band_hz)
-        return coherence_map(average_neighbours(self._refresh().with_arrays(), *windows, analysis))
-
-    def velocity_map(
-        self, time_s: Window = None, band_hz: Window = None, *, analysis: str | None = None
-    ) -> "xr.Dataset":
-        """Map the velocity at which fluctuations travel between vertical neighbours.
-
-        A straight line is fitted to each pair's phase against frequency, over the coherent bins.
-        Its slope is 2 pi times the delay, and the velocity is the pair's distance over that delay.
-        It is the velocity of the pattern in the laboratory's frame.
-
-        Parameters
-        ----------
-        time_s : (float, float), optional
-            The time window (from, to) in s, by default the whole run. It takes the whole chunks
-            whose centres lie in it, or failing that those that it touches.
-        band_hz : (float, float), optional
-            The band (from, to) in Hz with both ends included, by default all frequencies.
-        analysis : str, optional
-            The stored cross-spectra to read: the name of a `cross_spectrum`, that of a
-            `cross_power` that has a `cross_phase`, or "summary". By default Delta takes the one
-            with most of the pairs, and then one with the whole band.
-
-        Returns
-        -------
-        xarray.Dataset
-            The `velocity` and its standard deviation `velocity_error`, in m/s on (row, column). The
-            velocity is positive upwards, or outwards if the neighbours lie along R. It is NaN if
-            too few bins are coherent, as for a single line, or if the delay is within three
-            standard deviations of zero. The coordinates are the channels `ref` and `cmp`, and their
-            midpoint `R` and `z` in m.
-
-        Raises
-        ------
-        InputError
-            If the window or the band is empty, or the run has no vertical neighbours with known
-            positions.
-
-        Examples
-        --------
-        The simulated turbulence moves upwards at 5 km/s:
-
-        >>> velocity = run.velocity_map((0.1, 0.2), (25e3, 70e3)).velocity
-        >>> round(velocity.median().item(), -2)
-        5000.0
-        """
-        from delta.physics.maps import velocity_map
-        from delta.results.averaging import average_neighbours
-
-        windows = _validate_windows(time_s, band_hz)
-        return velocity_map(average_neighbours(self._refresh().with_arrays(), *windows, analysis))
-
-    def images(
-        self,
-        ref: str | int,
-        time_s: Window = None,
-        band_hz: Window = None,
-        *,
-        analysis: str | None = None,
-    ) -> "xr.Dataset":
-        """Map every channel's coherence, phase and correlation against one reference channel.
-
-        The spectra are summed over the band first. So the band must be narrow enough for the phase
-        to stay about the same across it.
-
-        Parameters
-        ----------
-        ref : str or int
-            The name of the reference channel.
-        time_s : (float, float), optional
-            The time window (from, to) in s, by default the whole run. It takes the whole chunks
-            whose centres lie in it, or failing that those that it touches.
-        band_hz : (float, float), optional
-            The band (from, to) in Hz with both ends included, by default all frequencies.
-        analysis : str, optional
-            The stored cross-spectra to read: the name of a `cross_spectrum`, that of a
-            `cross_power` that has a `cross_phase`, or "summary". By default Delta takes the one
-            with most of the pairs, and then one with the whole band.
-
-        Returns
-        -------
-        xarray.Dataset
-            These variables, on (row, column) except for the correlation:
-
-            - `coherence` of the whole band. It is not squared.
-            - `cross_phase` in rad, and its standard deviation `phase_error`. The phase is positive
-              where a channel lags `ref`, so a wave travels towards rising phase.
-            - `correlation_coefficient` within the band, on (lag, row, column) with the lag in s. A
-              channel that lags `ref` peaks at a negative lag.
-
-            The coordinates are the `channel` names, `R` and `z` in m, and the coherence's 95 %
-            level `significance`. A channel that was not paired with `ref` is NaN.
-
-        Raises
-        ------
-        InputError
-            If the window or the band is empty, or the run has no cross-spectra against `ref`.
-
-        Examples
-        --------
-        The phase of the simulated mode rises by 9 rad/m along the reference channel's column:
-
-        >>> column = run.images("1204", (0.1, 0.2), (11e3, 12.5e3)).isel(column=3)
-        >>> slope, _ = np.polyfit(column.z, column.cross_phase, 1)
-        >>> round(slope)
-        9
-        """
-        from delta.physics.maps import images
-        from delta.results.averaging import average_against
-
-        windows = _validate_windows(time_s, band_hz)
-        return images(average_against(self._refresh().with_arrays(), ref, *windows, analysis))
-
-    def modes(self, time_s: Window = None, band_hz: Window = None) -> "xr.Dataset":
+    def modes(self, time_s: Range = None, band_hz: Range = None) -> "xr.Dataset":
         """List the modes: the narrow lines in the summary's auto-power, the strongest first.
 
         A line must exceed the running median over frequency by a factor of 1.5, and by enough that
@@ -581,15 +318,15 @@ class Run:
         """
         from delta.results.auto_power import find_modes
 
-        windows = _validate_windows(time_s, band_hz)
+        windows = validate_ranges(time_s, band_hz)
         return find_modes(self._refresh().with_arrays(), *windows)
 
     def export(
         self,
         path: str | os.PathLike[str],
         analyses: str | Sequence[str] | None = None,
-        time_s: Window = None,
-        band_hz: Window = None,
+        time_s: Range = None,
+        band_hz: Range = None,
         *,
         ref: Selection | None = None,
         cmp: Selection | None = None,
@@ -637,7 +374,7 @@ class Run:
         """
         from delta.results.export import export
 
-        selection = _validate_selection(
+        selection = validate_selection(
             time_s, band_hz, ref=ref, cmp=cmp, pairs=pairs, channels=channels
         )
         export(self._refresh().with_arrays(), Path(path), analyses, selection)
@@ -677,19 +414,6 @@ def snapshot_of(run: Run) -> RunSnapshot:
     if not isinstance(run, Run):
         raise InputError(f"{run!r} is not a run: give what delta.open_run returns")
     return run._refresh()
-
-
-def _validate_selection(time_s: Window, band_hz: Window, **channels: object) -> AnalysisSettings:
-    """Check a user's times, band and channels by the rules for an analysis in a config."""
-    return validate_arguments(
-        AnalysisSettings, kind="cross_spectrum", time_s=time_s, band_hz=band_hz, **channels
-    )
-
-
-def _validate_windows(time_s: Window, band_hz: Window) -> tuple[Window, Window]:
-    """Check a user's time window and band, and return them as tuples of floats."""
-    selection = _validate_selection(time_s, band_hz)
-    return selection.time_s, selection.band_hz
 
 
 def open_run(where: str | os.PathLike[str], run_id: str | None = None) -> Run:

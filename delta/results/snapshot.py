@@ -10,8 +10,10 @@ import numpy as np
 from msgspec import structs
 from numpy.typing import NDArray
 
+from delta.analysis.screening import Screen
 from delta.analysis.summary import CROSS, LEVEL, POWER
 from delta.config.section import Interval
+from delta.config.settings import Config
 from delta.errors import InputError, StoreError, UnknownNameError, suggest
 from delta.model.channels import Channels
 from delta.model.output import Output
@@ -20,6 +22,7 @@ from delta.results.cache import SummaryCache
 from delta.storage import PartKey, Store
 from delta.storage.ledger import Entry
 from delta.storage.record import Record, State
+from delta.storage.samples import StoredSamples
 
 # Indices of the rows of a result. A row holds the values of one pair or of one channel.
 Rows = NDArray[np.integer[Any]]
@@ -74,6 +77,38 @@ class RunSnapshot:
     def signal_unit(self) -> str:
         """The unit of the preprocessed signal."""
         return self.summary[LEVEL].unit
+
+    @cached_property
+    def settings(self) -> Config:
+        """The run's config as typed settings."""
+        return self.record.settings
+
+    @cached_property
+    def chunk_starts(self) -> list[int]:
+        """The position in the source of each chunk's first sample."""
+        return [span.first_sample for span in self.timebase.chunks()]
+
+    @property
+    def has_samples(self) -> bool:
+        """Whether the run keeps its samples."""
+        return self.record.samples is not None
+
+    @cached_property
+    def samples(self) -> StoredSamples:
+        """The reader of the run's samples. For a run without them, this raises InputError."""
+        self.with_arrays().record.require_samples()
+        return StoredSamples(self.store, self.run_id, self.record, self.entries)
+
+    def bad_channels(self, chunk: int) -> dict[str, list[str]]:
+        """Return the reasons for which each channel is bad in a chunk that has samples."""
+        entry = self.entries[chunk]
+        if self.has(self.summary[LEVEL], chunk):
+            return entry.bad_channels
+        # No worker has screened this chunk, because it is too short or its task failed.
+        header = self.record.header
+        (samples,) = self.samples.read([chunk], range(len(self.channels)))
+        screen = Screen.of(header, self.settings.source)
+        return screen(samples, absent=header.absent_rows(entry.absent_senders)).bad_channels
 
     def refreshed(self) -> Self:
         """Return a new snapshot of the same run, with the ledger read again."""

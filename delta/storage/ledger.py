@@ -69,6 +69,8 @@ class Entry(Struct, frozen=True):
     absent_senders : list of str
         In a run with several senders, the names of those that did not deliver this chunk. Their
         channels are NaN here. Resuming the run tries them again, unless they are live.
+    checksum : str or None
+        The checksum of the chunk's stored samples, or None if they are not stored.
 
     Examples
     --------
@@ -87,6 +89,7 @@ class Entry(Struct, frozen=True):
     timings: list[Timing] = []
     skipped_analyses: list[str] = []
     absent_senders: list[str] = []
+    checksum: str | None = None
 
     def has(self, analysis: str) -> bool:
         """Return whether an analysis has a result for this chunk.

@@ -21,7 +21,9 @@ from delta.registry.analyses import kind_spec
 from delta.runtime.machine import Process
 from delta.storage.ledger import Entry
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# Format 2 only adds fields, so a record of format 1 is read as one that keeps no samples.
+READABLE_VERSIONS = (1, 2)
 
 # A running processor renews its state this often, and counts as dead after this long a silence.
 HEARTBEAT_EVERY_S = 2.0
@@ -59,6 +61,8 @@ class Record(Struct, frozen=True, kw_only=True):
         The share of the power that the filters pass, at each of the summary's frequencies.
     keeps_arrays : bool
         False if the store discarded the results.
+    samples : Output or None
+        The layout of the recorded samples, or None if the run does not keep them.
     end : End or None
         The last message of a live stream, once it has come.
     """
@@ -75,6 +79,7 @@ class Record(Struct, frozen=True, kw_only=True):
     summary_segmenting: Segmenting
     passed: list[float] | None = None
     keeps_arrays: bool
+    samples: Output | None = None
     end: End | None = None
 
     @property
@@ -89,8 +94,18 @@ class Record(Struct, frozen=True, kw_only=True):
 
     @property
     def stored_outputs(self) -> list[Output]:
-        """The outputs whose arrays the store keeps, including the summary's."""
-        return [*self.outputs, *self.summary] if self.keeps_arrays else []
+        """The outputs whose arrays the store keeps, including the summary's and the samples."""
+        samples = [self.samples] if self.samples else []
+        return [*self.outputs, *self.summary, *samples] if self.keeps_arrays else []
+
+    def require_samples(self) -> None:
+        """Raise InputError, with the cause, if the run does not keep its samples."""
+        if self.samples is None:
+            cause = "has format 1" if self.version == 1 else "was made with storage.samples false"
+            raise InputError(
+                f"run {self.run_id} {cause}, so it has its results but no samples: stream the "
+                "shot again as a new run, with storage.samples true"
+            )
 
     def extended_to_cover(self, entries: Iterable[Entry]) -> "Record":
         """Return this record, lengthened if it is live so that it covers the entries' chunks.
@@ -118,7 +133,7 @@ class Record(Struct, frozen=True, kw_only=True):
         segments = self.segments(output)
         coordinates["time"] = ("time", np.array(self.header.timebase.centres()), {"units": "s"})
         coordinates["segments"] = ("time", np.array(segments, int), {})
-        if kind_spec(output.kind).has_significance:
+        if output != self.samples and kind_spec(output.kind).has_significance:
             levels = list(map(cache(self.segmenting.significance), segments))
             coordinates["significance"] = ("time", np.array(levels, float), {})
         return coordinates
@@ -127,9 +142,9 @@ class Record(Struct, frozen=True, kw_only=True):
 def decode_record(data: bytes | str, run_id: str) -> Record:
     """Decode a record from JSON, or raise StoreError if it has another format version."""
     version = msgspec.json.decode(data, type=Versioned).version
-    if version != FORMAT_VERSION:
+    if version not in READABLE_VERSIONS:
         raise StoreError(
-            f"run {run_id} has format version {version} and this Delta reads version "
+            f"run {run_id} has format version {version} and this Delta reads up to version "
             f"{FORMAT_VERSION}: install a newer release"
         )
     return msgspec.json.decode(data, type=Record)

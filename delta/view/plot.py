@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from delta.errors import InputError, suggest
-from delta.results.arguments import validate_arguments
-from delta.results.run import Run, Window, snapshot_of
+from delta.results.arguments import Range, validate_arguments
+from delta.results.run import Run, snapshot_of
 from delta.view.catalogue import GROUPS, VIEWS, panel_or_reason
 from delta.view.context import ChannelName, ViewContext, ViewOptions
 from delta.view.matplotlib_figure import draw_figure, draw_panel
@@ -20,8 +20,8 @@ def plot(
     view: str = "spectrogram",
     ax: Any = None,
     *,
-    time_s: Window = None,
-    band_hz: Window = None,
+    time_s: Range = None,
+    band_hz: Range = None,
     ref: ChannelName | None = None,
     cmp: ChannelName | None = None,
     channel: ChannelName | None = None,

@@ -149,9 +149,9 @@ class PluginBatch(Batch):
             return {analysis.name: failure}
         if analysis.output.over:
             is_masked = np.isnan(signal.gain)
-            out[is_masked[self.ref_rows]] = analysis.output.nan
+            out[is_masked[self.ref_rows]] = analysis.output.fill_value
             if len(self.cmp_rows):
-                out[is_masked[self.cmp_rows]] = analysis.output.nan
+                out[is_masked[self.cmp_rows]] = analysis.output.fill_value
         return {}
 
     def _copy_result(self, result: Any, out: NDArray[Any]) -> None:

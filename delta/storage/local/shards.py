@@ -37,7 +37,9 @@ def shard_buffers(output: Output, values: NDArray[Any]) -> list[memoryview]:
     n_rows = values.nbytes // output.row_bytes
     n_filled = ceil(n_rows / rows)
     size = rows * output.row_bytes
-    padding = np.full((n_filled * rows - n_rows, *output.row_shape), output.nan, output.dtype)
+    padding = np.full(
+        (n_filled * rows - n_rows, *output.row_shape), output.fill_value, output.dtype
+    )
     index = np.full((n_blocks, 2), ABSENT, "<u8")
     index[:n_filled] = [(block * size, size) for block in range(n_filled)]
     return [as_bytes(array) for array in (values, padding, index)]
@@ -96,7 +98,7 @@ def _create_result_array(
             index_codecs=[BytesCodec(endian="little")],
         ),
         compressors=None,
-        fill_value=output.nan,
+        fill_value=output.fill_value,
         chunk_key_encoding={"name": "default", "separator": "."},
         dimension_names=dims,
         attributes={
