@@ -12,6 +12,8 @@ from msgspec import Meta, structs
 from delta.analysis.signal_info import bins_in_band
 from delta.analysis.summary import POWER
 from delta.config.section import Interval, Section, require_rising
+from delta.config.settings import MAX_NFFT
+from delta.config.steps import StepSettings
 from delta.errors import InputError
 from delta.model.channels import Channels
 from delta.physics import maps
@@ -28,6 +30,7 @@ from delta.storage.record import State
 from delta.view.view_cache import ViewCache
 
 ChannelName = str | int
+MIN_NFFT = 8
 
 
 class ViewOptions(Section, frozen=True, kw_only=True):
@@ -47,6 +50,10 @@ class ViewOptions(Section, frozen=True, kw_only=True):
         The time of the movie's frame.
     fill
         Whether the movie fills in bad channels from their neighbours.
+    nfft
+        The number of samples in a segment. None chooses one that suits the window.
+    preprocess
+        The filters and other steps, in place of the run's. An empty list means none.
     """
 
     time_s: Interval | None = None
@@ -57,6 +64,8 @@ class ViewOptions(Section, frozen=True, kw_only=True):
     analysis: str | None = None
     at_s: Annotated[float, Meta(ge=-1e15, le=1e15)] | None = None
     fill: bool = False
+    nfft: Annotated[int, Meta(ge=MIN_NFFT, le=MAX_NFFT)] | None = None
+    preprocess: list[StepSettings] | None = None
 
     def __post_init__(self) -> None:
         require_rising("time_s", self.time_s)
