@@ -20,6 +20,8 @@ Range = tuple[float, float] | None
 Windows = ArrayLike | None
 # Preprocessing steps, written as in a config. None means those of the run.
 Steps = Sequence[Mapping[str, Any]] | None
+# Changes to a run's STFT settings, such as {"nfft": 128}.
+StftChanges = Mapping[str, Any] | None
 
 
 def validate_arguments(settings: type[T], **arguments: object) -> T:
@@ -68,7 +70,7 @@ def validate_windows(time_s: Windows) -> list[Interval] | None:
     return validate_arguments(_Windows, time_s=value if is_list else [value]).time_s
 
 
-def validate_stft(changes: Mapping[str, Any] | None, stft: StftSettings) -> StftSettings:
+def validate_stft(changes: StftChanges, stft: StftSettings) -> StftSettings:
     """Return a run's STFT settings with a user's changes, or raise InputError."""
     if changes is None:
         return stft

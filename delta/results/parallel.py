@@ -1,26 +1,45 @@
 """Runs the parts of a long question on threads, with bounded memory and a progress display."""
 
+import sys
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from typing import TypeVar
 
 from delta.runtime.machine import allowed_cpus
 from delta.runtime.progress import ProgressCallback, progress
+from delta.runtime.status_channel import is_supervised
 
 # Each thread holds one part of the question in memory.
 MAX_THREADS = 8
 SHOW_PROGRESS_AFTER_S = 1.0
+THREAD_NAME = "question"
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+_is_quiet = ContextVar("is_quiet", default=False)
+
 
 def question_threads() -> int:
-    """Return the number of threads that one question may use."""
+    """Return the number of threads that a question may use, which is 1 within one of its parts."""
+    if threading.current_thread().name.startswith(THREAD_NAME):
+        return 1
     return min(len(allowed_cpus()), MAX_THREADS)
+
+
+@contextmanager
+def without_progress() -> Iterator[None]:
+    """Show no progress of questions in this block, for a caller that shows its own."""
+    token = _is_quiet.set(True)
+    try:
+        yield
+    finally:
+        _is_quiet.reset(token)
 
 
 def map_in_threads(
@@ -31,23 +50,58 @@ def map_in_threads(
 ) -> Iterator[Result]:
     """Yield the function's result for each item, in order, and show progress if that takes long.
 
-    At most one result more than there are threads exists at a time.
+    At most one result more than there are threads exists at a time. After an error or Ctrl-C, no
+    further item is started.
     """
-    if len(items) < 2:
-        yield from map(function, items)
-        return
-    threads = threads or question_threads()
+    threads = min(threads or MAX_THREADS, question_threads(), len(items))
+    results = _map_in_pool(function, items, threads) if threads > 1 else map(function, items)
     started = time.monotonic()
     report: ProgressCallback | None = None
-    running: deque[Future[Result]] = deque()
     with ExitStack() as stack:
-        pool = ThreadPoolExecutor(threads)
-        stack.callback(pool.shutdown, cancel_futures=True)
+        for done, result in enumerate(results, 1):
+            yield result
+            is_long = time.monotonic() - started > SHOW_PROGRESS_AFTER_S and done < len(items)
+            if report is None and is_long and _may_show_progress():
+                is_notebook = "ipykernel" in sys.modules and not sys.stderr.isatty()
+                display = _notebook_progress(label) if is_notebook else progress(label, None)
+                report = stack.enter_context(display)
+            if report:
+                report(done, len(items))
+
+
+def _map_in_pool(
+    function: Callable[[Item], Result], items: Sequence[Item], threads: int
+) -> Iterator[Result]:
+    running: deque[Future[Result]] = deque()
+    pool = ThreadPoolExecutor(threads, THREAD_NAME)
+    try:
         for done in range(len(items)):
             for item in items[done + len(running) : done + threads + 1]:
                 running.append(pool.submit(function, item))
             yield running.popleft().result()
-            if report is None and time.monotonic() - started > SHOW_PROGRESS_AFTER_S:
-                report = stack.enter_context(progress(label, None))
-            if report:
-                report(done + 1, len(items))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _may_show_progress() -> bool:
+    """Return whether the caller is the user, and not a server's thread or a supervised role."""
+    is_main = threading.current_thread() is threading.main_thread()
+    return is_main and not _is_quiet.get() and not is_supervised()
+
+
+@contextmanager
+def _notebook_progress(label: str) -> Iterator[ProgressCallback]:
+    """Show a percentage on one line of a cell's output, and blank that line at the end."""
+    shown = ""
+
+    def report(done: int, total: int) -> None:
+        nonlocal shown
+        line = f"{label} {done / total:4.0%}"
+        if line != shown:
+            shown = line
+            print(line, end="\r", flush=True)
+
+    try:
+        yield report
+    finally:
+        print(" " * len(shown), end="\r", flush=True)

@@ -3,10 +3,13 @@
 The samples are normalised, masked and filtered by the same functions as in the processor's workers.
 """
 
-from collections.abc import Iterator, Sequence
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
+from functools import cache
 from itertools import pairwise
 from math import ceil
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,19 +21,27 @@ from delta.errors import InputError
 from delta.model.channels import Indices
 from delta.model.formatting import format_bytes
 from delta.model.timebase import Span
+from delta.results.cache import SummaryCache
+from delta.results.parallel import map_in_threads
 from delta.results.snapshot import RunSnapshot
 from delta.results.windows import Window, chunks_of
-from delta.spectral.signal import Floats, Signal
-from delta.spectral.stft import moments
+from delta.spectral.signal import Floats, Signal, block_means
 
 # A block has about this many samples in all its channels together.
 BLOCK_SAMPLES = 4_000_000
-# A window of up to this many chunks' length is never divided for the sake of memory.
+# Blocks of a single channel are kept this short, so that the threads have several to share.
+MAX_BLOCK_LENGTH = 250_000
+# Steps that adapt to the samples get blocks of this many chunks' length, whatever the channels.
 MIN_BLOCK_CHUNKS = 2
+# The chunks that were read last are kept, for the next block and for the pass after the mean's.
+CACHE_BYTES = 120_000_000
+# The memory that the threads of `map_blocks` may take together.
+THREADS_BYTES = 600_000_000
 # The most that a block's margins may take in double precision.
 MAX_MARGIN_BYTES = 200_000_000
 
 Mask = NDArray[np.bool_]
+Result = TypeVar("Result")
 
 
 class Block(NamedTuple):
@@ -48,10 +59,20 @@ class Scaling(NamedTuple):
     gain: Floats
 
 
+class _ChunkMasks(NamedTuple):
+    """For each row that is read, whether it is masked in one chunk."""
+
+    samples: Mask
+    # This adds the rows with samples that are not finite, which `mask_bad: false` lets through.
+    # They would otherwise spoil the spectra of their whole block.
+    segments: Mask
+
+
 class WindowReader:
     """Reads some channels of a run as the signal that is analysed. Threads may share one.
 
-    For each window, call `scaling` and `blocks` once, and then `read` for each block.
+    For each window, call `scaling` and `blocks` once, and then `read` for each block. `map_blocks`
+    does all that on threads.
 
     A channel is masked in the chunks in which the run flagged it. Its mean leaves them out.
 
@@ -85,14 +106,24 @@ class WindowReader:
         self.fs = timebase.fs / self.preprocessing.decimation
         self._snapshot = snapshot
         self._samples = snapshot.samples
+        self._bad_channels = cache(snapshot.bad_channels)
         self._screen = Screen.of(snapshot.record.header, settings.source)
         self._margin = self.preprocessing.margin
-        self._masks: dict[int, tuple[Mask, Mask]] = {}
+        self._masks: dict[int, _ChunkMasks] = {}
+        self._cache = SummaryCache(CACHE_BYTES)
+        # The SVD sets and restores the process's number of BLAS threads, so one runs at a time.
+        self._lock = threading.Lock() if self.preprocessing.mixes_channels else nullcontext()
         self._rows = channels
         if self.preprocessing.mixes_channels:
             self._rows = np.arange(len(snapshot.channels), dtype=np.int32)
         self._kept = np.searchsorted(self._rows, channels).astype(np.int32)
+        self._names = np.array(snapshot.channels.names)[self._rows].tolist()
         self._require_margin_within_limit()
+
+    @property
+    def unit(self) -> str:
+        """The unit of the signal."""
+        return self._screen.unit
 
     def scaling(self, window: Window) -> Scaling:
         """Return a window's normalisation, which may need a pass over its samples for the mean."""
@@ -115,14 +146,50 @@ class WindowReader:
         decimation = self.preprocessing.decimation
         length = (nfft - 1) * decimation + 1
         step = hop * decimation
-        max_length = MIN_BLOCK_CHUNKS * self._snapshot.timebase.chunk_size
-        if not self.preprocessing.adapts_to_samples:  # Its result must not depend on the channels.
-            max_length = max(max_length, max_samples // len(self._rows))
+        # Segments that overlap by more than half take more memory than their samples do.
+        segment_cost = max(step, nfft // 2)
+        if self.preprocessing.adapts_to_samples:  # Its result must not depend on the channels.
+            max_length = MIN_BLOCK_CHUNKS * self._snapshot.timebase.chunk_size
+            max_segments = ceil(max_length / max(step, segment_cost // 4))
+        else:
+            # A block at least as long as its margins spends at most half its time on them.
+            max_length = max(
+                min(max_samples // len(self._rows), MAX_BLOCK_LENGTH), 2 * self._margin
+            )
+            max_segments = ceil(max(max_length, 1) / segment_cost)
         return [
             block
-            for span in window.spans
-            for block in self._divide(span, length, step, ceil(max_length / step))
+            for span, count in zip(
+                window.spans, window.segment_counts(nfft, hop, decimation), strict=True
+            )
+            for block in self._divide(span, count, length, step, max_segments)
         ]
+
+    def map_blocks(
+        self,
+        function: Callable[[int, Block, Signal], Result],
+        blocks: Sequence[tuple[Window, list[Block]]],
+        label: str,
+    ) -> Iterator[Result]:
+        """Yield `function(number of the window, block, signal)` for each block, in order.
+
+        `blocks` has each window with its blocks. The function runs on threads, as many as the
+        memory allows, and `label` names the work in the progress display.
+        """
+        # A window of one block is normalised by the thread that reads it, which has it in cache.
+        scalings = [self.scaling(window) if len(parts) > 1 else None for window, parts in blocks]
+        tasks = [(number, block) for number, (_, parts) in enumerate(blocks) for block in parts]
+
+        def run(task: tuple[int, Block]) -> Result:
+            number, block = task
+            scaling = scalings[number] or self.scaling(blocks[number][0])
+            return function(number, block, self.read(block, scaling))
+
+        longest = max((block.span.n_samples for _, block in tasks), default=1)
+        n_read = max(longest + 2 * self._margin, self._snapshot.timebase.longest_chunk)
+        bytes_per_sample = 64 if self.preprocessing.adapts_to_samples else 32
+        threads = THREADS_BYTES // (bytes_per_sample * n_read * len(self._rows))
+        return map_in_threads(run, tasks, label, max(threads, 1))
 
     def read(self, block: Block, scaling: Scaling, threads: int = 1) -> Signal:
         """Return a block's normalised and preprocessed signal. A masked channel's gain is NaN."""
@@ -131,62 +198,92 @@ class WindowReader:
         chunks = chunks_of(self._snapshot, span.first_sample, stop)
         first_read, stop_read = self._extend_by_margins(span, chunks)
         gain = scaling.gain[self._rows]
-        gain[self._mask_of(chunks)] = np.nan
+        gain[self._mask_of(chunks, has_segments=False)] = np.nan
+        gain[self._kept[block.is_masked]] = np.nan
         core = range(span.first_sample - first_read, stop - first_read)
         chunk_start = self._snapshot.chunk_starts[chunks[0]]
         offset = self._snapshot.timebase.offset(chunks[0]) + span.first_sample - chunk_start
         samples = np.concatenate(list(self._pieces(first_read, stop_read)), axis=1)
         signal = Signal(samples, scaling.origin[self._rows], gain, core, offset)
-        return self.preprocessing(signal, threads).channels(self._kept)
+        with self._lock:
+            return self.preprocessing(signal, threads).channels(self._kept)
 
-    def _divide(self, span: Span, length: int, step: int, max_segments: int) -> Iterator[Block]:
+    def _divide(
+        self, span: Span, n_segments: int, length: int, step: int, max_segments: int
+    ) -> Iterator[Block]:
         """Yield the blocks of one span. A segment's `length` and `step` count recorded samples."""
-        n_segments = max((span.n_samples - length) // step + 1, 0)
+        has_segments = length > 1
         cuts = {0, n_segments}
         chunks = chunks_of(self._snapshot, span.first_sample, span.first_sample + span.n_samples)
-        for before, after in pairwise(chunks):
-            if not np.array_equal(self._chunk_masks(before), self._chunk_masks(after)):
-                edge = self._snapshot.chunk_starts[after] - span.first_sample
+        masks = [self._mask_of([chunk], has_segments) for chunk in chunks]
+        for chunk, (before, after) in zip(chunks[1:], pairwise(masks), strict=True):
+            if not np.array_equal(before, after):
+                edge = self._snapshot.chunk_starts[chunk] - span.first_sample
                 # These are the first segment that reaches past the edge, and the first beyond it.
                 for cut in ((edge - length) // step + 1, ceil(edge / step)):
                     cuts.add(min(max(cut, 0), n_segments))
         fs = self._snapshot.timebase.fs
         for start, stop in pairwise(sorted(cuts)):
-            for first in range(start, stop, max_segments):
-                count = min(max_segments, stop - first)
+            # The blocks are equally long, because a short one would give poor noise estimates.
+            n_blocks = ceil((stop - start) / max_segments)
+            firsts = [start + (stop - start) * i // n_blocks for i in range(n_blocks + 1)]
+            for first, after_last in pairwise(firsts):
                 first_sample = span.first_sample + first * step
-                n_samples = (count - 1) * step + length
-                mask = self._mask_of(
-                    chunks_of(self._snapshot, first_sample, first_sample + n_samples)
-                )
+                n_samples = (after_last - first - 1) * step + length
+                touched = chunks_of(self._snapshot, first_sample, first_sample + n_samples)
                 part = Span(first_sample, n_samples, span.start_s + first * step / fs)
-                yield Block(part, count, mask[self._kept])
+                mask = self._mask_of(touched, has_segments)
+                yield Block(part, after_last - first, mask[self._kept])
 
     def _mean(self, window: Window) -> Floats:
         """Return each row's mean over a window, without the chunks in which it is masked."""
-        total = np.zeros(len(self._rows))
-        count = np.zeros(len(self._rows))
+        ranges: list[tuple[int, int]] = []
         for span in window.spans:
             stop = span.first_sample + span.n_samples
             chunks = chunks_of(self._snapshot, span.first_sample, stop)
-            for chunk, piece in zip(chunks, self._pieces(span.first_sample, stop), strict=True):
-                mean, _ = moments(piece)
-                is_good = np.isfinite(mean) & ~self._chunk_masks(chunk)[0]
-                total[is_good] += mean[is_good] * piece.shape[1]
-                count[is_good] += piece.shape[1]
-        return total / np.where(count > 0, count, np.nan)
+            size = self._chunks_per_request
+            edges = [self._snapshot.chunk_starts[chunk] for chunk in chunks[size::size]]
+            ranges += pairwise([span.first_sample, *edges, stop])
+        total, count = sum(map_in_threads(self._sum, ranges, "finding the mean"), np.zeros((2, 1)))
+        return np.asarray(total / np.where(count > 0, count, np.nan))
+
+    def _sum(self, limits: tuple[int, int]) -> Floats:
+        """Return each row's sum and count of unmasked samples in a range, as (2, row)."""
+        sums = np.zeros((2, len(self._rows)))
+        chunks = chunks_of(self._snapshot, *limits)
+        for chunk, piece in zip(chunks, self._pieces(*limits), strict=True):
+            n_samples = piece.shape[1]
+            mean = block_means(piece, n_samples)[:, 0]
+            is_good = np.isfinite(mean) & ~self._chunk_masks(chunk).samples
+            sums[0] += np.where(is_good, mean * n_samples, 0)
+            sums[1] += is_good * n_samples
+        return sums
+
+    @property
+    def _chunks_per_request(self) -> int:
+        chunk_size = self._snapshot.timebase.chunk_size
+        return max(min(BLOCK_SAMPLES // len(self._rows), MAX_BLOCK_LENGTH) // chunk_size, 1)
 
     def _pieces(self, first_sample: int, stop_sample: int) -> Iterator[NDArray[Any]]:
         """Yield the recorded samples of a range with no gap, as one (row, time) for each chunk."""
         chunks = chunks_of(self._snapshot, first_sample, stop_sample)
-        per_request = max(
-            BLOCK_SAMPLES // (len(self._rows) * self._snapshot.timebase.chunk_size), 1
-        )
-        for position in range(0, len(chunks), per_request):
-            batch = chunks[position : position + per_request]
-            for chunk, samples in zip(batch, self._samples.read(batch, self._rows), strict=True):
+        size = self._chunks_per_request
+        for position in range(0, len(chunks), size):
+            batch = chunks[position : position + size]
+            for chunk, samples in zip(batch, self._read_chunks(batch), strict=True):
                 start = self._snapshot.chunk_starts[chunk]
                 yield samples[:, max(first_sample - start, 0) : stop_sample - start]
+
+    def _read_chunks(self, chunks: range) -> list[NDArray[Any]]:
+        """Return the samples of each chunk from the cache, or else from the store."""
+        found = {chunk: kept for chunk in chunks if (kept := self._cache.get(chunk)) is not None}
+        if unread := [chunk for chunk in chunks if chunk not in found]:
+            is_part = len(self._rows) < len(self._snapshot.channels)
+            for chunk, samples in zip(unread, self._samples.read(unread, self._rows), strict=True):
+                # A view of some rows would keep the others in memory, unknown to the cache.
+                found[chunk] = samples.copy() if is_part else samples
+                self._cache.put(chunk, found[chunk])
+        return [found[chunk] for chunk in chunks]
 
     def _extend_by_margins(self, span: Span, chunks: range) -> tuple[int, int]:
         """Return the first sample and the end of a span with its margins, which stop at a gap."""
@@ -209,18 +306,22 @@ class WindowReader:
         first = max((each + 1 for each in missing if each < chunk), default=around.start)
         return range(first, min((each for each in missing if each > chunk), default=around.stop))
 
-    def _mask_of(self, chunks: range) -> Mask:
+    def _mask_of(self, chunks: Sequence[int], has_segments: bool) -> Mask:
         """Return for each row whether it is masked in any of the chunks."""
-        return np.asarray(np.any([self._chunk_masks(chunk)[0] for chunk in chunks], axis=0))
+        masks = [
+            masks.segments if has_segments else masks.samples
+            for masks in map(self._chunk_masks, chunks)
+        ]
+        return masks[0] if len(masks) == 1 else np.asarray(np.any(masks, axis=0))
 
-    def _chunk_masks(self, chunk: int) -> tuple[Mask, Mask]:
-        """Return for each row whether it is masked in a chunk, and whether it has no numbers there.
+    def _chunk_masks(self, chunk: int) -> _ChunkMasks:
+        """Return the rows that are masked in a chunk.
 
         A filter would spread a NaN, or the zeros of an absent sender. So with filters, a channel is
         masked wherever they would read such samples.
         """
         if chunk not in self._masks:
-            faults = self._snapshot.bad_channels(chunk)
+            faults = self._bad_channels(chunk)
             masked = {
                 name
                 for name, reasons in faults.items()
@@ -228,17 +329,17 @@ class WindowReader:
             }
             if self.preprocessing.steps:
                 masked.update(*map(self._without_numbers, self._neighbours(chunk)))
-            self._masks[chunk] = self._as_mask(masked), self._as_mask(self._without_numbers(chunk))
+            without_spectra = masked | self._without_numbers(chunk)
+            self._masks[chunk] = _ChunkMasks(self._as_mask(masked), self._as_mask(without_spectra))
         return self._masks[chunk]
 
     def _without_numbers(self, chunk: int) -> set[str]:
         """Return the channels that have a sample that is not finite in a chunk, or are absent."""
-        faults = self._snapshot.bad_channels(chunk)
+        faults = self._bad_channels(chunk)
         return {name for name, reasons in faults.items() if {NOT_FINITE, ABSENT} & set(reasons)}
 
     def _as_mask(self, names: set[str]) -> Mask:
-        all_names = self._snapshot.channels.names
-        return np.array([all_names[row] in names for row in self._rows])
+        return np.array([name in names for name in self._names])
 
     def _require_margin_within_limit(self) -> None:
         timebase = self._snapshot.timebase

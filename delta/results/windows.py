@@ -1,15 +1,23 @@
 """Finds the stored samples that lie in a time window, exact to the sample."""
 
-import warnings
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from math import ceil
+from typing import Any
+
+from msgspec.structs import replace
 
 from delta.config.section import Interval
+from delta.config.settings import StftSettings
 from delta.errors import InputError
 from delta.model.chunkset import ChunkSet
+from delta.model.segments import MIN_SEGMENTS
 from delta.model.timebase import Span
 from delta.results.snapshot import RunSnapshot
+from delta.results.user_warnings import warn_user
+
+MIN_NFFT = 8
 
 
 @dataclass(frozen=True)
@@ -26,12 +34,15 @@ class Window:
         The chunks that hold those samples.
     is_whole_chunks
         Whether the window holds all the samples of those chunks.
+    missing
+        The chunks in the window whose samples are not stored.
     """
 
     time_s: Interval | None
     spans: list[Span]
     chunks: list[int]
     is_whole_chunks: bool
+    missing: tuple[int, ...] = ()
 
     @property
     def n_samples(self) -> int:
@@ -42,6 +53,35 @@ class Window:
         """Return the time of the first sample, and the time just after the last."""
         return self.spans[0].start_s, self.spans[-1].end_s(fs)
 
+    def segment_counts(self, nfft: int, hop: int, decimation: int = 1) -> list[int]:
+        """Return the number of segments in each span. `nfft` and `hop` count decimated samples."""
+        lengths = (ceil(span.n_samples / decimation) for span in self.spans)
+        return [max((length - nfft) // hop + 1, 0) for length in lengths]
+
+    def require_two_segments(self, stft: StftSettings, fs: float, decimation: int = 1) -> None:
+        """Raise InputError, with an nfft that fits, if the window holds fewer than two segments.
+
+        `fs` is the recorded sample rate in Hz, before the `decimation`.
+        """
+
+        def fits(settings: StftSettings) -> bool:
+            return sum(self.segment_counts(settings.nfft, settings.hop, decimation)) >= MIN_SEGMENTS
+
+        if fits(stft):
+            return
+        n_samples = sum(self.segment_counts(1, 1, decimation))
+        name = f"time_s {list(self.time_s)}" if self.time_s else "the run"
+        length = f"{n_samples} {'decimated ' * (decimation > 1)}sample{'s' * (n_samples > 1)}"
+        parts = f" in {len(self.spans)} parts" * (len(self.spans) > 1)
+        powers_of_two = (2**power for power in range(stft.nfft.bit_length(), 0, -1))
+        shorter = (nfft for nfft in powers_of_two if MIN_NFFT <= nfft < stft.nfft)
+        nfft = next((nfft for nfft in shorter if fits(replace(stft, nfft=nfft))), None)
+        remedy = f"use nfft {nfft}, or widen the window" if nfft else "widen the window"
+        raise InputError(
+            f"{name} holds {length} ({1e3 * self.n_samples / fs:.4g} ms){parts}, which is too short "
+            f"for two segments of nfft {stft.nfft}: {remedy}"
+        )
+
 
 def find_windows(snapshot: RunSnapshot, time_s: Sequence[Interval] | None) -> list[Window]:
     """Return the stored samples in each window, or in the whole run if `time_s` is None.
@@ -50,7 +90,38 @@ def find_windows(snapshot: RunSnapshot, time_s: Sequence[Interval] | None) -> li
     """
     if time_s is None:
         return [_find_window(snapshot, None)]
-    return [_find_window(snapshot, each) for each in time_s]
+    windows = [_find_window(snapshot, each) for each in time_s]
+    partial = [window for window in windows if window.missing]
+    if partial:
+        others = f" (and {len(partial) - 1} more of the windows lack chunks)" * (len(partial) > 1)
+        cause = _describe_missing(snapshot, partial[0].time_s, partial[0].missing)
+        warn_user(f"{cause}, and the result leaves those samples out{others}")
+    return windows
+
+
+def window_attributes(snapshot: RunSnapshot, windows: Sequence[Window]) -> dict[str, Any]:
+    """Return the `attrs` that tell which samples a result came from. NetCDF can hold them.
+
+    `time_s` runs from the first sample to just after the last. `cut` is there only if a window
+    reaches past an end of the shot, and `missing` only if one lacks chunks.
+    """
+    timebase = snapshot.timebase
+    starts, ends = zip(*(window.extent_s(timebase.fs) for window in windows), strict=True)
+    attributes = {
+        "run": snapshot.run_id,
+        "source": "samples",
+        "time_s": (min(starts), max(ends)),
+        "n_windows": len(windows),
+    }
+    asked = [time for window in windows for time in window.time_s or ()]
+    start_s = timebase.spans[0].start_s
+    end_s = timebase.spans[-1].end_s(timebase.fs)
+    sample_s = 0.999 / timebase.fs
+    if asked and (min(asked) < start_s - sample_s or max(asked) > end_s + sample_s):
+        attributes["cut"] = f"to the recording, from {start_s:g} to {end_s:g} s"
+    if missing := [chunk for window in windows for chunk in window.missing]:
+        attributes["missing"] = str(ChunkSet.of(*missing))
+    return attributes
 
 
 def chunks_of(snapshot: RunSnapshot, first_sample: int, stop_sample: int) -> range:
@@ -62,16 +133,21 @@ def chunks_of(snapshot: RunSnapshot, first_sample: int, stop_sample: int) -> ran
 def _find_window(snapshot: RunSnapshot, time_s: Interval | None) -> Window:
     timebase = snapshot.timebase
     samples = snapshot.samples
+    if not any(map(samples.has, snapshot.entries)):
+        raise InputError(f"run {snapshot.run_id} has stored no samples so far: see its status")
     recorded = [span for span in timebase.between(time_s, "time_s").spans if span.n_samples]
     touched = [chunk for span in recorded for chunk in _chunks_of_span(snapshot, span)]
     chunks = [chunk for chunk in touched if samples.has(chunk)]
-    if not chunks or (time_s and len(chunks) < len(touched)):
-        _report_missing(
-            snapshot, time_s, [each for each in touched if not samples.has(each)], chunks
+    missing = tuple(chunk for chunk in touched if not samples.has(chunk))
+    if not chunks:
+        raise InputError(
+            f"{_describe_missing(snapshot, time_s, missing)}: choose another time, or let the run "
+            "finish or resume it"
         )
     spans = [part for span in recorded for part in _stored_parts(snapshot, span)]
     n_in_chunks = sum(timebase.chunk(chunk).n_samples for chunk in chunks)
-    return Window(time_s, spans, chunks, sum(span.n_samples for span in spans) == n_in_chunks)
+    is_whole_chunks = sum(span.n_samples for span in spans) == n_in_chunks
+    return Window(time_s, spans, chunks, is_whole_chunks, missing)
 
 
 def _chunks_of_span(snapshot: RunSnapshot, span: Span) -> range:
@@ -89,17 +165,11 @@ def _stored_parts(snapshot: RunSnapshot, span: Span) -> Iterator[Span]:
         yield Span(first, stop - first, span.start_s + (first - span.first_sample) / timebase.fs)
 
 
-def _report_missing(
-    snapshot: RunSnapshot, time_s: Interval | None, missing: list[int], stored: list[int]
-) -> None:
-    """Warn that a window lacks chunks, or raise InputError if it has none."""
-    if time_s is None:
-        raise InputError(f"run {snapshot.run_id} has stored no samples so far: see its status")
+def _describe_missing(
+    snapshot: RunSnapshot, time_s: Interval | None, missing: Sequence[int]
+) -> str:
     start_s, end_s = snapshot.span_s(missing)
-    cause = (
-        f"time_s {list(time_s)} lies over the missing {ChunkSet.of(*missing)}, between "
+    return (
+        f"time_s {list(time_s or ())} lies over the missing {ChunkSet.of(*missing)}, between "
         f"{start_s:g} and {end_s:g} s"
     )
-    if not stored:
-        raise InputError(f"{cause}: choose another time, or let the run finish or resume it")
-    warnings.warn(f"{cause}, and the result leaves those samples out", stacklevel=2)

@@ -118,3 +118,16 @@ def nearest_existing(path: Path) -> Path:
 def free_bytes(folder: Path) -> int:
     """Return the free space on the disk that holds, or would hold, a folder."""
     return shutil.disk_usage(nearest_existing(folder)).free
+
+
+def available_memory() -> int:
+    """Return the bytes of memory that are free or can be freed, within any cgroup's limit."""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    with suppress(OSError, IndexError):
+        kilobytes = Path("/proc/meminfo").read_text().split("MemAvailable:")[1].split()[0]
+        limits.append(1024 * int(kilobytes))
+        group = Path(Path("/proc/self/cgroup").read_text().split("0::/")[1].strip())
+        for folder in (group, *group.parents):
+            with suppress(OSError, ValueError):  # A group with no limit has "max", or no file.
+                limits.append(int(("/sys/fs/cgroup" / folder / "memory.max").read_text()))
+    return min(limits)

@@ -215,6 +215,16 @@ class Spectra(Amplitudes):
         amplitude = self.amplitude[:, :n_bins] * self.scale[:, None] * np.sqrt(layout.n_segments)
         return np.asarray((re + 1j * im) * amplitude[:, None])
 
+    def segment_power(self) -> NDArray[np.float64]:
+        """Return abs(X)² as (channel, segment, bin), in unit²/Hz. Its mean over segments is Sxx."""
+        layout = self.layout
+        n_bins = len(layout.bins)
+        squares = np.square(self.coefficients)
+        shares = (squares[..., 0, :] + squares[..., 1, :]).swapaxes(1, 2)
+        shares = shares.reshape(layout.n_channels, layout.n_segments, -1)[..., :n_bins]
+        total = (self.amplitude[:, :n_bins] * self.scale[:, None]) ** 2 * layout.n_segments
+        return np.asarray(shares * total[:, None])
+
 
 def in_range(peaks: NDArray[np.float64], precision: Precision) -> bool:
     """Return whether results that peak at `peaks` neither overflow nor lose their digits."""

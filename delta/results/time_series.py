@@ -1,0 +1,249 @@
+"""A window's signal and spectrogram, from a run's stored samples: whole, or a block at a time."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+import msgspec
+import numpy as np
+
+from delta.analysis.signal_info import SignalInfo
+from delta.errors import InputError
+from delta.model.channels import Indices, Selection
+from delta.model.formatting import format_bytes
+from delta.model.output import Coordinate
+from delta.registry.analyses import DENSITY
+from delta.results.arguments import (
+    Range,
+    Steps,
+    StftChanges,
+    Windows,
+    validate_preprocess,
+    validate_selection,
+    validate_stft,
+    validate_windows,
+)
+from delta.results.snapshot import RunSnapshot
+from delta.results.user_warnings import warn_user
+from delta.results.window_reader import Block, WindowReader
+from delta.results.windows import find_windows, window_attributes
+from delta.runtime.machine import available_memory
+from delta.spectral.signal import Floats, Signal
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+Result = TypeVar("Result")
+
+
+class SeriesBlock(NamedTuple):
+    """Consecutive, evenly spaced values of a time series, in double precision."""
+
+    window: int  # This is the position of the block's window in `time_s`.
+    first: int  # This is the position of the block's first time in the whole series.
+    time: Floats  # It is in s.
+    values: Floats  # A signal has (channel, time), and a spectrogram (time, frequency).
+
+
+class TimeSeries(ABC):
+    """A quantity along time that is computed from the stored samples of some windows.
+
+    Making one checks the question and reads no samples. `load` gives all of it, and `map` gives it
+    in blocks of some tens of MB at most, for a caller that reduces them or writes them out.
+
+    Attributes
+    ----------
+    name : str
+        The name of the quantity.
+    dims : tuple of str
+        The two dimensions of the values, of which one is "time".
+    windows : list of Window
+        The stored samples in each window.
+    n_times : int
+        The length of the whole series.
+    step_s : float
+        The time from one value to the next where there is no gap, in s.
+    attributes : dict
+        The unit, and what the values are computed from.
+    coordinates : dict
+        The coordinates of the dimension that is not time.
+    """
+
+    name: str
+    dims: tuple[str, str]
+    coordinates: dict[str, Coordinate]
+    # This says what a user can do about a result that does not fit in memory.
+    _remedy: str
+
+    def __init__(
+        self, snapshot: RunSnapshot, rows: Indices, time_s: Windows, preprocess: Steps
+    ) -> None:
+        windows_s = validate_windows(time_s)
+        steps = validate_preprocess(preprocess, snapshot.settings.preprocess)
+        self.windows = find_windows(snapshot, windows_s)
+        self._reader = WindowReader(snapshot, np.sort(rows), steps)
+        self.attributes: dict[str, Any] = window_attributes(snapshot, self.windows) | {
+            "fs": self._reader.fs,
+            "preprocess": msgspec.json.encode(steps).decode(),
+        }
+
+    def map(self, function: Callable[[SeriesBlock], Result]) -> Iterator[Result]:
+        """Yield the function's result for each block, in order. It runs on several threads."""
+        firsts = {}
+        n_before = 0
+        for number, (_, blocks) in enumerate(self._blocks):
+            for block in blocks:
+                firsts[number, block.span] = n_before
+                n_before += block.n_segments
+
+        def compute(number: int, block: Block, signal: Signal) -> Result:
+            time = block.span.start_s + self._delay_s + np.arange(block.n_segments) * self.step_s
+            first = firsts[number, block.span]
+            return function(SeriesBlock(number, first, time, self._values(signal)))
+
+        return self._reader.map_blocks(compute, self._blocks, self.name)
+
+    def load(self) -> "xr.DataArray":
+        """Return the whole series, or raise InputError if it cannot fit in memory."""
+        import xarray as xr
+
+        (other_dimension,) = set(self.dims) - {"time"}
+        width = len(self.coordinates[other_dimension][1])
+        require_memory(8 * self.n_times * (width + 1), f"the {self.name}", self._remedy)
+        values = np.empty([self.n_times if name == "time" else width for name in self.dims])
+        time = np.empty(self.n_times)
+        axis = self.dims.index("time")
+
+        def fill(block: SeriesBlock) -> None:
+            times = slice(block.first, block.first + len(block.time))
+            time[times] = block.time
+            values.swapaxes(0, axis)[times] = block.values.swapaxes(0, axis)
+
+        for _ in self.map(fill):
+            pass
+        coordinates = self.coordinates | {"time": ("time", time, {"units": "s"})}
+        if len(self.windows) > 1:
+            counts = [sum(block.n_segments for block in blocks) for _, blocks in self._blocks]
+            numbers = np.arange(len(counts), dtype=np.int32)
+            coordinates["window"] = ("time", np.repeat(numbers, counts), {})
+        # A Dataset takes the coordinates as they are, where a DataArray would copy them.
+        variables = {self.name: (self.dims, values, self.attributes)}
+        return xr.Dataset(variables, coordinates)[self.name]
+
+    def _cut_into_blocks(self, nfft: int, hop: int, delay_s: float) -> None:
+        """Plan a value for each segment, whose time is `delay_s` after the segment's start."""
+        self._blocks = [(each, self._reader.blocks(each, nfft, hop)) for each in self.windows]
+        self._delay_s = delay_s
+        self.n_times = sum(block.n_segments for _, blocks in self._blocks for block in blocks)
+        self.step_s = hop / self._reader.fs
+
+    @abstractmethod
+    def _values(self, signal: Signal) -> Floats:
+        """Return the values of one block."""
+
+
+class SignalSeries(TimeSeries):
+    """The normalised and preprocessed samples, as (channel, time). See `Run.signal`."""
+
+    name = "signal"
+    dims = ("channel", "time")
+    _remedy = "choose fewer channels or a shorter time_s, or add a decimate step to preprocess"
+
+    def __init__(
+        self,
+        snapshot: RunSnapshot,
+        time_s: Windows = None,
+        channels: Selection | None = None,
+        preprocess: Steps = None,
+    ) -> None:
+        selection = validate_selection(None, None, channels=channels)
+        rows = snapshot.channels.select(selection.channels, "channels")
+        super().__init__(snapshot, rows, time_s, preprocess)
+        self._cut_into_blocks(1, 1, 0.0)
+        self._order = np.searchsorted(self._reader.channels, rows).astype(np.int32)
+        self.attributes = {"units": self._reader.unit} | self.attributes
+        self.coordinates = {"channel": ("channel", np.array(snapshot.channels.names)[rows], {})}
+        for name, positions in zip("Rz", snapshot.channels.positions, strict=True):
+            if np.isfinite(positions).any():
+                self.coordinates[name] = ("channel", positions[rows], {"units": "m"})
+
+    def _values(self, signal: Signal) -> Floats:
+        return signal.channels(self._order).values()
+
+
+class SpectrogramSeries(TimeSeries):
+    """The power density of each segment of a channel, as (time, frequency). See `Run.spectrogram`.
+
+    Attributes
+    ----------
+    frequency : ndarray
+        The frequency of each column, in Hz.
+    """
+
+    name = "spectrogram"
+    dims = ("time", "frequency")
+    _remedy = "choose a shorter time_s, a band_hz or a lower overlap"
+
+    def __init__(
+        self,
+        snapshot: RunSnapshot,
+        channel: str | int,
+        time_s: Windows = None,
+        stft: StftChanges = None,
+        band_hz: Range = None,
+        preprocess: Steps = None,
+    ) -> None:
+        selection = validate_selection(None, band_hz, channels=channel)
+        if not isinstance(selection.channels, str | int):
+            raise InputError(f"channel cannot be {channel!r}: name one channel")
+        row = snapshot.channels.index(selection.channels)
+        settings = validate_stft(stft, snapshot.settings.stft)
+        super().__init__(snapshot, np.array([row], np.int32), time_s, preprocess)
+        reader = self._reader
+        for window in self.windows:
+            window.require_two_segments(
+                settings, snapshot.timebase.fs, reader.preprocessing.decimation
+            )
+        self._cut_into_blocks(settings.nfft, settings.hop, settings.nfft / 2 / reader.fs)
+        only_channel = snapshot.channels.subset(reader.channels)
+        precision = snapshot.settings.precision
+        info = SignalInfo(only_channel, reader.fs, 0, settings.nfft, precision, reader.unit)
+        bins = info.bins(selection.band_hz, "band_hz")
+        self._stft = replace(info.full_stft(settings), bins=bins)
+        self.frequency = np.array(bins) * info.bin_hz
+        self.coordinates = {"frequency": ("frequency", self.frequency, {"units": "Hz"})}
+        self._channel = only_channel.streamed[0]
+        self.attributes = {
+            "units": DENSITY.replace("{}", reader.unit),
+            **self.attributes,
+            "band_hz": (float(self.frequency[0]), float(self.frequency[-1])),
+            "nfft": settings.nfft,
+            "overlap": settings.overlap,
+        }
+
+    def load(self) -> "xr.DataArray":
+        """Return the whole spectrogram, with a warning if its channel is masked throughout."""
+        channel = self._channel
+        if all(block.is_masked[0] for _, blocks in self._blocks for block in blocks):
+            warn_user(
+                f"channel {channel.name} is masked as bad throughout, so its spectrogram is NaN: "
+                "see run.channels for the reason, and choose another channel or time"
+            )
+        positions = {"R": channel.R, "z": channel.z}
+        known = {name: ((), at, {"units": "m"}) for name, at in positions.items() if at is not None}
+        return super().load().assign_coords(channel=channel.name, **known)
+
+    def _values(self, signal: Signal) -> Floats:
+        spectra = self._stft(signal.inner, origin=signal.origin, gain=signal.gain)
+        return np.asarray(spectra.segment_power()[0])
+
+
+def require_memory(nbytes: int, what: str, remedy: str) -> None:
+    """Raise InputError if a result of this size cannot fit in the memory that is free."""
+    free = available_memory()
+    if nbytes > free:
+        raise InputError(
+            f"{what} takes {format_bytes(nbytes)}, and {format_bytes(free)} of memory is free: "
+            f"{remedy}"
+        )
