@@ -3,7 +3,7 @@
 The order matters, because a mean of coherences or of phases is biased.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import groupby
@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from delta.analysis.signal_info import bins_in_band
 from delta.model.channels import Channels, Indices
 from delta.model.segments import Segmenting, significance
+from delta.physics.segment_counts import SegmentCounter, SegmentRun
 from delta.registry.analyses import DENSITY
 from delta.spectral.cross import all_lags
 from delta.spectral.signal import Floats
@@ -24,18 +25,22 @@ from delta.spectral.stft import sidedness
 # The index of each pair's ref channel, and that of its cmp channel.
 Pairs = tuple[Indices, Indices]
 
+# Large arrays are worked through in pieces of this many values, to keep temporary arrays in cache.
+PIECE_VALUES = 2**15
 
-class ChunkSpectra(NamedTuple):
-    """The one-sided spectral densities of one chunk, as means over its segments."""
+
+class BlockSpectra(NamedTuple):
+    """The one-sided spectral densities of a chunk or other block, as means over its segments."""
 
     cross: NDArray[Any]  # (pair, frequency), with NaN for a pair that has a bad channel
     power: Floats  # (channel, frequency)
-    n_segments: int
+    segments: Sequence[SegmentRun]
+    scale: Floats | float = 1.0  # Each pair's S is its row of `cross` times this.
 
 
 @dataclass(frozen=True, eq=False)
 class Average:
-    """The mean spectra of pairs of channels over a time window.
+    """The mean spectra of pairs of channels over one or more time windows.
 
     Attributes
     ----------
@@ -50,7 +55,7 @@ class Average:
     S, Sxx, Syy
         The cross-spectrum, and the auto-power of `ref` and of `cmp`. Each is (pair, frequency).
     n_segments
-        For each pair, the segments of the chunks in which both of its channels were good.
+        For each pair, the number of segments in which both of its channels were good.
     n_effective
         For each pair, how many independent segments those overlapping segments are worth.
     attributes
@@ -84,12 +89,12 @@ class Average:
     @cached_property
     def coherence(self) -> Floats:
         """The coherence, not squared, as (pair, frequency)."""
-        return coherence_of(self.S, self.Sxx, self.Syy)
+        return _in_pieces(coherence_of, len(self.bins), self.S, self.Sxx, self.Syy)
 
     @property
     def phase(self) -> Floats:
         """The phase in rad, as (pair, frequency). It is positive where `cmp` lags `ref`."""
-        return np.where(np.isnan(self.coherence), np.nan, np.angle(self.S))
+        return _in_pieces(phase_of, len(self.bins), self.S, self.coherence)
 
     @property
     def significance(self) -> Floats:
@@ -105,9 +110,15 @@ class Average:
     def correlation(self) -> Floats:
         """The cross-correlation of the signals' parts within the band, as (pair, lag)."""
         nfft = self.segmenting.nfft
-        two_sided = np.zeros((len(self.S), nfft // 2 + 1), complex)
-        two_sided[:, self.bins.start : self.bins.stop] = self.S / sidedness(self.bins, nfft) ** 2
-        return np.fft.fftshift(np.fft.irfft(two_sided, nfft, norm="forward"), -1) * self.bin_hz
+        bins = self.bins
+        factor = self.bin_hz / sidedness(bins, nfft) ** 2
+
+        def transform(S: NDArray[Any]) -> Floats:
+            two_sided = np.zeros((len(S), nfft // 2 + 1), complex)
+            two_sided[:, bins.start : bins.stop] = S * factor
+            return np.fft.fftshift(np.fft.irfft(two_sided, nfft, norm="forward"), -1)
+
+        return _in_pieces(transform, nfft, self.S)
 
     @property
     def correlation_coefficient(self) -> Floats:
@@ -120,7 +131,7 @@ class Average:
         """Return the spectra and all that follows from them, for signals that are in `unit`."""
         dims = ("pair", "frequency")
         density = {"units": DENSITY.format(unit)}
-        error = phase_error(self.coherence, self.n_effective[:, None])
+        error = _in_pieces(phase_error, len(self.bins), self.coherence, self.n_effective[:, None])
         names = np.array(self.channels.names)
         R, z = (self.channels.positions[:, self.ref] + self.channels.positions[:, self.cmp]) / 2
         return xr.Dataset(
@@ -149,57 +160,72 @@ class Average:
 
 
 def average_spectra(
-    chunks: Iterable[ChunkSpectra],
+    blocks: Iterable[BlockSpectra],
     channels: Channels,
     pairs: Pairs,
     bins: range,
     bin_hz: float,
     segmenting: Segmenting,
+    window: Floats,
     order: NDArray[np.intp],
 ) -> Average:
-    """Average spectra over chunks, with each chunk's number of segments as its weight.
+    """Average spectra over blocks, with each block's number of segments as its weight.
 
     Parameters
     ----------
-    chunks
-        The spectra of each chunk. They are taken one at a time, and are not kept.
+    blocks
+        The spectra of each block. They are taken one at a time, and are not kept.
     channels, pairs
         The diagnostic's channels, and the pairs of them that the result shall have.
     bins, bin_hz
         The numbers of the FFT bins that the spectra cover, and the width of a bin.
-    segmenting
-        How the samples were cut into segments.
+    segmenting, window
+        How the samples were cut into segments, and the STFT's window.
     order
-        For each row of a chunk's cross-spectra, the index of its pair in `pairs`. The rows may
+        For each row of a block's cross-spectra, the index of its pair in `pairs`. The rows may
         thus come in the order that is quickest to read, and pairs may be left out.
 
     Returns
     -------
     Average
-        The mean of each pair over the chunks in which it is finite, or NaN if there are none.
+        The mean of each pair over the blocks in which it is finite, or NaN if there are none.
     """
     ref, cmp = pairs
     cross_sum = np.zeros((len(order), len(bins)), complex)
     Sxx, Syy = np.zeros((2, len(ref), len(bins)))
-    n_segments = np.zeros(len(ref), np.int64)
-    n_effective = np.zeros(len(ref))
+    counter = SegmentCounter(len(ref), segmenting, window)
+
+    def good_rows(block: BlockSpectra) -> bytes:
+        return np.isfinite(block.cross[:, 0] * block.scale).tobytes()
 
     # The set of good pairs seldom changes. While it stays the same, the powers are summed by
     # channel, which is far less work than summing them by pair.
-    for mask, group in groupby(chunks, lambda chunk: np.isfinite(chunk.cross[:, 0]).tobytes()):
-        is_good = np.frombuffer(mask, bool)
-        good = order[is_good]
+    for mask, group in groupby(blocks, good_rows):
+        is_good_row = np.frombuffer(mask, bool)
+        good = order[is_good_row]
         power_sum = np.zeros((len(channels), len(bins)))
-        for cross, power, count in group:
-            np.add(cross_sum, cross * np.float64(count), out=cross_sum, where=is_good[:, None])
-            power_sum += power * count
-            n_segments[good] += count
-            n_effective[good] += segmenting.effective(count)
-        Sxx[good] += power_sum[ref[good]]
-        Syy[good] += power_sum[cmp[good]]
+        runs: list[SegmentRun] = []
+        for block in group:
+            count = sum(run.n_segments for run in block.segments)
+            weights = np.broadcast_to(block.scale * np.float64(count), len(order))
+            for rows in _pieces(len(order), len(bins)):
+                weighted = block.cross[rows] * weights[rows, None]
+                weighted[~is_good_row[rows]] = 0
+                cross_sum[rows] += weighted
+            power_sum += block.power * count
+            runs += block.segments
+        for rows in _pieces(len(good), len(bins)):
+            Sxx[good[rows]] += power_sum[ref[good[rows]]]
+            Syy[good[rows]] += power_sum[cmp[good[rows]]]
+        is_good_pair = np.zeros(len(ref), bool)
+        is_good_pair[good] = True
+        counter.add(runs, is_good_pair)
 
-    S = np.zeros(Sxx.shape, complex)
-    S[order] = cross_sum
+    S = cross_sum
+    if not np.array_equal(order, np.arange(len(ref))):
+        S = np.zeros(Sxx.shape, complex)
+        S[order] = cross_sum
+    n_segments, n_effective = counter.totals()
     weight = 1 / np.where(n_segments > 0, n_segments, np.nan)[:, None]
     for spectrum in (S, Sxx, Syy):
         spectrum *= weight
@@ -214,6 +240,11 @@ def coherence_of(S: NDArray[Any], Sxx: Floats, Syy: Floats) -> Floats:
         return np.asarray(np.minimum(np.abs(S) / np.sqrt(Sxx) / np.sqrt(Syy), 1))
 
 
+def phase_of(S: NDArray[Any], coherence: Floats) -> Floats:
+    """Return the angle of a cross-spectrum in rad, with NaN where its coherence is undefined."""
+    return np.where(np.isnan(coherence), np.nan, np.angle(S))
+
+
 def phase_error(coherence: Floats, n_effective: Floats) -> Floats:
     """Return one standard deviation of the cross-phase in rad, after Bendat and Piersol.
 
@@ -222,3 +253,17 @@ def phase_error(coherence: Floats, n_effective: Floats) -> Floats:
     with np.errstate(invalid="ignore", divide="ignore"):
         error = np.sqrt((1 - coherence**2) / (2 * n_effective)) / coherence
     return np.asarray(np.minimum(error, np.pi / np.sqrt(3)))
+
+
+def _pieces(n_rows: int, n_columns: int) -> Iterator[slice]:
+    """Yield slices that divide the rows of an array into pieces of about `PIECE_VALUES` values."""
+    step = max(PIECE_VALUES // n_columns, 1)
+    return (slice(first, first + step) for first in range(0, n_rows, step))
+
+
+def _in_pieces(function: Callable[..., Floats], n_columns: int, *arrays: NDArray[Any]) -> Floats:
+    """Return a function's result for each row of the arrays, computed a few rows at a time."""
+    result = np.empty((len(arrays[0]), n_columns))
+    for rows in _pieces(len(result), n_columns):
+        result[rows] = function(*(array[rows] for array in arrays))
+    return result

@@ -7,22 +7,22 @@ import xarray as xr
 
 from delta.model.channels import Channels
 from delta.model.segments import significance
-from delta.physics.averages import Average, coherence_of, phase_error
+from delta.physics.averages import Average, coherence_of, phase_error, phase_of
 from delta.physics.grid import on_grid
 from delta.spectral.phase_slope import delay
 from delta.spectral.signal import Floats
 
 
 def power_map(
-    chunks: Iterable[tuple[Floats, int]], channels: Channels, bin_hz: float, unit: str
+    blocks: Iterable[tuple[Floats, int]], channels: Channels, bin_hz: float, unit: str
 ) -> xr.DataArray:
-    """Map each channel's power in a band, as a mean over the chunks in which it is finite.
+    """Map each channel's power in a band, as a mean over the blocks in which it is finite.
 
     Parameters
     ----------
-    chunks
-        For each chunk, its auto-power within the band as (channel, frequency), and its number of
-        segments, which is its weight.
+    blocks
+        For each chunk or other block of samples, its auto-power within the band as (channel,
+        frequency), and its number of segments, which is its weight.
     channels
         The diagnostic's channels.
     bin_hz
@@ -31,7 +31,7 @@ def power_map(
         The unit of the signals. The map has the square of it.
     """
     total, n_segments = np.zeros((2, len(channels)))
-    for density, count in chunks:
+    for density, count in blocks:
         power = density.sum(axis=1) * bin_hz
         total += np.where(np.isfinite(power), power * count, 0)
         n_segments += np.isfinite(power) * count
@@ -84,7 +84,7 @@ def images(average: Average) -> xr.Dataset:
         n_effective = average.n_effective / average.segmenting.band_variance(shares)
     quantities = {
         "coherence": (coherence, "1"),
-        "cross_phase": (np.where(np.isnan(coherence), np.nan, np.angle(S)), "rad"),
+        "cross_phase": (phase_of(S, coherence), "rad"),
         "phase_error": (phase_error(coherence, n_effective), "rad"),
         "correlation_coefficient": (average.correlation_coefficient, "1"),
         "significance": (significance(n_effective), "1"),

@@ -1,40 +1,48 @@
-"""Read the auto-power in a run's summary, for the map of band power and the search for modes.
+"""Read a run's auto-power, for the map of band power and the search for modes.
 
 In these functions `time_s` and `band_hz` are (from, to), or None for all.
 """
 
 import warnings
 from collections.abc import Iterable
+from itertools import chain
 
 import numpy as np
 import xarray as xr
 
 from delta.analysis.signal_info import bins_in_band
-from delta.analysis.summary import POWER
+from delta.analysis.summary import POWER, SUMMARY
 from delta.config.section import Interval
 from delta.physics.maps import power_map
 from delta.physics.modes import ModeSearch
+from delta.results.question import SAMPLES, Question
+from delta.results.sample_spectra import compute_auto_power
 from delta.results.snapshot import RunSnapshot
+from delta.results.window_parts import divide_windows, map_stored_chunks
+from delta.spectral.signal import Floats
 
 
-def read_power_map(
-    snapshot: RunSnapshot, time_s: Interval | None, band_hz: Interval | None
-) -> xr.DataArray:
-    """Map each channel's mean power in a band and a time window."""
+def read_power_map(question: Question) -> xr.DataArray:
+    """Map each channel's mean power in a band, over the question's time windows."""
+    snapshot = question.snapshot
     output = snapshot.summary[POWER]
-    chunks = snapshot.chunks_in(time_s)
-    bin_hz = output.axis.step
-    bins = bins_in_band(output.axis.span, bin_hz, band_hz, "band_hz")
-    n_segments = snapshot.record.segments(output)
-    spectra = (
-        (snapshot.auto_power(chunk)[:, bins.start : bins.stop], n_segments[chunk])
-        for chunk in snapshot.chunks_with(chunks, output)
+    summary_nfft = snapshot.record.summary_segmenting.nfft
+    is_stored = question.analysis != SAMPLES and question.accepts_stored(summary_nfft)
+    if is_stored:
+        question = question.with_nfft(summary_nfft)
+    parts = divide_windows(question, [output] if is_stored else [])
+    bins = question.bins()
+
+    def read(chunk: int) -> tuple[Floats, int]:
+        power = snapshot.auto_power(chunk)[:, bins.start : bins.stop]
+        return power, question.segments_of(chunk).n_segments
+
+    blocks = chain(
+        map_stored_chunks(snapshot, parts.stored, [output], read, 2 * output.nbytes),
+        compute_auto_power(question, parts.computed, bins),
     )
-    return power_map(spectra, snapshot.channels, bin_hz, snapshot.signal_unit).assign_attrs(
-        run=snapshot.run_id,
-        time_s=snapshot.span_s(chunks),
-        band_hz=(bins[0] * bin_hz, bins[-1] * bin_hz),
-    )
+    power = power_map(blocks, snapshot.channels, question.bin_hz, snapshot.signal_unit)
+    return power.assign_attrs(parts.attributes(question, SUMMARY, bins))
 
 
 def find_modes(

@@ -1,103 +1,207 @@
-"""Read a run's cross-spectra over a time window, and have `delta.physics` average them.
-
-In these functions `time_s` and `band_hz` are (from, to), or None for all. `analysis` names the
-stored result to read, and None leaves the choice to `choose_source`.
-"""
+"""Average a run's cross-spectra over time windows, from its stored results and from its samples."""
 
 import json
+from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
-from delta.analysis.signal_info import bins_in_band
+from delta.analysis.summary import SUMMARY
 from delta.config.analyses import AnalysisSettings
-from delta.config.section import Interval
 from delta.errors import InputError
-from delta.physics.averages import Average, ChunkSpectra, Pairs, average_spectra
-from delta.results.cross_sources import CrossSource, choose_source
-from delta.results.snapshot import RunSnapshot
+from delta.physics.averages import Average, BlockSpectra, Pairs, average_spectra
+from delta.results.cross_sources import CrossSource, all_sources, choose_source
+from delta.results.question import SAMPLES, Question
+from delta.results.sample_spectra import compute_cross_spectra
+from delta.results.window_parts import divide_windows, map_stored_chunks
+
+# Computing is much cheaper than reading if a chunk's stored spectra are larger than both of these.
+MAX_READ_BYTES = 4_000_000
+MAX_READ_PER_SAMPLE_BYTE = 3
+ALL_FREQUENCIES = (0.0, np.inf)
 
 
-def average_selection(
-    snapshot: RunSnapshot, selection: AnalysisSettings, analysis: str | None
-) -> Average:
-    """Average the pairs that a user has selected, or all stored pairs if none are named."""
-    pairs = None
+def average_selection(question: Question, selection: AnalysisSettings) -> Average:
+    """Average the pairs that a user has selected, or the stored pairs if none are named."""
+    snapshot = question.snapshot
     if selection.names_pairs:
         pairs = snapshot.channels.pairs(selection.pairs or "all", selection.ref, selection.cmp)
-    source = choose_source(snapshot, pairs, selection.band_hz, analysis)
-    if source is None or (pairs and not source.has(pairs).all()):
         given = {key: getattr(selection, key) for key in ("ref", "cmp", "pairs")}
         given = {key: value for key, value in given.items() if value is not None}
-        raise missing_spectra_error("of those pairs", **given)
-    return read_average(source, pairs or source.pairs, selection.time_s, selection.band_hz)
+        source = _choose(question, pairs)
+        if _must_read(question) and not (source and source.has(pairs).all()):
+            raise _missing_spectra_error(question, "of those pairs", **given)
+        return _average(question, pairs, source)
+
+    source = choose_source(snapshot, None, question.band_hz, _named_source(question))
+    if source is None:
+        if not snapshot.has_samples:
+            raise _missing_spectra_error(question, "of those pairs")
+        return _average(question, snapshot.channels.pairs("all", None, None), None)
+    if question.band_hz is None and question.has_own_settings and source.name != SUMMARY:
+        bin_hz = source.output.axis.step
+        question = replace(question, band_hz=(source.bins[0] * bin_hz, source.bins[-1] * bin_hz))
+    if _must_read(question):
+        return _average(question, source.pairs, _choose(question, None))
+    return average_pairs(question, source.pairs)
 
 
-def average_neighbours(
-    snapshot: RunSnapshot, time_s: Interval | None, band_hz: Interval | None, analysis: str | None
-) -> Average:
+def average_pairs(question: Question, pairs: Pairs, *, prefers_summary: bool = False) -> Average:
+    """Average any pairs. With `prefers_summary`, the summary is read in place of an analysis."""
+    source = _choose(question, pairs, prefers_summary=prefers_summary)
+    if _must_read(question) and not (source and source.has(pairs).all()):
+        names = np.array(question.snapshot.channels.names)
+        ref, cmp = (",".join(dict.fromkeys(names[each])) for each in pairs)
+        raise _missing_spectra_error(question, f"of {ref} with {cmp}", ref=ref)
+    return _average(question, pairs, source)
+
+
+def average_neighbours(question: Question) -> Average:
     """Average the pairs of each channel with the channel above it."""
-    pairs = snapshot.channels.adjacent("vertical")
-    source = choose_source(snapshot, pairs, band_hz, analysis, prefers_summary=True)
-    if source is None or not len(pairs[0]):
+    pairs = question.snapshot.channels.adjacent("vertical")
+    if not len(pairs[0]):
         raise InputError("this run has no vertical neighbours: stream some, with source.channels")
-    return read_average(source, pairs, time_s, band_hz)
+    return _average(question, pairs, _choose(question, pairs, prefers_summary=True))
 
 
-def average_against(
-    snapshot: RunSnapshot,
-    ref: str | int,
-    time_s: Interval | None,
-    band_hz: Interval | None,
-    analysis: str | None,
-) -> Average:
+def average_against(question: Question, ref: str | int) -> Average:
     """Average the pairs of one reference channel with every channel."""
-    channels = snapshot.channels
+    channels = question.snapshot.channels
     ref_index = channels.index(ref)
     cmp = np.arange(len(channels), dtype=np.int32)
     pairs = np.full_like(cmp, ref_index), cmp
-    source = choose_source(snapshot, pairs, band_hz, analysis)
+    source = _choose(question, pairs)
     # The summary has only the channel's two neighbours, so it serves only if it was asked for.
-    if not source or not source.has(pairs).any() or (source.name == "summary" and analysis is None):
+    if source and source.name == SUMMARY and question.analysis is None:
+        source = None
+    if _must_read(question) and not (source and source.has(pairs).any()):
         name = channels.names[ref_index]
-        raise missing_spectra_error(f"against {name}", ref=name)
-    return read_average(source, pairs, time_s, band_hz)
+        raise _missing_spectra_error(question, f"against {name}", ref=name)
+    return _average(question, pairs, source)
 
 
-def read_average(
-    source: CrossSource, pairs: Pairs, time_s: Interval | None, band_hz: Interval | None
-) -> Average:
-    """Average pairs from one source, a chunk at a time. A pair that the source lacks is NaN."""
-    snapshot = source.snapshot
-    bin_hz = source.output.axis.step
-    bins = bins_in_band(source.bins, bin_hz, band_hz, "band_hz")
-    segmenting = snapshot.record.segmenting_of(source.output)
-    chunks = snapshot.chunks_in(time_s)
+def _named_source(question: Question) -> str | None:
+    """Return the name of the stored result that the user wants read, if there is one."""
+    if question.analysis == SAMPLES:  # A run's own analysis may have this name too.
+        names = [source.name for source in all_sources(question.snapshot)]
+        return SAMPLES if SAMPLES in names else None
+    return question.analysis
 
-    # The pairs are read in the order in which they are stored, which saves a copy of each chunk.
-    rows, is_swapped = source.rows_of(pairs)
-    order = np.flatnonzero(rows >= 0)
-    order = order[np.argsort(rows[order], kind="stable")]
-    spectra = (
-        ChunkSpectra(
-            source.read_cross(chunk, rows[order], bins),
-            source.read_power(chunk, bins),
-            segmenting.count(snapshot.timebase.chunk(chunk).n_samples),
+
+def _must_read(question: Question) -> bool:
+    """Return whether the answer is limited to the pairs and the band that are stored."""
+    return _named_source(question) is not None or not question.snapshot.has_samples
+
+
+def _choose(
+    question: Question, pairs: Pairs | None, *, prefers_summary: bool = False
+) -> CrossSource | None:
+    """Return the stored cross-spectra to read for whole chunks, or None to use only samples."""
+    snapshot = question.snapshot
+    name = _named_source(question)
+    if name is not None:
+        source = choose_source(snapshot, pairs, question.band_hz, name)
+        assert source is not None
+        _require_settings_of(source, question)
+        return source
+    if question.analysis == SAMPLES or not question.has_own_settings:
+        snapshot.record.require_samples()
+        return None
+
+    source = choose_source(snapshot, pairs, question.band_hz, None, prefers_summary=prefers_summary)
+    if source and source.nfft != question.stft.nfft and question.accepts_stored(source.nfft):
+        return source if _holds_answer(source, question, pairs) else None
+    band_hz = question.band_hz or (ALL_FREQUENCIES if snapshot.has_samples else None)
+    source = choose_source(
+        snapshot, pairs, band_hz, None, prefers_summary=prefers_summary, nfft=question.stft.nfft
+    )
+    return source if source and _holds_answer(source, question, pairs) else None
+
+
+def _holds_answer(source: CrossSource, question: Question, pairs: Pairs | None) -> bool:
+    """Return whether a source should be read. Without samples, part of the answer has to do."""
+    samples = question.snapshot.record.samples
+    if samples is None or pairs is None:
+        return True
+    if not (source.has(pairs).all() and source.has_band(question.band_hz or ALL_FREQUENCIES)):
+        return False
+    # Wavelets and the SVD take far longer than any reading.
+    if any(step.kind in ("wavelet", "svd") for step in question.preprocess):
+        return True
+    sample_bytes = len(np.union1d(*pairs)) * samples.row_bytes
+    max_bytes = max(MAX_READ_BYTES, MAX_READ_PER_SAMPLE_BYTE * sample_bytes)
+    return source.name == SUMMARY or len(pairs[0]) * source.row_bytes <= max_bytes
+
+
+def _require_settings_of(source: CrossSource, question: Question) -> None:
+    """Raise InputError if a question names a stored result, but other settings than it has."""
+    settings = question.snapshot.settings
+    has_same_nfft = question.stft.nfft == source.nfft or not question.names_nfft
+    if not (has_same_nfft and question.with_nfft(settings.stft.nfft).has_own_settings):
+        question.snapshot.record.require_samples()
+        raise InputError(
+            f"analysis {source.name!r} was stored with nfft {source.nfft} and the run's other "
+            "settings, which stft or preprocess change: leave out either those or analysis"
         )
-        for chunk in snapshot.chunks_with(chunks if len(order) else [], *source.outputs)
+
+
+def _average(question: Question, pairs: Pairs, source: CrossSource | None) -> Average:
+    """Average pairs over the windows. If there is a source, the pairs that it lacks are NaN."""
+    snapshot = question.snapshot
+    if source is None:
+        bins = question.bins()
+        parts = divide_windows(question, [])
+        order = np.arange(len(pairs[0]))
+        is_swapped = np.zeros(len(order), bool)
+        blocks = compute_cross_spectra(question, parts.computed, pairs, bins)
+    else:
+        question = question.with_nfft(source.nfft)
+        bins = question.bins(source.bins)
+        is_named = question.analysis is not None
+        parts = divide_windows(question, source.outputs, only_stored_chunks=is_named)
+        # The pairs are read in their stored order, which saves a copy of each chunk.
+        rows, is_swapped = source.rows_of(pairs)
+        order = np.flatnonzero(rows >= 0)
+        order = order[np.argsort(rows[order], kind="stable")]
+        rows = rows[order]
+        stored_pairs = source.pairs[0][rows], source.pairs[1][rows]
+
+        def read(chunk: int) -> BlockSpectra:
+            cross = source.read_cross(chunk, rows, bins)
+            return BlockSpectra(
+                cross, source.read_power(chunk, bins), [question.segments_of(chunk)]
+            )
+
+        chunk_bytes = 2 * (len(rows) * source.row_bytes + len(snapshot.channels) * len(bins) * 4)
+        blocks = chain(
+            map_stored_chunks(snapshot, parts.stored, source.outputs, read, chunk_bytes),
+            compute_cross_spectra(question, parts.computed, stored_pairs, bins),
+        )
+    average = average_spectra(
+        blocks if len(order) else [],
+        snapshot.channels,
+        pairs,
+        bins,
+        question.bin_hz,
+        question.segmenting,
+        question.stft_window,
+        order,
     )
-    average = average_spectra(spectra, snapshot.channels, pairs, bins, bin_hz, segmenting, order)
     np.conjugate(average.S, out=average.S, where=is_swapped[:, None])
-    average.attributes.update(
-        run=snapshot.run_id,
-        source=source.name,
-        time_s=snapshot.span_s(chunks),
-        band_hz=(bins[0] * bin_hz, bins[-1] * bin_hz),
-    )
+    average.attributes.update(parts.attributes(question, source.name if source else None, bins))
     return average
 
 
-def missing_spectra_error(what: str, **settings: Any) -> InputError:
-    """Return the error for pairs that a run lacks. It names the analysis that would store them."""
+def _missing_spectra_error(question: Question, what: str, **settings: Any) -> InputError:
+    """Return the error for pairs that are not stored, and cannot be computed, with the remedy."""
+    if question.snapshot.has_samples:
+        return InputError(
+            f"analysis {question.analysis!r} has no cross-spectra {what}: leave out analysis, to "
+            "have them computed from the samples"
+        )
     remedy = json.dumps({"kind": "cross_spectrum", **settings})
-    return InputError(f"this run has no cross-spectra {what}: add {remedy} to analysis, and run it")
+    return InputError(
+        f"this run has no cross-spectra {what}, and no samples to compute them from: stream the "
+        f"shot again as a new run, with storage.samples true, or add {remedy} to analysis"
+    )

@@ -9,12 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from delta.analysis.summary import CROSS, POWER
+from delta.analysis.summary import CROSS, POWER, SUMMARY
 from delta.config.section import Interval
 from delta.errors import InputError, suggest
 from delta.model.channels import Indices
 from delta.model.output import Output
 from delta.physics.averages import Pairs
+from delta.results.question import SAMPLES
 from delta.results.snapshot import Rows, RunSnapshot
 
 
@@ -42,7 +43,7 @@ class CrossSource:
     @property
     def name(self) -> str:
         """The name by which a user chooses this source."""
-        return "summary" if self.output.name == CROSS else self.output.name
+        return SUMMARY if self.output.name == CROSS else self.output.name
 
     @cached_property
     def pairs(self) -> Pairs:
@@ -59,6 +60,22 @@ class CrossSource:
         """The frequency bins that all of the source's results cover."""
         spans = [output.axis.span for output in self.outputs]
         return range(max(span.start for span in spans), min(span.stop for span in spans))
+
+    @property
+    def nfft(self) -> int:
+        """The length of the segments. The summary's may be shorter than the run's."""
+        return self.snapshot.record.segmenting_of(self.output).nfft
+
+    @property
+    def row_bytes(self) -> int:
+        """The number of bytes that are read for one pair and one chunk."""
+        return self.output.row_bytes + (self.phase.row_bytes if self.phase else 0)
+
+    def has_band(self, band_hz: Interval) -> bool:
+        """Return whether all the frequency bins of a band are stored."""
+        bin_hz = self.output.axis.step
+        low, high = np.clip(band_hz, 0, self.nfft // 2 * bin_hz)
+        return bool((self.bins.start - 1) * bin_hz < low and high < self.bins.stop * bin_hz)
 
     def rows_of(self, pairs: Pairs) -> tuple[Rows, NDArray[np.bool_]]:
         """Return each pair's stored row, or -1, and whether it is stored in the other order."""
@@ -109,32 +126,32 @@ def choose_source(
     name: str | None,
     *,
     prefers_summary: bool = False,
+    nfft: int | None = None,
 ) -> CrossSource | None:
     """Return the source that has most of the pairs, or None if the run has no cross-spectra.
 
     A tie goes to a source that has the whole band. After that it goes to the summary if
-    `prefers_summary` is set, and otherwise to the first analysis. With a `name`, only the source of
-    that name is considered.
+    `prefers_summary` is set, and otherwise to the first analysis. With a `name` or an `nfft`, only
+    the sources that have it are considered.
     """
-    sources = list(_all_sources(snapshot))
+    sources = list(all_sources(snapshot))
     names = [source.name for source in sources]
     if name is not None and name not in names:
-        remedy = suggest(str(name), names)
+        remedy = suggest(str(name), [*names, SAMPLES] if snapshot.has_samples else names)
         raise InputError(f"analysis {name!r} has no cross-spectra to average: {remedy}")
 
     def score(source: CrossSource) -> tuple[int, bool, bool]:
         n_pairs = int(source.has(pairs).sum()) if pairs else 0
-        bin_hz = source.output.axis.step
-        nyquist_hz = snapshot.record.segmenting_of(source.output).nfft // 2 * bin_hz
-        low, high = np.clip(band_hz, 0, nyquist_hz) if band_hz else (np.inf, -np.inf)
-        has_band = (source.bins.start - 1) * bin_hz < low and high < source.bins.stop * bin_hz
-        return n_pairs, has_band, prefers_summary and source.name == "summary"
+        has_band = band_hz is None or source.has_band(band_hz)
+        return n_pairs, has_band, prefers_summary and source.name == SUMMARY
 
-    candidates = (source for source in sources if name in (None, source.name))
+    candidates = (
+        source for source in sources if name in (None, source.name) and nfft in (None, source.nfft)
+    )
     return max(candidates, key=score, default=None)
 
 
-def _all_sources(snapshot: RunSnapshot) -> Iterator[CrossSource]:
+def all_sources(snapshot: RunSnapshot) -> Iterator[CrossSource]:
     """Yield the sources among the run's analyses, and then the summary."""
     record = snapshot.record
 

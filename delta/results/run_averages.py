@@ -1,10 +1,11 @@
 """The methods of `delta.Run` that average spectra over time: `average`, the maps and `images`."""
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 from delta.model.channels import PairRule, Selection
-from delta.results.arguments import Range, validate_ranges, validate_selection
+from delta.results.arguments import Range, Steps, Windows, validate_selection
 from delta.results.snapshot import RunSnapshot
 
 if TYPE_CHECKING:
@@ -20,25 +21,28 @@ class AverageMethods(ABC):
 
     def average(
         self,
-        time_s: Range = None,
+        time_s: Windows = None,
         band_hz: Range = None,
         *,
         ref: Selection | None = None,
         cmp: Selection | None = None,
         pairs: PairRule | None = None,
         analysis: str | None = None,
+        stft: Mapping[str, Any] | None = None,
+        preprocess: Steps = None,
     ) -> "xr.Dataset":
         """Average the spectra of pairs over time, and derive coherence, phase and correlation.
 
         The cross-spectrum S = X conj(Y) and the auto-powers Sxx and Syy are averaged first, with
-        each chunk's number of segments as its weight. The rest is derived from these means, because
-        a mean of coherences or of phases is biased.
+        the numbers of segments as weights. The rest is derived from these means, because a mean
+        of coherences or of phases is biased.
 
         Parameters
         ----------
-        time_s : (float, float), optional
-            The time window (from, to) in s, by default the whole run. It takes the whole chunks
-            whose centres lie in it, or failing that those that it touches.
+        time_s : (float, float) or list of them, optional
+            The time window (from, to) in s, which holds the samples with from <= t < to. By default
+            it is the whole run. The windows of a list or an (n, 2) array are averaged together. A
+            run without samples takes whole chunks, and warns if they differ from the window.
         band_hz : (float, float), optional
             The band (from, to) in Hz with both ends included, by default all frequencies.
         ref, cmp : str, int or list, optional
@@ -48,9 +52,15 @@ class AverageMethods(ABC):
             A rule for pairs, as in a config. With no `ref`, `cmp` or `pairs`, the stored pairs are
             taken.
         analysis : str, optional
-            The stored cross-spectra to read: the name of a `cross_spectrum`, that of a
-            `cross_power` that has a `cross_phase`, or "summary". By default Delta takes the one
-            with most of the pairs, and then one with the whole band.
+            The stored cross-spectra to read for whole chunks: the name of a `cross_spectrum`, that
+            of a `cross_power` that has a `cross_phase`, or "summary". With "samples", everything is
+            computed from the samples. By default Delta reads what holds the answer, and computes
+            the rest.
+        stft : dict, optional
+            Changes to the run's `stft` settings, such as ``{"nfft": 128}``.
+        preprocess : list of dict, optional
+            The filters and other steps, written as in a config. They replace the run's, so ``[]``
+            means none.
 
         Returns
         -------
@@ -67,12 +77,16 @@ class AverageMethods(ABC):
 
             Each pair has the coordinates `ref` and `cmp`, its midpoint `R` and `z` in m, its number
             of `segments`, and `significance`: the coherence that unrelated signals stay below 95 %
-            of the time. ``attrs["source"]`` names the analysis that was read.
+            of the time. It allows for segments and windows that overlap.
+
+            The `attrs` give the `time_s` and `band_hz` that were covered, `n_windows`, `nfft`, and
+            the `source`: "samples", the name of what was read, or both as "NAME+samples".
 
         Raises
         ------
         InputError
-            If the window or the band is empty, or the run has no cross-spectra of the pairs.
+            If a window has no stored samples or is too short for two segments, if the band is
+            empty, or if the answer needs samples and the run has none.
 
         Examples
         --------
@@ -82,32 +96,59 @@ class AverageMethods(ABC):
         (1.0, 0.13)
         >>> mean.segments.item()  # five chunks of 38
         190
+
+        Average three windows of 1 ms, with shorter segments:
+
+        >>> windows = [(t, t + 1e-3) for t in (0.1013, 0.15, 0.2195)]
+        >>> mean = run.average(windows, ref="0704", cmp="0904", stft={"nfft": 128})
+        >>> mean.segments.item(), mean.attrs["source"]
+        (18, 'samples')
         """
         from delta.results.averaging import average_selection
+        from delta.results.question import Question
 
-        selection = validate_selection(time_s, band_hz, ref=ref, cmp=cmp, pairs=pairs)
-        snapshot = self._refresh().with_arrays()
-        return average_selection(snapshot, selection, analysis).to_dataset(snapshot.signal_unit)
+        selection = validate_selection(None, None, ref=ref, cmp=cmp, pairs=pairs)
+        question = Question.of(self._refresh(), time_s, band_hz, stft, preprocess, analysis)
+        return average_selection(question, selection).to_dataset(question.snapshot.signal_unit)
 
-    def power_map(self, time_s: Range = None, band_hz: Range = None) -> "xr.DataArray":
+    def power_map(
+        self,
+        time_s: Windows = None,
+        band_hz: Range = None,
+        *,
+        stft: Mapping[str, Any] | None = None,
+        preprocess: Steps = None,
+    ) -> "xr.DataArray":
         """Map each channel's mean power in a frequency band.
 
-        The power is the summary's auto-power summed over the band, times the width of a bin. A sine
-        of amplitude a gives a²/2.
+        The power is the auto-power summed over the band, times the width of a bin. A sine of
+        amplitude a gives a²/2.
 
         Parameters
         ----------
-        time_s : (float, float), optional
-            The time window (from, to) in s, by default the whole run. It takes the whole chunks
-            whose centres lie in it, or failing that those that it touches.
+        time_s : (float, float) or list of them, optional
+            The time window (from, to) in s, which holds the samples with from <= t < to. By default
+            it is the whole run. The windows of a list or an (n, 2) array are averaged together. A
+            run without samples takes whole chunks, and warns if they differ from the window.
         band_hz : (float, float), optional
             The band (from, to) in Hz with both ends included, by default all frequencies.
+        stft : dict, optional
+            Changes to the run's `stft` settings, such as ``{"nfft": 128}``.
+        preprocess : list of dict, optional
+            The filters and other steps, written as in a config. They replace the run's, so ``[]``
+            means none.
 
         Returns
         -------
         xarray.DataArray
             The power on (row, column), in the square of the preprocessed signal's unit. The
             coordinates are the `channel` names, and `R` and `z` in m.
+
+        Raises
+        ------
+        InputError
+            If a window has no stored samples or is too short for two segments, if the band is
+            empty, or if the answer needs samples and the run has none.
 
         Examples
         --------
@@ -118,12 +159,18 @@ class AverageMethods(ABC):
         '1806'
         """
         from delta.results.auto_power import read_power_map
+        from delta.results.question import Question
 
-        windows = validate_ranges(time_s, band_hz)
-        return read_power_map(self._refresh().with_arrays(), *windows)
+        return read_power_map(Question.of(self._refresh(), time_s, band_hz, stft, preprocess))
 
     def coherence_map(
-        self, time_s: Range = None, band_hz: Range = None, *, analysis: str | None = None
+        self,
+        time_s: Windows = None,
+        band_hz: Range = None,
+        *,
+        analysis: str | None = None,
+        stft: Mapping[str, Any] | None = None,
+        preprocess: Steps = None,
     ) -> "xr.DataArray":
         """Map the coherence of vertical neighbours, summed over the bins where it is significant.
 
@@ -132,15 +179,22 @@ class AverageMethods(ABC):
 
         Parameters
         ----------
-        time_s : (float, float), optional
-            The time window (from, to) in s, by default the whole run. It takes the whole chunks
-            whose centres lie in it, or failing that those that it touches.
+        time_s : (float, float) or list of them, optional
+            The time window (from, to) in s, which holds the samples with from <= t < to. By default
+            it is the whole run. The windows of a list or an (n, 2) array are averaged together. A
+            run without samples takes whole chunks, and warns if they differ from the window.
         band_hz : (float, float), optional
             The band (from, to) in Hz with both ends included, by default all frequencies.
         analysis : str, optional
-            The stored cross-spectra to read: the name of a `cross_spectrum`, that of a
-            `cross_power` that has a `cross_phase`, or "summary". By default Delta takes the one
-            with most of the pairs, and then one with the whole band.
+            The stored cross-spectra to read for whole chunks: the name of a `cross_spectrum`, that
+            of a `cross_power` that has a `cross_phase`, or "summary". With "samples", everything is
+            computed from the samples. By default Delta reads what holds the answer, and computes
+            the rest.
+        stft : dict, optional
+            Changes to the run's `stft` settings, such as ``{"nfft": 128}``.
+        preprocess : list of dict, optional
+            The filters and other steps, written as in a config. They replace the run's, so ``[]``
+            means none.
 
         Returns
         -------
@@ -151,7 +205,9 @@ class AverageMethods(ABC):
         Raises
         ------
         InputError
-            If the window or the band is empty, or the run has no vertical neighbours.
+            If a window has no stored samples or is too short for two segments, if the band is
+            empty, if the answer needs samples and the run has none, or if the run has no vertical
+            neighbours.
 
         Examples
         --------
@@ -164,12 +220,19 @@ class AverageMethods(ABC):
         """
         from delta.physics.maps import coherence_map
         from delta.results.averaging import average_neighbours
+        from delta.results.question import Question
 
-        windows = validate_ranges(time_s, band_hz)
-        return coherence_map(average_neighbours(self._refresh().with_arrays(), *windows, analysis))
+        question = Question.of(self._refresh(), time_s, band_hz, stft, preprocess, analysis)
+        return coherence_map(average_neighbours(question))
 
     def velocity_map(
-        self, time_s: Range = None, band_hz: Range = None, *, analysis: str | None = None
+        self,
+        time_s: Windows = None,
+        band_hz: Range = None,
+        *,
+        analysis: str | None = None,
+        stft: Mapping[str, Any] | None = None,
+        preprocess: Steps = None,
     ) -> "xr.Dataset":
         """Map the velocity at which fluctuations travel between vertical neighbours.
 
@@ -179,15 +242,22 @@ class AverageMethods(ABC):
 
         Parameters
         ----------
-        time_s : (float, float), optional
-            The time window (from, to) in s, by default the whole run. It takes the whole chunks
-            whose centres lie in it, or failing that those that it touches.
+        time_s : (float, float) or list of them, optional
+            The time window (from, to) in s, which holds the samples with from <= t < to. By default
+            it is the whole run. The windows of a list or an (n, 2) array are averaged together. A
+            run without samples takes whole chunks, and warns if they differ from the window.
         band_hz : (float, float), optional
             The band (from, to) in Hz with both ends included, by default all frequencies.
         analysis : str, optional
-            The stored cross-spectra to read: the name of a `cross_spectrum`, that of a
-            `cross_power` that has a `cross_phase`, or "summary". By default Delta takes the one
-            with most of the pairs, and then one with the whole band.
+            The stored cross-spectra to read for whole chunks: the name of a `cross_spectrum`, that
+            of a `cross_power` that has a `cross_phase`, or "summary". With "samples", everything is
+            computed from the samples. By default Delta reads what holds the answer, and computes
+            the rest.
+        stft : dict, optional
+            Changes to the run's `stft` settings, such as ``{"nfft": 128}``.
+        preprocess : list of dict, optional
+            The filters and other steps, written as in a config. They replace the run's, so ``[]``
+            means none.
 
         Returns
         -------
@@ -201,8 +271,9 @@ class AverageMethods(ABC):
         Raises
         ------
         InputError
-            If the window or the band is empty, or the run has no vertical neighbours with known
-            positions.
+            If a window has no stored samples or is too short for two segments, if the band is
+            empty, if the answer needs samples and the run has none, or if the run has no vertical
+            neighbours with known positions.
 
         Examples
         --------
@@ -214,17 +285,20 @@ class AverageMethods(ABC):
         """
         from delta.physics.maps import velocity_map
         from delta.results.averaging import average_neighbours
+        from delta.results.question import Question
 
-        windows = validate_ranges(time_s, band_hz)
-        return velocity_map(average_neighbours(self._refresh().with_arrays(), *windows, analysis))
+        question = Question.of(self._refresh(), time_s, band_hz, stft, preprocess, analysis)
+        return velocity_map(average_neighbours(question))
 
     def images(
         self,
         ref: str | int,
-        time_s: Range = None,
+        time_s: Windows = None,
         band_hz: Range = None,
         *,
         analysis: str | None = None,
+        stft: Mapping[str, Any] | None = None,
+        preprocess: Steps = None,
     ) -> "xr.Dataset":
         """Map every channel's coherence, phase and correlation against one reference channel.
 
@@ -235,15 +309,22 @@ class AverageMethods(ABC):
         ----------
         ref : str or int
             The name of the reference channel.
-        time_s : (float, float), optional
-            The time window (from, to) in s, by default the whole run. It takes the whole chunks
-            whose centres lie in it, or failing that those that it touches.
+        time_s : (float, float) or list of them, optional
+            The time window (from, to) in s, which holds the samples with from <= t < to. By default
+            it is the whole run. The windows of a list or an (n, 2) array are averaged together. A
+            run without samples takes whole chunks, and warns if they differ from the window.
         band_hz : (float, float), optional
             The band (from, to) in Hz with both ends included, by default all frequencies.
         analysis : str, optional
-            The stored cross-spectra to read: the name of a `cross_spectrum`, that of a
-            `cross_power` that has a `cross_phase`, or "summary". By default Delta takes the one
-            with most of the pairs, and then one with the whole band.
+            The stored cross-spectra to read for whole chunks: the name of a `cross_spectrum`, that
+            of a `cross_power` that has a `cross_phase`, or "summary". With "samples", everything is
+            computed from the samples. By default Delta reads what holds the answer, and computes
+            the rest.
+        stft : dict, optional
+            Changes to the run's `stft` settings, such as ``{"nfft": 128}``.
+        preprocess : list of dict, optional
+            The filters and other steps, written as in a config. They replace the run's, so ``[]``
+            means none.
 
         Returns
         -------
@@ -257,12 +338,14 @@ class AverageMethods(ABC):
               channel that lags `ref` peaks at a negative lag.
 
             The coordinates are the `channel` names, `R` and `z` in m, and the coherence's 95 %
-            level `significance`. A channel that was not paired with `ref` is NaN.
+            level `significance`. If the spectra are read from an `analysis` that you name, or from
+            a run without samples, a channel that was not paired with `ref` is NaN.
 
         Raises
         ------
         InputError
-            If the window or the band is empty, or the run has no cross-spectra against `ref`.
+            If a window has no stored samples or is too short for two segments, if the band is
+            empty, or if the answer needs samples and the run has none.
 
         Examples
         --------
@@ -275,6 +358,7 @@ class AverageMethods(ABC):
         """
         from delta.physics.maps import images
         from delta.results.averaging import average_against
+        from delta.results.question import Question
 
-        windows = validate_ranges(time_s, band_hz)
-        return images(average_against(self._refresh().with_arrays(), ref, *windows, analysis))
+        question = Question.of(self._refresh(), time_s, band_hz, stft, preprocess, analysis)
+        return images(average_against(question, ref))

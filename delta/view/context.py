@@ -18,13 +18,8 @@ from delta.errors import InputError
 from delta.model.channels import Channels
 from delta.physics import maps
 from delta.physics.averages import Average
-from delta.results.averaging import (
-    average_against,
-    average_neighbours,
-    missing_spectra_error,
-    read_average,
-)
-from delta.results.cross_sources import choose_source
+from delta.results.averaging import average_against, average_neighbours, average_pairs
+from delta.results.question import Question
 from delta.results.snapshot import RunSnapshot
 from delta.storage.record import State
 from delta.view.view_cache import ViewCache
@@ -170,6 +165,15 @@ class ViewContext:
         chunks = [self.chunks[position] for position in positions]
         return replace(snapshot, entries={chunk: snapshot.entries[chunk] for chunk in chunks})
 
+    @property
+    def question(self) -> Question:
+        """The time window and the band, for a view that averages over them."""
+        snapshot = self.snapshot_to_average
+        time_s = [self.options.time_s] if self.options.time_s else None
+        if time_s and snapshot is not self.snapshot:  # A preview has only some of the chunks.
+            time_s = [snapshot.span_s([chunk]) for chunk in snapshot.entries]
+        return Question.of(snapshot, time_s, self.options.band_hz)
+
     @cached_property
     def faults(self) -> dict[str, dict[str, int]]:
         """For each bad channel, in how many of the window's chunks it had each fault."""
@@ -234,17 +238,12 @@ class ViewContext:
     @cached_property
     def neighbour_spectra(self) -> Average:
         """The mean spectra of all pairs of vertical neighbours, in the time window and the band."""
-        options = self.options
-        return average_neighbours(self.snapshot_to_average, options.time_s, options.band_hz, None)
+        return average_neighbours(self.question)
 
     @cached_property
     def reference_images(self) -> xr.Dataset:
         """Every channel's coherence, phase and correlation against the reference channel."""
-        options = self.options
-        spectra = average_against(
-            self.snapshot_to_average, self.ref_name, options.time_s, options.band_hz, None
-        )
-        return maps.images(spectra)
+        return maps.images(average_against(self.question, self.ref_name))
 
     @cached_property
     def pair_spectra(self) -> Average:
@@ -255,12 +254,8 @@ class ViewContext:
         snapshot = self.snapshot_to_average
         pair = np.array([self.ref], np.int32), np.array([self.cmp], np.int32)
         summary_is_as_fine = snapshot.record.summary_segmenting == snapshot.record.segmenting
-        band_hz = self.options.band_hz or (0, self.nyquist_hz)
-        source = choose_source(snapshot, pair, band_hz, None, prefers_summary=summary_is_as_fine)
-        if source is None or not source.has(pair).all():
-            which = f"of {self.ref_name} with {self.cmp_name}"
-            raise missing_spectra_error(which, ref=self.ref_name)
-        return read_average(source, pair, self.options.time_s, None)
+        question = replace(self.question, band_hz=(0, self.nyquist_hz))
+        return average_pairs(question, pair, prefers_summary=summary_is_as_fine)
 
     @cached_property
     def modes(self) -> xr.Dataset:

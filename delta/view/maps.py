@@ -31,8 +31,7 @@ NOT_ANALYSED = "not analysed"
 
 def power_map(context: ViewContext) -> Panel:
     """Map each channel's power in the band."""
-    options = context.options
-    power = read_power_map(context.snapshot_to_average, options.time_s, options.band_hz)
+    power = read_power_map(context.question)
     return _map_from_zero(context, "Band power", power, axis_label("power", power.units))
 
 

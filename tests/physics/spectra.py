@@ -5,7 +5,8 @@ from scipy import signal
 
 from delta.model.channels import Channels
 from delta.model.segments import Segmenting
-from delta.physics.averages import ChunkSpectra, average_spectra
+from delta.physics.averages import BlockSpectra, average_spectra
+from delta.physics.segment_counts import SegmentRun
 
 FS = 1e5
 NFFT = 128
@@ -13,7 +14,8 @@ BIN_HZ = FS / NFFT
 BINS = range(NFFT // 2 + 1)
 CHUNK_SIZE = 4000
 SPACING_M = 0.02
-SEGMENTING = Segmenting.of(signal.get_window("hann", NFFT), NFFT // 2, CHUNK_SIZE)
+WINDOW = signal.get_window("hann", NFFT)
+SEGMENTING = Segmenting.of(WINDOW, NFFT // 2, CHUNK_SIZE)
 
 
 def column_of(n_channels):
@@ -42,12 +44,14 @@ def average_of(chunks, ref, cmp):
     """Average the pairs `ref[i]`, `cmp[i]` over chunks of (channel, time) samples."""
     pairs = np.array(ref, np.int32), np.array(cmp, np.int32)
     spectra = (
-        ChunkSpectra(
+        BlockSpectra(
             signal.csd(samples[pairs[0]], samples[pairs[1]], FS, nperseg=NFFT)[1].conj(),
             auto_power(samples),
-            SEGMENTING.count(samples.shape[1]),
+            [SegmentRun(i * CHUNK_SIZE, SEGMENTING.count(samples.shape[1]))],
         )
-        for samples in chunks
+        for i, samples in enumerate(chunks)
     )
     channels = column_of(len(chunks[0]))
-    return average_spectra(spectra, channels, pairs, BINS, BIN_HZ, SEGMENTING, np.arange(len(ref)))
+    return average_spectra(
+        spectra, channels, pairs, BINS, BIN_HZ, SEGMENTING, WINDOW, np.arange(len(ref))
+    )

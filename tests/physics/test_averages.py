@@ -3,11 +3,13 @@
 import numpy as np
 import pytest
 
-from delta.physics.averages import ChunkSpectra, average_spectra, phase_error
+from delta.physics.averages import BlockSpectra, average_spectra, phase_error
+from delta.physics.segment_counts import SegmentRun
 from tests.physics.spectra import (
     BIN_HZ,
     FS,
     SEGMENTING,
+    WINDOW,
     average_of,
     column_of,
     in_chunks,
@@ -54,10 +56,14 @@ def test_each_pair_is_weighted_by_the_segments_of_its_good_chunks():
     # The rows hold the third pair and then the first. The second is not given.
     order = np.array([2, 0])
     chunks = [
-        ChunkSpectra(np.array([[1j], [2]]), np.array([[4.0], [5], [6]]), 30),
-        ChunkSpectra(np.array([[np.nan], [6]]), np.array([[8.0], [9], [np.nan]]), 10),
+        BlockSpectra(np.array([[1j], [2]]), np.array([[4.0], [5], [6]]), [SegmentRun(0, 30)]),
+        BlockSpectra(
+            np.array([[np.nan], [6]]), np.array([[8.0], [9], [np.nan]]), [SegmentRun(4000, 10)]
+        ),
     ]
-    average = average_spectra(chunks, column_of(3), pairs, range(1), BIN_HZ, SEGMENTING, order)
+    average = average_spectra(
+        chunks, column_of(3), pairs, range(1), BIN_HZ, SEGMENTING, WINDOW, order
+    )
     assert average.n_segments.tolist() == [40, 0, 30]
     np.testing.assert_allclose(average.S[:, 0], [3, np.nan, 1j])
     np.testing.assert_allclose(average.Sxx[:, 0], [5, np.nan, 5])

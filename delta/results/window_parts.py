@@ -1,0 +1,232 @@
+"""Divide time windows into chunks whose stored results are read, and samples to compute from.
+
+With the run's own settings, a window of whole chunks is the average of those chunks. A window of
+more than `MAX_EXACT_CHUNKS` chunks' length takes its whole chunks from stored results, if there are
+any, and its two ends from the samples. Every other window is computed from its samples as a whole.
+"""
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import Any, TypeVar
+
+import numpy as np
+
+from delta.analysis.summary import LEVEL
+from delta.config.section import Interval
+from delta.errors import InputError
+from delta.model.chunkset import ChunkSet
+from delta.model.output import Output
+from delta.model.segments import MIN_SEGMENTS
+from delta.model.timebase import Span
+from delta.results.parallel import map_in_threads, question_threads
+from delta.results.question import SAMPLES, Question
+from delta.results.snapshot import RunSnapshot
+from delta.results.windows import Window
+
+MAX_EXACT_CHUNKS = 2
+# The threads of one question together hold at most about this much.
+MAX_BYTES_IN_THREADS = 500_000_000
+# One request to the store is for this many chunks, or fewer if they would exceed the bytes.
+REQUEST_CHUNKS = 8
+REQUEST_BYTES = 16_000_000
+MIN_NFFT = 8
+
+Result = TypeVar("Result")
+
+
+@dataclass
+class WindowParts:
+    """The parts whose spectra are averaged. A part that lies in two windows is listed twice.
+
+    Attributes
+    ----------
+    stored
+        The chunks whose stored results are read.
+    computed
+        The samples to compute from. Each item is normalised and cut into segments by itself.
+    extents_s
+        The time (from, to) in s that each window covers.
+    """
+
+    stored: list[int] = field(default_factory=list)
+    computed: list[Window] = field(default_factory=list)
+    extents_s: list[Interval] = field(default_factory=list)
+
+    def attributes(
+        self, question: Question, stored_name: str | None, bins: range
+    ) -> dict[str, Any]:
+        """Return the `attrs` that say what an average over these parts was made from."""
+        names = [stored_name] if stored_name and (self.stored or not self.computed) else []
+        if self.computed or not names:
+            names.append(SAMPLES)
+        starts_s, ends_s = zip(*self.extents_s or [(np.nan, np.nan)], strict=True)
+        return {
+            "run": question.snapshot.run_id,
+            "source": "+".join(names),
+            "time_s": (min(starts_s), max(ends_s)),
+            "n_windows": len(self.extents_s),
+            "band_hz": (bins[0] * question.bin_hz, bins[-1] * question.bin_hz),
+            "nfft": question.stft.nfft,
+        }
+
+
+def divide_windows(
+    question: Question, outputs: Sequence[Output], *, only_stored_chunks: bool = False
+) -> WindowParts:
+    """Return the parts of the question's windows.
+
+    Parameters
+    ----------
+    question
+        The run, the windows and the settings.
+    outputs
+        The stored results that hold the answer for a chunk that has them all, or none.
+    only_stored_chunks
+        Whether to leave out the chunks that lack those results, and not compute them.
+    """
+    snapshot = question.snapshot
+
+    def is_stored(chunk: int) -> bool:
+        return bool(outputs) and all(snapshot.has(output, chunk) for output in outputs)
+
+    if outputs and not snapshot.has_samples:
+        return _round_to_chunks(question, is_stored)
+    parts = WindowParts()
+    for window in question.windows:
+        parts.extents_s.append(window.extent_s(snapshot.timebase.fs))
+        pieces = []
+        if window.is_whole_chunks and (outputs or question.has_own_settings):
+            pieces = _split_at_chunk_edges(question, window)
+        elif window.n_samples > MAX_EXACT_CHUNKS * snapshot.timebase.chunk_size:
+            pieces = _split_at_chunk_edges(question, window)
+            has_stored = any(each.is_whole_chunks and is_stored(*each.chunks) for each in pieces)
+            if not has_stored and not only_stored_chunks:
+                pieces = []
+        if not pieces:
+            _require_two_segments(question, window)
+            parts.computed.append(window)
+        for piece in pieces:
+            (chunk,) = piece.chunks
+            if piece.is_whole_chunks and is_stored(chunk):
+                parts.stored.append(chunk)
+            elif is_stored(chunk) or not only_stored_chunks:
+                parts.computed.append(piece)
+    return parts
+
+
+def map_stored_chunks(
+    snapshot: RunSnapshot,
+    chunks: Sequence[int],
+    outputs: Sequence[Output],
+    read: Callable[[int], Result],
+    chunk_bytes: int,
+) -> Iterator[Result]:
+    """Yield what `read` returns for each chunk, using threads. It needs `chunk_bytes` for one."""
+    size = min(max(REQUEST_BYTES // max(chunk_bytes, 1), 1), REQUEST_CHUNKS)
+    requests = [chunks[first : first + size] for first in range(0, len(chunks), size)]
+
+    def read_all(request: Sequence[int]) -> list[Result]:
+        return [read(chunk) for chunk in snapshot.chunks_with(request, *outputs)]
+
+    threads = threads_within_memory(size * chunk_bytes)
+    return chain.from_iterable(map_in_threads(read_all, requests, "reading spectra", threads))
+
+
+def threads_within_memory(bytes_per_thread: int) -> int:
+    """Return the number of threads to use, if each of them holds this much."""
+    return min(max(MAX_BYTES_IN_THREADS // max(bytes_per_thread, 1) - 1, 1), question_threads())
+
+
+def _split_at_chunk_edges(question: Question, window: Window) -> list[Window]:
+    """Return a window's samples in each chunk, without the pieces that are too short to analyse."""
+    timebase = question.snapshot.timebase
+    first_sample = window.spans[0].first_sample
+    stop_sample = window.spans[-1].first_sample + window.spans[-1].n_samples
+    pieces = []
+    for chunk in window.chunks:
+        whole = timebase.chunk(chunk)
+        first = max(whole.first_sample, first_sample)
+        stop = min(whole.first_sample + whole.n_samples, stop_sample)
+        span = Span(first, stop - first, whole.start_s + (first - whole.first_sample) / timebase.fs)
+        is_whole = span.n_samples == whole.n_samples
+        # The processor skips a chunk with one segment, by the run's nfft and not the summary's.
+        n_segments = question.snapshot.record.segmenting.count(span.n_samples)
+        if n_segments >= (MIN_SEGMENTS if is_whole else 1):
+            pieces.append(Window(window.time_s, [span], [chunk], is_whole))
+    return pieces
+
+
+def _require_two_segments(question: Question, window: Window) -> None:
+    """Raise InputError, with an nfft that would fit, unless a window holds two segments."""
+
+    def holds_two(nfft: int) -> bool:
+        hop = nfft - int(question.stft.overlap * nfft)
+        lengths = [-(-span.n_samples // question.segmenting.decimation) for span in window.spans]
+        return sum(max((length - nfft) // hop + 1, 0) for length in lengths) >= MIN_SEGMENTS
+
+    nfft = question.stft.nfft
+    if holds_two(nfft):
+        return
+    shorter = (2**power for power in reversed(range(nfft.bit_length())) if 2**power >= MIN_NFFT)
+    fitting = next(filter(holds_two, shorter), None)
+    what = f"time_s {list(window.time_s)}" if window.time_s else "the run"
+    length_s = window.n_samples / question.snapshot.timebase.fs
+    remedy = f', or pass stft={{"nfft": {fitting}}}' if fitting else ""
+    raise InputError(
+        f"{what} holds {window.n_samples} samples ({length_s:g} s), which is too short for two "
+        f"segments of nfft {nfft}: lengthen the window{remedy}"
+    )
+
+
+def _round_to_chunks(question: Question, is_stored: Callable[[int], bool]) -> WindowParts:
+    """Return whole chunks for each window of a run without samples, and warn of any difference."""
+    snapshot = question.snapshot
+    parts = WindowParts()
+    changes = []
+    missing: set[int] = set()
+    for time_s in question.windows_s or [None]:  # type: ignore[list-item]
+        chunks = snapshot.chunks_in(time_s)
+        parts.stored += filter(is_stored, chunks)
+        parts.extents_s.append(snapshot.span_s(chunks))
+        if time_s is None:
+            continue
+        missing.update(each for each in chunks if not _was_processed(snapshot, each))
+        if not _is_exactly(snapshot, time_s, chunks):
+            changes.append("{} is taken as [{:g}, {:g}]".format(list(time_s), *parts.extents_s[-1]))
+    if changes:
+        others = f", and {len(changes) - 1} more changed likewise" if len(changes) > 1 else ""
+        warnings.warn(
+            f"run {snapshot.run_id} has no samples, so it averages only whole chunks: time_s "
+            f"{changes[0]}{others}. For exact windows, stream the shot again with "
+            "storage.samples true",
+            stacklevel=2,
+        )
+    if missing:
+        start_s, end_s = snapshot.span_s(sorted(missing))
+        warnings.warn(
+            f"time_s lies over the missing {ChunkSet.of(*missing)}, between {start_s:g} and "
+            f"{end_s:g} s, and the result leaves those samples out",
+            stacklevel=2,
+        )
+    return parts
+
+
+def _was_processed(snapshot: RunSnapshot, chunk: int) -> bool:
+    """Return whether a chunk has its summary, or was skipped because it is too short for one."""
+    if snapshot.has(snapshot.summary[LEVEL], chunk):
+        return True
+    return chunk in snapshot.entries and snapshot.entries[chunk].fate == "skipped"
+
+
+def _is_exactly(snapshot: RunSnapshot, time_s: Interval, chunks: list[int]) -> bool:
+    """Return whether the samples in a time window are just those of these consecutive chunks."""
+    timebase = snapshot.timebase
+    spans = [span.between(*time_s, timebase.fs) for span in timebase.spans]
+    spans = [span for span in spans if span.n_samples]
+    if not spans or not chunks:
+        return not chunks
+    has_same_start = spans[0].first_sample == timebase.chunk(chunks[0]).first_sample
+    n_in_chunks = sum(timebase.chunk(chunk).n_samples for chunk in chunks)
+    return has_same_start and sum(span.n_samples for span in spans) == n_in_chunks
