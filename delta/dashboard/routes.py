@@ -117,12 +117,13 @@ def get_frame(run_cache: RunCache, query: Query) -> Json:
         movie = Movie.from_context(context)
     except InputError as error:
         return {"reason": str(error)}
-    chunk, index = movie.nearest_frame(context.options.at_s)
-    return plotly_figure(movie.frame(chunk, index)) | {
-        "span_s": movie.span_s,
-        "step_s": movie.output.axis.step,
-        "at_s": movie.times(chunk)[index],
-        "next_s": round(movie.next_time(chunk, index), 12),
+    frames = movie.frames
+    frame = frames.nearest(context.options.at_s)
+    return plotly_figure(movie.panel(frame)) | {
+        "span_s": (frames.time(0), frames.time(len(frames) - 1)),
+        "step_s": frames.step_s,
+        "at_s": frames.time(frame),
+        "next_s": round(frames.time((frame + 1) % len(frames)), 12),
     }
 
 

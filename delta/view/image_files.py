@@ -3,8 +3,8 @@
 import io
 import logging
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import closing
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from math import ceil
 from pathlib import Path
 
@@ -19,19 +19,19 @@ from delta.runtime.progress import ProgressCallback, progress
 from delta.runtime.stop import Stop
 from delta.storage import store_for
 from delta.view.context import ViewContext, ViewOptions
-from delta.view.matplotlib_figure import draw_figure
-from delta.view.movie import Movie
-from delta.view.panels import GREY, Panel
+from delta.view.matplotlib_figure import add_caption, draw_figure
+from delta.view.movie import Movie, movie_frame
+from delta.view.movie_canvas import MovieCanvas
+from delta.view.movie_frames import DEFAULT_MAX_FRAMES, SampleFrames
 from delta.view.plot import make_panels
 
 log = logging.getLogger(__name__)
 
 IMAGE_SUFFIXES = (".png", ".pdf", ".svg")
 IMAGE_DPI = 150
-MOVIE_DPI = 100
 FRAME_MS = 100
-# A longer movie than this is made only if the user has said how many samples go to a frame.
-DEFAULT_MAX_FRAMES = 200
+# Optimising would give each frame a palette of its own.
+GIF_OPTIONS = {"save_all": True, "duration": FRAME_MS, "loop": 0, "optimize": False}
 MAX_GIF_FRAMES = 1000
 MAX_FOLDER_FRAMES = 100_000
 
@@ -46,12 +46,15 @@ def write_view(
     """
     suffix = path.suffix.lower()
     if view == "movie" and (suffix in ("", ".gif") or path.is_dir()):
-        _write_movie(Movie.from_context(context), path, every, on_progress, is_gif=suffix == ".gif")
+        movie = Movie.from_context(context, every)
+        _write_movie(movie, path, every, on_progress, is_gif=suffix == ".gif")
         return
     if suffix not in IMAGE_SUFFIXES:
         known = ", ".join(IMAGE_SUFFIXES) + (", .gif or a folder" if view == "movie" else "")
         raise InputError(f"{path} has no known ending for {view}: use {known}")
-    figure = _figure_with_run_id(make_panels(context, view), context)
+    panels = [movie_frame(context, every)] if view == "movie" else make_panels(context, view)
+    figure = draw_figure(panels)
+    add_caption(figure, _name_of_run(context))
     with atomic_output(path) as partial:
         partial.write_bytes(encode_figure(figure, suffix[1:], IMAGE_DPI))
 
@@ -64,26 +67,14 @@ def write_frames(config: Config, run_id: str, stop: Stop) -> None:
     with closing(store_for(config.storage)) as store, progress("drawn", "frames") as on_progress:
         movie = Movie.from_context(ViewContext(snapshot_of(Run(store, run_id)), options))
         _write_movie(movie, folder, 1, stop.checking(on_progress))
-    log.info("%d frames are in %s", len(movie), folder)
+    log.info("%d frames are in %s", len(movie.frames), folder)
 
 
-def encode_figure(figure: Figure, file_format: str, dpi: int, *, crop: bool = True) -> bytes:
-    """Return a figure as the bytes of a file, by default with its empty margins cropped."""
-    with io.BytesIO() as file, warnings.catch_warnings():
-        # A name may have letters that the font lacks. They show as boxes, which is warning enough.
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
-        figure.savefig(file, format=file_format, dpi=dpi, bbox_inches="tight" if crop else None)
+def encode_figure(figure: Figure, file_format: str, dpi: int) -> bytes:
+    """Return a figure as the bytes of a file, with its empty margins cropped."""
+    with io.BytesIO() as file, _ignore_missing_glyphs():
+        figure.savefig(file, format=file_format, dpi=dpi, bbox_inches="tight")
         return file.getvalue()
-
-
-def _figure_with_run_id(panels: Sequence[Panel | str], context: ViewContext) -> Figure:
-    """Draw panels under a title that names the shot and the run, since the file travels alone."""
-    shot = context.snapshot.record.header.shot
-    run_id = context.snapshot.run_id
-    title = f"run {run_id}" if shot is None else f"shot {shot}, run {run_id}"
-    figure = draw_figure(panels)
-    figure.suptitle(title, size="small", color=GREY, parse_math=False)
-    return figure
 
 
 def _write_movie(
@@ -95,28 +86,51 @@ def _write_movie(
     is_gif: bool = False,
 ) -> None:
     """Write a movie as a GIF, or as a folder of PNG files. Refuse one with too many frames."""
-    n_frames = ceil(len(movie) / (every or 1))
-    max_frames = MAX_GIF_FRAMES if is_gif else MAX_FOLDER_FRAMES
-    if n_frames > (max_frames if every else DEFAULT_MAX_FRAMES):
+    frames = _frames_to_write(movie, every, MAX_GIF_FRAMES if is_gif else MAX_FOLDER_FRAMES)
+
+    def draw_frames() -> Iterator[Image.Image]:
+        canvas = MovieCanvas(movie, _name_of_run(movie.context))
+        for n_done, (frame, panel) in enumerate(zip(frames, movie.panels(frames), strict=True), 1):
+            image = canvas.draw(panel, movie.frames.time(frame))
+            yield canvas.to_palette(image) if is_gif else image
+            on_progress(n_done, len(frames))
+
+    with _ignore_missing_glyphs():
+        if is_gif:
+            with atomic_output(path) as partial:
+                first, *rest = draw_frames()
+                first.save(partial, "GIF", append_images=rest, **GIF_OPTIONS)
+            return
+        for number, image in enumerate(draw_frames()):
+            name = f"{movie.context.snapshot.run_id}.{number:05d}.png"
+            with atomic_output(path / name) as partial:
+                image.save(partial, "PNG")
+
+
+def _frames_to_write(movie: Movie, every: int | None, max_frames: int) -> range:
+    """Return the numbers of the frames to write, or raise InputError if they are too many."""
+    # Frames of the kept samples are means over `every` samples already.
+    is_averaged = isinstance(movie.frames, SampleFrames)
+    frames = range(0, len(movie.frames), 1 if is_averaged else every or 1)
+    if len(frames) > (max_frames if every or is_averaged else DEFAULT_MAX_FRAMES):
+        enough = ceil(len(movie.frames) * ((every or 1) if is_averaged else 1) / DEFAULT_MAX_FRAMES)
         raise InputError(
-            f"the movie would have {n_frames:,} frames: narrow --time-s, or give --every "
-            f"{ceil(len(movie) / DEFAULT_MAX_FRAMES)} for {DEFAULT_MAX_FRAMES} "
-            f"(up to {max_frames:,} can be made)"
+            f"the movie would have {len(frames):,} frames: narrow --time-s, or give --every "
+            f"{enough} for {DEFAULT_MAX_FRAMES} (up to {max_frames:,} can be made)"
         )
+    return frames
 
-    def encode_frames() -> Iterator[bytes]:
-        for n_done, panel in enumerate(movie.frames(every or 1), 1):
-            figure = _figure_with_run_id([panel], movie.context)
-            # Cropping could give the frames different sizes.
-            yield encode_figure(figure, "png", MOVIE_DPI, crop=False)
-            on_progress(n_done, n_frames)
 
-    if is_gif:
-        with atomic_output(path) as partial:
-            images = (Image.open(io.BytesIO(png)) for png in encode_frames())
-            first, *rest = (image.convert("RGB").quantize() for image in images)
-            first.save(partial, "GIF", save_all=True, append_images=rest, duration=FRAME_MS, loop=0)
-        return
-    for number, png in enumerate(encode_frames()):
-        with atomic_output(path / f"{movie.context.snapshot.run_id}.{number:05d}.png") as partial:
-            partial.write_bytes(png)
+def _name_of_run(context: ViewContext) -> str:
+    """Return a title that names the shot and the run, which a file needs since it travels alone."""
+    shot = context.snapshot.record.header.shot
+    run_id = context.snapshot.run_id
+    return f"run {run_id}" if shot is None else f"shot {shot}, run {run_id}"
+
+
+@contextmanager
+def _ignore_missing_glyphs() -> Iterator[None]:
+    """Hide the warning for a letter that the font lacks. Its box in the plot is warning enough."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")
+        yield

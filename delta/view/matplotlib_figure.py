@@ -25,6 +25,7 @@ from delta.view.panels import (
     ColourScale,
     Curve,
     Heatmap,
+    Layer,
     Panel,
     Scatter,
 )
@@ -62,6 +63,11 @@ def draw_figure(panels: Sequence[Panel | str], figure: Figure | None = None) -> 
     return figure
 
 
+def add_caption(figure: Figure, text: str) -> None:
+    """Add a line of small print above all of a figure's panels."""
+    figure.suptitle(text, size="small", color=GREY, parse_math=False)
+
+
 def draw_panel(panel: Panel | str, ax: Axes) -> None:
     """Draw a panel on the given axes. A string is shown as text, with the axes hidden."""
     if isinstance(panel, str):
@@ -71,19 +77,9 @@ def draw_panel(panel: Panel | str, ax: Axes) -> None:
     colours = _add_colour_bar(panel.colour_scale, ax) if panel.colour_scale else {}
     legend = {}
     for layer in panel.layers:
-        if isinstance(layer, Heatmap):
-            is_large = layer.values.size > 1000
-            ax.pcolormesh(
-                layer.x_edges, layer.y_edges, layer.values, rasterized=is_large, **colours
-            )
-        elif isinstance(layer, Scatter):
-            ax.scatter(
-                layer.x, layer.y, c=layer.values, s=50, edgecolors=GREY, linewidths=0.3, **colours
-            )
-        else:
-            artist = _draw_curve(layer, ax) if isinstance(layer, Curve) else _draw_bars(layer, ax)
-            if layer.label:
-                legend[_escape(layer.label)] = artist
+        artist = draw_layer(layer, colours, ax)
+        if isinstance(layer, Curve | Bars) and layer.label:
+            legend[_escape(layer.label)] = artist
     _add_titles(panel, ax)
     _format_axes(panel, ax)
     if panel.x_highlight or panel.y_highlight:
@@ -92,9 +88,30 @@ def draw_panel(panel: Panel | str, ax: Axes) -> None:
         _add_legend(legend, SIZE_INCHES[panel.shape][0], ax)
 
 
+def draw_layer(layer: Layer, colours: Keywords, ax: Axes) -> Artist:
+    """Draw one layer of a panel. `colours` comes from `colour_keywords`, if it has a scale."""
+    if isinstance(layer, Heatmap):
+        is_large = layer.values.size > 1000
+        return ax.pcolormesh(
+            layer.x_edges, layer.y_edges, layer.values, rasterized=is_large, **colours
+        )
+    if isinstance(layer, Scatter):
+        return ax.scatter(
+            layer.x, layer.y, c=layer.values, s=50, edgecolors=GREY, linewidths=0.3, **colours
+        )
+    return _draw_curve(layer, ax) if isinstance(layer, Curve) else _draw_bars(layer, ax)
+
+
+def colour_keywords(scale: ColourScale | None) -> Keywords:
+    """Return the keywords that make Matplotlib colour a layer by a scale."""
+    if scale is None:
+        return {}
+    return {"cmap": COLOUR_MAPS[scale.kind], "norm": Normalize(scale.low, scale.high)}
+
+
 def _add_colour_bar(scale: ColourScale, ax: Axes) -> Keywords:
     """Add a colour bar beside the axes. Return the keywords that give a layer the same colours."""
-    colours: Keywords = {"cmap": COLOUR_MAPS[scale.kind], "norm": Normalize(scale.low, scale.high)}
+    colours = colour_keywords(scale)
     bar = ax.figure.colorbar(ScalarMappable(**colours), ax=ax, label=_escape(scale.label), pad=0.02)
     if scale.kind == "cyclic":
         bar.set_ticks(list(PHASE_TICKS), labels=list(PHASE_TICKS.values()))

@@ -1,7 +1,6 @@
-"""Show a run's stored signal as a movie, with a map over the channels for each sample."""
+"""Show a run's signal as a movie, with a map over the channels for each moment."""
 
-from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from math import ceil
@@ -9,148 +8,147 @@ from typing import Self
 
 import numpy as np
 
-from delta.analysis.summary import LEVEL, TRACE
 from delta.errors import InputError
 from delta.model.output import Output
 from delta.registry.analyses import kind_spec
 from delta.view.channel_layout import ChannelLayout
 from delta.view.context import ViewContext
-from delta.view.panels import GREY, ColourScale, Floats, Panel, axis_label
-from delta.view.time_series import nan_mean, samples_by_chunk
+from delta.view.movie_frames import AnalysisFrames, Frames, SampleFrames
+from delta.view.panels import (
+    BLACK,
+    GREY,
+    TIME_LABEL,
+    ColourScale,
+    Curve,
+    Floats,
+    Panel,
+    axis_label,
+)
+from delta.view.time_series import nan_mean
 
-# The colour scale reaches this many standard deviations to either side.
-SCALE_DEVIATIONS = 2.5
-# It is fitted to at most this many chunks, spread over the time window.
-MAX_SCALE_CHUNKS = 16
+
+def select_frames(context: ViewContext, every: int | None = None) -> Frames:
+    """Return the frames of the selected time window.
+
+    They come from the kept samples, unless the run has none or a `signal` analysis is selected.
+    `every` is the number of kept samples to a frame. By default it suits the window's length.
+    """
+    snapshot = context.snapshot_with_results
+    options = context.options
+    signal = _signal_analysis(context)
+    if _shows_samples(context):
+        time_s = options.time_s
+        if signal:
+            # Such a run's movie has the same span and pace whether or not it keeps its samples.
+            time_s = time_s or signal.time_s
+            every = every and every * round(signal.axis.step * 2 * context.nyquist_hz)
+        return SampleFrames(snapshot, time_s, options.preprocess, every)
+    if signal is None:
+        raise InputError(
+            "this run has no samples to show: run it again with storage.samples true, or add "
+            '{"kind": "signal", "decimate": 10} to analysis'
+        )
+    return AnalysisFrames(snapshot, signal, options.time_s)
 
 
 @dataclass(frozen=True, eq=False)
 class Movie:
-    """The frames of a `signal` analysis within the selected time window.
-
-    A frame is identified by its chunk, and by its index among that chunk's frames.
+    """A movie's frames as panels, which share one colour scale so that they can be compared.
 
     Attributes
     ----------
     context
         The run and the user's options.
-    output
-        The analysis that is shown.
-    samples
-        For each stored chunk of the window, those of its samples that lie in the window.
+    frames
+        The frames' times and values.
     """
 
     context: ViewContext
-    output: Output
-    samples: dict[int, range]
+    frames: Frames
 
     @classmethod
-    def from_context(cls, context: ViewContext) -> Self:
-        """Return the movie of the selected signal, or else of the run's first signal."""
-        snapshot = context.snapshot_with_results
-        options = context.options
-        signals = [each for each in snapshot.record.outputs if kind_spec(each.kind).is_signal]
-        if not signals:
-            raise InputError(
-                'this run has no signal to show: add {"kind": "signal", "decimate": 10} '
-                "to analysis, and run it"
-            )
-        output = next((each for each in signals if each.name == options.analysis), signals[0])
-        in_window = samples_by_chunk(snapshot, output, options.time_s)
-        samples = {chunk: in_window[chunk] for chunk in in_window if snapshot.has(output, chunk)}
-        if not samples:
-            span = "" if output.time_s is None else ", from {:g} to {:g} s".format(*output.time_s)
-            raise InputError(f"{output.name} has no samples then: choose a stored time{span}")
-        return cls(context, output, samples)
+    def from_context(cls, context: ViewContext, every: int | None = None) -> Self:
+        """Return the movie of the selected time window, as `select_frames` describes it."""
+        return cls(context, select_frames(context, every))
 
-    def __len__(self) -> int:
-        return sum(map(len, self.samples.values()))
-
-    def times(self, chunk: int) -> Floats:
-        """Return the times of a chunk's frames, in s."""
-        start_s = self.context.snapshot.timebase.chunk(chunk).start_s
-        samples = self.samples[chunk]
-        return start_s + np.arange(samples.start, samples.stop) * self.output.axis.step
-
-    @property
-    def span_s(self) -> tuple[float, float]:
-        """The times of the first frame and of the last."""
-        return self.times(min(self.samples))[0], self.times(max(self.samples))[-1]
-
-    def nearest_frame(self, at_s: float | None) -> tuple[int, int]:
-        """Return the chunk and the index of the frame that is nearest to a time.
-
-        None means the middle of the first chunk that has a good channel.
-        """
-        chunks = list(self.samples)
-        if at_s is None:
-            chunk = next(filter(self.context.has_good_channel, chunks), chunks[0])
-            return chunk, len(self.samples[chunk]) // 2
-        n_begun = bisect_right(chunks, at_s, key=lambda chunk: self.times(chunk)[0])
-        candidates = chunks[max(n_begun - 1, 0) : n_begun + 1]
-        distances = {chunk: np.abs(self.times(chunk) - at_s) for chunk in candidates}
-        chunk = min(candidates, key=lambda chunk: distances[chunk].min())
-        return chunk, int(distances[chunk].argmin())
-
-    def next_time(self, chunk: int, index: int) -> float:
-        """Return the time of the frame after the given one. The first frame follows the last."""
-        if index + 1 < len(self.samples[chunk]):
-            return float(self.times(chunk)[index + 1])
-        next_chunk = next((i for i in self.samples if i > chunk), min(self.samples))
-        return float(self.times(next_chunk)[0])
-
-    def frame(self, chunk: int, index: int) -> Panel:
+    def panel(self, frame: int) -> Panel:
         """Return one frame."""
-        return next(self._frames_of_chunk(chunk, [index]))
+        return next(self.panels(range(frame, frame + 1)))
 
-    def frames(self, every: int = 1) -> Iterator[Panel]:
-        """Yield a frame for every so many samples, counted across the chunks."""
-        n_before = 0
-        for chunk, samples in self.samples.items():
-            if indices := range(-n_before % every, len(samples), every):
-                yield from self._frames_of_chunk(chunk, indices)
-            n_before += len(samples)
+    def panels(self, frames: range) -> Iterator[Panel]:
+        """Yield the frames with the given numbers."""
+        for frame, (values, bad_names) in zip(frames, self.frames.read(frames), strict=True):
+            yield self._panel(frame, values, bad_names)
+
+    def backdrop(self) -> Panel:
+        """Return a frame with every channel, whose axes and legend suit all the frames."""
+        values = self.frames.extremes[:, 0]
+        bad_names = set(self.context.snapshot.count_faults(self.frames.chunks))
+        return self._panel(0, values, bad_names)
+
+    def trace(self) -> Panel | None:
+        """Return one channel's values in all the frames, if they come from the kept samples.
+
+        The channel is the selected reference, or else the good one that varies the most.
+        """
+        frames = self.frames
+        if not isinstance(frames, SampleFrames) or len(frames) < 2:
+            return None
+        row = self.context.ref
+        if self.context.options.ref is None:
+            deviations = frames.values.T - nan_mean(frames.values.T)
+            row = int(np.argmax(np.where(self._is_trusted, np.nansum(deviations**2, axis=0), -1)))
+        times = np.array([frames.time(frame) for frame in range(len(frames))])
+        gaps = np.flatnonzero(np.diff(times) > 1.5 * frames.step_s) + 1
+        x, y = np.insert([times, frames.values[row]], gaps, np.nan, axis=1)
+        return Panel(
+            title="",
+            x_label=TIME_LABEL,
+            y_label=axis_label(self.context.channels.names[row], frames.unit),
+            layers=[Curve(x, y, colour=BLACK)],
+            x_range=(times[0], times[-1]),
+            shape="strip",
+        )
+
+    @cached_property
+    def _is_trusted(self) -> np.ndarray:
+        """For each channel, whether it is good in any chunk. If none is, all count."""
+        entries = self.context.snapshot.entries
+        always_bad = set.intersection(*(set(entries[i].bad_channels) for i in self.frames.chunks))
+        names = np.array(self.context.channels.names)[self.frames.channels]
+        is_good = ~np.isin(names, list(always_bad))
+        return np.asarray(is_good | ~is_good.any())
 
     @cached_property
     def _colour_scale(self) -> ColourScale:
-        """The scale of all the frames, which is the same so that they can be compared."""
-        snapshot = self.context.snapshot
-        chunks = list(self.samples)[:: ceil(len(self.samples) / MAX_SCALE_CHUNKS)]
-        channels = self.output.members()[0]
-        levels = snapshot.summary[LEVEL]
-        rows = [snapshot.read(levels, i, channels) for i in snapshot.chunks_with(chunks, levels)]
-        level, rms = np.reshape(rows, (-1, 2)).T
-        swing = rms * SCALE_DEVIATIONS
-        label = axis_label("signal", self.output.unit)
+        """The range of the good channels in all the frames, centred on zero if it includes zero."""
+        extremes = self.frames.extremes[self._is_trusted]
+        has_both_signs = bool((extremes < 0).any() and (extremes > 0).any())
+        label = axis_label("signal", self.frames.unit)
+        return ColourScale.from_values(label, extremes, is_signed=has_both_signs)
 
-        # The signal still has its mean level unless it was normalised or high-pass filtered.
-        has_recorded_unit = self.output.unit == snapshot.summary[TRACE].unit
-        gain_at_zero_hz = (snapshot.record.passed or [1])[0]
-        if has_recorded_unit and gain_at_zero_hz > 0.5:
-            extremes = np.concatenate([level - swing, level + swing])
-            crosses_zero = bool(np.nansum(abs(level) - swing) < 0)
-            return ColourScale.from_values(label, extremes, is_signed=crosses_zero)
-        return ColourScale.from_values(label, swing, is_signed=True, clip_percent=10)
+    @cached_property
+    def _layout(self) -> tuple[ChannelLayout, np.ndarray]:
+        """The channels' layout, and for each of its cells the row in a frame, or -1 if none."""
+        channels = self.frames.channels
+        rows = np.arange(len(channels), dtype=float)
+        layout, grid = ChannelLayout.arrange(self.context.channels, channels, rows)
+        return layout, np.nan_to_num(grid, nan=-1).astype(int)
 
-    def _frames_of_chunk(self, chunk: int, indices: Sequence[int]) -> Iterator[Panel]:
-        snapshot = self.context.snapshot
-        channels = self.output.members()[0]
-        signal = snapshot.read(self.output, chunk)[:, self.samples[chunk].start :]
-        bad_names = list(snapshot.entries[chunk].bad_channels)
-        times = self.times(chunk)
+    def _panel(self, frame: int, by_channel: Floats, bad_names: set[str]) -> Panel:
+        layout, rows = self._layout
+        values = np.where(rows < 0, np.nan, by_channel[rows])
+        is_bad = np.isnan(values) | np.isin(layout.names, list(bad_names))
+        if self.context.options.fill:
+            markers = layout.markers(is_bad, "filled in", "cross", GREY)
+            values = fill_from_neighbours(np.where(is_bad, np.nan, values))
+            values = np.where(rows < 0, np.nan, values)
+        else:
+            markers = layout.markers(is_bad, "bad")
         # The title has enough decimals to tell one frame from the next.
-        decimals = max(ceil(-np.log10(self.output.axis.step)), 0)
-        for index in indices:
-            layout, values = ChannelLayout.arrange(snapshot.channels, channels, signal[:, index])
-            is_bad = np.isnan(values) | np.isin(layout.names, bad_names)
-            if self.context.options.fill:
-                markers = layout.markers(is_bad, "filled in", "cross", GREY)
-                values = fill_from_neighbours(np.where(is_bad, np.nan, values))
-                values = np.where(layout.names == "", np.nan, values)
-            else:
-                markers = layout.markers(is_bad, "bad")
-            title = f"{self.output.name} at {times[index]:.{decimals}f} s"
-            yield layout.panel(title, values, self._colour_scale, [markers])
+        decimals = max(ceil(-np.log10(self.frames.step_s)), 0)
+        title = f"{self.frames.name} at {self.frames.time(frame):.{decimals}f} s"
+        return layout.panel(title, values, self._colour_scale, [markers], subtitle=self.frames.note)
 
 
 def fill_from_neighbours(values: Floats) -> Floats:
@@ -165,7 +163,34 @@ def fill_from_neighbours(values: Floats) -> Floats:
     return values
 
 
-def movie_frame(context: ViewContext) -> Panel:
-    """Return the movie's frame at the selected time."""
-    movie = Movie.from_context(context)
-    return movie.frame(*movie.nearest_frame(context.options.at_s))
+def movie_frame(context: ViewContext, every: int | None = None) -> Panel:
+    """Return the movie's frame at the selected time.
+
+    A time without a window means the sample at that time, normalised like the rest of its chunk.
+    """
+    snapshot = context.snapshot_with_results
+    at_s = context.options.at_s
+    if at_s is not None and context.options.time_s is None and _shows_samples(context):
+        spans = [
+            snapshot.span_s([i]) for i in sorted(filter(snapshot.samples.has, snapshot.entries))
+        ]
+        late_s = at_s + 0.5 / snapshot.timebase.fs  # This lies in the chunk of the nearest sample.
+        nearest = min(spans, key=lambda span: max(span[0] - late_s, late_s - span[1]), default=None)
+        context = context.with_options(time_s=nearest)
+        every = every or 1
+    movie = Movie.from_context(context, every)
+    return movie.panel(movie.frames.nearest(at_s))
+
+
+def _shows_samples(context: ViewContext) -> bool:
+    """Return whether the movie comes from the kept samples, and not from a `signal` analysis."""
+    signal = _signal_analysis(context)
+    is_selected = signal is not None and signal.name == context.options.analysis
+    return context.snapshot.has_samples and not is_selected
+
+
+def _signal_analysis(context: ViewContext) -> Output | None:
+    """Return the selected analysis if it is a `signal`, or else the run's first such, if any."""
+    signals = [each for each in context.snapshot.record.outputs if kind_spec(each.kind).is_signal]
+    selected = [each for each in signals if each.name == context.options.analysis]
+    return next(iter(selected or signals), None)

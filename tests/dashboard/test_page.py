@@ -108,7 +108,7 @@ def test_a_run_in_progress(launch, visit, shot_file, tmp_path, request, backend)
 
 def test_the_movie_two_shots_and_the_url(launch, visit, shot_file, tmp_path):
     source = {"kind": "kstar_ecei", "path": shot_file}
-    run = stored_run(tmp_path, source, "old", analysis=ANALYSES)
+    run = stored_run(tmp_path, source, "old", analysis=ANALYSES, storage={"samples": False})
     dashboard = visit(serve(launch, tmp_path / "runs")[1])
     page = dashboard.page
     dashboard.wait_for_text("movie", "signal at 0.01000 s")

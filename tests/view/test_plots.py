@@ -165,7 +165,7 @@ def test_an_array_is_laid_out_as_its_channels_lie(tmp_path, places, x_label, y_l
         ("spectogram", {}, "did you mean 'spectrogram'"),
         ("pair_phase", {"ref": "0101", "cmp": "2408"}, '"cross_spectrum", "ref": "0101"'),
         ("pair_phase", {"ref": "0305"}, "0305 is low signal"),
-        ("movie", {"time_s": (0.05, 0.06)}, "from 0.01 to 0.011 s"),
+        ("movie", {"time_s": (0.05, 0.06), "analysis": "signal"}, "from 0.01 to 0.011 s"),
         ("power_map", {"band_hz": (3e5, 4e5)}, "holds no frequency"),
         ("maps", {}, "give 6"),
     ],
@@ -189,7 +189,7 @@ def test_the_command_writes_each_format(run, launch, tmp_path):
         plot("frames", *short_movie, "--every", 4),
     ]
     plot("a.doc").ends_with(2, ".png, .pdf, .svg")
-    plot("b.gif", "--view", "movie").ends_with(2, "500 frames", "--every 3")
+    plot("b.gif", "--view", "movie", "--analysis", "signal").ends_with(2, "500 frames", "--every 3")
     for command in commands:
         command.ends_with(0)
     for name, start in (("new/a.png", b"\x89PNG"), ("a.pdf", b"%PDF"), ("a.svg", b"<?xml")):
