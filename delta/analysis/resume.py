@@ -46,7 +46,9 @@ def find_run_to_resume(store: Store, run_id: str | None, config: Config) -> Reco
     record = store.record(run_id)
     old = msgspec.to_builtins(record.settings)
     new = msgspec.to_builtins(config)
-    for key in FIXED_KEYS:
+    # A run of format 1 goes on without samples, whatever the config says.
+    has_choice = record.version > 1 and record.keeps_arrays
+    for key in (*FIXED_KEYS, "storage.samples") if has_choice else FIXED_KEYS:
         if difference := _first_difference(key, _value_at(old, key), _value_at(new, key)):
             raise _cannot_resume_error(record, f"was begun with {difference}")
     if list(old["senders"]) != list(new["senders"]):

@@ -30,6 +30,8 @@ from delta.registry.analyses import kind_spec
 from delta.spectral.signal import Signal
 from delta.spectral.windows import make_window
 from delta.storage import Store
+from delta.storage.ledger import Entry
+from delta.storage.samples import sample_bytes
 
 # Rank 0 holds the spectra of every chunk in flight, and the chunks that wait for their neighbours.
 MAX_SPECTRA_BYTES = 10**9
@@ -152,18 +154,31 @@ class ShotPlan:
         is_exact = self.result_bytes(is_lower_bound=True) == upper_bound
         return format_bytes(upper_bound) if is_exact else f"up to {format_bytes(upper_bound)}"
 
-    def require_room(self, store: Store, stored: Collection[int] = ()) -> None:
-        """Raise InputError if the results of the chunks not in `stored` cannot fit in the store."""
+    def require_room(
+        self, store: Store, samples: Output | None, entries: Collection[Entry] = ()
+    ) -> None:
+        """Raise InputError if what the run has yet to store cannot fit in the store.
+
+        `samples` is the layout of the samples, if the run stores them. `entries` is the ledger of
+        a run that is being resumed.
+        """
         free = store.free_bytes() if store.keeps_arrays else None
         if free is None:
             return
-        needed = self.result_bytes(stored, is_lower_bound=True)
-        if needed > free:
-            raise InputError(
-                f"the results take {format_bytes(needed)}, and {store} has "
-                f"{format_bytes(free)} free: make room, or store less with an analysis's ref, "
-                "cmp, pairs, band_hz or max_lag_s, or with source.time_s"
-            )
+        stored = {entry.chunk for entry in entries if entry.fate == "stored"}
+        for_results = self.result_bytes(stored, is_lower_bound=True)
+        for_samples = sample_bytes(samples, self.header, entries)
+        if for_results + for_samples <= free:
+            return
+        sizes = f"the results take {format_bytes(for_results)}"
+        remedy = "an analysis's ref, cmp, pairs, band_hz or max_lag_s, or with source.time_s"
+        if for_samples:
+            sizes += f" and the samples {format_bytes(for_samples)}"
+            remedy += " or storage.samples false"
+        raise InputError(
+            f"{sizes}, and {store} has {format_bytes(free)} free: make room, or store less with "
+            f"{remedy}"
+        )
 
 
 def check_config(config: Config, *, is_sender: bool = False) -> None:

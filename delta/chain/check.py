@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from contextlib import closing
 
+import numpy as np
+
 from delta.analysis.resume import find_run_to_resume, require_same_source, wait_until_free
 from delta.analysis.shot_plan import ShotPlan, check_config, plan_shot
 from delta.config.hop_settings import HopSettings
@@ -11,10 +13,13 @@ from delta.config.senders import sender_configs
 from delta.config.settings import Config
 from delta.model.formatting import format_bytes
 from delta.model.messages import Header
+from delta.model.output import Output
 from delta.runtime.stop import Stop
 from delta.sources.joined_header import read_source_header
 from delta.spectral.gpu import require_gpu
 from delta.storage import store_for
+from delta.storage.record import Record
+from delta.storage.samples import sample_bytes, samples_to_keep
 from delta.transport.addresses import require_secret
 from delta.transport.endpoints import open_receiver
 
@@ -39,13 +44,13 @@ def check_chain(config: Config, run_id: str | None, stop: Stop) -> list[Row]:
     header = read_source_header(config)
     shot_plan = plan_shot(config, header)
     with closing(store_for(config.storage)) as store:
-        stored = set()
+        entries = []
         if record := find_run_to_resume(store, run_id, config):
             require_same_source(record, header)
             wait_until_free(store, record.run_id, stop)
             entries = store.entries(record.run_id)
-            stored = {entry.chunk for entry in entries if entry.fate == "stored"}
-        shot_plan.require_room(store, stored)
+        samples = samples_to_keep(header, shot_plan.outputs, config.storage, record)
+        shot_plan.require_room(store, samples, entries)
         free = store.free_bytes()
     if config.device == "gpu":
         require_gpu()
@@ -58,7 +63,8 @@ def check_chain(config: Config, run_id: str | None, stop: Stop) -> list[Row]:
         results += f" into {store}"
     else:
         results += f" into {store}, which has {format_bytes(free)} free"
-    return [*_describe_plan(shot_plan), *hop_rows, ("results", results)]
+    kept = _describe_samples(header, samples, record)
+    return [*_describe_plan(shot_plan), *hop_rows, ("samples", kept), ("results", results)]
 
 
 def check_live_chain(config: Config, stop: Stop) -> list[Row]:
@@ -70,7 +76,12 @@ def check_live_chain(config: Config, stop: Stop) -> list[Row]:
     with closing(store_for(config.storage)) as store:
         store.require_writable()
     source = f"live, in chunks of {config.source.chunk_size}; open_stream checks the analyses"
-    return [("source", source), *_check_hops(config, None, stop), ("results", f"into {store}")]
+    return [
+        ("source", source),
+        *_check_hops(config, None, stop),
+        ("samples", "kept" if config.storage.keeps_samples else "not kept"),
+        ("results", f"into {store}"),
+    ]
 
 
 def require_dataman(stop: Stop) -> None:
@@ -105,6 +116,14 @@ def _describe_options(hop: Hop) -> Iterator[str]:
         yield "listening on every interface"
     if hop.spec.can_delete_stored and settings.delete_stored:
         yield "deleted once stored"
+
+
+def _describe_samples(header: Header, samples: Output | None, record: Record | None) -> str:
+    """Return the size of the samples that a run keeps, or say that it keeps none."""
+    if samples is None:
+        return f"not kept, since the run {record.why_no_samples}" if record else "not kept"
+    total = format_bytes(sample_bytes(samples, header))
+    return f"{total} of {np.dtype(samples.dtype).name}, kept beside the results"
 
 
 def _describe_plan(shot_plan: ShotPlan) -> Iterator[Row]:

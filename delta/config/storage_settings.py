@@ -35,6 +35,11 @@ class StorageSettings(Section, frozen=True, kw_only=True):
         return STORES[self.backend]
 
     @property
+    def keeps_samples(self) -> bool:
+        """Whether a new run keeps its samples, which it never does in a store without arrays."""
+        return self.samples and self.spec.keeps_arrays
+
+    @property
     def effective_uri(self) -> str | None:
         """The URI from the config, or else from the backend's environment variable."""
         return self.uri or os.environ.get(self.spec.uri_variable or "")

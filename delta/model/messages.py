@@ -178,6 +178,13 @@ class Compressed(Struct, frozen=True):
     checksum: str  # This covers the compressed bytes, so a middleman need not decompress them.
 
 
+class SenderSamples(Struct, frozen=True):
+    """One sender's share of a joined chunk: its length in samples, and its source's checksum."""
+
+    n_samples: int
+    checksum: str
+
+
 class ChunkMeta(Struct, frozen=True, tag="chunk", omit_defaults=True):
     """The message that describes one chunk. The samples travel beside it, as its payload.
 
@@ -197,6 +204,8 @@ class ChunkMeta(Struct, frozen=True, tag="chunk", omit_defaults=True):
         In a joined chunk, the senders whose samples are missing, and the reason for each.
     late_s : dict of str to int
         In a joined chunk, the senders that kept it waiting, and for how many seconds.
+    senders : dict of str to SenderSamples
+        In a joined chunk, the senders that gave samples. One that gave too few is also absent.
     """
 
     index: Index
@@ -206,6 +215,7 @@ class ChunkMeta(Struct, frozen=True, tag="chunk", omit_defaults=True):
     compressed: Compressed | None = None
     absent: dict[str, str] = {}
     late_s: dict[str, int] = {}
+    senders: dict[str, SenderSamples] = {}
 
 
 class ChunkData(NamedTuple):
@@ -241,7 +251,7 @@ class ChunkData(NamedTuple):
         if not header.timebase.has_chunk(chunk.index, chunk.first_sample, chunk.n_samples):
             return None
         # Only the processor that joins senders may set these fields.
-        chunk = msgspec.structs.replace(chunk, absent={}, late_s={})
+        chunk = msgspec.structs.replace(chunk, absent={}, late_s={}, senders={})
         nbytes = header.chunk_bytes(chunk.n_samples)
         actual = checksum(payload.data, chunk.index)
         if chunk.compressed:

@@ -155,8 +155,11 @@ class Output(Struct, frozen=True, dict=True, kw_only=True):
 
     @property
     def fill_value(self) -> complex:
-        """The value that stands for a missing one: a real or complex NaN, or 0 for integers."""
-        return {"c": complex(np.nan, np.nan), "f": np.nan}.get(np.dtype(self.dtype).kind, 0)
+        """The value that stands for a missing one: a NaN, or the integer furthest from zero."""
+        dtype = np.dtype(self.dtype)
+        if dtype.kind in "iu":
+            return np.iinfo(dtype).min or np.iinfo(dtype).max
+        return complex(np.nan, np.nan) if dtype.kind == "c" else np.nan
 
     @property
     def attributes(self) -> dict[str, str]:

@@ -15,7 +15,7 @@ from delta.model.timebase import Span
 from delta.processor.arena import Bytes
 from delta.storage import Store
 from delta.storage.record import Record
-from delta.storage.samples import samples_output
+from delta.storage.samples import samples_to_keep
 
 # In shared memory, each channel's origin and gain come before the signal's samples, as two doubles.
 SCALING_BYTES = 16
@@ -53,11 +53,7 @@ class Job:
         cls, run_id: str, shot: ShotPlan, store: Store, config: Config, record: Record | None = None
     ) -> "Job":
         """Return the job of a new run, or of the run with this `record` that is being resumed."""
-        if record:
-            samples = record.samples
-        else:
-            keeps_samples = config.storage.samples and store.keeps_arrays
-            samples = samples_output(shot.header) if keeps_samples else None
+        samples = samples_to_keep(shot.header, shot.outputs, config.storage, record)
         return cls(run_id, shot, store, config.processor.threads, config.device, samples)
 
     @property

@@ -28,6 +28,9 @@ from delta.storage.record import HEARTBEAT_EVERY_S, Record, State, Status
 
 log = logging.getLogger(__name__)
 
+# A live run is published again once it has grown by this factor, since the work grows with it.
+MIN_GROWTH = 1.001
+
 
 class SupersededError(StoreError):
     """Another processor has resumed the run, so this one may no longer write it."""
@@ -78,6 +81,7 @@ class LedgerWriter:
         if not record.header.timebase.is_live:  # The other senders can send their parts again.
             self.settled -= ChunkSet.of(*self._partial_entries)
         self._n_chunks = record.extended_to_cover(entries).n_chunks
+        self._n_published = record.n_chunks
         self._gap_reasons = _describe_gaps(record.end, self.settled) if record.end else None
         # The channels that were bad in every chunk that this attempt has stored, with the reasons.
         self._always_bad: dict[str, list[str]] | None = None
@@ -97,8 +101,12 @@ class LedgerWriter:
         With `settles`, the chunk is added to `settled`.
         """
         with self._write_lock:
-            if (earlier := self._failed_entries.get(entry.chunk)) and entry.fate == "failed":
-                entry = _merge_with_earlier_failure(earlier, entry)
+            earlier_failure = self._failed_entries.get(entry.chunk)
+            earlier = earlier_failure or self._partial_entries.get(entry.chunk)
+            if earlier and earlier.checksum and not entry.checksum:
+                return  # The run is ending, and this entry would hide the samples that it has.
+            if earlier_failure and entry.fate == "failed":
+                entry = _merge_with_earlier_failure(earlier_failure, entry)
             self._write_entry(entry)
             self._update_totals(entry)
             if settles:
@@ -165,6 +173,11 @@ class LedgerWriter:
     def absent_senders(self) -> dict[int, list[str]]:
         """The senders whose channels are missing, for each chunk that was stored without some."""
         return {chunk: entry.absent_senders for chunk, entry in self._partial_entries.items()}
+
+    @property
+    def unfinished_entries(self) -> dict[int, Entry]:
+        """The entries of the chunks that have failed, or that were stored without some senders."""
+        return self._partial_entries | self._failed_entries
 
     @property
     def failure(self) -> str | None:
@@ -261,6 +274,7 @@ class LedgerWriter:
             try:
                 job.store.put_state(job.run_id, State.now("running", None, self._attempt))
                 self._require_latest_attempt()
+                self._publish_growth()
                 is_failing = False
             except SupersededError as error:
                 self._stop.trip(error)
@@ -268,6 +282,16 @@ class LedgerWriter:
                 if not is_failing:
                     log.warning("%s", error)
                 is_failing = True
+
+    def _publish_growth(self) -> None:
+        """Let the store show the samples that a live run has gained to readers other than Delta."""
+        with self._write_lock:
+            record = self._record
+            if self._n_chunks > max(record.n_chunks, MIN_GROWTH * self._n_published):
+                n_samples = self._n_chunks * record.header.timebase.chunk_size
+                header = record.header.with_length(n_samples)
+                self._job.store.publish_growth(replace(record, header=header))
+                self._n_published = self._n_chunks
 
     def _log_bad_channels(self) -> None:
         """Log the channels that were bad in every chunk that this attempt stored."""

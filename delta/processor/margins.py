@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from delta.model.chunkset import NO_CHUNKS, ChunkSet
 from delta.model.messages import ChunkData, ChunkMeta
 from delta.model.timebase import Timebase
+from delta.spectral.spectra import aligned_bytes
 
 SPARE_WAITING = 8
 
@@ -90,7 +91,7 @@ class MarginBuffer:
         """Add a chunk that has arrived, and return the chunks that can now be worked on."""
         index = chunk_data.chunk.index
         with self._lock:
-            self._buffered[index] = ChunkData(chunk_data.chunk, chunk_data.samples.copy())
+            self._buffered[index] = ChunkData(chunk_data.chunk, _aligned_copy(chunk_data.samples))
             self._given_up -= ChunkSet.of(index)
             ready = self._take_ready()
             # Senders send the lowest first, so a hole that many have passed will not be filled.
@@ -186,3 +187,10 @@ class MarginBuffer:
             pieces.append(samples[:, :n_needed] if outwards.step > 0 else samples[:, -n_needed:])
             n_needed -= self._timebase.chunk_size
         return pieces, NO_CHUNKS
+
+
+def _aligned_copy(samples: NDArray[Any]) -> NDArray[Any]:
+    """Return a copy that starts on a page boundary, which a store can write without another."""
+    copy = aligned_bytes(samples.nbytes).view(samples.dtype).reshape(samples.shape)
+    copy[...] = samples
+    return copy

@@ -5,7 +5,7 @@ import pickle
 import queue
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import Future
 from typing import NamedTuple, Self
 
@@ -23,6 +23,7 @@ from delta.processor.worker import TaskArgs
 from delta.processor.worker_pools import WorkerPools
 from delta.runtime import metrics
 from delta.runtime.stop import Stop
+from delta.storage import PartKey
 from delta.storage.ledger import Entry, Fate, Timing
 from delta.storage.samples import put_samples
 
@@ -56,6 +57,8 @@ class Pipeline:
         It is tripped by an error that ends the run, such as a failure of the store.
     settle : callable
         Any of the threads calls it with a chunk's entry, and whether the chunk may be acked.
+    earlier_entries : mapping of int to Entry, optional
+        An earlier attempt's entries of the chunks that may be processed again.
     """
 
     def __init__(
@@ -65,11 +68,13 @@ class Pipeline:
         n_threads: int,
         stop: Stop,
         settle: Callable[[Entry, bool], None],
+        earlier_entries: Mapping[int, Entry] | None = None,
     ) -> None:
         self._job = job
         self._workers = workers
         self._stop = stop
         self._settle = settle
+        self._earlier_entries = earlier_entries or {}
         self._queue: queue.Queue[QueuedChunk | None] = queue.Queue(QUEUE_LENGTH)
         self._fatal_error: BaseException | None = None
         self._logged_errors: set[str] = set()
@@ -132,7 +137,8 @@ class Pipeline:
         if not wanted:
             return [*outcomes, self._store_samples(queued.padded)]
         if self._fatal_error is not None:
-            return [*outcomes, _failed_outcome(wanted, self._fatal_error)]
+            unstored = [*wanted, self._job.samples] if self._job.samples else wanted
+            return [*outcomes, _failed_outcome(unstored, self._fatal_error)]
 
         task_args = self._copy_to_slot(queued.padded, slot)
         waited_s = time.time() - queued.queued_at
@@ -157,18 +163,21 @@ class Pipeline:
     def _store_samples(self, padded: PaddedChunk) -> Outcome:
         """Store a chunk's samples, if the run keeps them.
 
-        This thread does so itself, because it would otherwise only wait for the STFT task.
+        This thread does so itself, because it would otherwise only wait for the STFT task. A
+        failure ends the run, so a chunk is never acked without its samples.
         """
         job = self._job
         if job.samples is None:
             return Outcome()
         start = time.time()
+        key = PartKey(job.run_id, job.samples, padded.chunk.index, 0)
+        earlier = self._earlier_entries.get(key.chunk)
         try:
-            checksum = put_samples(job.store, job.run_id, job.samples, padded.data)
+            checksums = put_samples(job.store, key, job.shot.header, padded.data, earlier)
         except StoreError as error:
             self._end_run(error)
             return _failed_outcome([job.samples], error)
-        return Outcome([Timing("store", 0, start, time.time() - start)], checksum=checksum)
+        return Outcome([Timing("store", 0, start, time.time() - start)], checksums=checksums)
 
     def _copy_to_slot(self, padded: PaddedChunk, slot: tuple[Handle, ...]) -> TaskArgs:
         """Copy a chunk with its margins into the shared memory, and return its tasks' arguments."""
@@ -194,7 +203,7 @@ class Pipeline:
             total.bad_channels |= outcome.bad_channels
             total.failures |= outcome.failures
             total.skipped |= outcome.skipped
-            total.checksum = total.checksum or outcome.checksum
+            total.checksums = total.checksums or outcome.checksums
 
         fate: Fate = "stored"
         is_all_skipped = all(output.name in total.skipped for output in shot.plan.outputs)
@@ -218,7 +227,7 @@ class Pipeline:
             timings=total.timings,
             skipped_analyses=list(total.skipped),
             absent_senders=list(chunk.absent),
-            checksum=total.checksum,
+            **(total.checksums._asdict() if total.checksums else {}),
         )
 
     def _wait_for(self, future: Future[Outcome], outputs: list[Output]) -> Outcome:

@@ -111,7 +111,8 @@ def analyse_stream(
             is_strict=is_strict,
             stored_without=ledger_writer.absent_senders,
         )
-        with Pipeline(job, workers, in_flight, stop, settle) as pipeline:
+        earlier_entries = ledger_writer.unfinished_entries
+        with Pipeline(job, workers, in_flight, stop, settle, earlier_entries) as pipeline:
             _feed_pipeline(receiver, margin_buffer, pipeline, ledger_writer)
         if receiver.end:
             ledger_writer.note_end(receiver.end)

@@ -16,7 +16,7 @@ from delta.config.senders import sender_configs
 from delta.config.settings import Config
 from delta.errors import InputError
 from delta.model.chunkset import ChunkSet
-from delta.model.formatting import format_chunk_count
+from delta.model.formatting import format_bytes, format_chunk_count
 from delta.model.messages import Header
 from delta.processor.job import Job
 from delta.processor.run_record import new_record
@@ -25,6 +25,7 @@ from delta.sources import open_source
 from delta.sources.joined_header import join_headers
 from delta.storage import Store
 from delta.storage.record import Record, State
+from delta.storage.samples import sample_bytes, samples_to_keep
 from delta.transport.chunk_receiver import ChunkReceiver
 from delta.transport.legacy.identity import identifies_samples
 
@@ -42,7 +43,8 @@ def check_before_connecting(
     record = find_run_to_resume(store, run_id, config)
     local_header = _read_joined_local_header(config)
     if local_header and record is None:
-        plan_shot(config, local_header).require_room(store)
+        shot = plan_shot(config, local_header)
+        shot.require_room(store, samples_to_keep(local_header, shot.outputs, config.storage, None))
     # For an unfinished run the stream decides, because the local file need not be its source.
     if (
         local_header
@@ -116,10 +118,12 @@ def begin(job: Job, config: Config) -> Record:
     shot = job.shot
     store = job.store
     record = new_record(job, config)
-    shot.require_room(store)
+    shot.require_room(store, job.samples)
     store.create(record, State.now("running"))
     timebase = shot.header.timebase
     size = f"{format_chunk_count(timebase.n_chunks)}, {shot.size_in_words()} of results"
+    if job.samples:
+        size += f" and {format_bytes(sample_bytes(job.samples, shot.header))} of samples"
     where = f"into {store}" if store.keeps_arrays else "discarded by the null store"
     log.info("run %s: %s, %s", job.run_id, "a live stream" if timebase.is_live else size, where)
     return record
@@ -131,16 +135,19 @@ def resume(job: Job, stop: Stop) -> tuple[Record, int]:
     run_id = job.run_id
     while True:
         attempt = wait_until_free(store, run_id, stop).attempt + 1
-        stored = {entry.chunk for entry in store.entries(run_id) if entry.fate == "stored"}
-        job.shot.require_room(store, stored)
+        entries = store.entries(run_id)
+        job.shot.require_room(store, job.samples, entries)
         if store.take_over(run_id, State.now("running", None, attempt)):
             log.info(
                 "run %s: resuming in %s, with %s stored",
                 run_id,
                 store,
-                format_chunk_count(len(stored)),
+                format_chunk_count(sum(entry.fate == "stored" for entry in entries)),
             )
-            return store.record(run_id), attempt
+            record = store.record(run_id)
+            if record.keeps_arrays and (cause := record.why_no_samples):
+                log.info("run %s %s, so it goes on without keeping the samples", run_id, cause)
+            return record, attempt
 
 
 def confirm_complete(record: Record, receiver: ChunkReceiver) -> None:

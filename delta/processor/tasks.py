@@ -20,6 +20,7 @@ from delta.processor.worker import TaskArgs
 from delta.spectral.stft import Stft
 from delta.storage import PartKey
 from delta.storage.ledger import Timing
+from delta.storage.samples import Checksums
 
 
 @dataclass
@@ -31,7 +32,7 @@ class Outcome:
     failures: dict[str, str] = field(default_factory=dict)  # The reason, by output name.
     skipped: dict[str, str] = field(default_factory=dict)  # The reason, by output name.
     store_error: StoreError | None = None
-    checksum: str | None = None  # This is set once the chunk's samples are stored.
+    checksums: Checksums | None = None  # This is set once the chunk's samples are stored.
 
 
 def transform(task_args: TaskArgs) -> Outcome:

@@ -8,6 +8,7 @@ import msgspec
 
 from delta.errors import StoreError
 from delta.model.chunkset import ChunkSet
+from delta.model.formatting import format_chunk_count
 from delta.results.run import Run
 from delta.results.throughput import stage_seconds
 from delta.storage import store_at
@@ -31,6 +32,7 @@ def summarise(run: Run, *, with_ledger: bool = False) -> Summary:
         "reason": run.reason,
         "counts": run.counts,
         "analyses": run.analyses,
+        "has_samples": run.has_samples,
     }
     return summary | {"ledger": msgspec.to_builtins(run.ledger)} if with_ledger else summary
 
@@ -81,8 +83,17 @@ def status_rows(run: Run) -> list[tuple[str, str]]:
         ("run", run.id if run.shot is None else f"{run.id}, shot {run.shot}"),
         ("status", f"{run.status}: {reason}" if reason else run.status),
         ("ledger", format_counts(count_fates(ledger, len(ledger)))),
+        ("samples", _describe_samples(run, ledger)),
         *ledger_rows(ledger),
     ]
+
+
+def _describe_samples(run: Run, ledger: list[Entry]) -> str:
+    """Return of how many chunks a run has the samples, or say that it keeps none."""
+    if run.has_samples:
+        n_kept = sum(entry.checksum is not None for entry in ledger)
+        return f"kept for {n_kept} of {format_chunk_count(len(ledger))}"
+    return "not kept in format 1" if run.format_version == 1 else "not kept"
 
 
 def ledger_rows(ledger: list[Entry]) -> list[tuple[str, str]]:

@@ -56,7 +56,8 @@ def chunk_times(entries: Iterable[Entry]) -> list[ChunkTimes]:
     for entry in entries:
         if work := _work_timings(entry):
             arrived = min(timing.start for timing in entry.timings)
-            begun = min(timing.start for timing in work)
+            # The samples are stored while the chunk still waits for a worker.
+            begun = min(timing.start for timing in _computing(work) or work)
             times.append(ChunkTimes(arrived, begun, max(map(_end, work)), entry.chunk))
     return sorted(times, key=lambda chunk: chunk.finished)
 
@@ -145,6 +146,9 @@ def _busy_share(entries: list[Entry], wall_s: float) -> float:
     A worker with several threads is busy while any of them is.
     """
     work = [timing for entry in entries for timing in _work_timings(entry)]
+    # Rank 0 stores the samples, which does not make it a worker.
+    workers = {timing.rank for timing in _computing(work) or work}
+    work = [timing for timing in work if timing.rank in workers]
     busy_s = 0.0
     busy_until: dict[int, float] = defaultdict(float)
     for timing in sorted(work, key=lambda timing: timing.start):
@@ -155,6 +159,10 @@ def _busy_share(entries: list[Entry], wall_s: float) -> float:
 
 def _work_timings(entry: Entry) -> list[Timing]:
     return [timing for timing in entry.timings if timing.stage in WORK_STAGES]
+
+
+def _computing(work: list[Timing]) -> list[Timing]:
+    return [timing for timing in work if timing.stage != "store"]
 
 
 def _end(timing: Timing) -> float:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
 from numpy.typing import NDArray
 
 from delta.config.storage_settings import StorageSettings
@@ -19,6 +20,8 @@ from delta.storage.rows import Rows
 
 class PartKey(NamedTuple):
     """The address of one stored array: one part of one analysis's result for one chunk.
+
+    A chunk's samples are stored in the same way, as the only part of the output `Record.samples`.
 
     Attributes
     ----------
@@ -50,7 +53,8 @@ class Store(ABC):
 
     - A write is durable when it returns, because the sender may then forget the chunk.
     - Several threads and processes use a store at once. The processor's first rank writes the
-      record, the state and the ledger, the workers write the arrays, and anyone may read.
+      record, the state, the ledger and the samples, the workers write the results, and anyone may
+      read.
     - A store is pickled to reach the workers, so it connects on first use and pickles no
       connection. Making one changes nothing at its location.
     - A failure to read or write raises `StoreError`, and a wrong setting raises `InputError`.
@@ -163,7 +167,8 @@ class Store(ABC):
     def put(self, key: PartKey, values: NDArray[Any]) -> None:
         """Store one array, either completely or not at all.
 
-        A resumed run may store the same array again, which must do no harm.
+        A resumed run may store an array again, and the new one replaces the old. They differ only
+        in the rows of a sender that was absent before.
 
         Parameters
         ----------
@@ -173,6 +178,20 @@ class Store(ABC):
             The part's rows, of type ``key.output.dtype`` and shape ``(rows, *row_shape)``. A result
             that is neither by pair nor by channel is one row, and may lack the first axis. The
             caller reuses this memory after the call.
+        """
+
+    def put_samples(self, key: PartKey, samples: NDArray[Any], lengths: NDArray[np.int32]) -> None:
+        """Store a chunk's samples, as `put` does. Override this to lay them out in another way.
+
+        `lengths` says how many samples of each row were recorded. The others are padding. Delta
+        knows this from the record and the ledger, so only other readers of the store need it.
+        """
+        self.put(key, samples)
+
+    def publish_growth(self, record: Record) -> None:  # noqa: B027  (most stores need not)
+        """Show a live run's samples so far to readers of the store other than Delta.
+
+        The record has the run's present length. It must not replace the stored record.
         """
 
     @abstractmethod
@@ -215,6 +234,16 @@ class Store(ABC):
         Override this if one request is faster than many.
         """
         return [self.get(key, rows) for key in keys]
+
+    def get_samples(
+        self, keys: list[PartKey], rows: Rows, columns: range
+    ) -> list[NDArray[Any] | None]:
+        """Return some rows and consecutive columns of what `put_samples` stored for each key.
+
+        Override this if a part of a row can be read faster than the whole.
+        """
+        arrays = self.get_many(keys, rows)
+        return [None if each is None else each[:, columns.start : columns.stop] for each in arrays]
 
     def close(self) -> None:  # noqa: B027  (most stores hold nothing open)
         """Release any connection. A closed store connects again when it is next used."""

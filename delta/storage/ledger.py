@@ -5,6 +5,8 @@ from typing import Literal, get_args
 
 from msgspec import Struct
 
+from delta.model.messages import SenderSamples
+
 Fate = Literal["stored", "skipped", "failed", "missing"]
 # A chunk with one of these fates is not worked on again.
 FINAL_FATES: tuple[Fate, ...] = ("stored", "skipped")
@@ -19,7 +21,8 @@ class Timing(Struct, frozen=True):
     ----------
     stage : str
         ``"queue"`` (waiting in the processor), ``"stft"`` (preparing and transforming the
-        samples), ``"kernels"`` (computing the analyses) or ``"store"`` (writing the results).
+        samples), ``"kernels"`` (computing the analyses) or ``"store"`` (writing the results or
+        the samples).
     rank : int
         The MPI rank that did the work.
     start : float
@@ -59,6 +62,7 @@ class Entry(Struct, frozen=True):
         Why the chunk lacks results or channels. None if there is nothing to explain.
     failed_analyses : list of str
         The names of the analyses that failed. The chunk still has the results of the others.
+        If its samples could not be stored, "samples" is among the names.
     bad_channels : dict of str to list of str
         For each channel that was flagged in this chunk, its name and the reasons.
     timings : list of Timing
@@ -70,7 +74,11 @@ class Entry(Struct, frozen=True):
         In a run with several senders, the names of those that did not deliver this chunk. Their
         channels are NaN here. Resuming the run tries them again, unless they are live.
     checksum : str or None
-        The checksum of the chunk's stored samples, or None if they are not stored.
+        The checksum of the chunk's stored samples, or None if they are not stored. With a single
+        sender, it is the one that the source made.
+    sender_samples : dict
+        In a run with several senders, each sender whose samples are stored. It has `n_samples`, the
+        length of its share, and the `checksum` that its source made.
 
     Examples
     --------
@@ -90,6 +98,7 @@ class Entry(Struct, frozen=True):
     skipped_analyses: list[str] = []
     absent_senders: list[str] = []
     checksum: str | None = None
+    sender_samples: dict[str, SenderSamples] = {}
 
     def has(self, analysis: str) -> bool:
         """Return whether an analysis has a result for this chunk.

@@ -94,17 +94,25 @@ class Record(Struct, frozen=True, kw_only=True):
 
     @property
     def stored_outputs(self) -> list[Output]:
-        """The outputs whose arrays the store keeps, including the summary's and the samples."""
-        samples = [self.samples] if self.samples else []
-        return [*self.outputs, *self.summary, *samples] if self.keeps_arrays else []
+        """The outputs whose arrays the store keeps, including the summary's."""
+        return [*self.outputs, *self.summary] if self.keeps_arrays else []
+
+    @property
+    def why_no_samples(self) -> str | None:
+        """The reason why the run keeps no samples, to follow its name, or None if it keeps them."""
+        if self.samples:
+            return None
+        if not self.keeps_arrays:
+            return "went to the null store"
+        return "has format 1" if self.version == 1 else "was made with storage.samples false"
 
     def require_samples(self) -> None:
         """Raise InputError, with the cause, if the run does not keep its samples."""
-        if self.samples is None:
-            cause = "has format 1" if self.version == 1 else "was made with storage.samples false"
+        if cause := self.why_no_samples:
+            setting = "samples true" if self.keeps_arrays else 'backend "local" or "mongo"'
             raise InputError(
-                f"run {self.run_id} {cause}, so it has its results but no samples: stream the "
-                "shot again as a new run, with storage.samples true"
+                f"run {self.run_id} {cause}, so it has no samples: stream the shot again as a new "
+                f"run, with storage.{setting}"
             )
 
     def extended_to_cover(self, entries: Iterable[Entry]) -> "Record":
@@ -133,7 +141,7 @@ class Record(Struct, frozen=True, kw_only=True):
         segments = self.segments(output)
         coordinates["time"] = ("time", np.array(self.header.timebase.centres()), {"units": "s"})
         coordinates["segments"] = ("time", np.array(segments, int), {})
-        if output != self.samples and kind_spec(output.kind).has_significance:
+        if kind_spec(output.kind).has_significance:
             levels = list(map(cache(self.segmenting.significance), segments))
             coordinates["significance"] = ("time", np.array(levels, float), {})
         return coordinates

@@ -28,17 +28,30 @@ def as_bytes(values: NDArray[Any]) -> memoryview:
     return np.ascontiguousarray(values).reshape(-1).view(np.uint8).data
 
 
-def byte_ranges(offset: int, output: Output, rows: Rows) -> list[tuple[int, int]]:
-    """Return the first byte and the length of each group of consecutive rows."""
+def byte_ranges(
+    offset: int, output: Output, rows: Rows, columns: range | None = None
+) -> list[tuple[int, int]]:
+    """Return the first byte and the length of each stretch of a file that holds these rows.
+
+    `columns` selects a part of each row, for an output whose rows have one axis.
+    """
     size = output.row_bytes
+    if columns is not None and len(columns) < output.axis.count:
+        itemsize = np.dtype(output.dtype).itemsize
+        start = offset + columns.start * itemsize
+        return [(start + int(row) * size, len(columns) * itemsize) for row in rows]
     return [(offset + first * size, count * size) for first, count in pack(np.asarray(rows), True)]
 
 
 def read_rows(
-    file: BufferedReader | RandomAccessFile, offset: int, output: Output, rows: Rows
+    file: BufferedReader | RandomAccessFile,
+    offset: int,
+    output: Output,
+    rows: Rows,
+    columns: range | None = None,
 ) -> NDArray[Any]:
     """Read rows of an output from a file that holds them one after another from byte `offset`."""
-    ranges = byte_ranges(offset, output, rows)
+    ranges = byte_ranges(offset, output, rows, columns)
     if isinstance(file, BufferedReader):
         descriptor = file.fileno()
         if len(ranges) > 1 and hasattr(os, "posix_fadvise"):
@@ -49,6 +62,7 @@ def read_rows(
     else:
         pieces = [file.read_at(start, nbytes) for start, nbytes in ranges]
     data = b"".join(pieces)
-    if len(data) < len(rows) * output.row_bytes:
+    if len(data) < sum(nbytes for _, nbytes in ranges):
         raise OSError(f"{file.name} is cut short")
-    return np.frombuffer(data, output.dtype).reshape(len(rows), *output.row_shape)
+    row_shape = output.row_shape if columns is None else (len(columns),)
+    return np.frombuffer(data, output.dtype).reshape(len(rows), *row_shape)

@@ -16,7 +16,7 @@ from delta.config.senders import sender_configs
 from delta.config.settings import Config
 from delta.errors import PeerError, StoppedError
 from delta.model.chunkset import NO_CHUNKS, ChunkSet
-from delta.model.messages import ChunkData, ChunkMeta, End, Gap, Header
+from delta.model.messages import ChunkData, ChunkMeta, End, Gap, Header, SenderSamples
 from delta.processor.multi_sender.sender_reader import SenderReader
 from delta.runtime.stop import Stop, WakeEvent
 from delta.sources.joined_header import join_headers
@@ -197,6 +197,8 @@ class Joiner:
                 samples[rows] = part.samples
                 continue
             samples[rows] = 0  # The analysis masks an absent sender's channels.
+            if part:  # The run still keeps these samples, since the sender is told they are stored.
+                samples[rows, : part.chunk.n_samples] = part.samples
             absent[reader.name] = (
                 "its stream ended within this chunk" if part else reasons[reader.name] or ""
             )
@@ -211,7 +213,12 @@ class Joiner:
         first = header.timebase.chunk(index).first_sample
         if header.timebase.is_live:
             self._n_samples = max(self._n_samples, first + n_samples)
-        return ChunkData(ChunkMeta(index, first, n_samples, absent=absent, late_s=late), samples)
+        senders = {
+            reader.name: SenderSamples(part.chunk.n_samples, part.chunk.checksum)
+            for reader, part in parts.items()
+        }
+        chunk = ChunkMeta(index, first, n_samples, absent=absent, late_s=late, senders=senders)
+        return ChunkData(chunk, samples)
 
     def _keep_stored_version(self, index: int, readers: list[SenderReader]) -> None:
         """Skip a chunk, because storing it again would erase what an absent sender gave earlier."""

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from delta.model.output import Output, row_blocks
+from delta.model.output import Coordinate, Output, row_blocks
 from delta.storage.record import Record
 from delta.storage.rows import as_bytes
 
@@ -46,63 +46,91 @@ def shard_buffers(output: Output, values: NDArray[Any]) -> list[memoryview]:
 
 
 def group_files(run_folder: Path, record: Record, output: Output) -> dict[Path, bytes]:
-    """Return the paths and contents of a group's metadata and coordinate files.
-
-    The file that lists the others comes last, so write them in this order.
-    """
-    import zarr
-
-    # The group is built in memory, because zarr passes each of its file operations to a thread.
-    buffers: dict[str, Any] = {}
-    store = zarr.storage.MemoryStore(buffers)
-    labels: dict[str, Any] = {"delta_format_version": record.version, "run_id": record.run_id}
-    group = zarr.create_group(store, attributes=labels)
+    """Return the paths and contents of a group's metadata and coordinate files, in order."""
     coordinates = record.coordinates(output)
-    for name, (dimension, values, attributes) in coordinates.items():
-        group.create_array(
-            name,
-            shape=values.shape,
-            chunks=(max(len(values), 1),),
-            dtype=str if values.dtype.kind == "U" else values.dtype,
-            dimension_names=[dimension],
-            attributes=dict(attributes),
-            # Otherwise a live run's earlier file would stay in place.
-            config={"write_empty_chunks": True},
-        )[:] = values
-
-    _create_result_array(group, output, (record.n_chunks, *output.shape), list(coordinates))
-    # xarray warns if consolidated metadata is missing, and zarr warns when it writes it.
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
-        zarr.consolidate_metadata(store)
-    deepest_first = sorted(buffers, key=lambda key: -key.count("/"))
-    return {group_path(run_folder, output) / key: buffers[key].to_bytes() for key in deepest_first}
-
-
-def _create_result_array(
-    group: Any, output: Output, shape: tuple[int, ...], coordinates: list[str]
-) -> None:
-    """Add the metadata of the sharded array that holds an output's values to a Zarr group."""
-    from zarr.codecs import BytesCodec, ShardingCodec
-
     n_blocks, rows = row_blocks(output.part_rows)
     dims = ("time", *output.dims)
-    group.create_array(
+    builder = GroupBuilder(record)
+    builder.add_coordinates(coordinates)
+    builder.add_array(
         output.name,
-        shape=shape,
+        dims,
+        shape=(record.n_chunks, *output.shape),
         dtype=output.dtype,
         chunks=(1, *output.shape_of(n_blocks * rows)),
-        serializer=ShardingCodec(
-            chunk_shape=(1, *output.shape_of(rows)),
-            codecs=[BytesCodec(endian="little")],
-            index_codecs=[BytesCodec(endian="little")],
-        ),
-        compressors=None,
+        block=(1, *output.shape_of(rows)),
         fill_value=output.fill_value,
-        chunk_key_encoding={"name": "default", "separator": "."},
-        dimension_names=dims,
         attributes={
             **output.attributes,
             "coordinates": " ".join(name for name in coordinates if name not in dims),
         },
     )
+    return builder.files(group_path(run_folder, output))
+
+
+class GroupBuilder:
+    """Makes the metadata and coordinate files of one of a run's Zarr groups.
+
+    It works in memory, because zarr passes each of its file operations to a thread.
+    """
+
+    def __init__(self, record: Record) -> None:
+        import zarr
+
+        self._buffers: dict[str, Any] = {}
+        labels: dict[str, Any] = {"delta_format_version": record.version, "run_id": record.run_id}
+        self._group = zarr.create_group(zarr.storage.MemoryStore(self._buffers), attributes=labels)
+
+    def add_coordinates(
+        self, coordinates: dict[str, Coordinate], values_per_file: int | None = None
+    ) -> None:
+        """Add coordinates with their values. By default, each is a single file."""
+        for name, (dimension, values, attributes) in coordinates.items():
+            self._group.create_array(
+                name,
+                shape=values.shape,
+                chunks=(values_per_file or max(len(values), 1),),
+                dtype=str if values.dtype.kind == "U" else values.dtype,
+                dimension_names=[dimension],
+                attributes=dict(attributes),
+                # Otherwise a live run's earlier file would stay in place.
+                config={"write_empty_chunks": True},
+            )[:] = values
+
+    def add_array(
+        self, name: str, dims: tuple[str, ...], block: tuple[int, ...] | None = None, **options: Any
+    ) -> None:
+        """Add the metadata of an uncompressed array, whose files Delta writes itself.
+
+        With `block`, each file is a shard of blocks of that shape. The options are those of zarr's
+        `create_array`.
+        """
+        from zarr.codecs import BytesCodec, ShardingCodec
+
+        plain = BytesCodec(endian="little")
+        self._group.create_array(
+            name,
+            serializer=(
+                ShardingCodec(chunk_shape=block, codecs=[plain], index_codecs=[plain])
+                if block
+                else plain
+            ),
+            compressors=None,
+            chunk_key_encoding={"name": "default", "separator": "."},
+            dimension_names=dims,
+            **options,
+        )
+
+    def files(self, folder: Path) -> dict[Path, bytes]:
+        """Return the paths and contents of the files, for a group in this folder.
+
+        The file that lists the others comes last, so write them in this order.
+        """
+        import zarr
+
+        # xarray warns if consolidated metadata is missing, and zarr warns when it writes it.
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")
+            zarr.consolidate_metadata(self._group.store)
+        deepest_first = sorted(self._buffers, key=lambda key: -key.count("/"))
+        return {folder / key: self._buffers[key].to_bytes() for key in deepest_first}

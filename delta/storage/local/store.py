@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 from numpy.typing import NDArray
 
 from delta.runtime import files
@@ -14,7 +15,7 @@ from delta.runtime.files import require_writable_folder, write_durably
 from delta.runtime.machine import free_bytes
 from delta.storage.base import PartKey, Store, reading, writing
 from delta.storage.ledger import Entry
-from delta.storage.local import shards
+from delta.storage.local import sample_group, shards
 from delta.storage.record import Record, State, decode_record
 from delta.storage.rows import Rows, read_rows
 
@@ -26,8 +27,8 @@ LEDGER = "ledger.jsonl"
 class LocalStore(Store):
     """A store in a folder, with a subfolder for each run.
 
-    A run's folder holds its record, its state, its ledger, and a Zarr group for each analysis.
-    `Store` gives the contract of each method.
+    A run's folder holds its record, its state, its ledger, and Zarr groups for its samples and for
+    each analysis. `Store` gives the contract of each method.
     """
 
     def __init__(self, location: str, *, keeps_arrays: bool = True) -> None:
@@ -88,11 +89,14 @@ class LocalStore(Store):
         """Rewrite the record, and those Zarr metadata and coordinates that have changed."""
         run = self._folder / record.run_id
         with writing(run):
-            for output in record.stored_outputs:
-                for path, content in shards.group_files(run, record, output).items():
-                    if not path.exists() or path.read_bytes() != content:
-                        write_durably(path, content)
+            _write_changed(_group_files(run, record))
             write_durably(run / RECORD, _json_line(record))
+
+    def publish_growth(self, record: Record) -> None:
+        """Lengthen the Zarr arrays of a live run's samples."""
+        run = self._folder / record.run_id
+        with writing(run):
+            _write_changed(_sample_group_files(run, record))
 
     def put_state(self, run_id: str, state: State) -> None:
         """Write the attempt's state file. A final state is written even on a full disk."""
@@ -122,6 +126,14 @@ class LocalStore(Store):
             with writing(path):
                 write_durably(path, *shards.shard_buffers(key.output, values))
 
+    def put_samples(self, key: PartKey, samples: NDArray[Any], lengths: NDArray[np.int32]) -> None:
+        """Write a chunk's samples as a Zarr shard, and then their lengths."""
+        run = self._folder / key.run_id
+        chunk_files = sample_group.chunk_files(run, key.output, key.chunk, samples, lengths)
+        for path, buffers in chunk_files.items():
+            with writing(path):
+                write_durably(path, *buffers)
+
     def run_ids(self) -> list[str]:
         """Return the sorted names of the subfolders that hold a record and are not hidden."""
         with reading(self._folder):
@@ -149,11 +161,22 @@ class LocalStore(Store):
 
     def get(self, key: PartKey, rows: Rows) -> NDArray[Any] | None:
         """Read rows from one array's shard, or return None if there is no such file."""
+        return self._read_shard(key, rows)
+
+    def get_samples(
+        self, keys: list[PartKey], rows: Rows, columns: range
+    ) -> list[NDArray[Any] | None]:
+        """Read from each chunk's shard only the bytes that are asked for."""
+        return [self._read_shard(key, rows, columns) for key in keys]
+
+    def _read_shard(
+        self, key: PartKey, rows: Rows, columns: range | None = None
+    ) -> NDArray[Any] | None:
         with reading(self._shard_path(key)) as path:
             if not path.exists():
                 return None
             with path.open("rb") as file:
-                return read_rows(file, 0, key.output, rows)
+                return read_rows(file, 0, key.output, rows, columns)
 
     def _shard_path(self, key: PartKey) -> Path:
         return shards.shard_path(self._folder / key.run_id, key.output, key.chunk, key.part)
@@ -166,14 +189,32 @@ class LocalStore(Store):
         return self._folder / run_id / (f"state.{attempt}.json" if attempt else STATE)
 
     def _write_new_run(self, run: Path, record: Record, state: State) -> None:
-        for output in record.stored_outputs:
-            for path, content in shards.group_files(run, record, output).items():
-                path.parent.mkdir(parents=True, exist_ok=True)
-                path.write_bytes(content)
+        for path, content in _group_files(run, record).items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content)
         (run / LEDGER).touch()
         (run / STATE).write_bytes(_json_line(state))
         (run / RECORD).write_bytes(_json_line(record))
         files.sync_tree(run)
+
+
+def _group_files(run: Path, record: Record) -> dict[Path, bytes]:
+    """Return the metadata and coordinate files of all of a run's Zarr groups, in order."""
+    contents = _sample_group_files(run, record)
+    for output in record.stored_outputs:
+        contents |= shards.group_files(run, record, output)
+    return contents
+
+
+def _sample_group_files(run: Path, record: Record) -> dict[Path, bytes]:
+    return sample_group.group_files(run, record, record.samples) if record.samples else {}
+
+
+def _write_changed(contents: dict[Path, bytes]) -> None:
+    """Write those of the files that do not have their content yet."""
+    for path, content in contents.items():
+        if not path.exists() or path.read_bytes() != content:
+            write_durably(path, content)
 
 
 def _json_line(value: msgspec.Struct) -> bytes:

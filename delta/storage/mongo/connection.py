@@ -11,7 +11,7 @@ from urllib.parse import parse_qs
 
 import pymongo
 from pymongo.database import Database
-from pymongo.errors import ConnectionFailure, PyMongoError
+from pymongo.errors import BulkWriteError, ConnectionFailure, PyMongoError
 
 from delta.config.loading import redact
 from delta.errors import InputError, StoreError
@@ -101,8 +101,11 @@ class Connection:
 
     def _is_outage(self, error: PyMongoError) -> bool:
         """Return whether an error means that the server is down and should be waited for."""
-        code = getattr(error, "code", 0)
-        is_transient = isinstance(error, ConnectionFailure) or code in OUTAGE_CODES
+        codes = {getattr(error, "code", 0)}
+        if isinstance(error, BulkWriteError):  # Its own code says only that some write failed.
+            causes = error.details["writeErrors"] + error.details["writeConcernErrors"]
+            codes = {cause["code"] for cause in causes}
+        is_transient = isinstance(error, ConnectionFailure) or bool(codes & OUTAGE_CODES)
         return is_transient and self._has_answered and self._retry_s > 0
 
     def _down_for_s(self, requested_at: float) -> float:

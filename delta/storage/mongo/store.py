@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
-from gridfs import GridFS
+import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 from pymongo.errors import DuplicateKeyError, OperationFailure
@@ -15,8 +15,9 @@ from delta.runtime import files
 from delta.runtime.machine import PAGE_BYTES, free_bytes
 from delta.storage.base import PartKey, Store, reading, require_location, writing
 from delta.storage.ledger import Entry
+from delta.storage.mongo import gridfs_files
 from delta.storage.mongo.connection import Connection, Db
-from delta.storage.mongo.gridfs_reader import BUCKET, PIECE_BYTES, fetch_ranges
+from delta.storage.mongo.gridfs_files import RESULT_PIECE_BYTES, SAMPLE_PIECE_BYTES
 from delta.storage.record import Record, State, decode_record
 from delta.storage.rows import Rows, as_bytes, byte_ranges, read_rows
 
@@ -60,6 +61,8 @@ class MongoStore(Store):
             db.results.create_index(
                 [("run", 1), ("analysis", 1), ("chunk", 1), ("part", 1)], unique=True
             )
+            if not self._folder:
+                gridfs_files.create_indexes(db)
 
         if self._folder:
             files.require_writable_folder(self._folder, "storage.path")
@@ -106,6 +109,7 @@ class MongoStore(Store):
                 if not db.runs.count_documents({"_id": run_id, "state": run["state"]}):
                     raise self.name_taken_error(run_id) from None
 
+        self.require_writable()  # Under --watch, the database may be dropped between two shots.
         self._server.execute(insert)
         if self._folder:
             with writing(self._folder):
@@ -142,6 +146,14 @@ class MongoStore(Store):
         self._server.execute(lambda db: db.ledger.replace_one(key, line, upsert=True))
 
     def put(self, key: PartKey, values: NDArray[Any]) -> None:
+        """Write one array as a .npy file."""
+        self._write_array(key, values, RESULT_PIECE_BYTES)
+
+    def put_samples(self, key: PartKey, samples: NDArray[Any], lengths: NDArray[np.int32]) -> None:
+        """Write a chunk's samples as a .npy file, which has small pieces if it is in GridFS."""
+        self._write_array(key, samples, SAMPLE_PIECE_BYTES)
+
+    def _write_array(self, key: PartKey, values: NDArray[Any], piece_bytes: int) -> None:
         """Write one array as a .npy file, and then the document that makes it visible."""
         result_id = _result_id(key)
         header = _npy_header(values)
@@ -157,13 +169,8 @@ class MongoStore(Store):
             db.results.replace_one({"_id": result_id}, result, upsert=True)
 
         def upload(db: Db) -> None:
-            # GridFS cannot replace a file in one step, and a reader may rely on one that is whole.
-            if db.results.find_one({"_id": result_id}, ["_id"]) is None:
-                arrays = GridFS(db, BUCKET)
-                arrays.delete(result_id)  # What a killed upload left would block this one.
-                data = b"".join([header, as_bytes(values)])
-                arrays.put(data, _id=result_id, filename=f"{result_id}.npy", chunkSize=PIECE_BYTES)
-                register(db)
+            gridfs_files.write_file(db, result_id, header, as_bytes(values), piece_bytes)
+            register(db)
 
         if self._folder:
             path = self._folder / f"{result_id}.npy"
@@ -195,22 +202,37 @@ class MongoStore(Store):
 
     def get_many(self, keys: list[PartKey], rows: Rows) -> list[NDArray[Any] | None]:
         """Read the same rows of several arrays, with at most two queries."""
+        return self._read_arrays(keys, rows, None, RESULT_PIECE_BYTES)
+
+    def get_samples(
+        self, keys: list[PartKey], rows: Rows, columns: range
+    ) -> list[NDArray[Any] | None]:
+        """Read the same rows and columns of several chunks, with at most two queries."""
+        return self._read_arrays(keys, rows, columns, SAMPLE_PIECE_BYTES)
+
+    def _read_arrays(
+        self, keys: list[PartKey], rows: Rows, columns: range | None, piece_bytes: int
+    ) -> list[NDArray[Any] | None]:
         ids = list(map(_result_id, keys))
         output = keys[0].output
 
         def read(db: Db) -> list[NDArray[Any] | None]:
             results = {doc["_id"]: doc for doc in db.results.find({"_id": {"$in": ids}})}
             offsets = {name: doc["offset"] for name, doc in results.items() if "path" not in doc}
-            ranges = (r for at in set(offsets.values()) for r in byte_ranges(at, output, rows))
-            in_gridfs = fetch_ranges(db, list(offsets), ranges)
+            ranges = (
+                each
+                for offset in set(offsets.values())
+                for each in byte_ranges(offset, output, rows, columns)
+            )
+            in_gridfs = gridfs_files.fetch_ranges(db, list(offsets), ranges, piece_bytes)
 
             def read_result(name: str) -> NDArray[Any]:
                 result = results[name]
                 with reading(Path(result.get("path", name))) as path:
                     if name in in_gridfs:
-                        return read_rows(in_gridfs[name], result["offset"], output, rows)
+                        return read_rows(in_gridfs[name], result["offset"], output, rows, columns)
                     with path.open("rb") as file:
-                        return read_rows(file, result["offset"], output, rows)
+                        return read_rows(file, result["offset"], output, rows, columns)
 
             return [read_result(name) if name in results else None for name in ids]
 
