@@ -9,6 +9,7 @@ from delta.bench.chain import ChainBench
 from delta.bench.link import LinkBench
 from delta.bench.live import stream_overhead
 from delta.bench.many_shots import many_shots
+from delta.bench.samples import between_shots
 from delta.bench.table import Table
 from delta.runtime.files import require_writable_folder
 from delta.runtime.stop import stop_on_signals
@@ -61,6 +62,8 @@ def run_parts(
         ):
             if part == "live":
                 yield from stream_overhead(Path(scratch), repeats, stop)
+            elif part == "samples":
+                yield from between_shots(Path(scratch), n_chunks, repeats, stop)
             elif part in LINK_PARTS:
                 bench = LinkBench(Path(scratch), n_chunks, round_trip_ms, cap_mb_s, stop)
                 yield from getattr(bench, part)()

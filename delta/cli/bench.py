@@ -9,7 +9,7 @@ from delta.cli.common import command, json_option, print_table
 
 PARTS = (
     *("kernels", "threads", "shapes", "steps", "bicoherence"),
-    *("chain", "ranks", "stores", "scale", "live", "adaptive", "physics"),
+    *("chain", "ranks", "stores", "scale", "live", "adaptive", "physics", "samples"),
     *("link", "compression", "engines", "day"),
 )
 DEFAULT_PARTS = ("kernels", "threads")
@@ -65,6 +65,7 @@ def bench(
     live         what delta.open_stream costs a simulation that makes 12 MB/s
     adaptive     the time and space that `when` saves on a shot with one burst
     physics      maps, images and modes from a stored shot
+    samples      what keeping the samples costs, questions about them, and reanalyze
     link         one hop through an emulated long link, beside plain TCP
     compression  each codec's ratio and gain, on a capped link and on loopback
     engines      each engine's time to solution and memory

@@ -9,8 +9,8 @@ from delta.cli.bench import PARTS
 
 def test_every_part_on_the_command_line_has_one_benchmark():
     chain_parts = [name for name in vars(ChainBench) if not name.startswith("_")]
-    parts = [*suite.CHUNK_PARTS, *suite.LINK_PARTS, *suite.SHOT_PARTS, *chain_parts, "live"]
-    assert sorted(parts) == sorted(PARTS)
+    parts = [*suite.CHUNK_PARTS, *suite.LINK_PARTS, *suite.SHOT_PARTS, *chain_parts]
+    assert sorted([*parts, "live", "samples"]) == sorted(PARTS)
     assert set(suite.LINK_PARTS) <= set(vars(LinkBench))
 
 
