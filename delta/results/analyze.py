@@ -10,20 +10,19 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike, NDArray
 
-from delta.analysis.entries import find_kind, resolve_entry
+from delta.analysis.entries import resolve_entry
 from delta.analysis.plan import Plan, make_plan, trim_stft
-from delta.analysis.plugins.declaration import is_plugin
 from delta.analysis.preprocessing import Preprocessing
 from delta.analysis.signal_info import SignalInfo
 from delta.config.analyses import AnalysisSettings
-from delta.config.section import Rate, Section, given_keys
+from delta.config.section import Rate, Section
 from delta.config.settings import Device, StftSettings, Threads
 from delta.config.steps import StepSettings
-from delta.errors import InputError, suggest
+from delta.errors import InputError
 from delta.model.channels import MAX_CHANNELS, Channels, PairRule, Selection
-from delta.model.output import SAMPLE, Coordinate, Output
 from delta.model.segments import Segmenting
-from delta.registry.analyses import PAPER_ANALYSES, analysis_kinds
+from delta.registry.analyses import PAPER_ANALYSES
+from delta.results.analysis_call import empty_result, make_entries
 from delta.results.arguments import validate_arguments
 from delta.results.buffer_pool import BufferPool
 from delta.spectral.builds import Precision
@@ -73,9 +72,11 @@ def analyze(
     """Compute cross-power, coherence, cross-phase, correlation or other analyses of an array.
 
     The samples are analysed as one chunk, by the same code as in a run. They are not normalised,
-    and no channel is masked. Each channel is cut into overlapping segments, and S is the mean over
-    the segments of X conj(Y), as a one-sided density, where X and Y are the Fourier transforms of
-    the channels `ref` and `cmp`. Then:
+    and no channel is masked: for a window of a shot, use `Run.analyze`, which does both.
+
+    Each channel is cut into overlapping segments, and S is the mean over the segments of X conj(Y),
+    as a one-sided density, where X and Y are the Fourier transforms of the channels `ref` and
+    `cmp`. Then:
 
     - ``cross_power`` is abs(S);
     - ``coherence`` is abs(S) / sqrt(Sxx Syy), from 0 to 1. It is not squared, so it is the square
@@ -184,7 +185,7 @@ def analyze(
             raise InputError(
                 f"{len(values)} {description} do not fit {n_channels} channels: give one for each"
             )
-    entries = _make_entries(
+    entries = make_entries(
         analyses,
         ref=ref,
         cmp=cmp,
@@ -233,35 +234,14 @@ def _prepare(encoded_settings: bytes, n_samples: int) -> tuple[Preprocessing, Pl
     analyses = [analysis for entry in entries for analysis in resolve_entry(entry, "", signal_info)]
     plan = make_plan(analyses, trim_stft(signal_info.full_stft(stft), analyses))
 
-    variables = {
-        output.name: (output.dims, np.broadcast_to(np.nan, output.shape), output.attributes)
-        for output in plan.outputs
-    }
-    attributes = {"fs": signal_info.fs, "nfft": stft.nfft}
-    template = xr.Dataset(variables, _merge_coordinates(plan.outputs, channels), attributes)
+    template = empty_result(plan.outputs, channels)
+    template.attrs = {"fs": signal_info.fs, "nfft": stft.nfft}
     segmenting = Segmenting.of(plan.stft.window, stft.hop, n_samples, decimation)
     n_segments = segmenting.count(n_samples)
     template.coords["segments"] = n_segments
     if any(analysis.spec.has_significance for analysis in analyses):
         template.coords["significance"] = segmenting.significance(n_segments)
-    if SAMPLE in template.dims:
-        template = template.rename({SAMPLE: "time"})
     return preprocessing, plan, template
-
-
-def _merge_coordinates(outputs: list[Output], channels: Channels) -> dict[str, Coordinate]:
-    """Return the coordinates of all outputs. Raise InputError if two of one name differ."""
-    merged: dict[str, Coordinate] = {}
-    for output in outputs:
-        for name, coordinate in output.coordinates(channels).items():
-            dimension, values, _ = coordinate
-            _, earlier_values, _ = merged.setdefault(name, coordinate)
-            if not np.array_equal(earlier_values, values, equal_nan=name in ("R", "z")):
-                raise InputError(
-                    f"{output.name} has another {dimension} axis than the analyses before it: "
-                    "ask for it in a call of its own"
-                )
-    return merged
 
 
 def _as_samples(samples: ArrayLike) -> NDArray[Any]:
@@ -282,20 +262,3 @@ def _as_samples(samples: ArrayLike) -> NDArray[Any]:
             "give them as (channel, time)"
         )
     return array
-
-
-def _make_entries(analyses: str | Sequence[str], **arguments: object) -> list[AnalysisSettings]:
-    """Return a config entry for each kind, all with the same arguments."""
-    kinds = [analyses] if isinstance(analyses, str) else list(dict.fromkeys(analyses))
-    built_in = analysis_kinds()
-    for kind in kinds or [""]:
-        if not (kind and isinstance(kind, str) and (kind in built_in or is_plugin(kind))):
-            raise InputError(f"analyses cannot have {kind!r}: {suggest(str(kind), built_in)}")
-    entries = [validate_arguments(AnalysisSettings, kind=kind, **arguments) for kind in kinds]
-    unused_keys = given_keys(entries[0])
-    for kind in kinds:
-        spec, _ = find_kind(kind, "", None)
-        unused_keys -= spec.config_keys
-    if unused_keys:
-        raise InputError(f"{min(unused_keys)} does not apply to {' or '.join(kinds)}: leave it out")
-    return entries

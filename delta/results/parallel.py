@@ -10,7 +10,9 @@ from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import TypeVar
 
-from delta.runtime.machine import allowed_cpus
+from delta.errors import InputError
+from delta.model.formatting import format_bytes
+from delta.runtime.machine import allowed_cpus, available_memory
 from delta.runtime.progress import ProgressCallback, progress
 from delta.runtime.status_channel import is_supervised
 
@@ -67,6 +69,16 @@ def map_in_threads(
                 report = stack.enter_context(display)
             if report:
                 report(done, len(items))
+
+
+def require_memory(nbytes: int, what: str, remedy: str) -> None:
+    """Raise InputError if a result of this size cannot fit in the memory that is free."""
+    free = available_memory()
+    if nbytes > free:
+        raise InputError(
+            f"{what} takes {format_bytes(nbytes)}, and {format_bytes(free)} of memory is free: "
+            f"{remedy}"
+        )
 
 
 def _map_in_pool(

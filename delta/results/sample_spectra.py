@@ -1,7 +1,6 @@
 """Compute the spectra of time windows from a run's stored samples, with the workers' kernels."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
 
@@ -18,7 +17,7 @@ from delta.results.windows import Window
 from delta.spectral.builds import COMPLEX
 from delta.spectral.cross import QuantityRequest, cross_pass
 from delta.spectral.signal import Floats
-from delta.spectral.spectra import Spectra
+from delta.spectral.spectra import Spectra, join_spectra
 from delta.spectral.stft import Stft
 from delta.spectral.tiling import tile_pairs
 
@@ -161,28 +160,8 @@ def _join_blocks(blocks: Iterable[_Transformed]) -> Iterator[_Transformed]:
 
 
 def _join(blocks: Sequence[_Transformed]) -> _Transformed:
-    """Return the spectra of all the blocks' segments, whose S is the weighted mean of theirs."""
-    if len(blocks) == 1:
-        return blocks[0]
-    parts = [block.spectra for block in blocks]
-    counts = np.array([part.layout.n_segments for part in parts])
-    joined = Spectra(replace(parts[0].layout, n_segments=int(counts.sum())))
-    # Each part's sqrt(Sxx) is weighted so that the squares add up to the mean power.
-    scales = np.array([part.scale for part in parts]) * np.sqrt(counts / counts.sum())[:, None]
-    joined.scale[:] = np.hypot.reduce(scales)
-    shares = np.divide(scales, joined.scale, out=np.zeros_like(scales), where=joined.scale > 0)
-    amplitudes = np.array([part.amplitude for part in parts]) * shares[..., None]
-    amplitude = np.sqrt(np.sum(amplitudes**2, axis=0))
-    joined.amplitude[:] = amplitude
-    factors = np.divide(amplitudes, amplitude, out=np.zeros_like(amplitudes), where=amplitude > 0)
-
-    n_channels, n_blocks, _, _, lanes = joined.coefficients.shape
-    factors = factors[..., : n_blocks * lanes].astype(joined.coefficients.dtype)
-    factors = np.repeat(factors.reshape(len(parts), n_channels, n_blocks, 1, 1, lanes), 2, axis=4)
-    targets = np.split(joined.coefficients, np.cumsum(counts)[:-1], axis=2)
-    for part, factor, target in zip(parts, factors, targets, strict=True):
-        np.multiply(part.coefficients, factor, out=target)
-    return _Transformed(joined, [run for block in blocks for run in block.segments])
+    spectra = join_spectra([block.spectra for block in blocks])
+    return _Transformed(spectra, [run for block in blocks for run in block.segments])
 
 
 def _auto_power(spectra: Spectra, channels: Indices, n_channels: int) -> Floats:

@@ -5,13 +5,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-import msgspec
 import numpy as np
 
 from delta.analysis.signal_info import SignalInfo
 from delta.errors import InputError
 from delta.model.channels import Indices, Selection
-from delta.model.formatting import format_bytes
 from delta.model.output import Coordinate
 from delta.registry.analyses import DENSITY
 from delta.results.arguments import (
@@ -24,11 +22,11 @@ from delta.results.arguments import (
     validate_stft,
     validate_windows,
 )
+from delta.results.parallel import require_memory
 from delta.results.snapshot import RunSnapshot
 from delta.results.user_warnings import warn_user
 from delta.results.window_reader import Block, WindowReader
 from delta.results.windows import find_windows, window_attributes
-from delta.runtime.machine import available_memory
 from delta.spectral.signal import Floats, Signal
 
 if TYPE_CHECKING:
@@ -83,10 +81,9 @@ class TimeSeries(ABC):
         steps = validate_preprocess(preprocess, snapshot.settings.preprocess)
         self.windows = find_windows(snapshot, windows_s)
         self._reader = WindowReader(snapshot, np.sort(rows), steps)
-        self.attributes: dict[str, Any] = window_attributes(snapshot, self.windows) | {
-            "fs": self._reader.fs,
-            "preprocess": msgspec.json.encode(steps).decode(),
-        }
+        self.attributes: dict[str, Any] = (
+            window_attributes(snapshot, self.windows) | self._reader.attributes
+        )
 
     def map(self, function: Callable[[SeriesBlock], Result]) -> Iterator[Result]:
         """Yield the function's result for each block, in order. It runs on several threads."""
@@ -237,13 +234,3 @@ class SpectrogramSeries(TimeSeries):
     def _values(self, signal: Signal) -> Floats:
         spectra = self._stft(signal.inner, origin=signal.origin, gain=signal.gain)
         return np.asarray(spectra.segment_power()[0])
-
-
-def require_memory(nbytes: int, what: str, remedy: str) -> None:
-    """Raise InputError if a result of this size cannot fit in the memory that is free."""
-    free = available_memory()
-    if nbytes > free:
-        raise InputError(
-            f"{what} takes {format_bytes(nbytes)}, and {format_bytes(free)} of memory is free: "
-            f"{remedy}"
-        )

@@ -11,6 +11,7 @@ from itertools import pairwise
 from math import ceil
 from typing import Any, NamedTuple, TypeVar
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -91,6 +92,8 @@ class WindowReader:
         The steps, as designed for the run's sample rate.
     fs : float
         The signal's sample rate after any decimation, in Hz.
+    attributes : dict
+        That rate and the steps, as the `attrs` of a result.
     """
 
     def __init__(
@@ -104,6 +107,7 @@ class WindowReader:
             steps, timebase.fs, timebase.longest_chunk, settings.precision
         )
         self.fs = timebase.fs / self.preprocessing.decimation
+        self.attributes = {"fs": self.fs, "preprocess": msgspec.json.encode(steps).decode()}
         self._snapshot = snapshot
         self._samples = snapshot.samples
         self._bad_channels = cache(snapshot.bad_channels)
@@ -124,6 +128,11 @@ class WindowReader:
     def unit(self) -> str:
         """The unit of the signal."""
         return self._screen.unit
+
+    @property
+    def n_rows_read(self) -> int:
+        """The number of channels that are read, which is all of them if a step mixes them."""
+        return len(self._rows)
 
     def scaling(self, window: Window) -> Scaling:
         """Return a window's normalisation, which may need a pass over its samples for the mean."""

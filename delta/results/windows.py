@@ -78,8 +78,8 @@ class Window:
         nfft = next((nfft for nfft in shorter if fits(replace(stft, nfft=nfft))), None)
         remedy = f"use nfft {nfft}, or widen the window" if nfft else "widen the window"
         raise InputError(
-            f"{name} holds {length} ({1e3 * self.n_samples / fs:.4g} ms){parts}, which is too short "
-            f"for two segments of nfft {stft.nfft}: {remedy}"
+            f"{name} holds {length} ({1e3 * self.n_samples / fs:.4g} ms){parts}, which is too "
+            f"short for two segments of nfft {stft.nfft}: {remedy}"
         )
 
 

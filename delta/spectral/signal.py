@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from delta.spectral.builds import kernels
-from delta.spectral.stft import kernel_samples
+from delta.spectral.stft import kernel_samples, moments
 
 Floats = NDArray[np.float64]
 
@@ -92,12 +92,40 @@ def standard_moment(signal: Signal, order: int) -> Floats:
     Order 3 is the skewness. Order 4 is Pearson's kurtosis, which is 3 for a Gaussian. The margins
     are left out, and a constant or masked channel gives NaN.
     """
-    moments = np.empty(len(signal.samples))
+    values = np.empty(len(signal.samples))
     with np.errstate(invalid="ignore", divide="ignore"):
         for i, row in enumerate(signal.inner):  # One channel at a time stays in cache.
             x = row - np.float64(row[0])
             x -= x.mean()
             x /= np.sqrt(np.mean(x * x))
             square = x * x
-            moments[i] = np.mean(square * (x if order == 3 else square))
-    return np.asarray(moments * np.sign(signal.gain) ** order)
+            values[i] = np.mean(square * (x if order == 3 else square))
+    return np.asarray(values * np.sign(signal.gain) ** order)
+
+
+def central_moments(signal: Signal) -> Floats:
+    """Return each channel's count of samples, mean, and central moments 2 to 4, as (5, channel).
+
+    The margins are left out. All five are 0 for a masked channel, and for one that is not finite.
+    """
+    mean, deviation = moments(signal.inner)
+    with np.errstate(invalid="ignore"):
+        mean = (mean - signal.origin) * signal.gain
+    deviation *= np.abs(signal.gain)
+    higher = [np.nan_to_num(standard_moment(signal, n)) * deviation**n for n in (3, 4)]
+    count = np.full(len(mean), len(signal.core))
+    return np.where(np.isfinite(mean + deviation), [count, mean, deviation**2, *higher], 0)
+
+
+def pooled_standard_moment(parts: Floats, order: int) -> Floats:
+    """Return the `standard_moment` of several signals together, from their `central_moments`."""
+    count, mean, m2, m3, m4 = parts.swapaxes(0, 1)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        weight = count / count.sum(axis=0)
+        shift = mean - np.sum(weight * mean, axis=0)
+        variance = np.sum(weight * (m2 + shift**2), axis=0)
+        if order == 3:
+            moment = m3 + 3 * m2 * shift + shift**3
+        else:
+            moment = m4 + 4 * m3 * shift + 6 * m2 * shift**2 + shift**4
+        return np.asarray(np.sum(weight * moment, axis=0) / variance ** (order / 2))

@@ -1,7 +1,8 @@
 """A chunk's segment spectra, laid out for the kernels in one buffer that ranks can share."""
 
+from collections.abc import Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from types import ModuleType
 from typing import Any, Self
@@ -224,6 +225,30 @@ class Spectra(Amplitudes):
         shares = shares.reshape(layout.n_channels, layout.n_segments, -1)[..., :n_bins]
         total = (self.amplitude[:, :n_bins] * self.scale[:, None]) ** 2 * layout.n_segments
         return np.asarray(shares * total[:, None])
+
+
+def join_spectra(parts: Sequence[Spectra]) -> Spectra:
+    """Return the spectra of all the parts' segments, whose S is the weighted mean of theirs."""
+    if len(parts) == 1:
+        return parts[0]
+    counts = np.array([part.layout.n_segments for part in parts])
+    joined = Spectra(replace(parts[0].layout, n_segments=int(counts.sum())))
+    # Each part's sqrt(Sxx) is weighted so that the squares add up to the mean power.
+    scales = np.array([part.scale for part in parts]) * np.sqrt(counts / counts.sum())[:, None]
+    joined.scale[:] = np.hypot.reduce(scales)
+    shares = np.divide(scales, joined.scale, out=np.zeros_like(scales), where=joined.scale > 0)
+    amplitudes = np.array([part.amplitude for part in parts]) * shares[..., None]
+    amplitude = np.sqrt(np.sum(amplitudes**2, axis=0))
+    joined.amplitude[:] = amplitude
+    factors = np.divide(amplitudes, amplitude, out=np.zeros_like(amplitudes), where=amplitude > 0)
+
+    n_channels, n_blocks, _, _, lanes = joined.coefficients.shape
+    factors = factors[..., : n_blocks * lanes].astype(joined.coefficients.dtype)
+    factors = np.repeat(factors.reshape(len(parts), n_channels, n_blocks, 1, 1, lanes), 2, axis=4)
+    targets = np.split(joined.coefficients, np.cumsum(counts)[:-1], axis=2)
+    for part, factor, target in zip(parts, factors, targets, strict=True):
+        np.multiply(part.coefficients, factor, out=target)
+    return joined
 
 
 def in_range(peaks: NDArray[np.float64], precision: Precision) -> bool:
