@@ -7,11 +7,13 @@ from delta.errors import InputError
 from delta.examples import copy_examples
 
 ROOT = Path(__file__).parents[2]
-CONFIGS = sorted(set(ROOT.glob("configs/*")) - {ROOT / "configs/delta.schema.json"})
+# The README's commands leave a shot and folders of runs and streams beside the configs.
+IN_CONFIGS = [path for path in ROOT.glob("configs/*") if path.is_file() and path.suffix != ".h5"]
+CONFIGS = sorted(set(IN_CONFIGS) - {ROOT / "configs/delta.schema.json"})
 
 
 def test_every_config_and_job_script_is_copied(tmp_path):
-    shipped = [*ROOT.glob("configs/*"), *ROOT.glob("deploy/*")]
+    shipped = [*IN_CONFIGS, *ROOT.glob("deploy/*")]
     assert copy_examples(tmp_path / "new") == {path.name: True for path in shipped}
     for path in shipped:
         assert (tmp_path / "new" / path.name).read_bytes() == path.read_bytes()
