@@ -54,11 +54,11 @@ class SignalInfo:
         return self.fs / self.nfft
 
     def bins(self, band_hz: Interval | None, key: str) -> range:
-        """Return the frequency bins in a band, or all for None. Errors name the config `key`."""
+        """Return the frequency bins in a band, or all if it is None. Errors name `key`."""
         return bins_in_band(all_bins(self.nfft), self.bin_hz, band_hz, key)
 
     def lags(self, max_lag_s: float | None) -> range:
-        """Return a correlation's lags, in samples, up to this size in s, or all for None."""
+        """Return a correlation's lags, in samples, within ±`max_lag_s`, or all if it is None."""
         lags = all_lags(self.nfft)
         if max_lag_s is None:
             return lags

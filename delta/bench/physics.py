@@ -1,4 +1,4 @@
-"""Benchmarks of what a `when` condition saves, and of the physics calls on a stored shot."""
+"""Benchmarks of analysing only chunks above a power threshold, and of maps from a stored run."""
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -16,7 +16,7 @@ FILE_TO_LOCAL_STORE = {"transport": {"engine": "BP5"}, "storage": {"backend": "l
 BURST_POWER = 4e-6
 
 
-def compare_when(folder: Path, n_chunks: int, stop: Stop) -> Iterator[Table]:
+def compare_conditional_analysis(folder: Path, n_chunks: int, stop: Stop) -> Iterator[Table]:
     """Yield a table of the time and space of a shot with one burst, with and without `when`."""
     physics = Physics()
     n_chunks = max(n_chunks // 5, 15)

@@ -22,7 +22,11 @@ CHUNK_PARTS = {
     "bicoherence": steps.bicoherence,
 }
 LINK_PARTS = ("link", "compression", "engines")
-SHOT_PARTS = {"adaptive": physics.compare_when, "physics": physics.time_physics, "day": many_shots}
+SHOT_PARTS = {
+    "adaptive": physics.compare_conditional_analysis,
+    "physics": physics.time_physics,
+    "day": many_shots,
+}
 
 
 def run_parts(

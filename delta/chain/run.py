@@ -126,7 +126,7 @@ def _folder_overrides(config: Config, run_id: str, folders: ExitStack) -> Iterat
         parents["spool"] = Path(config.spool.path)
     for key, hop in _hops_by_key(config).items():
         if not hop.is_network:
-            parents[key] = hop.file.parent
+            parents[key] = hop.folder.parent
     for key, parent in parents.items():
         temporary = _temporary_folder(parent / f"run-{run_id}.{key}", f"{key}.path")
         folder = folders.enter_context(temporary)

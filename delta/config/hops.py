@@ -1,4 +1,4 @@
-"""The hops of a config, each of which connects one role to the next, with defaults filled in."""
+"""The hops of a config: its links from the generator, through any middleman, to the processor."""
 
 from functools import partial
 from pathlib import Path
@@ -23,7 +23,7 @@ class Hop(Struct, frozen=True):
         The name of the hop's section in the config, and that section.
     port
         The first of a network hop's ports.
-    stem
+    name_prefix
         The first part of the name of a file engine's folder.
     source
         The receiver's `source` section. The original Delta's stream says too little without it.
@@ -33,21 +33,21 @@ class Hop(Struct, frozen=True):
         The size limit of a file engine's folder under `delete_stored`.
     sender, sender_number
         The sender's name and position, if the config has several senders.
-    sending, receiving
+    sender_placement, receiver_placement
         The CPU placement of the roles at the two ends.
     """
 
     key: Literal["transport", "relay"]
     settings: HopSettings
     port: int = FIRST_PORTS["transport"]
-    stem: str = "stream"
+    name_prefix: str = "stream"
     source: SourceSettings = SourceSettings(kind="live")
     is_only_hop: bool = False
     max_bytes: float = 20e9
     sender: str | None = None
     sender_number: int = 0
-    sending: RolePlacement = RolePlacement()
-    receiving: RolePlacement = RolePlacement()
+    sender_placement: RolePlacement = RolePlacement()
+    receiver_placement: RolePlacement = RolePlacement()
 
     @property
     def engine(self) -> str:
@@ -76,7 +76,7 @@ class Hop(Struct, frozen=True):
 
     @property
     def min_streams(self) -> int:
-        """The number of parallel streams, or 1 if the sender chooses it."""
+        """The number of parallel streams, or 1 under `streams: auto`."""
         return 1 if self.settings.streams == "auto" else self.settings.streams
 
     def ports(self, n_streams: int | None = None) -> range:
@@ -87,19 +87,19 @@ class Hop(Struct, frozen=True):
         return range(self.port, self.data_port + n_data_ports)
 
     @property
-    def file(self) -> Path:
+    def folder(self) -> Path:
         """The folder that a file engine writes."""
-        name = f"{self.stem}.{self.key}.{self.spec.file_suffix}"
+        name = f"{self.name_prefix}.{self.key}.{self.spec.file_suffix}"
         return Path(self.settings.path or "streams", name)
 
     def __str__(self) -> str:
         # A stream without a header has a name of its writer's choice, so only its folder is known.
-        file = self.file if self.spec.has_header else self.file.parent
-        place = f"{self.address}:{self.port}" if self.is_network else file
+        folder = self.folder if self.spec.has_header else self.folder.parent
+        place = f"{self.address}:{self.port}" if self.is_network else folder
         return f"{self.engine} at {place}"
 
 
-def stream_stem(config: Config) -> str:
+def stream_name_prefix(config: Config) -> str:
     """Return the first part of the names of a stream's files and spools."""
     source_stem = Path(config.source.path).stem or "live"
     stem = source_stem if config.shot is None else f"shot-{config.shot}"
@@ -118,7 +118,7 @@ def hops(config: Config) -> list[Hop]:
     placement = config.placement
     make_hop = partial(
         Hop,
-        stem=stream_stem(config),
+        name_prefix=stream_name_prefix(config),
         source=config.source,
         max_bytes=config.spool.max_gb * 1e9,
         sender=config.sender,
@@ -130,15 +130,19 @@ def hops(config: Config) -> list[Hop]:
             first,
             first.params.port or default_port(config, "transport"),
             is_only_hop=not second,
-            sending=placement.generator,
-            receiving=placement.middleman if second else placement.processor,
+            sender_placement=placement.generator,
+            receiver_placement=placement.middleman if second else placement.processor,
         )
     ]
     if second:
         port = second.params.port or default_port(config, "relay")
         result.append(
             make_hop(
-                "relay", second, port, sending=placement.middleman, receiving=placement.processor
+                "relay",
+                second,
+                port,
+                sender_placement=placement.middleman,
+                receiver_placement=placement.processor,
             )
         )
     return result

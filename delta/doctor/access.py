@@ -33,7 +33,7 @@ def check_sending_end(topic: str, hop: Hop) -> Finding:
         return f"{hop}, an address of this machine" + (", encrypted" if secret else "")
 
     if not hop.is_network:
-        return check_folder(topic, hop.file.parent, f"{hop.key}.path")
+        return check_folder(topic, hop.folder.parent, f"{hop.key}.path")
     return try_check(topic, check_address)
 
 
@@ -112,10 +112,10 @@ def check_store(settings: StorageSettings) -> Finding:
 def _check_stream_folder(topic: str, hop: Hop) -> Finding:
     """Check that the folder exists in which a file engine's receiver looks for its stream."""
     try:
-        require_expanded(hop.file, f"{hop.key}.path")
+        require_expanded(hop.folder, f"{hop.key}.path")
     except InputError as error:
         return gap_from_error(topic, error)
-    if os.path.isdir(hop.file.parent):  # noqa: PTH112  (never raises)
+    if os.path.isdir(hop.folder.parent):  # noqa: PTH112  (never raises)
         return Finding(topic, "ok", f"{hop}, whose folder is there")
     remedy = f"start the {SENDING_ROLES[hop.key]}, on a file system that this machine sees"
-    return Finding(topic, "note", f"{hop.file.parent} is not there yet", remedy)
+    return Finding(topic, "note", f"{hop.folder.parent} is not there yet", remedy)

@@ -1,4 +1,4 @@
-"""Checks the software and the hardware of this machine: ADIOS2, MPI, the kernels, CPUs and GPUs.
+"""Checks this machine's ADIOS2, MPI, CPUs and GPUs, and Delta's compiled extensions.
 
 A library that may crash or hang as it loads is probed in a child process.
 """
@@ -40,7 +40,7 @@ def check_installation() -> Finding:
 
 
 def check_engines(needed: Collection[str]) -> Finding:
-    """Report the engines that work here. A missing one is a gap only if it is in `needed`."""
+    """Report the engines that work here. A missing one fails the check only if `needed`."""
     try:
         inventory = _run_probe([*python_module(), "delta.transport.adios.inventory"])
     except ProbeError as error:
@@ -129,7 +129,7 @@ def check_cpus(threads: int) -> Finding:
 
 
 def check_gpu(*, is_needed: bool) -> Finding:
-    """Count the GPUs that CuPy finds. Having none is a gap only if one `is_needed`."""
+    """Count the GPUs that CuPy finds. Having none fails the check only if one `is_needed`."""
     try:
         return Finding("GPU", "ok", f"CUDA GPUs that CuPy finds: {count_gpus()}")
     except DeltaError as error:

@@ -3,7 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
-from delta.config.hops import stream_stem
+from delta.config.hops import stream_name_prefix
 from delta.config.settings import Config
 from delta.model.chunkset import NO_CHUNKS, ChunkSet
 from delta.model.messages import ChunkData, End
@@ -21,7 +21,7 @@ CHUNK_GONE_REASON = (
 
 def spool_folder(config: Config, stream_id: str) -> Path:
     """Return the folder in which the live stream with this id spools its chunks."""
-    return Path(config.spool.path, f"{stream_stem(config)}.live-{stream_id}")
+    return Path(config.spool.path, f"{stream_name_prefix(config)}.live-{stream_id}")
 
 
 def find_spools(config: Config, *, of_any_shot: bool = False) -> list[Path]:

@@ -66,7 +66,7 @@ class Relay(ChunkSupplier):
         self._delivered = NO_CHUNKS
         self._lock = threading.Lock()
         self._has_been_full = False
-        metrics.QUEUE.follow("spool", lambda: len(spool.chunks))
+        metrics.QUEUE.set_function("spool", lambda: len(spool.chunks))
 
     def have(self) -> ChunkSet:
         """Return the chunks that the upstream sender need not send."""

@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 
 from delta.analysis.shot_plan import check_config
-from delta.config.hops import hops, stream_stem
+from delta.config.hops import hops, stream_name_prefix
 from delta.config.senders import require_one_sender
 from delta.config.settings import Config
 from delta.errors import InputError
@@ -154,7 +154,7 @@ def _store(
 
 def spool_prefix(config: Config) -> Path:
     """Return the path of the stream's spool folder, without the checksum that ends its name."""
-    return Path(config.spool.path, f"{stream_stem(config)}.relay-")
+    return Path(config.spool.path, f"{stream_name_prefix(config)}.relay-")
 
 
 def _default_spool_folder(config: Config) -> Path:

@@ -218,7 +218,7 @@ class LedgerWriter:
         except StoreError as error:
             self._store_error = error
             raise
-        metrics.CHUNKS.count(entry.fate)
+        metrics.CHUNKS.inc(entry.fate)
         for timing in entry.timings:
             metrics.STAGES.observe(timing.stage, timing.seconds)
 

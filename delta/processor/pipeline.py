@@ -78,7 +78,7 @@ class Pipeline:
         self._queue: queue.Queue[QueuedChunk | None] = queue.Queue(QUEUE_LENGTH)
         self._fatal_error: BaseException | None = None
         self._logged_errors: set[str] = set()
-        metrics.QUEUE.follow("processor", self._queue.qsize)
+        metrics.QUEUE.set_function("processor", self._queue.qsize)
 
         arena = workers.arena
         pickled = np.frombuffer(pickle.dumps(job), np.uint8)

@@ -21,7 +21,7 @@ class EngineSpec:
         Whether the sender writes Delta's header, which says what the shot and its samples are.
         Without one, the receiver makes a header up, and a hop carries only one recorded shot.
     file_suffix
-        The ending of the folder that a file engine writes, `Hop.file`.
+        The ending of the folder that a file engine writes, `Hop.folder`.
     can_delete_stored
         Whether a file engine obeys `delete_stored`. The config is refused if it does not.
     is_network

@@ -1,4 +1,7 @@
-"""The metrics that a role offers to Prometheus. Until they are served, updates do nothing."""
+"""The Prometheus metrics of the generator, the middleman and the processor.
+
+Until they are served, updates do nothing.
+"""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -26,7 +29,7 @@ class Metric:
     label: str
     _collector: Any = None
 
-    def count(self, label: str, amount: float = 1) -> None:
+    def inc(self, label: str, amount: float = 1) -> None:
         """Add to a counter."""
         if self._collector:
             self._collector.labels(label).inc(amount)
@@ -36,16 +39,16 @@ class Metric:
         if self._collector:
             self._collector.labels(label).observe(value)
 
-    def follow(self, label: str, read: Callable[[], float]) -> None:
+    def set_function(self, label: str, read: Callable[[], float]) -> None:
         """Have a gauge call `read` for its value whenever Prometheus asks for it."""
         if self._collector:
             self._collector.labels(label).set_function(read)
 
 
-CHUNKS = Metric("Counter", "chunks", "Chunks sent, received, or entered in the ledger", "fate")
+CHUNKS = Metric("Counter", "chunks", "Chunks by outcome, such as sent, received or stored", "fate")
 BYTES = Metric("Counter", "bytes", "Bytes of samples sent or received", "way")
 QUEUE = Metric(
-    "Gauge", "queue_chunks", "Chunks unacked, in the spool, or before the pools", "queue"
+    "Gauge", "queue_chunks", "Chunks that wait for an ack, on disk, or for a worker", "queue"
 )
 STAGES = Metric("Histogram", "stage_seconds", "The time of each task, and in the queue", "stage")
 

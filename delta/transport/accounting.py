@@ -35,7 +35,7 @@ class SenderAccount:
         self.waiting = resume.waiting
         self.have = ChunkSet.from_ranges(resume.have)
         self.in_flight = ChunkSet.from_ranges(resume.pending)
-        metrics.QUEUE.follow("unacked", lambda: len(self.in_flight))
+        metrics.QUEUE.set_function("unacked", lambda: len(self.in_flight))
 
     @property
     def covered(self) -> ChunkSet:

@@ -76,7 +76,7 @@ class Receiver(ABC):
     Parameters
     ----------
     hop
-        The hop's settings. A file engine reads the folder `hop.file`.
+        The hop's settings. A file engine reads the folder `hop.folder`.
     stop
         Every wait goes through this, as `self._stop.wait`, so that a signal ends it.
     shot
@@ -103,10 +103,10 @@ class Receiver(ABC):
         self._policy = policy
         self.reconnect = ReconnectPolicy(hop, "sender", policy.keep_waiting)
         self._account_lock = threading.RLock()
-        self._affinity = AffinityGroup(hop.receiving.receive)
+        self._affinity = AffinityGroup(hop.receiver_placement.receive)
         with ExitStack() as self._resources:
             self._open()
-            compressor = Compressor(hop.receiving.compression)
+            compressor = Compressor(hop.receiver_placement.compression)
             self._compressor = self._resources.enter_context(closing(compressor))
             if hop.settings.archive:
                 archiver = Archiver(Path(hop.settings.archive), f"{hop.key}.archive", compressor)
@@ -289,6 +289,6 @@ class Receiver(ABC):
             if not is_new and index not in self._account.pending:
                 self._send_ack(index)
         if is_new:
-            metrics.CHUNKS.count("received")
-            metrics.BYTES.count("received", chunk_data.samples.nbytes)
+            metrics.CHUNKS.inc("received")
+            metrics.BYTES.inc("received", chunk_data.samples.nbytes)
             yield chunk_data

@@ -114,8 +114,8 @@ class DeliveryStats:
         self.n_compressed += packed is not chunk_data
         self.nbytes += chunk_data.samples.nbytes
         self.sent_bytes += packed.samples.nbytes
-        metrics.CHUNKS.count("sent")
-        metrics.BYTES.count("sent", chunk_data.samples.nbytes)
+        metrics.CHUNKS.inc("sent")
+        metrics.BYTES.inc("sent", chunk_data.samples.nbytes)
 
     def require_no_failure(self) -> None:
         """Raise PeerError if the receiver has reported chunks that it could not process."""
@@ -129,7 +129,7 @@ class Sender(ABC):
     Parameters
     ----------
     hop
-        The hop's settings. A file engine writes into the folder `hop.file`.
+        The hop's settings. A file engine writes into the folder `hop.folder`.
     stop
         Every wait goes through this, as `self._stop.wait`, so that a signal ends it.
     shot
@@ -154,7 +154,7 @@ class Sender(ABC):
         self._helper_pool = helper_pool
         self.reconnect = ReconnectPolicy(hop, "receiver", keep_waiting)
         self.delivery = DeliveryStats()
-        self._affinity = AffinityGroup(hop.sending.send)
+        self._affinity = AffinityGroup(hop.sender_placement.send)
         with ExitStack() as self._resources:
             self._packer = self._resources.enter_context(closing(Packer(hop)))
             self._open()

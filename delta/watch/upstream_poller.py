@@ -54,7 +54,7 @@ class UpstreamPoller:
         for hop in self._input_hops(config):
             if not hop.is_network:
                 self._journal = self._journal or Journal(config, self._role)
-                in_files.update(find_shots(hop.file))
+                in_files.update(find_shots(hop.folder))
             elif offer := ask_offer(hop, self._stop):
                 offered.append(PendingShot(offer.shot, is_offered=True))
         yield from sorted(offered, key=lambda pending: pending.shot or 0)
@@ -71,4 +71,4 @@ class UpstreamPoller:
 
 
 def _describe_hop(hop: Hop) -> str:
-    return str(hop) if hop.is_network else f"{hop.file.parent} for {hop.engine} streams"
+    return str(hop) if hop.is_network else f"{hop.folder.parent} for {hop.engine} streams"

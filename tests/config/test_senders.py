@@ -22,7 +22,8 @@ def test_each_has_its_own_file_ports_and_stream(tmp_path, senders):
         tmp_path, shot=5, source=SOURCE, senders=senders, relay={"params": {"Port": 2000}}
     )
     found = [
-        (c.source.path, *(h.port for h in hops(c)), hops(c)[0].stem) for c in sender_configs(config)
+        (c.source.path, *(h.port for h in hops(c)), hops(c)[0].name_prefix)
+        for c in sender_configs(config)
     ]
     assert found == [
         (str(tmp_path / "0.npz"), 50001, 2000, "shot-5.0"),

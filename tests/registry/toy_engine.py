@@ -1,4 +1,4 @@
-"""A minimal engine: one file for each message, in the folder `hop.file`."""
+"""A minimal engine: one file for each message, in the folder `hop.folder`."""
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from delta.transport.sender import Sender, wait_for_header
 
 class ToySender(Sender):
     def _deliver(self, supplier):
-        folder = self.hop.file
+        folder = self.hop.folder
         write_durably(folder / "header", messages.encode(wait_for_header(supplier, self._stop)))
         supplier.resume(NO_CHUNKS)
         while not isinstance(step := self._next_step(supplier, self.delivery.have), messages.End):
@@ -27,7 +27,7 @@ class ToyReceiver(Receiver):
     _has_header = False
 
     def _receive(self):
-        folder = self.hop.file
+        folder = self.hop.folder
         has_ended = (folder / "end").exists()  # This comes first, so that no chunk is missed.
         written = ChunkSet.of(*(int(path.stem) for path in folder.glob("*.chunk")))
         if not self._has_header and (folder / "header").exists():

@@ -16,10 +16,10 @@ def test_metrics_count_from_the_moment_that_they_are_served(monkeypatch, caplog)
     for metric in (metrics.CHUNKS, metrics.BYTES, metrics.QUEUE, metrics.STAGES):
         monkeypatch.setattr(metric, "_collector", None)
     caplog.set_level(logging.INFO, "delta")
-    metrics.CHUNKS.count("stored")
+    metrics.CHUNKS.inc("stored")
     with metrics.serve_metrics("0"):
-        metrics.CHUNKS.count("stored", 2)
-        metrics.QUEUE.follow("spool", lambda: 5)
+        metrics.CHUNKS.inc("stored", 2)
+        metrics.QUEUE.set_function("spool", lambda: 5)
         metrics.STAGES.observe("stft", 0.25)
         port = re.search(r"metrics are on 127\.0\.0\.1, port (\d+)", caplog.text)[1]
         connection = HTTPConnection("127.0.0.1", int(port))

@@ -66,7 +66,7 @@ def test_a_finished_stream_is_found_again_only_if_it_is_written_anew(config, sto
     def poll_after_restart():
         return list(UpstreamPoller(config.watcher, hops, "processor", stop).poll())
 
-    streams = {shot: hops(config.watcher.for_shot(shot))[0].file for shot in (1, 2)}
+    streams = {shot: hops(config.watcher.for_shot(shot))[0].folder for shot in (1, 2)}
     for stream in streams.values():
         stream.mkdir(parents=True)
     poller = UpstreamPoller(config.watcher, hops, "processor", stop)

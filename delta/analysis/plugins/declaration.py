@@ -105,7 +105,7 @@ def output(
 
 
 def is_plugin(kind: str) -> bool:
-    """Return whether a kind names a plug-in: it is neither a built-in kind nor a misspelt one."""
+    """Return whether an analysis's `kind` names a plug-in, and not a built-in or a misspelt one."""
     built_in = analysis_kinds()
     return ":" in kind or (kind not in built_in and not nearest(kind, built_in))
 

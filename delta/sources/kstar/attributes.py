@@ -1,4 +1,7 @@
-"""An ECEI shot's attributes, which files hold as numbers, text or bytes, alone or in arrays."""
+"""Parses the attributes of a KSTAR ECEI file, such as its sample rate, trigger time and optics.
+
+Files hold them as numbers, text or bytes, alone or in arrays.
+"""
 
 import logging
 import math
@@ -16,8 +19,8 @@ from delta.sources.base import as_text
 
 log = logging.getLogger(__name__)
 
-OPTICS = ("TFcurrent", "LoFreq", "LensFocus", "LensZoom")
-KNOWN_KEYS = (*OPTICS, "Mode", "HarmNum", "SampleRate", "TriggerTime", "ShotNum", "dev")
+POSITION_KEYS = ("TFcurrent", "LoFreq", "LensFocus", "LensZoom")
+KNOWN_KEYS = (*POSITION_KEYS, "Mode", "HarmNum", "SampleRate", "TriggerTime", "ShotNum", "dev")
 # A value outside its range was never written, or is in another unit.
 USABLE_RANGES = {
     "TFcurrent": (1, 100),
@@ -115,8 +118,8 @@ class Attributes(dict[str, Any]):
         return {"O": 1, "X": 2, "": 2}.get(self._mode(), math.nan)
 
     def missing_position_keys(self) -> list[str]:
-        """Return the names of the attributes that the positions need and that are not usable."""
-        missing = [key for key in OPTICS if not self.numbers(key)]
+        """Return the names of the attributes that are needed to compute R and z but unusable."""
+        missing = [key for key in POSITION_KEYS if not self.numbers(key)]
         return [*missing, "Mode"] if math.isnan(self.harmonic) else missing
 
     def _mode(self) -> str:
@@ -133,7 +136,7 @@ class Attributes(dict[str, Any]):
 
 
 def configured_device(fallbacks: Mapping[str, Any]) -> str:
-    """Return the device that `source.attributes` names as `dev`, in upper case, or else ""."""
+    """Return the ECEI array, such as "GT", that `source.attributes` names as `dev`, or else ""."""
     given = (value for key, value in fallbacks.items() if match_name(key, KNOWN_KEYS) == "dev")
     return str(next(given, "")).strip().upper()
 

@@ -14,7 +14,7 @@ class Packer:
     def __init__(self, hop: Hop) -> None:
         self._setting = hop.settings.compression
         self._selector = CodecSelector()
-        self._compressor = Compressor(hop.sending.compression)
+        self._compressor = Compressor(hop.sender_placement.compression)
 
     def pack(self, chunk_data: ChunkData) -> ChunkData:
         """Return the chunk as it will travel. One that is compressed already stays as it is."""

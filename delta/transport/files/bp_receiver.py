@@ -41,7 +41,7 @@ class BpReceiver(Receiver):
         self._engines = self._resources.enter_context(closing(engines))
 
     def _check_location(self) -> None:
-        require_expanded(self.hop.file.parent, f"{self.hop.key}.path")
+        require_expanded(self.hop.folder.parent, f"{self.hop.key}.path")
 
     def _receive(self) -> ChunkData | None:
         if self._steps is None or self._must_reread:
@@ -82,7 +82,7 @@ class BpReceiver(Receiver):
 
     def _candidates(self) -> list[Path]:
         """Return the folders in which the stream may appear, in order of preference."""
-        return [self.hop.file]
+        return [self.hop.folder]
 
     def _find_file(self) -> Path | None:
         """Return the stream's folder, or None while no candidate has a manifest."""

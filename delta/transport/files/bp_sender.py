@@ -42,25 +42,25 @@ class BpSender(FolderSender):
 
     def _add_segment(self, header: Header, supplier: ChunkSupplier) -> None:
         """Write the chunks that the earlier segments lack into a new segment."""
-        remove_partial_files(self.hop.file)
-        number = (read_manifest(self.hop.file) or Manifest()).n_segments
+        remove_partial_files(self.hop.folder)
+        number = (read_manifest(self.hop.folder) or Manifest()).n_segments
         has_end = self._scan_existing(header, number)
         supplier.resume(self.delivery.have)
         wanted = messages.expected_chunks(header, None)
         if has_end and wanted is not None and not wanted - self.delivery.have:
-            log.info("%s holds the whole stream already", self.hop.file)
+            log.info("%s holds the whole stream already", self.hop.folder)
             return
-        write_manifest(self.hop.file, number)
+        write_manifest(self.hop.folder, number)
         if number:  # A sender that was killed may have begun this segment.
-            shutil.rmtree(segment_path(self.hop.file, number), ignore_errors=True)
+            shutil.rmtree(segment_path(self.hop.folder, number), ignore_errors=True)
         with self._engines.acquire() as engine:
-            engine.open(write=True, file=segment_path(self.hop.file, number))
+            engine.open(write=True, file=segment_path(self.hop.folder, number))
             engine.await_reply(self._stop)
             self._write(engine, header)
-            with heartbeat(self.hop.file, number + 1):
+            with heartbeat(self.hop.folder, number + 1):
                 self._write_chunks(engine, supplier)
                 engine.close_stream()
-                sync_tree(self.hop.file)
+                sync_tree(self.hop.folder)
 
     def _scan_existing(self, header: Header, n_segments: int) -> bool:
         """Find the intact chunks in earlier segments, and return whether the last has the end."""
@@ -68,7 +68,7 @@ class BpSender(FolderSender):
         self.delivery.have = NO_CHUNKS
         for number in range(n_segments):
             try:
-                segment = segment_path(self.hop.file, number)
+                segment = segment_path(self.hop.folder, number)
                 steps = read_segment(self._engines, segment, self._stop, lambda: True)
                 for message, payload in filter(None, steps):
                     match message:
@@ -79,7 +79,7 @@ class BpSender(FolderSender):
                         case End():
                             has_end = number == n_segments - 1
             except (OutageError, MalformedError) as error:
-                log.warning("the rest of %s is written again: %s", self.hop.file, error)
+                log.warning("the rest of %s is written again: %s", self.hop.folder, error)
         return has_end
 
     def _write_chunks(self, engine: Engine, supplier: ChunkSupplier) -> None:
@@ -93,4 +93,4 @@ class BpSender(FolderSender):
     def _write(self, engine: Engine, message: Message, payload: Bytes | None = None) -> None:
         engine.start_put(messages.encode(message), payload)
         engine.await_reply(None)
-        sync_tree(self.hop.file)  # ADIOS2 never syncs its files.
+        sync_tree(self.hop.folder)  # ADIOS2 never syncs its files.

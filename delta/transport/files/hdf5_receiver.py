@@ -31,8 +31,8 @@ class Hdf5Receiver(Receiver):
         self._has_deleted_stored = False
 
     def _open(self) -> None:
-        require_expanded(self.hop.file.parent, f"{self.hop.key}.path")
-        self._folder = StepFolder(self.hop.file)
+        require_expanded(self.hop.folder.parent, f"{self.hop.key}.path")
+        self._folder = StepFolder(self.hop.folder)
         self._monitor = HeartbeatMonitor(self.hop, self.reconnect)
         self._listed = NO_CHUNKS
         self._listed_at = 0.0

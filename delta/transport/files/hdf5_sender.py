@@ -29,10 +29,10 @@ class Hdf5Sender(FolderSender):
     _has_waited = False
 
     def _write_stream(self, header: Header, supplier: ChunkSupplier) -> None:
-        self._folder = StepFolder(self.hop.file)
+        self._folder = StepFolder(self.hop.folder)
         self._supplier = supplier
         self._scan_existing(header)
-        with heartbeat(self.hop.file, n_segments=1):
+        with heartbeat(self.hop.folder, n_segments=1):
             self._folder.write(header, header)
             supplier.resume(self._refresh_delivered())
             while not isinstance(step := self._next_step(supplier, self._refresh_delivered()), End):
@@ -94,7 +94,7 @@ class Hdf5Sender(FolderSender):
                         raise
                     if n_in_folder <= self._receipt.waiting:
                         raise LinkError(
-                            f"{self.hop.file} has no room for the {self._receipt.waiting + 1} "
+                            f"{self.hop.folder} has no room for the {self._receipt.waiting + 1} "
                             f"chunks that its receiver needs at once: change {self.hop.key}.path"
                         ) from None
                     reason = "its disk is full"
@@ -105,5 +105,5 @@ class Hdf5Sender(FolderSender):
                 continue
             if not self._has_waited:
                 self._has_waited = True
-                log.info("waiting for chunks in %s to be stored, since %s", self.hop.file, reason)
+                log.info("waiting for chunks in %s to be stored, since %s", self.hop.folder, reason)
             self._stop.wait(seconds=POLL_INTERVAL_S)

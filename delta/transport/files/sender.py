@@ -1,4 +1,7 @@
-"""The base class of the senders that write into a folder with a manifest."""
+"""The base class of the senders that write a stream into a folder.
+
+The folder's manifest records which stream it holds, and whether its sender is alive.
+"""
 
 from abc import abstractmethod
 
@@ -11,25 +14,24 @@ from delta.transport.sender import ChunkSupplier, Sender, wait_for_header
 
 
 class FolderSender(Sender):
-    """A sender that locks the hop's folder, and refuses one that holds another stream."""
+    """A sender that locks its output folder, and refuses one that holds another stream."""
 
     def _open(self) -> None:
-        file = self.hop.file
-        require_writable_folder(file, f"{self.hop.key}.path")
-        if read_manifest(self.hop.file) is None and any(file.glob("[!.]*")):
+        folder = self.hop.folder
+        require_writable_folder(folder, f"{self.hop.key}.path")
+        if read_manifest(folder) is None and any(folder.glob("[!.]*")):
             raise self._occupied_error()
 
     def _deliver(self, supplier: ChunkSupplier) -> None:
-        header = wait_for_header(
-            supplier, self._stop
-        )  # The header comes first, so that a sender that is stopped while it waits leaves no file.
+        # The header comes first, so that a sender that is stopped while it waits leaves no file.
+        header = wait_for_header(supplier, self._stop)
         try:
-            make_folder(self.hop.file)
-            with locked(self.hop.file, f"end that sender, or change {self.hop.key}.path"):
+            make_folder(self.hop.folder)
+            with locked(self.hop.folder, f"end that sender, or change {self.hop.key}.path"):
                 self._write_stream(header, supplier)
         except (OSError, OutageError) as error:
             raise LinkError(
-                f"cannot write {self.hop.file} ({error}): check the disk, and start again"
+                f"cannot write {self.hop.folder} ({error}): check the disk, and start again"
             ) from None
         finally:
             supplier.pause()
@@ -40,5 +42,5 @@ class FolderSender(Sender):
 
     def _occupied_error(self) -> InputError:
         return InputError(
-            f"{self.hop.file} holds another stream: delete it, or change {self.hop.key}.path"
+            f"{self.hop.folder} holds another stream: delete it, or change {self.hop.key}.path"
         )

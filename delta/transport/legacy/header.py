@@ -19,7 +19,7 @@ from delta.errors import InputError
 from delta.model.chunkset import MAX_CHUNKS, ChunkSet
 from delta.model.messages import Header, checksum
 from delta.model.timebase import Span, Timebase
-from delta.sources.kstar.attributes import OPTICS, Attributes, configured_device
+from delta.sources.kstar.attributes import POSITION_KEYS, Attributes, configured_device
 from delta.sources.kstar.grid import COLUMNS, ROWS, as_ranges, channel_name, grid_channels
 from delta.sources.kstar.positions import positions
 from delta.sources.kstar.source import OFFSET_KEY, measure_calibration, require_rate
@@ -188,7 +188,9 @@ def to_plain_metadata(header: Header) -> tuple[str, str, str]:
         "SampleRate": timebase.fs,
         "TriggerTime": trigger,
     }
-    stream_attrs |= {key: attributes.number(key) for key in OPTICS if attributes.numbers(key)}
+    stream_attrs |= {
+        key: attributes.number(key) for key in POSITION_KEYS if attributes.numbers(key)
+    }
     if "TFcurrent" in stream_attrs:
         stream_attrs["TFcurrent"] *= 1e3
     if attributes.harmonic in (1, 2):

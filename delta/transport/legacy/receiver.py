@@ -24,8 +24,8 @@ class DetectingReceiver(BpReceiver):
     def _candidates(self) -> list[Path]:
         hop = self.hop
         if hop.is_only_hop:  # With the original's configs, a middleman may feed it all the same.
-            return [hop.file, hop.file.with_name(f"{hop.stem}.relay.bp")]
-        return [hop.file]
+            return [hop.folder, hop.folder.with_name(f"{hop.name_prefix}.relay.bp")]
+        return [hop.folder]
 
     def _read_stream(self) -> Iterator[Step | None]:
         while not self._find_file():
@@ -34,13 +34,13 @@ class DetectingReceiver(BpReceiver):
                 yield from self._read_plain(plain)
                 return
             yield from self._pause()
-        if self._file == self.hop.file and (plain := self._find_plain()):
+        if self._file == self.hop.folder and (plain := self._find_plain()):
             log.warning("%s is passed over: to read it, give it as %s.path", plain, self.hop.key)
         yield from super()._read_stream()
 
     def _find_plain(self) -> Path | None:
         """Return the original Delta's file in the hop's folder, if there is one."""
-        folder = self.hop.file.parent
+        folder = self.hop.folder.parent
         if not ((folder / "md.idx").exists() or any(folder.glob("KSTAR_*"))):
             return None
         from delta.transport.legacy.header import find_plain_file

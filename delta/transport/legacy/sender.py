@@ -36,7 +36,7 @@ class PlainSender(Sender):
         if hop.key == "relay":
             raise InputError('the middleman cannot write protocol "plain": remove relay.protocol')
         if not hop.is_network:
-            require_writable_folder(hop.file.parent, f"{hop.key}.path")
+            require_writable_folder(hop.folder.parent, f"{hop.key}.path")
             return
         if not (hop.settings.insecure or ip_address(addresses.resolve(hop)).is_loopback):
             raise InputError(
@@ -52,7 +52,7 @@ class PlainSender(Sender):
             raise InputError(
                 "a chunk of float64 volts would not fit a step: lower source.chunk_size"
             )
-        file = None if self.hop.is_network else self.hop.file.with_name(name)
+        file = None if self.hop.is_network else self.hop.folder.with_name(name)
         if file and file.exists():
             raise InputError(
                 f"{file} holds an earlier stream: delete it, or change {self.hop.key}.path"

@@ -18,7 +18,7 @@ def test_a_stream_file_is_plain_adios2_and_is_not_overwritten(hop, producer, sto
     assert producer.start(hop).result().n_sent == 0
     with pytest.raises(InputError, match="holds another stream"):
         producer.start(hop, Samples(replace(HEADER, identity="eight"))).result()
-    with adios2.FileReader(str(hop.file)) as file:
+    with adios2.FileReader(str(hop.folder)) as file:
         message = file.read("message", start=[0], count=[16], step_selection=[1, 1])
         payload = file.read("payload", start=[0], count=[6000], step_selection=[0, 1])
     assert messages.encode(chunk_data(0).chunk).startswith(message.tobytes())
@@ -29,7 +29,7 @@ def test_a_stream_file_is_plain_adios2_and_is_not_overwritten(hop, producer, sto
 
 def test_a_chunk_that_rots_in_a_file_is_named_and_written_again(hop, producer, stop):
     producer.start(hop).result()
-    data, sound = hop.file / "data.0", chunk_data(9).samples.tobytes()
+    data, sound = hop.folder / "data.0", chunk_data(9).samples.tobytes()
     data.write_bytes(data.read_bytes().replace(sound, sound[::-1]))
     consumer = Consumer().receive(hop, stop)
     (gap,) = consumer.end.gaps

@@ -28,12 +28,12 @@ def deleting(hop):
 
 
 def held(hop):
-    return StepFolder(hop.file).list_chunks()
+    return StepFolder(hop.folder).list_chunks()
 
 
 def test_steps_are_plain_hdf5_and_are_not_overwritten(hop, producer):
     producer.start(hop).result()
-    with h5py.File(hop.file / "chunk-000020.h5") as file:
+    with h5py.File(hop.folder / "chunk-000020.h5") as file:
         np.testing.assert_array_equal(file["samples"], SAMPLES[:, 20_000:])
         assert (file.attrs["start_s"], file.attrs["fs"]) == (20.0, 1e3)
     assert producer.start(hop).result().n_sent == 0
@@ -60,7 +60,7 @@ def too_large(path):
 )
 def test_a_damaged_step_is_named_and_written_again(hop, producer, stop, harm):
     producer.start(hop).result()
-    harm(path := hop.file / "chunk-000009.h5")
+    harm(path := hop.folder / "chunk-000009.h5")
     consumer = Consumer().receive(hop, stop)
     (gap,) = consumer.end.gaps
     assert (consumer.have, gap.chunks) == (ALL - ChunkSet.of(9), [(9, 9)])
@@ -72,7 +72,7 @@ def test_a_damaged_step_is_named_and_written_again(hop, producer, stop, harm):
 
 def test_a_step_of_another_stream_is_not_mixed_in(hop, producer, stop):
     producer.start(hop).result()
-    StepFolder(hop.file).write(replace(HEADER, identity="eight"), chunk_data(9))
+    StepFolder(hop.folder).write(replace(HEADER, identity="eight"), chunk_data(9))
     with pytest.raises(InputError, match="of another stream"):
         Consumer().receive(hop, stop)
 
@@ -84,14 +84,14 @@ def test_a_shot_passes_through_a_folder_that_holds_four_chunks(deleting, produce
         deleting, stop, after_chunk=lambda _: most.append(len(held(deleting)))
     ).has_it_all()
     assert (sending.result().n_sent, max(most) <= 4) == (21, True)
-    assert not deleting.file.exists()
+    assert not deleting.folder.exists()
 
 
 def test_a_corrupt_step_does_not_block_a_full_folder(deleting, producer, stop):
     deleting = replace(deleting, max_bytes=1)
     sending = producer.start(deleting)
     wait_for(lambda: held(deleting), "the folder to fill")
-    (deleting.file / "chunk-000000.h5").write_bytes(b"rot")
+    (deleting.folder / "chunk-000000.h5").write_bytes(b"rot")
     Consumer().receive(deleting, stop).has_it_all()
     assert sending.result().n_sent == 22
 
