@@ -11,6 +11,7 @@ from delta.errors import InputError
 from delta.model.output import Axis, Output
 from delta.registry.analyses import kind_spec
 from delta.results.snapshot import RunSnapshot
+from delta.view.averages import describe_chunks
 from delta.view.channel_layout import ChannelLayout
 from delta.view.context import ViewContext
 from delta.view.panels import (
@@ -118,7 +119,7 @@ def _mean_over_window(
         raise InputError(f"{output.name} did not run in that time window: choose another")
     # Dividing a complex number by NaN would warn, and multiplying does not.
     mean = total * (1 / np.where(count, count, np.nan))
-    subtitle = f"mean over chunks, {context.describe_average(analysis=output.name)}"
+    subtitle = f"mean over chunks, {describe_chunks(context, output.name)}"
     return _magnitude_if_complex(mean), subtitle
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from delta.errors import InputError
-from delta.view import analysis_result, maps, movie, overview, pair, timing
+from delta.view import analysis_result, maps, movie, overview, pair, spectrogram, timing, traces
 from delta.view.context import ViewContext
 from delta.view.panels import Panel
 
@@ -29,9 +29,9 @@ GROUPS: dict[str, dict[str, View]] = {
     "timing": {"queue": timing.queue_times, "stft": timing.stft_times, "ranks": timing.rank_times},
 }
 VIEWS: dict[str, View] = {
-    "spectrogram": overview.spectrogram,
-    "traces": overview.traces,
-    "window_traces": overview.window_traces,
+    "spectrogram": spectrogram.spectrogram,
+    "traces": traces.traces,
+    "window_traces": traces.window_traces,
     "fates": overview.chunk_fates,
     "modes": overview.modes,
     "bad_channels": maps.bad_channels,

@@ -1,14 +1,18 @@
 """What every view is given: a run at one moment, and the options that the user has selected."""
 
+from bisect import bisect_left, bisect_right
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Annotated, Self
+from math import ceil
+from typing import Annotated, Self, TypeVar
 
 import numpy as np
 import xarray as xr
 from msgspec import Meta, structs
 
+from delta.analysis.preprocessing import Preprocessing
 from delta.analysis.signal_info import bins_in_band
 from delta.analysis.summary import POWER
 from delta.config.section import Interval, Section, require_rising
@@ -16,16 +20,15 @@ from delta.config.settings import MAX_NFFT
 from delta.config.steps import StepSettings
 from delta.errors import InputError
 from delta.model.channels import Channels
-from delta.physics import maps
-from delta.physics.averages import Average
-from delta.results.averaging import average_against, average_neighbours, average_pairs
-from delta.results.question import Question
+from delta.model.chunkset import ChunkSet
 from delta.results.snapshot import RunSnapshot
+from delta.results.windows import MIN_NFFT, Window, find_windows
 from delta.storage.record import State
+from delta.view.time_series import shot_span
 from delta.view.view_cache import ViewCache
 
 ChannelName = str | int
-MIN_NFFT = 8
+Result = TypeVar("Result")
 
 
 class ViewOptions(Section, frozen=True, kw_only=True):
@@ -69,10 +72,9 @@ class ViewOptions(Section, frozen=True, kw_only=True):
 
 @dataclass(frozen=True, eq=False)
 class ViewContext:
-    """A run and the user's options, with the defaults and the averages that follow from them.
+    """A run and the user's options, with the defaults and the chunks that follow from them.
 
-    Each average is computed once, and shared by the views that need it. An option that does not
-    fit the run raises InputError when the context is made.
+    An option that does not fit the run raises InputError when the context is made.
 
     Attributes
     ----------
@@ -83,13 +85,16 @@ class ViewContext:
     cache
         What earlier contexts of the same run have computed.
     preview_chunks
-        For a quick preview, the most chunks that an average may use. None uses all.
+        For a quick preview, the most chunks that an average may use. None asks for no preview.
+    is_interactive
+        Whether the views are for the dashboard, which limits the work on a picture against time.
     """
 
     snapshot: RunSnapshot
     options: ViewOptions
     cache: ViewCache = field(default_factory=ViewCache)
     preview_chunks: int | None = None
+    is_interactive: bool = False
 
     def __post_init__(self) -> None:
         # Each of these look-ups is made only for the error that it may raise.
@@ -100,10 +105,17 @@ class ViewContext:
         if options.analysis is not None:
             self.snapshot.output(options.analysis)
         self.snapshot.chunks_in(options.time_s)
-        if options.band_hz:
+        if self.has_other_settings:
+            self.snapshot.with_arrays().record.require_samples()
+            self.preprocessing  # noqa: B018
+        if options.band_hz and not self.has_samples:
             nfft = self.snapshot.record.segmenting.nfft
-            bin_hz = 2 * self.nyquist_hz / nfft
-            bins_in_band(range(nfft // 2 + 1), bin_hz, options.band_hz, "band_hz")
+            bins_in_band(range(nfft // 2 + 1), self.fs / nfft, options.band_hz, "band_hz")
+        elif options.band_hz and (options.band_hz[0] >= self.nyquist_hz or options.band_hz[1] <= 0):
+            raise InputError(
+                f"band_hz {list(options.band_hz)} holds no frequency: choose one between 0 and "
+                f"{self.nyquist_hz:g} Hz"
+            )
 
     def with_options(self, **changes: object) -> Self:
         """Return a context of the same run with some options changed."""
@@ -120,10 +132,37 @@ class ViewContext:
         return np.array([(channel.row, channel.column) for channel in self.channels.streamed])
 
     @property
-    def nyquist_hz(self) -> float:
-        """The highest frequency of the run's spectra."""
+    def has_samples(self) -> bool:
+        """Whether the views can be computed from the run's samples."""
+        return self.snapshot.has_samples and self.snapshot.record.keeps_arrays
+
+    @property
+    def has_other_settings(self) -> bool:
+        """Whether the user has set nfft or the filters, which needs the samples."""
+        return self.options.nfft is not None or self.options.preprocess is not None
+
+    @property
+    def recorded_fs(self) -> float:
+        """The rate of the recorded samples, in Hz."""
+        return self.snapshot.timebase.fs
+
+    @property
+    def fs(self) -> float:
+        """The sample rate in Hz after the selected preprocessing, which may decimate."""
+        if self.options.preprocess is not None:
+            return self.recorded_fs / self.preprocessing.decimation
         bin_hz = self.snapshot.summary[POWER].axis.step
-        return bin_hz * self.snapshot.record.summary_segmenting.nfft / 2
+        return bin_hz * self.snapshot.record.summary_segmenting.nfft
+
+    @property
+    def nyquist_hz(self) -> float:
+        """The highest frequency of the spectra."""
+        return self.fs / 2
+
+    @property
+    def time_range(self) -> Interval | None:
+        """The limits of a time axis: the time window, or else the shot if it has begun."""
+        return self.options.time_s or shot_span(self.snapshot)
 
     @cached_property
     def state(self) -> State:
@@ -142,37 +181,82 @@ class ViewContext:
             raise InputError(f"run {self.snapshot.run_id} has no chunk stored yet: wait for one")
         return self.snapshot
 
+    def chunks_touching(self, time_s: Interval) -> range:
+        """Return the chunks that hold any sample of a time window."""
+        starts_s, ends_s = self._chunk_limits_s
+        # A time that falls on a sample must not be rounded past it.
+        tolerance_s = 1e-3 / self.recorded_fs
+        first = bisect_right(ends_s, time_s[0] + 1 / self.recorded_fs - tolerance_s)
+        return range(first, bisect_left(starts_s, time_s[1] - tolerance_s))
+
+    @cached_property
+    def touched_chunks(self) -> list[int]:
+        """The chunks that hold any sample of the time window, whatever their fate."""
+        time_s = self.options.time_s
+        return list((time_s and self.chunks_touching(time_s)) or self.snapshot.chunks_in(time_s))
+
     @cached_property
     def chunks(self) -> list[int]:
-        """The chunks of the time window that have been through the processor."""
-        entries = self.snapshot.entries
-        in_window = self.snapshot.chunks_in(self.options.time_s)
-        return [i for i in in_window if i in entries and entries[i].fate != "missing"]
+        """The chunks of the time window that have been through the processor.
+
+        In a run without samples, a window stands for the chunks whose centres lie in it.
+        """
+        if self.has_samples:
+            return self._processed(self.touched_chunks)
+        return self._processed(self.snapshot.chunks_in(self.options.time_s))
+
+    def require_stored_chunk(self) -> None:
+        """Raise InputError if all the chunks of the time window are missing."""
+        if not self._processed(self.touched_chunks):
+            raise self._nothing_stored_error()
+
+    @cached_property
+    def window_warning(self) -> str:
+        """What the selected time window lacks: the samples, some chunks, or nothing."""
+        if self.options.time_s is None:
+            return ""
+        sentences = []
+        if not self.has_samples:
+            sentences.append("This run has no samples, so a zoom shows no more detail.")
+        if missing := sorted(set(self.touched_chunks) - set(self._processed(self.touched_chunks))):
+            start_s, end_s = self.snapshot.span_s(missing)
+            sentences.append(
+                f"The window lies over the missing {ChunkSet.of(*missing)}, between {start_s:g} "
+                f"and {end_s:g} s."
+            )
+        return " ".join(sentences)
+
+    @cached_property
+    def window(self) -> Window:
+        """The stored samples of the time window. It raises InputError if there are none."""
+        time_s = self.options.time_s
+        return find_windows(self.snapshot_with_results, time_s and [time_s])[0]
+
+    @property
+    def longest_stretch(self) -> int:
+        """The most samples that the window has without a gap, after any decimation."""
+        n_recorded = max(span.n_samples for span in self.window.spans)
+        return ceil(n_recorded / round(self.recorded_fs / self.fs))
+
+    @property
+    def is_preview(self) -> bool:
+        """Whether the averages use only some chunks of the time window."""
+        return self.preview_chunks is not None and len(self.chunks) > self.preview_chunks
 
     @cached_property
     def snapshot_to_average(self) -> RunSnapshot:
-        """The snapshot, for a view that averages over the time window.
+        """The snapshot, for a view that averages stored results over the time window.
 
         For a preview, it lists only some chunks, spread evenly over the window. It raises
         InputError if the window has no results.
         """
         snapshot = self.snapshot_with_results
         if not self.chunks:
-            raise InputError("no chunk of that time window is stored: choose another, or wait")
-        if not self.preview_chunks or len(self.chunks) <= self.preview_chunks:
+            raise self._nothing_stored_error()
+        if not self.is_preview:
             return snapshot
-        positions = np.linspace(0, len(self.chunks) - 1, self.preview_chunks).round().astype(int)
-        chunks = [self.chunks[position] for position in positions]
+        chunks = spread_evenly(self.chunks, self.preview_chunks or 1)
         return replace(snapshot, entries={chunk: snapshot.entries[chunk] for chunk in chunks})
-
-    @property
-    def question(self) -> Question:
-        """The time window and the band, for a view that averages over them."""
-        snapshot = self.snapshot_to_average
-        time_s = [self.options.time_s] if self.options.time_s else None
-        if time_s and snapshot is not self.snapshot:  # A preview has only some of the chunks.
-            time_s = [snapshot.span_s([chunk]) for chunk in snapshot.entries]
-        return Question.of(snapshot, time_s, self.options.band_hz)
 
     @cached_property
     def faults(self) -> dict[str, dict[str, int]]:
@@ -236,48 +320,49 @@ class ViewContext:
         return self.channels.names[self.cmp]
 
     @cached_property
-    def neighbour_spectra(self) -> Average:
-        """The mean spectra of all pairs of vertical neighbours, in the time window and the band."""
-        return average_neighbours(self.question)
-
-    @cached_property
-    def reference_images(self) -> xr.Dataset:
-        """Every channel's coherence, phase and correlation against the reference channel."""
-        return maps.images(average_against(self.question, self.ref_name))
-
-    @cached_property
-    def pair_spectra(self) -> Average:
-        """The mean spectra of the pair (ref, cmp) in the time window.
-
-        They cover all the stored frequencies, since the band is best seen among them.
-        """
-        snapshot = self.snapshot_to_average
-        pair = np.array([self.ref], np.int32), np.array([self.cmp], np.int32)
-        summary_is_as_fine = snapshot.record.summary_segmenting == snapshot.record.segmenting
-        question = replace(self.question, band_hz=(0, self.nyquist_hz))
-        return average_pairs(question, pair, prefers_summary=summary_is_as_fine)
-
-    @cached_property
     def modes(self) -> xr.Dataset:
         """The modes of the whole shot, the strongest first."""
         return self.cache.modes(self.snapshot_with_results, is_running=self.is_running)
 
-    def describe_average(self, band_hz: Interval | None = None, analysis: str | None = None) -> str:
-        """Return a subtitle that says which times and frequencies a view has averaged.
+    def remember(self, name: str, compute: Callable[[], Result]) -> Result:
+        """Return a result from the cache, or compute it and keep it there.
 
-        Give the `analysis` that was read, since it may have skipped chunks of the window.
+        It may depend on the time window, nfft and the filters. `name` must tell all else.
         """
+        snapshot = self.snapshot
+        options = self.options
+        chunks = self.touched_chunks or [0]
+        n_around = ceil(self.preprocessing.margin / snapshot.timebase.chunk_size)
+        entries = map(snapshot.entries.get, range(chunks[0] - n_around, chunks[-1] + n_around + 1))
+        stored = hash(tuple((each.fate, snapshot.revision(each.chunk)) for each in entries if each))
+        preview = self.is_preview and self.preview_chunks
+        key = name, options.time_s, options.nfft, repr(options.preprocess), preview, stored
+        return self.cache.remember(key, compute)
+
+    @cached_property
+    def preprocessing(self) -> Preprocessing:
+        """The selected steps. Designing them raises InputError if they do not fit the run."""
+        settings = self.snapshot.settings
+        steps = settings.preprocess if self.options.preprocess is None else self.options.preprocess
+        longest_chunk = self.snapshot.timebase.longest_chunk
+        return Preprocessing.of(steps, self.recorded_fs, longest_chunk, settings.precision)
+
+    @cached_property
+    def _chunk_limits_s(self) -> tuple[list[float], list[float]]:
+        """The time of each chunk's first sample, and the time just after its last."""
+        spans = list(self.snapshot.timebase.chunks())
+        return [span.start_s for span in spans], [span.end_s(self.recorded_fs) for span in spans]
+
+    def _processed(self, chunks: list[int]) -> list[int]:
         entries = self.snapshot.entries
-        chunks = [i for i in self.chunks if entries[i].has(analysis or POWER)] or self.chunks
-        phrases = ["{:.6g} to {:.6g} s".format(*self.snapshot.span_s(chunks))]
-        n_spanned = chunks[-1] - chunks[0] + 1
-        if len(chunks) < n_spanned:
-            phrases.append(f"{len(chunks)} of its {n_spanned} chunks")
-        if band_hz:
-            phrases.append("{:.4g} to {:.4g} kHz".format(*np.divide(band_hz, 1e3)))
-        if self.snapshot_to_average is not self.snapshot:
-            phrases.append(f"preview of {self.preview_chunks} chunks")
-        return ", ".join(phrases)
+        return [i for i in chunks if i in entries and entries[i].fate != "missing"]
+
+    def _nothing_stored_error(self) -> InputError:
+        start_s, end_s = self.snapshot.span_s(self.touched_chunks)
+        return InputError(
+            f"no chunk of that time window is stored, since all are missing from {start_s:g} to "
+            f"{end_s:g} s: choose another, or wait"
+        )
 
     def _central_good_channel(self) -> int:
         """Return the good channel nearest to the grid's centre, with a good one above it if any."""
@@ -294,3 +379,9 @@ class ViewContext:
         distance = np.abs(cells - centre).sum(axis=1)
         # The last key is the one that counts most.
         return int(np.lexsort([distance, has_no_partner, is_bad])[0])
+
+
+def spread_evenly(items: list[Result], count: int) -> list[Result]:
+    """Return at most `count` of the items, evenly spaced from the first to the last."""
+    positions = np.linspace(0, len(items) - 1, min(count, len(items))).round().astype(int)
+    return [items[position] for position in positions]

@@ -8,7 +8,7 @@ import xarray as xr
 
 from delta.errors import InputError
 from delta.physics import maps
-from delta.results.auto_power import read_power_map
+from delta.view import averages
 from delta.view.channel_layout import ChannelLayout, Mask
 from delta.view.context import ViewContext
 from delta.view.panels import (
@@ -31,23 +31,24 @@ NOT_ANALYSED = "not analysed"
 
 def power_map(context: ViewContext) -> Panel:
     """Map each channel's power in the band."""
-    power = read_power_map(context.question)
+    power = averages.band_power(context)
     return _map_from_zero(context, "Band power", power, axis_label("power", power.units))
 
 
 def coherence_map(context: ViewContext) -> Panel:
     """Map the coherence of vertical neighbours, summed over the bins where it is significant."""
-    summed = maps.coherence_map(context.neighbour_spectra)
+    summed = maps.coherence_map(averages.neighbour_spectra(context))
     return _map_from_zero(context, "Neighbour coherence", summed, "sum over significant bins")
 
 
 def velocity_map(context: ViewContext) -> Panel:
     """Map the velocity between vertical neighbours, in km/s."""
-    fit = maps.velocity_map(context.neighbour_spectra)
+    spectra = averages.neighbour_spectra(context)
+    fit = maps.velocity_map(spectra)
     values = fit["velocity"].to_numpy() / 1e3
     error = fit["velocity_error"].to_numpy() / 1e3
     velocity = fit["velocity"].copy(data=values).assign_attrs(fit.attrs)
-    has_no_spectrum = np.isnan(maps.coherence_map(context.neighbour_spectra).to_numpy())
+    has_no_spectrum = np.isnan(maps.coherence_map(spectra).to_numpy())
 
     is_radial = ChannelLayout.from_grid(velocity, context.channels).is_radial
     title = "Radial velocity" if is_radial else "Poloidal velocity"
@@ -64,13 +65,13 @@ def velocity_map(context: ViewContext) -> Panel:
 
 def coherence_image(context: ViewContext) -> Panel:
     """Map each channel's coherence with the reference channel."""
-    coherence = context.reference_images["coherence"]
+    coherence = averages.reference_images(context)["coherence"]
     return _reference_map(context, "Coherence with", coherence, ColourScale("coherence", 0, 1))
 
 
 def phase_image(context: ViewContext) -> Panel:
     """Map each channel's phase lag behind the reference channel, where it is significant."""
-    images = context.reference_images
+    images = averages.reference_images(context)
     phase = images["cross_phase"].where(images["coherence"] > images["significance"])
     scale = ColourScale.for_phase("phase lag [rad]")
     return _reference_map(context, "Phase against", phase, scale, images["phase_error"].to_numpy())
@@ -78,7 +79,8 @@ def phase_image(context: ViewContext) -> Panel:
 
 def correlation_image(context: ViewContext) -> Panel:
     """Map each channel's correlation coefficient with the reference channel, at zero lag."""
-    at_zero_lag = context.reference_images["correlation_coefficient"].sel(lag=0, method="nearest")
+    images = averages.reference_images(context)
+    at_zero_lag = images["correlation_coefficient"].sel(lag=0, method="nearest")
     scale = ColourScale("at zero lag", -1, 1, "diverging")
     return _reference_map(context, "Correlation with", at_zero_lag, scale)
 
@@ -135,7 +137,7 @@ def _reference_map(
     error: Floats | None = None,
 ) -> Panel:
     """Map a quantity against the reference channel, whose name ends the title."""
-    images = context.reference_images
+    images = averages.reference_images(context)
     ref = context.ref_name
     has_no_spectrum = np.isnan(images["coherence"].to_numpy())
     if has_no_spectrum.all() and ref in context.faults:
@@ -170,7 +172,7 @@ def _map_panel(
         layout.markers(~has_no_spectrum & np.isnan(values), "not significant", "dot", LIGHT_GREY),
         layout.markers(layout.names == context.ref_name, "reference", "ring", RED),
     ]
-    subtitle = context.describe_average(grid.band_hz, grid.attrs.get("source"))
+    subtitle = averages.describe_spectra(context, grid.attrs, grid.band_hz)
     return layout.panel(title, values, scale, markers, subtitle=subtitle, error=error)
 
 

@@ -1,36 +1,30 @@
-"""Views of a whole shot over time: its spectrogram, traces, modes, and each chunk's fate."""
+"""Views of a whole shot over time: its modes, and each chunk's fate."""
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
 
-from delta.analysis.summary import POWER, TRACE
+from delta.analysis.summary import POWER
 from delta.config.section import Interval
 from delta.model.chunkset import ChunkSet
-from delta.registry.analyses import DENSITY
 from delta.storage.ledger import Fate, count_fates, format_counts
 from delta.view.context import ViewContext
 from delta.view.panels import (
-    BLUE,
     FREQUENCY_LABEL,
     GREEN,
     LIGHT_GREY,
-    ORANGE,
     RED,
     SKY_BLUE,
     TIME_LABEL,
     Bars,
-    ColourScale,
     Curve,
     Layer,
     Panel,
     axis_label,
-    decibels,
     in_khz,
 )
-from delta.view.time_series import heatmap_over_time, read_trace, shot_span
+from delta.view.time_series import shot_span
 
 FATE_COLOURS: dict[Fate, str] = {
     "stored": GREEN,
@@ -38,7 +32,6 @@ FATE_COLOURS: dict[Fate, str] = {
     "failed": RED,
     "missing": LIGHT_GREY,
 }
-MAX_DYNAMIC_RANGE_DB = 60
 
 
 class _ChunkGroup(NamedTuple):
@@ -47,69 +40,6 @@ class _ChunkGroup(NamedTuple):
     fate: Fate
     reason: str | None
     chunks: list[int]
-
-
-def spectrogram(context: ViewContext) -> Panel:
-    """Plot the auto-power over time, of the selected channel or as the mean of the good ones."""
-    snapshot = context.snapshot_with_results
-    output = snapshot.summary[POWER]
-    chunks = list(range(snapshot.record.n_chunks))
-    if context.options.channel is None:
-        subject = "mean of the good channels"
-        spectra = context.cache.mean_power(snapshot, chunks)
-    else:
-        row = context.channels.index(context.options.channel)
-        subject = context.channels.names[row]
-        spectra = {
-            chunk: snapshot.read(output, chunk)[row] * snapshot.rms(chunk)[row] ** 2
-            for chunk in snapshot.chunks_with(chunks, output)
-        }
-    heatmap = heatmap_over_time(snapshot, spectra, output.axis.values / 1e3, output.axis.step / 1e3)
-    heatmap = replace(heatmap, values=decibels(heatmap.values))
-    label = axis_label("power", f"dB re 1 {DENSITY.format(snapshot.signal_unit)}")
-    # The scale ignores zero frequency, which detrending empties.
-    scale = ColourScale.from_values(label, heatmap.values[1:], clip_percent=0.05)
-    return Panel(
-        title=f"Spectrogram, {subject}",
-        x_label=TIME_LABEL,
-        y_label=FREQUENCY_LABEL,
-        layers=[heatmap],
-        colour_scale=replace(scale, low=max(scale.low, scale.high - MAX_DYNAMIC_RANGE_DB)),
-        x_range=shot_span(snapshot),
-        y_range=(0, context.nyquist_hz / 1e3),
-        x_highlight=context.options.time_s,
-        y_highlight=in_khz(context.options.band_hz),
-        shape="wide",
-    )
-
-
-def traces(context: ViewContext) -> Panel:
-    """Plot the levels of the ref and cmp channels over the whole shot."""
-    return replace(_traces_panel(context, "Time traces", None), x_highlight=context.options.time_s)
-
-
-def window_traces(context: ViewContext) -> Panel:
-    """Plot the levels of the ref and cmp channels over the selected time window."""
-    return _traces_panel(context, "Time traces in the window", context.options.time_s)
-
-
-def _traces_panel(context: ViewContext, title: str, time_s: Interval | None) -> Panel:
-    snapshot = context.snapshot_with_results
-    output = snapshot.summary[TRACE]
-    # The reference is drawn last, on top. If both are the same channel, it is drawn once.
-    colours = {context.cmp: ORANGE, context.ref: BLUE}
-    return Panel(
-        title=title,
-        subtitle=f"means over {output.axis.step * 1e6:.3g} µs",
-        x_label=TIME_LABEL,
-        y_label=axis_label("level", output.unit),
-        layers=[
-            Curve(*read_trace(snapshot, output, row, time_s), context.channels.names[row], colour)
-            for row, colour in colours.items()
-        ],
-        x_range=time_s or shot_span(snapshot),
-        shape="wide",
-    )
 
 
 def chunk_fates(context: ViewContext) -> Panel:
@@ -138,6 +68,7 @@ def chunk_fates(context: ViewContext) -> Panel:
         y_label="",
         layers=layers,
         x_range=shot_span(snapshot),
+        x_highlight=context.options.time_s,
         shape="strip",
     )
 
@@ -157,8 +88,8 @@ def modes(context: ViewContext) -> Panel:
         x_label=TIME_LABEL,
         y_label=FREQUENCY_LABEL,
         layers=[Curve(x, y), Curve((start + end) / 2, frequency_khz, style="dot")],
-        x_range=shot_span(context.snapshot),
-        y_range=(0, context.nyquist_hz / 1e3),
+        x_range=context.time_range,
+        y_range=in_khz(context.options.band_hz or (0, context.nyquist_hz)),
         shape="wide",
     )
 

@@ -7,6 +7,7 @@ import numpy as np
 from delta.errors import InputError
 from delta.physics.averages import Average, phase_error
 from delta.registry.analyses import DENSITY
+from delta.view import averages
 from delta.view.context import ViewContext
 from delta.view.panels import (
     BLACK,
@@ -67,11 +68,11 @@ def pair_phase(context: ViewContext) -> Panel:
 
 def pair_correlation(context: ViewContext) -> Panel:
     """Plot the correlation coefficient against the lag, for the signals' parts within the band."""
-    spectra = _require_spectra(context).within(context.options.band_hz)
+    spectra = _require_spectra(context).within(averages.question(context).band_hz)
     band_hz = spectra.frequency[0], spectra.frequency[-1]
     return Panel(
         title=f"Correlation, {context.ref_name} with {context.cmp_name}",
-        subtitle=context.describe_average(band_hz, spectra.attributes["source"]),
+        subtitle=averages.describe_spectra(context, spectra.attributes, band_hz),
         x_label=f"lag [µs], negative if {context.cmp_name} is later",
         y_label="correlation coefficient",
         layers=[Curve(spectra.lag * 1e6, spectra.correlation_coefficient[0])],
@@ -83,9 +84,9 @@ def _spectrum_panel(
     context: ViewContext, quantity: str, y_label: str, curves: list[Curve]
 ) -> Panel:
     """Plot curves over all the stored frequencies, with the selected band shaded."""
-    spectra = context.pair_spectra
+    spectra = averages.pair_spectra(context)
     low, high = spectra.frequency[[0, -1]] / 1e3
-    window = context.describe_average(analysis=spectra.attributes["source"])
+    window = averages.describe_spectra(context, spectra.attributes, None)
     return Panel(
         title=f"{quantity}, {context.ref_name} with {context.cmp_name}",
         subtitle=f"{window}, {spectra.n_segments[0]:,} segments",
@@ -99,8 +100,9 @@ def _spectrum_panel(
 
 def _require_spectra(context: ViewContext) -> Average:
     """Return the pair's mean spectra, or raise InputError if no chunk of the window has any."""
-    if context.pair_spectra.n_segments[0]:
-        return context.pair_spectra
+    spectra = averages.pair_spectra(context)
+    if spectra.n_segments[0]:
+        return spectra
     names = dict.fromkeys([context.ref_name, context.cmp_name])
     faults = context.faults
     causes = [f"{name} is {', '.join(faults[name])}" for name in names if name in faults]

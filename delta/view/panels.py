@@ -88,6 +88,8 @@ class Curve:
         For each point, the text that the dashboard shows under the mouse pointer.
     channels
         For each point, the channel that a click selects. The names of a pair are on two lines.
+    y_axis
+        The dashboard gives each number a y axis of its own, stacked from the bottom.
     """
 
     x: Floats
@@ -98,6 +100,7 @@ class Curve:
     error: Floats | None = None
     tooltips: list[str] | None = None
     channels: list[str] | None = None
+    y_axis: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,6 +152,10 @@ class Panel:
     ----------
     title, subtitle
         The two lines above the axes.
+    warning
+        Why the dashboard's plot is not quite what was asked for, if it is not.
+    is_preview
+        Whether the same view is finer if it is not asked for as a preview.
     x_label, y_label
         The axes' labels. A y axis without a label has no ticks either.
     layers
@@ -168,6 +175,8 @@ class Panel:
 
     title: str
     subtitle: str = ""
+    warning: str = ""
+    is_preview: bool = False
     x_label: str
     y_label: str
     layers: list[Layer]
@@ -186,6 +195,13 @@ def axis_label(quantity: str, unit: str) -> str:
     """Return a label such as "power [V²]". A dimensionless quantity gets no brackets."""
     unit = unit.replace("^2", "²")
     return quantity if unit in ("", "1") else f"{quantity} [{unit}]"
+
+
+def format_duration(seconds: float) -> str:
+    """Write a short time with a unit that suits it, such as "80 µs"."""
+    units = (("s", 1), ("ms", 1e-3), ("µs", 1e-6))
+    unit, size = next((each for each in units if seconds >= 0.9995 * each[1]), ("ns", 1e-9))
+    return f"{seconds / size:.3g} {unit}"
 
 
 def cell_edges(centres: Floats, default_width: float = 1.0) -> Floats:

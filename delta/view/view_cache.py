@@ -1,7 +1,9 @@
 """Keep what the views compute from a run's chunks, so that a redraw works only on new chunks."""
 
 import threading
-from collections.abc import Hashable
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
 
 import numpy as np
 import xarray as xr
@@ -12,9 +14,14 @@ from delta.results.auto_power import new_mode_search, search_chunks
 from delta.results.snapshot import RunSnapshot
 from delta.view.panels import Floats
 
+Result = TypeVar("Result")
+
+MAX_RESULTS = 64
+MAX_RESULT_BYTES = 100 * 2**20
+
 
 class ViewCache:
-    """The mean spectra and the mode search of one run, which grow as the run goes on.
+    """The mean spectra and the mode search of one run, and its latest averages and movies.
 
     Any thread may use it. Chunks are known by their revision, so a chunk that is processed again
     counts as new.
@@ -26,6 +33,25 @@ class ViewCache:
         self._search: ModeSearch | None = None
         self._searched_revisions: list[Hashable] = []
         self._n_chunks_expected = 0
+        self._results: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
+        self._results_lock = threading.Lock()
+
+    def remember(self, key: Hashable, compute: Callable[[], Result]) -> Result:
+        """Return the result that has this key, computing it if it is not among the latest."""
+        with self._results_lock:
+            if key in self._results:
+                self._results.move_to_end(key)
+                found: Result = self._results[key][0]
+                return found
+        result = compute()
+        with self._results_lock:
+            results = self._results
+            results[key] = result, _size_of(result)
+            while len(results) > MAX_RESULTS or (
+                sum(size for _, size in results.values()) > MAX_RESULT_BYTES
+            ):
+                results.popitem(last=False)
+        return result
 
     def mean_power(self, snapshot: RunSnapshot, chunks: list[int]) -> dict[int, Floats]:
         """Return each stored chunk's auto-power spectrum, as a mean over its good channels."""
@@ -86,3 +112,9 @@ class ViewCache:
         """Return whether the search so far has the same threshold and began with these chunks."""
         in_both = zip(revisions, self._searched_revisions, strict=False)
         return n_chunks == self._n_chunks_expected and all(new == old for new, old in in_both)
+
+
+def _size_of(result: Any) -> int:
+    """Return a result's `nbytes`, or else the bytes of the arrays among its attributes."""
+    parts = [result] if hasattr(result, "nbytes") else list(vars(result).values())
+    return sum(getattr(part, "nbytes", 0) for part in parts)

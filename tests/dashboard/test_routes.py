@@ -86,7 +86,7 @@ def test_the_search_for_modes_goes_on_from_one_request_to_the_next(run_cache):
     ],
 )
 def test_a_frame_is_the_nearest_and_names_the_next(run_cache, asked_s, at_s, next_s):
-    frame = get_frame(run_cache, {"run": "tone", "at_s": str(asked_s)})
+    frame = get_frame(run_cache, {"run": "tone", "analysis": "signal", "at_s": str(asked_s)})
     assert (frame["at_s"], frame["next_s"]) == pytest.approx((at_s, next_s))
 
 

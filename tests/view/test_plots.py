@@ -163,7 +163,6 @@ def test_an_array_is_laid_out_as_its_channels_lie(tmp_path, places, x_label, y_l
     ("view", "choice", "phrase"),
     [
         ("spectogram", {}, "did you mean 'spectrogram'"),
-        ("pair_phase", {"ref": "0101", "cmp": "2408"}, '"cross_spectrum", "ref": "0101"'),
         ("pair_phase", {"ref": "0305"}, "0305 is low signal"),
         ("movie", {"time_s": (0.05, 0.06), "analysis": "signal"}, "from 0.01 to 0.011 s"),
         ("power_map", {"band_hz": (3e5, 4e5)}, "holds no frequency"),
@@ -173,6 +172,13 @@ def test_an_array_is_laid_out_as_its_channels_lie(tmp_path, places, x_label, y_l
 def test_what_cannot_be_drawn_says_why(run, view, choice, phrase):
     with pytest.raises(delta.InputError, match=phrase):
         drawn(run, view, **choice)
+
+
+def test_a_pair_that_is_neither_stored_nor_computable_names_its_analysis(tmp_path):
+    source = array_source(tmp_path, mixed_noise(3, 2000), 1000)
+    settings = {"stft": {"nfft": 64}, "analysis": ["band_rms"], "storage": {"samples": False}}
+    with pytest.raises(delta.InputError, match='"cross_spectrum", "ref": "0"'):
+        drawn(stored_run(tmp_path, source, **settings), "pair_phase", ref=0, cmp=2)
 
 
 @pytest.mark.slow
@@ -227,7 +233,8 @@ def test_unmasked_bad_channels_and_skipped_chunks_are_shown_as_such(shot_file, t
     source = {"kind": "kstar_ecei", "path": shot_file, "channels": "0301-0408"}
     analysis = [{"kind": "cross_spectrum", "when": {"time_s": [0.03, 0.05]}}]
     masked = stored_run(tmp_path, source, "masked", analysis=analysis)
-    run = stored_run(tmp_path, source | {"mask_bad": False}, analysis=analysis)
+    unmasked = source | {"mask_bad": False}
+    run = stored_run(tmp_path, unmasked, analysis=analysis, storage={"samples": False})
     assert_allclose(*(colours(drawn(each, "spectrogram"))[:, 1:] for each in (run, masked)), 1e-5)
     ax = drawn(run, "coherence_image")
     assert ax.texts[0].get_text().startswith("0.02 to 0.06 s")
