@@ -15,6 +15,7 @@ from delta.model.formatting import format_bytes
 from delta.runtime.machine import allowed_cpus, available_memory
 from delta.runtime.progress import ProgressCallback, progress
 from delta.runtime.status_channel import is_supervised
+from delta.runtime.stop import Stop
 
 # Each thread holds one part of the question in memory.
 MAX_THREADS = 8
@@ -25,6 +26,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _is_quiet = ContextVar("is_quiet", default=False)
+_stop: ContextVar[Stop | None] = ContextVar("stop", default=None)
 
 
 def question_threads() -> int:
@@ -44,6 +46,16 @@ def without_progress() -> Iterator[None]:
         _is_quiet.reset(token)
 
 
+@contextmanager
+def stopped_by(stop: Stop) -> Iterator[None]:
+    """Let `stop` end the questions in this block, which then raise its reason between two parts."""
+    token = _stop.set(stop)
+    try:
+        yield
+    finally:
+        _stop.reset(token)
+
+
 def map_in_threads(
     function: Callable[[Item], Result],
     items: Sequence[Item],
@@ -61,6 +73,8 @@ def map_in_threads(
     report: ProgressCallback | None = None
     with ExitStack() as stack:
         for done, result in enumerate(results, 1):
+            if stop := _stop.get():
+                stop.check()
             yield result
             is_long = time.monotonic() - started > SHOW_PROGRESS_AFTER_S and done < len(items)
             if report is None and is_long and _may_show_progress():
