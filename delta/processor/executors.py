@@ -53,8 +53,10 @@ def open_pools(
     Once it is entered, `initializer(launch.affinity, *arguments)` has run on every worker rank.
     """
     if not launch.n_worker_ranks:
-        return _thread_pools(launch)
+        return _one_thread_pool(launch) if launch.is_one_pool else _thread_pools(launch)
     setup = {"initializer": initializer, "initargs": (launch.affinity, *arguments)}
+    if launch.is_one_pool:
+        return _one_rank_pool(launch, setup)
     if launch.has_separate_pools:
         return _separate_rank_pools(launch, setup)
     return _shared_rank_pools(launch, setup)
@@ -73,6 +75,27 @@ def _thread_pools(launch: Launch) -> Iterator[Pools]:
     ):
         log.info("worker threads: %d in the STFT pool, %d in the kernel pool", *launch.sizes)
         yield Pools(stft, kernels, affinity_group().granted_cpu_sets())
+
+
+@contextmanager
+def _one_thread_pool(launch: Launch) -> Iterator[Pools]:
+    """Let one pool of threads stand for both."""
+    affinity_group = AffinityGroup(launch.affinity, launch.n_workers)
+    with ThreadPoolExecutor(launch.n_workers, "worker", affinity_group.bind_next) as pool:
+        log.info("worker threads: %d", launch.n_workers)
+        yield Pools(pool, pool, affinity_group.granted_cpu_sets())
+
+
+@contextmanager
+def _one_rank_pool(launch: Launch, setup: dict[str, Any]) -> Iterator[Pools]:
+    """Let one pool of all the worker ranks stand for both."""
+    from delta.processor.mpi import ranks
+
+    with _executor_of_all_ranks(launch, setup) as pool:
+        placements = ranks.receive_placements()
+        hosts = {rank: placement.host for rank, placement in placements.items()}
+        log.info("workers: %s", _describe_ranks(hosts))
+        yield Pools(pool, pool, [placement.cpus for placement in placements.values()])
 
 
 @contextmanager

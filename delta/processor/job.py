@@ -56,6 +56,10 @@ class Job:
         samples = samples_to_keep(shot.header, shot.outputs, config.storage, record)
         return cls(run_id, shot, store, config.processor.threads, config.device, samples)
 
+    def close(self) -> None:
+        """Close this process's connection to the store."""
+        self.store.close()
+
     @property
     def signal_dtype(self) -> np.dtype[Any] | None:
         """The type of the samples that the STFT pool gives the kernel pool, or None if none."""

@@ -6,7 +6,7 @@ whatever a resuming processor needs for its margins.
 """
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -163,30 +163,41 @@ class MarginBuffer:
             self._ack(index)
 
     def _pad(self, index: int) -> PaddedChunk:
-        """Return a buffered chunk with its margins."""
         near = self._neighbourhood(index)
-        chunk, samples = self._buffered[index]
-        before, missing_before = self._one_margin(range(index - 1, near.start - 1, -1))
-        after, missing_after = self._one_margin(range(index + 1, near.stop))
-        n_before = sum(piece.shape[1] for piece in before)
-        for other in (self._buffered[i].chunk for i in near if i in self._buffered):
-            if other.absent:  # A filter would spread the values that stand in for absent samples.
-                chunk = replace(chunk, absent=other.absent | chunk.absent)
-        return PaddedChunk(
-            chunk, [*before[::-1], samples, *after], n_before, missing_before | missing_after
-        )
+        return pad_chunk(index, near, self._buffered, self._margin, self._timebase.chunk_size)
 
-    def _one_margin(self, outwards: range) -> tuple[list[NDArray[Any]], ChunkSet]:
+
+def pad_chunk(
+    index: int, near: range, chunks: Mapping[int, ChunkData], margin: int, chunk_size: int
+) -> PaddedChunk:
+    """Return a chunk with up to `margin` samples on either side.
+
+    `near` holds its number and those of the chunks that its margins reach into. A margin stops
+    before the first of them that is not among `chunks`.
+    """
+
+    def one_margin(outwards: range) -> tuple[list[NDArray[Any]], ChunkSet]:
         """Return one margin's pieces, nearest first, and the missing chunk that cuts it short."""
         pieces: list[NDArray[Any]] = []
-        n_needed = self._margin
-        for index in outwards:
-            if index not in self._buffered:
-                return pieces, ChunkSet.of(index)
-            samples = self._buffered[index].samples
+        n_needed = margin
+        for neighbour in outwards:
+            if neighbour not in chunks:
+                return pieces, ChunkSet.of(neighbour)
+            samples = chunks[neighbour].samples
             pieces.append(samples[:, :n_needed] if outwards.step > 0 else samples[:, -n_needed:])
-            n_needed -= self._timebase.chunk_size
+            n_needed -= chunk_size
         return pieces, NO_CHUNKS
+
+    chunk, samples = chunks[index]
+    before, missing_before = one_margin(range(index - 1, near.start - 1, -1))
+    after, missing_after = one_margin(range(index + 1, near.stop))
+    n_before = sum(piece.shape[1] for piece in before)
+    for other in (chunks[i].chunk for i in near if i in chunks):
+        if other.absent:  # A filter would spread the values that stand in for absent samples.
+            chunk = replace(chunk, absent=other.absent | chunk.absent)
+    return PaddedChunk(
+        chunk, [*before[::-1], samples, *after], n_before, missing_before | missing_after
+    )
 
 
 def _aligned_copy(samples: NDArray[Any]) -> NDArray[Any]:

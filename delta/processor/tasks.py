@@ -16,6 +16,7 @@ from delta.analysis.shot_plan import PreparedChunk
 from delta.analysis.summary import LEVEL, TRACE
 from delta.errors import StoreError, describe
 from delta.model.output import Output
+from delta.processor.job import Job
 from delta.processor.worker import TaskArgs
 from delta.spectral.stft import Stft
 from delta.storage import PartKey
@@ -77,7 +78,7 @@ class _Task:
     def __init__(self, task_args: TaskArgs) -> None:
         self._args = task_args
         self._worker = task_args.worker
-        self.job = self._worker.load_job(task_args)
+        self.job: Job = self._worker.load_job(task_args.job_number, task_args.job)
         self.outcome = Outcome()
 
     @contextmanager

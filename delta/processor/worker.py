@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from itertools import accumulate
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -45,6 +45,13 @@ class SharedMemory(Protocol):
         """Return a context with bytes to fill, which are in the region once the context ends."""
 
 
+class SharedJob(Protocol):
+    """What rank 0 pickles into the shared memory once a run, for all of the run's tasks."""
+
+    def close(self) -> None:
+        """Release what this process's copy holds, such as a connection to the store."""
+
+
 class Worker:
     """A process's access to the shared memory, its copy of the job, and its memory for results.
 
@@ -54,7 +61,7 @@ class Worker:
     def __init__(self, memory: SharedMemory, rank: int) -> None:
         self.memory = memory
         self.rank = rank
-        self._job: Job | None = None
+        self._job: SharedJob | None = None
         self._job_number = -1
         self._job_lock = threading.Lock()
         self._result_memory = Scratch()
@@ -63,14 +70,13 @@ class Worker:
         """Pickle as "the worker of the rank that unpickles this", since each rank has its own."""
         return _get_rank_worker, ()
 
-    def load_job(self, task_args: TaskArgs) -> Job:
-        """Return a task's job, which is read from the shared memory only for its first task."""
+    def load_job(self, number: int, handle: Handle) -> Any:
+        """Return a `SharedJob`, which is read from the shared memory only for its first task."""
         with self._job_lock:
-            if self._job is None or task_args.job_number != self._job_number:
+            if self._job is None or number != self._job_number:
                 self.close()
-                job: Job = pickle.loads(self.memory.read(task_args.job).data)
-                self._job = job
-                self._job_number = task_args.job_number
+                self._job = pickle.loads(self.memory.read(handle).data)
+                self._job_number = number
             return self._job
 
     def batch_inputs(self, job: Job, task_args: TaskArgs) -> BatchInputs:
@@ -116,7 +122,7 @@ class Worker:
     def close(self) -> None:
         """Close this process's connection to the job's store."""
         if self._job:
-            self._job.store.close()
+            self._job.close()
 
 
 # This is process-wide, and set on MPI worker ranks only. mpi4py calls the initializer and then the

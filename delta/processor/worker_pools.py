@@ -1,17 +1,20 @@
 """Starts the worker pools and the memory that they share with rank 0. Both serve many shots."""
 
 import logging
+import pickle
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from typing import NamedTuple
 
+import numpy as np
+
 from delta.config.settings import Config
 from delta.model.messages import CpuSets
 from delta.placement.affinity import report_placement
-from delta.processor.arena import Arena
+from delta.processor.arena import Arena, Handle
 from delta.processor.executors import Pools, open_pools
 from delta.processor.mpi.launch import detect_launch
-from delta.processor.worker import Worker, start_worker_rank
+from delta.processor.worker import SharedJob, Worker, start_worker_rank
 from delta.spectral.gpu import require_gpu
 
 log = logging.getLogger(__name__)
@@ -35,6 +38,14 @@ class WorkerPools(NamedTuple):
         enough = min(self.n_workers + SPARE_IN_FLIGHT, MAX_IN_FLIGHT)
         return config.processor.chunks_in_flight or enough
 
+    def share_job(self, job: SharedJob) -> tuple[int, Handle]:
+        """Clear the shared memory, and put a job in it. Return the job's number and its place."""
+        pickled = np.frombuffer(pickle.dumps(job), np.uint8)
+        self.arena.rewind()
+        handle = self.arena.allocate(len(pickled))
+        self.arena.read(handle)[:] = pickled
+        return self.arena.generation, handle
+
     def require_device(self, config: Config) -> None:
         """Raise InputError if the config asks for a GPU and the kernel pool has none."""
         if config.device == "gpu":
@@ -42,9 +53,12 @@ class WorkerPools(NamedTuple):
 
 
 @contextmanager
-def start_worker_pools(config: Config) -> Iterator[WorkerPools]:
-    """Start the pools as threads or as MPI ranks, depending on how this process was launched."""
-    launch = detect_launch(config)
+def start_worker_pools(config: Config, *, as_one_pool: bool = False) -> Iterator[WorkerPools]:
+    """Start the pools as threads or as MPI ranks, depending on how this process was launched.
+
+    With `as_one_pool`, both pools are the same executor, which has all the workers.
+    """
+    launch = detect_launch(config, as_one_pool=as_one_pool)
     with ExitStack() as stack:
         arena = stack.enter_context(closing(Arena()))
         local_worker = stack.enter_context(closing(Worker(arena, rank=0)))
@@ -56,7 +70,7 @@ def start_worker_pools(config: Config) -> Iterator[WorkerPools]:
             from delta.processor.mpi.remote_arena import serve_arena
 
             stack.enter_context(serve_arena(arena))
-        if launch.n_worker_ranks:
+        if launch.n_worker_ranks and not as_one_pool:
             log.info("worker ranks: %d by shared memory, %d by MPI messages", n_attached, n_remote)
         cpu_sets = report_placement("processor", config.placement.processor, pools.workers_cpus)
         yield WorkerPools(arena, local_worker, pools, launch.n_workers, cpu_sets)

@@ -29,6 +29,7 @@ class Launch:
     sizes: PoolSizes
     affinity: AffinitySettings
     has_separate_pools: bool = False  # Whether each rank serves one pool only.
+    is_one_pool: bool = False  # Whether the workers are not divided at all.
 
 
 def is_under_mpi4py_futures() -> bool:
@@ -50,14 +51,19 @@ def join_launch() -> bool:
     return True
 
 
-def detect_launch(config: Config) -> Launch:
-    """Return the workers that this process has, with the pools' sizes fitted to their number."""
+def detect_launch(config: Config, *, as_one_pool: bool = False) -> Launch:
+    """Return the workers that this process has, with the pools' sizes fitted to their number.
+
+    With `as_one_pool`, that pool has every rank, or as many threads as the larger of the two.
+    """
     settings = config.processor
     affinity = config.placement.processor.workers
     requested = settings.stft_workers, settings.kernel_workers
     n_ranks = _world_size() - 1
     if n_ranks:
         _require_thread_support()
+        if as_one_pool:
+            return Launch(n_ranks, n_ranks, PoolSizes(n_ranks, n_ranks), affinity, is_one_pool=True)
         has_separate_pools = n_ranks > 1 and not is_under_mpi4py_futures()
         choose_sizes = divide_ranks if has_separate_pools else share_ranks
         sizes = choose_sizes(n_ranks, *requested)
@@ -67,6 +73,9 @@ def detect_launch(config: Config) -> Launch:
     default_size = affinity.count or min(workers_that_fit(settings.threads), MAX_THREAD_WORKERS)
     if is_under_mpi4py_futures():  # The launcher was requested for a single rank.
         default_size = 1
+    if as_one_pool:
+        size = max(filter(None, requested), default=default_size)
+        return Launch(size, 0, PoolSizes(size, size), affinity, is_one_pool=True)
     sizes = PoolSizes(*(size or default_size for size in requested))
     return Launch(max(sizes), 0, sizes, affinity)
 
