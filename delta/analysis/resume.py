@@ -11,11 +11,12 @@ import msgspec
 from msgspec.structs import replace
 
 from delta.config.settings import Config
+from delta.config.source_settings import SELECTING_KEYS
 from delta.errors import InputError, StoreError
 from delta.model.messages import Header
 from delta.runtime.stop import Stop
 from delta.storage import Store
-from delta.storage.record import Record, State, require_run_id
+from delta.storage.record import Record, RunReference, State, require_run_id
 
 log = logging.getLogger(__name__)
 
@@ -24,6 +25,8 @@ FIXED_KEYS = (
     *("preprocess", "stft", "precision", "analysis", "source.bad_channels", "source.mask_bad"),
     *("source.normalise", "storage.backend", "storage.datastore", "processor.batch_mb"),
 )
+# These decide which of a stored run's samples `reanalyze` takes. A stream's header has them.
+SELECTION_KEYS = tuple(f"source.{key}" for key in SELECTING_KEYS)
 # How long to wait for a running processor, which may have been told to stop and be finishing.
 HAND_OVER_WITHIN_S = 5.0
 # A processor whose process cannot be seen from here counts as dead after this long with no update.
@@ -31,10 +34,13 @@ SILENT_FOR_S = 30.0
 POLL_EVERY_S = 0.2
 
 
-def find_run_to_resume(store: Store, run_id: str | None, config: Config) -> Record | None:
+def find_run_to_resume(
+    store: Store, run_id: str | None, config: Config, origin: RunReference | None = None
+) -> Record | None:
     """Return the record of the run with this id, or None if the run is new.
 
     Raise an error if the store cannot be written, or if the config differs from the run's.
+    `origin` is the stored run that is being analysed again, or None for a stream.
     """
     if run_id is not None:
         require_run_id(run_id)
@@ -44,11 +50,13 @@ def find_run_to_resume(store: Store, run_id: str | None, config: Config) -> Reco
     if run_id not in store.run_ids():
         raise store.name_taken_error(run_id)
     record = store.record(run_id)
+    _require_same_origin(record, origin)
     old = msgspec.to_builtins(record.settings)
     new = msgspec.to_builtins(config)
     # A run of format 1 goes on without samples, whatever the config says.
     has_choice = record.version > 1 and record.keeps_arrays
-    for key in (*FIXED_KEYS, "storage.samples") if has_choice else FIXED_KEYS:
+    keys = (*FIXED_KEYS, "storage.samples") if has_choice else FIXED_KEYS
+    for key in (*keys, *SELECTION_KEYS) if origin else keys:
         if difference := _first_difference(key, _value_at(old, key), _value_at(new, key)):
             raise _cannot_resume_error(record, f"was begun with {difference}")
     if list(old["senders"]) != list(new["senders"]):
@@ -65,7 +73,7 @@ def find_unfinished_run(store: Store, header: Header) -> str | None:
     for run_id in reversed(store.run_ids()):
         with suppress(StoreError):  # The run is of a newer release, or is being deleted.
             is_unfinished = store.state(run_id).status != "complete"
-            if is_unfinished and store.record(run_id).header.identity == header.identity:
+            if is_unfinished and _is_stream_of(store.record(run_id), header):
                 return run_id
     return None
 
@@ -101,6 +109,31 @@ def wait_until_free(store: Store, run_id: str, stop: Stop) -> State:
         stop.wait(seconds=POLL_EVERY_S)
         state = store.state(run_id)
     return state
+
+
+def _is_stream_of(record: Record, header: Header) -> bool:
+    """Return whether a run was made from the stream with this header, and not by `reanalyze`."""
+    return record.origin is None and record.header.identity == header.identity
+
+
+def _require_same_origin(record: Record, origin: RunReference | None) -> None:
+    """Raise InputError unless a run was made from this stored run, or with None from a stream."""
+    made_from = record.origin
+    if made_from is None:
+        if origin:
+            raise InputError(
+                f"run {record.run_id} exists and was made from a stream: choose another --run-id"
+            )
+    elif origin is None:
+        raise InputError(
+            f"run {record.run_id} exists and was made from run {made_from.run_id}: resume it with "
+            "reanalyze, or choose another --run-id"
+        )
+    elif origin.started != made_from.started:
+        other = "another run named" if origin.run_id == made_from.run_id else "run"
+        raise _cannot_resume_error(
+            record, f"was made from {other} {made_from.run_id} in {made_from.store}"
+        )
 
 
 def _is_free(state: State) -> bool:
@@ -149,7 +182,7 @@ def find_run_for_shot(store: Store, header: Header) -> tuple[str, Record | None]
             continue
         with suppress(StoreError):  # The run is of a newer release, or is being deleted.
             record = store.record(run_id)
-            if record.header.identity == header.identity:
+            if _is_stream_of(record, header):
                 return run_id, record
     return run_id, None
 

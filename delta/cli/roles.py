@@ -39,7 +39,7 @@ def _with_sender(file: ConfigFile, sender: str | None) -> ConfigFile:
 
 
 @contextmanager
-def _running_role(metrics: str | None = None) -> Iterator[Stop]:
+def running_role(metrics: str | None = None) -> Iterator[Stop]:
     """Handle signals, serve the metrics, and then tell the supervisor that the role is ready."""
     # A second Ctrl-C exits at once. An exception would wait for the workers on its way out.
     with stop_on_signals(quit_at_once=lambda: os._exit(1)) as stop, serve_metrics(metrics):
@@ -66,7 +66,7 @@ def generator(
 ) -> None:
     """Read a shot and stream it."""
     file = replace(_with_sender(file, sender), sections=sections)
-    with _running_role(metrics) as stop:
+    with running_role(metrics) as stop:
         from delta.generator.role import run_generator
         from delta.generator.source_supplier import Pacing
 
@@ -89,7 +89,7 @@ def middleman(
 ) -> None:
     """Store the generator's stream on the disk, and forward it to the processor."""
     file = replace(_with_sender(file, sender), sections=sections)
-    with _running_role(metrics) as stop:
+    with running_role(metrics) as stop:
         from delta.middleman.role import run_middleman
 
         if watch:
@@ -126,21 +126,22 @@ def processor(
     if not join_launch():
         return
     file = replace(file, overrides=[*overrides, *file.overrides], sections=sections)
-    with _running_role(metrics) as stop:
+    with running_role(metrics) as stop:
         from delta.processor.role import run_processor
 
         if watch:
             from delta.processor.watch import watch_processor
 
             require_no_run_id(run_id)
-            watch_processor(file, _draw_frames, stop)
+            watch_processor(file, draw_frames, stop)
         else:
             config = file.load(may_be_live=True)
             run_id = run_processor(config, run_id, stop)
-            _draw_frames(config, run_id, stop)
+            draw_frames(config, run_id, stop)
 
 
-def _draw_frames(config: Config, run_id: str, stop: Stop) -> None:
+def draw_frames(config: Config, run_id: str, stop: Stop) -> None:
+    """Write the image files that the config's `frames` asks for, if any."""
     if config.frames:
         from delta.view.image_files import write_frames
 
@@ -152,7 +153,7 @@ def _draw_frames(config: Config, run_id: str, stop: Stop) -> None:
 @sender_option
 def flush(file: ConfigFile, sender: str | None) -> None:
     """Send what a live producer has left in its spool."""
-    with _running_role() as stop:
+    with running_role() as stop:
         from delta.live.flush import flush
 
         flush(_with_sender(file, sender).load(may_be_live=True), stop)

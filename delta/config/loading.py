@@ -2,13 +2,14 @@
 
 import dataclasses
 import logging
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import partial
 from itertools import combinations
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 from msgspec.structs import replace
@@ -34,6 +35,7 @@ from delta.registry.sources import SOURCE_KINDS
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
 
 # Delta sets these ADIOS2 parameters itself, because other values could lose chunks.
 MANAGED_PARAMS = ("Timeout", "OpenTimeoutSecs", "TransportMode")
@@ -65,6 +67,10 @@ class ConfigFile:
 
     def load(self, *, may_be_live: bool = False) -> Config:
         """Read and validate the config. With `may_be_live`, it needs no `source`."""
+        return self.load_with(partial(config_from, may_be_live=may_be_live))
+
+    def load_with(self, build: Callable[[Document, Path], T]) -> T:
+        """Read the config, and return what `build` makes of it and of its paths' base folder."""
         with self._path_in_errors():
             document = self._document()
             folder = self.path.absolute().parent
@@ -76,7 +82,8 @@ class ConfigFile:
                 apply_override(document, override)
             if self.shot is not None:
                 document["shot"] = self.shot
-            return config_from(document, folder, may_be_live=may_be_live)
+            check_size_limits(document)
+            return build(_normalise(document), folder)
 
     def is_original(self) -> bool:
         """Return whether the file is in one of the original Delta's forms."""

@@ -12,6 +12,10 @@ Axis = Literal["channel", "time"]
 Normalisation = Literal["chunk", "window", "none"]
 # The processor applies these keys, and the sender applies all others.
 SCREENING_KEYS = ("bad_channels", "mask_bad", "normalise")
+# These keys apply to any samples, whatever holds them, and so also to those of a stored run.
+SELECTING_KEYS = (
+    *("chunk_size", "channels", "time_s", "max_chunks", "positions", "reference_window_s"),
+)
 
 
 class SourceSettings(Section, frozen=True, kw_only=True):

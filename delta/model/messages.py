@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_hexdigest
 
 from delta.errors import LinkError
-from delta.model.channels import MAX_CHANNELS, Channels
+from delta.model.channels import MAX_CHANNELS, Channels, Indices
 from delta.model.chunkset import MAX_CHUNKS, ChunkSet, Count, Index, Ranges
 from delta.model.formatting import format_bytes
 from delta.model.timebase import Timebase
@@ -119,6 +119,20 @@ class Header(Struct, frozen=True, tag="header", kw_only=True):
         for sender in senders:
             is_absent[self.rows_of(sender)] = True
         return is_absent
+
+    def with_channels(self, rows: Indices) -> "Header":
+        """Return the header of a stream that has only the channels in these rows."""
+        calibration = self.calibration and msgspec.structs.replace(
+            self.calibration,
+            offset_v=[self.calibration.offset_v[row] for row in rows],
+            offset_deviation_v=[self.calibration.offset_deviation_v[row] for row in rows],
+        )
+        return msgspec.structs.replace(
+            self,
+            channels=self.channels.subset(rows),
+            calibration=calibration,
+            reference=self.reference and [self.reference[row] for row in rows],
+        )
 
     def with_length(self, n_samples: int) -> "Header":
         """Return this live stream's header as it is after `n_samples` samples."""

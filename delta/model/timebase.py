@@ -113,6 +113,16 @@ class Timebase(Struct, frozen=True, dict=True):
         return self._chunks_before[-1]
 
     @property
+    def stop_sample(self) -> int:
+        """The position in the source that follows the last sample."""
+        return self.spans[-1].first_sample + self.spans[-1].n_samples
+
+    @property
+    def extent_s(self) -> tuple[float, float]:
+        """The time of the first sample, and the time just after the last, in s."""
+        return self.spans[0].start_s, self.spans[-1].end_s(self.fs)
+
+    @property
     def longest_chunk(self) -> int:
         """The number of samples of each channel in the longest chunk."""
         if self.is_live:

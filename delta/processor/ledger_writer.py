@@ -130,17 +130,21 @@ class LedgerWriter:
 
     def note_end(self, end: End) -> None:
         """Record the end of the stream, with a "missing" entry for each chunk that it gave up."""
-        entered = self.settled | ChunkSet.of(*self._failed_entries, *self._partial_entries)
-        for gap in end.gaps:
-            lost = ChunkSet.from_ranges(gap.chunks) & ChunkSet.below(end.n_chunks)
-            for chunk in lost - entered:
-                self._write_entry(Entry(chunk, "missing", gap.reason))
+        self.note_gaps(end)
         timebase = self._record.header.timebase
         if timebase.is_live:
             # The original Delta's stream does not know what an earlier attempt was sent.
             is_short = end.n_chunks < self._n_chunks
             n_samples = self._n_chunks * timebase.chunk_size if is_short else end.n_samples
             self.note_length(n_samples, end)
+
+    def note_gaps(self, end: End) -> None:
+        """Write a "missing" entry for each chunk in the gaps, and leave the run incomplete."""
+        entered = self.settled | ChunkSet.of(*self._failed_entries, *self._partial_entries)
+        for gap in end.gaps:
+            lost = ChunkSet.from_ranges(gap.chunks) & ChunkSet.below(end.n_chunks)
+            for chunk in lost - entered:
+                self._write_entry(Entry(chunk, "missing", gap.reason))
         self._gap_reasons = _describe_gaps(end, self.settled)
 
     def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
@@ -232,9 +236,9 @@ class LedgerWriter:
     def _update_totals(self, entry: Entry) -> None:
         """Update the sets of chunks by fate, and the bad channels, with a new entry."""
         self._n_chunks = max(self._n_chunks, entry.chunk + 1)
-        if self._partial_entries.pop(entry.chunk, None):
-            for fate in self._chunks_by_fate:
-                self._chunks_by_fate[fate] -= ChunkSet.of(entry.chunk)
+        self._partial_entries.pop(entry.chunk, None)
+        for fate in self._chunks_by_fate:
+            self._chunks_by_fate[fate] -= ChunkSet.of(entry.chunk)
         if entry.absent_senders:
             self._partial_entries[entry.chunk] = entry
         if entry.fate == "failed":

@@ -50,15 +50,16 @@ def _config_as_run(config: Config, header: Header) -> dict[str, Any]:
     for key, theirs in settings_to_compare.items():
         ours = document["source"].get(key)
         if key in ("path", "positions"):  # Each site keeps its files in a folder of its own.
-            ours = _without_folder(ours)
-            theirs = _without_folder(theirs)
+            ours = without_folder(ours)
+            theirs = without_folder(theirs)
         if ours != theirs:
             log.warning("the stream was made with source.%s %s, not %s", key, theirs, ours)
     document["source"] |= header.settings
     return document
 
 
-def _without_folder(path: object) -> object:
+def without_folder(path: object) -> object:
+    """Return the file name of a path. Any value that is not text is returned as it is."""
     return Path(path).name if isinstance(path, str) else path
 
 

@@ -113,11 +113,11 @@ def find_run_to_continue(
     return find_run_to_resume(store, unfinished_id, config)
 
 
-def begin(job: Job, config: Config) -> Record:
-    """Create a new run in the store, and return its record."""
+def begin(job: Job, config: Config, record: Record | None = None) -> Record:
+    """Create a new run in the store, and return its record, which by default is made here."""
     shot = job.shot
     store = job.store
-    record = new_record(job, config)
+    record = record or new_record(job, config)
     shot.require_room(store, job.samples)
     store.create(record, State.now("running"))
     timebase = shot.header.timebase

@@ -106,7 +106,7 @@ def _choose(
         _require_settings_of(source, question)
         return source
     if question.analysis == SAMPLES or not question.has_own_settings:
-        snapshot.record.require_samples()
+        snapshot.require_samples()
         return None
 
     source = choose_source(snapshot, pairs, question.band_hz, None, prefers_summary=prefers_summary)
@@ -139,7 +139,7 @@ def _require_settings_of(source: CrossSource, question: Question) -> None:
     settings = question.snapshot.settings
     has_same_nfft = question.stft.nfft == source.nfft or not question.names_nfft
     if not (has_same_nfft and question.with_nfft(settings.stft.nfft).has_own_settings):
-        question.snapshot.record.require_samples()
+        question.snapshot.require_samples()
         raise InputError(
             f"analysis {source.name!r} was stored with nfft {source.nfft} and the run's other "
             "settings, which stft or preprocess change: leave out either those or analysis"

@@ -9,7 +9,7 @@ import msgspec
 from delta.errors import StoreError
 from delta.model.chunkset import ChunkSet
 from delta.model.formatting import format_chunk_count
-from delta.results.run import Run
+from delta.results.run import Run, snapshot_of
 from delta.results.throughput import stage_seconds
 from delta.storage import store_at
 from delta.storage.ledger import Entry, count_fates, format_counts
@@ -79,8 +79,10 @@ def status_rows(run: Run) -> list[tuple[str, str]]:
     """Return the label and the text of each line that the command `status` prints."""
     ledger = run.ledger
     reason = run.reason
+    origin = snapshot_of(run).record.origin
     return [
         ("run", run.id if run.shot is None else f"{run.id}, shot {run.shot}"),
+        *([("origin", str(origin))] if origin else []),
         ("status", f"{run.status}: {reason}" if reason else run.status),
         ("ledger", format_counts(count_fates(ledger, len(ledger)))),
         ("samples", _describe_samples(run, ledger)),
@@ -90,9 +92,13 @@ def status_rows(run: Run) -> list[tuple[str, str]]:
 
 def _describe_samples(run: Run, ledger: list[Entry]) -> str:
     """Return of how many chunks a run has the samples, or say that it keeps none."""
+    holder = snapshot_of(run).record.holder
     if run.has_samples:
         n_kept = sum(entry.checksum is not None for entry in ledger)
-        return f"kept for {n_kept} of {format_chunk_count(len(ledger))}"
+        kept = f"kept by run {holder.run_id}" if holder else "kept"
+        return f"{kept} for {n_kept} of {format_chunk_count(len(ledger))}"
+    if holder:
+        return f"gone with run {holder.run_id}, which kept them"
     return "not kept in format 1" if run.format_version == 1 else "not kept"
 
 

@@ -16,6 +16,7 @@ def provenance(snapshot: RunSnapshot) -> dict[str, str]:
         "run_id": snapshot.run_id,
         **({} if header.shot is None else {"shot": str(header.shot)}),
         "source": header.source,
+        **({"origin": str(record.origin)} if record.origin else {}),
         "started": datetime.fromtimestamp(record.started, UTC).isoformat(timespec="seconds"),
         "status": f"{state.status}: {state.reason}" if state.reason else state.status,
         "ledger": format_counts(count_fates(snapshot.entries.values(), record.n_chunks)),

@@ -20,9 +20,11 @@ from delta.model.output import Output
 from delta.model.timebase import Timebase
 from delta.results.cache import SummaryCache
 from delta.storage import PartKey, Store
+from delta.storage.holder import BorrowedSamples, find_holder, open_holder, read_if_same
 from delta.storage.ledger import Entry
 from delta.storage.record import Record, State
 from delta.storage.samples import StoredSamples
+from delta.storage.selection import SampleSelection
 
 # Indices of the rows of a result. A row holds the values of one pair or of one channel.
 Rows = NDArray[np.integer[Any]]
@@ -88,16 +90,27 @@ class RunSnapshot:
         """The position in the source of each chunk's first sample."""
         return [span.first_sample for span in self.timebase.chunks()]
 
-    @property
+    @cached_property
     def has_samples(self) -> bool:
-        """Whether the run keeps its samples."""
+        """Whether the run keeps its samples, or the run that holds them for it is still there."""
+        if holder := self.record.holder:
+            return read_if_same(self.store, holder.run_id, holder) is not None
         return self.record.samples is not None
+
+    def require_samples(self) -> None:
+        """Raise InputError, with the cause, unless the run has its samples."""
+        self.record.require_samples()
+        find_holder(self.store, self.run_id, self.record)
 
     @cached_property
     def samples(self) -> StoredSamples:
         """The reader of the run's samples. For a run without them, this raises InputError."""
         self.with_arrays().record.require_samples()
-        return StoredSamples(self.store, self.run_id, self.record, self.entries)
+        if self.record.holder is None:
+            return StoredSamples(self.store, self.run_id, self.record, self.entries)
+        held = open_holder(self.store, find_holder(self.store, self.run_id, self.record))
+        selection = SampleSelection(held, self.record.header)
+        return BorrowedSamples(self.store, self.run_id, self.record, self.entries, selection)
 
     def bad_channels(self, chunk: int) -> dict[str, list[str]]:
         """Return the reasons for which each channel is bad in a chunk that has samples."""
@@ -239,9 +252,10 @@ class RunSnapshot:
     def revision(self, chunk: int) -> Hashable:
         """Return a key for a chunk's results, which changes if the chunk is processed again.
 
-        That happens when a resumed run has a sender that was absent before.
+        That happens when a resumed run has a sender or a neighbouring chunk that it lacked before.
         """
-        return chunk, *(self.entries[chunk].absent_senders if chunk in self.entries else ())
+        entry = self.entries.get(chunk)
+        return (chunk, entry.reason, *entry.absent_senders) if entry else (chunk, None)
 
     def _cache_key(self, output: Output, chunk: int) -> Hashable:
         return output.name, self.revision(chunk)

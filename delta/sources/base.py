@@ -2,7 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, Self
@@ -71,7 +71,7 @@ class Source(ABC):
                 window = whole.timebase.between(
                     settings.reference_window_s, "source.reference_window_s"
                 )
-                self.header = replace(self.header, reference=self._mean_over(window))
+                self.header = replace(self.header, reference=mean_over(window, self.read))
             on_failure.pop_all()
 
     @abstractmethod
@@ -120,12 +120,6 @@ class Source(ABC):
     def _exists(self) -> bool:
         return os.path.isfile(self.path)  # noqa: PTH113  (never raises)
 
-    def _mean_over(self, window: Timebase) -> list[float | None]:
-        """Return each channel's mean over a time window, or None where it is not finite."""
-        with np.errstate(invalid="ignore"):
-            sums = sum(self.read(span).sum(axis=1, dtype=float) for span in window.chunks())
-        return finite_or_none(np.asarray(sums) / window.n_samples)
-
     def _reading(self) -> AbstractContextManager[None]:
         return reading(self.name)
 
@@ -155,6 +149,16 @@ def stream_dtype(*dtypes: np.dtype[Any]) -> str:
             raise InputError(f"its samples are of type {dtype}: store integers or real numbers")
     common = np.result_type(*dtypes)
     return "<f8" if common.itemsize > 8 else common.newbyteorder("<").str
+
+
+def mean_over(window: Timebase, read: Callable[[Span], NDArray[Any]]) -> list[float | None]:
+    """Return each channel's mean over a time window, or None where it is not finite.
+
+    `read` returns the (channel, time) samples of a span.
+    """
+    with np.errstate(invalid="ignore"):
+        sums = sum(read(span).sum(axis=1, dtype=float) for span in window.chunks())
+    return finite_or_none(np.asarray(sums) / window.n_samples)
 
 
 def finite_or_none(values: NDArray[Any]) -> list[float | None]:

@@ -32,6 +32,20 @@ DEAD_AFTER_S = 120.0
 Status = Literal["running", "complete", "incomplete", "failed"]
 
 
+class RunReference(Struct, frozen=True):
+    """The name of another run and of its store, which has no password in it.
+
+    `started` is that run's start in Unix time. It tells the run from a later one of the same name.
+    """
+
+    run_id: str
+    store: str
+    started: float
+
+    def __str__(self) -> str:
+        return f"run {self.run_id} in {self.store}"
+
+
 class Record(Struct, frozen=True, kw_only=True):
     """The stored description of a run: its source, its config and the layout of its results.
 
@@ -65,6 +79,10 @@ class Record(Struct, frozen=True, kw_only=True):
         The layout of the recorded samples, or None if the run does not keep them.
     end : End or None
         The last message of a live stream, once it has come.
+    origin : RunReference or None
+        The run that `reanalyze` made this one from, or None if this one was streamed.
+    holder : RunReference or None
+        The run of the same store that holds this run's samples, or None if this one does.
     """
 
     version: int = FORMAT_VERSION
@@ -81,6 +99,8 @@ class Record(Struct, frozen=True, kw_only=True):
     keeps_arrays: bool
     samples: Output | None = None
     end: End | None = None
+    origin: RunReference | None = None
+    holder: RunReference | None = None
 
     @property
     def n_chunks(self) -> int:
@@ -96,6 +116,11 @@ class Record(Struct, frozen=True, kw_only=True):
     def stored_outputs(self) -> list[Output]:
         """The outputs whose arrays the store keeps, including the summary's."""
         return [*self.outputs, *self.summary] if self.keeps_arrays else []
+
+    @property
+    def own_samples(self) -> Output | None:
+        """The layout of the samples that are stored under this run's name, or None if none are."""
+        return None if self.holder else self.samples
 
     @property
     def why_no_samples(self) -> str | None:

@@ -60,7 +60,7 @@ def samples_to_keep(
     The settings decide for a new run. A resumed run goes on as its `record` says.
     """
     if record:
-        return record.samples
+        return record.own_samples
     return samples_output(header, results) if settings.keeps_samples else None
 
 

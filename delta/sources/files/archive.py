@@ -87,11 +87,11 @@ class ArchiveSource(Source):
         if settings.fs not in (None, header.timebase.fs):
             raise InputError(f"its sample rate is {header.timebase.fs:g} Hz: remove source.fs")
         self._rows = header.channels.select(settings.channels, "source.channels")
+        header = header.with_channels(self._rows)
         return replace(
             header,
             shot=header.shot if shot is None else shot,
             source=self.path.name,
-            channels=header.channels.subset(self._rows),
             timebase=replace(header.timebase, chunk_size=settings.chunk_size),
             calibration=self._calibration(header, settings),
         )
@@ -100,22 +100,18 @@ class ArchiveSource(Source):
         out[...] = self._samples[:, first : first + out.shape[1]][self._rows]
 
     def _calibration(self, header: Header, settings: SourceSettings) -> Calibration | None:
-        """Return the archived calibration of the chosen channels, if the source's kind has one."""
+        """Return the archived calibration, if the source's kind has one."""
         if not settings.spec.has_calibration:
             return None
-        whole = header.calibration
-        if whole is None:
+        calibration = header.calibration
+        if calibration is None:
             raise InputError('it is the archive of a stream without offsets: use kind "array"')
-        if settings.offset_window_s not in (None, whole.offset_window_s):
+        if settings.offset_window_s not in (None, calibration.offset_window_s):
             raise InputError(
-                f"it is an archive with the offsets of {list(whole.offset_window_s)} s: remove "
-                "source.offset_window_s, or read the shot's own file"
+                f"it is an archive with the offsets of {list(calibration.offset_window_s)} s: "
+                "remove source.offset_window_s, or read the shot's own file"
             )
-        return replace(
-            whole,
-            offset_v=[whole.offset_v[row] for row in self._rows],
-            offset_deviation_v=[whole.offset_deviation_v[row] for row in self._rows],
-        )
+        return calibration
 
 
 def _read_header(file: h5py.File) -> Header:

@@ -207,7 +207,8 @@ def _group_files(run: Path, record: Record) -> dict[Path, bytes]:
 
 
 def _sample_group_files(run: Path, record: Record) -> dict[Path, bytes]:
-    return sample_group.group_files(run, record, record.samples) if record.samples else {}
+    samples = record.own_samples
+    return sample_group.group_files(run, record, samples) if samples else {}
 
 
 def _write_changed(contents: dict[Path, bytes]) -> None:
