@@ -106,7 +106,7 @@ class ViewContext:
             self.snapshot.output(options.analysis)
         self.snapshot.chunks_in(options.time_s)
         if self.has_other_settings:
-            self.snapshot.with_arrays().record.require_samples()
+            self.snapshot.with_arrays().require_samples()
             self.preprocessing  # noqa: B018
         if options.band_hz and not self.has_samples:
             nfft = self.snapshot.record.segmenting.nfft
