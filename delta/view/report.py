@@ -3,6 +3,7 @@
 import base64
 import json
 from collections.abc import Iterable
+from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,22 +18,23 @@ from delta.results.throughput import bottleneck
 from delta.runtime.files import atomic_output
 from delta.runtime.progress import ProgressCallback
 from delta.view.catalogue import GROUPS, panel_or_reason
-from delta.view.context import ViewContext
+from delta.view.context import ViewContext, ViewOptions
 from delta.view.image_files import encode_figure
 from delta.view.matplotlib_figure import draw_figure
 from delta.view.overview import mode_band, mode_table
-from delta.view.panels import Panel
+from delta.view.panels import FREQUENCY_LABEL, Panel, in_khz
 from delta.view.run_progress import describe_progress
 
 DPI = 110
 # These parts of the provenance are JSON, which the report indents.
 JSON_PROVENANCE = ("config", "source_attributes", "software")
+TIME_VIEWS = ["spectrogram", "traces"]
 MAP_VIEWS = ["power_map", "coherence_map", "velocity_map"]
 IMAGE_VIEWS = ["coherence_image", "phase_image", "correlation_image"]
 
 
 class Picture(NamedTuple):
-    """One or more views side by side, and the reasons why any of them could not be drawn."""
+    """One or more views side by side, and the reasons why any is missing or not as asked for."""
 
     title: str
     png_base64: str | None  # None if no view could be drawn
@@ -56,11 +58,17 @@ def _template_values(context: ViewContext, on_progress: ProgressCallback) -> dic
     snapshot = context.snapshot
     origin = provenance(snapshot)
     focus, mode_heading = _focus_on_strongest_mode(context)
+    whole_shot = context.with_options(time_s=None, band_hz=None)
     analyses = [context.with_options(analysis=output.name) for output in snapshot.record.outputs]
     # Each section lists its pictures, as the context and the views of each.
     sections: dict[str, list[tuple[ViewContext, list[str]]]] = {
-        "shot": [(context, ["spectrogram"]), (context, ["traces"])],
-        "focus": [(focus, MAP_VIEWS), (focus, IMAGE_VIEWS), (focus, list(GROUPS["pair"]))],
+        "shot": [(whole_shot, [view]) for view in TIME_VIEWS],
+        "focus": [
+            *((context, [view]) for view in TIME_VIEWS if context.options != whole_shot.options),
+            (focus, MAP_VIEWS),
+            (focus, IMAGE_VIEWS),
+            (focus, list(GROUPS["pair"])),
+        ],
         "whole_shot": [(context, MAP_VIEWS)] if mode_heading else [],
         "analyses": [(analysis, ["result"]) for analysis in analyses],
         "ledger": [(context, ["fates"]), (context, ["bad_channels"])],
@@ -69,7 +77,8 @@ def _template_values(context: ViewContext, on_progress: ProgressCallback) -> dic
     pictures: dict[str, list[Picture]] = {section: [] for section in sections}
     to_draw = [(section, picture) for section in sections for picture in sections[section]]
     for n_done, (section, picture) in enumerate(to_draw, 1):
-        pictures[section].append(_draw_picture(*picture))
+        marked = focus.options if section == "shot" else None
+        pictures[section].append(_draw_picture(*picture, marked))
         on_progress(n_done, len(to_draw))
     slowest = bottleneck(list(snapshot.entries.values()))
     return {
@@ -113,12 +122,23 @@ def _focus_on_strongest_mode(context: ViewContext) -> tuple[ViewContext, str | N
     return focus, f"The strongest mode, at {frequency_hz / 1e3:.2f} kHz"
 
 
-def _draw_picture(context: ViewContext, views: Iterable[str]) -> Picture:
+def _draw_picture(
+    context: ViewContext, views: Iterable[str], marked: ViewOptions | None
+) -> Picture:
+    """Draw views side by side. Views against time may mark the window and band of other options."""
     outcomes = [panel_or_reason(context, name) for name in views]
     panels = [outcome for outcome in outcomes if isinstance(outcome, Panel)]
     reasons = [outcome for outcome in outcomes if isinstance(outcome, str)]
+    reasons += [panel.warning for panel in panels if panel.warning]
     if not panels:
         return Picture("", None, reasons)
+    if marked:
+        panels = [_mark(panel, marked) for panel in panels]
     png = encode_figure(draw_figure(panels), "png", DPI)
     title = "; ".join(panel.title for panel in panels)
     return Picture(title, base64.b64encode(png).decode(), reasons)
+
+
+def _mark(panel: Panel, options: ViewOptions) -> Panel:
+    band_khz = in_khz(options.band_hz) if panel.y_label == FREQUENCY_LABEL else None
+    return replace(panel, x_highlight=options.time_s, y_highlight=band_khz)

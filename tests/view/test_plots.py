@@ -206,24 +206,27 @@ def test_the_command_writes_each_format(run, launch, tmp_path):
 
 
 @pytest.mark.slow
-def test_the_report_stands_alone_and_keeps_names_as_text(launch, tmp_path):
+@pytest.mark.parametrize("keeps_samples", [True, False])
+def test_the_report_stands_alone_and_keeps_names_as_text(launch, tmp_path, keeps_samples):
     samples = mixed_noise(len(MARKUP), 4000)
     samples[-1], samples[0] = 0, samples[0] + 9 * np.sin(2 * np.pi * 2e4 * np.arange(4000) / FS)
     source = array_source(tmp_path, samples, 1000, names=np.array(MARKUP))
-    stored_run(tmp_path, source, stft={"nfft": 128}, analysis=["auto_power"])
+    storage = {"samples": keeps_samples}
+    stored_run(tmp_path, source, stft={"nfft": 128}, analysis=["auto_power"], storage=storage)
     launch.delta(
         "report", "runs", "run", "--out", "r.html", "--cmp", MARKUP[2], "--ref", MARKUP[1]
     ).ends_with(0)
     page = (tmp_path / "r.html").read_text()
     for phrase in ("at 20.00 kHz", "Time in the queue", "STFT time", "s activity", "set the pace"):
         assert phrase in page
-    assert "&#34;kind&#34;: &#34;cross_spectrum&#34;" in page  # the entry that would give images
+    names_entry_for_images = "&#34;kind&#34;: &#34;cross_spectrum&#34;" in page
+    assert names_entry_for_images != keeps_samples
     assert escape(MARKUP[-1]) in page
     assert not re.search(r"<(script|link|a|i)\b", page)
-    # The shot has 2 pictures, the mode 2 (it has no images), the whole shot's maps 1, the
-    # analysis 1, the ledger 2 and the timing 2.
+    # The shot has 2 pictures, the mode 2 (and images from the samples), the whole shot's maps 1,
+    # the analysis 1, the ledger 2 and the timing 2.
     embedded = re.findall(r'<img alt="[^"]+" src="data:image/png;base64,([^"]+)">', page)
-    assert len(embedded) == page.count("<img") == 10
+    assert len(embedded) == page.count("<img") == 10 + keeps_samples
     for text in embedded:
         with Image.open(io.BytesIO(base64.b64decode(text))) as picture:
             assert np.ptp(np.asarray(picture)), "the picture is blank"
