@@ -6,7 +6,9 @@ import gc
 import logging
 import math
 import re
-from collections.abc import Callable, Iterable, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -119,6 +121,14 @@ def require_no_run_id(run_id: str | None) -> None:
     """Refuse --run-id in a command that was given --watch."""
     if run_id is not None:
         raise InputError("with --watch each run is named after its shot: remove --run-id")
+
+
+@contextmanager
+def warnings_in_log() -> Iterator[None]:
+    """Show each of Python's warnings as a line of the log, without the code that gave it."""
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_where, **_options: log.warning("%s", message)
+        yield
 
 
 def print_table(rows: Iterable[Sequence[object]]) -> None:

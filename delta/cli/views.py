@@ -1,13 +1,15 @@
 """The commands that show or export a stored run: `serve`, `report`, `plot` and `export`."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from delta.cli.common import Function, command
+from delta.cli.common import Function, command, warnings_in_log
+from delta.config.documents import parse_value
 from delta.errors import StoppedError
 from delta.runtime.progress import ProgressCallback, progress
 from delta.runtime.stop import stop_on_signals
@@ -39,12 +41,21 @@ def run_options(function: Function) -> Function:
 def _open_snapshot(
     where: str, run: str | None, label: str
 ) -> Iterator[tuple["RunSnapshot", ProgressCallback]]:
-    """Yield a snapshot of a run, and a progress callback that raises after a stop signal."""
-    with stop_on_signals() as stop, progress(label, unit=None) as report:
+    """Yield a snapshot of a run, and a progress callback that raises after a stop signal.
+
+    The progress shows from the first call on, since a long question before that shows its own.
+    """
+    with stop_on_signals() as stop, warnings_in_log(), ExitStack() as stack:
+        from delta.results.parallel import stopped_by, without_progress
         from delta.results.run import open_run, snapshot_of
 
-        with open_run(where, run) as opened:
-            yield snapshot_of(opened), stop.checking(report)
+        @cache
+        def display() -> ProgressCallback:
+            stack.enter_context(without_progress())
+            return stack.enter_context(progress(label, unit=None))
+
+        with open_run(where, run) as opened, stopped_by(stop):
+            yield snapshot_of(opened), stop.checking(lambda done, total: display()(done, total))
 
 
 def _view_context(snapshot: "RunSnapshot", options: dict[str, Any]) -> "ViewContext":
@@ -103,10 +114,32 @@ def report(where: str, run: str | None, out: Path, **options: Any) -> None:
 @click.option("--at-s", type=float, metavar="TIME", help="The time of one frame of the movie.")
 @click.option("--every", type=click.IntRange(1), metavar="N", help="Samples to a frame.")
 @click.option("--fill", is_flag=True, help="Fill in the movie's bad channels.")
+@click.option("--nfft", type=int, metavar="N", help="Samples in a segment; by default, what suits.")
+@click.option(
+    "--preprocess",
+    metavar="STEPS",
+    help="Filters as in a config, in place of the run's: '[{kind: lowpass, cutoff_hz: 5e4}]'.",
+)
+@click.option(
+    "--colour-limits",
+    type=float,
+    nargs=2,
+    metavar="LOW HIGH",
+    help="The ends of the colour bar, in its unit: dB for a spectrogram.",
+)
 def plot(
-    where: str, run: str | None, out: Path, view: str, every: int | None, **options: Any
+    where: str,
+    run: str | None,
+    out: Path,
+    view: str,
+    every: int | None,
+    preprocess: str | None,
+    colour_limits: tuple[float, float] | None,
+    **options: Any,
 ) -> None:
     """Write a view of a run as .png, .pdf or .svg; the movie also as .gif, or into a folder.
+
+    A time axis zooms to --time-s, and a frequency axis to --band-hz.
 
     \b
     A view is the name of one of the run's analyses, or:
@@ -119,7 +152,9 @@ def plot(
     with _open_snapshot(where, run, "drawn") as (snapshot, report_progress):
         from delta.view.image_files import write_view
 
-        write_view(_view_context(snapshot, options), view, out, every, report_progress)
+        steps = None if preprocess is None else parse_value(preprocess)
+        context = _view_context(snapshot, options | {"preprocess": steps})
+        write_view(context, view, out, every, report_progress, colour_limits)
     click.echo(out)
 
 

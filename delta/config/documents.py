@@ -155,16 +155,21 @@ def _too_many_error() -> InputError:
     return InputError(f"it has more than {MAX_VALUES} values: name channels by ranges")
 
 
+def parse_value(text: str) -> Any:
+    """Return the value of a command-line flag, read as YAML. Text that is not YAML stays text."""
+    try:
+        return yaml.load(text, _YamlLoader) if text.strip() else ""
+    except (*PARSE_ERRORS, RecursionError):
+        return text
+
+
 def apply_override(document: Document, override: str) -> None:
     """Apply `dotted.key=value` in place. The value is YAML, and a numeric key indexes a list."""
     dotted, equals, text = override.partition("=")
     keys = re.sub(r"\[(\d+)\]", r".\1", dotted.strip()).split(".")
     if not equals or not all(keys):
         raise InputError("--set takes dotted.key=value: write, say, --set stft.nfft=1024")
-    try:
-        value = yaml.load(text, _YamlLoader) if text.strip() else ""
-    except (*PARSE_ERRORS, RecursionError):
-        value = text
+    value = parse_value(text)
 
     node: Any = document
     for depth, key in enumerate(keys):

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from delta.config.section import Interval
 from delta.errors import InputError
 from delta.model.output import Axis, Output
 from delta.registry.analyses import kind_spec
-from delta.results.snapshot import RunSnapshot
 from delta.view.averages import describe_chunks
 from delta.view.channel_layout import ChannelLayout
 from delta.view.context import ViewContext
@@ -27,7 +27,7 @@ from delta.view.panels import (
     cell_edges,
     decibels,
 )
-from delta.view.time_series import heatmap_over_time, limit_rows, nan_mean, read_trace, shot_span
+from delta.view.time_series import heatmap_over_time, limit_rows, nan_mean, read_trace
 
 # For a stored unit, the unit in which an axis is shown, and the factor that converts to it.
 DISPLAY_UNITS = {"Hz": ("kHz", 1e-3), "s": ("µs", 1e6)}
@@ -40,6 +40,7 @@ class _DisplayAxis(NamedTuple):
     step: float
     label: str
     order: np.ndarray  # the indices that put the stored values in that order
+    limits: Interval | None = None  # the selected band, on a frequency axis
 
 
 def analysis_result(context: ViewContext) -> Panel:
@@ -52,11 +53,13 @@ def analysis_result(context: ViewContext) -> Panel:
     output = snapshot.output(context.options.analysis or snapshot.record.outputs[0].name)
     if output.over == "channel" and not output.axes:
         return _channel_map(context, output)
+    band_hz = context.options.band_hz
     row, is_swapped, title = _nearest_row(context, output)
     panel = Panel(title=title, x_label=TIME_LABEL, y_label="", layers=[], shape="wide")
     if output.is_by_sample:
         curve = Curve(*read_trace(snapshot, output, row, context.options.time_s))
-        return replace(panel, y_label=axis_label(output.name, output.unit), layers=[curve])
+        label = axis_label(output.name, output.unit)
+        return replace(panel, y_label=label, layers=[curve], x_range=context.options.time_s)
 
     def read_row(chunk: int) -> NDArray[Any]:
         values = snapshot.read(output, chunk, np.array([row]))[0]
@@ -64,16 +67,18 @@ def analysis_result(context: ViewContext) -> Panel:
 
     if len(output.axes) > 1:
         mean, subtitle = _mean_over_window(context, output, read_row)
-        return _with_last_two_axes(replace(panel, subtitle=subtitle), output, mean)
-    chunks = snapshot.chunks_with(range(snapshot.record.n_chunks), output)
+        return _with_last_two_axes(replace(panel, subtitle=subtitle), output, mean, band_hz)
+    chunks = snapshot.chunks_with(context.touched_chunks, output)
     by_chunk = {chunk: _magnitude_if_complex(np.atleast_1d(read_row(chunk))) for chunk in chunks}
-    panel = replace(panel, x_range=shot_span(snapshot), x_highlight=context.options.time_s)
+    if context.options.time_s and not by_chunk:
+        raise _did_not_run_error(output)
+    panel = replace(panel, x_range=context.time_range)
     if not output.axes or _has_text_values(output.axis):
-        return _with_points(panel, snapshot, output, by_chunk)
-    y = _display_axis(output.axis)
+        return _with_points(panel, context, output, by_chunk)
+    y = _display_axis(output.axis, band_hz)
     by_chunk = {chunk: values[y.order] for chunk, values in by_chunk.items()}
     heatmap = heatmap_over_time(snapshot, by_chunk, y.values, y.step)
-    return _with_heatmap(replace(panel, y_label=y.label), output, heatmap)
+    return _with_heatmap(replace(panel, y_label=y.label, y_range=y.limits), output, heatmap)
 
 
 def _nearest_row(context: ViewContext, output: Output) -> tuple[int, bool, str]:
@@ -116,11 +121,15 @@ def _mean_over_window(
         total = total + np.where(is_finite, values, 0)
         count = count + is_finite
     if not total.ndim:
-        raise InputError(f"{output.name} did not run in that time window: choose another")
+        raise _did_not_run_error(output)
     # Dividing a complex number by NaN would warn, and multiplying does not.
     mean = total * (1 / np.where(count, count, np.nan))
     subtitle = f"mean over chunks, {describe_chunks(context, output.name)}"
     return _magnitude_if_complex(mean), subtitle
+
+
+def _did_not_run_error(output: Output) -> InputError:
+    return InputError(f"{output.name} did not run in that time window: choose another")
 
 
 def _channel_map(context: ViewContext, output: Output) -> Panel:
@@ -133,11 +142,13 @@ def _channel_map(context: ViewContext, output: Output) -> Panel:
 
 
 def _with_points(
-    panel: Panel, snapshot: RunSnapshot, output: Output, by_chunk: dict[int, Floats]
+    panel: Panel, context: ViewContext, output: Output, by_chunk: dict[int, Floats]
 ) -> Panel:
     """Add a point for each chunk to a panel, in one colour for each of the result's values."""
     labels = output.axis.values.tolist() if output.axes else [""]
-    times = np.array(snapshot.timebase.centres())[list(by_chunk)]
+    times = np.array(context.snapshot.timebase.centres())[list(by_chunk)]
+    if context.options.time_s:  # A chunk that only reaches into the window is drawn at its edge.
+        times = times.clip(*context.options.time_s)
     series = np.reshape(list(by_chunk.values()), (-1, len(labels))).T
     curves: list[Layer] = [
         Curve(times, values, label, PALETTE[i % len(PALETTE)], "dot")
@@ -146,17 +157,19 @@ def _with_points(
     return replace(panel, y_label=_value_label(output, output.unit), layers=curves)
 
 
-def _with_last_two_axes(panel: Panel, output: Output, values: Floats) -> Panel:
+def _with_last_two_axes(
+    panel: Panel, output: Output, values: Floats, band_hz: Interval | None
+) -> Panel:
     """Add a heatmap over a result's last two axes to a panel, as a mean over any others."""
-    x, y = map(_display_axis, output.axes[-2:])
-    plane = nan_mean(values.reshape(-1, len(x.values), len(y.values)))[x.order][:, y.order]
+    x, y = (_display_axis(axis, band_hz) for axis in output.axes[-2:])
+    plane = nan_mean(values.reshape(-1, *values.shape[-2:]))[x.order][:, y.order]
     # The plane is (x, y). So it is first reduced along x, and then transposed and reduced along y.
     sideways = Heatmap(cell_edges(y.values, y.step), cell_edges(x.values, x.step), plane)
     sideways = limit_rows(sideways)
     heatmap = limit_rows(Heatmap(sideways.y_edges, sideways.x_edges, sideways.values.T))
     subtitle = panel.subtitle + "".join(f", and over {axis.name}" for axis in output.axes[:-2])
     panel = replace(panel, subtitle=subtitle, x_label=x.label, y_label=y.label, shape="plain")
-    return _with_heatmap(panel, output, heatmap)
+    return _with_heatmap(replace(panel, x_range=x.limits, y_range=y.limits), output, heatmap)
 
 
 def _with_heatmap(panel: Panel, output: Output, heatmap: Heatmap) -> Panel:
@@ -180,7 +193,8 @@ def _colour_scale(output: Output, values: Floats) -> ColourScale:
     return ColourScale.from_values(label, values, is_signed=has_both_signs)
 
 
-def _display_axis(axis: Axis) -> _DisplayAxis:
+def _display_axis(axis: Axis, band_hz: Interval | None) -> _DisplayAxis:
+    """Return an axis for plotting. One of frequencies keeps the cells that reach into the band."""
     if _has_text_values(axis):
         numbers = np.arange(axis.count)
         return _DisplayAxis(numbers.astype(float), 1, f"{axis.name}, by number", numbers)
@@ -188,7 +202,17 @@ def _display_axis(axis: Axis) -> _DisplayAxis:
     unit, factor = DISPLAY_UNITS[axis.unit] if is_converted else (axis.unit, 1)
     order = np.argsort(axis.values)
     label = axis_label(axis.name, unit)
-    return _DisplayAxis(axis.values[order] * factor, axis.step * factor, label, order)
+    limits = None
+    if band_hz and axis.unit == "Hz":
+        edges = cell_edges(axis.values[order], axis.step)
+        order = order[(edges[1:] > band_hz[0]) & (edges[:-1] < band_hz[1])]
+        limits = band_hz[0] * factor, band_hz[1] * factor
+        if not len(order):
+            raise InputError(
+                f"band_hz {list(band_hz)} holds no stored {axis.name}: choose one between "
+                f"{axis.values.min():g} and {axis.values.max():g} Hz"
+            )
+    return _DisplayAxis(axis.values[order] * factor, axis.step * factor, label, order, limits)
 
 
 def _has_text_values(axis: Axis) -> bool:

@@ -143,16 +143,14 @@ class ChannelLayout:
         points = Curve(
             x, values[has_value], style="dot", error=error, tooltips=texts, channels=names
         )
-        margin = 0.06 * (scale.high - scale.low)
-        # The markers lie along the bottom, since most of their channels have no value.
-        markers = [replace(curve, y=np.full(len(curve.x), scale.low - margin)) for curve in markers]
-        return replace(
+        panel = replace(
             panel,
             y_label=scale.label,
             layers=[points, *markers],
-            y_range=(scale.low - 2 * margin, scale.high + margin),
             is_y_phase=scale.kind == "cyclic",
+            is_profile=True,
         )
+        return with_profile_range(panel, scale.low, scale.high)
 
     def markers(
         self, where: Mask, label: str, style: CurveStyle = "cross", colour: str = BLACK
@@ -182,6 +180,17 @@ class ChannelLayout:
             )
             for column, heights in enumerate(self.y.T)
         ]
+
+
+def with_profile_range(panel: Panel, low: float, high: float) -> Panel:
+    """Return a profile whose y axis spans a range of values, with its markers along the bottom.
+
+    The markers have no height of their own, since most of their channels have no value.
+    """
+    points, *markers = (layer for layer in panel.layers if isinstance(layer, Curve))
+    margin = 0.06 * (high - low)
+    markers = [replace(curve, y=np.full(len(curve.x), low - margin)) for curve in markers]
+    return replace(panel, layers=[points, *markers], y_range=(low - 2 * margin, high + margin))
 
 
 def _covers_plane(positions: Floats) -> bool:

@@ -9,21 +9,23 @@ from math import ceil
 from pathlib import Path
 
 from matplotlib.figure import Figure
-from PIL import Image
 
 from delta.config.settings import Config
 from delta.errors import InputError
+from delta.results.arguments import Range
 from delta.results.run import Run, snapshot_of
 from delta.runtime.files import atomic_output
 from delta.runtime.progress import ProgressCallback, progress
 from delta.runtime.stop import Stop
 from delta.storage import store_for
+from delta.view.colour_limits import validate_colour_limits
 from delta.view.context import ViewContext, ViewOptions
 from delta.view.matplotlib_figure import add_caption, draw_figure
-from delta.view.movie import Movie, movie_frame
+from delta.view.movie import Movie, select_frames
 from delta.view.movie_canvas import MovieCanvas
-from delta.view.movie_frames import DEFAULT_MAX_FRAMES, SampleFrames
-from delta.view.plot import make_panels
+from delta.view.movie_frames import DEFAULT_MAX_FRAMES
+from delta.view.movie_samples import SampleFrames
+from delta.view.plot import make_panels, warn_of_panels, warn_of_unused_options
 
 log = logging.getLogger(__name__)
 
@@ -37,23 +39,32 @@ MAX_FOLDER_FRAMES = 100_000
 
 
 def write_view(
-    context: ViewContext, view: str, path: Path, every: int | None, on_progress: ProgressCallback
+    context: ViewContext,
+    view: str,
+    path: Path,
+    every: int | None,
+    on_progress: ProgressCallback,
+    colour_limits: Range = None,
 ) -> None:
     """Write a view to a file, in the format that the path's suffix names.
 
-    For the movie, a path without a suffix is a folder for its frames. `every` is the number of
-    samples to a frame, and `on_progress` is called after each frame.
+    The movie may also go to a .gif, or to a folder if the path has no suffix. `every` is then the
+    number of samples to a frame.
     """
     suffix = path.suffix.lower()
     if view == "movie" and (suffix in ("", ".gif") or path.is_dir()):
-        movie = Movie.from_context(context, every)
-        _write_movie(movie, path, every, on_progress, is_gif=suffix == ".gif")
+        limits = validate_colour_limits(colour_limits)
+        warn_of_unused_options(context, view)
+        movie = Movie(context, select_frames(context, every), limits)
+        _require_frames_within_limit(movie, every, is_gif=suffix == ".gif")
+        warn_of_panels([movie.backdrop()])
+        write = _write_gif if suffix == ".gif" else _write_folder
+        write(movie, path, on_progress)
         return
     if suffix not in IMAGE_SUFFIXES:
         known = ", ".join(IMAGE_SUFFIXES) + (", .gif or a folder" if view == "movie" else "")
         raise InputError(f"{path} has no known ending for {view}: use {known}")
-    panels = [movie_frame(context, every)] if view == "movie" else make_panels(context, view)
-    figure = draw_figure(panels)
+    figure = draw_figure(make_panels(context, view, colour_limits, every))
     add_caption(figure, _name_of_run(context))
     with atomic_output(path) as partial:
         partial.write_bytes(encode_figure(figure, suffix[1:], IMAGE_DPI))
@@ -66,7 +77,8 @@ def write_frames(config: Config, run_id: str, stop: Stop) -> None:
     options = ViewOptions(analysis=config.frames.analysis)
     with closing(store_for(config.storage)) as store, progress("drawn", "frames") as on_progress:
         movie = Movie.from_context(ViewContext(snapshot_of(Run(store, run_id)), options))
-        _write_movie(movie, folder, 1, stop.checking(on_progress))
+        _require_frames_within_limit(movie, 1, is_gif=False)
+        _write_folder(movie, folder, stop.checking(on_progress))
     log.info("%d frames are in %s", len(movie.frames), folder)
 
 
@@ -77,48 +89,35 @@ def encode_figure(figure: Figure, file_format: str, dpi: int) -> bytes:
         return file.getvalue()
 
 
-def _write_movie(
-    movie: Movie,
-    path: Path,
-    every: int | None,
-    on_progress: ProgressCallback,
-    *,
-    is_gif: bool = False,
-) -> None:
-    """Write a movie as a GIF, or as a folder of PNG files. Refuse one with too many frames."""
-    frames = _frames_to_write(movie, every, MAX_GIF_FRAMES if is_gif else MAX_FOLDER_FRAMES)
-
-    def draw_frames() -> Iterator[Image.Image]:
+def _write_gif(movie: Movie, path: Path, on_progress: ProgressCallback) -> None:
+    with atomic_output(path) as partial, _ignore_missing_glyphs():
         canvas = MovieCanvas(movie, _name_of_run(movie.context))
-        for n_done, (frame, panel) in enumerate(zip(frames, movie.panels(frames), strict=True), 1):
-            image = canvas.draw(panel, movie.frames.time(frame))
-            yield canvas.to_palette(image) if is_gif else image
-            on_progress(n_done, len(frames))
+        images = map(canvas.to_palette, canvas.images(on_progress))
+        next(images).save(partial, "GIF", append_images=images, **GIF_OPTIONS)
 
+
+def _write_folder(movie: Movie, folder: Path, on_progress: ProgressCallback) -> None:
     with _ignore_missing_glyphs():
-        if is_gif:
-            with atomic_output(path) as partial:
-                first, *rest = draw_frames()
-                first.save(partial, "GIF", append_images=rest, **GIF_OPTIONS)
-            return
-        for number, image in enumerate(draw_frames()):
+        canvas = MovieCanvas(movie, _name_of_run(movie.context))
+        for number, image in enumerate(canvas.images(on_progress)):
             name = f"{movie.context.snapshot.run_id}.{number:05d}.png"
-            with atomic_output(path / name) as partial:
+            with atomic_output(folder / name) as partial:
                 image.save(partial, "PNG")
 
 
-def _frames_to_write(movie: Movie, every: int | None, max_frames: int) -> range:
-    """Return the numbers of the frames to write, or raise InputError if they are too many."""
-    # Frames of the kept samples are means over `every` samples already.
-    is_averaged = isinstance(movie.frames, SampleFrames)
-    frames = range(0, len(movie.frames), 1 if is_averaged else every or 1)
-    if len(frames) > (max_frames if every or is_averaged else DEFAULT_MAX_FRAMES):
-        enough = ceil(len(movie.frames) * ((every or 1) if is_averaged else 1) / DEFAULT_MAX_FRAMES)
-        raise InputError(
-            f"the movie would have {len(frames):,} frames: narrow --time-s, or give --every "
-            f"{enough} for {DEFAULT_MAX_FRAMES} (up to {max_frames:,} can be made)"
-        )
-    return frames
+def _require_frames_within_limit(movie: Movie, every: int | None, *, is_gif: bool) -> None:
+    n_frames = len(movie.frames)
+    max_frames = MAX_GIF_FRAMES if is_gif else MAX_FOLDER_FRAMES
+    chooses_its_pace = every is None and isinstance(movie.frames, SampleFrames)
+    if n_frames <= (max_frames if every or chooses_its_pace else DEFAULT_MAX_FRAMES):
+        return
+    remedy = "narrow --time-s"
+    if not chooses_its_pace:  # Otherwise the cause is that each pulse has a frame of its own.
+        enough = ceil(n_frames * (every or 1) / DEFAULT_MAX_FRAMES)
+        remedy += f", or give --every {enough} for {DEFAULT_MAX_FRAMES}"
+    raise InputError(
+        f"the movie would have {n_frames:,} frames: {remedy} (up to {max_frames:,} can be made)"
+    )
 
 
 def _name_of_run(context: ViewContext) -> str:

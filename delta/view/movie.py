@@ -1,19 +1,22 @@
 """Show a run's signal as a movie, with a map over the channels for each moment."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import ceil
 from typing import Self
 
 import numpy as np
 
+from delta.config.section import Interval
 from delta.errors import InputError
 from delta.model.output import Output
 from delta.registry.analyses import kind_spec
 from delta.view.channel_layout import ChannelLayout
+from delta.view.colour_limits import limit_scale
 from delta.view.context import ViewContext
-from delta.view.movie_frames import AnalysisFrames, Frames, SampleFrames
+from delta.view.movie_frames import AnalysisFrames, Frames
+from delta.view.movie_samples import SampleFrames
 from delta.view.panels import (
     BLACK,
     GREY,
@@ -31,24 +34,26 @@ def select_frames(context: ViewContext, every: int | None = None) -> Frames:
     """Return the frames of the selected time window.
 
     They come from the kept samples, unless the run has none or a `signal` analysis is selected.
-    `every` is the number of kept samples to a frame. By default it suits the window's length.
+    `every` is the number of samples to a frame. For kept samples, its default suits the window.
     """
     snapshot = context.snapshot_with_results
     options = context.options
     signal = _signal_analysis(context)
     if _shows_samples(context):
-        time_s = options.time_s
         if signal:
             # Such a run's movie has the same span and pace whether or not it keeps its samples.
-            time_s = time_s or signal.time_s
-            every = every and every * round(signal.axis.step * 2 * context.nyquist_hz)
-        return SampleFrames(snapshot, time_s, options.preprocess, every)
+            context = context.with_options(time_s=options.time_s or signal.time_s)
+            every = every and every * max(round(signal.axis.step * context.fs), 1)
+        return SampleFrames(context, every)
     if signal is None:
         raise InputError(
             "this run has no samples to show: run it again with storage.samples true, or add "
             '{"kind": "signal", "decimate": 10} to analysis'
         )
-    return AnalysisFrames(snapshot, signal, options.time_s)
+    frames = AnalysisFrames(snapshot, signal, options.time_s, every or 1)
+    if options.preprocess is not None:
+        frames.warning = f"{signal.name} is shown as it was stored, without your filter."
+    return frames
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,10 +66,13 @@ class Movie:
         The run and the user's options.
     frames
         The frames' times and values.
+    colour_limits
+        The ends of the colour scale. None fits them to the frames.
     """
 
     context: ViewContext
     frames: Frames
+    colour_limits: Interval | None = None
 
     @classmethod
     def from_context(cls, context: ViewContext, every: int | None = None) -> Self:
@@ -82,22 +90,21 @@ class Movie:
 
     def backdrop(self) -> Panel:
         """Return a frame with every channel, whose axes and legend suit all the frames."""
-        values = self.frames.extremes[:, 0]
+        values = np.zeros(len(self.frames.channels))
         bad_names = set(self.context.snapshot.count_faults(self.frames.chunks))
         return self._panel(0, values, bad_names)
 
     def trace(self) -> Panel | None:
         """Return one channel's values in all the frames, if they come from the kept samples.
 
-        The channel is the selected reference, or else the good one that varies the most.
+        The channel is the selected reference, or else a good one that varies much.
         """
         frames = self.frames
         if not isinstance(frames, SampleFrames) or len(frames) < 2:
             return None
         row = self.context.ref
         if self.context.options.ref is None:
-            deviations = frames.values.T - nan_mean(frames.values.T)
-            row = int(np.argmax(np.where(self._is_trusted, np.nansum(deviations**2, axis=0), -1)))
+            row = self._liveliest_channel(frames.values)
         times = np.array([frames.time(frame) for frame in range(len(frames))])
         gaps = np.flatnonzero(np.diff(times) > 1.5 * frames.step_s) + 1
         x, y = np.insert([times, frames.values[row]], gaps, np.nan, axis=1)
@@ -109,6 +116,16 @@ class Movie:
             x_range=(times[0], times[-1]),
             shape="strip",
         )
+
+    def _liveliest_channel(self, values: Floats) -> int:
+        """Return the channel that varies the most, among those that are bad the least often."""
+        faults = self.context.snapshot.count_faults(self.frames.chunks)
+        n_faults = [max(faults.get(name, {"": 0}).values()) for name in self.context.channels.names]
+        variation = [
+            np.var(row[np.isfinite(row)]) if np.isfinite(row).any() else -1 for row in values
+        ]
+        # The last key is the one that counts most.
+        return int(np.lexsort([np.negative(variation), n_faults])[0])
 
     @cached_property
     def _is_trusted(self) -> np.ndarray:
@@ -125,7 +142,14 @@ class Movie:
         extremes = self.frames.extremes[self._is_trusted]
         has_both_signs = bool((extremes < 0).any() and (extremes > 0).any())
         label = axis_label("signal", self.frames.unit)
-        return ColourScale.from_values(label, extremes, is_signed=has_both_signs)
+        scale = ColourScale.from_values(label, extremes, is_signed=has_both_signs)
+        return limit_scale(scale, self.colour_limits, extremes) if self.colour_limits else scale
+
+    @cached_property
+    def _warning(self) -> str:
+        if np.isnan(self.frames.extremes).all():
+            return "No channel of the movie is good at that time: choose another."
+        return self.frames.warning
 
     @cached_property
     def _layout(self) -> tuple[ChannelLayout, np.ndarray]:
@@ -148,7 +172,8 @@ class Movie:
         # The title has enough decimals to tell one frame from the next.
         decimals = max(ceil(-np.log10(self.frames.step_s)), 0)
         title = f"{self.frames.name} at {self.frames.time(frame):.{decimals}f} s"
-        return layout.panel(title, values, self._colour_scale, [markers], subtitle=self.frames.note)
+        panel = layout.panel(title, values, self._colour_scale, [markers])
+        return replace(panel, subtitle=self.frames.note, warning=self._warning)
 
 
 def fill_from_neighbours(values: Floats) -> Floats:
@@ -186,7 +211,7 @@ def _shows_samples(context: ViewContext) -> bool:
     """Return whether the movie comes from the kept samples, and not from a `signal` analysis."""
     signal = _signal_analysis(context)
     is_selected = signal is not None and signal.name == context.options.analysis
-    return context.snapshot.has_samples and not is_selected
+    return context.has_samples and not is_selected
 
 
 def _signal_analysis(context: ViewContext) -> Output | None:

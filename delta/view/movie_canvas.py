@@ -1,5 +1,7 @@
 """Draw a movie's frames as images, quickly, by drawing what they have in common only once."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.backends.backend_agg import FigureCanvasAgg
@@ -9,6 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from PIL import Image
 
+from delta.runtime.progress import ProgressCallback
 from delta.view.matplotlib_figure import (
     SIZE_INCHES,
     add_caption,
@@ -35,6 +38,7 @@ class MovieCanvas:
     """
 
     def __init__(self, movie: Movie, caption: str) -> None:
+        self._movie = movie
         backdrop = movie.backdrop()
         trace = movie.trace()
         width, height = SIZE_INCHES[backdrop.shape]
@@ -64,7 +68,14 @@ class MovieCanvas:
         self._colours = colour_keywords(backdrop.colour_scale)
         self._palette = _palette(backdrop)
 
-    def draw(self, panel: Panel, time_s: float) -> Image.Image:
+    def images(self, on_progress: ProgressCallback) -> Iterator[Image.Image]:
+        """Yield all the frames as RGB images."""
+        frames = self._movie.frames
+        for frame, panel in enumerate(self._movie.panels(range(len(frames)))):
+            yield self._draw(panel, frames.time(frame))
+            on_progress(frame + 1, len(frames))
+
+    def _draw(self, panel: Panel, time_s: float) -> Image.Image:
         """Return a frame as an RGB image, with the trace's cursor at the given time."""
         ax = self._ax
         self._canvas.restore_region(self._background)

@@ -1,4 +1,4 @@
-"""The values that a movie shows: means of the kept samples, or a stored `signal` analysis."""
+"""The frames of a movie, and those that a stored `signal` analysis gives."""
 
 from abc import ABC, abstractmethod
 from bisect import bisect_right
@@ -9,32 +9,19 @@ from math import ceil
 
 import numpy as np
 
-from delta.analysis.screening import ABSENT, Screen
-from delta.analysis.summary import TRACE
+from delta.analysis.screening import Screen
 from delta.config.section import Interval
-from delta.config.steps import StepSettings
 from delta.errors import InputError
 from delta.model.channels import Indices
 from delta.model.output import Output
-from delta.model.timebase import Span
-from delta.results.parallel import map_in_threads
 from delta.results.snapshot import RunSnapshot
-from delta.results.window_reader import Block, WindowReader
-from delta.results.windows import chunks_of, find_windows
-from delta.view.panels import Floats
+from delta.view.panels import Floats, format_duration
 from delta.view.time_series import samples_by_chunk
 
-# A movie has at most this many frames, unless the user says how many samples go to each.
+# A movie has about this many frames at most, unless the user says how many samples go to each.
 DEFAULT_MAX_FRAMES = 200
-# A frame that is as long as this many points of the summary's traces may be their mean.
-MIN_TRACE_POINTS = 50
-# The frames hide a filter's band if their means keep less than this share of its power.
-MIN_PASSED_SHARE = 0.1
 # The range of a stored signal is taken from at most this many chunks, spread over the window.
 MAX_RANGE_CHUNKS = 16
-
-# The positions in the source of some consecutive samples, and their values as (channel, time).
-Piece = tuple[np.ndarray, Floats]
 
 
 class Frames(ABC):
@@ -46,6 +33,8 @@ class Frames(ABC):
         What the values are.
     note
         How they were computed, for a subtitle.
+    warning
+        Why they are not quite what was asked for, if they are not.
     channels
         The indices of the channels that each frame holds.
     chunks
@@ -56,7 +45,8 @@ class Frames(ABC):
 
     name: str
     unit: str
-    note: str = ""
+    note: str
+    warning: str = ""
     channels: Indices
     chunks: list[int]
 
@@ -102,182 +92,41 @@ class Frames(ABC):
         return series, frame - self._first_frames[series]
 
 
-class SampleFrames(Frames):
-    """Means over consecutive blocks of a window's kept samples, which share one normalisation.
-
-    The blocks start at the window's first sample and after each gap, so the last before a gap or
-    the end may be short. A channel's mean leaves out the chunks in which it is masked.
-
-    Parameters
-    ----------
-    snapshot
-        The run, which must have samples.
-    time_s
-        The time window. None means the whole run.
-    preprocess
-        The filters and other steps. None means those of the run.
-    every
-        The number of samples to a frame, after any decimation. None gives the fewest that make at
-        most `DEFAULT_MAX_FRAMES` frames.
-    """
+class AnalysisFrames(Frames):
+    """The samples of a stored `signal` analysis in a time window, or one of `every` so many."""
 
     def __init__(
-        self,
-        snapshot: RunSnapshot,
-        time_s: Interval | None,
-        preprocess: Sequence[StepSettings] | None,
-        every: int | None,
+        self, snapshot: RunSnapshot, output: Output, time_s: Interval | None, every: int
     ) -> None:
-        fs = snapshot.timebase.fs
-        self.name = "Signal"
-        self.unit = snapshot.signal_unit
-        self.channels = np.arange(len(snapshot.channels), dtype=np.int32)
-        self._snapshot = snapshot
-        (self._window,) = find_windows(snapshot, time_s and [time_s])
-        self._reader = WindowReader(snapshot, self.channels, preprocess)
-        self.chunks = self._window.chunks
-
-        spans = self._window.spans
-        decimation = self._reader.preprocessing.decimation
-        every = every or ceil(self._window.n_samples / decimation / DEFAULT_MAX_FRAMES)
-        every = min(every, ceil(max(span.n_samples for span in spans) / decimation))
-        self._frame_size = every * decimation  # This counts recorded samples.
-        to_middle_s = (every - 1) * decimation / (2 * fs)
-        super().__init__(
-            [span.start_s + to_middle_s for span in spans],
-            [ceil(span.n_samples / self._frame_size) for span in spans],
-            self._frame_size / fs,
-        )
-
-        # Long frames show only what is slow, and for that the summary is far quicker to read.
-        trace_step_s = snapshot.summary[TRACE].axis.step
-        hides_band = self._hides_band(every)
-        is_long = self.step_s >= MIN_TRACE_POINTS * trace_step_s
-        self._uses_summary = is_long and (not preprocess or hides_band)
-        phrases = [f"means over {_format_duration(self.step_s)}"] if every > 1 else []
-        if self._reader.preprocessing.steps and self._uses_summary:
-            phrases.append("too long to filter")
-        elif self._reader.preprocessing.steps:
-            phrases.append("too long for the filter's band" if hides_band else "filtered")
-        self.note = ", ".join(phrases)
-
-    @cached_property
-    def values(self) -> Floats:
-        """All the frames, as (channel, frame)."""
-        if not self._uses_summary:
-            total, count = self._sum_by_frame(self._signal_pieces())
-            return total / np.where(count, count, np.nan)
-        total, count = self._sum_by_frame(self._trace_pieces())
-        levels = total / np.where(count, count, np.nan)
-        screen = Screen.of(self._snapshot.record.header, self._snapshot.settings.source)
-        if screen.normalise == "none":
-            return levels
-        with np.errstate(divide="ignore", invalid="ignore"):
-            mean = total.sum(axis=1) / count.sum(axis=1)
-            reference = mean if screen.reference is None else screen.levels(screen.reference)
-            return np.asarray(levels / np.where(reference, reference, np.nan)[:, None] - 1)
-
-    def read(self, frames: range) -> Iterator[tuple[Floats, set[str]]]:
-        """Yield for each frame its values, and the channels that are bad in all of its chunks."""
-        for frame in frames:
-            series, index = self._locate(frame)
-            span = self._window.spans[series]
-            first = span.first_sample + index * self._frame_size
-            stop = min(first + self._frame_size, span.first_sample + span.n_samples)
-            entries = (self._snapshot.entries[i] for i in chunks_of(self._snapshot, first, stop))
-            bad_names = set.intersection(*(set(entry.bad_channels) for entry in entries))
-            yield self.values[:, frame], bad_names
-
-    @property
-    def extremes(self) -> Floats:
-        """Each channel's lowest and highest value in all the frames."""
-        return _extremes(self.values)
-
-    @property
-    def default_frame(self) -> int:
-        """The middle one of the frames that have any value."""
-        usable = np.flatnonzero(np.isfinite(self.values).any(axis=0))
-        return int(usable[len(usable) // 2]) if len(usable) else 0
-
-    def _hides_band(self, every: int) -> bool:
-        """Return whether a mean over so many samples removes nearly all that the filters pass."""
-        preprocessing = self._reader.preprocessing
-        # A mean passes nothing of note beyond one cycle a frame.
-        cycles_per_frame = np.linspace(0, min(1, every / 2), 200)
-        passed = preprocessing.power_response(cycles_per_frame / self._frame_size)
-        if passed is None or every == 1:
-            return False
-        return bool(np.max(passed * np.sinc(cycles_per_frame) ** 2) < MIN_PASSED_SHARE)
-
-    def _signal_pieces(self) -> Iterator[Piece]:
-        """Yield the window's normalised and preprocessed samples, a block at a time."""
-        reader = self._reader
-        scaling = reader.scaling(self._window)
-
-        def read_block(block: Block) -> Piece:
-            positions = np.arange(block.n_segments) * reader.preprocessing.decimation
-            return block.span.first_sample + positions, reader.read(block, scaling).values()
-
-        return map_in_threads(read_block, reader.blocks(self._window), "read")
-
-    def _trace_pieces(self) -> Iterator[Piece]:
-        """Yield the summary's levels in the window, a chunk at a time, with NaN where masked."""
-        snapshot = self._snapshot
-        output = snapshot.summary[TRACE]
-        points = samples_by_chunk(snapshot, output, self._window.time_s)
-        offsets = np.round(output.axis.values * snapshot.timebase.fs).astype(int)
-        masks_bad = snapshot.settings.source.mask_bad
-        for chunk in snapshot.chunks_with(filter(points.get, self.chunks), output):
-            kept = slice(points[chunk].start, points[chunk].stop)
-            levels = snapshot.read(output, chunk)[:, kept].astype(float)
-            for name, reasons in snapshot.entries[chunk].bad_channels.items():
-                if masks_bad or ABSENT in reasons:
-                    levels[snapshot.channels.index(name)] = np.nan
-            yield snapshot.chunk_starts[chunk] + offsets[kept], levels
-
-    def _sum_by_frame(self, pieces: Iterator[Piece]) -> tuple[Floats, np.ndarray]:
-        """Return the sum and the number of each channel's finite values in each frame."""
-        total = np.zeros((len(self.channels), len(self)))
-        count = np.zeros(total.shape, np.int32)
-        spans = self._window.spans
-        for positions, values in pieces:
-            series = max(bisect_right(spans, positions[0], key=_first_sample) - 1, 0)
-            span = spans[series]
-            offsets = (positions - span.first_sample).clip(0, span.n_samples - 1)
-            frames, starts, sizes = np.unique(
-                self._first_frames[series] + offsets // self._frame_size,
-                return_index=True,
-                return_counts=True,
-            )
-            with np.errstate(invalid="ignore"):
-                sums = np.add.reduceat(values, starts, axis=1)
-            is_finite = np.isfinite(sums)
-            total[:, frames] += np.where(is_finite, sums, 0)
-            count[:, frames] += is_finite * sizes
-        return total, count
-
-
-class AnalysisFrames(Frames):
-    """The samples of a stored `signal` analysis within a time window, with a frame for each."""
-
-    def __init__(self, snapshot: RunSnapshot, output: Output, time_s: Interval | None) -> None:
-        in_window = samples_by_chunk(snapshot, output, time_s)
         self.name = output.name
         self.unit = output.unit
         self.channels = output.members()[0]
-        self.chunks = [chunk for chunk in in_window if snapshot.has(output, chunk)]
+        self.chunks = []
+        self._snapshot = snapshot
+        self._output = output
+        self._samples: list[range] = []
+        n_before = 0
+        for chunk, samples in samples_by_chunk(snapshot, output, time_s).items():
+            if snapshot.has(output, chunk):
+                if shown := samples[-n_before % every :: every]:
+                    self.chunks.append(chunk)
+                    self._samples.append(shown)
+                n_before += len(samples)
         if not self.chunks:
             span = "" if output.time_s is None else ", from {:g} to {:g} s".format(*output.time_s)
             raise InputError(f"{output.name} has no samples then: choose a stored time{span}")
-        self._snapshot = snapshot
-        self._output = output
-        self._samples = [in_window[chunk] for chunk in self.chunks]
-        step_s = output.axis.step
         starts_s = [
-            snapshot.timebase.chunk(chunk).start_s + in_window[chunk].start * step_s
-            for chunk in self.chunks
+            snapshot.timebase.chunk(chunk).start_s + samples.start * output.axis.step
+            for chunk, samples in zip(self.chunks, self._samples, strict=True)
         ]
-        super().__init__(starts_s, list(map(len, self._samples)), step_s)
+        super().__init__(starts_s, list(map(len, self._samples)), every * output.axis.step)
+
+        self.note = f"stored samples, {format_duration(self.step_s)} apart"
+        if every > 1:
+            self.note += ", not averaged"
+        screen = Screen.of(snapshot.record.header, snapshot.settings.source)
+        if screen.normalise == "chunk" and len(self.chunks) > 1:
+            self.note += ", normalised by chunk"
 
     def read(self, frames: range) -> Iterator[tuple[Floats, set[str]]]:
         """Yield for each frame its values, and the bad channels of its chunk."""
@@ -293,7 +142,9 @@ class AnalysisFrames(Frames):
     def extremes(self) -> Floats:
         """Each channel's lowest and highest value, which a long movie takes from a few chunks."""
         chosen = range(0, len(self.chunks), ceil(len(self.chunks) / MAX_RANGE_CHUNKS))
-        return _extremes(np.hstack([_extremes(self._read_chunk(series)) for series in chosen]))
+        return row_extremes(
+            np.hstack([row_extremes(self._read_chunk(series)) for series in chosen])
+        )
 
     @property
     def default_frame(self) -> int:
@@ -304,19 +155,9 @@ class AnalysisFrames(Frames):
         return self._first_frames[series] + len(self._samples[series]) // 2
 
     def _read_chunk(self, series: int) -> Floats:
-        samples = self._samples[series]
-        values = self._snapshot.read(self._output, self.chunks[series])
-        return values[:, samples.start : samples.stop]
+        return self._snapshot.read(self._output, self.chunks[series])[:, self._samples[series]]
 
 
-def _extremes(values: Floats) -> Floats:
+def row_extremes(values: Floats) -> Floats:
     """Return the lowest and the highest value of each row, ignoring NaN without a warning."""
     return np.column_stack([np.fmin.reduce(values, axis=1), np.fmax.reduce(values, axis=1)])
-
-
-def _first_sample(span: Span) -> int:
-    return span.first_sample
-
-
-def _format_duration(seconds: float) -> str:
-    return f"{seconds * 1e6:.4g} µs" if seconds < 1e-3 else f"{seconds * 1e3:.4g} ms"

@@ -171,6 +171,8 @@ class Panel:
         low, and "true" is true to scale, with equal units on both axes.
     is_y_log, is_y_integer, is_y_phase
         Whether the y axis is logarithmic, has ticks only at integers, or at multiples of π/2.
+    is_profile
+        Whether this is a map of channels along a line, with a y axis in place of a colour scale.
     """
 
     title: str
@@ -189,6 +191,7 @@ class Panel:
     is_y_log: bool = False
     is_y_integer: bool = False
     is_y_phase: bool = False
+    is_profile: bool = False
 
 
 def axis_label(quantity: str, unit: str) -> str:
