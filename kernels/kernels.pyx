@@ -12,8 +12,8 @@ channel, as delta/spectral/spectra.py describes. docs/maths.md defines the quant
 import numpy as np
 
 from cython.parallel cimport prange, threadid
-from libc.math cimport M_PI, NAN, fabs, isfinite, sqrt
-from libc.stdint cimport int16_t, int32_t
+from libc.math cimport M_PI, NAN, fabs, isfinite, round, sqrt
+from libc.stdint cimport int16_t, int32_t, int64_t
 from libc.string cimport memset
 from vector cimport (
     LANES, REGISTERS, absolute, if_greater, load, prefetch, real, splat, square_root, store,

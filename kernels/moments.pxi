@@ -54,15 +54,35 @@ cdef inline double mean_of(const sample* x, Py_ssize_t n) noexcept nogil:
     return x[0] + sum_about(x, n, x[0], PLAIN) / n
 
 
+cdef inline double squares_about(const sample* x, Py_ssize_t n, double origin) noexcept nogil:
+    """Return the sum of the squares of (x - origin)."""
+    cdef int64_t total = 0, squares = 0, whole
+    cdef int32_t count
+    cdef Py_ssize_t i
+    cdef double rest
+    if sample is int16_t:
+        # Sums of integers are exact in any order, so the compiler vectorises them well.
+        if n <= 2**28 and fabs(origin) <= 2**15:  # Then no term overflows.
+            for i in range(n):
+                count = x[i]
+                total += count
+                squares += count * count
+            # Moving the sums to the nearest integer is exact too, so nothing is lost to cancelling.
+            whole = <int64_t>round(origin)
+            squares += whole * (n * whole - 2 * total)
+            total -= n * whole
+            rest = origin - whole
+            return squares + rest * (n * rest - 2 * total)
+    return sum_about(x, n, origin, SQUARED)
+
+
 def moments(const sample[:, ::1] samples, double[::1] mean, double[::1] deviation):
     """Fill `mean` and `deviation` with each channel's mean and standard deviation."""
     cdef Py_ssize_t channel, n = samples.shape[1]
     with nogil:
         for channel in range(samples.shape[0]):
             mean[channel] = mean_of(&samples[channel, 0], n)
-            deviation[channel] = sqrt(
-                sum_about(&samples[channel, 0], n, mean[channel], SQUARED) / n
-            )
+            deviation[channel] = sqrt(squares_about(&samples[channel, 0], n, mean[channel]) / n)
 
 
 def block_means(const sample[:, ::1] samples, Py_ssize_t size, double[:, ::1] out):

@@ -142,7 +142,7 @@ cdef void transform_channels(
         x, spectrum = samples + row * n_samples, coefficients + i * per_channel
         centre = origin[row] if job.detrend == NO_DETREND else x[0]
         # Working in units of the channel's spread keeps 1e19 and 1e-9 within single precision.
-        scale[i] = sqrt(sum_about(x, n_used, centre, SQUARED) / n_used) * fabs(gain[row])
+        scale[i] = sqrt(squares_about(x, n_used, centre) / n_used) * fabs(gain[row])
         if scale[i] == 0 or not isfinite(scale[i]):
             scale[i] = 0 if scale[i] == 0 else NAN
             memset(spectrum, 0, per_channel * sizeof(cvec))

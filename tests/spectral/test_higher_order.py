@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from scipy import signal, stats
 
 import delta
+from delta.spectral.stft import moments
 from tests.support.oracle import correlation, cross_spectra, mixed_noise, segment_spectra
 
 FS = 1e5
@@ -125,6 +126,16 @@ def test_each_channels_moments():
     np.testing.assert_allclose(results.kurtosis, stats.kurtosis(X, axis=1), rtol=1e-5)
     power = signal.welch(1e15 * X, FS, nperseg=100)[1][:, 5:21]
     np.testing.assert_allclose(results.band_rms, np.sqrt(power.sum(axis=1) * 1e3), rtol=1e-4)
+
+
+def test_the_deviation_of_counts_is_exact_at_the_ends_of_their_range():
+    samples = np.full((4, 70_001), [[-32768], [32767], [32767], [0]], np.int16)
+    samples[1, 7] = 32766
+    samples[2, ::2] = -32768
+    samples[3] = np.random.default_rng(0).integers(-32768, 32768, samples.shape[1])
+    mean, deviation = moments(samples)
+    np.testing.assert_allclose(mean, samples.mean(axis=1), rtol=0, atol=1e-10)
+    np.testing.assert_allclose(deviation, samples.std(axis=1), rtol=1e-10)
 
 
 def test_skw_needs_positions():
