@@ -57,6 +57,30 @@ def test_unreadable_files_are_refused(copy, tmp_path):
         opened(tmp_path, copy)
 
 
+@pytest.mark.parametrize(
+    "options", [{}, {"chunks": (999,)}, {"compression": "lzf"}, {"dtype": ">i2"}, {"dtype": "<i4"}]
+)
+def test_the_samples_are_the_same_however_a_channel_lies_in_the_file(shot_file, tmp_path, options):
+    names = ["1204", "1304"]
+    with h5py.File(shot_file) as original:
+        counts = np.array([original[f"ECEI/ECEI_GT{name}/Voltage"] for name in names])
+        with h5py.File(tmp_path / "other.h5", "w", userblock_size=1024) as file:
+            file.create_group("ECEI").attrs.update(original["ECEI"].attrs)
+            file["ECEI/ECEI_GT1204/Voltage"] = counts[0]
+            file.create_dataset("ECEI/ECEI_GT1304/Voltage", data=counts[1], **options)
+    with opened(tmp_path, "other.h5") as source:
+        read = source.read(source.header.timebase.chunk(3))
+    np.testing.assert_array_equal(read, counts[:, 30_000:40_000])
+
+
+def test_a_file_that_is_cut_while_it_is_open_does_not_read_as_zeros(copy, tmp_path):
+    with opened(tmp_path, copy) as source:
+        with copy.open("r+b") as file:
+            file.truncate(10**6)
+        with pytest.raises(InputError, match=r"cannot be read \(the file is cut short"):
+            source.read(source.header.timebase.chunk(3))
+
+
 def test_the_simulator_plants_what_it_says(shot_file, tmp_path):
     physics = Physics()
     with opened(tmp_path, shot_file, channels=["1204", "1304"]) as source:

@@ -18,6 +18,7 @@ from delta.model.messages import Calibration, Header
 from delta.model.timebase import Timebase
 from delta.sources.base import Source, finite_or_none, stream_dtype
 from delta.sources.kstar.attributes import configured_device
+from delta.sources.kstar.channel_reader import ChannelReader
 from delta.sources.kstar.exported import TIME, ExportedFile
 from delta.sources.kstar.file import EceiFile, open_hdf5
 from delta.sources.kstar.recorded import GROUP, RecordedFile
@@ -54,18 +55,19 @@ class KstarSource(Source):
         recorded_shot = file.shot(shot)
         channels = file.channels(recorded_shot)
         channels = channels.subset(channels.select(settings.channels, "source.channels"))
-        self._voltages = file.voltages(channels.names)
-        dtype = stream_dtype(*(voltage.dtype for voltage in self._voltages))
-        n_samples = file.common_length(channels.names, self._voltages)
+        voltages = file.voltages(channels.names)
+        dtype = stream_dtype(*(voltage.dtype for voltage in voltages))
+        self._readers = [ChannelReader(voltage, dtype) for voltage in voltages]
+        n_samples = file.common_length(channels.names, voltages)
 
         # One channel of another length must not move the others' offset window.
-        usual_length = median_high(map(len, self._voltages))
+        usual_length = median_high(map(len, voltages))
         whole = Timebase(file.fs, settings.chunk_size, file.spans(usual_length))
         window_s = settings.offset_window_s or file.offset_window(whole)
         spans = whole.between(window_s, OFFSET_KEY).spans
         baselines = (
             np.concatenate([voltage[s.first_sample : s.first_sample + s.n_samples] for s in spans])
-            for voltage in self._voltages
+            for voltage in voltages
         )
         return Header(
             shot=recorded_shot if shot is None else shot,
@@ -78,14 +80,8 @@ class KstarSource(Source):
         )
 
     def _read(self, first: int, out: NDArray[Any]) -> None:
-        # This uses h5py's low-level interface, because its slicing is slower than a 20 kB read.
-        n_samples = out.shape[1]
-        dtype = h5py.h5t.py_create(out.dtype)
-        memory_space = h5py.h5s.create_simple((n_samples,))
-        for row, voltage in zip(out, self._voltages, strict=True):
-            file_space = voltage.id.get_space()
-            file_space.select_hyperslab((first,), (n_samples,))
-            voltage.id.read(memory_space, file_space, row, dtype)
+        for row, reader in zip(out, self._readers, strict=True):
+            reader.read(first, row)
 
 
 def require_rate(fs: float, settings: SourceSettings) -> None:
