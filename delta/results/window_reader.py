@@ -279,6 +279,9 @@ class WindowReader:
         size = self._chunks_per_request
         for position in range(0, len(chunks), size):
             batch = chunks[position : position + size]
+            if self._samples.has_long_chunks:  # Reading all of one would take too long.
+                yield from self._samples.read(batch, self._rows, range(first_sample, stop_sample))
+                continue
             for chunk, samples in zip(batch, self._read_chunks(batch), strict=True):
                 start = self._snapshot.chunk_starts[chunk]
                 yield samples[:, max(first_sample - start, 0) : stop_sample - start]

@@ -124,6 +124,12 @@ class StoredSamples:
         """Return whether a chunk's samples are stored."""
         return chunk in self.entries and self.entries[chunk].checksum is not None
 
+    @property
+    def has_long_chunks(self) -> bool:
+        """Whether a part of a chunk's time is much quicker to read than all of it."""
+        output = self.record.samples
+        return output is not None and output.row_bytes >= MIN_DIVIDED_ROW_BYTES
+
     def read(
         self, chunks: Sequence[int], rows: Rows, within: range | None = None
     ) -> list[NDArray[Any]]:
@@ -140,7 +146,7 @@ class StoredSamples:
         requests: dict[range, list[int]] = {}
         for chunk, columns in wanted.items():
             is_whole = columns == self._columns(chunk, None)
-            is_divided = not is_whole and output.row_bytes >= MIN_DIVIDED_ROW_BYTES
+            is_divided = not is_whole and self.has_long_chunks
             requests.setdefault(columns if is_divided else every_column, []).append(chunk)
 
         arrays = {}
