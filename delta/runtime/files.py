@@ -70,7 +70,9 @@ def write_durably(
     Without `replace`, an existing file gives FileExistsError. `mode` sets the permission bits.
     Missing folders are created.
     """
-    make_folder(path.parent)
+    folder = path.parent
+    if not folder.is_dir():
+        make_folder(folder)
     partial = partial_path(path)
     try:
         with partial.open("wb", buffering=0) as file:
@@ -86,7 +88,7 @@ def write_durably(
         publish(partial, path)
     finally:
         partial.unlink(missing_ok=True)
-    sync(path.parent)
+    sync(folder)
 
 
 def make_folder(folder: Path) -> None:
