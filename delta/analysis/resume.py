@@ -53,10 +53,7 @@ def find_run_to_resume(
     _require_same_origin(record, origin)
     old = msgspec.to_builtins(record.settings)
     new = msgspec.to_builtins(config)
-    # A run of format 1 goes on without samples, whatever the config says.
-    has_choice = record.version > 1 and record.keeps_arrays
-    keys = (*FIXED_KEYS, "storage.samples") if has_choice else FIXED_KEYS
-    for key in (*keys, *SELECTION_KEYS) if origin else keys:
+    for key in (*FIXED_KEYS, *SELECTION_KEYS) if origin else FIXED_KEYS:
         if difference := _first_difference(key, _value_at(old, key), _value_at(new, key)):
             raise _cannot_resume_error(record, f"was begun with {difference}")
     if list(old["senders"]) != list(new["senders"]):

@@ -174,6 +174,7 @@ class ShotPlan:
         remedy = "an analysis's ref, cmp, pairs, band_hz or max_lag_s, or with source.time_s"
         if for_samples:
             sizes += f" and the samples {format_bytes(for_samples)}"
+        if for_samples and not entries:  # A resumed run goes on as it began.
             remedy += " or storage.samples false"
         raise InputError(
             f"{sizes}, and {store} has {format_bytes(free)} free: make room, or store less with "

@@ -123,7 +123,8 @@ def _describe_samples(header: Header, samples: Output | None, record: Record | N
     if samples is None:
         return f"not kept, since the run {record.why_no_samples}" if record else "not kept"
     total = format_bytes(sample_bytes(samples, header))
-    return f"{total} of {np.dtype(samples.dtype).name}, kept beside the results"
+    kept = "kept, as when the run was begun" if record else "kept beside the results"
+    return f"{total} of {np.dtype(samples.dtype).name}, {kept}"
 
 
 def _describe_plan(shot_plan: ShotPlan) -> Iterator[Row]:

@@ -84,6 +84,7 @@ def analyse_stream(
     receiver.require_archivable(shot.header)
     if record:
         record, attempt = run_setup.resume(job, stop)
+        run_setup.warn_if_samples_differ(record, config)
     else:
         record = run_setup.begin(job, config)
         attempt = 0

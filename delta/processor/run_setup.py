@@ -144,10 +144,20 @@ def resume(job: Job, stop: Stop) -> tuple[Record, int]:
                 store,
                 format_chunk_count(sum(entry.fate == "stored" for entry in entries)),
             )
-            record = store.record(run_id)
-            if record.keeps_arrays and (cause := record.why_no_samples):
-                log.info("run %s %s, so it goes on without keeping the samples", run_id, cause)
-            return record, attempt
+            return store.record(run_id), attempt
+
+
+def warn_if_samples_differ(record: Record, config: Config) -> None:
+    """Warn if a resumed run goes against `storage.samples`, since it keeps all samples or none."""
+    if config.storage.keeps_samples and (cause := record.why_no_samples):
+        log.warning(
+            "run %s %s, so it goes on without its samples: start a new run to keep them",
+            *(record.run_id, cause),
+        )
+    elif record.samples and not config.storage.samples:
+        log.warning(
+            "run %s was begun with storage.samples true, so it goes on keeping them", record.run_id
+        )
 
 
 def confirm_complete(record: Record, receiver: ChunkReceiver) -> None:
