@@ -5,6 +5,7 @@ import pytest
 from delta.chain.check import check_chain, check_live_chain
 from delta.chain.demo import run_demo
 from delta.errors import InputError
+from delta.storage.local.store import LocalStore
 from tests.support.records import load, noise_source
 
 HDF5 = {"engine": "HDF5"}
@@ -19,7 +20,7 @@ def check(folder, stop, **settings):
 def test_the_rows_describe_the_run_and_nothing_is_written(tmp_path, stop):
     relay = HDF5 | {"compression": "lz4", "delete_stored": True}
     rows = check(tmp_path, stop, relay=relay, analysis=["coherence"])
-    assert " ".join(rows) == "source chunks coherence summary transport relay results"
+    assert " ".join(rows) == "source chunks coherence summary transport relay samples results"
     assert rows["source"].endswith("5 channels at 100 kHz, 0 to 0.0201 s")
     assert rows["chunks"] == "3 of 1000 samples and 30 segments; 1 too short to analyse"
     assert " pairs x 33 frequencies, " in rows["coherence"]
@@ -29,7 +30,18 @@ def test_the_rows_describe_the_run_and_nothing_is_written(tmp_path, stop):
 
 
 def test_the_null_store_is_said_to_discard(tmp_path, stop):
-    assert check(tmp_path, stop, storage={"backend": "null"})["results"].endswith(", discarded")
+    rows = check(tmp_path, stop, storage={"backend": "null"})
+    assert (rows["samples"], rows["results"].endswith(", discarded")) == ("not kept", True)
+
+
+def test_the_samples_count_towards_the_room_that_a_run_needs(tmp_path, stop, monkeypatch):
+    settings = {"analysis": [{"kind": "skewness"}]}
+    # These are three chunks of 5 x 1000 samples of four bytes, since the last one is padded.
+    assert check(tmp_path, stop, **settings)["samples"].startswith("60.0 kB of float32, kept")
+    monkeypatch.setattr(LocalStore, "free_bytes", lambda _self: 70_000)
+    with pytest.raises(InputError, match=r"and the samples 60.0 kB, .* storage.samples false"):
+        check(tmp_path, stop, **settings)
+    assert check(tmp_path, stop, **settings, storage={"samples": False})["samples"] == "not kept"
 
 
 def test_an_analysis_is_checked_against_the_sources_channels(tmp_path, stop):
@@ -40,7 +52,7 @@ def test_an_analysis_is_checked_against_the_sources_channels(tmp_path, stop):
 def test_a_live_config_has_a_row_for_each_senders_hop(tmp_path, stop):
     config = load(tmp_path, source={"kind": "live"}, transport=HDF5, senders=["A", "B"])
     labels = [label for label, _ in check_live_chain(config, stop)]
-    assert labels == ["source", "transport A", "transport B", "results"]
+    assert labels == ["source", "transport A", "transport B", "samples", "results"]
 
 
 def test_the_demo_refuses_a_store_that_depends_on_the_shot(tmp_path, stop):

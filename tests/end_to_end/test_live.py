@@ -13,7 +13,7 @@ from tests.support.gate import GATED_ANALYSES
 from tests.support.oracle import mixed_noise
 from tests.support.processes import command_line, hop, wait_for
 from tests.support.proxy import Proxy
-from tests.support.records import FS, check_chunk, check_noise_run
+from tests.support.records import FS, check_chunk, check_noise_run, check_samples
 from tests.support.roles import run_under_way
 
 pytestmark = pytest.mark.slow
@@ -48,6 +48,11 @@ def sender_processes(processes):
     return [p for p in processes if "delta.live.sender_process" in command_line(p)]
 
 
+def plain_samples(run_folder):
+    with xr.open_zarr(run_folder / "samples.zarr", chunks=None) as group:
+        return group.samples.load()
+
+
 def write_unevenly(stream, samples):
     cuts = np.sort(np.random.default_rng(0).integers(0, samples.shape[1], 12))
     for block in np.split(samples, [0, 1, *cuts], axis=1):
@@ -77,6 +82,9 @@ def test_blocks_of_any_length_make_a_run(launch, live, tmp_path, request, way):
         wait_for(lambda: run.counts["stored"] == 3, "the whole chunks to be stored")
         assert (run.status, run["coherence"].sizes["time"]) == ("running", 3)
         check_chunk(run, 2, SAMPLES[:, 2000:3000], NAMES, FS, 64)
+        check_samples(run, SAMPLES[:, :3000])
+        if way == "direct":
+            wait_for(lambda: len(plain_samples(where / "live")) == 3, "the Zarr array to grow")
         write_unevenly(s, SAMPLES[:, 3200:7400])
     for role in roles:
         role.ends_with(0)
@@ -90,7 +98,12 @@ def test_blocks_of_any_length_make_a_run(launch, live, tmp_path, request, way):
     assert run.channels.z.values.tolist() == [0, 1, 2, 3, 4]
     with h5py.File(tmp_path / "raw.h5") as archive:
         np.testing.assert_array_equal(archive["data"], SAMPLES[:, :7400])
+    check_samples(run, SAMPLES[:, :7400])
     if way != "mongo":
+        plain = plain_samples(where / "live")
+        np.testing.assert_array_equal(np.hstack(plain.values)[:, :7400], SAMPLES[:, :7400])
+        assert plain.length[:, 0].values.tolist() == [1000] * 7 + [400]
+        np.testing.assert_allclose(plain.time, 2 + 0.01 * np.arange(8))
         with xr.open_zarr(where / "live/coherence.zarr", chunks=None) as group:
             assert group.coherence.load().equals(run["coherence"].load())
     run.close()

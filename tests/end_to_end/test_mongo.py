@@ -20,7 +20,8 @@ def test_through_mongodb(launch, configure, noise, mongo_uri, tmp_path, datastor
     launch.run(config).ends_with(0)
     with delta.open_run(mongo_uri) as run:
         check_noise_run(run, noise[1])
-    n_files = 8 * (4 + 4) * (datastore == "files")  # four analyses, and the summary's four parts
+    # A chunk has four analyses, the summary's four parts, and its samples.
+    n_files = 8 * (4 + 4 + 1) * (datastore == "files")
     assert len(list(tmp_path.glob("arrays/*/*/*.npy"))) == n_files
     assert "8 of 8 chunks stored" in launch.delta("status", mongo_uri).ends_with(0).out
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import delta
+from delta.errors import InputError
 from tests.support.gate import GATED_ANALYSES
 from tests.support.processes import hop, wait_for
 from tests.support.records import FS, check_noise_run, noise_source
@@ -62,6 +63,34 @@ def test_run_is_resumed_after_kill_9(launch, configure, gate, noise, tmp_path):
     launch.run(*words).ends_with(0, "complete already")
     assert not (tmp_path / "spool").exists()
     assert not launch.survivors()
+
+
+@pytest.mark.parametrize("backend", ["local", "mongo"])
+def test_a_kill_loses_no_samples_that_the_sender_has_forgotten(
+    launch, configure, gate, noise, tmp_path, request, backend
+):
+    where = request.getfixturevalue("mongo_uri") if backend == "mongo" else tmp_path / "runs"
+    storage = {"backend": backend, "uri" if backend == "mongo" else "path": where}
+    config = configure(relay=hop(), storage=storage, analysis=GATED_ANALYSES)
+    gate.hold(2)
+    roles = [launch.role(name, config) for name in ("generator", "middleman")]
+    processor = launch.role("processor", config, *MINE)
+    with gate.wait_in_flight(where) as run:
+        wait_for(lambda: not list(tmp_path.glob("spool/*/00000[01]-*")), "two chunks to be acked")
+        gate.kill(processor)
+        gate.open()
+        roles[0].ends_with(0)
+        noise[0]["path"].unlink()
+        spooled = {int(path.name[:6]) for path in tmp_path.glob("spool/*/*.samples")}
+        assert spooled == set(range(2, 8))
+        np.testing.assert_array_equal(run.signal((0, 0.02)), noise[1][:, :2000])
+        with pytest.raises(InputError):  # The chunk in flight does not count until it is entered.
+            run.signal((0.021, 0.029))
+
+        resumed = launch.role("processor", config, *MINE, "--set", "storage.samples=false")
+        resumed.ends_with(0, "was begun with storage.samples true, so it goes on keeping them")
+        roles[1].ends_with(0)
+        check_noise_run(run, noise[1])
 
 
 def test_another_source_is_refused_at_either_end(launch, configure, gate, noise, tmp_path):

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import xarray as xr
 
 import delta
 from delta.sources.kstar.simulator import simulate
@@ -71,7 +72,7 @@ def test_pairs_across_two_ecei_arrays(launch, shot_file, tmp_path):
     check_chunk(run, 3, samples, joined, 5e5, 512)
 
 
-def test_a_resume_without_the_first_sender_erases_nothing(launch, split, tmp_path):
+def test_a_resume_without_the_first_sender_erases_nothing(launch, split, noise, tmp_path):
     config = split(processor={"late_s": 1})
     for sender, status in (("A", 0), ("B", 1)):
         generator = launch.role("generator", config, "--sender", sender)
@@ -80,6 +81,9 @@ def test_a_resume_without_the_first_sender_erases_nothing(launch, split, tmp_pat
         generator.ends_with(status)
         assert n_finite_pairs(delta.open_run(tmp_path / "runs")) == [PAIRS_OF_A] * 8
     assert "to fill them in, start every sender" in processor.log
+    signal = delta.open_run(tmp_path / "runs").signal()
+    np.testing.assert_array_equal(signal[:3], noise[1][:3])
+    assert signal[3:].isnull().all()
 
 
 def test_a_sender_that_dies_is_named_and_a_resume_fills_in_its_channels(
@@ -114,6 +118,7 @@ def test_a_sender_that_dies_is_named_and_a_resume_fills_in_its_channels(
     (calm := tmp_path / "calm").mkdir()
     alone = stored_run(calm, source, stft={"nfft": 64}, preprocess=filters)
     assert (run.status, [entry.absent_senders for entry in run.ledger]) == ("complete", [[]] * 30)
+    np.testing.assert_array_equal(run.signal(preprocess=[]), alone.signal(preprocess=[]))
     for name in alone:
         np.testing.assert_array_equal(run[name], alone[name])
 
@@ -162,6 +167,9 @@ def test_the_ranks_of_a_simulation(launch, split, noise, tmp_path, n_of_b):
         check_noise_run(run, samples)
         return
     assert n_finite_pairs(run) == [ALL_PAIRS] * 5 + [PAIRS_OF_A] * 3
+    with xr.open_zarr(tmp_path / "runs" / run.id / "samples.zarr", chunks=None) as group:
+        assert group.length[:, 4].values.tolist() == [1000] * 5 + [500, 0, 0]
+        np.testing.assert_array_equal(group.samples[5, 3:, :500], samples[3:, 5000:5500])
     reasons = [entry.reason.partition("without the sender B: ")[2] for entry in run.ledger[5:]]
     assert [reason.partition(";")[0] for reason in reasons] == [
         "its stream ended within this chunk",

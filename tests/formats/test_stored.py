@@ -74,6 +74,13 @@ def test_a_complete_run_is_read_and_exported(tmp_path):
     check_export(run, tmp_path)
 
 
+def test_a_run_says_that_its_format_has_no_samples():
+    run = delta.open_run(FORMAT_1 / "runs", "ecei")
+    assert not run.has_samples
+    with pytest.raises(delta.InputError, match="run ecei has format 1, so it has no samples"):
+        run.signal()
+
+
 def test_an_interrupted_run_is_read_and_exported(tmp_path):
     run = delta.open_run(FORMAT_1 / "runs/interrupted")
     assert (run.status, fates(run)) == ("failed", ["stored", "failed", "missing", "missing"])
@@ -111,8 +118,11 @@ def test_the_commands_list_the_runs_and_their_ledgers(launch):
 def test_an_interrupted_run_and_its_stream_are_resumed(launch, folder):
     first = delta.open_run(folder / "runs", "interrupted").ledger[0]
     launch.role("generator", "interrupted.json").ends_with(0)
-    launch.role("processor", "interrupted.json", "--run-id", "interrupted").ends_with(0)
+    processor = launch.role("processor", "interrupted.json", "--run-id", "interrupted")
+    processor.ends_with(0, "has format 1, so it goes on without its samples")
     run = delta.open_run(folder / "runs", "interrupted")
+    assert (run.format_version, run.has_samples) == (1, False)
+    assert not (folder / "runs/interrupted/samples.zarr").exists()
     assert (run.status, fates(run)) == ("complete", ["stored"] * 4)
     assert run.ledger[0] == first
     expected.check_array_run(run, n_chunks=4)

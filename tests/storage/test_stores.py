@@ -306,7 +306,7 @@ def test_mongodb_is_indexed_and_holds_plain_npy(case):
         db = client.get_default_database()
         assert "run_1_analysis_1_chunk_1_part_1" in db.results.index_information()
         assert "run_1_chunk_1" in db.ledger.index_information()
-        assert json.loads(db.runs.find_one()["record"])["version"] == 1
+        assert json.loads(db.runs.find_one()["record"])["version"] == 2
         with gridfs.GridFS(db, "arrays").get("first/coherence/000003.1") as file:
             np.testing.assert_array_equal(np.load(io.BytesIO(file.read())), values[946:])
 

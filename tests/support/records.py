@@ -61,11 +61,17 @@ def check_chunk(run, chunk, samples, names, fs, nfft, bad=()):
         oracles[key].check(result.attrs["kind"], result[~has_bad_channel])
 
 
+def check_samples(run, samples):
+    """Check that a run without a calibration has kept exactly these samples, (channel, time)."""
+    np.testing.assert_array_equal(run.signal(None, preprocess=[]), samples)
+
+
 def check_noise_run(run, samples, chunk_size=1000, nfft=64):
     """Check that a run of these samples is complete, and that all of it agrees with SciPy."""
     n_chunks = samples.shape[1] // chunk_size
     assert run.status == "complete"
     assert [entry.fate for entry in run.ledger] == ["stored"] * n_chunks
+    check_samples(run, samples)
     names = [str(i) for i in range(len(samples))]
     loaded = {name: run[name].load() for name in run}
     for chunk, part in enumerate(np.split(samples, n_chunks, axis=1)):
