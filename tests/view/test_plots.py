@@ -21,6 +21,7 @@ from delta.model.timebase import Span, Timebase
 from delta.sources.files.archive import write_archive
 from delta.view.catalogue import GROUPS, VIEWS
 from tests.support.oracle import mixed_noise
+from tests.support.plots import colours, drawn, store_folder
 from tests.support.records import FS, MARKUP, array_source, stored_run
 
 PLUGIN = """
@@ -48,24 +49,6 @@ def run(shot_file, tmp_path_factory):
     source = {"kind": "kstar_ecei", "path": shot_file}
     with stored_run(tmp_path_factory.mktemp("plots"), source, shot=22289, analysis=analysis) as run:
         yield run
-
-
-def store_folder(run):
-    return run.config["storage"]["path"]
-
-
-def drawn(run, view, **choice):
-    ax = Figure().subplots()
-    assert delta.plot(run, view, ax, **choice) is ax
-    return ax
-
-
-def colours(ax):
-    """Return the heatmaps' values. Some must be finite, since two arrays of NaN count as close."""
-    meshes = [each for each in ax.collections if isinstance(each, QuadMesh)]
-    values = np.hstack([mesh.get_array().filled(np.nan) for mesh in meshes])
-    assert np.isfinite(values).any()
-    return values
 
 
 def shows_data(ax):
