@@ -69,20 +69,33 @@ def map_in_threads(
     """
     threads = min(threads or MAX_THREADS, question_threads(), len(items))
     results = _map_in_pool(function, items, threads) if threads > 1 else map(function, items)
-    started = time.monotonic()
-    report: ProgressCallback | None = None
-    with ExitStack() as stack:
+    with progress_if_long(label) as report:
         for done, result in enumerate(results, 1):
             if stop := _stop.get():
                 stop.check()
             yield result
-            is_long = time.monotonic() - started > SHOW_PROGRESS_AFTER_S and done < len(items)
-            if report is None and is_long and _may_show_progress():
+            report(done, len(items))
+
+
+@contextmanager
+def progress_if_long(label: str) -> Iterator[ProgressCallback]:
+    """Yield a progress callback whose display appears only once the work has taken a while."""
+    may_show = _may_show_progress()
+    started = time.monotonic()
+    show: ProgressCallback | None = None
+    with ExitStack() as stack:
+
+        def report(done: int, total: int) -> None:
+            nonlocal show
+            is_long = time.monotonic() - started > SHOW_PROGRESS_AFTER_S and done < total
+            if show is None and is_long and may_show:
                 is_notebook = "ipykernel" in sys.modules and not sys.stderr.isatty()
                 display = _notebook_progress(label) if is_notebook else progress(label, None)
-                report = stack.enter_context(display)
-            if report:
-                report(done, len(items))
+                show = stack.enter_context(display)
+            if show:
+                show(done, total)
+
+        yield report
 
 
 def require_memory(nbytes: int, what: str, remedy: str) -> None:
