@@ -199,11 +199,19 @@ class Output(Struct, frozen=True, dict=True, kw_only=True):
         if self.over == "pair":
             coordinates |= {"ref": ("pair", names[ref], {}), "cmp": ("pair", names[cmp], {})}
         elif self.over == "channel":
-            coordinates["channel"] = ("channel", names[ref], {})
-            for name, values in zip("Rz", channels.positions, strict=True):
-                if np.isfinite(values).any():
-                    coordinates[name] = ("channel", values[ref], {"units": "m"})
+            coordinates |= channel_coordinates(channels, ref)
         return coordinates
+
+
+def channel_coordinates(channels: Channels, rows: Indices) -> dict[str, Coordinate]:
+    """Return the xarray coordinates of some channels: their names, and R and z where known."""
+    coordinates: dict[str, Coordinate] = {
+        "channel": ("channel", np.array(channels.names)[rows], {})
+    }
+    for name, values in zip("Rz", channels.positions, strict=True):
+        if np.isfinite(values).any():
+            coordinates[name] = ("channel", values[rows], {"units": "m"})
+    return coordinates
 
 
 def row_blocks(part_rows: int) -> tuple[int, int]:

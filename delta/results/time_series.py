@@ -10,7 +10,7 @@ import numpy as np
 from delta.analysis.signal_info import SignalInfo
 from delta.errors import InputError
 from delta.model.channels import Indices, Selection
-from delta.model.output import Coordinate
+from delta.model.output import Coordinate, channel_coordinates
 from delta.registry.analyses import DENSITY
 from delta.results.arguments import (
     Range,
@@ -101,6 +101,12 @@ class TimeSeries(ABC):
 
         return self._reader.map_blocks(compute, self._blocks, self.name)
 
+    def block_times(self) -> Iterator[tuple[int, float, int]]:
+        """Yield each block's window number, first time in s and length, without reading it."""
+        for number, (_, blocks) in enumerate(self._blocks):
+            for block in blocks:
+                yield number, block.span.start_s + self._delay_s, block.n_segments
+
     def load(self) -> "xr.DataArray":
         """Return the whole series, or raise InputError if it cannot fit in memory."""
         import xarray as xr
@@ -160,10 +166,7 @@ class SignalSeries(TimeSeries):
         self._cut_into_blocks(1, 1, 0.0)
         self._order = np.searchsorted(self._reader.channels, rows).astype(np.int32)
         self.attributes = {"units": self._reader.unit} | self.attributes
-        self.coordinates = {"channel": ("channel", np.array(snapshot.channels.names)[rows], {})}
-        for name, positions in zip("Rz", snapshot.channels.positions, strict=True):
-            if np.isfinite(positions).any():
-                self.coordinates[name] = ("channel", positions[rows], {"units": "m"})
+        self.coordinates = channel_coordinates(snapshot.channels, rows)
 
     def _values(self, signal: Signal) -> Floats:
         return signal.channels(self._order).values()
