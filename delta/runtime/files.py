@@ -166,14 +166,24 @@ def require_expanded(path: Path, key: str) -> None:
         raise InputError(f"{key} has {match[0]}, which is not set here: set it, or write it out")
 
 
+def require_writable_file(path: Path) -> None:
+    """Refuse a file that plainly cannot be written, before any work is spent on its content."""
+    # pathlib's own tests raise an error if a name is too long.
+    if os.path.isdir(path):  # noqa: PTH112
+        raise InputError(f"{path} is a folder: name a file")
+    folder = next(filter(os.path.exists, path.absolute().parents))
+    if not (folder.is_dir() and os.access(folder, os.W_OK | os.X_OK)):
+        fault = "is read-only" if folder.is_dir() else "is not a folder"
+        raise InputError(f"cannot write {path} ({folder} {fault}): choose another file")
+
+
 @contextmanager
 def atomic_output(path: Path) -> Iterator[Path]:
     """Yield a temporary path, which replaces `path` once it has been written without error.
 
     This is for a file that a user has asked for, so failures become messages with a remedy.
     """
-    if os.path.isdir(path):  # noqa: PTH112  (pathlib's raises if the name is too long)
-        raise InputError(f"{path} is a folder: name a file")
+    require_writable_file(path)
     partial = partial_path(path)
     try:
         try:
