@@ -14,6 +14,7 @@ from typing import Any
 
 import click
 
+from delta.config.documents import check_size_limits, parse_value
 from delta.config.legacy.flags import RUN_ID_FLAG
 from delta.config.loading import ConfigFile
 from delta.config.placement import AFFINITY_GROUPS
@@ -90,6 +91,21 @@ def _validate_seconds(_context: click.Context, _option: click.Parameter, value: 
     return value
 
 
+def _parse_steps(_context: click.Context, _option: click.Parameter, text: str | None) -> Any:
+    steps = None if text is None else parse_value(text)
+    try:
+        check_size_limits(steps)
+    except InputError as error:
+        raise click.BadParameter(str(error)) from None
+    return steps
+
+
+preprocess_option = click.option(
+    "--preprocess",
+    callback=_parse_steps,
+    metavar="STEPS",
+    help="Filters as in a config, in place of the run's: '[{kind: lowpass, cutoff_hz: 5e4}]'.",
+)
 slow_option = click.option(
     "--slow",
     default=0.0,

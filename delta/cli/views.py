@@ -1,4 +1,4 @@
-"""The commands that show or export a stored run: `serve`, `report`, `plot` and `export`."""
+"""The commands that show a stored run: `serve`, `report` and `plot`."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from delta.cli.common import Function, command, warnings_in_log
-from delta.config.documents import parse_value
+from delta.cli.common import Function, command, preprocess_option, warnings_in_log
 from delta.errors import StoppedError
 from delta.runtime.progress import ProgressCallback, progress
 from delta.runtime.stop import stop_on_signals
@@ -115,11 +114,7 @@ def report(where: str, run: str | None, out: Path, **options: Any) -> None:
 @click.option("--every", type=click.IntRange(1), metavar="N", help="Samples to a frame.")
 @click.option("--fill", is_flag=True, help="Fill in the movie's bad channels.")
 @click.option("--nfft", type=int, metavar="N", help="Samples in a segment; by default, what suits.")
-@click.option(
-    "--preprocess",
-    metavar="STEPS",
-    help="Filters as in a config, in place of the run's: '[{kind: lowpass, cutoff_hz: 5e4}]'.",
-)
+@preprocess_option
 @click.option(
     "--colour-limits",
     type=float,
@@ -133,7 +128,6 @@ def plot(
     out: Path,
     view: str,
     every: int | None,
-    preprocess: str | None,
     colour_limits: tuple[float, float] | None,
     **options: Any,
 ) -> None:
@@ -152,29 +146,6 @@ def plot(
     with _open_snapshot(where, run, "drawn") as (snapshot, report_progress):
         from delta.view.image_files import write_view
 
-        steps = None if preprocess is None else parse_value(preprocess)
-        context = _view_context(snapshot, options | {"preprocess": steps})
+        context = _view_context(snapshot, options)
         write_view(context, view, out, every, report_progress, colour_limits)
-    click.echo(out)
-
-
-@command
-@run_options
-@click.option("--analysis", multiple=True, metavar="NAME", help="Repeatable. By default, all.")
-@click.option("--pairs", metavar="RULE", help="all, vertical, horizontal or self.")
-@click.option("--channels", metavar="RANGE", help="Only these, and pairs among them.")
-def export(
-    where: str, run: str | None, out: Path, analysis: tuple[str, ...], **options: Any
-) -> None:
-    """Write a selection of a run as NetCDF (.nc), or a small one as CSV (.csv).
-
-    --ref and --cmp may be ranges or lists, as in a config.
-    """
-    with _open_snapshot(where, run, "written") as (snapshot, report_progress):
-        from delta.config.analyses import AnalysisSettings
-        from delta.results.arguments import validate_arguments
-        from delta.results.export import export
-
-        settings = validate_arguments(AnalysisSettings, kind="", **options)
-        export(snapshot.with_arrays(), out, analysis, settings, report_progress)
     click.echo(out)

@@ -15,7 +15,7 @@ import numpy as np
 
 from delta.errors import InputError, StoreError, suggest
 from delta.model.channels import PairRule, Selection
-from delta.results.arguments import Range, validate_ranges, validate_selection
+from delta.results.arguments import Range, Steps, StftChanges, Windows, validate_ranges
 from delta.results.run_averages import AverageMethods
 from delta.results.run_samples import SampleMethods
 from delta.results.snapshot import RunSnapshot
@@ -325,30 +325,38 @@ class Run(SampleMethods, AverageMethods):
         self,
         path: str | os.PathLike[str],
         analyses: str | Sequence[str] | None = None,
-        time_s: Range = None,
+        time_s: Windows = None,
         band_hz: Range = None,
         *,
         ref: Selection | None = None,
         cmp: Selection | None = None,
         pairs: PairRule | None = None,
         channels: Selection | None = None,
+        stft: StftChanges = None,
+        preprocess: Steps = None,
     ) -> None:
-        """Write a selection of the results to a NetCDF or CSV file.
+        """Write results, windows, maps, the summary or samples to a NetCDF, MATLAB or CSV file.
 
-        A NetCDF file may have any size, and its attributes record where the results came from. A
-        complex result becomes ``<name>_real`` and ``<name>_imag``. A CSV file has a line for each
-        value, up to the 1,048,575 that a spreadsheet opens.
+        The file has the units, the channels' `R` and `z`, and where the values came from. A NetCDF
+        file may have any size, and a complex result becomes ``<name>_real`` and ``<name>_imag``. A
+        MATLAB file holds up to 2 GiB in each variable. A CSV file has a line for each value, up to
+        the 1,048,575 that a spreadsheet opens.
 
         Parameters
         ----------
         path : str or path-like
-            The file to write, ending in ".nc" or ".csv". An older file is replaced only once the
-            new one is complete.
+            The file to write, ending in ".nc", ".mat" or ".csv". An older file is replaced only
+            once the new one is complete.
         analyses : str or list of str, optional
-            The analyses to write. By default, all that have something in the selection.
-        time_s : (float, float), optional
-            The time window (from, to) in s, by default the whole run. It takes the whole chunks
-            whose centres lie in it, or failing that those that it touches.
+            What to write: any of the run's analyses, "samples" as they were recorded, or what the
+            methods "signal", "spectrogram", "average", "power_map", "coherence_map",
+            "velocity_map", "images" and "summary" give. If an analysis has such a name, the method
+            is "run.signal" and so on. By default, all analyses that have something in the
+            selection.
+        time_s : (float, float) or list of them, optional
+            The time windows (from, to) in s, by default the whole run. Of an analysis and of the
+            summary, a window takes the whole chunks whose centres lie in it, or failing that those
+            that it touches. Otherwise it holds the samples with from <= t < to.
         band_hz : (float, float), optional
             The band (from, to) in Hz with both ends included, by default all frequencies.
         ref, cmp : str, int or list, optional
@@ -359,11 +367,17 @@ class Run(SampleMethods, AverageMethods):
             taken.
         channels : str, int or list, optional
             Keep only these channels, and only the pairs that have both their channels among them.
+        stft : dict, optional
+            Changes to the run's `stft` settings, such as ``{"nfft": 128}``, for spectrograms,
+            averages and maps.
+        preprocess : list of dict, optional
+            Filters and other steps in place of the run's, for those and for the signal.
 
         Raises
         ------
         InputError
-            If the selection is empty or too large, or if the file cannot be written.
+            If the selection is empty or too large, if an argument applies to nothing that is
+            written, or if the file cannot be written.
 
         Examples
         --------
@@ -371,13 +385,22 @@ class Run(SampleMethods, AverageMethods):
         >>> run.export("mode.nc", "coherence", (0.1, 0.2), (10e3, 13e3), ref="1204", cmp="1304")
         >>> dict(xr.load_dataset("mode.nc").coherence.sizes)
         {'time': 5, 'pair': 1, 'frequency': 3}
+
+        Write 2 ms of the signal, and its images, for MATLAB:
+
+        >>> from scipy.io import loadmat
+        >>> run.export("mode.mat", ["signal", "images"], (0.1, 0.102), ref="1204")
+        >>> written = loadmat("mode.mat")
+        >>> written["signal"].shape, written["cross_phase"].shape
+        ((192, 1000), (24, 8))
         """
         from delta.results.export import export
+        from delta.results.export.request import Request
 
-        selection = validate_selection(
-            time_s, band_hz, ref=ref, cmp=cmp, pairs=pairs, channels=channels
+        request = Request.of(
+            time_s, band_hz, stft, preprocess, ref=ref, cmp=cmp, pairs=pairs, channels=channels
         )
-        export(self._refresh().with_arrays(), Path(path), analyses, selection)
+        export(self._refresh(), Path(path), analyses, request)
 
     def close(self) -> None:
         """Close the connection to MongoDB, if there is one. A ``with`` block does so at its end.

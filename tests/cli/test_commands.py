@@ -2,11 +2,13 @@
 
 import csv
 import json
+import signal
 import subprocess
 import sys
 
 import h5py
 import pytest
+import xarray as xr
 
 import delta
 from delta.cli.common import print_table
@@ -14,6 +16,7 @@ from delta.config.loading import ConfigFile
 from delta.errors import InputError, PeerError, StoreError
 from delta.runtime.status_channel import CHANNEL_VARIABLE, open_status_channel
 from delta.runtime.status_events import Failed
+from delta.storage.samples import StoredSamples
 from tests.support.legacy_configs import FORM_2022
 from tests.support.records import noise_source, stored_run
 
@@ -109,6 +112,27 @@ def test_export_writes_the_selected_pair(invoke, store, tmp_path):
     rows = list(csv.DictReader((tmp_path / "a.csv").read_text("utf-8-sig").splitlines()))
     assert {(row["analysis"], row["ref"], row["cmp"]) for row in rows} == {("coherence", "0", "1")}
     assert len(rows) == 8 * 33
+
+
+def test_export_takes_windows_nfft_and_filters(invoke, store, tmp_path):
+    words = ["export", store, "--out", "a.nc", "--analysis", "spectrogram", "--nfft", 16]
+    words += ["--time-s", 0.001, 0.012, "--time-s", 0.03, 0.035, "--preprocess"]
+    invoke(*words, "[{kind: decimate, factor: 2}]")
+    invoke(*words, "[{", status=2)
+    found = xr.load_dataset(tmp_path / "a.nc").spectrogram
+    assert (found.frequency.size, found.frequency.max(), found.n_windows) == (9, 25e3, 2)
+
+
+def test_a_signal_ends_an_export_and_leaves_no_file(invoke, store, tmp_path, monkeypatch):
+    read = StoredSamples.read
+
+    def signal_and_read(*arguments):
+        signal.raise_signal(signal.SIGTERM)
+        return read(*arguments)
+
+    monkeypatch.setattr(StoredSamples, "read", signal_and_read)
+    invoke("export", store, "--out", "out/a.mat", "--analysis", "samples", status=1)
+    assert not list((tmp_path / "out").iterdir())
 
 
 def test_simulate_writes_the_shot_that_is_asked_for(invoke, tmp_path):

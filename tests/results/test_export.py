@@ -4,10 +4,11 @@ import shutil
 
 import numpy as np
 import pytest
+import scipy.io
 import xarray as xr
 
 import delta
-from delta.results.export import selection
+from delta.results.export import arrays
 from tests.support.oracle import Oracle, mixed_noise
 from tests.support.records import FS, MARKUP, array_source, stored_run
 
@@ -36,7 +37,7 @@ def run(run_folder, tmp_path):
 
 
 def test_a_whole_run_keeps_its_values_units_and_provenance(run, tmp_path, monkeypatch):
-    monkeypatch.setattr(selection, "BLOCK_BYTES", 10_000)
+    monkeypatch.setattr(arrays, "BLOCK_BYTES", 10_000)
     run.export(tmp_path / "all.nc")
     found = xr.load_dataset(tmp_path / "all.nc")
     S = found.cross_spectrum_real + 1j * found.cross_spectrum_imag
@@ -47,6 +48,11 @@ def test_a_whole_run_keeps_its_values_units_and_provenance(run, tmp_path, monkey
     assert found.cross_phase.cmp_cross_phase.values.tolist() == list("12345")
     assert (found.cross_phase.units, found.frequency.units, found.lag.units) == ("rad", "Hz", "s")
     assert (found.run_id, found.shot, found.status) == ("run", "7", "complete")
+    assert found.R_pair.values.tolist() == np.mean(np.triu_indices(6), axis=0).tolist()
+    assert (found.R.dims, found.cmp_R_cross_phase.values.tolist()) == (
+        ("channel",),
+        [1, 2, 3, 4, 5],
+    )
     assert json.loads(found.config)["stft"]["nfft"] == 64
 
 
@@ -95,6 +101,39 @@ def test_a_refusal_leaves_an_older_file(run, tmp_path, name, choice, phrase):
     with pytest.raises(delta.InputError, match=phrase):
         run.export(tmp_path / name, **choice)
     assert (tmp_path / "a.nc").read_text() == "older"
+
+
+def test_a_table_of_analyses_has_the_released_columns_and_then_positions(run, tmp_path):
+    run.export(tmp_path / "a.csv", "cross_spectrum", ref=3, cmp=1)
+    heading, first, *_ = (tmp_path / "a.csv").read_text("utf-8-sig").splitlines()
+    released = "analysis,time (s),ref,cmp,frequency (Hz),value,imaginary,unit"
+    assert heading == f"{released},R (m),ref_R (m),cmp_R (m),z (m),ref_z (m),cmp_z (m)"
+    assert first.endswith(",2,3,1,0,0,0")
+
+
+@pytest.mark.parametrize("block_bytes", [500, 10_000, 10**8])
+def test_matlab_gets_complex_values_and_nan_from_blocks(run, tmp_path, monkeypatch, block_bytes):
+    monkeypatch.setattr(arrays, "BLOCK_BYTES", block_bytes)
+    run.export(tmp_path / "a.mat", ["cross_spectrum", "signal", "kurtosis"])
+    found = scipy.io.loadmat(tmp_path / "a.mat", simplify_cells=True)
+    for chunk, part in enumerate(np.split(SAMPLES, 4, axis=1)):
+        S = xr.DataArray(found["cross_spectrum"][chunk], dims=("pair", "frequency"))
+        S = S.assign_coords(frequency=found["frequency"])
+        Oracle(part, *np.triu_indices(6), FS, 64).check("cross_spectrum", S)
+    np.testing.assert_allclose(found["signal"], SAMPLES[1:3], atol=1e-6)
+    assert np.isnan(found["kurtosis"]).all(axis=1).tolist() == [0, 0, 1, 1]
+    described = found["attributes"]["signal"]
+    assert described["dims"].tolist() == ["channel", "time_signal"]
+    np.testing.assert_allclose(found["time_signal"], np.arange(4000) / FS)
+    assert (found["attributes"]["frequency"]["units"], found["provenance"]["shot"]) == ("Hz", "7")
+
+
+def test_an_analysis_keeps_its_name_and_the_method_has_a_prefix(run, tmp_path):
+    run.export(tmp_path / "a.nc", ["signal", "run.signal"], (0, 0.01))
+    found = xr.load_dataset(tmp_path / "a.nc")
+    assert (found.signal.shape, found.signal_signal.shape) == ((2, 1000), (6, 1000))
+    with pytest.raises(delta.InputError, match=r"the stored signal: .* export run\.signal"):
+        run.export(tmp_path / "a.nc", "signal", preprocess=[])
 
 
 def test_too_much_for_a_spreadsheet_is_refused(tmp_path):

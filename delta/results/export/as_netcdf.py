@@ -1,67 +1,70 @@
-"""Write results as NetCDF-4, one block at a time, so that they may be larger than the memory."""
+"""Write arrays as NetCDF-4, one block at a time, so that they may be larger than the memory."""
 
-from collections.abc import Hashable
 from pathlib import Path
+from typing import Any
 
 import h5netcdf
+import h5py
 import numpy as np
 import xarray as xr
+from numpy.typing import NDArray
 
-from delta.results.export.selection import SelectedResult
-from delta.runtime.progress import ProgressCallback
+from delta.results.export.arrays import ExportedArray, Layout
 
 # NetCDF has no complex numbers, so a complex result becomes two variables with these suffixes.
 COMPLEX_COMPONENTS = {"_real": np.real, "_imag": np.imag}
 
 
-def write_netcdf(
-    path: Path, results: list[SelectedResult], attributes: dict[str, str], report: ProgressCallback
-) -> None:
-    """Write the coordinates and the file's attributes first, and then each result's values."""
-    labels = xr.Dataset(attrs=attributes)
-    arrays = []
-    for result in results:
-        array = _rename_conflicts(result.array, labels)
-        arrays.append(array)
-        labels = labels.assign_coords(array.coords)
-    no_fill = {name: {"_FillValue": None} for name in labels.coords}
-    labels.reset_coords().to_netcdf(path, engine="h5netcdf", encoding=no_fill)
-
-    n_written = 0
-    n_values = sum(array.size for array in arrays)
-    with h5netcdf.File(path, "a") as file:
-        for result, array in zip(results, arrays, strict=True):
-            components = COMPLEX_COMPONENTS if array.dtype.kind == "c" else {"": np.real}
-            dtype = np.finfo(array.dtype).dtype
-            coordinates = " ".join(str(name) for name in array.coords if name not in array.dims)
-            variables = {}
-            for suffix, component in components.items():
-                name = f"{array.name}{suffix}"
-                variable = file.create_variable(name, array.dims, dtype, fillvalue=np.nan)
-                variable.attrs.update(array.attrs)
-                if coordinates:
-                    variable.attrs["coordinates"] = coordinates
-                variables[component] = variable
-            for times, values in result.blocks():
-                key = tuple(times if dim == "time" else slice(None) for dim in result.array.dims)
-                for component, variable in variables.items():
-                    variable[key] = component(values)
-                n_written += values.size
-                report(n_written, n_values)
+def write_netcdf(path: Path, arrays: list[ExportedArray], provenance: dict[str, str]) -> None:
+    """Write the file's attributes and the coordinates first, and then each array's values."""
+    layout = Layout.of(arrays)
+    with h5netcdf.File(path, "w") as file:
+        file.attrs.update(provenance)
+        file.dimensions = layout.sizes
+        for label in layout.label_arrays():
+            variable = _create_variable(file, label.name, label.array, label.array.dtype, None)
+            for key, values in label.blocks():
+                variable[key or ...] = _storable(values)
+        for exported in layout.arrays:
+            _write_array(file, exported)
 
 
-def _rename_conflicts(array: xr.DataArray, labels: xr.Dataset) -> xr.DataArray:
-    """Append the array's name to each dimension whose coordinates differ from those in `labels`.
+def _write_array(file: h5netcdf.File, exported: ExportedArray) -> None:
+    array = exported.array
+    components = COMPLEX_COMPONENTS if array.dtype.kind == "c" else {"": _storable}
+    dtype = np.empty(0, array.dtype).real.dtype
+    fillvalue = np.nan if dtype.kind == "f" else None
+    coordinates = " ".join(str(name) for name in array.coords if name not in array.dims)
+    variables = {}
+    for suffix, component in components.items():
+        name = exported.name + suffix
+        while name in file.variables:
+            name += f"_{exported.origin}"
+        variables[component] = _create_variable(file, name, array, dtype, fillvalue)
+        if coordinates:
+            variables[component].attrs["coordinates"] = coordinates
+    for key, values in exported.blocks():
+        for component, variable in variables.items():
+            variable[key or ...] = component(values)
 
-    Results thus share a dimension wherever they can.
-    """
-    new_names: dict[Hashable, str] = {}
-    for dim in array.dims:
-        along_dim = [name for name, coordinate in array.coords.items() if coordinate.dims == (dim,)]
-        if not all(
-            np.array_equal(labels[name], array[name], equal_nan=array[name].dtype.kind == "f")
-            for name in along_dim
-            if name in labels.coords
-        ):
-            new_names |= {name: f"{name}_{array.name}" for name in (dim, *along_dim)}
-    return array.rename(new_names)
+
+def _create_variable(
+    file: h5netcdf.File,
+    name: str,
+    like: xr.DataArray,
+    dtype: np.dtype[Any],
+    fillvalue: float | None,
+) -> Any:
+    """Add a variable with the dimensions and attributes of `like`, for values of type `dtype`."""
+    stored_type = h5py.string_dtype() if dtype.kind in "UO" else _storable(np.empty(0, dtype)).dtype
+    variable = file.create_variable(name, like.dims, stored_type, fillvalue=fillvalue)
+    variable.attrs.update(like.attrs)
+    if dtype.kind == "b":
+        variable.attrs["dtype"] = "bool"  # With this, xarray turns the bytes into truth values.
+    return variable
+
+
+def _storable(values: NDArray[Any]) -> NDArray[Any]:
+    """Return values in a type that NetCDF has: text as strings, and truth values as bytes."""
+    stored_type = {"U": object, "b": np.int8}.get(values.dtype.kind, values.dtype)
+    return values.astype(stored_type, copy=False)
