@@ -4,11 +4,17 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from functools import cached_property
 from itertools import accumulate
-from math import ceil
+from math import ceil, ulp
 
 from msgspec import Struct
 
 from delta.errors import InputError
+
+# A time that is this many samples after a sample counts as falling on it, so that rounding does not
+# move a window. The wider limit is for sample times that were rounded themselves, as in a file that
+# holds them in single precision.
+EDGE_TOLERANCE = 1e-6
+INEXACT_EDGE_TOLERANCE = 1e-3
 
 
 class Span(Struct, frozen=True):
@@ -24,10 +30,14 @@ class Span(Struct, frozen=True):
 
     def between(self, from_s: float, to_s: float, fs: float) -> "Span":
         """Return the part with from_s <= t < to_s, which may be empty. `fs` is in Hz."""
+        start = self.start_s * fs
+        is_exact = fs == round(fs) and abs(start - round(start)) < EDGE_TOLERANCE
+        rounding = 4 * ulp(abs(self.start_s) + self.n_samples / fs) * fs
+        tolerance = EDGE_TOLERANCE + rounding if is_exact else INEXACT_EDGE_TOLERANCE
+        tolerance = min(tolerance, INEXACT_EDGE_TOLERANCE)
 
         def sample_at(t: float) -> int:
-            # The tolerance keeps a time that falls on a sample from being rounded past it.
-            return ceil(min(max((t - self.start_s) * fs - 1e-3, 0), self.n_samples))
+            return ceil(min(max((t - self.start_s) * fs - tolerance, 0), self.n_samples))
 
         first = sample_at(from_s)
         stop = sample_at(to_s)
@@ -190,9 +200,19 @@ class Timebase(Struct, frozen=True, dict=True):
 
     def nothing_in(self, window_s: tuple[float, float], key: str) -> InputError:
         """Return the error for a time window, set by `key`, that holds no samples."""
+        start_s = self.spans[0].start_s
+        end_s = self.spans[-1].end_s(self.fs)
+        middle_s = sum(window_s) / 2
+        before = [span for span in self.spans if span.start_s <= middle_s]
+        if not before or middle_s >= end_s:
+            cause = "lies outside the shot" + " so far" * self.is_live
+        elif middle_s >= (pause_s := before[-1].end_s(self.fs)):
+            cause = f"lies in the pause from {pause_s:g} to {self.spans[len(before)].start_s:g} s"
+        else:
+            cause = f"lies between two samples, which are {1 / self.fs:g} s apart"
         return InputError(
             f"{key} {list(window_s)} holds no samples: choose recorded times between "
-            f"{self.spans[0].start_s:g} and {self.spans[-1].end_s(self.fs):g} s"
+            f"{start_s:g} and {end_s:g} s. This window {cause}"
         )
 
     def _locate(self, index: int) -> tuple[Span, int]:

@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
+from msgspec import structs
 from numpy.typing import NDArray
 
 from delta.analysis.families.base import Batch, BatchInputs, InputForm
@@ -85,9 +86,7 @@ class BlockAnalysis:
 
     def sample_times(self) -> Floats:
         """Return the time of each sample of the signal, in s."""
-        blocks = _flatten(self.sample_blocks)
-        fs = self.reader.fs
-        return np.concatenate([b.span.start_s + np.arange(b.n_segments) / fs for b in blocks])
+        return np.concatenate([self.reader.times(block) for block in _flatten(self.sample_blocks)])
 
     def compute(self, threads: int, device: Device) -> Arrays:
         """Return the array of each output. `threads` and `device` apply to a single block."""
@@ -133,7 +132,11 @@ class BlockAnalysis:
                 "parts between pauses and missing chunks: ask for each in a call of its own"
             )
         _require_input_within_limit(kind, 8 * window.n_samples * self.reader.n_rows_read)
-        block = Block(window.spans[0], 1, np.zeros(len(self.reader.channels), bool))
+        first = _flatten(self.sample_blocks)[0]
+        skipped = first.span.first_sample - window.spans[0].first_sample
+        block = first._replace(
+            span=structs.replace(first.span, n_samples=window.n_samples - skipped)
+        )
         signal = self.reader.read(block, self.reader.scaling(window), threads)
         return plan.compute(
             signal,

@@ -130,9 +130,6 @@ def _plan_tasks(reader: WindowReader, stft: Stft, windows: Sequence[Window]) -> 
     max_samples = len(stft.channels) * min(max_segments, MAX_SUMMED_SEGMENTS) * step
     for window in windows:
         blocks = reader.blocks(window, stft.nfft, stft.hop, min(max_samples, BLOCK_SAMPLES))
-        if len(blocks) == len(window.chunks) == 1:
-            # A step that adapts to the samples must see all of a chunk, as it does in a worker.
-            blocks = [blocks[0]._replace(span=window.spans[0])]
         parts = [
             (block, range(first, min(first + max_segments, block.n_segments)))
             for block in blocks

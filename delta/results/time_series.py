@@ -95,7 +95,7 @@ class TimeSeries(ABC):
                 n_before += block.n_segments
 
         def compute(number: int, block: Block, signal: Signal) -> Result:
-            time = block.span.start_s + self._delay_s + np.arange(block.n_segments) * self.step_s
+            time = self._reader.times(block, self._hop, self._delay)
             first = firsts[number, block.span]
             return function(SeriesBlock(number, first, time, self._values(signal)))
 
@@ -134,10 +134,11 @@ class TimeSeries(ABC):
         variables = {self.name: (self.dims, values, self.attributes)}
         return xr.Dataset(variables, coordinates)[self.name]
 
-    def _cut_into_blocks(self, nfft: int, hop: int, delay_s: float) -> None:
-        """Plan a value for each segment, whose time is `delay_s` after the segment's start."""
+    def _cut_into_blocks(self, nfft: int, hop: int, delay: float) -> None:
+        """Plan a value for each segment, whose time is `delay` samples into the segment."""
         self._blocks = [(each, self._reader.blocks(each, nfft, hop)) for each in self.windows]
-        self._delay_s = delay_s
+        self._hop = hop
+        self._delay = delay
         self.n_times = sum(block.n_segments for _, blocks in self._blocks for block in blocks)
         self.step_s = hop / self._reader.fs
 
@@ -163,7 +164,12 @@ class SignalSeries(TimeSeries):
         selection = validate_selection(None, None, channels=channels)
         rows = snapshot.channels.select(selection.channels, "channels")
         super().__init__(snapshot, rows, time_s, preprocess)
-        self._cut_into_blocks(1, 1, 0.0)
+        self._cut_into_blocks(1, 1, 0)
+        if empty := [window.time_s for window, blocks in self._blocks if not blocks]:
+            raise InputError(
+                f"time_s {list(empty[0] or ())} holds none of the samples that the decimation "
+                f"keeps, which are {self.step_s:g} s apart: lengthen the window"
+            )
         self._order = np.searchsorted(self._reader.channels, rows).astype(np.int32)
         self.attributes = {"units": self._reader.unit} | self.attributes
         self.coordinates = channel_coordinates(snapshot.channels, rows)
@@ -205,7 +211,7 @@ class SpectrogramSeries(TimeSeries):
             window.require_two_segments(
                 settings, snapshot.timebase.fs, reader.preprocessing.decimation
             )
-        self._cut_into_blocks(settings.nfft, settings.hop, settings.nfft / 2 / reader.fs)
+        self._cut_into_blocks(settings.nfft, settings.hop, settings.nfft / 2)
         only_channel = snapshot.channels.subset(reader.channels)
         precision = snapshot.settings.precision
         info = SignalInfo(only_channel, reader.fs, 0, settings.nfft, precision, reader.unit)

@@ -7,7 +7,7 @@ any, and its two ends from the samples. Every other window is computed from its 
 
 import warnings
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any, TypeVar
 
@@ -15,7 +15,6 @@ import numpy as np
 
 from delta.analysis.summary import LEVEL
 from delta.config.section import Interval
-from delta.errors import InputError
 from delta.model.chunkset import ChunkSet
 from delta.model.output import Output
 from delta.model.segments import MIN_SEGMENTS
@@ -31,7 +30,6 @@ MAX_BYTES_IN_THREADS = 500_000_000
 # One request to the store is for this many chunks, or fewer if they would exceed the bytes.
 REQUEST_CHUNKS = 8
 REQUEST_BYTES = 16_000_000
-MIN_NFFT = 8
 
 Result = TypeVar("Result")
 
@@ -105,7 +103,12 @@ def divide_windows(
             if not has_stored and not only_stored_chunks:
                 pieces = []
         if not pieces:
-            _require_two_segments(question, window)
+            window.require_two_segments(
+                question.stft,
+                snapshot.timebase.fs,
+                question.segmenting.decimation,
+                'stft={"nfft": %d}',
+            )
             parts.computed.append(window)
         for piece in pieces:
             (chunk,) = piece.chunks
@@ -154,30 +157,8 @@ def _split_at_chunk_edges(question: Question, window: Window) -> list[Window]:
         # The processor skips a chunk with one segment, by the run's nfft and not the summary's.
         n_segments = question.snapshot.record.segmenting.count(span.n_samples)
         if n_segments >= (MIN_SEGMENTS if is_whole else 1):
-            pieces.append(Window(window.time_s, [span], [chunk], is_whole))
+            pieces.append(replace(window, spans=[span], chunks=[chunk], is_whole_chunks=is_whole))
     return pieces
-
-
-def _require_two_segments(question: Question, window: Window) -> None:
-    """Raise InputError, with an nfft that would fit, unless a window holds two segments."""
-
-    def holds_two(nfft: int) -> bool:
-        hop = nfft - int(question.stft.overlap * nfft)
-        lengths = [-(-span.n_samples // question.segmenting.decimation) for span in window.spans]
-        return sum(max((length - nfft) // hop + 1, 0) for length in lengths) >= MIN_SEGMENTS
-
-    nfft = question.stft.nfft
-    if holds_two(nfft):
-        return
-    shorter = (2**power for power in reversed(range(nfft.bit_length())) if 2**power >= MIN_NFFT)
-    fitting = next(filter(holds_two, shorter), None)
-    what = f"time_s {list(window.time_s)}" if window.time_s else "the run"
-    length_s = window.n_samples / question.snapshot.timebase.fs
-    remedy = f', or pass stft={{"nfft": {fitting}}}' if fitting else ""
-    raise InputError(
-        f"{what} holds {window.n_samples} samples ({length_s:g} s), which is too short for two "
-        f"segments of nfft {nfft}: lengthen the window{remedy}"
-    )
 
 
 def _round_to_chunks(question: Question, is_stored: Callable[[int], bool]) -> WindowParts:

@@ -4,6 +4,7 @@ The samples are normalised, masked and filtered by the same functions as in the 
 """
 
 import threading
+from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from functools import cache
@@ -121,7 +122,8 @@ class WindowReader:
         if self.preprocessing.mixes_channels:
             self._rows = np.arange(len(snapshot.channels), dtype=np.int32)
         self._kept = np.searchsorted(self._rows, channels).astype(np.int32)
-        self._names = np.array(snapshot.channels.names)[self._rows].tolist()
+        names = snapshot.channels.names
+        self._row_of = {names[channel]: row for row, channel in enumerate(self._rows)}
         self._require_margin_within_limit()
 
     @property
@@ -149,8 +151,8 @@ class WindowReader:
     ) -> list[Block]:
         """Divide a window into blocks, which together hold each of its segments once.
 
-        The segments start at the first sample of each of the window's spans. `nfft` and `hop` count
-        samples after any decimation. With their defaults, each sample is a segment.
+        The segments start at the first sample of each of the window's spans that any decimation
+        keeps. `nfft` and `hop` count the kept samples. By default each sample is a segment.
         """
         decimation = self.preprocessing.decimation
         length = (nfft - 1) * decimation + 1
@@ -166,13 +168,28 @@ class WindowReader:
                 min(max_samples // len(self._rows), MAX_BLOCK_LENGTH), 2 * self._margin
             )
             max_segments = ceil(max(max_length, 1) / segment_cost)
-        return [
-            block
-            for span, count in zip(
-                window.spans, window.segment_counts(nfft, hop, decimation), strict=True
-            )
-            for block in self._divide(span, count, length, step, max_segments)
-        ]
+        blocks = []
+        counts = window.segment_counts(nfft, hop, decimation)
+        for span, count in zip(window.spans, counts, strict=True):
+            if count:
+                skipped = window.samples_before_grid(span, decimation)
+                start_s = span.start_s + skipped / self._snapshot.timebase.fs
+                on_grid = Span(span.first_sample + skipped, span.n_samples - skipped, start_s)
+                blocks += self._divide(on_grid, count, length, step, max_segments)
+        return blocks
+
+    def times(self, block: Block, hop: int = 1, delay: float = 0) -> Floats:
+        """Return the time in s that lies `delay` samples into each of a block's segments.
+
+        `hop` and `delay` count samples after any decimation. A sample gets the same time to the
+        last bit in every window, so that xarray can align two results.
+        """
+        timebase = self._snapshot.timebase
+        first = block.span.first_sample
+        number = bisect_right(timebase.spans, first, key=lambda span: span.first_sample) - 1
+        recorded = timebase.spans[number]
+        steps = (np.arange(block.n_segments) * hop + delay) * self.preprocessing.decimation
+        return recorded.start_s + (first - recorded.first_sample + steps) / timebase.fs
 
     def map_blocks(
         self,
@@ -240,6 +257,10 @@ class WindowReader:
                 first_sample = span.first_sample + first * step
                 n_samples = (after_last - first - 1) * step + length
                 touched = chunks_of(self._snapshot, first_sample, first_sample + n_samples)
+                if after_last == n_segments and self.preprocessing.adapts_to_samples:
+                    # Such a step must also see the samples after the last segment, as in a worker.
+                    ends = (span, self._snapshot.timebase.chunk(touched[-1]))
+                    n_samples = min(end.first_sample + end.n_samples for end in ends) - first_sample
                 part = Span(first_sample, n_samples, span.start_s + first * step / fs)
                 mask = self._mask_of(touched, has_segments)
                 yield Block(part, after_last - first, mask[self._kept])
@@ -339,19 +360,34 @@ class WindowReader:
                 for name, reasons in faults.items()
                 if ABSENT in reasons or (self._screen.mask_bad and reasons != [NOT_FINITE_NEARBY])
             }
+            without_spectra = self._as_mask(masked | self._flagged(chunk, NOT_FINITE))
             if self.preprocessing.steps:
-                masked.update(*map(self._without_numbers, self._neighbours(chunk)))
-            without_spectra = masked | self._without_numbers(chunk)
-            self._masks[chunk] = _ChunkMasks(self._as_mask(masked), self._as_mask(without_spectra))
+                without_spectra |= self._spoilt_by_margins(chunk, without_spectra)
+            without_samples = without_spectra if self.preprocessing.steps else self._as_mask(masked)
+            self._masks[chunk] = _ChunkMasks(without_samples, without_spectra)
         return self._masks[chunk]
 
-    def _without_numbers(self, chunk: int) -> set[str]:
-        """Return the channels that have a sample that is not finite in a chunk, or are absent."""
-        faults = self._bad_channels(chunk)
-        return {name for name, reasons in faults.items() if {NOT_FINITE, ABSENT} & set(reasons)}
+    def _spoilt_by_margins(self, chunk: int, is_masked: Mask) -> Mask:
+        """Return the rows that are absent or not finite in a chunk's margins, if not yet masked."""
+        neighbours = self._neighbours(chunk)
+        is_spoilt, may_be_spoilt = (
+            self._as_mask(set().union(*(self._flagged(each, reason) for each in neighbours)))
+            for reason in (ABSENT, NOT_FINITE)
+        )
+        if (may_be_spoilt & ~is_masked).any():
+            span = self._snapshot.timebase.chunk(chunk)
+            for piece in self._pieces(*self._extend_by_margins(span, range(chunk, chunk + 1))):
+                is_spoilt |= ~np.isfinite(piece).all(axis=1)
+        return is_spoilt
+
+    def _flagged(self, chunk: int, reason: str) -> set[str]:
+        """Return the channels that are bad in a chunk for this reason."""
+        return {name for name, reasons in self._bad_channels(chunk).items() if reason in reasons}
 
     def _as_mask(self, names: set[str]) -> Mask:
-        return np.array([name in names for name in self._names])
+        mask = np.zeros(len(self._rows), bool)
+        mask[[self._row_of[name] for name in names if name in self._row_of]] = True
+        return mask
 
     def _require_margin_within_limit(self) -> None:
         timebase = self._snapshot.timebase

@@ -36,6 +36,8 @@ class Window:
         Whether the window holds all the samples of those chunks.
     missing
         The chunks in the window whose samples are not stored.
+    recorded_starts
+        The first sample of each part of the whole recording. A decimation's grid starts there.
     """
 
     time_s: Interval | None
@@ -43,6 +45,7 @@ class Window:
     chunks: list[int]
     is_whole_chunks: bool
     missing: tuple[int, ...] = ()
+    recorded_starts: Sequence[int] = (0,)
 
     @property
     def n_samples(self) -> int:
@@ -53,15 +56,29 @@ class Window:
         """Return the time of the first sample, and the time just after the last."""
         return self.spans[0].start_s, self.spans[-1].end_s(fs)
 
+    def samples_before_grid(self, span: Span, decimation: int) -> int:
+        """Return how many samples of a span come before the first one that a decimation keeps.
+
+        The kept samples do not depend on the window, so they are those that the workers keep.
+        """
+        start = self.recorded_starts[bisect_right(self.recorded_starts, span.first_sample) - 1]
+        return (start - span.first_sample) % decimation
+
     def segment_counts(self, nfft: int, hop: int, decimation: int = 1) -> list[int]:
         """Return the number of segments in each span. `nfft` and `hop` count decimated samples."""
-        lengths = (ceil(span.n_samples / decimation) for span in self.spans)
+        lengths = (
+            ceil((span.n_samples - self.samples_before_grid(span, decimation)) / decimation)
+            for span in self.spans
+        )
         return [max((length - nfft) // hop + 1, 0) for length in lengths]
 
-    def require_two_segments(self, stft: StftSettings, fs: float, decimation: int = 1) -> None:
+    def require_two_segments(
+        self, stft: StftSettings, fs: float, decimation: int = 1, argument: str = "nfft=%d"
+    ) -> None:
         """Raise InputError, with an nfft that fits, if the window holds fewer than two segments.
 
-        `fs` is the recorded sample rate in Hz, before the `decimation`.
+        `fs` is the recorded sample rate in Hz, before the `decimation`. `argument` shows how the
+        caller's user would give an nfft.
         """
 
         def fits(settings: StftSettings) -> bool:
@@ -71,15 +88,15 @@ class Window:
             return
         n_samples = sum(self.segment_counts(1, 1, decimation))
         name = f"time_s {list(self.time_s)}" if self.time_s else "the run"
-        length = f"{n_samples} {'decimated ' * (decimation > 1)}sample{'s' * (n_samples > 1)}"
+        length = f"{n_samples} {'decimated ' * (decimation > 1)}sample{'s' * (n_samples != 1)}"
         parts = f" in {len(self.spans)} parts" * (len(self.spans) > 1)
         powers_of_two = (2**power for power in range(stft.nfft.bit_length(), 0, -1))
         shorter = (nfft for nfft in powers_of_two if MIN_NFFT <= nfft < stft.nfft)
         nfft = next((nfft for nfft in shorter if fits(replace(stft, nfft=nfft))), None)
-        remedy = f"use nfft {nfft}, or widen the window" if nfft else "widen the window"
+        remedy = f", or pass {argument % nfft}" if nfft else ""
         raise InputError(
-            f"{name} holds {length} ({1e3 * self.n_samples / fs:.4g} ms){parts}, which is too "
-            f"short for two segments of nfft {stft.nfft}: {remedy}"
+            f"{name} holds {length} ({self.n_samples / fs:g} s){parts}, which is too short for two "
+            f"segments of nfft {stft.nfft}: lengthen the window{remedy}"
         )
 
 
@@ -147,7 +164,8 @@ def _find_window(snapshot: RunSnapshot, time_s: Interval | None) -> Window:
     spans = [part for span in recorded for part in _stored_parts(snapshot, span)]
     n_in_chunks = sum(timebase.chunk(chunk).n_samples for chunk in chunks)
     is_whole_chunks = sum(span.n_samples for span in spans) == n_in_chunks
-    return Window(time_s, spans, chunks, is_whole_chunks, missing)
+    starts = [span.first_sample for span in timebase.spans]
+    return Window(time_s, spans, chunks, is_whole_chunks, missing, starts)
 
 
 def _chunks_of_span(snapshot: RunSnapshot, span: Span) -> range:
