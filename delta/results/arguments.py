@@ -66,8 +66,11 @@ def validate_windows(time_s: Windows) -> list[Interval] | None:
     if time_s is None:
         return None
     value = _to_builtins(time_s)
-    is_list = isinstance(value, list) and all(isinstance(item, list) for item in value)
-    return validate_arguments(_Windows, time_s=value if is_list else [value]).time_s
+    if isinstance(value, list) and all(isinstance(item, list) for item in value):
+        return validate_arguments(_Windows, time_s=value).time_s
+    window = validate_arguments(AnalysisSettings, kind="signal", time_s=value).time_s
+    assert window is not None
+    return [window]
 
 
 def validate_stft(changes: StftChanges, stft: StftSettings) -> StftSettings:
