@@ -155,13 +155,19 @@ def measure(
         with open_run(storage.get("uri") or Path(scratch, "runs"), run_id) as run:
             stored = [entry for entry in run.ledger if entry.timings]
             timings = [timing for entry in stored for timing in entry.timings]
-            wall_s = max(t.start + t.seconds for t in timings) - min(t.start for t in timings)
+            wall_s = processing_s(run)
             stage_ms: dict[str, float] = defaultdict(float)
             for timing in timings:
                 stage_ms[timing.stage] += 1e3 * timing.seconds / len(stored)
             cpu_ms, peak_mb = sampler.by_kind()
             stream_mb = sampler.stream_bytes / 1e6
             yield Measurement(run, len(stored), wall_s, dict(stage_ms), cpu_ms, peak_mb, stream_mb)
+
+
+def processing_s(run: Run) -> float:
+    """Return the time from the start of the work on a run's first chunk to the end of the last."""
+    timings = [timing for entry in run.ledger for timing in entry.timings]
+    return max(t.start + t.seconds for t in timings) - min(t.start for t in timings)
 
 
 def _file_sizes(folder: Path) -> Iterator[int]:
@@ -176,7 +182,7 @@ def _children_usage() -> Iterator[tuple[tuple[str, int], Usage]]:
         with suppress(psutil.Error, OSError):  # The process may have just ended.
             if kind := _process_kind(process):
                 cpu = process.cpu_times()
-                yield (kind, process.pid), Usage(cpu.user + cpu.system, _peak_bytes(process))
+                yield (kind, process.pid), Usage(cpu.user + cpu.system, peak_bytes(process))
 
 
 def _process_kind(process: psutil.Process) -> str | None:
@@ -193,7 +199,7 @@ def _process_kind(process: psutil.Process) -> str | None:
     return next((role for role in ROLES if f"delta.{role}" in arguments), None)
 
 
-def _peak_bytes(process: psutil.Process) -> int:
+def peak_bytes(process: psutil.Process) -> int:
     """Return a process's peak resident memory, or its present one where /proc does not tell."""
     status = Path(f"/proc/{process.pid}/status")
     if status.exists():

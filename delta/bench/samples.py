@@ -1,6 +1,9 @@
 """Benchmarks of a run that keeps its samples: storing it, and asking it questions afterwards."""
 
+import json
 import logging
+import shutil
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack
 from importlib.resources import files
@@ -11,12 +14,16 @@ from typing import Any
 import yaml
 
 from delta.bench import kernels
-from delta.bench.measurement import measure
+from delta.bench.measurement import measure, processing_s
+from delta.bench.questions import QUESTIONS
 from delta.bench.shots import looped_shot
 from delta.bench.table import Row, Table
-from delta.errors import InputError
+from delta.chain.supervisor import supervise
+from delta.errors import DeltaError, InputError
 from delta.model.formatting import format_bytes
-from delta.runtime.machine import free_bytes
+from delta.results.run import open_run, snapshot_of
+from delta.runtime.child_processes import python_module
+from delta.runtime.machine import find_program, free_bytes
 from delta.runtime.stop import Stop
 
 log = logging.getLogger(__name__)
@@ -24,14 +31,15 @@ log = logging.getLogger(__name__)
 CONFIG = files("delta.examples") / "configs" / "between_shots.yaml"
 # A whole run is timed this many times at most, whatever the number of repeats.
 MAX_ROUNDS = 3
-# A chunk takes this much of the disk: its samples in the source and in the run, and its results.
-CHUNK_BYTES = 10e6
+REANALYSIS_RANKS = (2, 3)
+# A chunk takes up to this much of the disk: its samples twice, and its results twice.
+CHUNK_BYTES = 11e6
 # The source of a longer shot than this only points into a short one, to spare the disk.
 MAX_COPIED_CHUNKS = 1000
 
 
 def between_shots(folder: Path, n_chunks: int, repeats: int, stop: Stop) -> Iterator[Table]:
-    """Yield a table of the config's runs with and without samples."""
+    """Yield tables of the config's runs with and without samples, of questions, and of ranks."""
     if n_chunks * CHUNK_BYTES > free_bytes(folder):
         raise InputError(
             f"the samples need {format_bytes(n_chunks * CHUNK_BYTES)}: give --dir a larger disk"
@@ -66,3 +74,55 @@ def between_shots(folder: Path, n_chunks: int, repeats: int, stop: Stop) -> Iter
         rows[True]["slower_%"] = 100 * (rows[True]["ms"] / rows[False]["ms"] - 1)
         title = f"{CONFIG.name} through two roles into the local store; ms are for a chunk"
         yield Table("samples", title, list(rows.values()))
+
+        run_id = measured.run.id
+        store = Path(snapshot_of(measured.run).store.location)
+        title = f"Questions about {n_chunks} chunks: of the whole shot, unless a window is given"
+        yield Table("questions", title, list(_ask_questions(store, run_id, repeats, stop)))
+        config = {key: value for key, value in settings.items() if key not in ("source", "storage")}
+        if reanalyses := list(_reanalyze(store, run_id, config, stop)):
+            title = "reanalyze with the same analyses; s are for the command, and ms for a chunk"
+            yield Table("reanalyze", title, reanalyses)
+
+
+def _ask_questions(store: Path, run_id: str, repeats: int, stop: Stop) -> Iterator[Row]:
+    for question in QUESTIONS:
+        log.info("asking for %s", question)
+        arguments = ["delta.bench.questions", question, str(store), run_id, str(repeats)]
+        seconds, lines = _time_command("question", [*python_module(), *arguments], stop)
+        yield {"question": question, "s": seconds} | json.loads(lines[-1])
+
+
+def _reanalyze(store: Path, run_id: str, config: dict[str, Any], stop: Stop) -> Iterator[Row]:
+    """Yield a row for each number of ranks. Each new run is deleted once it is measured."""
+    mpiexec = find_program("mpiexec")
+    if mpiexec is None:
+        log.warning("mpiexec is not installed, so reanalyze is left out")
+        return
+    path = store.parent / "again.json"
+    path.write_text(json.dumps(config))
+    arguments = ["delta", "reanalyze", str(store), run_id, f"--config={path}", "--run-id=again"]
+    first_ms = None
+    for n_ranks in REANALYSIS_RANKS:
+        log.info("measuring reanalyze on %d ranks", n_ranks)
+        command = [mpiexec, "-n", str(n_ranks), *python_module(), *arguments]
+        seconds, _ = _time_command("reanalysis", command, stop)
+        with open_run(store, "again") as run:
+            n_stored = run.counts["stored"]
+            ms = 1e3 * processing_s(run) / n_stored
+        shutil.rmtree(store / "again")
+        first_ms = first_ms or ms
+        yield {"ranks": n_ranks, "stored": n_stored, "s": seconds, "ms": ms, "gain": first_ms / ms}
+
+
+def _time_command(name: str, command: list[str], stop: Stop) -> tuple[float, list[str]]:
+    """Run a command, and return its time in s and its lines of output. A failure logs those."""
+    lines: list[str] = []
+    start = time.perf_counter()
+    try:
+        supervise({name: command}, stop, lambda _done, _total: None, lines.append)
+    except DeltaError:
+        stop.check()
+        log.error("%s", "\n".join(lines))
+        raise
+    return time.perf_counter() - start, lines

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 import delta
+from delta.bench.questions import QUESTIONS
 from delta.cli import main
 from tests.support.parts import need_engine, program
 from tests.support.processes import hop
@@ -69,6 +70,22 @@ def test_bench_runs_the_papers_scenarios_and_cleans_up(launch, tmp_path):
         ("down", True),
     ]
     assert {"rank 0", "workers"} <= {row["process"] for row in report["usage"]}
+    assert not list((tmp_path / "scratch").iterdir())
+
+
+@pytest.mark.slow
+def test_bench_asks_every_question_of_a_run_with_samples(launch, tmp_path):
+    need_engine("DataMan")
+    words = ["samples", "--chunks", 10, "--repeats", 1, "--json", "--dir", "scratch"]
+    report = json.loads(launch.delta("bench", *words).ends_with(0).out)
+    without, kept = report["samples"]
+    assert (without["stored"], kept["stored"], kept["case"]) == (10, 10, "with samples")
+    assert kept["speedup"] == kept["baseline_ms"] / kept["ms"]
+    rows = {row["question"]: row for row in report["questions"]}
+    assert list(rows) == list(QUESTIONS)
+    assert all(row["s"] > 0 and row["beyond_result_MB"] > 0 for row in rows.values())
+    assert rows["signal, one channel"]["result_MB"] == pytest.approx(1.6, abs=0.01)
+    assert [(row["ranks"], row["stored"]) for row in report["reanalyze"]] == [(2, 10), (3, 10)]
     assert not list((tmp_path / "scratch").iterdir())
 
 
