@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 from msgspec.structs import replace
 
 from delta.config.documents import Document
@@ -119,7 +120,9 @@ def _require_same_recording(origin: Record, source: SourceSettings) -> None:
     }
     for key in RECORDING_KEYS:
         theirs = found_in_file.get(key, recorded[key])
-        if ours[key] not in (theirs, recorded[key]):
+        if ours[key] != recorded[key] and not (
+            key in found_in_file and _is_near(ours[key], theirs)
+        ):
             raise InputError(
                 f"source.{key} is {_as_json(ours[key])}, and the samples of run {origin.run_id} "
                 f"were read with {_as_json(theirs)}: remove it, or stream the shot again"
@@ -130,6 +133,13 @@ def _require_same_recording(origin: Record, source: SourceSettings) -> None:
             origin.run_id,
             header.source,
         )
+
+
+def _is_near(ours: Any, theirs: Any) -> bool:
+    """Return whether two numbers, or two windows, differ only by rounding."""
+    if ours is None or theirs is None:
+        return ours is theirs
+    return np.allclose(ours, theirs, rtol=1e-9, atol=1e-9)
 
 
 def _with_live_kind(source: Document) -> Document:
