@@ -11,7 +11,7 @@ import pytest
 import delta
 from tests.support.gate import GATED_ANALYSES
 from tests.support.processes import TIMEOUT_S, hop
-from tests.support.records import check_chunk, check_noise_run, relative_fluctuation
+from tests.support.records import check_chunk, check_noise_run, relative_fluctuation, stored_run
 from tests.support.roles import rank, ranks_in
 from tests.support.slurm import Job, slurm_cluster
 
@@ -56,6 +56,19 @@ def far_hop(cluster, launch):
     settings = hop()
     settings["params"]["IPAddress"] = cluster.hosts[1].name
     return settings
+
+
+def test_workers_on_two_hosts_analyse_a_stored_run(cluster, launch, noise, tmp_path):
+    source, samples = noise
+    stored_run(tmp_path, source, stft={"nfft": 128}, analysis=["auto_power"])
+    config = launch.config(stft={"nfft": 64})
+    srun = "srun --mpi=pmi2 --kill-on-bad-exit=1 python -m delta"
+    command = f"--wrap={srun} reanalyze runs run --config {config} --run-id new"
+    job = Job(cluster, launch, "--nodes=2", "--ntasks=3", "--output=delta-%j.log", command)
+    job.ends_as("COMPLETED", "on node2")
+    run = delta.open_run(tmp_path / "runs", "new")
+    check_noise_run(run, samples)
+    assert ranks_in(run, "stft") == {1, 2}
 
 
 def test_a_whole_shot_on_two_hosts(launch, submit, send, far_hop, shot_file, tmp_path):

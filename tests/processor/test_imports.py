@@ -10,7 +10,7 @@ HEAVY = {"xarray", "zarr", "scipy", "pymongo", "adios2", "mpi4py"}
     "module",
     [
         "delta.cli",
-        "delta.processor.tasks",
+        "delta.processor.reanalysis.task",  # This imports the tasks of a stream too.
         "delta.generator.role",
         "delta.middleman.role",
         "delta.live.open_stream",
