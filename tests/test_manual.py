@@ -26,7 +26,7 @@ from tests.support.processes import Launcher
 ROOT = Path(__file__).parents[1]
 PAGES = {path.stem: path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
 # The other commands never end, take minutes, or need a peer or a cluster. They have separate tests.
-RUN_HERE = ("simulate", "check", "run", "runs", "status", "report", "plot", "export")
+RUN_HERE = ("simulate", "check", "run", "reanalyze", "runs", "status", "report", "plot", "export")
 COMMAND = re.compile(r"(?:-m delta[ .]|(?:^|&& |\d )delta-ecei )([^&#\n`]*)", re.M)
 
 
@@ -77,6 +77,10 @@ def test_every_example_runs(first_shot, launch, tmp_path, monkeypatch, subtests)
         )
         for name in ("runs", "ECEI.022289.GT.h5"):
             (folder / name).symlink_to(first_shot / name)
+        if page == "reanalysis":  # Its new runs must not become the other pages' latest.
+            (folder / "runs").unlink()
+            shutil.copytree(first_shot / "runs", folder / "runs")
+            (folder / "fine.yaml").write_text(blocks(page, "yaml")[0][1])
         (folder / "shot.json").write_text('{"transport": {"engine": "BP5"}}')
         (folder / "shot.yaml").write_text("{transport: {engine: BP5}, senders: 2}")
         monkeypatch.chdir(folder)
