@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from delta.analysis.signal_info import SignalInfo
 from delta.errors import InputError
@@ -101,11 +102,23 @@ class TimeSeries(ABC):
 
         return self._reader.map_blocks(compute, self._blocks, self.name)
 
-    def block_times(self) -> Iterator[tuple[int, float, int]]:
-        """Yield each block's window number, first time in s and length, without reading it."""
+    def labels(self, first: int, stop: int) -> dict[str, NDArray[Any]]:
+        """Return the `time` and the `window` number of a range of values, without reading them."""
+        labels: dict[str, NDArray[Any]] = {
+            "time": np.empty(stop - first),
+            "window": np.empty(stop - first, np.int32),
+        }
+        end = 0
         for number, (_, blocks) in enumerate(self._blocks):
             for block in blocks:
-                yield number, block.span.start_s + self._delay_s, block.n_segments
+                start = end
+                end += block.n_segments
+                if start < stop and first < end:
+                    time = self._reader.times(block, self._hop, self._delay)
+                    part = slice(max(start - first, 0), end - first)
+                    labels["time"][part] = time[max(first - start, 0) : stop - start]
+                    labels["window"][part] = number
+        return labels
 
     def load(self) -> "xr.DataArray":
         """Return the whole series, or raise InputError if it cannot fit in memory."""

@@ -1,11 +1,11 @@
 """The samples, the signal and spectrograms, as arrays that are read while they are written."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 
 from delta.model.lazy_array import LazyArray
 from delta.model.output import channel_coordinates
@@ -17,23 +17,20 @@ from delta.results.windows import chunks_of
 from delta.storage.samples import samples_output
 
 
-class _PiecewiseLinear(LazyArray):
-    """A long coordinate that takes no memory. Each piece rises from its start in equal steps."""
+class _LazyLabel(LazyArray):
+    """The `time` or the `window` of each value of a series. A long shot's would fill the memory."""
 
-    def __init__(self, starts: ArrayLike, lengths: Sequence[int], step: float) -> None:
-        self._starts = np.asarray(starts)
-        self._offsets = np.cumsum([0, *lengths])
-        self._step = step
-        self.shape = (int(self._offsets[-1]),)
-        self.dtype = self._starts.dtype
+    def __init__(self, series: TimeSeries, name: str) -> None:
+        self._series = series
+        self._name = name
+        self.shape = (series.n_times,)
+        self.dtype = series.labels(0, 0)[name].dtype
 
     def read(self, key: tuple[Any, ...]) -> NDArray[Any]:
         (index,) = key
         if isinstance(index, slice):
-            index = np.arange(index.start, index.stop, index.step)
-        piece = np.searchsorted(self._offsets, index, "right") - 1
-        values = self._starts[piece] + (index - self._offsets[piece]) * self._step
-        return np.asarray(values, self.dtype)
+            return self._series.labels(index.start, index.stop)[self._name][:: index.step]
+        return np.asarray(self._series.labels(0, np.max(index) + 1)[self._name][index])
 
 
 def select_samples(snapshot: RunSnapshot, request: Request) -> list[ExportedArray]:
@@ -115,10 +112,7 @@ def _times_and_values(block: SeriesBlock) -> tuple[slice, NDArray[Any]]:
 
 def _time_coordinates(series: TimeSeries) -> dict[str, Any]:
     """Return `time`, and if there are several windows, the number of each time's `window`."""
-    windows, starts_s, lengths = zip(*series.block_times(), strict=True)
-    time = _PiecewiseLinear(starts_s, lengths, series.step_s)
-    coordinates = {"time": time.to_variable(("time",), {"units": "s"})}
+    coordinates = {"time": _LazyLabel(series, "time").to_variable(("time",), {"units": "s"})}
     if len(series.windows) > 1:
-        numbers = _PiecewiseLinear(np.array(windows, np.int32), lengths, 0)
-        coordinates["window"] = numbers.to_variable(("time",), {})
+        coordinates["window"] = _LazyLabel(series, "window").to_variable(("time",), {})
     return coordinates
