@@ -43,8 +43,10 @@ dependencies:
   - ccache
   - cython-lint
   - hypothesis
+  - ipykernel
   - jsonschema
   - mypy
+  - nbclient
   - pytest>=9
   - pytest-timeout
   - pytest-xdist

@@ -130,7 +130,7 @@ def verify_install(sandbox: Sandbox) -> None:
     output = sandbox.run("delta-ecei", "demo", "--out", "found")
     assert "worker ranks" in output, f"the demo ran without MPI:\n{output}"
     sandbox.run("delta-ecei", "examples", "examples")
-    examples = git("ls-tree", "-r", "--name-only", COMMIT, "configs", "deploy")
+    examples = git("ls-tree", "-r", "--name-only", COMMIT, "configs", "deploy", "notebooks")
     copied = {path.name for path in (sandbox.folder / "examples").iterdir()}
     assert copied == {Path(name).name for name in examples}, f"the examples are {copied}"
 

@@ -56,7 +56,9 @@ def first_shot(tmp_path_factory):
     folder = tmp_path_factory.mktemp("manual")
     launch = Launcher(folder)
     names = {}
-    (folder / "shot.yaml").write_text(blocks("first-shot", "yaml")[0][1])
+    configs = blocks("first-shot", "yaml")
+    for name, (_, text) in zip(("between_shots.yaml", "phases.yaml"), configs, strict=True):
+        (folder / name).write_text(text)
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
         try:
@@ -64,7 +66,14 @@ def first_shot(tmp_path_factory):
         finally:
             launch.end_all()
     assert names["run"].modes().frequency[0] == pytest.approx(11_700, abs=50)
+    assert names["phases"].status == "complete"
+    shutil.rmtree(folder / "runs/phases")  # The other pages read the latest run.
     return folder
+
+
+def test_the_first_shot_has_the_example_config():
+    shipped = (ROOT / "configs/between_shots.yaml").read_text()
+    assert yaml.safe_load(blocks("first-shot", "yaml")[0][1]) == yaml.safe_load(shipped)
 
 
 @pytest.mark.slow

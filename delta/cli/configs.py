@@ -48,7 +48,7 @@ def schema() -> None:
 @command
 @click.argument("folder", type=Path, default="delta-examples", metavar="[DIR]")
 def examples(folder: Path) -> None:
-    """Copy the example configs, job scripts and service unit into a folder."""
+    """Copy the example configs, job scripts, service unit and notebook into a folder."""
     from delta.examples import copy_examples
 
     for name, is_written in copy_examples(folder).items():

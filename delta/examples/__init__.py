@@ -1,4 +1,7 @@
-"""The example configs and job scripts. In a checkout, they are links to configs/ and deploy/."""
+"""The example configs, job scripts and notebook.
+
+In a checkout, they are links to configs/, deploy/ and notebooks/.
+"""
 
 import shutil
 from pathlib import Path
@@ -6,7 +9,13 @@ from pathlib import Path
 from delta.errors import InputError
 from delta.runtime.files import require_writable_folder
 
-PATTERNS = ("configs/*.yaml", "configs/*.json", "deploy/*.sbatch", "deploy/*.service")
+PATTERNS = (
+    "configs/*.yaml",
+    "configs/*.json",
+    "deploy/*.sbatch",
+    "deploy/*.service",
+    "notebooks/*.ipynb",
+)
 
 
 def copy_examples(folder: Path) -> dict[str, bool]:

@@ -13,7 +13,7 @@ CONFIGS = sorted(set(IN_CONFIGS) - {ROOT / "configs/delta.schema.json"})
 
 
 def test_every_config_and_job_script_is_copied(tmp_path):
-    shipped = [*IN_CONFIGS, *ROOT.glob("deploy/*")]
+    shipped = [*IN_CONFIGS, *ROOT.glob("deploy/*"), *ROOT.glob("notebooks/*.ipynb")]
     assert copy_examples(tmp_path / "new") == {path.name: True for path in shipped}
     for path in shipped:
         assert (tmp_path / "new" / path.name).read_bytes() == path.read_bytes()
