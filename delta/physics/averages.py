@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from delta.analysis.signal_info import bins_in_band
 from delta.model.channels import Channels, Indices
-from delta.model.segments import Segmenting, significance
+from delta.model.segments import MIN_SEGMENTS, Segmenting, significance
 from delta.physics.segment_counts import SegmentCounter, SegmentRun
 from delta.registry.analyses import DENSITY
 from delta.spectral.cross import all_lags
@@ -188,7 +188,8 @@ def average_spectra(
     Returns
     -------
     Average
-        The mean of each pair over the blocks in which it is finite, or NaN if there are none.
+        The mean of each pair over the blocks in which it is finite. It is NaN if those hold
+        fewer than two segments, whose coherence would be 1.
     """
     ref, cmp = pairs
     cross_sum = np.zeros((len(order), len(bins)), complex)
@@ -226,7 +227,7 @@ def average_spectra(
         S = np.zeros(Sxx.shape, complex)
         S[order] = cross_sum
     n_segments, n_effective = counter.totals()
-    weight = 1 / np.where(n_segments > 0, n_segments, np.nan)[:, None]
+    weight = 1 / np.where(n_segments >= MIN_SEGMENTS, n_segments, np.nan)[:, None]
     for spectrum in (S, Sxx, Syy):
         spectrum *= weight
     return Average(

@@ -1,9 +1,5 @@
-"""Read a run's auto-power, for the map of band power and the search for modes.
+"""Read a run's auto-power, for the map of band power and the search for modes."""
 
-In these functions `time_s` and `band_hz` are (from, to), or None for all.
-"""
-
-import warnings
 from collections.abc import Iterable
 from itertools import chain
 
@@ -15,10 +11,11 @@ from delta.analysis.summary import POWER, SUMMARY
 from delta.config.section import Interval
 from delta.physics.maps import power_map
 from delta.physics.modes import ModeSearch
-from delta.results.question import SAMPLES, Question
+from delta.results.question import Question
 from delta.results.sample_spectra import compute_auto_power
 from delta.results.snapshot import RunSnapshot
-from delta.results.window_parts import divide_windows, map_stored_chunks
+from delta.results.user_warnings import warn_user
+from delta.results.window_parts import divide_windows, map_stored_chunks, warn_of_missing_chunks
 from delta.spectral.signal import Floats
 
 
@@ -27,7 +24,7 @@ def read_power_map(question: Question) -> xr.DataArray:
     snapshot = question.snapshot
     output = snapshot.summary[POWER]
     summary_nfft = snapshot.record.summary_segmenting.nfft
-    is_stored = question.analysis != SAMPLES and question.accepts_stored(summary_nfft)
+    is_stored = question.accepts_stored(summary_nfft)
     if is_stored:
         question = question.with_nfft(summary_nfft)
     parts = divide_windows(question, [output] if is_stored else [])
@@ -48,22 +45,22 @@ def read_power_map(question: Question) -> xr.DataArray:
 def find_modes(
     snapshot: RunSnapshot, time_s: Interval | None, band_hz: Interval | None
 ) -> xr.Dataset:
-    """List the modes in a time window whose mean frequency lies in a band."""
+    """List the modes in a time window whose mean frequency lies in a band. None means all."""
     chunks = snapshot.chunks_in(time_s)
     axis = snapshot.summary[POWER].axis
     bins_in_band(axis.span, axis.step, band_hz, "band_hz")  # This refuses a band with no bin.
     search = new_mode_search(snapshot, len(chunks))
     if not search.bands:
-        warnings.warn(
+        warn_user(
             "too few frequencies pass the filters to tell a mode from its background: "
-            "widen the pass band, or raise stft.nfft",
-            stacklevel=3,
+            "widen the pass band, or raise stft.nfft"
         )
     search_chunks(search, snapshot, chunks)
     modes = search.modes(snapshot.timebase, snapshot.signal_unit)
     low, high = band_hz or (0, np.inf)
     modes = modes.isel(mode=(low <= modes.frequency) & (modes.frequency <= high))
-    return modes.assign_attrs(run=snapshot.run_id, time_s=snapshot.span_s(chunks))
+    missing = warn_of_missing_chunks(snapshot, chunks) if time_s else {}
+    return modes.assign_attrs(run=snapshot.run_id, time_s=snapshot.span_s(chunks), **missing)
 
 
 def new_mode_search(snapshot: RunSnapshot, n_chunks: int) -> ModeSearch:

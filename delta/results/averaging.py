@@ -12,6 +12,7 @@ from delta.config.analyses import AnalysisSettings
 from delta.errors import InputError
 from delta.physics.averages import Average, BlockSpectra, Pairs, average_spectra
 from delta.results.cross_sources import CrossSource, all_sources, choose_source
+from delta.results.parallel import require_memory
 from delta.results.question import SAMPLES, Question
 from delta.results.sample_spectra import compute_cross_spectra
 from delta.results.window_parts import divide_windows, map_stored_chunks
@@ -19,6 +20,8 @@ from delta.results.window_parts import divide_windows, map_stored_chunks
 # Computing is much cheaper than reading if a chunk's stored spectra are larger than both of these.
 MAX_READ_BYTES = 4_000_000
 MAX_READ_PER_SAMPLE_BYTE = 3
+# An average takes this much for each pair and frequency, with all that is derived from it.
+BYTES_PER_VALUE = 80
 ALL_FREQUENCIES = (0.0, np.inf)
 
 
@@ -149,15 +152,20 @@ def _require_settings_of(source: CrossSource, question: Question) -> None:
 def _average(question: Question, pairs: Pairs, source: CrossSource | None) -> Average:
     """Average pairs over the windows. If there is a source, the pairs that it lacks are NaN."""
     snapshot = question.snapshot
+    if source:
+        question = question.with_nfft(source.nfft)
+    bins = question.bins(source.bins if source else None)
+    require_memory(
+        BYTES_PER_VALUE * len(pairs[0]) * len(bins),
+        f"the average of {len(pairs[0])} pairs at {len(bins)} frequencies",
+        "choose fewer pairs, a narrower band_hz or a lower nfft",
+    )
     if source is None:
-        bins = question.bins()
         parts = divide_windows(question, [])
         order = np.arange(len(pairs[0]))
         is_swapped = np.zeros(len(order), bool)
         blocks = compute_cross_spectra(question, parts.computed, pairs, bins)
     else:
-        question = question.with_nfft(source.nfft)
-        bins = question.bins(source.bins)
         is_named = question.analysis is not None
         parts = divide_windows(question, source.outputs, only_stored_chunks=is_named)
         # The pairs are read in their stored order, which saves a copy of each chunk.

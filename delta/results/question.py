@@ -1,9 +1,8 @@
 """What a user asks of a run's spectra: the time windows, the band, the STFT and the filters."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 from msgspec import structs
 
@@ -17,6 +16,7 @@ from delta.physics.segment_counts import SegmentRun
 from delta.results.arguments import (
     Range,
     Steps,
+    StftChanges,
     Windows,
     validate_preprocess,
     validate_ranges,
@@ -67,7 +67,7 @@ class Question:
         snapshot: RunSnapshot,
         time_s: Windows = None,
         band_hz: Range = None,
-        stft: Mapping[str, Any] | None = None,
+        stft: StftChanges = None,
         preprocess: Steps = None,
         analysis: str | None = None,
     ) -> Self:

@@ -1,11 +1,10 @@
 """The methods of `delta.Run` that average spectra over time: `average`, the maps and `images`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from delta.model.channels import PairRule, Selection
-from delta.results.arguments import Range, Steps, Windows, validate_selection
+from delta.results.arguments import Range, Steps, StftChanges, Windows, validate_selection
 from delta.results.snapshot import RunSnapshot
 
 if TYPE_CHECKING:
@@ -28,7 +27,7 @@ class AverageMethods(ABC):
         cmp: Selection | None = None,
         pairs: PairRule | None = None,
         analysis: str | None = None,
-        stft: Mapping[str, Any] | None = None,
+        stft: StftChanges = None,
         preprocess: Steps = None,
     ) -> "xr.Dataset":
         """Average the spectra of pairs over time, and derive coherence, phase and correlation.
@@ -116,7 +115,7 @@ class AverageMethods(ABC):
         time_s: Windows = None,
         band_hz: Range = None,
         *,
-        stft: Mapping[str, Any] | None = None,
+        stft: StftChanges = None,
         preprocess: Steps = None,
     ) -> "xr.DataArray":
         """Map each channel's mean power in a frequency band.
@@ -169,7 +168,7 @@ class AverageMethods(ABC):
         band_hz: Range = None,
         *,
         analysis: str | None = None,
-        stft: Mapping[str, Any] | None = None,
+        stft: StftChanges = None,
         preprocess: Steps = None,
     ) -> "xr.DataArray":
         """Map the coherence of vertical neighbours, summed over the bins where it is significant.
@@ -231,7 +230,7 @@ class AverageMethods(ABC):
         band_hz: Range = None,
         *,
         analysis: str | None = None,
-        stft: Mapping[str, Any] | None = None,
+        stft: StftChanges = None,
         preprocess: Steps = None,
     ) -> "xr.Dataset":
         """Map the velocity at which fluctuations travel between vertical neighbours.
@@ -297,7 +296,7 @@ class AverageMethods(ABC):
         band_hz: Range = None,
         *,
         analysis: str | None = None,
-        stft: Mapping[str, Any] | None = None,
+        stft: StftChanges = None,
         preprocess: Steps = None,
     ) -> "xr.Dataset":
         """Map every channel's coherence, phase and correlation against one reference channel.

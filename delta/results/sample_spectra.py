@@ -1,7 +1,9 @@
 """Compute the spectra of time windows from a run's stored samples, with the workers' kernels."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import groupby
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
+from itertools import chain, groupby
+from math import ceil
 from typing import NamedTuple
 
 import numpy as np
@@ -17,153 +19,180 @@ from delta.results.windows import Window
 from delta.spectral.builds import COMPLEX
 from delta.spectral.cross import QuantityRequest, cross_pass
 from delta.spectral.signal import Floats
-from delta.spectral.spectra import Spectra, join_spectra
+from delta.spectral.spectra import Spectra
 from delta.spectral.stft import Stft
-from delta.spectral.tiling import tile_pairs
+from delta.spectral.tiling import Tiling, tile_pairs
 
-# The most that the segment spectra of one task may take, unless they are a single segment's.
-MAX_TASK_BYTES = 64_000_000
-# The kernels sum over segments in the run's precision, so a longer sum would lose digits.
+PROGRESS_LABEL = "computing spectra"
+# Segments and blocks are summed in the run's precision, so longer sums would lose digits.
 MAX_SUMMED_SEGMENTS = 2048
-# With this many pairs for each channel, adding up S costs more than joining the blocks' spectra.
-MIN_PAIRS_PER_CHANNEL_TO_JOIN = 8
-MAX_JOINED_BYTES = 128_000_000
-# A block's sample takes about this much while it is read, filtered and transformed.
+MAX_SUMMED_BLOCKS = 32
+# A block starts a new sum if its amplitude is this many times the first's, lest the sum overflow.
+MAX_SCALE_RATIO = 1e9
+# The mean of a window with more blocks than this is found by all the threads together.
+MAX_BLOCKS_FOR_ONE_THREAD = 4
+# With fewer pairs for each channel, the kernel is too quick to gain from threads of its own.
+MIN_PAIRS_PER_CHANNEL_FOR_THREADS = 8
+# A sample takes about this much while it is read and filtered.
 BYTES_PER_SAMPLE = 16
-
-
-class _Task(NamedTuple):
-    """Some segments of a block, which one thread reads and transforms."""
-
-    window: Window
-    scaling: Scaling | None  # None means that this is the window's only task, which finds it.
-    block: Block
-    segments: range
-
-
-class _Transformed(NamedTuple):
-    """Segment spectra, and where those segments lie."""
-
-    spectra: Spectra
-    segments: list[SegmentRun]
 
 
 def compute_auto_power(
     question: Question, windows: Sequence[Window], bins: range
 ) -> Iterator[tuple[Floats, int]]:
     """Yield each block's auto-power as (channel, frequency), and its number of segments."""
+    if not windows:
+        return
     n_channels = len(question.snapshot.channels)
     # With a very long segment, even one of every channel would take too much memory.
     group_size = max(BLOCK_SAMPLES // question.stft.nfft, 1)
     for first in range(0, n_channels, group_size):
         channels = np.arange(first, min(first + group_size, n_channels), dtype=np.int32)
-        for spectra, _ in _transform(question, windows, channels, bins):
-            yield _auto_power(spectra, channels, n_channels), spectra.layout.n_segments
+        transform = _Transform(question, windows, channels, bins)
+        threads = threads_within_memory(transform.task_bytes)
+        for spectra in map_in_threads(transform, transform.tasks, PROGRESS_LABEL, threads):
+            yield transform.auto_power(spectra), spectra.layout.n_segments
 
 
 def compute_cross_spectra(
     question: Question, windows: Sequence[Window], pairs: Pairs, bins: range
 ) -> Iterator[BlockSpectra]:
-    """Yield the spectra of the pairs, block by block. Each result overwrites the one before."""
+    """Yield the mean spectra of the pairs, each over some of the windows' blocks."""
     if not windows:
         return
     channels = np.union1d(*pairs).astype(np.int32)
     ref, cmp = (np.searchsorted(channels, each).astype(np.int32) for each in pairs)
     tiling = tile_pairs(ref, cmp, len(channels))
-    cross = np.empty((len(ref), len(bins)), COMPLEX[question.snapshot.settings.precision])
-    blocks = _transform(question, windows, channels, bins)
-    threads = 1
-    if len(ref) >= MIN_PAIRS_PER_CHANNEL_TO_JOIN * len(channels):
-        blocks = _join_blocks(blocks)
-        threads = question_threads()
-    for spectra, segments in blocks:
-        # The channels' scales are applied in double precision, so that no signal is too large.
-        unscaled = spectra.rescaled(np.sign(np.abs(spectra.scale)))
-        cross_pass(unscaled, tiling, [QuantityRequest("cross_spectrum", bins, cross)], threads)
-        power = _auto_power(spectra, channels, len(question.snapshot.channels))
-        yield BlockSpectra(cross, power, segments, spectra.scale[ref] * spectra.scale[cmp])
+    transform = _Transform(question, windows, channels, bins)
+    cross_bytes = len(ref) * len(bins) * COMPLEX[transform.stft.precision].itemsize
+    threads = threads_within_memory(transform.task_bytes + 2 * cross_bytes)
+    batches = list(_batches(transform.tasks, threads))
+    kernel_threads = 1
+    if batches and len(ref) >= MIN_PAIRS_PER_CHANNEL_FOR_THREADS * len(channels):
+        kernel_threads = question_threads() // min(threads, len(batches))
+
+    def sum_batch(batch: Sequence[_Task]) -> list[BlockSpectra]:
+        sums: list[_CrossSum] = []
+        for task in batch:
+            spectra = transform(task)
+            if not sums or not sums[-1].can_add(spectra):
+                sums.append(_CrossSum(tiling, spectra, kernel_threads))
+            sums[-1].add(spectra, transform.auto_power(spectra), task.block.span.first_sample)
+        return [each.mean() for each in sums]
+
+    yield from chain.from_iterable(map_in_threads(sum_batch, batches, PROGRESS_LABEL, threads))
 
 
-def _transform(
-    question: Question, windows: Sequence[Window], channels: Indices, bins: range
-) -> Iterator[_Transformed]:
-    """Yield the segment spectra of some channels for each task, in order, using threads."""
-    if not windows:
-        return
-    snapshot = question.snapshot
-    reader = WindowReader(snapshot, channels, question.preprocess)
-    stft = Stft(
-        fs=reader.fs,
-        window=question.stft_window,
-        hop=question.stft.hop,
-        detrend=question.stft.detrend,
-        channels=np.arange(len(channels), dtype=np.int32),
-        bins=bins,
-        precision=snapshot.settings.precision,
-    )
-    step = stft.hop * reader.preprocessing.decimation
+class _Task(NamedTuple):
+    """A block to read and transform, and a function that gives its window's normalisation."""
 
-    def run(task: _Task) -> _Transformed:
-        signal = reader.read(task.block, task.scaling or reader.scaling(task.window))
-        first = task.segments.start * stft.hop
-        stop = task.segments[-1] * stft.hop + stft.nfft
-        # Samples after the last segment do no harm, and cutting them off would need a copy.
-        is_whole_block = len(task.segments) == task.block.n_segments
-        samples = signal.inner if is_whole_block else signal.inner[:, first:stop]
-        spectra = stft(samples, origin=signal.origin, gain=signal.gain)
-        first_sample = task.block.span.first_sample + task.segments.start * step
-        return _Transformed(spectra, [SegmentRun(first_sample, len(task.segments))])
-
-    tasks = list(_plan_tasks(reader, stft, windows))
-    n_read = len(snapshot.channels) if reader.preprocessing.mixes_channels else len(channels)
-    longest = max((task.block.span.n_samples for task in tasks), default=0)
-    n_samples = longest + 2 * reader.preprocessing.margin
-    threads = threads_within_memory(MAX_TASK_BYTES // 2 + n_read * n_samples * BYTES_PER_SAMPLE)
-    yield from map_in_threads(run, tasks, "computing spectra", threads)
+    block: Block
+    scaling: Callable[[], Scaling]
 
 
-def _plan_tasks(reader: WindowReader, stft: Stft, windows: Sequence[Window]) -> Iterator[_Task]:
-    """Yield the tasks that together transform each segment of the windows once."""
-    shape, dtype = stft.layout(stft.nfft).arrays[0]
-    max_segments = max(MAX_TASK_BYTES // (int(np.prod(shape)) * dtype.itemsize), 1)
-    step = stft.hop * reader.preprocessing.decimation
-    max_samples = len(stft.channels) * min(max_segments, MAX_SUMMED_SEGMENTS) * step
-    for window in windows:
-        blocks = reader.blocks(window, stft.nfft, stft.hop, min(max_samples, BLOCK_SAMPLES))
-        parts = [
-            (block, range(first, min(first + max_segments, block.n_segments)))
-            for block in blocks
-            if not block.is_masked.all()
-            for first in range(0, block.n_segments, max_segments)
-        ]
-        scaling = reader.scaling(window) if len(parts) > 1 else None
-        for block, segments in parts:
-            yield _Task(window, scaling, block, segments)
+class _Transform:
+    """The STFT of some channels in some windows. Call it on each of its `tasks`, in any thread."""
+
+    def __init__(
+        self, question: Question, windows: Sequence[Window], channels: Indices, bins: range
+    ) -> None:
+        snapshot = question.snapshot
+        self._n_channels = len(snapshot.channels)
+        self._reader = WindowReader(snapshot, channels, question.preprocess)
+        self.stft = Stft(
+            fs=self._reader.fs,
+            window=question.stft_window,
+            hop=question.stft.hop,
+            detrend=question.stft.detrend,
+            channels=np.arange(len(channels), dtype=np.int32),
+            bins=bins,
+            precision=snapshot.settings.precision,
+        )
+        # In the order of time, windows that share a chunk find it in the reader's cache.
+        in_order = sorted(windows, key=lambda window: window.spans[0].first_sample)
+        self.tasks = [task for window in in_order for task in self._tasks_of(window)]
+
+    @property
+    def task_bytes(self) -> int:
+        """The memory that the largest task needs, roughly."""
+        preprocessing = self._reader.preprocessing
+        longest = max((task.block.span.n_samples for task in self.tasks), default=0)
+        n_read = self._reader.n_rows_read * (longest + 2 * preprocessing.margin)
+        layout = self.stft.layout(longest // preprocessing.decimation)
+        return n_read * BYTES_PER_SAMPLE + layout.nbytes
+
+    def __call__(self, task: _Task) -> Spectra:
+        """Return the segment spectra of a block."""
+        signal = self._reader.read(task.block, task.scaling())
+        return self.stft(signal.inner, origin=signal.origin, gain=signal.gain)
+
+    def auto_power(self, spectra: Spectra) -> Floats:
+        """Return Sxx in double precision as (channel, frequency), with NaN for other channels."""
+        n_bins = len(self.stft.bins)
+        amplitude = spectra.amplitude[:, :n_bins] * spectra.scale[:, None]
+        power = np.full((self._n_channels, n_bins), np.nan)
+        power[self._reader.channels] = amplitude**2
+        return power
+
+    def _tasks_of(self, window: Window) -> list[_Task]:
+        """Return the tasks that together transform each segment of a window once."""
+        stft = self.stft
+        step = stft.hop * self._reader.preprocessing.decimation
+        max_samples = min(len(stft.channels) * MAX_SUMMED_SEGMENTS * step, BLOCK_SAMPLES)
+        blocks = self._reader.blocks(window, stft.nfft, stft.hop, max_samples)
+        blocks = [block for block in blocks if not block.is_masked.all()]
+        scaling = cache(partial(self._reader.scaling, window))
+        if len(blocks) > MAX_BLOCKS_FOR_ONE_THREAD:
+            scaling()
+        return [_Task(block, scaling) for block in blocks]
 
 
-def _join_blocks(blocks: Iterable[_Transformed]) -> Iterator[_Transformed]:
-    """Join consecutive blocks that have the same good channels, so that one pass sums them all."""
-    for _, same_mask in groupby(blocks, lambda block: np.isnan(block.spectra.scale).tobytes()):
-        batch: list[_Transformed] = []
-        for block in same_mask:
-            layouts = [each.spectra.layout for each in (*batch, block)]
-            is_too_large = sum(layout.nbytes for layout in layouts) > MAX_JOINED_BYTES
-            is_too_long = sum(layout.n_segments for layout in layouts) > MAX_SUMMED_SEGMENTS
-            if batch and (is_too_large or is_too_long):
-                yield _join(batch)
-                batch = []
-            batch.append(block)
-        yield _join(batch)
+def _batches(tasks: Sequence[_Task], threads: int) -> Iterator[Sequence[_Task]]:
+    """Yield the tasks in batches with one set of bad channels, several for each thread."""
+    size = min(ceil(len(tasks) / (4 * threads)), MAX_SUMMED_BLOCKS)
+    for _, group in groupby(tasks, lambda task: task.block.is_masked.tobytes()):
+        same_mask = list(group)
+        for first in range(0, len(same_mask), size):
+            yield same_mask[first : first + size]
 
 
-def _join(blocks: Sequence[_Transformed]) -> _Transformed:
-    spectra = join_spectra([block.spectra for block in blocks])
-    return _Transformed(spectra, [run for block in blocks for run in block.segments])
+class _CrossSum:
+    """A sum of the spectra of blocks with the same good channels, weighted by their segments.
 
+    For all pairs, adding a block in double precision would take as long as computing it. So S is
+    summed in the run's precision, and relative to the scales of the `first` block, so that no
+    signal is too large or too small for that.
+    """
 
-def _auto_power(spectra: Spectra, channels: Indices, n_channels: int) -> Floats:
-    """Return Sxx in double precision as (channel, frequency), with NaN for the other channels."""
-    n_bins = len(spectra.layout.bins)
-    power = np.full((n_channels, n_bins), np.nan)
-    power[channels] = (spectra.amplitude[:, :n_bins] * spectra.scale[:, None]) ** 2
-    return power
+    def __init__(self, tiling: Tiling, first: Spectra, threads: int) -> None:
+        layout = first.layout
+        self._tiling = tiling
+        self._threads = threads
+        self._scale = first.scale.copy()
+        self._cross = np.empty((len(tiling.ref), len(layout.bins)), COMPLEX[layout.precision])
+        self._term = np.empty_like(self._cross)
+        self._power: Floats | float = 0.0
+        self._segments: list[SegmentRun] = []
+
+    def can_add(self, spectra: Spectra) -> bool:
+        """Return whether a block has the same good channels as the first, and a similar scale."""
+        has_same_channels = np.array_equal(np.isnan(spectra.scale), np.isnan(self._scale))
+        return has_same_channels and not np.any(spectra.scale > MAX_SCALE_RATIO * self._scale)
+
+    def add(self, spectra: Spectra, power: Floats, first_sample: int) -> None:
+        """Add a block's segment spectra and its auto-power. It starts at `first_sample`."""
+        count = spectra.layout.n_segments
+        scale = spectra.scale / np.where(self._scale > 0, self._scale, 1) * np.sqrt(count)
+        out = self._term if self._segments else self._cross
+        request = QuantityRequest("cross_spectrum", spectra.layout.bins, out)
+        cross_pass(spectra.rescaled(scale), self._tiling, [request], self._threads)
+        if self._segments:
+            self._cross += self._term
+        self._power = self._power + power * count
+        self._segments.append(SegmentRun(first_sample, count))
+
+    def mean(self) -> BlockSpectra:
+        """Return the mean spectra of all the segments that were added."""
+        count = sum(run.n_segments for run in self._segments)
+        scale = self._scale[self._tiling.ref] * self._scale[self._tiling.cmp] / count
+        return BlockSpectra(self._cross, np.asarray(self._power) / count, self._segments, scale)

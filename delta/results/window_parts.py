@@ -5,13 +5,13 @@ more than `MAX_EXACT_CHUNKS` chunks' length takes its whole chunks from stored r
 any, and its two ends from the samples. Every other window is computed from its samples as a whole.
 """
 
-import warnings
+import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any, TypeVar
 
-import numpy as np
+import msgspec
 
 from delta.analysis.summary import LEVEL
 from delta.config.section import Interval
@@ -22,7 +22,8 @@ from delta.model.timebase import Span
 from delta.results.parallel import map_in_threads, question_threads
 from delta.results.question import SAMPLES, Question
 from delta.results.snapshot import RunSnapshot
-from delta.results.windows import Window
+from delta.results.user_warnings import warn_user
+from delta.results.windows import Window, window_attributes
 
 MAX_EXACT_CHUNKS = 2
 # The threads of one question together hold at most about this much.
@@ -44,13 +45,13 @@ class WindowParts:
         The chunks whose stored results are read.
     computed
         The samples to compute from. Each item is normalised and cut into segments by itself.
-    extents_s
-        The time (from, to) in s that each window covers.
+    coverage
+        The `attrs` that say which run and which times the parts cover.
     """
 
     stored: list[int] = field(default_factory=list)
     computed: list[Window] = field(default_factory=list)
-    extents_s: list[Interval] = field(default_factory=list)
+    coverage: dict[str, Any] = field(default_factory=dict)
 
     def attributes(
         self, question: Question, stored_name: str | None, bins: range
@@ -59,14 +60,16 @@ class WindowParts:
         names = [stored_name] if stored_name and (self.stored or not self.computed) else []
         if self.computed or not names:
             names.append(SAMPLES)
-        starts_s, ends_s = zip(*self.extents_s or [(np.nan, np.nan)], strict=True)
-        return {
-            "run": question.snapshot.run_id,
+        stft = question.stft
+        return self.coverage | {
             "source": "+".join(names),
-            "time_s": (min(starts_s), max(ends_s)),
-            "n_windows": len(self.extents_s),
             "band_hz": (bins[0] * question.bin_hz, bins[-1] * question.bin_hz),
-            "nfft": question.stft.nfft,
+            "nfft": stft.nfft,
+            "overlap": stft.overlap,
+            # NetCDF cannot hold a list of a name and its parameters.
+            "window": stft.window if isinstance(stft.window, str) else json.dumps(stft.window),
+            "detrend": stft.detrend,
+            "preprocess": msgspec.json.encode(question.preprocess).decode(),
         }
 
 
@@ -91,24 +94,22 @@ def divide_windows(
 
     if outputs and not snapshot.has_samples:
         return _round_to_chunks(question, is_stored)
-    parts = WindowParts()
+    if not question.windows:
+        return WindowParts(coverage=_coverage(snapshot, []))
+    timebase = snapshot.timebase
+    parts = WindowParts(coverage=window_attributes(snapshot, question.windows))
     for window in question.windows:
-        parts.extents_s.append(window.extent_s(snapshot.timebase.fs))
         pieces = []
         if window.is_whole_chunks and (outputs or question.has_own_settings):
             pieces = _split_at_chunk_edges(question, window)
-        elif window.n_samples > MAX_EXACT_CHUNKS * snapshot.timebase.chunk_size:
+        elif window.n_samples > MAX_EXACT_CHUNKS * timebase.chunk_size:
             pieces = _split_at_chunk_edges(question, window)
             has_stored = any(each.is_whole_chunks and is_stored(*each.chunks) for each in pieces)
             if not has_stored and not only_stored_chunks:
                 pieces = []
         if not pieces:
-            window.require_two_segments(
-                question.stft,
-                snapshot.timebase.fs,
-                question.segmenting.decimation,
-                'stft={"nfft": %d}',
-            )
+            decimation = question.segmenting.decimation
+            window.require_two_segments(question.stft, timebase.fs, decimation, 'stft={"nfft": %d}')
             parts.computed.append(window)
         for piece in pieces:
             (chunk,) = piece.chunks
@@ -116,6 +117,7 @@ def divide_windows(
                 parts.stored.append(chunk)
             elif is_stored(chunk) or not only_stored_chunks:
                 parts.computed.append(piece)
+    parts.stored.sort()
     return parts
 
 
@@ -164,34 +166,44 @@ def _split_at_chunk_edges(question: Question, window: Window) -> list[Window]:
 def _round_to_chunks(question: Question, is_stored: Callable[[int], bool]) -> WindowParts:
     """Return whole chunks for each window of a run without samples, and warn of any difference."""
     snapshot = question.snapshot
-    parts = WindowParts()
-    changes = []
-    missing: set[int] = set()
-    for time_s in question.windows_s or [None]:  # type: ignore[list-item]
-        chunks = snapshot.chunks_in(time_s)
-        parts.stored += filter(is_stored, chunks)
-        parts.extents_s.append(snapshot.span_s(chunks))
-        if time_s is None:
-            continue
-        missing.update(each for each in chunks if not _was_processed(snapshot, each))
-        if not _is_exactly(snapshot, time_s, chunks):
-            changes.append("{} is taken as [{:g}, {:g}]".format(list(time_s), *parts.extents_s[-1]))
+    windows_s = question.windows_s or []
+    chunk_lists = [snapshot.chunks_in(each) for each in windows_s] or [snapshot.chunks_in(None)]
+    changes = [
+        "{} is taken as [{:g}, {:g}]".format(list(time_s), *snapshot.span_s(chunks))
+        for time_s, chunks in zip(windows_s, chunk_lists, strict=False)
+        if not _is_exactly(snapshot, time_s, chunks)
+    ]
     if changes:
         others = f", and {len(changes) - 1} more changed likewise" if len(changes) > 1 else ""
-        warnings.warn(
+        warn_user(
             f"run {snapshot.run_id} has no samples, so it averages only whole chunks: time_s "
             f"{changes[0]}{others}. For exact windows, stream the shot again with "
-            "storage.samples true",
-            stacklevel=2,
+            "storage.samples true"
         )
-    if missing:
-        start_s, end_s = snapshot.span_s(sorted(missing))
-        warnings.warn(
-            f"time_s lies over the missing {ChunkSet.of(*missing)}, between {start_s:g} and "
-            f"{end_s:g} s, and the result leaves those samples out",
-            stacklevel=2,
-        )
-    return parts
+    chunks = sorted(chain.from_iterable(chunk_lists))
+    coverage = _coverage(snapshot, chunk_lists)
+    if windows_s:
+        coverage |= warn_of_missing_chunks(snapshot, chunks)
+    return WindowParts(list(filter(is_stored, chunks)), [], coverage)
+
+
+def warn_of_missing_chunks(snapshot: RunSnapshot, chunks: Sequence[int]) -> dict[str, str]:
+    """Warn if some of a window's chunks have no summary, and return the `attrs` that say so."""
+    missing = [chunk for chunk in chunks if not _was_processed(snapshot, chunk)]
+    if not missing:
+        return {}
+    start_s, end_s = snapshot.span_s(missing)
+    warn_user(
+        f"time_s lies over the missing {ChunkSet.of(*missing)}, between {start_s:g} and "
+        f"{end_s:g} s, and the result leaves those samples out"
+    )
+    return {"missing": str(ChunkSet.of(*missing))}
+
+
+def _coverage(snapshot: RunSnapshot, chunk_lists: Sequence[Sequence[int]]) -> dict[str, Any]:
+    """Return the `attrs` of windows of whole chunks, each of which is a list of its chunks."""
+    time_s = snapshot.span_s(sorted(chain.from_iterable(chunk_lists)))
+    return {"run": snapshot.run_id, "time_s": time_s, "n_windows": len(chunk_lists)}
 
 
 def _was_processed(snapshot: RunSnapshot, chunk: int) -> bool:
