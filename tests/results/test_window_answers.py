@@ -10,35 +10,20 @@ from hypothesis import strategies as st
 import delta
 from delta.results import block_analysis, window_reader
 from tests.support.oracle import correlation
-from tests.support.pulsed import TIME, expected_parts, expected_segments, pulsed_run
+from tests.support.pulsed import (
+    FILTERS,
+    assert_close,
+    expected_parts,
+    expected_segments,
+    pulsed_run,
+    seconds,
+    storage_in,
+    windows,
+)
 from tests.support.records import FS
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*over the missing chunk")
 
-LOWPASS = scipy.signal.butter(4, 1e4, fs=FS, output="sos")
-ANTI_ALIAS = scipy.signal.cheby1(8, 0.05, 0.8 / 3, output="sos")
-# Each has the steps, what SciPy does for them, and the decimation, which divides no chunk.
-FILTERS = {
-    "none": ([], None, 1),
-    "lowpass": (
-        [{"kind": "lowpass", "cutoff_hz": 1e4, "order": 4}],
-        lambda x: scipy.signal.sosfiltfilt(LOWPASS, x),
-        1,
-    ),
-    "decimate": (
-        [{"kind": "decimate", "factor": 3}],
-        lambda x: scipy.signal.sosfiltfilt(ANTI_ALIAS, x),
-        3,
-    ),
-}
-# A sample's number, often one at the edge of a chunk or of a gap.
-EDGES = [0, 500, 1000, 1500, 2000, 2030, 2530, 3530, 4030, 4530, 5030, 5330]
-samples = st.integers(0, len(TIME)) | st.builds(
-    lambda edge, shift: int(np.clip(edge + shift, 0, len(TIME))),
-    st.sampled_from(EDGES),
-    st.integers(-1, 1),
-)
-windows = st.lists(samples, min_size=2, max_size=2, unique=True).map(sorted)
 filters = st.sampled_from(list(FILTERS))
 # An edge lies on a sample, up to rounding, or this share of a sample before it.
 offsets = st.sampled_from([0, 1e-9, -1e-9, 0.5, 0.9999])
@@ -50,11 +35,7 @@ offsets = st.sampled_from([0, 1e-9, -1e-9, 0.5, 0.9999])
 )
 def run(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("pulsed")
-    storage = {"path": folder / "runs"}
-    if request.param != "local":
-        uri = request.getfixturevalue("mongo_server").uri(f"windows_{request.param}")
-        storage |= {"backend": "mongo", "uri": uri, "datastore": request.param}
-    with pulsed_run(folder, storage=storage) as opened:
+    with pulsed_run(folder, storage=storage_in(folder, request, "windows")) as opened:
         yield opened
 
 
@@ -62,17 +43,6 @@ def run(request, tmp_path_factory):
 def _short_blocks(monkeypatch):
     """Make even these windows take several blocks, and so several threads."""
     monkeypatch.setattr(window_reader, "MAX_BLOCK_LENGTH", 700)
-
-
-def seconds(window, offset=0):
-    time = np.append(TIME, TIME[-1] + 1 / FS)
-    return tuple(time[window] - offset / FS)
-
-
-def assert_close(result, expected, scale, tolerance=1e-4):
-    assert result.shape == expected.shape
-    np.testing.assert_array_equal(np.isnan(result), np.isnan(expected))
-    assert not (np.abs(result - expected) > tolerance * scale).any()
 
 
 @given(window=windows, name=filters, offset=offsets)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import scipy.signal
+from hypothesis import strategies as st
 from msgspec import structs
 
 import delta
@@ -29,6 +30,41 @@ SAMPLES[4, 4780] = np.nan
 IS_MASKED = np.zeros(SAMPLES.shape, bool)
 IS_MASKED[3, 1000:1500] = IS_MASKED[4, 4530:5030] = True
 
+LOWPASS = scipy.signal.butter(4, 1e4, fs=FS, output="sos")
+ANTI_ALIAS = scipy.signal.cheby1(8, 0.05, 0.8 / 3, output="sos")
+# Each has the steps, what SciPy does for them, and the decimation, which divides no chunk.
+FILTERS = {
+    "none": ([], None, 1),
+    "lowpass": (
+        [{"kind": "lowpass", "cutoff_hz": 1e4, "order": 4}],
+        lambda x: scipy.signal.sosfiltfilt(LOWPASS, x),
+        1,
+    ),
+    "decimate": (
+        [{"kind": "decimate", "factor": 3}],
+        lambda x: scipy.signal.sosfiltfilt(ANTI_ALIAS, x),
+        3,
+    ),
+}
+# The first sample of each chunk, and the end of the last.
+EDGES = [0, 500, 1000, 1500, 2000, 2030, 2530, 3030, 3530, 4030, 4530, 5030, 5330]
+# A sample's number, often one at the edge of a chunk or of a gap.
+samples = st.integers(0, len(TIME)) | st.builds(
+    lambda edge, shift: int(np.clip(edge + shift, 0, len(TIME))),
+    st.sampled_from(EDGES),
+    st.integers(-1, 1),
+)
+windows = st.lists(samples, min_size=2, max_size=2, unique=True).map(sorted)
+
+
+def storage_in(folder, request, label):
+    """Return the `storage` that a fixture's parameter names: "local", "gridfs" or "files"."""
+    storage = {"path": folder / "runs"}
+    if request.param != "local":
+        uri = request.getfixturevalue("mongo_server").uri(f"{label}_{request.param}")
+        storage |= {"backend": "mongo", "uri": uri, "datastore": request.param}
+    return storage
+
 
 def pulsed_run(folder, **settings):
     """Store the run, normalised by chunk, delete its source, and return the run."""
@@ -45,6 +81,17 @@ def pulsed_run(folder, **settings):
     ]
     run_inline(config, header, chunks, "run")
     return delta.open_run(config.storage.uri or config.storage.path, "run")
+
+
+def seconds(window, offset=0):
+    time = np.append(TIME, TIME[-1] + 1 / FS)
+    return tuple(time[window] - offset / FS)
+
+
+def assert_close(result, expected, scale, tolerance=1e-4):
+    assert result.shape == expected.shape
+    np.testing.assert_array_equal(np.isnan(result), np.isnan(expected))
+    assert not (np.abs(result - expected) > tolerance * scale).any()
 
 
 def expected_parts(first, stop, process=None, decimation=1):
