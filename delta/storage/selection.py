@@ -48,6 +48,8 @@ class SampleSelection:
         self, chunks: Sequence[int], rows: Rows, within: range | None = None
     ) -> list[NDArray[Any]]:
         """Return some rows of each chunk, as `StoredSamples.read` does."""
+        if chunks and within is None:  # The stored chunks may be much longer than these.
+            within = range(self._positions(min(chunks)).start, self._positions(max(chunks)).stop)
         held_rows, order = np.unique(self._held_rows[rows], return_inverse=True)
         numbers = sorted({held for chunk in chunks for held in self.held_chunks(chunk, within)})
         arrays = dict(zip(numbers, self.held.read(numbers, held_rows, within), strict=True))

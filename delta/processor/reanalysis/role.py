@@ -76,6 +76,7 @@ def reanalyze(
             _log_selection(reference, header)
             if record:
                 find_holder(store, run_id, record)
+                run_setup.warn_if_samples_differ(record, config)
                 record, attempt = run_setup.resume(job, stop)
             else:
                 record = replace(new_record(job, config), origin=reference)
