@@ -92,6 +92,7 @@ class GroupBuilder:
                 chunks=(values_per_file or max(len(values), 1),),
                 dtype=str if values.dtype.kind == "U" else values.dtype,
                 dimension_names=[dimension],
+                compressors=None,  # zarr would start threads to compress, which never end.
                 attributes=dict(attributes),
                 # Otherwise a live run's earlier file would stay in place.
                 config={"write_empty_chunks": True},
