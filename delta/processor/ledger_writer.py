@@ -164,6 +164,9 @@ class LedgerWriter:
                 log.warning("the run's status could not be stored: %s", store_error)
         if isinstance(error, SupersededError):
             return
+        if isinstance(self._store_error, SupersededError):
+            # The new processor removes half-written files, so a write may have failed first.
+            raise self._store_error from None
         self._log_bad_channels()
         counts = format_counts(self._count_fates()) + (
             "" if job.store.keeps_arrays else " (null store)"

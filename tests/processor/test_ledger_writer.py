@@ -273,6 +273,27 @@ def test_a_superseded_writer_changes_nothing(run):
     assert run.status == ("running", None)
 
 
+def test_a_takeover_is_named_as_the_cause_of_a_write_that_failed(run):
+    def fail_to_store(writer):
+        with suppress(SupersededError):
+            writer.add_entry(Entry(0, "failed", "cannot write", ["samples"]), settles=False)
+        raise StoreError("cannot write")
+
+    writer = run.writer()
+    run.resume()
+    with pytest.raises(SupersededError), writer:
+        fail_to_store(writer)
+
+
+def test_a_chunk_that_fails_to_be_stored_again_keeps_the_entry_with_its_samples(run):
+    earlier = Entry(0, "stored", absent_senders=["b"], checksum="0123456789abcdef")
+    with run.writer() as writer:
+        writer.add_entry(earlier, settles=True)
+    with run.resume() as writer:
+        writer.add_entry(Entry(0, "failed", "cannot write", ["samples"]), settles=False)
+    assert run.ledger == {0: earlier}
+
+
 def test_the_heartbeat_renews_the_state_and_notices_a_takeover(run, stop, monkeypatch):
     def is_stopped():
         try:
