@@ -7,23 +7,21 @@ import threading
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
-from functools import cache
 from itertools import pairwise
 from math import ceil
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
 from delta.analysis.preprocessing import Preprocessing
-from delta.analysis.screening import ABSENT, NOT_FINITE, NOT_FINITE_NEARBY, Screen
+from delta.analysis.screening import Screen
 from delta.config.steps import StepSettings
 from delta.errors import InputError
 from delta.model.channels import Indices
 from delta.model.formatting import format_bytes
 from delta.model.timebase import Span
-from delta.results.cache import SummaryCache
+from delta.results.chunk_reader import ChunkReader, Mask
 from delta.results.parallel import map_in_threads
 from delta.results.snapshot import RunSnapshot
 from delta.results.windows import Window, chunks_of
@@ -35,14 +33,11 @@ BLOCK_SAMPLES = 4_000_000
 MAX_BLOCK_LENGTH = 250_000
 # Steps that adapt to the samples get blocks of this many chunks' length, whatever the channels.
 MIN_BLOCK_CHUNKS = 2
-# The chunks that were read last are kept, for the next block and for the pass after the mean's.
-CACHE_BYTES = 120_000_000
 # The memory that the threads of `map_blocks` may take together.
 THREADS_BYTES = 600_000_000
 # The most that a block's margins may take in double precision.
 MAX_MARGIN_BYTES = 200_000_000
 
-Mask = NDArray[np.bool_]
 Result = TypeVar("Result")
 
 
@@ -59,15 +54,6 @@ class Scaling(NamedTuple):
 
     origin: Floats
     gain: Floats
-
-
-class _ChunkMasks(NamedTuple):
-    """For each row that is read, whether it is masked in one chunk."""
-
-    samples: Mask
-    # This adds the rows with samples that are not finite, which `mask_bad: false` lets through.
-    # They would otherwise spoil the spectra of their whole block.
-    segments: Mask
 
 
 class WindowReader:
@@ -110,20 +96,21 @@ class WindowReader:
         self.fs = timebase.fs / self.preprocessing.decimation
         self.attributes = {"fs": self.fs, "preprocess": msgspec.json.encode(steps).decode()}
         self._snapshot = snapshot
-        self._samples = snapshot.samples
-        self._bad_channels = cache(snapshot.bad_channels)
         self._screen = Screen.of(snapshot.record.header, settings.source)
         self._margin = self.preprocessing.margin
-        self._masks: dict[int, _ChunkMasks] = {}
-        self._cache = SummaryCache(CACHE_BYTES)
         # The SVD sets and restores the process's number of BLAS threads, so one runs at a time.
         self._lock = threading.Lock() if self.preprocessing.mixes_channels else nullcontext()
         self._rows = channels
         if self.preprocessing.mixes_channels:
             self._rows = np.arange(len(snapshot.channels), dtype=np.int32)
         self._kept = np.searchsorted(self._rows, channels).astype(np.int32)
-        names = snapshot.channels.names
-        self._row_of = {names[channel]: row for row, channel in enumerate(self._rows)}
+        request_length = min(BLOCK_SAMPLES // len(self._rows), MAX_BLOCK_LENGTH)
+        self._chunks = ChunkReader(
+            snapshot,
+            self._rows,
+            self._margin if self.preprocessing.steps else None,
+            max(request_length // timebase.chunk_size, 1),
+        )
         self._require_margin_within_limit()
 
     @property
@@ -222,14 +209,14 @@ class WindowReader:
         span = block.span
         stop = span.first_sample + span.n_samples
         chunks = chunks_of(self._snapshot, span.first_sample, stop)
-        first_read, stop_read = self._extend_by_margins(span, chunks)
+        first_read, stop_read = self._chunks.extend_by_margins(span, chunks)
         gain = scaling.gain[self._rows]
-        gain[self._mask_of(chunks, has_segments=False)] = np.nan
+        gain[self._chunks.mask_of(chunks, has_segments=False)] = np.nan
         gain[self._kept[block.is_masked]] = np.nan
         core = range(span.first_sample - first_read, stop - first_read)
         chunk_start = self._snapshot.chunk_starts[chunks[0]]
         offset = self._snapshot.timebase.offset(chunks[0]) + span.first_sample - chunk_start
-        samples = np.concatenate(list(self._pieces(first_read, stop_read)), axis=1)
+        samples = np.concatenate(list(self._chunks.pieces(first_read, stop_read)), axis=1)
         signal = Signal(samples, scaling.origin[self._rows], gain, core, offset)
         with self._lock:
             return self.preprocessing(signal, threads).channels(self._kept)
@@ -241,7 +228,7 @@ class WindowReader:
         has_segments = length > 1
         cuts = {0, n_segments}
         chunks = chunks_of(self._snapshot, span.first_sample, span.first_sample + span.n_samples)
-        masks = [self._mask_of([chunk], has_segments) for chunk in chunks]
+        masks = [self._chunks.mask_of([chunk], has_segments) for chunk in chunks]
         for chunk, (before, after) in zip(chunks[1:], pairwise(masks), strict=True):
             if not np.array_equal(before, after):
                 edge = self._snapshot.chunk_starts[chunk] - span.first_sample
@@ -262,7 +249,7 @@ class WindowReader:
                     ends = (span, self._snapshot.timebase.chunk(touched[-1]))
                     n_samples = min(end.first_sample + end.n_samples for end in ends) - first_sample
                 part = Span(first_sample, n_samples, span.start_s + first * step / fs)
-                mask = self._mask_of(touched, has_segments)
+                mask = self._chunks.mask_of(touched, has_segments)
                 yield Block(part, after_last - first, mask[self._kept])
 
     def _mean(self, window: Window) -> Floats:
@@ -271,7 +258,7 @@ class WindowReader:
         for span in window.spans:
             stop = span.first_sample + span.n_samples
             chunks = chunks_of(self._snapshot, span.first_sample, stop)
-            size = self._chunks_per_request
+            size = self._chunks.chunks_per_request
             edges = [self._snapshot.chunk_starts[chunk] for chunk in chunks[size::size]]
             ranges += pairwise([span.first_sample, *edges, stop])
         total, count = sum(map_in_threads(self._sum, ranges, "finding the mean"), np.zeros((2, 1)))
@@ -281,113 +268,13 @@ class WindowReader:
         """Return each row's sum and count of unmasked samples in a range, as (2, row)."""
         sums = np.zeros((2, len(self._rows)))
         chunks = chunks_of(self._snapshot, *limits)
-        for chunk, piece in zip(chunks, self._pieces(*limits), strict=True):
+        for chunk, piece in zip(chunks, self._chunks.pieces(*limits), strict=True):
             n_samples = piece.shape[1]
             mean = block_means(piece, n_samples)[:, 0]
-            is_good = np.isfinite(mean) & ~self._chunk_masks(chunk).samples
+            is_good = np.isfinite(mean) & ~self._chunks.mask_of([chunk], has_segments=False)
             sums[0] += np.where(is_good, mean * n_samples, 0)
             sums[1] += is_good * n_samples
         return sums
-
-    @property
-    def _chunks_per_request(self) -> int:
-        chunk_size = self._snapshot.timebase.chunk_size
-        return max(min(BLOCK_SAMPLES // len(self._rows), MAX_BLOCK_LENGTH) // chunk_size, 1)
-
-    def _pieces(self, first_sample: int, stop_sample: int) -> Iterator[NDArray[Any]]:
-        """Yield the recorded samples of a range with no gap, as one (row, time) for each chunk."""
-        chunks = chunks_of(self._snapshot, first_sample, stop_sample)
-        size = self._chunks_per_request
-        for position in range(0, len(chunks), size):
-            batch = chunks[position : position + size]
-            if self._samples.has_long_chunks:  # Reading all of one would take too long.
-                yield from self._samples.read(batch, self._rows, range(first_sample, stop_sample))
-                continue
-            for chunk, samples in zip(batch, self._read_chunks(batch), strict=True):
-                start = self._snapshot.chunk_starts[chunk]
-                yield samples[:, max(first_sample - start, 0) : stop_sample - start]
-
-    def _read_chunks(self, chunks: range) -> list[NDArray[Any]]:
-        """Return the samples of each chunk from the cache, or else from the store."""
-        found = {chunk: kept for chunk in chunks if (kept := self._cache.get(chunk)) is not None}
-        if unread := [chunk for chunk in chunks if chunk not in found]:
-            is_part = len(self._rows) < len(self._snapshot.channels)
-            for chunk, samples in zip(unread, self._samples.read(unread, self._rows), strict=True):
-                # A view of some rows would keep the others in memory, unknown to the cache.
-                found[chunk] = samples.copy() if is_part else samples
-                self._cache.put(chunk, found[chunk])
-        return [found[chunk] for chunk in chunks]
-
-    def _extend_by_margins(self, span: Span, chunks: range) -> tuple[int, int]:
-        """Return the first sample and the end of a span with its margins, which stop at a gap."""
-        timebase = self._snapshot.timebase
-        first = self._neighbours(chunks[0])[0]
-        last = timebase.chunk(self._neighbours(chunks[-1])[-1])
-        return (
-            max(span.first_sample - self._margin, self._snapshot.chunk_starts[first]),
-            min(
-                span.first_sample + span.n_samples + self._margin,
-                last.first_sample + last.n_samples,
-            ),
-        )
-
-    def _neighbours(self, chunk: int) -> range:
-        """Return the stored chunks that the filters read for a chunk, which include itself."""
-        timebase = self._snapshot.timebase
-        around = timebase.around(chunk, ceil(self._margin / timebase.chunk_size))
-        missing = [each for each in around if not self._samples.has(each)]
-        first = max((each + 1 for each in missing if each < chunk), default=around.start)
-        return range(first, min((each for each in missing if each > chunk), default=around.stop))
-
-    def _mask_of(self, chunks: Sequence[int], has_segments: bool) -> Mask:
-        """Return for each row whether it is masked in any of the chunks."""
-        masks = [
-            masks.segments if has_segments else masks.samples
-            for masks in map(self._chunk_masks, chunks)
-        ]
-        return masks[0] if len(masks) == 1 else np.asarray(np.any(masks, axis=0))
-
-    def _chunk_masks(self, chunk: int) -> _ChunkMasks:
-        """Return the rows that are masked in a chunk.
-
-        A filter would spread a NaN, or the zeros of an absent sender. So with filters, a channel is
-        masked wherever they would read such samples.
-        """
-        if chunk not in self._masks:
-            faults = self._bad_channels(chunk)
-            masked = {
-                name
-                for name, reasons in faults.items()
-                if ABSENT in reasons or (self._screen.mask_bad and reasons != [NOT_FINITE_NEARBY])
-            }
-            without_spectra = self._as_mask(masked | self._flagged(chunk, NOT_FINITE))
-            if self.preprocessing.steps:
-                without_spectra |= self._spoilt_by_margins(chunk, without_spectra)
-            without_samples = without_spectra if self.preprocessing.steps else self._as_mask(masked)
-            self._masks[chunk] = _ChunkMasks(without_samples, without_spectra)
-        return self._masks[chunk]
-
-    def _spoilt_by_margins(self, chunk: int, is_masked: Mask) -> Mask:
-        """Return the rows that are absent or not finite in a chunk's margins, if not yet masked."""
-        neighbours = self._neighbours(chunk)
-        is_spoilt, may_be_spoilt = (
-            self._as_mask(set().union(*(self._flagged(each, reason) for each in neighbours)))
-            for reason in (ABSENT, NOT_FINITE)
-        )
-        if (may_be_spoilt & ~is_masked).any():
-            span = self._snapshot.timebase.chunk(chunk)
-            for piece in self._pieces(*self._extend_by_margins(span, range(chunk, chunk + 1))):
-                is_spoilt |= ~np.isfinite(piece).all(axis=1)
-        return is_spoilt
-
-    def _flagged(self, chunk: int, reason: str) -> set[str]:
-        """Return the channels that are bad in a chunk for this reason."""
-        return {name for name, reasons in self._bad_channels(chunk).items() if reason in reasons}
-
-    def _as_mask(self, names: set[str]) -> Mask:
-        mask = np.zeros(len(self._rows), bool)
-        mask[[self._row_of[name] for name in names if name in self._row_of]] = True
-        return mask
 
     def _require_margin_within_limit(self) -> None:
         timebase = self._snapshot.timebase
