@@ -18,11 +18,14 @@ from delta.results.arguments import validate_arguments
 
 def make_entries(analyses: str | Sequence[str], **arguments: object) -> list[AnalysisSettings]:
     """Return a config entry for each kind, all with the same arguments."""
-    kinds = [analyses] if isinstance(analyses, str) else list(dict.fromkeys(analyses))
+    kinds = (
+        list(analyses) if np.iterable(analyses) and not isinstance(analyses, str) else [analyses]
+    )
     built_in = analysis_kinds()
     for kind in kinds or [""]:
         if not (kind and isinstance(kind, str) and (kind in built_in or is_plugin(kind))):
             raise InputError(f"analyses cannot have {kind!r}: {suggest(str(kind), built_in)}")
+    kinds = list(dict.fromkeys(kinds))
     entries = [validate_arguments(AnalysisSettings, kind=kind, **arguments) for kind in kinds]
     unused_keys = given_keys(entries[0])
     for kind in kinds:

@@ -87,13 +87,13 @@ def validate_preprocess(steps: Steps, own: list[StepSettings]) -> list[StepSetti
 
 
 def _to_builtins(value: object) -> object:
-    """Turn NumPy values, slices, tuples and ranges into the lists and numbers that JSON has."""
+    """Turn NumPy values, slices, tuples, ranges and zips into the lists and numbers of JSON."""
     if isinstance(value, slice):
         value = [value.start, value.stop]
     if hasattr(value, "__array__"):
         return np.asarray(value).tolist()
-    if isinstance(value, dict):
+    if isinstance(value, Mapping):
         return {key: _to_builtins(item) for key, item in value.items()}
-    if isinstance(value, list | tuple | range):
+    if isinstance(value, list | tuple | range | zip):
         return [_to_builtins(item) for item in value]
     return value

@@ -31,7 +31,9 @@ from delta.spectral.signal import Floats, Signal, central_moments, pooled_standa
 from delta.spectral.spectra import Spectra, join_spectra, require_range
 
 # The most that the samples or the segment spectra may take, for a kind that needs all at once.
-MAX_INPUT_BYTES = 250_000_000
+MAX_INPUT_BYTES = 200_000_000
+# Rows of a result are computed apart and then copied into it, this much at a time.
+MAX_COPIED_BYTES = 50_000_000
 # The mean spectra of this many pairs and frequencies take 200 MB, and are summed in one pass.
 MAX_SUMMED_VALUES = 6_000_000
 
@@ -193,11 +195,14 @@ class BlockAnalysis:
         arrays = {out.name: np.full(out.shape, out.fill_value, out.dtype) for out in batch.outputs}
         is_good = np.array([_good_rows(batch, block) for block in blocks])
         patterns, pattern_of_row = np.unique(is_good, axis=1, return_inverse=True)
+        n_rows = max(MAX_COPIED_BYTES // sum(output.row_bytes for output in batch.outputs), 1)
         for number, pattern in enumerate(patterns.T):
-            if counts[pattern].sum() >= MIN_SEGMENTS:
-                rows = np.flatnonzero(pattern_of_row == number)
+            if counts[pattern].sum() < MIN_SEGMENTS:
+                continue
+            spectra = join_spectra([parts[i] for i in np.flatnonzero(pattern)])
+            alike = np.flatnonzero(pattern_of_row == number)
+            for rows in np.split(alike, range(n_rows, len(alike), n_rows)):
                 cmp = batch.cmp[rows] if len(batch.cmp) else batch.cmp
-                spectra = join_spectra([parts[i] for i in np.flatnonzero(pattern)])
                 some_rows = replace(batch, ref=batch.ref[rows], cmp=cmp)
                 for name, values in _run_batch(some_rows, spectra, threads).items():
                     arrays[name][rows] = values

@@ -41,7 +41,8 @@ class SampleMethods(ABC):
         For ECEI the signal is dT/T = (V - offset) / mean(V - offset) - 1. The mean is the window's
         own, unless the run fixed a reference window, so there is no step between chunks. Filters
         see the samples around the window. A channel is NaN in the chunks in which the run masked
-        it. Pauses and missing chunks have no samples, so `time` jumps there.
+        it. Pauses and missing chunks have no samples, so `time` jumps there. A
+        decimation keeps the same samples whatever the window.
 
         Parameters
         ----------
@@ -247,7 +248,7 @@ class SampleMethods(ABC):
         InputError
             If the run keeps no samples, if a window has too few for two segments, or if the result
             cannot fit in memory. The bicoherence, the phase locking and plug-ins need all their
-            input at once, so they also refuse more than 250 MB of it.
+            input at once, so they also refuse more than 200 MB of it.
 
         Warns
         -----

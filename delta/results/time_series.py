@@ -213,9 +213,12 @@ class SpectrogramSeries(TimeSeries):
         band_hz: Range = None,
         preprocess: Steps = None,
     ) -> None:
+        if channel is None or isinstance(channel, list | tuple) or getattr(channel, "ndim", 0):
+            raise InputError(
+                f"channel cannot be {channel!r}: name one channel first, and then the window"
+            )
         selection = validate_selection(None, band_hz, channels=channel)
-        if not isinstance(selection.channels, str | int):
-            raise InputError(f"channel cannot be {channel!r}: name one channel")
+        assert isinstance(selection.channels, str | int)
         row = snapshot.channels.index(selection.channels)
         settings = validate_stft(stft, snapshot.settings.stft)
         super().__init__(snapshot, np.array([row], np.int32), time_s, preprocess)

@@ -153,6 +153,7 @@ def test_every_kind_is_that_of_the_windows_array(run, monkeypatch, arguments, bl
     """`delta.analyze` is checked against SciPy in tests/spectral."""
     monkeypatch.setattr(window_reader, "MAX_BLOCK_LENGTH", block_length)
     monkeypatch.setattr(block_analysis, "MAX_SUMMED_VALUES", 100)
+    monkeypatch.setattr(block_analysis, "MAX_COPIED_BYTES", 100)
     ((time, signal),) = expected_parts(2101, 3477)
     channels = run.channels
     geometry = {"names": channels.channel.values, "R": channels.R, "z": channels.z}

@@ -63,6 +63,8 @@ def test_a_bad_window_is_refused(run, ask, time_s, message):
         (lambda run: run.signal(channels="flap"), "did you mean .?flat"),
         (lambda run: run.spectrogram("flap"), "did you mean .?flat"),
         (lambda run: run.spectrogram(["a", "b"]), "name one channel"),
+        (lambda run: run.spectrogram((0, 0.005), "a"), "name one channel first"),
+        (lambda run: run.analyze(analyses=None), "analyses cannot have None"),
         (lambda run: run.analyze(ref="flap"), "did you mean .?flat"),
         (lambda run: run.analyze((0, 0.0005)), "50 samples.*nfft 64: lengthen.* pass nfft=32"),
         (lambda run: run.spectrogram("a", (0, 0.0001)), "two segments.*lengthen the window$"),
@@ -116,7 +118,7 @@ def test_a_run_without_samples_says_what_it_lacks(ask, tmp_path):
 
 
 def test_channels_keep_their_order_and_positions(run):
-    signal = run.signal([(0.001, 0.002), (0, 0.0005)], ["c", "a"])
+    signal = run.signal(zip([0.001, 0], [0.002, 0.0005], strict=True), ["c", "a"])
     assert signal.channel.values.tolist() == ["c", "a"]
     assert signal.window.values.tolist() == [0] * 100 + [1] * 50
     np.testing.assert_allclose(signal.z, Z[[2, 0]])
