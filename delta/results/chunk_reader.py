@@ -73,6 +73,10 @@ class ChunkReader:
                 start = self._snapshot.chunk_starts[chunk]
                 yield samples[:, max(first_sample - start, 0) : stop_sample - start]
 
+    def forget(self) -> None:
+        """Free the chunks that were kept."""
+        self._cache = SummaryCache(CACHE_BYTES)
+
     def _read_chunks(self, chunks: range) -> list[NDArray[Any]]:
         """Return the samples of each chunk from the cache, or else from the store."""
         found = {chunk: kept for chunk in chunks if (kept := self._cache.get(chunk)) is not None}

@@ -221,6 +221,10 @@ class WindowReader:
         with self._lock:
             return self.preprocessing(signal, threads).channels(self._kept)
 
+    def forget(self) -> None:
+        """Free the samples that were kept for the next block."""
+        self._chunks.forget()
+
     def _divide(
         self, span: Span, n_segments: int, length: int, step: int, max_segments: int
     ) -> Iterator[Block]:
