@@ -66,6 +66,9 @@ def open_shot(
 ) -> xr.DataArray:
     """Open the raw voltages of a KSTAR ECEI file, without reading them yet.
 
+    For dT/T with the bad channels masked, and for its spectra, store the shot as a run and use
+    `Run.signal` or `Run.analyze`.
+
     Parameters
     ----------
     path : str or path-like
