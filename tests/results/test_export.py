@@ -132,7 +132,7 @@ def test_an_analysis_keeps_its_name_and_the_method_has_a_prefix(run, tmp_path):
     run.export(tmp_path / "a.nc", ["signal", "run.signal"], (0, 0.01))
     found = xr.load_dataset(tmp_path / "a.nc")
     assert (found.signal.shape, found.signal_signal.shape) == ((2, 1000), (6, 1000))
-    with pytest.raises(delta.InputError, match=r"the stored signal: .* export run\.signal"):
+    with pytest.raises(delta.InputError, match=r"the stored signal: .* export one of run\.signal"):
         run.export(tmp_path / "a.nc", "signal", preprocess=[])
 
 

@@ -17,6 +17,7 @@ import delta
 from delta.errors import StoreError
 from delta.results.export import arrays, as_csv, as_mat, averages
 from delta.storage.samples import StoredSamples
+from tests.support import pulsed
 from tests.support.oracle import mixed_noise
 from tests.support.records import FS, MARKUP, array_source, stored_run
 
@@ -112,6 +113,24 @@ def test_samples_of_any_type_are_exact(tmp_path, dtype, suffix):
     run = stored_run(tmp_path, source, stft={"nfft": 32}, analysis=["auto_power"])
     run.export(tmp_path / f"a{suffix}", "samples")
     assert_array_equal(read_back(tmp_path / f"a{suffix}", "samples")[0], samples.ravel())
+
+
+@pytest.fixture(params=["local", pytest.param("gridfs", marks=pytest.mark.slow)])
+def pulsed_run(tmp_path, request):
+    with pulsed.pulsed_run(tmp_path, storage=pulsed.storage_in(tmp_path, request, "export")) as run:
+        yield run
+
+
+def test_a_pause_and_a_missing_chunk_are_gaps_in_time(pulsed_run, tmp_path):
+    with pytest.warns(UserWarning, match="missing chunk 8"):
+        pulsed_run.export(tmp_path / "a.nc", ["samples", "signal"], pulsed.seconds([700, 5000]))
+    found = xr.load_dataset(tmp_path / "a.nc")
+    numbers = np.r_[700:3530, 4030:5000]
+    assert_array_equal(found.samples, pulsed.SAMPLES[:, numbers])
+    assert_allclose(found.time, pulsed.TIME[numbers], atol=1e-12)
+    expected = np.hstack([signal for _, signal in pulsed.expected_parts(700, 5000)])
+    pulsed.assert_close(found.signal.values, expected, 1, 1e-6)
+    assert (found.signal.dims, found.samples.missing) == (("channel", "time"), "chunk 8")
 
 
 @FORMATS

@@ -76,8 +76,8 @@ def find_answers(snapshot: RunSnapshot, names: Sequence[str], request: Request) 
             instead = ", select with channels" * (option in ("ref", "cmp", "pairs"))
             raise InputError(
                 f"{'stft (--nfft)' if option == 'stft' else option} does not apply to "
-                f"{' or '.join(named) or 'stored analyses'}: leave it out{instead}, or export "
-                f"{' or '.join(takers)}"
+                f"{' or '.join(named) or 'stored analyses'}: leave it out{instead}, or export one "
+                f"of {', '.join(takers)}"
             )
     return answers
 

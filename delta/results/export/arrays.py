@@ -197,5 +197,6 @@ class Layout:
 def _are_equal(one: xr.Variable, other: xr.Variable) -> bool:
     """Compare two labels a block at a time, because the times of a long shot are large."""
     return (one.dims, one.shape) == (other.dims, other.shape) and all(
-        other[key].equals(xr.Variable(one.dims, values)) for key, values in blocks_of(one)
+        np.array_equal(values, other[key], equal_nan=values.dtype.kind == other.dtype.kind == "f")
+        for key, values in blocks_of(one)
     )

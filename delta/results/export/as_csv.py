@@ -103,7 +103,8 @@ def _label_cells(label: xr.DataArray, array: xr.DataArray) -> Iterator[str]:
     is_time = label.attrs.get("units") == "s"
     cells = [_label_cell(value, is_time) for value in label.to_numpy().ravel().tolist()]
     shaped = xr.Variable(label.dims, np.array(cells, object).reshape(label.shape))
-    return iter(shaped.set_dims(dict(array.sizes)).to_numpy().flat)
+    spread = xr.DataArray(shaped).broadcast_like(xr.DataArray(array.variable))
+    return iter(spread.transpose(*array.dims).to_numpy().flat)
 
 
 def _label_cell(label: str | float, is_time: bool = False) -> str:
