@@ -17,7 +17,7 @@ from delta.storage.ledger import Entry, count_fates, format_counts
 # The main facts of a run, ready to be written as JSON.
 Summary = dict[str, Any]
 
-RUN_COLUMNS = ("RUN", "SHOT", "STARTED", "STATUS", "CHUNKS", "ANALYSES")
+RUN_COLUMNS = ("RUN", "SHOT", "STARTED", "STATUS", "CHUNKS", "SAMPLES", "ANALYSES")
 # More bad channels than this are counted and not named.
 MAX_NAMES = 12
 
@@ -63,7 +63,7 @@ def list_runs(where: str) -> list[Summary]:
 def run_row(summary: Summary) -> tuple[str, ...]:
     """Return a run's cells in the table whose headings are `RUN_COLUMNS`."""
     if "counts" not in summary:
-        return summary["run_id"], "-", "-", summary["status"], "-", summary["reason"]
+        return summary["run_id"], "-", "-", summary["status"], "-", "-", summary["reason"]
     counts = summary["counts"]
     return (
         summary["run_id"],
@@ -71,6 +71,7 @@ def run_row(summary: Summary) -> tuple[str, ...]:
         summary["started"][:19].replace("T", " "),
         summary["status"],
         f"{counts['stored']}/{sum(counts.values())}",
+        "yes" if summary["has_samples"] else "no",
         ", ".join(summary["analyses"]),
     )
 
