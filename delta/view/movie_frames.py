@@ -20,7 +20,9 @@ from delta.view.time_series import samples_by_chunk
 
 # A movie has about this many frames at most, unless the user says how many samples go to each.
 DEFAULT_MAX_FRAMES = 200
-# The range of a stored signal is taken from at most this many chunks, spread over the window.
+# The range of a stored signal is that of all its frames, if they are at most this many. Otherwise
+# it is taken from that many chunks, spread over the window.
+MAX_RANGE_FRAMES = 1000
 MAX_RANGE_CHUNKS = 16
 
 
@@ -141,7 +143,8 @@ class AnalysisFrames(Frames):
     @cached_property
     def extremes(self) -> Floats:
         """Each channel's lowest and highest value, which a long movie takes from a few chunks."""
-        chosen = range(0, len(self.chunks), ceil(len(self.chunks) / MAX_RANGE_CHUNKS))
+        step = 1 if len(self) <= MAX_RANGE_FRAMES else ceil(len(self.chunks) / MAX_RANGE_CHUNKS)
+        chosen = range(0, len(self.chunks), step)
         return row_extremes(
             np.hstack([row_extremes(self._read_chunk(series)) for series in chosen])
         )
