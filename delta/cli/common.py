@@ -141,9 +141,10 @@ def require_no_run_id(run_id: str | None) -> None:
 
 @contextmanager
 def warnings_in_log() -> Iterator[None]:
-    """Show each of Python's warnings as a line of the log, without the code that gave it."""
+    """Show each of Python's warnings once, as a line of the log without the code that gave it."""
+    log_once = functools.cache(lambda text: log.warning("%s", text))
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_where, **_options: log.warning("%s", message)
+        warnings.showwarning = lambda message, *_where, **_options: log_once(str(message))
         yield
 
 

@@ -26,6 +26,7 @@ from delta.view.panels import (
     axis_label,
     cell_edges,
     decibels,
+    format_duration,
 )
 from delta.view.time_series import heatmap_over_time, limit_rows, nan_mean, read_trace
 
@@ -72,7 +73,9 @@ def analysis_result(context: ViewContext) -> Panel:
     by_chunk = {chunk: _magnitude_if_complex(np.atleast_1d(read_row(chunk))) for chunk in chunks}
     if context.options.time_s and not by_chunk:
         raise _did_not_run_error(output)
-    panel = replace(panel, x_range=context.time_range)
+    chunk_s = format_duration(snapshot.timebase.longest_chunk / snapshot.timebase.fs)
+    subtitle = f"as stored, for each chunk of {chunk_s}"
+    panel = replace(panel, subtitle=subtitle, x_range=context.time_range)
     if not output.axes or _has_text_values(output.axis):
         return _with_points(panel, context, output, by_chunk)
     y = _display_axis(output.axis, band_hz)

@@ -1,5 +1,6 @@
 """Draw panels with Matplotlib."""
 
+import re
 import textwrap
 from collections.abc import Sequence
 from math import ceil
@@ -139,7 +140,7 @@ def _draw_bars(bars: Bars, ax: Axes) -> Artist:
 
 
 def _add_titles(panel: Panel, ax: Axes) -> None:
-    subtitle = textwrap.fill(panel.subtitle, 38 if panel.shape == "true" else 70)
+    subtitle = _wrap_at_commas(panel.subtitle, 38 if panel.shape == "true" else 70)
     ax.set_title(_escape(panel.title), size="medium", pad=8 + 11 * len(subtitle.splitlines()))
     ax.annotate(
         _escape(subtitle),
@@ -152,6 +153,17 @@ def _add_titles(panel: Panel, ax: Axes) -> None:
         size="small",
         color=GREY,
     )
+
+
+def _wrap_at_commas(text: str, width: int) -> str:
+    """Wrap a text between its phrases, so that a number stays with its unit."""
+    lines: list[str] = []
+    for phrase in re.split(r"(?<=[,:.]) ", text):
+        if lines and len(lines[-1]) + len(phrase) < width:
+            lines[-1] += f" {phrase}"
+        else:
+            lines += textwrap.wrap(phrase, width)
+    return "\n".join(lines)
 
 
 def _format_axes(panel: Panel, ax: Axes) -> None:

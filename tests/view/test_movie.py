@@ -1,5 +1,7 @@
 """The movie's frames against NumPy's and SciPy's, and the pixels of its files."""
 
+from dataclasses import replace
+
 import h5py
 import numpy as np
 import pytest
@@ -45,6 +47,18 @@ def pulsed_run(folder, source=(), **settings):
 def run(tmp_path_factory):
     with pulsed_run(tmp_path_factory.mktemp("movie"), {"normalise": "chunk"}) as run:
         yield run
+
+
+@pytest.fixture(scope="module")
+def camera(shot_file, tmp_path_factory):
+    """Return a run of two rows of a simulated ECEI, and their counts above the offsets."""
+    names = [f"{row:02d}{column:02d}" for row in (3, 4) for column in range(1, 9)]
+    with h5py.File(shot_file) as file:
+        counts = np.array([file[f"ECEI/ECEI_GT{name}/Voltage"][:] for name in names], float)
+    counts[names.index("0305")] = np.nan  # It is dead.
+    source = {"kind": "kstar_ecei", "path": shot_file, "channels": "0301-0408", "max_chunks": 4}
+    with stored_run(tmp_path_factory.mktemp("camera"), source, analysis=["band_rms"]) as run:
+        yield run, counts - np.median(counts[:, 500:5500], axis=1, keepdims=True)
 
 
 def context_of(run, is_interactive=False, **options):
@@ -155,15 +169,10 @@ def test_a_run_without_samples_shows_its_stored_signal_or_says_what_it_lacks(tmp
     assert subtitle == "stored samples, 70 µs apart, not averaged, normalised by chunk"
 
 
-def test_a_camera_s_frame_is_dt_over_t_in_colours_that_fit_the_window(shot_file, tmp_path):
-    source = {"kind": "kstar_ecei", "path": shot_file, "channels": "0301-0408", "max_chunks": 4}
-    run = stored_run(tmp_path, source, analysis=["band_rms"])
-    names = [f"{row:02d}{column:02d}" for row in (3, 4) for column in range(1, 9)]
-    with h5py.File(shot_file) as file:
-        counts = np.array([file[f"ECEI/ECEI_GT{name}/Voltage"][:] for name in names], float)
-    counts[names.index("0305")] = np.nan  # It is dead.
+def test_a_camera_s_frame_is_dt_over_t_in_colours_that_fit_the_window(camera):
+    run, levels = camera
     # The window lies across the edge between two chunks.
-    expected = relative(counts[:, 29_950:30_050] - np.median(counts[:, 500:5500], 1)[:, None])
+    expected = relative(levels[:, 29_950:30_050])
     ax = drawn(run, "movie", time_s=(0.0399, 0.0401), at_s=0.04)
     assert ax.get_title() == "Signal at 0.040000 s"
     assert_allclose(colours(ax).ravel(), expected[:, 50], atol=2e-6)
@@ -171,6 +180,28 @@ def test_a_camera_s_frame_is_dt_over_t_in_colours_that_fit_the_window(shot_file,
     assert_allclose(ax.collections[0].get_clim(), (-limit, limit), 1e-4)
     with pytest.warns(UserWarning, match="No channel of the movie is good"):
         drawn(run, "movie", time_s=(-0.01, -0.009))
+
+
+@pytest.mark.parametrize(
+    ("is_interactive", "every", "size"), [(False, 500, 500), (True, None, 150)]
+)
+def test_long_frames_from_the_summary_are_means_of_the_samples(camera, is_interactive, every, size):
+    run, levels = camera
+    # The dashboard rounds frames of 143 samples up to whole points of the summary, which have 10.
+    _, values, _ = play(context_of(run, is_interactive, time_s=(0.003, 0.06)), every)
+    expected = relative(levels[:, 11_500:40_000]).reshape(len(levels), -1, size).mean(axis=2)
+    assert_allclose(values, expected, atol=2e-6)
+
+
+def test_no_frame_spans_a_missing_chunk(run):
+    context = context_of(run, time_s=(0.005, 0.025))
+    entries = {chunk: entry for chunk, entry in context.snapshot.entries.items() if chunk != 1}
+    context = replace(context, snapshot=replace(context.snapshot, entries=entries))
+    with pytest.warns(UserWarning, match="missing chunk 1"):
+        times, values, _ = play(context, 300)
+    blocks = np.split(relative(SAMPLES[:, np.r_[500:1000, 2000:2500]]), [300, 500, 800], axis=1)
+    assert_allclose(times * FS, [649.5, 899.5, 2149.5, 2399.5])
+    assert_allclose(values.T, [block.mean(axis=1) for block in blocks], atol=2e-6)
 
 
 @pytest.mark.slow
