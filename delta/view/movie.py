@@ -121,11 +121,9 @@ class Movie:
         """Return the channel that varies the most, among those that are bad the least often."""
         faults = self.context.snapshot.count_faults(self.frames.chunks)
         n_faults = [max(faults.get(name, {"": 0}).values()) for name in self.context.channels.names]
-        variation = [
-            np.var(row[np.isfinite(row)]) if np.isfinite(row).any() else -1 for row in values
-        ]
-        # The last key is the one that counts most.
-        return int(np.lexsort([np.negative(variation), n_faults])[0])
+        variance = nan_mean((values.T - nan_mean(values.T)) ** 2)
+        # The last key is the one that counts most, and NaN sorts last.
+        return int(np.lexsort([-variance, np.array(n_faults)])[0])
 
     @cached_property
     def _is_trusted(self) -> np.ndarray:
