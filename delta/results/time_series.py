@@ -213,7 +213,7 @@ class SpectrogramSeries(TimeSeries):
         band_hz: Range = None,
         preprocess: Steps = None,
     ) -> None:
-        if channel is None or isinstance(channel, list | tuple) or getattr(channel, "ndim", 0):
+        if channel is None or isinstance(channel, list | tuple) or np.ndim(channel) > 0:
             raise InputError(
                 f"channel cannot be {channel!r}: name one channel first, and then the window"
             )
@@ -254,7 +254,7 @@ class SpectrogramSeries(TimeSeries):
             )
         positions = {"R": channel.R, "z": channel.z}
         known = {name: ((), at, {"units": "m"}) for name, at in positions.items() if at is not None}
-        return super().load().assign_coords(channel=channel.name, **known)
+        return super().load().assign_coords({"channel": channel.name, **known})
 
     def _values(self, signal: Signal) -> Floats:
         spectra = self._stft(signal.inner, origin=signal.origin, gain=signal.gain)

@@ -137,7 +137,9 @@ def _segment_coordinates(
     )
     members = [rows for rows in output.members() if len(rows)] if output else []
     for block in blocks:
-        is_masked = np.any([block.is_masked[rows] for rows in members] or [[False]], axis=0)
+        is_masked = np.zeros(output.n_rows if output else 1, bool)
+        for rows in members:
+            is_masked |= block.is_masked[rows]
         counter.add([SegmentRun(block.span.first_sample, block.n_segments)], ~is_masked)
     n_segments, n_effective = counter.totals()
     columns = {"segments": n_segments}

@@ -155,7 +155,7 @@ class WindowReader:
                 min(max_samples // len(self._rows), MAX_BLOCK_LENGTH), 2 * self._margin
             )
             max_segments = ceil(max(max_length, 1) / segment_cost)
-        blocks = []
+        blocks: list[Block] = []
         counts = window.segment_counts(nfft, hop, decimation)
         for span, count in zip(window.spans, counts, strict=True):
             if count:
@@ -176,7 +176,7 @@ class WindowReader:
         number = bisect_right(timebase.spans, first, key=lambda span: span.first_sample) - 1
         recorded = timebase.spans[number]
         steps = (np.arange(block.n_segments) * hop + delay) * self.preprocessing.decimation
-        return recorded.start_s + (first - recorded.first_sample + steps) / timebase.fs
+        return np.asarray(recorded.start_s + (first - recorded.first_sample + steps) / timebase.fs)
 
     def map_blocks(
         self,
