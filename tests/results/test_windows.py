@@ -142,6 +142,17 @@ def test_a_nan_spoils_only_the_chunks_whose_filters_reach_it(run):
     assert not is_spoilt(2e4)
 
 
+def test_without_masking_only_a_nan_is_left_out(tmp_path):
+    source = array_source(tmp_path, SAMPLES[3:, :5000], 500) | {"mask_bad": False}
+    run = stored_run(tmp_path, source, **SMALL)
+    np.testing.assert_array_equal(run.signal(), SAMPLES[3:, :5000])
+    result = run.analyze(analyses="auto_power")
+    for row, stop in enumerate((5000, 4500)):
+        expected = scipy.signal.welch(SAMPLES[3 + row, :stop].astype(float), FS, nperseg=64)[1]
+        np.testing.assert_allclose(result.auto_power[row], expected, rtol=1e-4)
+    assert result.segments.values.tolist() == [155, 139]
+
+
 def test_a_plug_in_gets_the_window_whole(run, tmp_path, monkeypatch):
     code = """
         import delta
@@ -181,6 +192,7 @@ def test_the_runs_normalisation_and_filters_are_the_default(tmp_path, normalise)
     np.testing.assert_allclose(run.signal((0.00701, 0.022)), decimated, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step", [{"kind": "svd", "rank": 2}, {"kind": "wavelet"}], ids=str)
 def test_a_whole_chunk_is_denoised_as_by_the_workers(tmp_path, step):
     source, _ = noise_source(tmp_path, n_samples=3000)
@@ -192,6 +204,7 @@ def test_a_whole_chunk_is_denoised_as_by_the_workers(tmp_path, step):
     np.testing.assert_allclose(run.spectrogram("3", (0.01, 0.02)).mean("time"), stored, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_ecei_is_relative_to_the_windows_mean_without_the_chunks_before_plasma(shot_file, tmp_path):
     source = {"kind": "kstar_ecei", "path": shot_file, "channels": "1204-1205"}
     run = stored_run(tmp_path, source, **SMALL)
