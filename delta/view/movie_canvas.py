@@ -1,7 +1,7 @@
 """Draw a movie's frames as images, quickly, by drawing what they have in common only once."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from matplotlib import colormaps
@@ -47,7 +47,7 @@ class MovieCanvas:
         figure = Figure((max(width, MIN_WIDTH_INCHES), sum(heights)), DPI, layout="constrained")
         parts = figure.subfigures(len(heights), height_ratios=heights, squeeze=False).ravel()
         add_caption(figure, caption)
-        self._canvas: Any = FigureCanvasAgg(figure)  # Its methods have no type annotations.
+        self._canvas = cast(Any, FigureCanvasAgg(figure))  # Its methods have no type annotations.
         self._ax = parts[0].add_subplot()
         draw_panel(backdrop, self._ax)
         self._cursor = None
