@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from msgspec import structs
+from msgspec import convert, structs
 from numpy.typing import NDArray
 
 from delta.analysis.screening import Screen
@@ -31,6 +31,8 @@ Rows = NDArray[np.integer[Any]]
 
 # The summary of this many chunks is fetched in one request to the store.
 PREFETCH_CHUNKS = 32
+# These keys say how the samples travelled, and may name an engine that a reader does not have.
+ROUTE_KEYS = ("transport", "relay", "senders", "sender", "spool", "storage")
 ABANDONED = "its processor ended without closing it"
 
 
@@ -82,8 +84,9 @@ class RunSnapshot:
 
     @cached_property
     def settings(self) -> Config:
-        """The run's config as typed settings."""
-        return self.record.settings
+        """The run's settings, with defaults in place of those of its hops and its store."""
+        config = {key: value for key, value in self.record.config.items() if key not in ROUTE_KEYS}
+        return convert(config, Config)
 
     @cached_property
     def chunk_starts(self) -> list[int]:
