@@ -13,6 +13,7 @@ from tests.support.oracle import Oracle
 from tests.support.parts import has_dataman
 from tests.support.processes import hop
 from tests.support.records import (
+from tests.support.roles import ranks_in
     FS,
     check_chunk,
     check_noise_run,
@@ -58,8 +59,9 @@ def test_generator_to_processor(launch, configure, noise, tmp_path, ranks, array
     launch.leaves_nothing()
     run = delta.open_run(tmp_path / "runs", "mine")
     check_noise_run(run, noise[1])
-    working = {t.rank for entry in run.ledger for t in entry.timings if t.stage != "queue"}
+    working = ranks_in(run, "stft") | ranks_in(run, "kernels")
     assert working <= (set(range(1, ranks)) if ranks and ranks > 1 else {0})
+    assert ranks_in(run, "store") == working | {0}  # Rank 0 stores the samples.
 
 
 @pytest.mark.parametrize(
