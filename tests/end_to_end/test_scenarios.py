@@ -13,13 +13,13 @@ from tests.support.oracle import Oracle
 from tests.support.parts import has_dataman
 from tests.support.processes import hop
 from tests.support.records import (
-from tests.support.roles import ranks_in
     FS,
     check_chunk,
     check_noise_run,
     noise_source,
     relative_fluctuation,
 )
+from tests.support.roles import ranks_in
 
 pytestmark = pytest.mark.slow
 
