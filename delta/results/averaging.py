@@ -20,8 +20,9 @@ from delta.results.window_parts import divide_windows, map_stored_chunks
 # Computing is much cheaper than reading if a chunk's stored spectra are larger than both of these.
 MAX_READ_BYTES = 4_000_000
 MAX_READ_PER_SAMPLE_BYTE = 3
-# An average takes this much for each pair and frequency, with all that is derived from it.
-BYTES_PER_VALUE = 80
+# An average takes this much for each pair, with all that is derived from it.
+BYTES_PER_BIN = 64
+BYTES_PER_LAG = 8
 ALL_FREQUENCIES = (0.0, np.inf)
 
 
@@ -156,7 +157,7 @@ def _average(question: Question, pairs: Pairs, source: CrossSource | None) -> Av
         question = question.with_nfft(source.nfft)
     bins = question.bins(source.bins if source else None)
     require_memory(
-        BYTES_PER_VALUE * len(pairs[0]) * len(bins),
+        len(pairs[0]) * (BYTES_PER_BIN * len(bins) + BYTES_PER_LAG * question.stft.nfft),
         f"the average of {len(pairs[0])} pairs at {len(bins)} frequencies",
         "choose fewer pairs, a narrower band_hz or a lower nfft",
     )

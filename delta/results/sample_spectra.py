@@ -13,7 +13,6 @@ from delta.physics.averages import BlockSpectra, Pairs
 from delta.physics.segment_counts import SegmentRun
 from delta.results.parallel import map_in_threads, question_threads
 from delta.results.question import Question
-from delta.results.window_parts import threads_within_memory
 from delta.results.window_reader import BLOCK_SAMPLES, Block, Scaling, WindowReader
 from delta.results.windows import Window
 from delta.spectral.builds import COMPLEX
@@ -33,8 +32,6 @@ MAX_SCALE_RATIO = 1e9
 MAX_BLOCKS_FOR_ONE_THREAD = 4
 # With fewer pairs for each channel, the kernel is too quick to gain from threads of its own.
 MIN_PAIRS_PER_CHANNEL_FOR_THREADS = 8
-# A sample takes about this much while it is read and filtered.
-BYTES_PER_SAMPLE = 16
 
 
 def compute_auto_power(
@@ -49,7 +46,7 @@ def compute_auto_power(
     for first in range(0, n_channels, group_size):
         channels = np.arange(first, min(first + group_size, n_channels), dtype=np.int32)
         transform = _Transform(question, windows, channels, bins)
-        threads = threads_within_memory(transform.task_bytes)
+        threads = transform.threads()
         for spectra in map_in_threads(transform, transform.tasks, PROGRESS_LABEL, threads):
             yield transform.auto_power(spectra), spectra.layout.n_segments
 
@@ -65,7 +62,7 @@ def compute_cross_spectra(
     tiling = tile_pairs(ref, cmp, len(channels))
     transform = _Transform(question, windows, channels, bins)
     cross_bytes = len(ref) * len(bins) * COMPLEX[transform.stft.precision].itemsize
-    threads = threads_within_memory(transform.task_bytes + 2 * cross_bytes)
+    threads = transform.threads(2 * cross_bytes)
     batches = list(_batches(transform.tasks, threads))
     kernel_threads = 1
     if batches and len(ref) >= MIN_PAIRS_PER_CHANNEL_FOR_THREADS * len(channels):
@@ -112,14 +109,9 @@ class _Transform:
         in_order = sorted(windows, key=lambda window: window.spans[0].first_sample)
         self.tasks = [task for window in in_order for task in self._tasks_of(window)]
 
-    @property
-    def task_bytes(self) -> int:
-        """The memory that the largest task needs, roughly."""
-        preprocessing = self._reader.preprocessing
-        longest = max((task.block.span.n_samples for task in self.tasks), default=0)
-        n_read = self._reader.n_rows_read * (longest + 2 * preprocessing.margin)
-        layout = self.stft.layout(longest // preprocessing.decimation)
-        return n_read * BYTES_PER_SAMPLE + layout.nbytes
+    def threads(self, other_bytes: int = 0) -> int:
+        """Return how many threads may work on the tasks, if each also holds `other_bytes`."""
+        return self._reader.threads_for((task.block for task in self.tasks), other_bytes)
 
     def __call__(self, task: _Task) -> Spectra:
         """Return the segment spectra of a block."""

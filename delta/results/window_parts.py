@@ -19,15 +19,14 @@ from delta.model.chunkset import ChunkSet
 from delta.model.output import Output
 from delta.model.segments import MIN_SEGMENTS
 from delta.model.timebase import Span
-from delta.results.parallel import map_in_threads, question_threads
+from delta.results.parallel import map_in_threads
 from delta.results.question import SAMPLES, Question
 from delta.results.snapshot import RunSnapshot
 from delta.results.user_warnings import warn_user
+from delta.results.window_reader import THREADS_BYTES
 from delta.results.windows import Window, window_attributes
 
 MAX_EXACT_CHUNKS = 2
-# The threads of one question together hold at most about this much.
-MAX_BYTES_IN_THREADS = 500_000_000
 # One request to the store is for this many chunks, or fewer if they would exceed the bytes.
 REQUEST_CHUNKS = 8
 REQUEST_BYTES = 16_000_000
@@ -129,19 +128,14 @@ def map_stored_chunks(
     chunk_bytes: int,
 ) -> Iterator[Result]:
     """Yield what `read` returns for each chunk, using threads. It needs `chunk_bytes` for one."""
-    size = min(max(REQUEST_BYTES // max(chunk_bytes, 1), 1), REQUEST_CHUNKS)
+    size = min(max(REQUEST_BYTES // chunk_bytes, 1), REQUEST_CHUNKS)
     requests = [chunks[first : first + size] for first in range(0, len(chunks), size)]
 
     def read_all(request: Sequence[int]) -> list[Result]:
         return [read(chunk) for chunk in snapshot.chunks_with(request, *outputs)]
 
-    threads = threads_within_memory(size * chunk_bytes)
+    threads = max(THREADS_BYTES // (size * chunk_bytes) - 1, 1)  # One more result waits.
     return chain.from_iterable(map_in_threads(read_all, requests, "reading spectra", threads))
-
-
-def threads_within_memory(bytes_per_thread: int) -> int:
-    """Return the number of threads to use, if each of them holds this much."""
-    return min(max(MAX_BYTES_IN_THREADS // max(bytes_per_thread, 1) - 1, 1), question_threads())
 
 
 def _split_at_chunk_edges(question: Question, window: Window) -> list[Window]:

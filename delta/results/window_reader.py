@@ -5,7 +5,7 @@ The samples are normalised, masked and filtered by the same functions as in the 
 
 import threading
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from itertools import pairwise
 from math import ceil
@@ -22,7 +22,7 @@ from delta.model.channels import Indices
 from delta.model.formatting import format_bytes
 from delta.model.timebase import Span
 from delta.results.chunk_reader import ChunkReader, Mask
-from delta.results.parallel import map_in_threads
+from delta.results.parallel import map_in_threads, question_threads
 from delta.results.snapshot import RunSnapshot
 from delta.results.windows import Window, chunks_of
 from delta.spectral.signal import Floats, Signal, block_means
@@ -33,7 +33,7 @@ BLOCK_SAMPLES = 4_000_000
 MAX_BLOCK_LENGTH = 250_000
 # Steps that adapt to the samples get blocks of this many chunks' length, whatever the channels.
 MIN_BLOCK_CHUNKS = 2
-# The memory that the threads of `map_blocks` may take together.
+# The memory that the threads of one question may take together.
 THREADS_BYTES = 600_000_000
 # The most that a block's margins may take in double precision.
 MAX_MARGIN_BYTES = 200_000_000
@@ -198,11 +198,15 @@ class WindowReader:
             scaling = scalings[number] or self.scaling(blocks[number][0])
             return function(number, block, self.read(block, scaling))
 
-        longest = max((block.span.n_samples for _, block in tasks), default=1)
+        return map_in_threads(run, tasks, label, self.threads_for(block for _, block in tasks))
+
+    def threads_for(self, blocks: Iterable[Block], other_bytes: int = 0) -> int:
+        """Return how many threads may work on the blocks, if each also holds `other_bytes`."""
+        longest = max((block.span.n_samples for block in blocks), default=1)
         n_read = max(longest + 2 * self._margin, self._snapshot.timebase.longest_chunk)
         bytes_per_sample = 64 if self.preprocessing.adapts_to_samples else 32
-        threads = THREADS_BYTES // (bytes_per_sample * n_read * len(self._rows))
-        return map_in_threads(run, tasks, label, max(threads, 1))
+        threads = THREADS_BYTES // (bytes_per_sample * n_read * len(self._rows) + other_bytes)
+        return min(max(threads, 1), question_threads())
 
     def read(self, block: Block, scaling: Scaling, threads: int = 1) -> Signal:
         """Return a block's normalised and preprocessed signal. A masked channel's gain is NaN."""
