@@ -1,9 +1,11 @@
 """From a stored run: the simulator's physics, SciPy's averages, and the statistics of noise."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
+import yaml
 from scipy import signal
 
 import delta
@@ -191,6 +193,32 @@ def test_noise_passes_each_level_one_time_in_twenty_and_has_no_modes(tmp_path, s
     assert run.modes().sizes["mode"] == 0
 
 
+def test_windows_that_overlap_do_not_make_noise_look_significant(tmp_path):
+    rng = np.random.default_rng(0)
+    source = array_source(tmp_path, rng.standard_normal((60, 4000)), 2000)
+    run = stored_run(tmp_path, source, analysis=["kurtosis"])
+    starts = rng.uniform(0, 0.036, 100)
+    windows = np.column_stack([starts, starts + 0.004])
+    found = run.average(windows, (2e3, 48e3), pairs="vertical", stft={"nfft": 128})
+    assert (found.segments == 500).all()
+    assert (found.coherence > found.significance).mean() == pytest.approx(0.05, abs=0.015)
+
+
+def test_a_run_between_shots_answers_every_question(long_shot, tmp_path):
+    config = yaml.safe_load((Path(__file__).parents[2] / "configs/between_shots.yaml").read_text())
+    run = stored_run(tmp_path, config.pop("source") | {"path": long_shot}, **config)
+    windows = [(0.1013, 0.1361), (0.0507, 0.0811)]
+    assert run.modes().frequency[0] == pytest.approx(PLANTED.mode_hz, abs=50)
+    velocity = run.velocity_map(windows, TURBULENCE_HZ, stft={"nfft": 256}).velocity
+    assert velocity.median() == pytest.approx(PLANTED.turbulence_velocity_m_s, rel=0.02)
+    mode = run.images("0704", windows, (11e3, 12.5e3)).isel(column=3)
+    slope = np.polyfit(mode.z, mode.cross_phase, 1)[0]
+    assert slope == pytest.approx(PLANTED.mode_wavenumber_per_m, rel=0.02)
+    power = run.power_map(windows, (9e3, 15e3))[11, 3]
+    assert power == pytest.approx(PLANTED.mode_amplitude**2 / 2, rel=0.03)
+    assert run.average(windows, (11.5e3, 12e3), ref="0104", cmp="2404").coherence.item() > 0.99
+
+
 def test_the_phase_scatters_as_its_error_bar_says(tmp_path):
     rng = np.random.default_rng(0)
     x = rng.standard_normal((40, 10_000)) + rng.standard_normal(10_000)
@@ -232,7 +260,6 @@ def test_a_filters_edge_is_no_mode(tmp_path):
         (lambda run: run.modes((0.2, 0.1)), "time_s .* is not a range"),
         (lambda run: run.power_map(None, (3e5, 4e5)), "holds no frequency"),
         (lambda run: run.coherence_map("now"), "time_s cannot be"),
-        (lambda run: run.average(ref="0101", cmp="0505"), 'add {"kind": "cross_spectrum", "ref"'),
         (lambda run: run.average(analysis="skw"), "use one of cross_spectrum, summary"),
         (lambda run: run.images("9999"), "neither a channel"),
     ],
