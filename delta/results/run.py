@@ -308,7 +308,8 @@ class Run(SampleMethods, AverageMethods):
         Warns
         -----
         UserWarning
-            If the run's filters pass too few frequencies to tell a line from its background.
+            If the window lies over missing chunks, or if the run's filters pass too few frequencies
+            to tell a line from its background.
 
         Examples
         --------

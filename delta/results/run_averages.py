@@ -48,8 +48,8 @@ class AverageMethods(ABC):
             Each channel in `ref` is paired with each in `cmp`. Give a name such as "1204", a range
             such as "1203-1405", or a list of these. Each defaults to all channels.
         pairs : {"all", "vertical", "horizontal", "self"}, optional
-            A rule for pairs, as in a config. With no `ref`, `cmp` or `pairs`, the stored pairs are
-            taken.
+            A rule for pairs, as in a config. With no `ref`, `cmp` or `pairs`, the pairs of the
+            stored cross-spectra are taken, or else the vertical neighbours.
         analysis : str, optional
             The stored cross-spectra to read for whole chunks: the name of a `cross_spectrum`, that
             of a `cross_power` that has a `cross_phase`, or "summary". With "samples", everything is
@@ -78,8 +78,9 @@ class AverageMethods(ABC):
             of `segments`, and `significance`: the coherence that unrelated signals stay below 95 %
             of the time. It allows for segments and windows that overlap.
 
-            The `attrs` give the `time_s` and `band_hz` that were covered, `n_windows`, `nfft`, and
-            the `source`: "samples", the name of what was read, or both as "NAME+samples".
+            The `attrs` give the `time_s` and `band_hz` that were covered, `n_windows`, the settings
+            of the STFT, `preprocess`, and the `source`: "samples", the name of what was read, or
+            both as "NAME+samples".
 
         Raises
         ------
