@@ -36,24 +36,32 @@ MARKER_STYLES: dict[str, Json] = {
 MARKER_CHARACTERS = {"dot": "•", "cross": "✕", "ring": "○", "square": "■"}
 PHASE_AXIS = {"tickvals": list(PHASE_TICKS), "ticktext": list(PHASE_TICKS.values())}
 N_COLOUR_STOPS = 33
+# Stacked axes are this share of the plot's height apart.
+STACK_GAP = 0.05
 
 
 def plotly_figure(panel: Panel) -> Json:
     """Return a panel as Plotly's `data` and `layout`, with the parts that the page draws itself.
 
-    Those are the `title`, the subtitle (`note`), the `shape`, the highlighted ranges (`marked`)
-    and a map's legend (`key`). Their text is not escaped, since the page sets it as plain text.
+    Those are the `title`, the subtitle (`note`), the `warning`, the `shape`, the highlighted ranges
+    (`marked`) and a map's legend (`key`). Their text is not escaped, since the page sets it as
+    plain text.
     """
     layout = {
         "xaxis": _axis(panel.x_label, panel.x_range) | {"constrain": "domain"},
         "yaxis": _y_axis(panel),
         "barmode": "overlay",
     }
+    if any(isinstance(layer, Curve) and layer.y_axis for layer in panel.layers):
+        layout |= _stacked_y_axes(panel)
+        layout["xaxis"]["mirror"] = "all"
     if panel.colour_scale:
         layout["coloraxis"] = _colour_axis(panel.colour_scale)
     return {
         "title": panel.title,
         "note": panel.subtitle,
+        "warning": panel.warning,
+        "is_preview": panel.is_preview,
         "shape": panel.shape,
         "marked": {"x": panel.x_highlight, "y": panel.y_highlight},
         "key": [
@@ -93,6 +101,17 @@ def _y_axis(panel: Panel) -> Json:
     if panel.is_y_integer:
         axis |= {"tickformat": ",d", "nticks": 4}
     return axis
+
+
+def _stacked_y_axes(panel: Panel) -> Json:
+    """Return a y axis for each number that the curves name, one above the other."""
+    n_axes = 1 + max(layer.y_axis for layer in panel.layers if isinstance(layer, Curve))
+    height = (1 + STACK_GAP) / n_axes
+    return {
+        f"yaxis{i + 1 if i else ''}": _y_axis(panel)
+        | {"domain": [i * height, min((i + 1) * height - STACK_GAP, 1)], "nticks": 5}
+        for i in range(n_axes)
+    }
 
 
 def _log_axis(panel: Panel) -> Json:
@@ -146,7 +165,7 @@ def _heatmap_trace(heatmap: Heatmap, tooltips: list[str] | None) -> Json:
         "z": _typed_array(heatmap.values),
     }
     if not (tooltips and heatmap.channels):
-        return trace | {"hovertemplate": "%{x:.6g}, %{y:.4g}: %{z:.3g}<extra></extra>"}
+        return trace | {"hovertemplate": "%{x:.9~g}, %{y:.4g}: %{z:.3g}<extra></extra>"}
     return trace | {
         "text": [[text] for text in tooltips],
         "customdata": [[name] for name in heatmap.channels],
@@ -168,7 +187,10 @@ def _scatter_trace(scatter: Scatter) -> Json:
 
 def _curve_trace(curve: Curve) -> Json:
     colour = {"color": curve.colour}
-    trace = {"x": _typed_array(curve.x), "y": _typed_array(curve.y), "customdata": curve.channels}
+    points = {"x": _typed_array(curve.x), "y": _typed_array(curve.y)}
+    trace: Json = points | {"customdata": curve.channels}
+    if curve.y_axis:
+        trace["yaxis"] = f"y{curve.y_axis + 1}"
     if curve.error is not None:
         trace["error_y"] = colour | {"array": _typed_array(curve.error), "width": 0, "thickness": 1}
     if curve.style in MARKER_STYLES:

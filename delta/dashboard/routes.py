@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 
+import msgspec
 from msgspec import structs
 
 from delta.config.spelling import TRUTH
@@ -14,9 +15,11 @@ from delta.results.listing import ledger_rows
 from delta.results.throughput import bottleneck
 from delta.view.catalogue import VIEWS, panel_or_reason
 from delta.view.context import ViewContext, ViewOptions
-from delta.view.movie import Movie
+from delta.view.movie import Movie, select_frames
+from delta.view.movie_frames import Frames
 from delta.view.overview import mode_band, mode_table
 from delta.view.run_progress import describe_progress
+from delta.view.time_series import shot_span
 
 Query = Mapping[str, str]
 Handler = Callable[[RunCache, Query], Json]
@@ -27,6 +30,10 @@ LATEST_CHUNKS = 25
 PREVIEW_CHUNKS = 12
 # One request searches at most this many chunks for modes, so that a click never waits long.
 MODE_CHUNKS_PER_REQUEST = 25
+# These views show all of a run in progress, and not only its latest chunks.
+WHOLE_RUN_VIEWS = ("spectrogram", "traces", "modes")
+# These options are written in JSON, as in a config.
+JSON_EXAMPLES = {"nfft": "128", "preprocess": '[{"kind":"highpass","cutoff_hz":5000}]'}
 OPTION_KEYS = [field.name for field in structs.fields(ViewOptions)]
 
 
@@ -40,7 +47,8 @@ def get_run(run_cache: RunCache, query: Query) -> Json:
     """Return a run's status, and the defaults of the options that the query leaves open.
 
     The answer is small and quick, since the page asks twice a second. Its `version` changes
-    whenever the results do. Its `unfit` says why any options were ignored.
+    whenever the results do. Its `unfit` says why any options were ignored, and `lacks` why the
+    run has no samples.
     """
     context, ignored = _context_ignoring_misfits(run_cache, query)
     snapshot = context.snapshot
@@ -67,6 +75,10 @@ def get_run(run_cache: RunCache, query: Query) -> Json:
         "ref": context.ref_name,
         "cmp": context.cmp_name,
         "time_s": context.options.time_s,
+        "span_s": shot_span(snapshot),
+        "fs": context.recorded_fs,
+        "nyquist_hz": context.nyquist_hz,
+        "lacks": _why_no_samples(context),
         "wants_preview": len(context.chunks) > 4 * PREVIEW_CHUNKS,
     }
 
@@ -80,9 +92,10 @@ def get_views(run_cache: RunCache, query: Query) -> Json:
             raise InputError(f"views has {name[:200]!r}, which is none: {suggest(name, VIEWS, 50)}")
     if TRUTH.get(query.get("preview", "")):
         context = replace(context, preview_chunks=PREVIEW_CHUNKS)
+    as_selected = context if "time_s" in query else context.with_options(time_s=None)
     figures = {}
     for name in dict.fromkeys(names):
-        panel = panel_or_reason(context, name)
+        panel = panel_or_reason(as_selected if name in WHOLE_RUN_VIEWS else context, name)
         figures[name] = {"reason": panel} if isinstance(panel, str) else plotly_figure(panel)
     return figures
 
@@ -113,8 +126,14 @@ def get_modes(run_cache: RunCache, query: Query) -> Json:
 def get_frame(run_cache: RunCache, query: Query) -> Json:
     """Return the figure of one frame of the movie, with the times that its slider needs."""
     context = _context(run_cache, query)
+
+    def read_frames() -> Frames:
+        frames = select_frames(context)
+        frames.extremes  # noqa: B018  (This reads them, so that the cache knows their size.)
+        return frames
+
     try:
-        movie = Movie.from_context(context)
+        movie = Movie(context, context.remember(f"movie {context.options.analysis}", read_frames))
     except InputError as error:
         return {"reason": str(error)}
     frames = movie.frames
@@ -140,7 +159,7 @@ def _context(run_cache: RunCache, query: Query, *extra_keys: str) -> ViewContext
     """Open the query's run with its options. `extra_keys` are the route's other parameters."""
     options = _parse_options(query, *extra_keys)
     snapshot, view_cache = run_cache.open(query["run"])
-    return _with_default_window(ViewContext(snapshot, options, view_cache))
+    return _with_default_window(ViewContext(snapshot, options, view_cache, is_interactive=True))
 
 
 def _context_ignoring_misfits(
@@ -152,15 +171,25 @@ def _context_ignoring_misfits(
     """
     options = _parse_options(query)
     snapshot, view_cache = run_cache.open(query["run"])
+    context = ViewContext(snapshot, ViewOptions(), view_cache)
     ignored = {}
-    for key in OPTION_KEYS:
+    # The band comes after the filters, which may lower the sample rate.
+    for key in sorted(OPTION_KEYS, key=lambda key: key == "band_hz"):
         if key in query:
             try:
-                ViewContext(snapshot, ViewOptions(**{key: getattr(options, key)}))
+                context = context.with_options(**{key: getattr(options, key)})
             except InputError as error:
                 ignored[key] = str(error)
-    options = structs.replace(options, **dict.fromkeys(ignored))
-    return _with_default_window(ViewContext(snapshot, options, view_cache)), ignored
+    return _with_default_window(context), ignored
+
+
+def _why_no_samples(context: ViewContext) -> str | None:
+    """Return what the page cannot do for a run without samples, with the cause and the remedy."""
+    try:
+        context.snapshot.record.require_samples()
+    except InputError as error:
+        return f"{error}. Until then, windows are whole chunks, with the run's nfft and filter."
+    return None
 
 
 def _with_default_window(context: ViewContext) -> ViewContext:
@@ -179,19 +208,25 @@ def _parse_options(query: Query, *extra_keys: str) -> ViewOptions:
 
 
 def _parse_value(key: str, text: str) -> object:
-    """Convert a query parameter to a flag, a number, a list of numbers or a name, by its key."""
+    """Convert a query parameter to a flag, a number, a list or a name, by its key."""
     if key == "fill":
         return TRUTH.get(text, text)
+    if key in JSON_EXAMPLES:
+        try:
+            return msgspec.json.decode(text)
+        except (msgspec.DecodeError, RecursionError):
+            raise _unreadable_error(key, text, JSON_EXAMPLES[key]) from None
     if not key.endswith(("_s", "_hz")):
         return text
     try:
         numbers = [float(part) for part in text.split(",")]
     except ValueError:
-        example = "2.5" if key == "at_s" else "1,2.5"
-        raise InputError(
-            f"{key} cannot be {text[:200]!r}: write it as in {key}={example}"
-        ) from None
+        raise _unreadable_error(key, text, "2.5" if key == "at_s" else "1,2.5") from None
     return numbers[0] if key == "at_s" and len(numbers) == 1 else numbers
+
+
+def _unreadable_error(key: str, text: str, example: str) -> InputError:
+    return InputError(f"{key} cannot be {text[:200]!r}: write it as in {key}={example}")
 
 
 def _refuse_unknown_keys(query: Query, known: list[str]) -> None:

@@ -1,8 +1,10 @@
 """The dashboard's HTTP server, which serves the page, Plotly's script and the JSON routes."""
 
+import asyncio
 import ipaddress
 import logging
 import socket
+import warnings
 from collections.abc import Callable
 from contextlib import closing
 from importlib.resources import files
@@ -14,6 +16,7 @@ import msgspec
 import numpy as np
 import uvicorn
 from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
 from starlette.middleware import Middleware
 from starlette.middleware.base import BaseHTTPMiddleware, RequestResponseEndpoint
 from starlette.requests import Request
@@ -22,9 +25,10 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
 from delta.dashboard.plotly_figure import Json
-from delta.dashboard.routes import ROUTES, Handler
+from delta.dashboard.routes import ROUTES, Handler, Query
 from delta.dashboard.run_cache import RunCache
 from delta.errors import DeltaError, InputError, NoSuchRunError, StoreError
+from delta.results.parallel import stopped_by
 from delta.runtime.stop import Stop
 from delta.storage import store_at
 
@@ -41,12 +45,18 @@ RESPONSE_HEADERS = {
 MAX_CONNECTIONS = 200
 
 
+class _ClientGoneError(Exception):
+    """Nobody waits for the answer to a request any more."""
+
+
 def serve(where: str, host: str, port: int, stop: Stop, announce: Callable[[str], None]) -> None:
     """Serve the dashboard until `stop` is tripped, and then raise its reason.
 
     `where` is the store's folder or URI. Port 0 means any free port. `announce` is called with the
     page's URL once the server listens.
     """
+    # The page itself says that a window lacks chunks or is widened, so the log need not.
+    warnings.filterwarnings("ignore", ".*time_s", UserWarning)
     with closing(store_at(where)) as store, _listen(host, port) as listener:
         run_cache = RunCache(store)
         n_runs = len(run_cache.summaries())
@@ -100,15 +110,26 @@ def _make_app(run_cache: RunCache, is_loopback: bool) -> Starlette:
     """Return the web application. On a loopback address, it answers only to loopback names."""
 
     def json_route(path: str, handler: Handler) -> Route:
-        def respond(request: Request) -> Response:
+        def answer(query: Query, stop: Stop) -> Response:
             try:
-                return _json_response(handler(run_cache, request.query_params))
+                with stopped_by(stop):
+                    return _json_response(handler(run_cache, query))
+            except _ClientGoneError:
+                return Response(status_code=204)
             except NoSuchRunError as error:
                 return _json_response({"error": str(error)}, 404)
             except InputError as error:
                 return _json_response({"error": str(error)}, 400)
             except StoreError as error:
                 return _json_response({"error": str(error)}, 503)
+
+        async def respond(request: Request) -> Response:
+            with closing(Stop()) as stop:
+                watcher = asyncio.create_task(_stop_on_disconnect(request, stop))
+                try:
+                    return await run_in_threadpool(answer, request.query_params, stop)
+                finally:
+                    watcher.cancel()
 
         return Route(path, respond)
 
@@ -138,6 +159,13 @@ def _make_app(run_cache: RunCache, is_loopback: bool) -> Starlette:
         ],
         middleware=[Middleware(BaseHTTPMiddleware, check_host_and_add_headers)],
     )
+
+
+async def _stop_on_disconnect(request: Request, stop: Stop) -> None:
+    """Trip `stop` if the client goes away, as the page does when the user zooms again."""
+    while (await request.receive())["type"] != "http.disconnect":
+        pass
+    stop.trip(_ClientGoneError())
 
 
 def _json_response(content: Json, status: int = 200) -> Response:

@@ -45,11 +45,11 @@ def choose_detail(context: ViewContext, n_channels: int, *, is_zoomed: bool, mus
 
 
 def spectrogram_nfft(n_samples: int, band_share: float) -> int:
-    """Return the power of two that gives a spectrogram about four times as many columns as rows.
+    """Return the power of two that gives a spectrogram about twice as many columns as rows.
 
     `band_share` is the width of the band that is shown, divided by the sample rate.
     """
-    ideal = min(sqrt(n_samples / band_share / 2), MAX_CHOSEN_ROWS / band_share, MAX_CHOSEN_NFFT)
+    ideal = min(sqrt(n_samples / band_share), MAX_CHOSEN_ROWS / band_share, MAX_CHOSEN_NFFT)
     return max(min(int(2 ** round(log2(ideal))), _longest_segment(n_samples)), MIN_NFFT)
 
 

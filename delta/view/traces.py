@@ -30,10 +30,10 @@ from delta.view.resolution import choose_detail
 from delta.view.time_series import read_trace
 
 # A window of up to this many samples is drawn sample by sample, and one of up to that many in dots.
-MAX_PLAIN_SAMPLES = 2000
+MAX_PLAIN_SAMPLES = 2500
 MAX_DOTTED_SAMPLES = 150
 # A longer window is cut into about this many groups of samples.
-N_GROUPS = 1000
+N_GROUPS = 600
 # This is appended to a colour as its opacity, in hexadecimal.
 ENVELOPE_ALPHA = "40"
 

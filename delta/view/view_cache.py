@@ -16,7 +16,7 @@ from delta.view.panels import Floats
 
 Result = TypeVar("Result")
 
-MAX_RESULTS = 64
+MAX_RESULTS = 32
 MAX_RESULT_BYTES = 100 * 2**20
 
 

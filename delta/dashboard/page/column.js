@@ -2,34 +2,31 @@
 // the run's results have changed, or one of the options that the group depends on.
 
 import { createElement, createTable, showMessage, updateChildren } from "./dom.js";
+import { MoviePlayer } from "./movie.js";
 import { loadPlotly, Plot } from "./plot.js";
-import { coalesce, enqueue, fetchJson } from "./requests.js";
-import { getState, roundForUrl, setState } from "./url_state.js";
+import { coalesce, enqueue, fetchJson, PRIORITY } from "./requests.js";
+import { TimePlot } from "./time_plot.js";
+import { Updater } from "./updater.js";
+import { CHECKED_KEYS, getState, roundForUrl, setState } from "./url_state.js";
 
-const RANGE_KEYS = ["time_s", "band_hz"];
-// The server checks these options against the run, and names those that do not fit it.
-const CHECKED_KEYS = [...RANGE_KEYS, "ref", "cmp", "channel", "analysis"];
+const SIGNAL_KEYS = ["time_s", "preprocess"];
+const SPECTRA_KEYS = [...SIGNAL_KEYS, "band_hz", "nfft"];
 const PAIR_VIEWS = ["pair_power", "pair_coherence", "pair_phase", "pair_correlation"];
 // The views of a group come in one request, and `keys` are the options that they depend on. The
 // groups are in the order in which they matter after a click. On a new page, the first is drawn
 // before the others are fetched.
 const VIEW_GROUPS = [
-  { views: ["spectrogram"], keys: ["channel"] },
-  { views: ["coherence_image", "phase_image"], keys: [...RANGE_KEYS, "ref"], isAverage: true },
-  { views: PAIR_VIEWS, keys: [...RANGE_KEYS, "ref", "cmp"], isAverage: true },
-  { views: ["power_map"], keys: [...RANGE_KEYS, "ref"], isAverage: true },
-  { views: ["coherence_map", "velocity_map"], keys: RANGE_KEYS, isAverage: true },
-  { views: ["traces"], keys: ["ref", "cmp"] },
-  { views: ["window_traces"], keys: ["time_s", "ref", "cmp"] },
-  { views: ["fates", "bad_channels"], keys: ["time_s"] },
-  { views: ["result"], keys: ["time_s", "ref", "cmp", "analysis"] },
+  { views: ["spectrogram"], keys: [...SPECTRA_KEYS, "channel"], kind: "picture" },
+  { views: ["traces"], keys: [...SIGNAL_KEYS, "ref", "cmp"], kind: "picture" },
+  { views: ["coherence_image", "phase_image"], keys: [...SPECTRA_KEYS, "ref"], kind: "average" },
+  { views: PAIR_VIEWS, keys: [...SPECTRA_KEYS, "ref", "cmp"], kind: "average" },
+  { views: ["power_map"], keys: [...SPECTRA_KEYS, "ref"], kind: "average" },
+  { views: ["coherence_map", "velocity_map"], keys: SPECTRA_KEYS, kind: "average" },
+  { views: ["fates"], keys: [], kind: "picture" },
+  { views: ["bad_channels"], keys: ["time_s"], kind: "other" },
+  { views: ["result"], keys: ["time_s", "ref", "cmp", "analysis"], kind: "other" },
 ];
-const MOVIE_GROUP = { views: ["movie"], keys: ["time_s", "analysis", "at_s", "fill"] };
-const MODES_GROUP = { views: [], keys: [] };
-// A request with a lower number is made first.
-const PRIORITY = { spectrogram: 0, newAverage: 1, afterPreview: 2, background: 3 };
-const FRAME_MS = 100;
-const RETRY_MS = 2000;
+const MOVIE_KEYS = [...SIGNAL_KEYS, "analysis", "at_s", "fill"];
 
 /** Return an object with those of the `keys` for which `source` has a value. */
 function pick(source, keys) {
@@ -40,7 +37,7 @@ function pick(source, keys) {
 /** One run's header, plots and tables. Call `refresh` to bring them up to date. */
 export class RunColumn {
   runInfo; // The latest answer of /api/run.
-  isPlaying = false;
+  checkedOptions; // The options that it is about, as text.
   isClosed = false;
 
   constructor(runId) {
@@ -48,31 +45,50 @@ export class RunColumn {
     this.root = document.querySelector("#run").content.firstElementChild.cloneNode(true);
     this.plots = {};
     for (const figure of this.root.querySelectorAll("figure")) {
-      this.plots[figure.dataset.view] = new Plot(figure, () => this.selection);
+      const Kind = "zooms" in figure.dataset ? TimePlot : Plot;
+      this.plots[figure.dataset.view] = new Kind(figure, () => this.runInfo);
     }
-    const [updateFirst, ...otherUpdaters] = [
-      ...VIEW_GROUPS.map((group) =>
-        this.createUpdater(group, (request) => this.showViews(group, request))),
-      this.createUpdater(MOVIE_GROUP, (request) => this.showFrame(request)),
-      this.createUpdater(MODES_GROUP, (request) => this.showModes(request)),
+    this.timePlots = Object.values(this.plots).filter((plot) => plot instanceof TimePlot);
+    this.movie = new MoviePlayer(this.plots.movie, this.find(".controls"), (at_s) =>
+      this.timePlots.forEach((plot) => (plot.frameTime = at_s)));
+    this.frameUpdater =
+      new Updater(this, [this.plots.movie], MOVIE_KEYS, (request) => this.movie.showFrame(request));
+    this.updaters = [
+      ...VIEW_GROUPS.map((group) => new Updater(
+        this, group.views.map((view) => this.plots[view]), group.keys,
+        (request) => this.showViews(group, request))),
+      this.frameUpdater,
+      new Updater(this, [], [], (request) => this.showModes(request)),
     ];
-    let firstPicture;
-    this.refresh = coalesce(async () => {
-      if (!(await this.showRunInfo())) return;
-      const updated = updateFirst();
-      firstPicture ??= updated.then(() => performance.mark("first picture"));
-      firstPicture.then(() => otherUpdaters.forEach((update) => update()));
-    });
-    this.addListeners();
+    this.firstPicture = new Promise((resolve) => (this.onPicture = resolve));
+    this.firstPicture.then(() => performance.mark("first picture"));
+    this.find("select").onchange = ({ target }) => setState({ analysis: target.value });
+  }
+
+  /** Drop the requests that the URL has overtaken, and bring the column up to date. */
+  refresh() {
+    this.updaters.forEach((updater) => updater.abortIfStale());
+    return this.updateAll();
+  }
+
+  updateAll = coalesce(async () => {
+    if (!(await this.showRunInfo())) return;
+    const [first, ...others] = this.updaters;
+    first.update().then(() => this.plots.spectrogram.answer && this.onPicture());
+    this.firstPicture.then(() => others.forEach((updater) => updater.update()));
+  });
+
+  /** Show the selected frame of the movie, for when nothing else in the URL has changed. */
+  refreshFrame() {
+    if (this.runInfo) this.frameUpdater.update();
   }
 
   /** Return the column's first element that matches a CSS selector. */
   find = (selector) => this.root.querySelector(selector);
 
-  /** The selected pair, time window and band, with the defaults that the server has filled in. */
-  get selection() {
-    const band_hz = this.query(["band_hz"]).band_hz?.split(",").map(Number);
-    return { ...pick(this.runInfo, ["ref", "cmp", "time_s"]), band_hz };
+  /** Whether the server has checked the options that are selected now. */
+  get hasCheckedOptions() {
+    return this.checkedOptions === JSON.stringify(pick(getState(), CHECKED_KEYS));
   }
 
   /**
@@ -85,76 +101,43 @@ export class RunColumn {
     return { run: this.runId, ...pick(getState(), fittingKeys) };
   }
 
-  /**
-   * Return a function that fetches and shows a group of views, if they are out of date.
-   *
-   * `fetchAndShow` gets the `query`, whether its options differ from those shown (`isNew`), and a
-   * function that tells whether they are still selected (`isCurrent`). It returns true when it is
-   * done, and false to be called again.
-   */
-  createUpdater({ views, keys }, fetchAndShow) {
-    let requested = null; // The options and the run's version in the latest request.
-    let shownOptions = null;
-    const plots = views.map((view) => this.plots[view]);
-    const setBusy = (isBusy) => plots.forEach((plot) => (plot.isBusy = isBusy));
-    const update = coalesce(async () => {
-      const query = this.query(keys);
-      const options = JSON.stringify(query);
-      const wanted = options + this.runInfo.version;
-      if (this.isClosed || wanted === requested) return;
-      requested = wanted;
-      const isNew = options !== shownOptions;
-      const isCurrent = () => options === JSON.stringify(this.query(keys));
-      setBusy(isNew);
-      try {
-        const isDone = await fetchAndShow({ query, isNew, isCurrent });
-        requested = isDone ? wanted : null;
-        shownOptions = isDone ? options : null;
-        if (!isDone) {
-          update();
-          return;
-        }
-      } catch ({ message }) {
-        await Promise.all(plots.map((plot) => plot.show({ reason: message })));
-        setTimeout(() => (requested = null), RETRY_MS);
-      }
-      setBusy(false);
-    });
-    return update;
-  }
-
-  /** Fetch and draw a group of views. A new average of many chunks first gets a quick preview. */
-  async showViews(group, { query, isNew, isCurrent }) {
-    const { views, isAverage } = group;
-    const isWanted = () => !this.isClosed && isCurrent();
+  /** Fetch and draw a group of views. New ones that take long first get a quick preview. */
+  async showViews({ views, kind }, { query, isNew, signal }) {
     const fetchAndDraw = async (priority, preview) => {
       const figures = await enqueue(priority, () => {
-        if (!isWanted()) return null;
-        const answer = fetchJson("views", { ...query, views, preview });
+        const answer = fetchJson("views", { ...query, views, preview }, signal);
         loadPlotly();
         return answer;
-      });
-      if (!isWanted()) return false;
+      }, signal);
       await Promise.all(views.map((view) => this.plots[view].show(figures[view])));
-      return true;
+      this.onPicture();
+      return figures[views[0]];
     };
-    if (group === VIEW_GROUPS[0]) return fetchAndDraw(PRIORITY.spectrogram, false);
-    if (!isAverage || !isNew) return fetchAndDraw(PRIORITY.background, false);
-    if (!this.runInfo.wants_preview) return fetchAndDraw(PRIORITY.newAverage, false);
-    const isPreviewShown = await fetchAndDraw(PRIORITY.newAverage, true);
-    return isPreviewShown && fetchAndDraw(PRIORITY.afterPreview, false);
+    if (kind === "picture") {
+      const figure = await fetchAndDraw(PRIORITY.picture, isNew);
+      if (figure.is_preview) await fetchAndDraw(PRIORITY.sharper, false);
+    } else if (kind === "average" && isNew) {
+      const preview = this.runInfo.wants_preview;
+      await fetchAndDraw(PRIORITY.average, preview);
+      if (preview) await fetchAndDraw(PRIORITY.slow, false);
+    } else {
+      await fetchAndDraw(PRIORITY.other, false);
+    }
+    return true;
   }
 
   /** Fetch and show the run's status and ledger. Return whether the server could give them. */
   async showRunInfo() {
+    const options = pick(getState(), CHECKED_KEYS);
     try {
-      this.runInfo = await fetchJson("run", { run: this.runId, ...pick(getState(), CHECKED_KEYS) });
+      this.runInfo = await fetchJson("run", { run: this.runId, ...options });
     } catch ({ message }) {
       showMessage(this.find(".error"), message);
       this.find("h2").textContent ||= `Run ${this.runId}`;
       this.root.classList.add("stale");
       return false;
     }
+    this.checkedOptions = JSON.stringify(options);
     this.root.classList.remove("stale");
     this.showHeader();
     const { bottleneck, ledger, analyses } = this.runInfo;
@@ -163,13 +146,7 @@ export class RunColumn {
     const menu = this.find("select");
     updateChildren(menu, analyses, () => analyses.map((name) => new Option(name, name)));
     menu.value = this.query(["analysis"]).analysis ?? analyses[0];
-
-    const selection = JSON.stringify(this.selection);
-    if (selection !== this.highlightedSelection) {
-      this.plots.spectrogram.updateHighlight();
-      this.plots.traces.updateHighlight();
-      this.highlightedSelection = selection;
-    }
+    this.timePlots.forEach((plot) => plot.showMarks());
     return true;
   }
 
@@ -178,6 +155,7 @@ export class RunColumn {
     const info = this.runInfo;
     const ignored = Object.values(info.unfit).map((reason) => `not applied here: ${reason}`);
     showMessage(this.find(".error"), [info.reason, ...ignored].filter(Boolean).join(". "));
+    showMessage(this.find(".lacks"), info.lacks);
     this.find("h2").textContent = info.shot === null ? info.source : `Shot ${info.shot}`;
     this.find("h2").append(" ", createElement("small", {}, info.run_id));
     this.find(".status").textContent = info.status;
@@ -187,54 +165,19 @@ export class RunColumn {
   }
 
   /** Fetch and show the table of modes. Return whether the server has searched every chunk. */
-  async showModes({ query }) {
-    const modes = await enqueue(PRIORITY.background, () => fetchJson("modes", query));
+  async showModes({ query, signal }) {
+    const modes = await enqueue(PRIORITY.slow, () => fetchJson("modes", query, signal), signal);
     updateChildren(this.find(".modes div"), modes, () => [createModeTable(modes)]);
     const hint = modes.is_partial ? "Searching..." : "Click one to look at it.";
     this.find(".modes small").textContent = hint;
     return !modes.is_partial;
   }
 
-  /** Fetch and draw the movie's frame, and schedule the next one if the movie is playing. */
-  async showFrame({ query }) {
-    const startMs = performance.now();
-    const frame = await fetchJson("frame", query);
-    if (this.isClosed) return true;
-    await this.plots.movie.show(frame);
-    this.find(".controls").hidden = Boolean(frame.reason);
-    if (frame.reason) return true;
-    const slider = this.find("[type=range]");
-    const [min, max] = frame.span_s;
-    Object.assign(slider, { min, max, step: frame.step_s });
-    if (!slider.matches(":active")) slider.value = frame.at_s; // The user may be dragging it.
-    this.find("[type=checkbox]").checked = getState().fill === "true";
-    if (this.isPlaying) setTimeout(() => this.advanceMovie(), startMs + FRAME_MS - performance.now());
-    return true;
-  }
-
-  /** Select the movie's next frame, if it is playing. */
-  advanceMovie() {
-    const { next_s } = this.plots.movie.answer;
-    if (this.isPlaying && !this.isClosed) setState({ at_s: next_s }, { isTransient: true });
-  }
-
-  /** Connect the menu of analyses and the movie's controls. */
-  addListeners() {
-    this.find("select").onchange = ({ target }) => setState({ analysis: target.value });
-    this.find("[type=range]").oninput = ({ target }) =>
-      setState({ at_s: target.value }, { isTransient: true });
-    this.find("[type=checkbox]").onchange = ({ target }) =>
-      setState({ fill: target.checked || null });
-    this.find(".play").onclick = ({ target }) => {
-      this.isPlaying = !this.isPlaying;
-      target.textContent = this.isPlaying ? "Pause" : "Play";
-      this.advanceMovie();
-    };
-  }
-
-  /** Remove the column from the page. Answers that are still under way will be ignored. */
+  /** Remove the column from the page. Requests that are still under way are aborted. */
   close() {
     this.isClosed = true;
+    this.movie.play(false);
+    this.updaters.forEach((updater) => updater.abortIfStale());
     Object.values(this.plots).forEach((plot) => plot.close());
     this.root.remove();
   }
@@ -245,13 +188,16 @@ function createModeTable({ heads, rows, choices, reason }) {
   if (!rows?.length) return createElement("p", { className: "reason" }, reason ?? "None found.");
   const table = createTable(heads, rows);
   choices.forEach(({ time_s, band_hz, channel }, i) => {
-    const onclick = () => setState({
-      time_s: time_s.map(roundForUrl).join(),
-      band_hz: band_hz.join(),
-      ref: channel,
-      cmp: null,
-      at_s: null,
-    });
+    const onclick = () => {
+      setState({
+        time_s: time_s.map(roundForUrl).join(),
+        band_hz: band_hz.join(),
+        ref: channel,
+        cmp: null,
+        at_s: null,
+      });
+      scrollTo(0, 0);
+    };
     const onkeydown = ({ key }) => key === "Enter" && onclick();
     Object.assign(table.tBodies[0].rows[i], { onclick, onkeydown, tabIndex: 0 });
   });

@@ -3,23 +3,17 @@
 
 import { RunColumn } from "./column.js";
 import { createElement, showMessage, updateChildren } from "./dom.js";
+import { showDefaults, showOptions } from "./options_form.js";
 import { coalesce, fetchJson } from "./requests.js";
-import { getState, onStateChange, roundForUrl, setState, urlWith } from "./url_state.js";
+import { getState, onStateChange, setState, unknownKeys, urlWith } from "./url_state.js";
 
 const POLL_MS = 400;
 const MAX_RUNS_LISTED = 300;
-// Each range in the URL has two fields in the form. `unit` converts a field's value to the URL's.
-const RANGE_FIELDS = {
-  time_s: { from: "from_s", to: "to_s", unit: 1 },
-  band_hz: { from: "from_khz", to: "to_khz", unit: 1e3 },
-};
-const CHANNEL_FIELDS = ["ref", "cmp", "channel"];
 
 const find = (selector) => document.querySelector(selector);
-const form = find("#options");
 let runs = null; // The summaries of the store's runs, once the server has answered.
 let columns = [];
-let stateInForm;
+let shownUrl; // The URL that the page shows, without the movie's frame.
 
 /** Show the selected run, or else the newest, and any run beside it. Then refresh them. */
 function showColumns() {
@@ -74,42 +68,24 @@ function showRunList() {
   find("#follow").ariaPressed = !state.run;
 }
 
-/**
- * Copy the options from the URL into the form.
- *
- * Given the `previous` state, only what has changed is copied, since the user may be typing in
- * another field.
- */
-function showOptions(previous = null) {
-  const state = getState();
-  const hasChanged = (key) => !previous || previous[key] !== state[key];
-  for (const key of Object.keys(RANGE_FIELDS).filter(hasChanged)) {
-    const { from, to, unit } = RANGE_FIELDS[key];
-    const ends = state[key]?.split(",").map((end) => roundForUrl(end / unit)) ?? [];
-    form[from].value = ends[0] ?? "";
-    form[to].value = ends[1] ?? "";
-  }
-  for (const key of CHANNEL_FIELDS.filter(hasChanged)) form[key].value = state[key] ?? "";
-  stateInForm = state;
-}
-
-/** Show the first run's default pair and its channels in the form, and its status in the title. */
-function showDefaults() {
-  const info = columns[0]?.runInfo;
-  if (!info) return;
-  form.ref.placeholder = info.ref;
-  form.cmp.placeholder = info.cmp;
-  updateChildren(find("#channels"), info.channels, () =>
-    info.channels.map((name) => new Option("", name)));
-  document.title = `${info.shot ?? info.run_id}: ${info.status} - Delta`;
-}
-
-/** Bring the columns, the list of runs and the form's defaults up to date. */
+/** Bring the columns, the list of runs, the form's defaults and the title up to date. */
 async function showPage() {
   const refreshed = showColumns();
   showRunList();
   await refreshed;
-  showDefaults();
+  const info = columns[0]?.runInfo;
+  if (!info) return;
+  showDefaults(info);
+  document.title = `${info.shot ?? info.run_id}: ${info.status} - Delta`;
+}
+
+/** Show the URL's options in the form, and name any that are unknown. */
+function showAddress() {
+  showOptions();
+  const unknown = unknownKeys().map((key) => `"${key}"`).join(", ");
+  const message = `the address has ${unknown}, which means nothing here: correct it, or press Reset`;
+  showMessage(find("#address-error"), unknown && message);
+  shownUrl = urlWith({ at_s: null });
 }
 
 /** Fetch the list of runs, and then bring the page up to date. */
@@ -126,35 +102,14 @@ const poll = coalesce(async () => {
   await showPage();
 });
 
-/** Copy a field that the user has changed into the URL. A range waits until it has both ends. */
-function onFieldChange({ target: { name, value } }) {
-  if (CHANNEL_FIELDS.includes(name)) return setState({ [name]: value.trim() });
-  const [key, { from, to, unit }] = Object.entries(RANGE_FIELDS)
-    .find(([, fields]) => fields.from === name || fields.to === name);
-  const ends = [form[from].value.trim(), form[to].value.trim()];
-  // Text that is not a number is passed on, and the server says what is wrong with it.
-  const toUrlUnit = (end) => (isNaN(end) ? end : roundForUrl(end * unit));
-  if (ends.every(Boolean)) setState({ [key]: ends.map(toUrlUnit).join() });
-  else if (!ends.some(Boolean)) setState({ [key]: null });
-}
-
-/** Clear all the options, but keep showing the same runs. */
-function resetOptions() {
-  const { run, beside, ...options } = getState();
-  setState(Object.fromEntries(Object.keys(options).map((key) => [key, null])));
-  showOptions();
-}
-
-form.onchange = onFieldChange;
-form.onsubmit = (event) => event.preventDefault();
-find("#reset").onclick = resetOptions;
 find("#follow").onclick = () => setState({ run: null });
 onStateChange(() => {
-  showOptions(stateInForm);
+  if (urlWith({ at_s: null }) === shownUrl) return columns.forEach((each) => each.refreshFrame());
+  showAddress();
   showPage();
 });
 
-showOptions();
+showAddress();
 // A run that the URL names need not wait for the list of runs.
 if (getState().run) showPage();
 poll();

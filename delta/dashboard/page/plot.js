@@ -1,16 +1,14 @@
-// Draw the server's figures with Plotly, and turn clicks and drags on them into selected options.
+// Draw the server's figures with Plotly, and turn clicks on them into selected options.
 
 import { createElement, showMessage } from "./dom.js";
-import { roundForUrl, setState } from "./url_state.js";
+import { setState } from "./url_state.js";
 
 const MARGINS = { l: 58, r: 14, t: 8, b: 40 };
-// These views are stacked, and all have the whole shot on their time axis.
-const TIME_VIEWS = ["spectrogram", "traces", "fates"];
 // For each value of a figure's data-click, the options that a click selects. The arguments are the
-// names of the clicked channel or pair, and the present selection.
+// names of the clicked channel or pair, and the run's status with its present pair.
 const OPTIONS_FOR_CLICK = {
   ref: ([ref]) => ({ ref, cmp: null }),
-  cmp: ([cmp], selection) => ({ ref: selection.ref, cmp }),
+  cmp: ([cmp], { ref }) => ({ ref, cmp }),
   pair: ([ref, cmp]) => ({ ref, cmp }),
 };
 
@@ -32,18 +30,20 @@ export function loadPlotly() {
 export class Plot {
   answer; // The server's latest answer: a figure, or an object with a `reason`.
 
-  /** `getSelection` returns the run's selected pair, time window and band, defaults included. */
-  constructor(figure, getSelection) {
+  /** `getRunInfo` returns the latest answer of /api/run. */
+  constructor(figure, getRunInfo) {
     this.figure = figure;
     this.view = figure.dataset.view;
-    this.getSelection = getSelection;
+    this.getRunInfo = getRunInfo;
     this.title = createElement("b");
     this.subtitle = createElement("span", { className: "subtitle" });
     this.reason = createElement("p", { className: "reason", hidden: true });
+    this.warning = createElement("p", { className: "warning", hidden: true });
     this.area = createElement("div", { className: "plot", title: figure.dataset.hint ?? "" });
+    this.body = createElement("div", { className: "body" }, this.area, this.reason);
     this.legend = createElement("p", { className: "map-legend" });
     const caption = createElement("figcaption", {}, this.title, this.subtitle);
-    figure.append(caption, this.reason, this.area, this.legend);
+    figure.append(caption, this.warning, this.body, this.legend);
     figure.plot = this;
   }
 
@@ -66,10 +66,12 @@ export class Plot {
   async show(answer) {
     await loadPlotly();
     this.answer = answer;
-    this.title.textContent = answer.title ?? "";
+    this.title.textContent = answer.title ?? this.figure.dataset.title ?? "";
     this.subtitle.textContent = answer.note ?? "";
     showMessage(this.reason, answer.reason);
-    this.area.hidden = Boolean(answer.reason);
+    showMessage(this.warning, answer.warning);
+    // The area keeps its size, so that the page does not jump under the pointer.
+    this.area.style.visibility = answer.reason ? "hidden" : "";
     if (!answer.reason) this.figure.dataset.shape = answer.shape;
     // A map is too narrow for Plotly's legend, so it gets one as text.
     const entries = (this.isMap && answer.key) || [];
@@ -93,7 +95,7 @@ export class Plot {
     await Plotly.react(this.area, this.answer.data, this.layout(), {
       displayModeBar: false,
       showTips: false,
-      doubleClick: TIME_VIEWS.includes(this.view) ? false : "reset",
+      doubleClick: this.figure.dataset.zooms === undefined ? "reset" : false,
     });
     if (!wasDrawn) this.addListeners();
   }
@@ -131,74 +133,27 @@ export class Plot {
       Object.assign(layout, { dragmode: false, hoverdistance: 8, showlegend: false });
       layout.margin.l = 50;
     }
-    if (TIME_VIEWS.includes(this.view)) {
-      // Fixed margins make the time axes line up. Only the lowest, that of the fates, has a title.
-      layout.margin = { ...MARGINS, r: 100, autoexpand: false };
-      layout.legend = { x: 1.002, y: 1, itemclick: false };
-      layout.selectdirection = this.view === "spectrogram" ? "any" : "h";
-      if (this.view === "fates") {
-        layout.dragmode = false;
-        layout.showlegend = false;
-      } else {
-        layout.dragmode = "select";
-        layout.margin.b = 22;
-        Object.assign(layout.xaxis, { title: null, ticksuffix: " s" });
-      }
-    }
     return layout;
   }
 
-  /** Return the rectangle that shows the selected time window and band, as a list of shapes. */
+  /** Return the rectangle that shades the selected time window or band, as a list of shapes. */
   highlightShapes() {
-    let { x, y } = this.answer.marked;
-    // These two take the selection from the page, so that a drag need not fetch the shot again.
-    if (["spectrogram", "traces"].includes(this.view)) {
-      const { time_s, band_hz } = this.getSelection();
-      x = time_s;
-      y = this.view === "spectrogram" ? band_hz?.map((hz) => hz / 1e3) : null;
-    }
-    if (!x && !y) return [];
-    // Without a range, the rectangle spans the whole axis.
-    const extent = (axis, range) => ({
-      [`${axis}ref`]: range ? axis : `${axis} domain`,
-      [`${axis}0`]: range?.[0] ?? 0,
-      [`${axis}1`]: range?.[1] ?? 1,
-    });
+    const { x } = this.answer.marked;
+    if (!x) return [];
     const style = this.answer.layout.coloraxis
       ? { line: { color: "#ff5a1f", width: 2 } }
       : { line: { width: 0 }, fillcolor: "rgba(119, 119, 119, 0.15)" };
-    return [{ type: "rect", ...extent("x", x), ...extent("y", y), ...style }];
+    return [{ type: "rect", xref: "x", x0: x[0], x1: x[1], yref: "y domain", y0: 0, y1: 1, ...style }];
   }
 
-  /** Redraw only the rectangle that shows the selected time window and band. */
-  async updateHighlight() {
-    if (!this.isDrawn || this.answer.reason) return;
-    await Plotly.relayout(this.area, { shapes: this.highlightShapes() });
-  }
-
-  /** Follow the element's size, and react to clicks and drags. Plotly must have drawn first. */
+  /** Follow the element's size, and react to clicks. Plotly must have drawn first. */
   addListeners() {
     const resize = () => this.area.offsetWidth && Plotly.Plots.resize(this.area);
     new ResizeObserver(resize).observe(this.area);
     this.area.on("plotly_click", ({ points: [{ customdata: names }] }) => {
       const optionsFor = OPTIONS_FOR_CLICK[this.figure.dataset.click];
-      if (optionsFor && names) setState(optionsFor(names.split("\n"), this.getSelection()));
+      if (optionsFor && names) setState(optionsFor(names.split("\n"), this.getRunInfo()));
     });
-    if (!TIME_VIEWS.includes(this.view)) return;
-    this.area.on("plotly_selected", (event) => event?.range && this.selectRange(event.range));
-    this.area.on("plotly_doubleclick", () => setState({ time_s: null, band_hz: null }));
-  }
-
-  /** Select the time window that the user has dragged over, and on the spectrogram the band. */
-  selectRange({ x, y }) {
-    const formatRange = (ends, factor, decimals) => ends
-      .map((end) => roundForUrl(Number((end * factor).toFixed(decimals))))
-      .sort((a, b) => a - b)
-      .join();
-    const changes = { time_s: formatRange(x, 1, 6), at_s: null };
-    if (this.view === "spectrogram") changes.band_hz = formatRange(y, 1e3, 1);
-    Plotly.relayout(this.area, { selections: [] });
-    setState(changes);
   }
 
   /** Release what Plotly holds for this plot. */

@@ -1,12 +1,20 @@
 // The page's state, which is kept in the URL's query so that bookmarks and the Back button work.
 // Its keys are `run`, `beside`, and the options of the views, such as `time_s` and `ref`.
 
+// The server checks these options against a run, and names those that do not fit it.
+export const CHECKED_KEYS =
+  ["time_s", "band_hz", "ref", "cmp", "channel", "analysis", "nfft", "preprocess"];
+const KNOWN_KEYS = ["run", "beside", ...CHECKED_KEYS, "at_s", "fill"];
+
 const listeners = [];
 const notifyListeners = () => listeners.forEach((listener) => listener());
 addEventListener("popstate", notifyListeners);
 
 /** Return the state as an object whose values are strings. */
 export const getState = () => Object.fromEntries(new URLSearchParams(location.search));
+
+/** Return the keys in the URL that mean nothing to the page. */
+export const unknownKeys = () => Object.keys(getState()).filter((key) => !KNOWN_KEYS.includes(key));
 
 /** Call `listener` after every change of the state. */
 export const onStateChange = (listener) => listeners.push(listener);
@@ -27,5 +35,5 @@ export function setState(changes, { isTransient = false } = {}) {
   notifyListeners();
 }
 
-/** Round a number to nine digits, so that floating-point noise does not show in the URL. */
-export const roundForUrl = (number) => Number(number.toPrecision(9));
+/** Round a number so that floating-point noise does not show in the URL. */
+export const roundForUrl = (number) => Number(number.toPrecision(14));
