@@ -35,6 +35,7 @@ RECORD_DRAWS = """() => {
     }
 }"""
 
+N_ZOOMS = 5  # Each is to a tenth of the window before.
 ATTACH_DELAY_S = 10  # The page has this long to load before the debugger attaches.
 
 
@@ -70,10 +71,10 @@ def wait_until_drawn(dashboard: Dashboard) -> None:
         dashboard.page.locator('figure[aria-busy="true"]').first.wait_for(state="detached")
 
 
-def time_response(dashboard: Dashboard, view: str, act: Callable[[], None]) -> str:
-    """Do a mouse action, and return the seconds from its release to each new picture of `view`.
+def time_responses(dashboard: Dashboard, act: Callable[[], None], *views: str) -> str:
+    """Do a mouse action, and return the seconds from its release to each new picture of the views.
 
-    The text has more than one time if the first picture was a preview.
+    A view has two times if its first picture was a preview.
     """
     dashboard.page.evaluate(
         "onpointerup = () => { window.released = Date.now() / 1e3 }; drawn = []"
@@ -81,25 +82,36 @@ def time_response(dashboard: Dashboard, view: str, act: Callable[[], None]) -> s
     act()
     wait_until_drawn(dashboard)
     released, drawn = dashboard.page.evaluate("[released, drawn]")
-    return ", then ".join(f"{draw['at'] - released:.2f}" for draw in drawn if draw["view"] == view)
+    times = {
+        view: " then ".join(
+            f"{each['at'] - released:.2f}" for each in drawn if each["view"] == view
+        )
+        for view in views
+    }
+    return ", ".join(f"{view} {seconds or 'unchanged'}" for view, seconds in times.items())
 
 
 def time_stored_run(browser: Browser, url: str, where: str) -> Iterator[tuple[str, str]]:
-    """Yield the label and response time of some drags and clicks on the latest run in `where`."""
+    """Yield the label and response times of some zooms and clicks on the latest run in `where`."""
     dashboard = Dashboard(browser, url)
     dashboard.figure("spectrogram").locator(".hm image").wait_for()
     dashboard.page.evaluate(RECORD_DRAWS)
     wait_until_drawn(dashboard)
     with delta.open_run(where) as run:
         grid = run.power_map((0, 0.02))
-        end_s = float(run.channels.time[-1])
-    for name, start_s, row in (("the whole shot", 0, 5), ("a tenth", 0.9 * end_s, 15)):
-        drag = partial(dashboard.drag, "spectrogram", (start_s, 25), (end_s, 70))
-        yield f"{name}: drag to velocity", time_response(dashboard, "velocity_map", drag)
-        for clicked, shown in (("power_map", "phase_image"), ("coherence_image", "pair_phase")):
-            click_at = partial(dashboard.click, clicked, grid.R[row, 3], grid.z[row, 3])
-            yield f"{name}: click to {shown}", time_response(dashboard, shown, click_at)
-            row += 2
+        width_s = float(run.channels.time[-1])
+    start_s = 0.55 * width_s
+    for row in range(5, 5 + N_ZOOMS):
+        width_s /= 10
+        start_s += width_s / 2
+        drag = partial(dashboard.drag, "spectrogram", (start_s, 100), (start_s + width_s, 100))
+        views = "spectrogram", "traces", "phase_image", "velocity_map", "movie"
+        yield f"zoom to {width_s:.1g} s", time_responses(dashboard, drag, *views)
+        click_at = partial(dashboard.click, "power_map", grid.R[row, 3], grid.z[row, 3])
+        yield (
+            "  click a reference",
+            time_responses(dashboard, click_at, "phase_image", "pair_phase"),
+        )
     dashboard.page.close()
 
 
@@ -147,7 +159,7 @@ def main(where: str, config: Path | None) -> None:
         finally:
             launch.end_all()
     for label, seconds in rows:
-        click.echo(f"{label:45}{seconds} s")
+        click.echo(f"{label:22}{seconds} s")
 
 
 if __name__ == "__main__":

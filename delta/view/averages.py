@@ -17,7 +17,7 @@ from delta.results.auto_power import read_power_map
 from delta.results.averaging import average_against, average_neighbours, average_pairs
 from delta.results.question import Question
 from delta.view.context import ViewContext, spread_evenly
-from delta.view.resolution import average_nfft, band_with_a_bin, has_bin
+from delta.view.resolution import average_nfft, band_with_a_bin, has_bin, require_two_segments
 
 
 def band_power(context: ViewContext) -> xr.DataArray:
@@ -73,6 +73,7 @@ def question(context: ViewContext) -> Question:
     run_nfft = record.segmenting.nfft
     fs = context.fs
     nfft = options.nfft or average_nfft(run_nfft, context.longest_stretch, fs, options.band_hz)
+    require_two_segments(context, msgspec.structs.replace(snapshot.settings.stft, nfft=nfft))
     band_hz = band_with_a_bin(options.band_hz, fs, nfft)
     # If nfft is not named, the summary may answer with its own.
     summary_has_bin = has_bin(band_hz, fs / record.summary_segmenting.nfft)

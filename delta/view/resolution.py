@@ -4,6 +4,9 @@ from math import ceil, floor, inf, log2, sqrt
 from typing import Literal
 
 from delta.config.section import Interval
+from delta.config.settings import StftSettings
+from delta.errors import InputError
+from delta.model.segments import MIN_SEGMENTS
 from delta.results.windows import MIN_NFFT
 from delta.view.context import ViewContext
 
@@ -65,6 +68,19 @@ def average_nfft(run_nfft: int, n_samples: int, fs: float, band_hz: Interval | N
     while not has_bin(band_hz, fs / nfft) and 2 * nfft <= min(longest, MAX_CHOSEN_NFFT):
         nfft *= 2
     return nfft
+
+
+def require_two_segments(context: ViewContext, settings: StftSettings) -> None:
+    """Raise InputError if the time window is too short for a spectrum with these settings."""
+    window = context.window
+    nfft = settings.nfft
+    decimation = context.preprocessing.decimation
+    if sum(window.segment_counts(nfft, settings.hop, decimation)) < MIN_SEGMENTS:
+        remedy = "widen it" + (", or lower nfft" if nfft > MIN_NFFT else "")
+        raise InputError(
+            f"the window has {context.longest_stretch} samples in a row, which is too short for "
+            f"two segments of nfft {nfft}: {remedy}"
+        )
 
 
 def band_with_a_bin(band_hz: Interval | None, fs: float, nfft: int) -> Interval | None:

@@ -30,7 +30,7 @@ from delta.view.panels import (
     format_duration,
     in_khz,
 )
-from delta.view.resolution import bins_around, choose_detail, spectrogram_nfft
+from delta.view.resolution import bins_around, choose_detail, require_two_segments, spectrogram_nfft
 from delta.view.time_series import MAX_HEATMAP_COLUMNS, heatmap_over_time, limit_rows
 
 MAX_DYNAMIC_RANGE_DB = 60
@@ -64,9 +64,11 @@ def spectrogram(context: ViewContext) -> Panel:
         heatmap, subtitle = _from_samples(context, rows)
     else:
         heatmap, subtitle = _from_summary(context, rows)
-    if must and detail == "summary":
+    if detail == "summary" and context.is_interactive and context.has_samples:
         remedy = "zoom in" + (", or choose one channel" if len(rows) > 1 else "")
-        warning += f" The nfft and the filter are not applied to so long a window: {remedy}."
+        subtitle += f". For more detail, {remedy}"
+        if must:
+            warning += f" The nfft and the filter are not applied to so long a window: {remedy}."
     low_percent = NOISE_PERCENT if detail == "samples" else 0.05
     heatmap = replace(heatmap, values=decibels(heatmap.values))
     label = axis_label("power", f"dB re 1 {DENSITY.format(snapshot.signal_unit)}")
@@ -177,16 +179,11 @@ def _stft_settings(context: ViewContext) -> StftSettings:
     n_samples = context.longest_stretch
     low_hz, high_hz = np.clip(context.options.band_hz or (0, np.inf), 0, context.nyquist_hz)
     nfft = context.options.nfft or spectrogram_nfft(n_samples, (high_hz - low_hz) / context.fs)
-    n_needed = nfft + ceil(nfft / 2)
-    if n_samples < n_needed:
-        remedy = "zoom out" + (", or lower nfft" if context.options.nfft else "")
-        raise InputError(
-            f"the window is too short for a spectrogram: two segments of nfft {nfft} need "
-            f"{n_needed} samples, and it has {n_samples}: {remedy}"
-        )
     enough = (each for each in OVERLAPS if n_samples >= MIN_COLUMNS * nfft * (1 - each))
     overlap = next(enough, OVERLAPS[-1])
-    return structs.replace(context.snapshot.settings.stft, nfft=nfft, overlap=overlap)
+    settings = structs.replace(context.snapshot.settings.stft, nfft=nfft, overlap=overlap)
+    require_two_segments(context, settings)
+    return settings
 
 
 def _good_rows(context: ViewContext, rows: Indices, block: Block) -> np.ndarray:

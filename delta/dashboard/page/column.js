@@ -67,7 +67,7 @@ export class RunColumn {
 
   /** Drop the requests that the URL has overtaken, and bring the column up to date. */
   refresh() {
-    this.updaters.forEach((updater) => updater.abortIfStale());
+    this.updaters.forEach((updater) => updater.dropIfStale());
     return this.updateAll();
   }
 
@@ -177,7 +177,7 @@ export class RunColumn {
   close() {
     this.isClosed = true;
     this.movie.play(false);
-    this.updaters.forEach((updater) => updater.abortIfStale());
+    this.updaters.forEach((updater) => updater.dropIfStale());
     Object.values(this.plots).forEach((plot) => plot.close());
     this.root.remove();
   }

@@ -5,7 +5,7 @@ import { RunColumn } from "./column.js";
 import { createElement, showMessage, updateChildren } from "./dom.js";
 import { showDefaults, showOptions } from "./options_form.js";
 import { coalesce, fetchJson } from "./requests.js";
-import { getState, onStateChange, setState, unknownKeys, urlWith } from "./url_state.js";
+import { getState, onStateChange, setShownRun, setState, unknownKeys, urlWith } from "./url_state.js";
 
 const POLL_MS = 400;
 const MAX_RUNS_LISTED = 300;
@@ -19,6 +19,7 @@ let shownUrl; // The URL that the page shows, without the movie's frame.
 function showColumns() {
   const { run, beside } = getState();
   const newest = runs?.find(({ status }) => status !== "unreadable")?.run_id;
+  setShownRun(run ?? newest);
   const runIds = [...new Set([run ?? newest, beside])].filter(Boolean);
   if (runIds.join("/") !== columns.map((column) => column.runId).join("/")) {
     columns.forEach((column) => column.close());

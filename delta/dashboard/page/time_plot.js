@@ -1,10 +1,10 @@
 // The stacked plots against time, on which the user zooms and pans with the mouse.
 
-import { createElement } from "./dom.js";
+import { createElement, showMessage } from "./dom.js";
 import { Plot } from "./plot.js";
 import { coalesce } from "./requests.js";
-import { roundForUrl, setState } from "./url_state.js";
-import { ZoomAxis } from "./zoom.js";
+import { setState } from "./url_state.js";
+import { roundWithin, ZoomAxis } from "./zoom.js";
 
 // Fixed margins make the time axes line up, and tell where a pixel lies on them.
 const MARGIN = { l: 62, r: 84, t: 4, b: 22 };
@@ -76,10 +76,12 @@ export class TimePlot extends Plot {
     this.showMarks();
   }
 
-  /** Mark the movie's frame, and the window of the averages unless the plot shows just that. */
+  /** Mark the movie's frame, the averages' window if the plot shows more, and any misfit. */
   showMarks() {
     if (!this.answer) return;
-    const { time_s } = this.getRunInfo();
+    const { time_s, unfit } = this.getRunInfo();
+    const misfit = !this.isOverview && unfit.time_s && `${unfit.time_s}. The whole shot is shown.`;
+    showMessage(this.warning, misfit || this.answer.warning);
     const toShare = (time) => shareOf(this.shownTimes, time);
     this.highlight.hidden = !time_s || !(this.isOverview || !this.axis("time_s").selected);
     if (time_s) place(this.highlight, time_s.map(toShare).map(clamp), [0, 1]);
@@ -146,7 +148,7 @@ export class TimePlot extends Plot {
       const times = this.axis("time_s");
       const [from, to] = times.range;
       if (this.isOverview) times.select([time - (to - from) / 2, time + (to - from) / 2]);
-      else setState({ at_s: roundForUrl(Number(time.toFixed(9))) }, { isTransient: true });
+      else setState({ at_s: roundWithin(time, (to - from) / 10) }, { isTransient: true });
     }
   }
 

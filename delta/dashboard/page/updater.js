@@ -29,9 +29,10 @@ export class Updater {
     this.plots.forEach((plot) => (plot.isBusy = value));
   }
 
-  /** Abort a request whose options are no longer selected. The server then stops working on it. */
-  abortIfStale() {
+  /** If other options are selected, fade the plots, and abort the request that is under way. */
+  dropIfStale() {
     const { column, underWay } = this;
+    if (this.requested && !this.requested.startsWith(this.options)) this.isBusy = true;
     if (underWay && (column.isClosed || underWay.options !== this.options)) underWay.abort();
   }
 
@@ -39,7 +40,11 @@ export class Updater {
   update = coalesce(async () => {
     const { column, options } = this;
     const wanted = options + column.runInfo.version;
-    if (column.isClosed || !column.hasCheckedOptions || wanted === this.requested) return;
+    if (column.isClosed || !column.hasCheckedOptions) return;
+    if (wanted === this.requested) {
+      this.isBusy = false;
+      return;
+    }
     this.requested = wanted;
     const isNew = options !== this.shownOptions;
     if (isNew) this.shownOptions = null;

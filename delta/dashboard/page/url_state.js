@@ -6,6 +6,7 @@ export const CHECKED_KEYS =
   ["time_s", "band_hz", "ref", "cmp", "channel", "analysis", "nfft", "preprocess"];
 const KNOWN_KEYS = ["run", "beside", ...CHECKED_KEYS, "at_s", "fill"];
 
+let shownRun = null;
 const listeners = [];
 const notifyListeners = () => listeners.forEach((listener) => listener());
 addEventListener("popstate", notifyListeners);
@@ -26,9 +27,16 @@ export function urlWith(changes) {
   return `${location.pathname}?${query}`.replaceAll("%2C", ",").replace(/\?$/, "");
 }
 
-/** Change the state. A transient change, such as a movie's frame, adds nothing to the history. */
+/** Note which run the page shows, which may be the newest and not one that the URL names. */
+export const setShownRun = (runId) => (shownRun = runId);
+
+/**
+ * Change the state. A transient change, such as a movie's frame, adds nothing to the history.
+ *
+ * A time window also selects the run that is shown, or the URL would show a colleague another shot.
+ */
 export function setState(changes, { isTransient = false } = {}) {
-  const url = urlWith(changes);
+  const url = urlWith(changes.time_s ? { run: shownRun, ...changes } : changes);
   if (url === location.pathname + location.search) return;
   if (isTransient) history.replaceState(null, "", url);
   else history.pushState(null, "", url);

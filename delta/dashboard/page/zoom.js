@@ -8,6 +8,12 @@ const MIN_BAND_SHARE = 1e-4;
 // The ends of a range are rounded to about this share of its width, which keeps the URL short.
 const ROUNDING = 1 / 200;
 
+/** Round a value to the decimals that matter in a range of this width. */
+export function roundWithin(value, width) {
+  const step = 10 ** Math.floor(Math.log10(ROUNDING * width));
+  return roundForUrl(Math.round(value / step) * step);
+}
+
 /** The range that one key of the URL selects, within the limits of a run. */
 export class ZoomAxis {
   /** `key` is "time_s" or "band_hz", and `runInfo` is an answer of /api/run. */
@@ -57,8 +63,7 @@ export class ZoomAxis {
     const [from, to] = this.fit(range);
     const [low, high] = this.limits;
     if (to - from > (1 - ROUNDING) * (high - low)) return { [this.key]: null };
-    const step = 10 ** Math.floor(Math.log10(ROUNDING * (to - from)));
-    const ends = [from, to].map((end) => roundForUrl(Math.round(end / step) * step));
+    const ends = [from, to].map((end) => roundWithin(end, to - from));
     const at_s = Number(getState().at_s);
     const losesFrame = this.key === "time_s" && !(from <= at_s && at_s <= to);
     return { [this.key]: ends.join(), ...(losesFrame && { at_s: null }) };
