@@ -97,6 +97,7 @@ class SampleFrames(Frames):
             )
         pieces = self._trace_pieces() if self._uses_summary else self._signal_pieces()
         total, count = self._sum_by_frame(pieces)
+        self._reader.forget()  # The dashboard keeps its latest movies.
         with np.errstate(divide="ignore", invalid="ignore"):
             mean = total.sum(axis=1) / count.sum(axis=1)
             total /= count
