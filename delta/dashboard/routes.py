@@ -78,7 +78,7 @@ def get_run(run_cache: RunCache, query: Query) -> Json:
         "span_s": shot_span(snapshot),
         "fs": context.recorded_fs,
         "nyquist_hz": context.nyquist_hz,
-        "lacks": _why_no_samples(context),
+        "lacks": context.why_no_samples,
         "wants_preview": len(context.chunks) > 4 * PREVIEW_CHUNKS,
     }
 
@@ -181,15 +181,6 @@ def _context_ignoring_misfits(
             except InputError as error:
                 ignored[key] = str(error)
     return _with_default_window(context), ignored
-
-
-def _why_no_samples(context: ViewContext) -> str | None:
-    """Return what the page cannot do for a run without samples, with the cause and the remedy."""
-    try:
-        context.snapshot.record.require_samples()
-    except InputError as error:
-        return f"{error}. Until then, windows are whole chunks, with the run's nfft and filter."
-    return None
 
 
 def _with_default_window(context: ViewContext) -> ViewContext:

@@ -131,10 +131,19 @@ class ViewContext:
         """Each channel's row and column in the diagnostic's grid, as (channel, 2)."""
         return np.array([(channel.row, channel.column) for channel in self.channels.streamed])
 
+    @cached_property
+    def why_no_samples(self) -> str | None:
+        """Why the views cannot be computed from the run's samples, or None if they can."""
+        try:
+            self.snapshot.require_samples()
+        except InputError as error:
+            return str(error)
+        return None
+
     @property
     def has_samples(self) -> bool:
         """Whether the views can be computed from the run's samples."""
-        return self.snapshot.has_samples and self.snapshot.record.keeps_arrays
+        return self.why_no_samples is None
 
     @property
     def has_other_settings(self) -> bool:

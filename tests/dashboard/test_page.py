@@ -26,12 +26,14 @@ def assert_shows(shown, expected, unit=1):
     assert_allclose([R, z], [expected.R, expected.z], atol=5e-4)
 
 
-@pytest.mark.parametrize("backend", ["local", "mongo"])
-def test_a_run_in_progress(launch, visit, shot_file, tmp_path, request, backend):
+@pytest.mark.filterwarnings("ignore:run first has no samples")
+@pytest.mark.parametrize(("backend", "samples"), [("local", False), ("mongo", True)])
+def test_a_run_in_progress(launch, visit, shot_file, tmp_path, request, backend, samples):
     (tmp_path / "runs").mkdir()
     where = request.getfixturevalue("mongo_uri") if backend == "mongo" else tmp_path / "runs"
     storage = {"backend": backend, "uri" if backend == "mongo" else "path": where}
     source = {"kind": "kstar_ecei", "path": shot_file, "time_s": [0, 0.1]}
+    storage["samples"] = samples
     config = launch.config(source=source, transport=hop(), analysis=ANALYSES[:1], storage=storage)
     server, url = serve(launch, where)
     dashboard = visit(url)
@@ -51,12 +53,13 @@ def test_a_run_in_progress(launch, visit, shot_file, tmp_path, request, backend)
     run = delta.open_run(where)
 
     dashboard.wait_for_text("spectrogram", "mean of the good channels")
-    dashboard.drag("spectrogram", (0.0003, 25.1), (0.0397, 70))
+    dashboard.drag("spectrogram", (0.0012, 25.1), (0.0388, 70))
     time_s, band_hz = (
         np.array(dashboard.query_parameter(k).split(","), float) for k in ("time_s", "band_hz")
     )
     assert_allclose([*time_s, *band_hz / 1e6], [0, 0.04, 0.025, 0.07], atol=2e-3)
-    window = f"0 to 0.04 s, {run.power_map(time_s, band_hz).band_hz[0] / 1e3:.4g}"
+    seconds = "{:g} to {:g} s".format(*time_s) if samples else "0 to 0.04 s"
+    window = f"{seconds}, {run.power_map(time_s, band_hz).band_hz[0] / 1e3:.4g}"
     assert_shows(dashboard.grid("power_map", window), power := run.power_map(time_s, band_hz))
     assert_shows(dashboard.grid("coherence_map", window), run.coherence_map(time_s, band_hz))
     velocity = run.velocity_map(time_s, band_hz).velocity
@@ -72,7 +75,7 @@ def test_a_run_in_progress(launch, visit, shot_file, tmp_path, request, backend)
 
     dashboard.click("coherence_image", power.R[11, 5], power.z[11, 5])
     pair, title = run.average(time_s, ref="1006", cmp="1206").isel(pair=0), "1006 with 1206"
-    coherence, level = dashboard.traces("pair_coherence", title, "0 to 0.04 s")
+    coherence, level = dashboard.traces("pair_coherence", title, seconds)
     assert_allclose([coherence["x"], coherence["y"]], [pair.frequency / 1e3, pair.coherence])
     assert_allclose(level["y"], pair.significance.item())
     assert_allclose(dashboard.traces("pair_power", title)[2]["y"], pair.cross_power)
@@ -86,7 +89,14 @@ def test_a_run_in_progress(launch, visit, shot_file, tmp_path, request, backend)
 
     dashboard.click("coherence_map", velocity.R[14, 2], velocity.z[14, 2])
     dashboard.wait_for_text("pair_power", "1503 with 1603")
-    dashboard.wait_for_text("coherence_image", '{"kind": "cross_spectrum", "ref": "1503"}')
+    if samples:
+        shown = dashboard.grid("coherence_image", "1503", window)
+        assert_shows(shown, run.images("1503", time_s, band_hz).coherence)
+    else:
+        dashboard.wait_for_text("coherence_image", '{"kind": "cross_spectrum", "ref": "1503"}')
+        page.locator("header", has_text="was made with storage.samples false").wait_for()
+        dashboard.wait_for_text("traces", "has no samples, so a zoom shows no more detail")
+        assert page.get_by_label("nfft").is_disabled()
     page.go_back()
     dashboard.wait_for_text("pair_power", title)
     assert run.status == "running"
@@ -96,8 +106,15 @@ def test_a_run_in_progress(launch, visit, shot_file, tmp_path, request, backend)
     launch.role("generator", config).ends_with(0)
     processor.ends_with(0)
     page.locator("header", has_text="complete").filter(has_text="5 of 5").wait_for()
-    expected = 10 * np.log10(run.summary.auto_power.load().mean("channel")).T
-    wait_for(lambda: np.shape(dashboard.traces("spectrogram")[0]["z"]) == (257, 5), "the end")
+    page.get_by_role("button", name="Reset").click()
+    if samples:
+        page.get_by_label("spectrogram of").fill("1006")
+        page.get_by_label("nfft").select_option("128")
+        expected = 10 * np.log10(run.spectrogram("1006", nfft=128)).T
+    else:
+        expected = 10 * np.log10(run.summary.auto_power.load().mean("channel")).T
+    assert expected.shape == ((65, 780) if samples else (257, 5))
+    wait_for(lambda: np.shape(dashboard.traces("spectrogram")[0]["z"]) == expected.shape, "the end")
     assert_allclose(dashboard.traces("spectrogram")[0]["z"], expected, atol=1e-3)
     page.locator(".modes td", has_text=f"{run.modes().frequency[0].item() / 1e3:.2f}").wait_for()
     run.close()
@@ -109,7 +126,7 @@ def test_a_run_in_progress(launch, visit, shot_file, tmp_path, request, backend)
 def test_the_movie_two_shots_and_the_url(launch, visit, shot_file, tmp_path):
     source = {"kind": "kstar_ecei", "path": shot_file}
     run = stored_run(tmp_path, source, "old", analysis=ANALYSES, storage={"samples": False})
-    dashboard = visit(serve(launch, tmp_path / "runs")[1])
+    dashboard = visit(serve(launch, tmp_path / "runs")[1] + "?analysis=signal")
     page = dashboard.page
     dashboard.wait_for_text("movie", "signal at 0.01000 s")
     page.locator("[type=range]").fill("0.04102")
@@ -128,7 +145,10 @@ def test_the_movie_two_shots_and_the_url(launch, visit, shot_file, tmp_path):
 
     page.locator(".modes td", has_text="11.70").click()
     dashboard.wait_for_text("power_map", "9.766 to 12.7 kHz")
-    newer = stored_run(tmp_path, source | {"channels": "0101-2403"}, "new", analysis=["skw"])
+    assert dashboard.query_parameter("run") == "old"
+    page.get_by_role("button", name="Follow the newest").click()
+    fewer = source | {"channels": "0101-2403"}
+    newer = stored_run(tmp_path, fewer, "new", analysis=["skw"], storage={"samples": False})
     page.locator("header", has_text="new").wait_for()
     page.get_by_role("button", name="Reset").click()
     dashboard.wait_for_text("movie", '{"kind": "signal"')

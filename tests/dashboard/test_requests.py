@@ -52,6 +52,10 @@ def get(folder):
         ("/api/views?run=run&views=fates&time_s=5,6", 400, "between 0 and 0.6 s"),
         ("/api/views?run=run&views=fates&band_hz=1e6,1e300", 400, "holds no frequency"),
         ("/api/views?run=run&views=fates&ref=1-3", 400, "name one channel"),
+        ("/api/run?run=run&nfft=many", 400, "nfft=128"),
+        ("/api/run?run=run&nfft=3", 400, "nfft"),
+        ("/api/run?run=run&preprocess=[{", 400, "write it as in preprocess="),
+        ('/api/run?run=run&preprocess=[{"kind":"notch"}]', 400, "frequency_hz is missing"),
         ("/api/frame?run=run&at_s=nan", 400, "at_s"),
         ("/api/frame?run=run&fill=perhaps", 400, "fill"),
         ("/api/views?run=run&views=spectogram", 400, "did you mean 'spectrogram'"),
@@ -95,7 +99,10 @@ def test_a_preview_says_that_it_is_one(get):
         ]
         for flag in ("true", "false")
     ]
-    assert notes == ["0 to 0.6 s, preview of 12 chunks, 360 segments", "0 to 0.6 s, 1,800 segments"]
+    assert notes == [
+        "0 to 0.6 s, preview of 12 chunks, nfft 64, 360 segments",
+        "0 to 0.6 s, nfft 64, 1,800 segments",
+    ]
 
 
 def test_what_cannot_be_served_is_refused(get, launch, folder):

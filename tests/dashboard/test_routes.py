@@ -14,6 +14,8 @@ from delta.dashboard.plotly_figure import plotly_figure
 from delta.dashboard.routes import get_frame, get_modes, get_run, get_runs, get_views
 from delta.dashboard.run_cache import MAX_OPEN_RUNS, RunCache
 from delta.errors import InputError, NoSuchRunError
+from delta.results.parallel import stopped_by
+from delta.runtime.stop import Stop
 from delta.storage import store_at
 from delta.view.catalogue import VIEWS
 from delta.view.panels import Curve, Panel
@@ -88,6 +90,33 @@ def test_the_search_for_modes_goes_on_from_one_request_to_the_next(run_cache):
 def test_a_frame_is_the_nearest_and_names_the_next(run_cache, asked_s, at_s, next_s):
     frame = get_frame(run_cache, {"run": "tone", "analysis": "signal", "at_s": str(asked_s)})
     assert (frame["at_s"], frame["next_s"]) == pytest.approx((at_s, next_s))
+
+
+def test_a_windows_movie_has_its_samples_and_their_range(run_cache, runs):
+    frame = get_frame(run_cache, {"run": "tone", "time_s": "0.1,0.1005", "at_s": "0.100201"})
+    assert (frame["at_s"], frame["next_s"]) == pytest.approx((0.1002, 0.10021))
+    window = np.load(runs.parent / "array.npz")["data"][:, 10_000:10_050]
+    assert_allclose(decode(frame["data"][0]["y"]), window[:, 20])
+    limit = np.abs(window).max()
+    assert limit < frame["layout"]["yaxis"]["range"][1] < 1.2 * limit
+
+
+def test_a_filter_that_does_not_fit_is_ignored_and_named(run_cache):
+    too_high = '[{"kind": "lowpass", "cutoff_hz": 9e4}]'
+    status = get_run(run_cache, {"run": "tone", "preprocess": too_high, "nfft": "64"})
+    assert list(status["unfit"]) == ["preprocess"]
+    slower = '[{"kind": "decimate", "factor": 10}]'
+    status = get_run(run_cache, {"run": "tone", "preprocess": slower, "band_hz": "2e4,3e4"})
+    assert (list(status["unfit"]), status["nyquist_hz"]) == (["band_hz"], 5000)
+
+
+def test_a_request_that_is_stopped_ends_and_leaves_nothing_in_the_cache(run_cache):
+    query = {"run": "tone", "views": "pair_power", "nfft": "64"}
+    with closing(Stop()) as stop, stopped_by(stop):
+        stop.trip(ConnectionAbortedError())
+        with pytest.raises(ConnectionAbortedError):
+            get_views(run_cache, query)
+    assert get_views(run_cache, query)["pair_power"]["note"].endswith("936 segments")
 
 
 def test_the_first_frame_follows_the_last(run_cache):

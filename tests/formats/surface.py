@@ -49,6 +49,8 @@ QUERY = {
     "fill": "true",
     "views": "fates",
     "preview": "true",
+    "nfft": "64",
+    "preprocess": "[]",
 }
 VIEWS = (
     *("spectrogram", "traces", "window_traces", "modes", "fates", "bad_channels", "result"),

@@ -8,6 +8,7 @@ import xarray as xr
 from numpy.testing import assert_allclose
 
 from delta.results.run import snapshot_of
+from delta.view import view_cache
 from delta.view.view_cache import ViewCache
 from tests.support.oracle import mixed_noise
 from tests.support.records import FS, array_source, stored_run
@@ -54,3 +55,12 @@ def test_the_mean_power_of_the_good_channels_is_computed_once(run):
     assert spectra[1] is early[1]
     expected = run.summary.auto_power.isel(channel=[0, 1]).mean("channel")
     assert_allclose(list(spectra.values()), expected, rtol=1e-5, equal_nan=False)
+
+
+@pytest.mark.parametrize(("limit", "value"), [("MAX_RESULTS", 2), ("MAX_RESULT_BYTES", 1600)])
+def test_only_the_results_used_last_are_kept(monkeypatch, limit, value):
+    monkeypatch.setattr(view_cache, limit, value)
+    cache = ViewCache()
+    results = [cache.remember(key, lambda: np.zeros(100)) for key in "abacab"]
+    assert results[0] is results[2] is results[4]
+    assert results[1] is not results[5]
