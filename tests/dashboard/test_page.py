@@ -109,6 +109,7 @@ def test_a_run_in_progress(launch, visit, shot_file, tmp_path, request, backend,
     page.get_by_role("button", name="Reset").click()
     if samples:
         page.get_by_label("spectrogram of").fill("1006")
+        page.keyboard.press("Tab")
         page.get_by_label("nfft").select_option("128")
         expected = 10 * np.log10(run.spectrogram("1006", nfft=128)).T
     else:

@@ -115,7 +115,7 @@ def test_a_crash_is_watched_down_to_its_samples(visit, url):
     page.get_by_role("button", name="Play").click()
     wait_for(lambda: float(dashboard.query_parameter("at_s")) < 0.34564, "the movie to start again")
     page.get_by_role("button", name="Pause").click()
-    dashboard.figure("traces").locator(".body").dblclick(position={"x": 300, "y": 40})
+    dashboard.double_click("fates", 0.1, 0)
     dashboard.wait_for_text("pair_power", "0 to 0.5 s")
     assert page.url == f"{url}?ref=0&run=run"
 

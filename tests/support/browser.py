@@ -1,5 +1,7 @@
 """The dashboard in headless Chromium, driven with the mouse and read back from the page."""
 
+import time
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -91,6 +93,14 @@ class Dashboard:
         self.figure(view).locator(".hovertext").wait_for()
         self.page.mouse.down()
         self.page.mouse.up()
+
+    def double_click(self, view, x, y):
+        """Click twice. The events carry their times, which a busy machine cannot stretch."""
+        x, y = self.pixel(view, x, y)
+        event = {"x": x, "y": y, "button": "left", "timestamp": time.time()}
+        session = self.page.context.new_cdp_session(self.page)
+        for count, kind in product((1, 2), ("mousePressed", "mouseReleased")):
+            session.send("Input.dispatchMouseEvent", event | {"type": kind, "clickCount": count})
 
     def drag(self, view, start, end):
         """Drag the mouse between two points of a plot."""

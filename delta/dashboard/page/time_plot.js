@@ -10,6 +10,7 @@ import { roundWithin, ZoomAxis } from "./zoom.js";
 const MARGIN = { l: 62, r: 84, t: 4, b: 22 };
 // The pointer must move this many pixels along an axis for a drag to count on that axis.
 const MIN_DRAG_PX = 5;
+const DOUBLE_CLICK_MS = 500;
 // This much travel of the wheel doubles or halves the window, once the wheel has rested.
 const WHEEL_PX_PER_DOUBLING = 150;
 const WHEEL_REST_MS = 150;
@@ -36,7 +37,6 @@ export class TimePlot extends Plot {
       this.highlight, this.cursor, this.dragBox);
     this.body.append(this.overlay);
     this.body.onpointerdown = (event) => this.startDrag(event);
-    this.body.ondblclick = () => setState({ time_s: null, band_hz: null, at_s: null });
     this.body.addEventListener("wheel", (event) => this.turnWheel(event), { passive: false });
   }
 
@@ -127,29 +127,39 @@ export class TimePlot extends Plot {
       finish();
       const end = this.pointerAt(release);
       const times = this.axis("time_s");
+      const box = boxTo(end);
       if (isPan) times.select(times.panned(start.x - end.x));
-      else this.selectBox(boxTo(end), end.x);
+      else if (box.x || box.y) this.selectBox(box);
+      else this.click(end, release.timeStamp);
     });
     listen("pointercancel", finish);
     listen("keydown", ({ key }) => key === "Escape" && !isPan && finish());
   }
 
-  /** Zoom to the sides of a dragged box. A box without any is a click at the share `x`. */
-  selectBox(box, x) {
+  /** Zoom to the sides of a dragged box. */
+  selectBox({ x, y }) {
     const changesFor = (key, shares, range) =>
       this.axis(key).changesFor(shares.map((share) => valueAt(range, share)));
-    if (box.x || box.y) {
-      setState({
-        ...(box.x && changesFor("time_s", box.x, this.shownTimes)),
-        ...(box.y && changesFor("band_hz", box.y, this.shownBand)),
-      });
-    } else if (x === clamp(x)) {
-      const time = valueAt(this.shownTimes, x);
-      const times = this.axis("time_s");
-      const [from, to] = times.range;
-      if (this.isOverview) times.select([time - (to - from) / 2, time + (to - from) / 2]);
-      else setState({ at_s: roundWithin(time, (to - from) / 10) }, { isTransient: true });
+    setState({
+      ...(x && changesFor("time_s", x, this.shownTimes)),
+      ...(y && changesFor("band_hz", y, this.shownBand)),
+    });
+  }
+
+  /** Move the window or the movie's frame to a click. A double click shows the whole shot. */
+  click({ x, width }, atMs) {
+    // Plotly covers the page while a button is down, so the browser sees no double click itself.
+    const last = this.lastClick;
+    this.lastClick = { x, atMs };
+    if (last && atMs - last.atMs < DOUBLE_CLICK_MS && Math.abs(x - last.x) * width < MIN_DRAG_PX) {
+      return setState({ time_s: null, band_hz: null, at_s: null });
     }
+    if (x !== clamp(x)) return;
+    const time = valueAt(this.shownTimes, x);
+    const times = this.axis("time_s");
+    const length = times.range[1] - times.range[0];
+    if (this.isOverview) times.select([time - length / 2, time + length / 2]);
+    else setState({ at_s: roundWithin(time, length / 10) }, { isTransient: true });
   }
 
   /** Zoom the time around the pointer, for the wheel with Ctrl or a pinch on a touchpad. */
