@@ -242,7 +242,8 @@ class Chain:
 
     def _require_once_in_mongo(self):
         n_analyses = len(GATED_ANALYSES) if self._gate else 4
-        n_results = (n_analyses + 4) * len(self._first_entries)  # The summary has four parts.
+        # A chunk also has the summary's four parts, and its samples.
+        n_results = (n_analyses + 4 + 1) * len(self._first_entries)
         with pymongo.MongoClient(self.location) as client:
             db = client.get_default_database()
             assert db.ledger.count_documents({}) == len(self._first_entries)
