@@ -71,6 +71,33 @@ class PrecisionError(InputError):
     """A result lies outside the range of the precision asked for."""
 
 
+class ShortWindowError(InputError):
+    """A time window is too short for two segments, and a lower `nfft` may fit.
+
+    Parameters
+    ----------
+    cause : str
+        The first part of the message.
+    nfft : int, optional
+        A segment length that fits, if there is one.
+    argument : str
+        How the caller's user gives an nfft, with ``%d`` in place of the number.
+    """
+
+    def __init__(self, cause: str, nfft: int | None = None, argument: str = "nfft=%d") -> None:
+        super().__init__(cause, nfft, argument)
+
+    def __str__(self) -> str:
+        """Return the cause and the remedy."""
+        cause, nfft, argument = self.args
+        return f"{cause}: lengthen the window" + (f", or use {argument % nfft}" if nfft else "")
+
+    def with_argument(self, argument: str) -> "ShortWindowError":
+        """Return the same error for a user who gives an nfft in another way."""
+        cause, nfft, _ = self.args
+        return ShortWindowError(cause, nfft, argument)
+
+
 class LinkError(DeltaError):
     """The connection or the stream between two roles has failed."""
 

@@ -18,7 +18,7 @@ from delta.config.documents import check_size_limits, parse_value
 from delta.config.legacy.flags import RUN_ID_FLAG
 from delta.config.loading import ConfigFile
 from delta.config.placement import AFFINITY_GROUPS
-from delta.errors import DeltaError, InputError, PeerError, StoppedError
+from delta.errors import DeltaError, InputError, PeerError, ShortWindowError, StoppedError
 from delta.runtime.progress import start_logging
 from delta.runtime.status_channel import announce
 from delta.runtime.status_events import Failed
@@ -45,9 +45,12 @@ class Command(click.Command):
             super().invoke(ctx)
         except DeltaError as error:
             is_secondary = isinstance(error, PeerError | StoppedError)
+            message = str(error)
+            if isinstance(error, ShortWindowError):
+                message = str(error.with_argument("--nfft %d"))
             # A supervisor shows one message for all its roles.
-            if not announce(Failed(str(error), error.exit_status, is_secondary)):
-                log.error("%s", error)
+            if not announce(Failed(message, error.exit_status, is_secondary)):
+                log.error("%s", message)
             ctx.exit(error.exit_status)
         except KeyboardInterrupt:
             log.error("interrupted by Ctrl-C")

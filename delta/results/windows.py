@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from delta.config.section import Interval
 from delta.config.settings import StftSettings
-from delta.errors import InputError
+from delta.errors import InputError, ShortWindowError
 from delta.model.chunkset import ChunkSet
 from delta.model.segments import MIN_SEGMENTS
 from delta.model.timebase import Span
@@ -93,11 +93,11 @@ class Window:
         powers_of_two = (2**power for power in range(stft.nfft.bit_length(), 0, -1))
         shorter = (nfft for nfft in powers_of_two if MIN_NFFT <= nfft < stft.nfft)
         nfft = next((nfft for nfft in shorter if fits(replace(stft, nfft=nfft))), None)
-        remedy = f", or pass {argument % nfft}" if nfft else ""
-        raise InputError(
+        cause = (
             f"{name} holds {length} ({self.n_samples / fs:g} s){parts}, which is too short for two "
-            f"segments of nfft {stft.nfft}: lengthen the window{remedy}"
+            f"segments of nfft {stft.nfft}"
         )
+        raise ShortWindowError(cause, nfft, argument)
 
 
 def find_windows(snapshot: RunSnapshot, time_s: Sequence[Interval] | None) -> list[Window]:

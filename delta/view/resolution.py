@@ -5,8 +5,6 @@ from typing import Literal
 
 from delta.config.section import Interval
 from delta.config.settings import StftSettings
-from delta.errors import InputError
-from delta.model.segments import MIN_SEGMENTS
 from delta.results.windows import MIN_NFFT
 from delta.view.context import ViewContext
 
@@ -72,15 +70,8 @@ def average_nfft(run_nfft: int, n_samples: int, fs: float, band_hz: Interval | N
 
 def require_two_segments(context: ViewContext, settings: StftSettings) -> None:
     """Raise InputError if the time window is too short for a spectrum with these settings."""
-    window = context.window
-    nfft = settings.nfft
     decimation = context.preprocessing.decimation
-    if sum(window.segment_counts(nfft, settings.hop, decimation)) < MIN_SEGMENTS:
-        remedy = "widen it" + (", or lower nfft" if nfft > MIN_NFFT else "")
-        raise InputError(
-            f"the window has {context.longest_stretch} samples in a row, which is too short for "
-            f"two segments of nfft {nfft}: {remedy}"
-        )
+    context.window.require_two_segments(settings, context.recorded_fs, decimation)
 
 
 def band_with_a_bin(band_hz: Interval | None, fs: float, nfft: int) -> Interval | None:

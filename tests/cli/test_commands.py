@@ -124,6 +124,19 @@ def test_export_takes_windows_nfft_and_filters(invoke, store, tmp_path):
     assert (found.frequency.size, found.frequency.max(), found.n_windows) == (9, 25e3, 2)
 
 
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["export", "--analysis", "average", "--out", "a.nc"],
+        ["export", "--analysis", "spectrogram", "--out", "a.nc"],
+        ["plot", "--view", "pair_phase", "--nfft", 64, "--out", "a.png"],
+    ],
+)
+def test_a_short_window_gets_the_flag_for_an_nfft_that_fits(invoke, store, words):
+    result = invoke(*words, store, "--time-s", 0, 5e-4, status=2)
+    assert "lengthen the window, or use --nfft 32" in result.stderr
+
+
 def test_a_signal_ends_an_export_and_leaves_no_file(invoke, store, tmp_path, monkeypatch):
     read = StoredSamples.read
 

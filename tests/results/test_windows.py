@@ -66,7 +66,7 @@ def test_a_bad_window_is_refused(run, ask, time_s, message):
         (lambda run: run.spectrogram((0, 0.005), "a"), "name one channel first"),
         (lambda run: run.analyze(analyses=None), "analyses cannot have None"),
         (lambda run: run.analyze(ref="flap"), "did you mean .?flat"),
-        (lambda run: run.analyze((0, 0.0005)), "50 samples.*nfft 64: lengthen.* pass nfft=32"),
+        (lambda run: run.analyze((0, 0.0005)), "50 samples.*nfft 64: lengthen.* use nfft=32"),
         (lambda run: run.spectrogram("a", (0, 0.0001)), "two segments.*lengthen the window$"),
         (lambda run: run.spectrogram("a", nfft=4), "nfft"),
         (lambda run: run.spectrogram("a", band_hz=(6e4, 7e4)), "holds no frequency"),

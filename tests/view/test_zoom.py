@@ -111,8 +111,8 @@ def test_a_short_window_gets_shorter_segments_for_its_averages(snapshot):
 @pytest.mark.parametrize(
     ("options", "phrase"),
     [
-        ({"time_s": (0.1, 0.10005)}, "has 5 samples in a row, which is too short"),
-        ({"time_s": (0.1, 0.101), "nfft": 128}, "lower nfft"),
+        ({"time_s": (0.1, 0.10005)}, "holds 5 samples.* too short"),
+        ({"time_s": (0.1, 0.101), "nfft": 128}, "use nfft=64"),
         ({"time_s": (0.061, 0.062)}, "all are missing from 0.06 to 0.08 s"),
     ],
 )
