@@ -16,7 +16,7 @@ from delta.model.channels import Indices
 from delta.model.output import Output
 from delta.physics.averages import Pairs
 from delta.results.question import SAMPLES
-from delta.results.snapshot import Rows, RunSnapshot
+from delta.results.snapshot import Rows, RunSnapshot, unscale
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +98,7 @@ class CrossSource:
         if self.output.name == CROSS:
             rms = self.snapshot.rms(chunk)
             ref, cmp = self.pairs
-            return np.asarray(values * (rms[ref[rows]] * rms[cmp[rows]])[:, None])
+            return unscale(values, rms[ref[rows]] * rms[cmp[rows]])
         return values
 
     def read_power(self, chunk: int, bins: range) -> NDArray[np.float64]:

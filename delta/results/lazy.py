@@ -10,7 +10,7 @@ from delta.analysis.summary import CROSS, POWER
 from delta.config.section import Interval
 from delta.model.lazy_array import LazyArray
 from delta.model.output import SAMPLE, Output
-from delta.results.snapshot import Rows, RunSnapshot
+from delta.results.snapshot import Rows, RunSnapshot, unscale
 from delta.storage.record import Record
 
 
@@ -48,7 +48,7 @@ class _ChunkArray(LazyArray):
                 if self._is_scaled:
                     rms = snapshot.rms(chunk)
                     ref, cmp = output.members()
-                    block = block * (rms[ref] * rms[cmp if len(cmp) else ref])[rows, None]
+                    block = unscale(block, (rms[ref] * rms[cmp if len(cmp) else ref])[rows])
                 values[i] = block.reshape(values.shape[1:])
 
 

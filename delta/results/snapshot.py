@@ -250,7 +250,7 @@ class RunSnapshot:
 
     def auto_power(self, chunk: int) -> NDArray[np.float64]:
         """Read the summary's auto-power of a chunk, as (channel, frequency) in unit²/Hz."""
-        return np.asarray(self.read(self.summary[POWER], chunk) * self.rms(chunk)[:, None] ** 2)
+        return unscale(self.read(self.summary[POWER], chunk), self.rms(chunk) ** 2)
 
     def revision(self, chunk: int) -> Hashable:
         """Return a key for a chunk's results, which changes if the chunk is processed again.
@@ -286,3 +286,13 @@ class RunSnapshot:
                 )
             blocks.append(block)
         return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
+
+
+def unscale(spectra: NDArray[Any], scale: NDArray[np.float64]) -> NDArray[Any]:
+    """Return the summary's spectra in their unit, given the product of each row's two RMS values.
+
+    A constant channel has no power, but dividing by its RMS has stored it as NaN.
+    """
+    values = spectra * scale[:, None]
+    values[scale == 0] = 0
+    return np.asarray(values)

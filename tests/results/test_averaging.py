@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pytest
+import scipy.signal
 import xarray as xr
 
 import delta
@@ -222,3 +223,22 @@ def test_whole_chunks_are_preprocessed_as_by_the_workers(tmp_path, step):
     error = abs(computed.cross_spectrum - stored.cross_spectrum) / stored.cross_power.max()
     assert (error < 1e-5).all()
     np.testing.assert_allclose(computed.significance, stored.significance)
+
+
+@pytest.mark.parametrize("analysis", ["cross_spectrum", "summary", "samples"])
+def test_a_chunk_in_which_an_unmasked_channel_is_constant_has_no_power(tmp_path, analysis):
+    x = mixed_noise(3, 3000)
+    x[1, 1000:2000] = 7
+    x[2] = 7
+    source = array_source(tmp_path, x, 1000) | {"mask_bad": False}
+    run = stored_run(tmp_path, source, stft={"nfft": 64}, analysis=["cross_spectrum"])
+    chunks = x.reshape(3, 3, 1000)
+    f, power = scipy.signal.welch(chunks, FS, nperseg=64)
+    power = power.mean(axis=1)
+    cross = scipy.signal.csd(chunks[0], chunks[1], FS, nperseg=64)[1].mean(axis=0)
+    mean = run.average(pairs="vertical", analysis=analysis)
+    coherence = np.abs(cross) / np.sqrt(power[0] * power[1])
+    np.testing.assert_allclose(mean.coherence, [coherence, np.nan * f], atol=1e-4)
+    np.testing.assert_allclose(run.power_map()[:, 0], power.sum(axis=1) * f[1], rtol=1e-4)
+    assert not run.summary.auto_power[1, 1].any()
+    assert not run.modes().sizes["mode"]
