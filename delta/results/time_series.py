@@ -229,8 +229,8 @@ class SpectrogramSeries(TimeSeries):
             )
         self._cut_into_blocks(settings.nfft, settings.hop, settings.nfft / 2)
         only_channel = snapshot.channels.subset(reader.channels)
-        precision = snapshot.settings.precision
-        info = SignalInfo(only_channel, reader.fs, 0, settings.nfft, precision, reader.unit)
+        # In single precision, a large change of the level would drown a block's quiet segments.
+        info = SignalInfo(only_channel, reader.fs, 0, settings.nfft, "double", reader.unit)
         bins = info.bins(selection.band_hz, "band_hz")
         self._stft = replace(info.full_stft(settings), bins=bins)
         self.frequency = np.array(bins) * info.bin_hz

@@ -196,8 +196,8 @@ def test_the_runs_normalisation_and_filters_are_the_default(tmp_path, normalise)
 @pytest.mark.parametrize("step", [{"kind": "svd", "rank": 2}, {"kind": "wavelet"}], ids=str)
 def test_a_whole_chunk_is_denoised_as_by_the_workers(tmp_path, step):
     source, _ = noise_source(tmp_path, n_samples=3000)
-    analysis = [{"kind": "auto_power"}]
-    run = stored_run(tmp_path, source, stft={"nfft": 64}, preprocess=[step], analysis=analysis)
+    # A spectrogram is always in double precision, and the wavelets leave bins 110 dB down.
+    run = stored_run(tmp_path, source, preprocess=[step], precision="double", **SMALL)
     stored = run["auto_power"].isel(time=1, channel=3)
     result = run.analyze((0.01, 0.02), analyses="auto_power", channels="3")
     np.testing.assert_allclose(result.auto_power[0], stored, rtol=1e-4)
@@ -251,3 +251,12 @@ def test_a_long_question_shows_its_progress(run, monkeypatch, capsys):
     monkeypatch.setitem(sys.modules, "ipykernel", None)
     assert run.spectrogram("a").fs == FS
     assert "spectrogram 100%" in capsys.readouterr().out
+
+
+def test_a_spectrogram_keeps_the_quiet_segments_before_a_large_rise(tmp_path):
+    level = np.repeat([1e16, 1e19], 2000)
+    samples = level * (1 + 1e-4 * mixed_noise(1, 4000))
+    run = stored_run(tmp_path, array_source(tmp_path, samples, 1000), **SMALL)
+    expected = scipy.signal.spectrogram(samples[0], FS, "hann", 64, 32)[2].T
+    peaks = expected.max(axis=1, keepdims=True)
+    np.testing.assert_allclose(run.spectrogram(0) / peaks, expected / peaks, atol=1e-6)
