@@ -12,6 +12,7 @@ from delta.config.section import Interval, Section, require_rising
 from delta.config.settings import StftSettings
 from delta.config.steps import StepSettings
 from delta.config.validation import convert
+from delta.errors import InputError
 
 T = TypeVar("T")
 # A range (from, to) of times or of frequencies. None means all.
@@ -53,6 +54,14 @@ def validate_selection(time_s: Range, band_hz: Range, **channels: object) -> Ana
     return validate_arguments(
         AnalysisSettings, kind="cross_spectrum", time_s=time_s, band_hz=band_hz, **channels
     )
+
+
+def validate_channel(key: str, channel: object) -> str | int:
+    """Return the argument `key` as the name or number of one channel, or raise InputError."""
+    value = _to_builtins(channel)
+    if isinstance(value, bool) or not isinstance(value, str | int):
+        raise InputError(f"{key} cannot be {value!r}: name one channel first, and then the window")
+    return value
 
 
 def validate_ranges(time_s: Range, band_hz: Range) -> tuple[Range, Range]:

@@ -11,6 +11,7 @@ from delta.analysis.summary import SUMMARY
 from delta.config.analyses import AnalysisSettings
 from delta.errors import InputError
 from delta.physics.averages import Average, BlockSpectra, Pairs, average_spectra
+from delta.results.arguments import validate_channel
 from delta.results.cross_sources import CrossSource, all_sources, choose_source
 from delta.results.parallel import require_memory
 from delta.results.question import SAMPLES, Question
@@ -72,7 +73,7 @@ def average_neighbours(question: Question) -> Average:
 def average_against(question: Question, ref: str | int) -> Average:
     """Average the pairs of one reference channel with every channel."""
     channels = question.snapshot.channels
-    ref_index = channels.index(ref)
+    ref_index = channels.index(validate_channel("ref", ref), "ref")
     cmp = np.arange(len(channels), dtype=np.int32)
     pairs = np.full_like(cmp, ref_index), cmp
     source = _choose(question, pairs)

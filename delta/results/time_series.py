@@ -18,7 +18,9 @@ from delta.results.arguments import (
     Steps,
     StftChanges,
     Windows,
+    validate_channel,
     validate_preprocess,
+    validate_ranges,
     validate_selection,
     validate_stft,
     validate_windows,
@@ -213,13 +215,8 @@ class SpectrogramSeries(TimeSeries):
         band_hz: Range = None,
         preprocess: Steps = None,
     ) -> None:
-        if channel is None or isinstance(channel, list | tuple) or np.ndim(channel) > 0:
-            raise InputError(
-                f"channel cannot be {channel!r}: name one channel first, and then the window"
-            )
-        selection = validate_selection(None, band_hz, channels=channel)
-        assert isinstance(selection.channels, str | int)
-        row = snapshot.channels.index(selection.channels)
+        row = snapshot.channels.index(validate_channel("channel", channel))
+        _, band_hz = validate_ranges(None, band_hz)
         settings = validate_stft(stft, snapshot.settings.stft)
         super().__init__(snapshot, np.array([row], np.int32), time_s, preprocess)
         reader = self._reader
@@ -231,7 +228,7 @@ class SpectrogramSeries(TimeSeries):
         only_channel = snapshot.channels.subset(reader.channels)
         # In single precision, a large change of the level would drown a block's quiet segments.
         info = SignalInfo(only_channel, reader.fs, 0, settings.nfft, "double", reader.unit)
-        bins = info.bins(selection.band_hz, "band_hz")
+        bins = info.bins(band_hz, "band_hz")
         self._stft = replace(info.full_stft(settings), bins=bins)
         self.frequency = np.array(bins) * info.bin_hz
         self.coordinates = {"frequency": ("frequency", self.frequency, {"units": "Hz"})}

@@ -242,3 +242,10 @@ def test_a_chunk_in_which_an_unmasked_channel_is_constant_has_no_power(tmp_path,
     np.testing.assert_allclose(run.power_map()[:, 0], power.sum(axis=1) * f[1], rtol=1e-4)
     assert not run.summary.auto_power[1, 1].any()
     assert not run.modes().sizes["mode"]
+
+
+def test_the_reference_of_images_may_come_from_another_result(run):
+    channel = run.power_map().channel[0, 0]
+    xr.testing.assert_identical(run.images(channel), run.images(channel.item()))
+    with pytest.raises(delta.InputError, match="name one channel first"):
+        run.images((0, 0.005))
