@@ -29,7 +29,7 @@ from delta.results.parallel import require_memory
 from delta.results.snapshot import RunSnapshot
 from delta.results.user_warnings import warn_user
 from delta.results.window_reader import Block, WindowReader
-from delta.results.windows import find_windows, window_attributes
+from delta.results.windows import find_windows, stft_attributes, window_attributes
 from delta.spectral.signal import Floats, Signal
 
 if TYPE_CHECKING:
@@ -237,8 +237,7 @@ class SpectrogramSeries(TimeSeries):
             "units": DENSITY.replace("{}", reader.unit),
             **self.attributes,
             "band_hz": (float(self.frequency[0]), float(self.frequency[-1])),
-            "nfft": settings.nfft,
-            "overlap": settings.overlap,
+            **stft_attributes(settings),
         }
 
     def load(self) -> "xr.DataArray":

@@ -26,7 +26,7 @@ from delta.results.parallel import require_memory
 from delta.results.question import Question
 from delta.results.snapshot import RunSnapshot
 from delta.results.window_reader import WindowReader
-from delta.results.windows import find_windows, window_attributes
+from delta.results.windows import find_windows, stft_attributes, window_attributes
 from delta.spectral.builds import Precision
 
 
@@ -91,7 +91,7 @@ def analyze_windows(
     result.coords.update(_segment_coordinates(work, outputs, has_significance))
     result.coords.update(_midpoints(outputs, signal_info))
     result.attrs = window_attributes(snapshot, windows) | work.reader.attributes
-    result.attrs |= {"nfft": question.stft.nfft, "overlap": question.stft.overlap}
+    result.attrs |= stft_attributes(question.stft)
     bins = analyses[0].bins
     result.attrs["band_hz"] = (bins[0] * signal_info.bin_hz, bins[-1] * signal_info.bin_hz)
     for variable in result.data_vars.values():

@@ -5,7 +5,6 @@ more than `MAX_EXACT_CHUNKS` chunks' length takes its whole chunks from stored r
 any, and its two ends from the samples. Every other window is computed from its samples as a whole.
 """
 
-import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
@@ -24,7 +23,7 @@ from delta.results.question import SAMPLES, Question
 from delta.results.snapshot import RunSnapshot
 from delta.results.user_warnings import warn_user
 from delta.results.window_reader import THREADS_BYTES
-from delta.results.windows import Window, window_attributes
+from delta.results.windows import Window, stft_attributes, window_attributes
 
 MAX_EXACT_CHUNKS = 2
 # One request to the store is for this many chunks, or fewer if they would exceed the bytes.
@@ -59,15 +58,10 @@ class WindowParts:
         names = [stored_name] if stored_name and (self.stored or not self.computed) else []
         if self.computed or not names:
             names.append(SAMPLES)
-        stft = question.stft
         return self.coverage | {
             "source": "+".join(names),
             "band_hz": (bins[0] * question.bin_hz, bins[-1] * question.bin_hz),
-            "nfft": stft.nfft,
-            "overlap": stft.overlap,
-            # NetCDF cannot hold a list of a name and its parameters.
-            "window": stft.window if isinstance(stft.window, str) else json.dumps(stft.window),
-            "detrend": stft.detrend,
+            **stft_attributes(question.stft),
             "preprocess": msgspec.json.encode(question.preprocess).decode(),
         }
 

@@ -1,5 +1,6 @@
 """Finds the stored samples that lie in a time window, exact to the sample."""
 
+import json
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -139,6 +140,12 @@ def window_attributes(snapshot: RunSnapshot, windows: Sequence[Window]) -> dict[
     if missing := [chunk for window in windows for chunk in window.missing]:
         attributes["missing"] = str(ChunkSet.of(*missing))
     return attributes
+
+
+def stft_attributes(stft: StftSettings) -> dict[str, Any]:
+    """Return the `attrs` that give the settings of a result's segments. NetCDF can hold them."""
+    window = stft.window if isinstance(stft.window, str) else json.dumps(stft.window)
+    return {"nfft": stft.nfft, "overlap": stft.overlap, "window": window, "detrend": stft.detrend}
 
 
 def chunks_of(snapshot: RunSnapshot, first_sample: int, stop_sample: int) -> range:

@@ -260,3 +260,9 @@ def test_a_spectrogram_keeps_the_quiet_segments_before_a_large_rise(tmp_path):
     expected = scipy.signal.spectrogram(samples[0], FS, "hann", 64, 32)[2].T
     peaks = expected.max(axis=1, keepdims=True)
     np.testing.assert_allclose(run.spectrogram(0) / peaks, expected / peaks, atol=1e-6)
+
+
+def test_spectra_name_their_window_function_and_detrending(run):
+    settings = {"time_s": (0, 0.005), "window": ("tukey", 0.25), "detrend": "linear"}
+    for result in (run.spectrogram("a", **settings), run.analyze(**settings)):
+        assert (result.attrs["window"], result.attrs["detrend"]) == ('["tukey", 0.25]', "linear")
