@@ -1,7 +1,7 @@
 // Requests to the server, and the order in which they are made.
 
 // A request with a lower number is made first.
-export const PRIORITY = { picture: 0, average: 1, movie: 2, sharper: 3, other: 4, slow: 5 };
+export const PRIORITY = { picture: 0, sharper: 1, average: 2, movie: 3, other: 4, slow: 5 };
 
 /**
  * Return the answer of a route under /api/. Throw an Error with a message for the user.
