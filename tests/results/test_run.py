@@ -86,8 +86,9 @@ def test_a_lazy_result_can_be_pickled_and_indexed_by_points(run):
     ("time_s", "used_s"),
     [(None, (0, 0.035)), ((0.008, 0.026), (0.01, 0.03)), ((0.011, 0.012), (0.01, 0.02))],
 )
-def test_a_window_takes_the_chunks_centred_in_it_or_else_those_it_touches(run, time_s, used_s):
-    assert run.power_map(time_s).time_s == pytest.approx(used_s)
+def test_modes_take_the_chunks_centred_in_a_window_or_else_those_it_touches(run, time_s, used_s):
+    assert run.modes(time_s).time_s == pytest.approx(used_s)
+    assert run.power_map(time_s).time_s == pytest.approx(time_s or used_s)
 
 
 @pytest.mark.parametrize(
@@ -96,7 +97,10 @@ def test_a_window_takes_the_chunks_centred_in_it_or_else_those_it_touches(run, t
         (lambda run: run["coherenc"], r"no analysis 'coherenc'.*coherence"),
         (lambda run: run.pair("signal", "0", "1"), r"has no pairs.*sel\(channel"),
         (lambda run: run.pair("coherence", "1", "2"), "not run on the pair 1, 2"),
-        (lambda run: run.average(ref="1", cmp="3"), "no cross-spectra of those pairs"),
+        (
+            lambda run: run.average(ref="1", cmp="3", analysis="cross_spectrum"),
+            "no cross-spectra of those pairs",
+        ),
         (lambda run: run.power_map((1, 2)), "holds no samples"),
         (lambda run: run.modes(band_hz=(6e4, 7e4)), "holds no frequency"),
     ],
