@@ -47,7 +47,7 @@ def plotly_figure(panel: Panel) -> Json:
     (`marked`) and a map's legend (`key`). Their text is not escaped, since the page sets it as
     plain text.
     """
-    layout = {
+    layout: Json = {
         "xaxis": _axis(panel.x_label, panel.x_range) | {"constrain": "domain"},
         "yaxis": _y_axis(panel),
         "barmode": "overlay",
