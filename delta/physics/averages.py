@@ -86,6 +86,16 @@ class Average:
         """The frequency of each bin, in Hz."""
         return np.array(self.bins) * self.bin_hz
 
+    @property
+    def cross_power(self) -> Floats:
+        """The magnitude of S, as (pair, frequency)."""
+        return np.asarray(np.abs(self.S))
+
+    @property
+    def ref_rms(self) -> Floats:
+        """For each pair, the RMS of the part of `ref` that lies within the band."""
+        return np.asarray(np.sqrt(self.Sxx.sum(axis=1) * self.bin_hz))
+
     @cached_property
     def coherence(self) -> Floats:
         """The coherence, not squared, as (pair, frequency)."""
@@ -137,7 +147,7 @@ class Average:
         return xr.Dataset(
             {
                 "cross_spectrum": (dims, self.S, density),
-                "cross_power": (dims, np.abs(self.S), density),
+                "cross_power": (dims, self.cross_power, density),
                 "coherence": (dims, self.coherence, {"units": "1"}),
                 "cross_phase": (dims, self.phase, {"units": "rad"}),
                 "phase_error": (dims, error, {"units": "rad"}),

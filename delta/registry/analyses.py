@@ -40,6 +40,17 @@ class KindSpec:
         Whether plots use the fixed range from 0 to 1, and not the range of the values.
     is_signal : bool
         Whether the values are the samples themselves, from which movie frames can be drawn.
+    average_attribute : str or None
+        The attribute of `delta.physics.averages.Average` that gives the result from mean spectra.
+    is_mean_of_segments : bool
+        Whether the result is a plain mean over the segments and the pairs.
+    moment_order : int or None
+        The order of the standardised moment of the samples, if the result is one.
+
+    Notes
+    -----
+    With any of the last four, `Run.analyze` can combine a long window from blocks. For any other
+    kind it holds the whole window in memory, up to a limit.
     """
 
     unit: str
@@ -52,6 +63,9 @@ class KindSpec:
     has_significance: bool = False
     is_drawn_from_0_to_1: bool = False
     is_signal: bool = False
+    average_attribute: str | None = None
+    is_mean_of_segments: bool = False
+    moment_order: int | None = None
 
     @property
     def takes_pairs(self) -> bool:
@@ -89,23 +103,41 @@ FAMILIES = {
     "cross": FamilySpec(
         batch_class="delta.analysis.families.cross:CrossBatch",
         kinds={
-            "cross_power": KindSpec(unit=DENSITY, over="pair", settings=BAND),
+            "cross_power": KindSpec(
+                unit=DENSITY, over="pair", settings=BAND, average_attribute="cross_power"
+            ),
             "coherence": KindSpec(
                 unit="1",
                 over="pair",
                 settings=BAND,
                 has_significance=True,
                 is_drawn_from_0_to_1=True,
+                average_attribute="coherence",
             ),
-            "cross_phase": KindSpec(unit="rad", over="pair", settings=BAND, swap="negate"),
+            "cross_phase": KindSpec(
+                unit="rad", over="pair", settings=BAND, swap="negate", average_attribute="phase"
+            ),
             "cross_correlation": KindSpec(
-                unit="({})^2", over="pair", settings=LAGS, swap="reverse"
+                unit="({})^2",
+                over="pair",
+                settings=LAGS,
+                swap="reverse",
+                average_attribute="correlation",
             ),
             "cross_spectrum": KindSpec(
-                unit=DENSITY, over="pair", settings=BAND, swap="conjugate", is_complex=True
+                unit=DENSITY,
+                over="pair",
+                settings=BAND,
+                swap="conjugate",
+                is_complex=True,
+                average_attribute="S",
             ),
             "correlation_coefficient": KindSpec(
-                unit="1", over="pair", settings=LAGS, swap="reverse"
+                unit="1",
+                over="pair",
+                settings=LAGS,
+                swap="reverse",
+                average_attribute="correlation_coefficient",
             ),
             "phase_locking": KindSpec(
                 unit="1", over="pair", settings=BAND, is_drawn_from_0_to_1=True
@@ -137,21 +169,26 @@ FAMILIES = {
                 over=None,
                 default_pairs="vertical",
                 settings=("band_hz", "max_wavenumber_per_m", "wavenumbers"),
+                is_mean_of_segments=True,
             ),
         },
     ),
     "power": FamilySpec(
         batch_class="delta.analysis.families.power:PowerBatch",
         kinds={
-            "auto_power": KindSpec(unit=DENSITY, over="channel", settings=BAND),
-            "band_rms": KindSpec(unit="{}", over="channel", settings=BAND),
+            "auto_power": KindSpec(
+                unit=DENSITY, over="channel", settings=BAND, average_attribute="Sxx"
+            ),
+            "band_rms": KindSpec(
+                unit="{}", over="channel", settings=BAND, average_attribute="ref_rms"
+            ),
         },
     ),
     "moments": FamilySpec(
         batch_class="delta.analysis.families.moments:MomentBatch",
         kinds={
-            "skewness": KindSpec(unit="1", over="channel"),
-            "kurtosis": KindSpec(unit="1", over="channel"),
+            "skewness": KindSpec(unit="1", over="channel", moment_order=3),
+            "kurtosis": KindSpec(unit="1", over="channel", moment_order=4),
         },
     ),
     "samples": FamilySpec(

@@ -20,7 +20,8 @@ from delta.errors import InputError
 from delta.model.formatting import format_bytes
 from delta.model.output import Output
 from delta.model.segments import MIN_SEGMENTS
-from delta.physics.averages import Average, average_spectra
+from delta.physics.averages import average_spectra
+from delta.registry.analyses import kind_spec
 from delta.results.buffer_pool import BufferPool
 from delta.results.question import Question
 from delta.results.sample_spectra import MAX_SUMMED_SEGMENTS, compute_cross_spectra
@@ -37,17 +38,8 @@ MAX_COPIED_BYTES = 50_000_000
 # The mean spectra of this many pairs and frequencies take 200 MB, and are summed in one pass.
 MAX_SUMMED_VALUES = 6_000_000
 
-# The kinds that follow from the mean spectra of pairs. A single channel is paired with itself.
-FROM_MEAN_SPECTRA: dict[str, Callable[[Average], NDArray[Any]]] = {
-    "cross_spectrum": lambda mean: mean.S,
-    "cross_power": lambda mean: np.abs(mean.S),
-    "coherence": lambda mean: mean.coherence,
-    "cross_phase": lambda mean: mean.phase,
-    "cross_correlation": lambda mean: mean.correlation,
-    "correlation_coefficient": lambda mean: mean.correlation_coefficient,
-    "auto_power": lambda mean: mean.Sxx,
-    "band_rms": lambda mean: np.sqrt(mean.Sxx.sum(axis=1) * mean.bin_hz),
-}
+# The standardised moments of a Gaussian, by order. The results are the excess over them.
+GAUSSIAN_MOMENTS = {3: 0, 4: 3}
 
 Arrays = dict[str, NDArray[Any]]
 WindowBlocks = list[tuple[Window, list[Block]]]
@@ -98,20 +90,14 @@ class BlockAnalysis:
         if is_short and len(blocks) == 1 and len(_flatten(self.sample_blocks)) == 1:
             return self._compute_at_once(self.plan, threads, device)
 
-        # The kinds that may refuse come first, so that no long pass is wasted.
-        combiners = {
-            "skw": self._average_blocks,
-            "skewness": self._pool_moments,
-            "kurtosis": self._pool_moments,
-            "signal": self._concatenate,
-        }
         analyses = [analysis for batch in self.plan.batches for analysis in batch.analyses]
-        summed = [each for each in analyses if each.kind in FROM_MEAN_SPECTRA]
+        summed = [each for each in analyses if each.spec.average_attribute]
         others = [each for each in analyses if each not in summed]
         batches = make_plan(others, trim_stft(self.plan.stft, others)).batches if others else []
         arrays: Arrays = {}
-        for batch in sorted(batches, key=lambda batch: batch.outputs[0].kind in combiners):
-            if combine := combiners.get(batch.outputs[0].kind):
+        # The kinds that may refuse come first, so that no long pass is wasted.
+        for batch in sorted(batches, key=lambda batch: self._combiner(batch) is not None):
+            if combine := self._combiner(batch):
                 arrays |= combine(batch)
             elif batch.input_form is InputForm.SPECTRA:
                 arrays |= self._join_segments(batch, threads)
@@ -122,6 +108,15 @@ class BlockAnalysis:
             if outputs := [each.output for each in summed if each.output.over == over]:
                 arrays |= self._sum_spectra(outputs)
         return arrays
+
+    def _combiner(self, batch: Batch) -> Callable[[Batch], Arrays] | None:
+        """Return the method that makes a batch's result from those of the blocks, if any can."""
+        spec = batch.analyses[0].spec
+        if spec.is_mean_of_segments:
+            return self._average_blocks
+        if spec.moment_order:
+            return self._pool_moments
+        return self._concatenate if spec.is_signal else None
 
     def _compute_at_once(self, plan: Plan, threads: int, device: Device) -> Arrays:
         """Analyse a window with no gap as one chunk. A channel that is ever masked in it is NaN."""
@@ -172,12 +167,14 @@ class BlockAnalysis:
             )
             in_band = mean.within(tuple(band))
             for output in outputs:
+                attribute = kind_spec(output.kind).average_attribute
+                assert attribute is not None
                 if "lag" in output.dims:
                     first_lag = output.axis.first - all_lags(stft.nfft).start
                     lags = slice(first_lag, first_lag + output.axis.count)
-                    values = FROM_MEAN_SPECTRA[output.kind](mean)[:, lags]
+                    values = getattr(mean, attribute)[:, lags]
                 else:
-                    values = FROM_MEAN_SPECTRA[output.kind](in_band)
+                    values = getattr(in_band, attribute)
                 if len(cmp):
                     values[mean.n_segments < MIN_SEGMENTS] = output.fill_value
                 self._copy_within_range(output, values, arrays[output.name][rows])
@@ -232,8 +229,9 @@ class BlockAnalysis:
             self.sample_blocks,
             output.kind,
         )
-        order, of_gaussian = (3, 0) if output.kind == "skewness" else (4, 3)
-        values = pooled_standard_moment(np.array(list(moments)), order) - of_gaussian
+        order = batch.analyses[0].spec.moment_order
+        assert order is not None
+        values = pooled_standard_moment(np.array(list(moments)), order) - GAUSSIAN_MOMENTS[order]
         return {output.name: values.astype(output.dtype)}
 
     def _concatenate(self, batch: Batch) -> Arrays:

@@ -15,6 +15,7 @@ from delta.config.settings import Config
 from delta.config.source_settings import SourceSettings
 from delta.errors import InputError
 from delta.processor.run_record import without_folder
+from delta.registry.sources import PLUGIN_SOURCE, SOURCE_KINDS
 from delta.storage import Store
 from delta.storage.record import Record
 
@@ -79,7 +80,8 @@ def _complete_source(origin: Record, given: Document) -> Document:
         if "reference_window_s" in given:
             del source["normalise"]
     source |= given
-    if source["kind"] == "live":
+    is_live = SOURCE_KINDS.get(str(source["kind"]), PLUGIN_SOURCE).source_class is None
+    if is_live:
         source["kind"] = STORED_LIVE_KIND
     return source
 
