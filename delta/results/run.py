@@ -317,7 +317,7 @@ class Run(SampleMethods, AverageMethods):
         >>> round(strongest.frequency.item(), -2), round(strongest.amplitude.item(), 2)
         (11700.0, 0.02)
         """
-        from delta.results.auto_power import find_modes
+        from delta.results.averages.auto_power import find_modes
 
         windows = validate_ranges(time_s, band_hz)
         return find_modes(self._refresh().with_arrays(), *windows)

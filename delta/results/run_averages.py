@@ -104,8 +104,8 @@ class AverageMethods(ABC):
         >>> mean.segments.item(), mean.attrs["source"]
         (18, 'samples')
         """
-        from delta.results.averaging import average_selection
-        from delta.results.question import Question
+        from delta.results.averages.averaging import average_selection
+        from delta.results.samples.question import Question
 
         selection = validate_selection(None, None, ref=ref, cmp=cmp, pairs=pairs)
         question = Question.of(self._refresh(), time_s, band_hz, stft, preprocess, analysis)
@@ -158,8 +158,8 @@ class AverageMethods(ABC):
         >>> power.isel(power.argmax(...)).channel.item()
         '1806'
         """
-        from delta.results.auto_power import read_power_map
-        from delta.results.question import Question
+        from delta.results.averages.auto_power import read_power_map
+        from delta.results.samples.question import Question
 
         return read_power_map(Question.of(self._refresh(), time_s, band_hz, stft, preprocess))
 
@@ -219,8 +219,8 @@ class AverageMethods(ABC):
         ((23, 8), True)
         """
         from delta.physics.maps import coherence_map
-        from delta.results.averaging import average_neighbours
-        from delta.results.question import Question
+        from delta.results.averages.averaging import average_neighbours
+        from delta.results.samples.question import Question
 
         question = Question.of(self._refresh(), time_s, band_hz, stft, preprocess, analysis)
         return coherence_map(average_neighbours(question))
@@ -284,8 +284,8 @@ class AverageMethods(ABC):
         5000.0
         """
         from delta.physics.maps import velocity_map
-        from delta.results.averaging import average_neighbours
-        from delta.results.question import Question
+        from delta.results.averages.averaging import average_neighbours
+        from delta.results.samples.question import Question
 
         question = Question.of(self._refresh(), time_s, band_hz, stft, preprocess, analysis)
         return velocity_map(average_neighbours(question))
@@ -357,8 +357,8 @@ class AverageMethods(ABC):
         9
         """
         from delta.physics.maps import images
-        from delta.results.averaging import average_against
-        from delta.results.question import Question
+        from delta.results.averages.averaging import average_against
+        from delta.results.samples.question import Question
 
         question = Question.of(self._refresh(), time_s, band_hz, stft, preprocess, analysis)
         return images(average_against(question, ref))

@@ -87,7 +87,7 @@ class SampleMethods(ABC):
         >>> round(mode.std("time").max().item() * 2**0.5, 2)
         0.02
         """
-        from delta.results.time_series import SignalSeries
+        from delta.results.samples.time_series import SignalSeries
 
         return SignalSeries(self._refresh(), time_s, channels, preprocess).load()
 
@@ -158,7 +158,7 @@ class SampleMethods(ABC):
         >>> power.mean("time").idxmax("frequency").item()  # the simulated mode at 11.7 kHz
         11718.75
         """
-        from delta.results.time_series import SpectrogramSeries
+        from delta.results.samples.time_series import SpectrogramSeries
 
         stft = _given(nfft=nfft, overlap=overlap, window=window, detrend=detrend)
         return SpectrogramSeries(self._refresh(), channel, time_s, stft, band_hz, preprocess).load()
@@ -264,7 +264,7 @@ class SampleMethods(ABC):
         >>> power["auto_power"].idxmax("frequency").item()  # the simulated mode at 11.7 kHz
         11718.75
         """
-        from delta.results.window_analysis import analyze_windows
+        from delta.results.samples.window_analysis import analyze_windows
 
         stft = _given(nfft=nfft, overlap=overlap, window=window, detrend=detrend)
         return analyze_windows(

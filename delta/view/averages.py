@@ -13,9 +13,9 @@ from delta.analysis.summary import POWER
 from delta.config.section import Interval
 from delta.physics import maps
 from delta.physics.averages import Average
-from delta.results.auto_power import read_power_map
-from delta.results.averaging import average_against, average_neighbours, average_pairs
-from delta.results.question import Question
+from delta.results.averages.auto_power import read_power_map
+from delta.results.averages.averaging import average_against, average_neighbours, average_pairs
+from delta.results.samples.question import Question
 from delta.view.context import ViewContext, spread_evenly
 from delta.view.resolution import average_nfft, band_with_a_bin, has_bin, require_two_segments
 

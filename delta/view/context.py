@@ -21,8 +21,8 @@ from delta.config.steps import StepSettings
 from delta.errors import InputError
 from delta.model.channels import Channels
 from delta.model.chunkset import ChunkSet
+from delta.results.samples.windows import MIN_NFFT, Window, find_windows
 from delta.results.snapshot import RunSnapshot
-from delta.results.windows import MIN_NFFT, Window, find_windows
 from delta.storage.record import State
 from delta.view.time_series import shot_span
 from delta.view.view_cache import ViewCache

@@ -12,8 +12,8 @@ from delta.analysis.preprocessing import Preprocessing
 from delta.analysis.screening import ABSENT, NOT_FINITE_NEARBY, Screen
 from delta.analysis.summary import TRACE
 from delta.errors import InputError
-from delta.results.window_reader import Block, WindowReader
-from delta.results.windows import chunks_of
+from delta.results.samples.window_reader import Block, WindowReader
+from delta.results.samples.windows import chunks_of
 from delta.spectral.signal import Signal, block_means
 from delta.view.context import ViewContext
 from delta.view.movie_frames import DEFAULT_MAX_FRAMES, Frames, row_extremes

@@ -5,7 +5,7 @@ from typing import Literal
 
 from delta.config.section import Interval
 from delta.config.settings import StftSettings
-from delta.results.windows import MIN_NFFT
+from delta.results.samples.windows import MIN_NFFT
 from delta.view.context import ViewContext
 
 # Work is counted in samples. Opening a chunk costs as much as reading and transforming this many.

@@ -13,7 +13,7 @@ from delta.config.settings import StftSettings
 from delta.errors import InputError
 from delta.model.channels import Indices
 from delta.registry.analyses import DENSITY
-from delta.results.window_reader import Block, WindowReader
+from delta.results.samples.window_reader import Block, WindowReader
 from delta.spectral.signal import Signal
 from delta.spectral.spectra import Spectra
 from delta.view.context import ViewContext

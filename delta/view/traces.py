@@ -13,7 +13,7 @@ from delta.config.section import Interval
 from delta.model.channels import Indices
 from delta.model.timebase import Span
 from delta.results.parallel import map_in_threads
-from delta.results.window_reader import Block, Scaling, WindowReader
+from delta.results.samples.window_reader import Block, Scaling, WindowReader
 from delta.view.context import ViewContext
 from delta.view.panels import (
     BLUE,

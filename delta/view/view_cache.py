@@ -10,7 +10,7 @@ import xarray as xr
 
 from delta.analysis.summary import POWER
 from delta.physics.modes import ModeSearch
-from delta.results.auto_power import new_mode_search, search_chunks
+from delta.results.averages.auto_power import new_mode_search, search_chunks
 from delta.results.snapshot import RunSnapshot
 from delta.view.panels import Floats
 

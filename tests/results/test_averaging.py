@@ -8,7 +8,8 @@ import scipy.signal
 import xarray as xr
 
 import delta
-from delta.results import parallel, sample_spectra
+from delta.results import parallel
+from delta.results.samples import sample_spectra
 from tests.formats.samples import FORMAT_1
 from tests.support.oracle import Oracle, correlation, cross_spectra, mixed_noise
 from tests.support.pulsed import FILTERS, pulsed_run

@@ -8,7 +8,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import delta
-from delta.results import block_analysis, window_reader
+from delta.results.samples import block_analysis, window_reader
 from tests.support.oracle import correlation
 from tests.support.pulsed import (
     FILTERS,

@@ -11,7 +11,8 @@ import xarray as xr
 
 import delta
 from delta.bench.inline import read_chunks, run_inline
-from delta.results import block_analysis, parallel
+from delta.results import parallel
+from delta.results.samples import block_analysis
 from delta.sources import open_source
 from delta.storage import store_for
 from tests.support.oracle import mixed_noise

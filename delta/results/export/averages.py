@@ -9,8 +9,8 @@ import xarray as xr
 from delta.errors import InputError
 from delta.results.export.arrays import ExportedArray, labels_only
 from delta.results.export.request import Request
-from delta.results.question import Question
 from delta.results.run_averages import AverageMethods
+from delta.results.samples.question import Question
 from delta.results.snapshot import RunSnapshot
 
 # An average has at least this many variables on (pair, frequency).

@@ -11,9 +11,14 @@ from delta.model.lazy_array import LazyArray
 from delta.model.output import channel_coordinates
 from delta.results.export.arrays import Block, ExportedArray, labels_only
 from delta.results.export.request import Request
+from delta.results.samples.time_series import (
+    SeriesBlock,
+    SignalSeries,
+    SpectrogramSeries,
+    TimeSeries,
+)
+from delta.results.samples.windows import chunks_of
 from delta.results.snapshot import RunSnapshot
-from delta.results.time_series import SeriesBlock, SignalSeries, SpectrogramSeries, TimeSeries
-from delta.results.windows import chunks_of
 from delta.storage.samples import samples_output
 
 

@@ -12,11 +12,11 @@ from delta.config.analyses import AnalysisSettings
 from delta.errors import InputError
 from delta.physics.averages import Average, BlockSpectra, Pairs, average_spectra
 from delta.results.arguments import validate_channel
-from delta.results.cross_sources import CrossSource, all_sources, choose_source
+from delta.results.averages.cross_sources import CrossSource, all_sources, choose_source
+from delta.results.averages.window_parts import divide_windows, map_stored_chunks
 from delta.results.parallel import require_memory
-from delta.results.question import SAMPLES, Question
-from delta.results.sample_spectra import compute_cross_spectra
-from delta.results.window_parts import divide_windows, map_stored_chunks
+from delta.results.samples.question import SAMPLES, Question
+from delta.results.samples.sample_spectra import compute_cross_spectra
 
 # Computing is much cheaper than reading if a chunk's stored spectra are larger than both of these.
 MAX_READ_BYTES = 4_000_000

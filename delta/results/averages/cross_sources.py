@@ -15,7 +15,7 @@ from delta.errors import InputError, suggest
 from delta.model.channels import Indices
 from delta.model.output import Output
 from delta.physics.averages import Pairs
-from delta.results.question import SAMPLES
+from delta.results.samples.question import SAMPLES
 from delta.results.snapshot import Rows, RunSnapshot, unscale
 
 

@@ -12,8 +12,8 @@ from delta.analysis.screening import ABSENT, NOT_FINITE, NOT_FINITE_NEARBY
 from delta.model.channels import Indices
 from delta.model.timebase import Span
 from delta.results.cache import SummaryCache
+from delta.results.samples.windows import chunks_of
 from delta.results.snapshot import RunSnapshot
-from delta.results.windows import chunks_of
 
 # The chunks that were read last are kept, for the next block and for the pass after the mean's.
 CACHE_BYTES = 120_000_000

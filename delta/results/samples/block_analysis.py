@@ -23,10 +23,10 @@ from delta.model.segments import MIN_SEGMENTS
 from delta.physics.averages import average_spectra
 from delta.registry.analyses import kind_spec
 from delta.results.buffer_pool import BufferPool
-from delta.results.question import Question
-from delta.results.sample_spectra import MAX_SUMMED_SEGMENTS, compute_cross_spectra
-from delta.results.window_reader import Block, WindowReader
-from delta.results.windows import Window
+from delta.results.samples.question import Question
+from delta.results.samples.sample_spectra import MAX_SUMMED_SEGMENTS, compute_cross_spectra
+from delta.results.samples.window_reader import Block, WindowReader
+from delta.results.samples.windows import Window
 from delta.spectral.cross import all_lags
 from delta.spectral.signal import Floats, Signal, central_moments, pooled_standard_moment
 from delta.spectral.spectra import Spectra, join_spectra, require_range

@@ -19,11 +19,11 @@ from delta.model.output import Output
 from delta.model.segments import MIN_SEGMENTS
 from delta.model.timebase import Span
 from delta.results.parallel import map_in_threads
-from delta.results.question import SAMPLES, Question
+from delta.results.samples.question import SAMPLES, Question
+from delta.results.samples.window_reader import THREADS_BYTES
+from delta.results.samples.windows import Window, stft_attributes, window_attributes
 from delta.results.snapshot import RunSnapshot
 from delta.results.user_warnings import warn_user
-from delta.results.window_reader import THREADS_BYTES
-from delta.results.windows import Window, stft_attributes, window_attributes
 
 MAX_EXACT_CHUNKS = 2
 # One request to the store is for this many chunks, or fewer if they would exceed the bytes.

@@ -11,11 +11,15 @@ from delta.analysis.summary import POWER, SUMMARY
 from delta.config.section import Interval
 from delta.physics.maps import power_map
 from delta.physics.modes import ModeSearch
-from delta.results.question import Question
-from delta.results.sample_spectra import compute_auto_power
+from delta.results.averages.window_parts import (
+    divide_windows,
+    map_stored_chunks,
+    warn_of_missing_chunks,
+)
+from delta.results.samples.question import Question
+from delta.results.samples.sample_spectra import compute_auto_power
 from delta.results.snapshot import RunSnapshot
 from delta.results.user_warnings import warn_user
-from delta.results.window_parts import divide_windows, map_stored_chunks, warn_of_missing_chunks
 from delta.spectral.signal import Floats
 
 

@@ -21,10 +21,10 @@ from delta.errors import InputError
 from delta.model.channels import Indices
 from delta.model.formatting import format_bytes
 from delta.model.timebase import Span
-from delta.results.chunk_reader import ChunkReader, Mask
 from delta.results.parallel import map_in_threads, question_threads
+from delta.results.samples.chunk_reader import ChunkReader, Mask
+from delta.results.samples.windows import Window, chunks_of
 from delta.results.snapshot import RunSnapshot
-from delta.results.windows import Window, chunks_of
 from delta.spectral.signal import Floats, Signal, block_means
 
 # A block has about this many samples in all its channels together.

@@ -21,12 +21,12 @@ from delta.model.segments import significance
 from delta.physics.segment_counts import SegmentCounter, SegmentRun
 from delta.results.analysis_call import empty_result, make_entries
 from delta.results.arguments import Steps, StftChanges, Windows, validate_arguments
-from delta.results.block_analysis import BlockAnalysis
 from delta.results.parallel import require_memory
-from delta.results.question import Question
+from delta.results.samples.block_analysis import BlockAnalysis
+from delta.results.samples.question import Question
+from delta.results.samples.window_reader import WindowReader
+from delta.results.samples.windows import find_windows, stft_attributes, window_attributes
 from delta.results.snapshot import RunSnapshot
-from delta.results.window_reader import WindowReader
-from delta.results.windows import find_windows, stft_attributes, window_attributes
 from delta.spectral.builds import Precision
 
 

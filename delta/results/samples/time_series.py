@@ -26,10 +26,10 @@ from delta.results.arguments import (
     validate_windows,
 )
 from delta.results.parallel import require_memory
+from delta.results.samples.window_reader import Block, WindowReader
+from delta.results.samples.windows import find_windows, stft_attributes, window_attributes
 from delta.results.snapshot import RunSnapshot
 from delta.results.user_warnings import warn_user
-from delta.results.window_reader import Block, WindowReader
-from delta.results.windows import find_windows, stft_attributes, window_attributes
 from delta.spectral.signal import Floats, Signal
 
 if TYPE_CHECKING:

@@ -12,9 +12,9 @@ from delta.model.channels import Indices
 from delta.physics.averages import BlockSpectra, Pairs
 from delta.physics.segment_counts import SegmentRun
 from delta.results.parallel import map_in_threads, question_threads
-from delta.results.question import Question
-from delta.results.window_reader import BLOCK_SAMPLES, Block, Scaling, WindowReader
-from delta.results.windows import Window
+from delta.results.samples.question import Question
+from delta.results.samples.window_reader import BLOCK_SAMPLES, Block, Scaling, WindowReader
+from delta.results.samples.windows import Window
 from delta.spectral.builds import COMPLEX
 from delta.spectral.cross import QuantityRequest, cross_pass
 from delta.spectral.signal import Floats

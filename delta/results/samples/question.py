@@ -23,8 +23,8 @@ from delta.results.arguments import (
     validate_stft,
     validate_windows,
 )
+from delta.results.samples.windows import Window, find_windows
 from delta.results.snapshot import RunSnapshot
-from delta.results.windows import Window, find_windows
 from delta.spectral.cross import all_bins
 from delta.spectral.signal import Floats
 from delta.spectral.windows import make_window
