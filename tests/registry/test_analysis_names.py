@@ -26,7 +26,7 @@ MAY_KNOW_NAMES = {
     "spectral/cross.py": "The cross family's kernel calls its quantities by the same names.",
     "spectral/gpu_spectra.py": "So does that kernel's GPU version.",
     "bench/agreement.py": "It has a measure of error for each of the paper's four analyses.",
-    "results/averages/cross_sources.py": "It looks for the stored results from which S can be rebuilt.",
+    "results/averages/cross_sources.py": "It looks for stored results that give S.",
 }
 KIND_OF_AN_ANALYSIS = re.compile(r"(output|analysis)\.kind")
 
