@@ -55,7 +55,7 @@ class Plan:
             for batch in self.batches
             if batch.input_form is InputForm.SIGNAL_WITH_MARGINS
             for output in batch.outputs
-            if output.is_by_sample
+            if output.is_time_series
         }
 
     def compute(
@@ -98,7 +98,7 @@ def trim_stft(stft: Stft, analyses: Sequence[Analysis]) -> Stft:
     spectral = [each for each in analyses if each.batch_class.input_form is InputForm.SPECTRA]
     if not spectral:  # An STFT cannot be empty.
         return dataclasses.replace(stft, channels=stft.channels[:1], bins=range(1))
-    members = np.concatenate([rows for each in spectral for rows in each.output.members()])
+    members = np.concatenate([rows for each in spectral for rows in each.output.row_channels()])
     channels = np.flatnonzero(np.bincount(members)).astype(np.int32)
     bins = enclosing_range([each.batch_class.bins_needed(each) for each in spectral])
     return dataclasses.replace(stft, channels=channels, bins=bins)
@@ -142,7 +142,7 @@ def _divide_group(group: list[Analysis], stft: Stft, batch_bytes: float) -> Iter
             "channels or a lower stft.nfft"
         )
     outputs = [msgspec.structs.replace(each.output, part_rows=part_rows) for each in group]
-    ref, cmp = first.output.members()
+    ref, cmp = first.output.row_channels()
     for part in range(outputs[0].n_parts):
         # A result without rows has a single part, to which all its channels or pairs contribute.
         rows = slice(part * part_rows, (part + 1) * part_rows) if first.output.over else slice(None)

@@ -13,7 +13,7 @@ from delta.analysis.families.base import Arrays
 from delta.analysis.screening import Screen
 from delta.analysis.signal_info import SignalInfo
 from delta.config.settings import StftSettings
-from delta.model.output import SAMPLE, Axis, Output, packed_rows
+from delta.model.output import SAMPLE, Axis, Output, row_fields
 from delta.model.timebase import Timebase
 from delta.spectral.builds import COMPLEX
 from delta.spectral.cross import QuantityRequest, cross_pass
@@ -75,7 +75,7 @@ class Summary:
         block_size = _choose_block_size(timebase.longest_chunk, max_points)
 
         def channel_output(name: str, unit: str, dtype: str, axis: Axis) -> Output:
-            rows = packed_rows(stft.channels)
+            rows = row_fields(stft.channels)
             return Output(
                 name=name, kind=name, unit=unit, dtype=dtype, over="channel", axes=[axis], **rows
             )
@@ -104,7 +104,7 @@ class Summary:
             over="pair",
             axes=[frequency],
             swap="conjugate",
-            **packed_rows(ref, cmp),
+            **row_fields(ref, cmp),
         )
         neighbours = tile_pairs(ref, cmp, n_channels)
         return cls([*outputs, cross], signal_info, stft, neighbours, block_size)

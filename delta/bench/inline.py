@@ -60,7 +60,7 @@ def run_inline(
     ):
         job = Job.of(run_id, shot, store, config)
         store.require_writable()
-        record = run_setup.begin(job, config)
+        record = run_setup.create_run(job, config)
         with (
             LedgerWriter(job, record, 0, lambda _done, _total: None, stop) as ledger_writer,
             Pipeline(job, workers, 1, stop, settle) as pipeline,

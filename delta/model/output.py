@@ -75,8 +75,8 @@ class Output(Struct, frozen=True, dict=True, kw_only=True):
     over : {"pair", "channel", None}
         What each row stands for.
     ref, cmp : list of (int, int)
-        Each row's channel numbers, encoded as runs of (first, count). `cmp` is empty for a result
-        over channels.
+        Each row's reference channel and the channel that is compared with it, as numbers encoded in
+        runs of (first, count). `cmp` is empty for a result over channels.
     axes : list of Axis
         The axes of a row.
     swap : str
@@ -84,7 +84,7 @@ class Output(Struct, frozen=True, dict=True, kw_only=True):
     part_rows : int
         A result is computed and stored in parts of this many rows. The last may be shorter.
     time_s : (float, float) or None
-        For a result by sample, the time window that is wanted. None means all.
+        For a time series, the time window that is wanted. None means all.
     """
 
     name: str
@@ -105,7 +105,7 @@ class Output(Struct, frozen=True, dict=True, kw_only=True):
         return self.axes[-1]
 
     @property
-    def is_by_sample(self) -> bool:
+    def is_time_series(self) -> bool:
         """Whether each row is a time series that continues from chunk to chunk."""
         return [axis.name for axis in self.axes] == [SAMPLE]
 
@@ -166,16 +166,18 @@ class Output(Struct, frozen=True, dict=True, kw_only=True):
         """The attributes of the result as an xarray array."""
         return {"kind": self.kind, "units": self.unit}
 
-    def members(self) -> tuple[Indices, Indices]:
+    def row_channels(self) -> tuple[Indices, Indices]:
         """Return the ref and the cmp channel number of each row."""
-        return _unpack(self.ref, rising=not self.cmp), _unpack(self.cmp, rising=True)
+        return _run_length_decode(self.ref, rising=not self.cmp), _run_length_decode(
+            self.cmp, rising=True
+        )
 
     def rows_of(
         self, ref: Indices, cmp: Indices, n_channels: int
     ) -> tuple[Indices, NDArray[np.bool_]]:
         """Return each pair's row, or -1 if it has none, and whether it is stored swapped."""
         table = np.full((n_channels, n_channels), -1, np.int32)
-        table[self.members()] = np.arange(self.n_rows)
+        table[self.row_channels()] = np.arange(self.n_rows)
         is_swapped = table[ref, cmp] < 0
         return np.where(is_swapped, table[cmp, ref], table[ref, cmp]), is_swapped
 
@@ -191,7 +193,7 @@ class Output(Struct, frozen=True, dict=True, kw_only=True):
     def coordinates(self, channels: Channels) -> dict[str, Coordinate]:
         """Return the xarray coordinates of one chunk's result: its axes and its channels."""
         names = np.array(channels.names)
-        ref, cmp = self.members()
+        ref, cmp = self.row_channels()
         coordinates: dict[str, Coordinate] = {
             axis.name: (axis.name, axis.values, {"units": axis.unit} if axis.unit else {})
             for axis in self.axes
@@ -234,7 +236,7 @@ def rows_per_part(n_rows: int, max_rows: float) -> int:
     return part_rows
 
 
-def pack(channels: Indices, rising: bool) -> list[tuple[int, int]]:
+def run_length_encode(channels: Indices, rising: bool) -> list[tuple[int, int]]:
     """Encode channel numbers as runs of (first, count).
 
     Within a run the numbers rise by one if `rising`, and are equal otherwise. The 18,528 pairs of
@@ -245,7 +247,7 @@ def pack(channels: Indices, rising: bool) -> list[tuple[int, int]]:
     return list(zip(channels[starts].tolist(), counts.tolist(), strict=True))
 
 
-def _unpack(runs: list[tuple[int, int]], rising: bool) -> Indices:
+def _run_length_decode(runs: list[tuple[int, int]], rising: bool) -> Indices:
     """Decode runs of (first, count) into channel numbers."""
     first, counts = np.array(runs, np.int32).reshape(-1, 2).T
     channels: Indices = np.repeat(first, counts)
@@ -254,7 +256,11 @@ def _unpack(runs: list[tuple[int, int]], rising: bool) -> Indices:
     return channels
 
 
-def packed_rows(ref: Indices, cmp: Indices | None = None) -> dict[str, Any]:
+def row_fields(ref: Indices, cmp: Indices | None = None) -> dict[str, Any]:
     """Return the `ref`, `cmp` and `part_rows` of an `Output` that has these rows in one part."""
-    cmp_runs = [] if cmp is None else pack(cmp, rising=True)
-    return {"ref": pack(ref, rising=cmp is None), "cmp": cmp_runs, "part_rows": len(ref)}
+    cmp_runs = [] if cmp is None else run_length_encode(cmp, rising=True)
+    return {
+        "ref": run_length_encode(ref, rising=cmp is None),
+        "cmp": cmp_runs,
+        "part_rows": len(ref),
+    }

@@ -37,7 +37,7 @@ def run_processor(config: Config, run_id: str | None, stop: Stop) -> str:
             if record is None:
                 header = run_setup.with_default_shot(receiver.connect(), config)
                 run_setup.warn_if_source_differs(header, local_header)
-                record = run_setup.find_run_to_continue(header, receiver, store, run_id, config)
+                record = run_setup.find_unfinished_live_run(header, receiver, store, run_id, config)
             run_id = record.run_id if record else run_id or new_run_id(header.shot)
             analyse_stream(config, workers, store, receiver, run_id, record or header, stop)
     return run_id
@@ -74,7 +74,7 @@ def analyse_stream(
         record = None
         header = replace(start, placement=start.placement | workers.cpu_sets)
     elif run_setup.is_complete(store, start):
-        run_setup.confirm_complete(start, receiver)
+        run_setup.tell_sender_run_is_complete(start, receiver)
         return
     else:
         record = start
@@ -83,14 +83,14 @@ def analyse_stream(
     job = Job.of(run_id, shot, store, config, record)
     receiver.require_archivable(shot.header)
     if record:
-        record, attempt = run_setup.resume(job, stop)
+        record, attempt = run_setup.take_over_run(job, stop)
         run_setup.warn_if_samples_differ(record, config)
     else:
-        record = run_setup.begin(job, config)
+        record = run_setup.create_run(job, config)
         attempt = 0
 
     # `flush` may offer an older stream first, and goes on to the next if it is turned away.
-    is_strict = not (attempt and run_setup.is_sent_once(record.header, receiver))
+    is_strict = not (attempt and run_setup.is_unrepeatable(record.header, receiver))
 
     def settle(entry: Entry, may_ack: bool) -> None:
         ledger_writer.add_entry(entry, settles=may_ack)

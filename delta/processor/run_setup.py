@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 def check_before_connecting(
     config: Config, store: Store, run_id: str | None
 ) -> tuple[Record | None, Header | None]:
-    """Raise InputError for whatever can be refused before a sender is there.
+    """Check the config, the run to resume and the disk space, before connecting to a sender.
 
     Return the run to resume, if any, and the source's header if this machine can read the source.
     """
@@ -61,7 +61,7 @@ def is_complete(store: Store, record: Record) -> bool:
     return store.state(record.run_id).status == "complete"
 
 
-def is_sent_once(header: Header, receiver: ChunkReceiver) -> bool:
+def is_unrepeatable(header: Header, receiver: ChunkReceiver) -> bool:
     """Return whether acked chunks can never be had again, as with a live producer."""
     return header.timebase.is_live and receiver.sender_drops_acked
 
@@ -88,7 +88,7 @@ def warn_if_source_differs(header: Header, local_header: Header | None) -> None:
         )
 
 
-def find_run_to_continue(
+def find_unfinished_live_run(
     header: Header, receiver: ChunkReceiver, store: Store, run_id: str | None, config: Config
 ) -> Record | None:
     """Return the unfinished run of the same live stream, which a new run would split in two.
@@ -98,7 +98,7 @@ def find_run_to_continue(
     if (unfinished_id := find_unfinished_run(store, header)) is None:
         return None
     may_be_another = run_id is not None and not identifies_samples(header)
-    if may_be_another or not is_sent_once(header, receiver):
+    if may_be_another or not is_unrepeatable(header, receiver):
         log.info(
             "run %s has part of this source, and --run-id %s would resume it",
             unfinished_id,
@@ -113,7 +113,7 @@ def find_run_to_continue(
     return find_run_to_resume(store, unfinished_id, config)
 
 
-def begin(job: Job, config: Config, record: Record | None = None) -> Record:
+def create_run(job: Job, config: Config, record: Record | None = None) -> Record:
     """Create a new run in the store, and return its record, which by default is made here."""
     shot = job.shot
     store = job.store
@@ -129,7 +129,7 @@ def begin(job: Job, config: Config, record: Record | None = None) -> Record:
     return record
 
 
-def resume(job: Job, stop: Stop) -> tuple[Record, int]:
+def take_over_run(job: Job, stop: Stop) -> tuple[Record, int]:
     """Take over a run once no other processor has it. Return its record and attempt number."""
     store = job.store
     run_id = job.run_id
@@ -160,7 +160,7 @@ def warn_if_samples_differ(record: Record, config: Config) -> None:
         )
 
 
-def confirm_complete(record: Record, receiver: ChunkReceiver) -> None:
+def tell_sender_run_is_complete(record: Record, receiver: ChunkReceiver) -> None:
     """Tell the sender that the run is complete, in case an earlier processor died before that."""
     log.info("run %s is complete already", record.run_id)
     everything = ChunkSet.below(record.n_chunks)

@@ -47,7 +47,7 @@ class _ChunkArray(LazyArray):
                     block = block.take(index, axis)
                 if self._is_scaled:
                     rms = snapshot.rms(chunk)
-                    ref, cmp = output.members()
+                    ref, cmp = output.row_channels()
                     block = unscale(block, (rms[ref] * rms[cmp if len(cmp) else ref])[rows])
                 values[i] = block.reshape(values.shape[1:])
 
@@ -75,7 +75,7 @@ class _SampleArray(_ChunkArray):
 
 def lazy_result(snapshot: RunSnapshot, output: Output) -> xr.DataArray:
     """Return a stored result with its coordinates, without reading any of its values."""
-    if output.is_by_sample:
+    if output.is_time_series:
         kept = samples_kept(snapshot.record, output)
         since_start_s = output.axis.values
         times = [

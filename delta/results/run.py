@@ -260,7 +260,7 @@ class Run(SampleMethods, AverageMethods):
             raise InputError(f"{analysis} has no pairs: use run[{analysis!r}]{selector}")
         ref_index = channels.index(ref)
         cmp_index = channels.index(cmp)
-        refs, cmps = output.members()
+        refs, cmps = output.row_channels()
         rows = np.flatnonzero((refs == ref_index) & (cmps == cmp_index))
         if len(rows):
             return self[analysis].isel(pair=rows[0]).load()

@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from delta.model.output import Output, pack
+from delta.model.output import Output, run_length_encode
 
 Rows = range | NDArray[np.integer[Any]]
 
@@ -40,7 +40,10 @@ def byte_ranges(
         itemsize = np.dtype(output.dtype).itemsize
         start = offset + columns.start * itemsize
         return [(start + int(row) * size, len(columns) * itemsize) for row in rows]
-    return [(offset + first * size, count * size) for first, count in pack(np.asarray(rows), True)]
+    return [
+        (offset + first * size, count * size)
+        for first, count in run_length_encode(np.asarray(rows), True)
+    ]
 
 
 def read_rows(

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from delta.config.storage_settings import StorageSettings
 from delta.errors import StoreError
 from delta.model.messages import ChunkData, Header, SenderSamples, checksum
-from delta.model.output import SAMPLE, Axis, Output, packed_rows
+from delta.model.output import SAMPLE, Axis, Output, row_fields
 from delta.storage.base import PartKey, Store
 from delta.storage.ledger import Entry
 from delta.storage.record import Record
@@ -48,7 +48,7 @@ def samples_output(header: Header, results: Collection[Output] = ()) -> Output:
         dtype=header.dtype,
         over="channel",
         axes=[Axis(SAMPLE, "s", count=timebase.longest_chunk, step=1 / timebase.fs)],
-        **packed_rows(np.arange(len(header.channels), dtype=np.int32)),
+        **row_fields(np.arange(len(header.channels), dtype=np.int32)),
     )
 
 

@@ -57,7 +57,7 @@ def analysis_result(context: ViewContext) -> Panel:
     band_hz = context.options.band_hz
     row, is_swapped, title = _nearest_row(context, output)
     panel = Panel(title=title, x_label=TIME_LABEL, y_label="", layers=[], shape="wide")
-    if output.is_by_sample:
+    if output.is_time_series:
         curve = Curve(*read_trace(snapshot, output, row, context.options.time_s))
         label = axis_label(output.name, output.unit)
         return replace(panel, y_label=label, layers=[curve], x_range=context.options.time_s)
@@ -91,7 +91,7 @@ def _nearest_row(context: ViewContext, output: Output) -> tuple[int, bool, str]:
     """
     if output.over is None:
         return 0, False, output.name
-    refs, cmps = output.members()
+    refs, cmps = output.row_channels()
     names = context.channels.names
     cells = context.grid_cells
     to_ref = np.abs(cells - cells[context.ref]).sum(axis=1)
@@ -138,7 +138,7 @@ def _did_not_run_error(output: Output) -> InputError:
 def _channel_map(context: ViewContext, output: Output) -> Panel:
     """Map a result that has one number for each channel, as its mean over the time window."""
     mean, subtitle = _mean_over_window(context, output, lambda i: context.snapshot.read(output, i))
-    layout, values = ChannelLayout.arrange(context.channels, output.members()[0], mean)
+    layout, values = ChannelLayout.arrange(context.channels, output.row_channels()[0], mean)
     bad = layout.markers(np.isnan(values), "bad")
     scale = _colour_scale(output, values)
     return layout.panel(output.name, values, scale, [bad], subtitle=subtitle)

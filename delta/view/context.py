@@ -290,7 +290,7 @@ class ViewContext:
         """The index of the reference channel of the first analysis that has only one, if any."""
         for output in self.snapshot.record.outputs:
             if output.over == "pair":
-                refs = output.members()[0]
+                refs = output.row_channels()[0]
                 if (refs == refs[0]).all():
                     return int(refs[0])
         return None

@@ -102,7 +102,7 @@ class AnalysisFrames(Frames):
     ) -> None:
         self.name = output.name
         self.unit = output.unit
-        self.channels = output.members()[0]
+        self.channels = output.row_channels()[0]
         self.chunks = []
         self._snapshot = snapshot
         self._output = output

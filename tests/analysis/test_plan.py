@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from delta.analysis.shot_plan import plan_shot
 from delta.errors import InputError
-from delta.model.output import _unpack, pack
+from delta.model.output import _run_length_decode, run_length_encode
 from delta.sources import open_source
 from tests.support.records import load
 
@@ -58,4 +58,7 @@ def test_settings_that_do_not_fit_the_shot(tmp_path, shot_file, source, analysis
 
 @given(st.lists(st.integers(0, 5), min_size=1), st.booleans())
 def test_channel_numbers_survive_packing(channels, rising):
-    assert _unpack(pack(np.array(channels, np.int32), rising), rising).tolist() == channels
+    assert (
+        _run_length_decode(run_length_encode(np.array(channels, np.int32), rising), rising).tolist()
+        == channels
+    )

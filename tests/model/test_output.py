@@ -4,19 +4,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 from msgspec.structs import replace
 
-from delta.model.output import Axis, Output, packed_rows
+from delta.model.output import Axis, Output, row_fields
 
 
 def output_of(pairs, axis=Axis("lag", "s", 4)):  # noqa: B008  (it is frozen)
     ref, cmp = np.array(pairs, np.int32).T
-    rows = packed_rows(ref, cmp)
+    rows = row_fields(ref, cmp)
     return Output(name="x", kind="x", unit="", dtype="<f4", over="pair", axes=[axis], **rows)
 
 
 @given(st.lists(st.tuples(st.integers(0, 4), st.integers(0, 4)), min_size=1))
 def test_any_pairs_survive_their_encoding(pairs):
     output = output_of(pairs)
-    assert list(zip(*output.members(), strict=True)) == pairs
+    assert list(zip(*output.row_channels(), strict=True)) == pairs
     assert (output.shape, output.nbytes) == ((len(pairs), 4), 16 * len(pairs))
 
 

@@ -170,7 +170,7 @@ def begun_job(folder, storage, header_of=lambda header: header):
     with open_source(config) as source:
         header = header_of(source.header)
     job = Job.of("run", plan_shot(config, header), store_for(config.storage), config)
-    run_setup.begin(job, config)
+    run_setup.create_run(job, config)
     return job, header
 
 

@@ -17,7 +17,7 @@ from delta.config.analyses import AnalysisSettings
 from delta.config.section import Section
 from delta.errors import DeltaError, InputError, PrecisionError
 from delta.model.channels import Indices
-from delta.model.output import Axis, Output, packed_rows
+from delta.model.output import Axis, Output, row_fields
 from delta.registry.analyses import KindSpec
 from delta.spectral.builds import COMPLEX, REAL
 from delta.spectral.gpu_spectra import GpuSpectra
@@ -94,7 +94,7 @@ class Analysis:
             axes=self.batch_class.axes(self),
             swap=self.spec.swap,
             time_s=self.settings.time_s,
-            **packed_rows(self.ref, self.cmp),
+            **row_fields(self.ref, self.cmp),
         )
         return msgspec.structs.replace(output, part_rows=output.n_rows)
 

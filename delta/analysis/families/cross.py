@@ -59,7 +59,7 @@ class CrossBatch(Batch):
         """
         if analysis.kind != "cross_spectrum":
             return []
-        ref, cmp = analysis.output.members()
+        ref, cmp = analysis.output.row_channels()
         channels = np.union1d(ref, cmp)
         if np.isin(channels, ref[ref == cmp]).all():
             return []

@@ -77,13 +77,13 @@ def reanalyze(
             if record:
                 find_holder(store, run_id, record)
                 run_setup.warn_if_samples_differ(record, config)
-                record, attempt = run_setup.resume(job, stop)
+                record, attempt = run_setup.take_over_run(job, stop)
             else:
                 record = replace(new_record(job, config), origin=reference)
                 if is_same_store and job.samples:
                     record = replace(record, holder=holder)
                     job = dataclasses.replace(job, samples=None)
-                run_setup.begin(job, config, record)
+                run_setup.create_run(job, config, record)
                 attempt = 0
             selection = SampleSelection(held, header)
             reanalysis = ReanalysisJob(job, selection, holder, record.holder is not None, {})

@@ -48,7 +48,7 @@ class CrossSource:
     @cached_property
     def pairs(self) -> Pairs:
         """The indices of the ref and cmp channels of every stored pair."""
-        return self.output.members()
+        return self.output.row_channels()
 
     @property
     def outputs(self) -> list[Output]:
@@ -170,7 +170,7 @@ def all_sources(snapshot: RunSnapshot) -> Iterator[CrossSource]:
         powers = [output, *of_kind("auto_power")]
         if summary_power and record.summary_segmenting == record.segmenting:
             powers.insert(0, summary_power)
-        channels = np.union1d(*output.members())
+        channels = np.union1d(*output.row_channels())
         sources = [
             CrossSource(snapshot, output, phase, power)
             for power in powers
@@ -185,6 +185,6 @@ def all_sources(snapshot: RunSnapshot) -> Iterator[CrossSource]:
 
 def _auto_power_rows(output: Output) -> tuple[Rows, Indices]:
     """Return the rows of a result that hold auto-powers, and the channel of each."""
-    ref, cmp = output.members()
+    ref, cmp = output.row_channels()
     rows = np.flatnonzero(ref == cmp) if len(cmp) else np.arange(len(ref))
     return rows, ref[rows]

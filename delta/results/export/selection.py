@@ -74,7 +74,7 @@ def _select(
     snapshot: RunSnapshot, output: Output, array: xr.DataArray, origin: str, request: Request
 ) -> ExportedArray:
     """Select from the lazy `array` of a stored result. Pairs get the order that was asked for."""
-    time_dim = array.dims[-1 if output.is_by_sample else 0]
+    time_dim = array.dims[-1 if output.is_time_series else 0]
     times = _select_times(snapshot, output, array[time_dim].to_numpy(), request.windows_s)
     indexers: dict[Any, Any] = {time_dim: times}
     for axis in output.axes:
@@ -107,7 +107,7 @@ def _select_times(
     is_wanted = np.full(len(times_s), windows_s is None)
     for window_s in windows_s or ():
         chunks = snapshot.chunks_in(window_s)  # This also refuses a window outside the shot.
-        if output.is_by_sample:
+        if output.is_time_series:
             is_wanted[slice(*np.searchsorted(times_s, window_s))] = True
         else:
             is_wanted[chunks] = True
@@ -131,7 +131,7 @@ def _select_rows(
             rows[is_swapped] = -1
     wanted = channels.select(selection.channels, "channels")
     is_kept = rows >= 0
-    ref, cmp = output.members()
+    ref, cmp = output.row_channels()
     if output.over:
         is_kept &= np.isin(ref[rows], wanted)
     if output.over == "pair":

@@ -147,7 +147,7 @@ class BlockAnalysis:
         """Return results that follow from the mean spectra, for outputs that have the same rows."""
         question = self.question
         stft = self.plan.stft
-        ref, cmp = outputs[0].members()
+        ref, cmp = outputs[0].row_channels()
         members = self.reader.channels[np.stack([ref, cmp if len(cmp) else ref])]
         band = question.bin_hz * np.array(self.plan.batches[0].analyses[0].bins)[[0, -1]]
         arrays = {output.name: np.empty(output.shape, output.dtype) for output in outputs}

@@ -85,7 +85,7 @@ def analyze_windows(
     )
     result = result.copy(data=work.compute(options.threads, options.device))
 
-    if "time" in result.dims and any(output.is_by_sample for output in outputs):
+    if "time" in result.dims and any(output.is_time_series for output in outputs):
         result.coords["time"] = ("time", work.sample_times(), {"units": "s"})
     has_significance = any(analysis.spec.has_significance for analysis in analyses)
     result.coords.update(_segment_coordinates(work, outputs, has_significance))
@@ -104,7 +104,7 @@ def _resolve(
 ) -> tuple[Indices, list[Analysis]]:
     """Return the channels that the entries need, and the analyses of a signal of only those."""
     analyses = [analysis for entry in entries for analysis in resolve_entry(entry, "", signal_info)]
-    members = [rows for analysis in analyses for rows in analysis.output.members()]
+    members = [rows for analysis in analyses for rows in analysis.output.row_channels()]
     channels = np.unique(np.concatenate(members)).astype(np.int32)
     subset = replace(signal_info, channels=signal_info.channels.subset(channels))
 
@@ -135,7 +135,7 @@ def _segment_coordinates(
     counter = SegmentCounter(
         output.n_rows if output else 1, question.segmenting, question.stft_window
     )
-    members = [rows for rows in output.members() if len(rows)] if output else []
+    members = [rows for rows in output.row_channels() if len(rows)] if output else []
     for block in blocks:
         is_masked = np.zeros(output.n_rows if output else 1, bool)
         for rows in members:
@@ -153,7 +153,7 @@ def _midpoints(outputs: list[Output], signal_info: SignalInfo) -> dict[str, Coor
     by_dimension = {output.over: output for output in outputs}
     if "pair" not in by_dimension:
         return {}
-    ref, cmp = by_dimension["pair"].members()
+    ref, cmp = by_dimension["pair"].row_channels()
     prefix = "pair_" if "channel" in by_dimension else ""
     return {
         prefix + name: ("pair", (positions[ref] + positions[cmp]) / 2, {"units": "m"})
