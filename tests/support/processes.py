@@ -12,6 +12,7 @@ from contextlib import suppress
 
 import psutil
 
+from delta.config.hop_settings import PORTS_PER_HOP
 from tests.support.parts import need_engine, program
 from tests.support.port_blocks import PortAllocator
 
@@ -32,7 +33,8 @@ def free_port(n_streams=1):
 def hop(engine="DataMan", **settings):
     """Return a config's `transport` or `relay` section, on free ports of loopback."""
     need_engine(engine)
-    port = free_port(49 if engine == "SST" else settings.get("streams", 1))
+    # SST may take any of a hop's ports, and a config whose two hops are closer is refused.
+    port = free_port(PORTS_PER_HOP // 2 if engine == "SST" else settings.get("streams", 1))
     return {"engine": engine, "params": {"IPAddress": "127.0.0.1", "Port": port}, **settings}
 
 

@@ -83,9 +83,13 @@ def test_a_bad_link_is_ridden_out(hop, producer, stop, caplog, monkeypatch, harm
     with Proxy(hop.port) as proxy:
         # The outage lasts until the receiver has noticed it.
         monkeypatch.setattr(caplog.handler, "filter", lambda record: proxy.mend() or record)
-        Consumer().receive(
-            replace(hop, port=proxy.port), stop, after_chunk=lambda i: i == 5 and harm(proxy)
-        ).has_it_all()
+
+        def strike(index):
+            # In a burst of several steps, the flipped bit may be in DataMan's unused padding.
+            if index == 5 or (index in (10, 15) and not caplog.records):
+                harm(proxy)
+
+        Consumer().receive(replace(hop, port=proxy.port), stop, after_chunk=strike).has_it_all()
     assert sending.result().have == ALL
     assert cause in caplog.text
     assert len(producer.supply.sent) <= 21 + 3 * len(producer.supply.resumed)
