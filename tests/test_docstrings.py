@@ -67,6 +67,7 @@ def example_folder(tmp_path_factory):
 
 
 @pytest.mark.parametrize("test", list(all_examples()))
+@pytest.mark.slow
 def test_the_example_runs(test, example_folder, tmp_path, monkeypatch):
     shutil.copytree(example_folder, tmp_path, copy_function=os.link, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)

@@ -16,6 +16,7 @@ HEAVY = {"xarray", "zarr", "scipy", "pymongo", "adios2", "mpi4py"}
         "delta.live.open_stream",
     ],
 )
+@pytest.mark.slow
 def test_workers_and_senders_import_nothing_heavy(module):
     program = f"import sys, {module}; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()

@@ -97,6 +97,7 @@ def test_after_any_kill_the_sender_still_has_the_margins(timebase, margin, lives
 @given(
     timebases, margins, st.integers(0, 40), st.integers(1, 30), st.randoms(use_true_random=False)
 )
+@pytest.mark.slow
 def test_what_a_spool_had_left_may_come_first(timebase, margin, start, count, random):
     stream = Stream(timebase, margin)
     stream.attempt(random, first=range(start, start + count))
@@ -106,6 +107,7 @@ def test_what_a_spool_had_left_may_come_first(timebase, margin, start, count, ra
 @given(
     timebases, margins, st.sets(st.integers(0, 44), max_size=20), st.randoms(use_true_random=False)
 )
+@pytest.mark.slow
 def test_chunks_that_never_come_are_gaps(timebase, margin, lost, random):
     stream = Stream(timebase, margin, lost)
     stream.attempt(random)

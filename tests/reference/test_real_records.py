@@ -80,6 +80,7 @@ def test_phase_locking_phase_and_power_match_fluctanas(shared):
         ("aug_30951_sxr", 1250, 256, 82_000, ["5", "18", "20"]),
     ],
 )
+@pytest.mark.slow
 def test_the_known_lines_are_found(shared, tmp_path, name, chunk_size, nfft, hz, rows):
     source = {"kind": "array", "path": shared / "data" / f"{name}.npz", "chunk_size": chunk_size}
     modes = stored_run(tmp_path, source, stft={"nfft": nfft}, analysis=["band_rms"]).modes()

@@ -199,6 +199,7 @@ def test_the_samples_fill_in_the_chunks_and_the_band_that_an_analysis_left_out(t
 
 
 @pytest.mark.parametrize("scales", [(1e-25, 1e-25), (1e25, 1e25), (1e-15, 1e15), (0, 1)], ids=str)
+@pytest.mark.slow
 def test_no_signal_is_too_large_or_too_small(tmp_path, monkeypatch, scales):
     monkeypatch.setattr(sample_spectra, "_batches", lambda tasks, _threads: [tasks])
     x = mixed_noise(2, 1000) * np.repeat(scales, 500)

@@ -115,6 +115,7 @@ def check_average(found, segments):
 @example(windows=[[0, 5330], [700, 1700], [4400, 5100]], name="lowpass", nfft=33, overlap=0.5)
 @example(windows=[[500, 2530], [3, 5000]], name="none", nfft=OWN_NFFT, overlap=0.5)
 @example(windows=[[930, 1400]], name="none", nfft=OWN_NFFT, overlap=0.5)  # One segment is good.
+@pytest.mark.slow
 def test_all_pairs_with_any_settings(run, windows, name, nfft, overlap):
     def ask():
         time_s = [seconds(window) for window in windows]

@@ -93,6 +93,7 @@ def test_any_part_of_long_chunks_is_read(tmp_path, storage):
 
 
 @pytest.mark.parametrize("dtype", ["i1", "u2", ">i2", "i8", "f2", "f4"])
+@pytest.mark.slow
 def test_zarr_and_xarray_read_the_samples_without_delta(tmp_path, dtype):
     samples = counts(360, dtype)
     pulsed_run(tmp_path, samples)

@@ -116,6 +116,7 @@ def test_frames_are_means_of_any_window_with_one_normalisation(run, seed):
         ({"reference_window_s": [0, 0.01]}, MASKED / SAMPLES[:, :1000].mean(axis=1)[:, None] - 1),
     ],
 )
+@pytest.mark.slow
 def test_the_whole_shot_has_about_200_frames_and_says_what_they_average(tmp_path, source, expected):
     times, values, subtitle = play(context_of(pulsed_run(tmp_path, source)))
     assert subtitle == "means over 710 µs, Nyquist 704.2 Hz"

@@ -133,6 +133,7 @@ def test_a_gap_in_the_recording_stays_blank(tmp_path):
         ({"R": np.arange(9) % 3.0, "z": np.arange(9) // 3.0}, "R [m]", "z [m]"),
     ],
 )
+@pytest.mark.slow
 def test_an_array_is_laid_out_as_its_channels_lie(tmp_path, places, x_label, y_label):
     source = array_source(tmp_path, mixed_noise(9, 2000), 1000, **places)
     run = stored_run(tmp_path, source, stft={"nfft": 64})

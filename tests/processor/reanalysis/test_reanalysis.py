@@ -161,6 +161,7 @@ def test_a_reanalysis_of_a_reanalysis_needs_only_the_first_run(tmp_path, noise, 
 
 
 @pytest.mark.parametrize("fate", ["deleted", "replaced"])
+@pytest.mark.slow
 def test_no_other_samples_stand_in_for_a_lost_original(tmp_path, noise, fate):
     source, _ = noise
     run = reanalyzed(tmp_path, stft={"nfft": 32})
@@ -269,6 +270,7 @@ def test_missing_chunks_stay_missing_until_the_original_has_them(tmp_path):
     assert_identical(run, stored_run(tmp_path, source, "streamed", **OTHER_SETTINGS))
 
 
+@pytest.mark.slow
 def test_only_the_past_of_an_unfinished_live_run_can_be_selected(tmp_path):
     source, _ = noise_source(tmp_path, n_samples=5000)
     store_part(tmp_path, source, range(3), is_live=True)

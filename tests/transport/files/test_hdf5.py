@@ -87,6 +87,7 @@ def test_a_shot_passes_through_a_folder_that_holds_four_chunks(deleting, produce
     assert not deleting.folder.exists()
 
 
+@pytest.mark.slow
 def test_a_corrupt_step_does_not_block_a_full_folder(deleting, producer, stop):
     deleting = replace(deleting, max_bytes=1)
     sending = producer.start(deleting)

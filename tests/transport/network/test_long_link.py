@@ -113,6 +113,7 @@ def test_a_streams_port_in_use_is_named(hop, stop):
     [(Line(0.2), 0.3), (Line(0, 1e6), 0.25), (Line(0.05, window_bytes=50_000), 0.3)],
     ids=["delay", "cap", "window"],
 )
+@pytest.mark.slow
 def test_the_emulator_is_never_faster_than_its_line(producer, line, least_s):
     data, port = bytes(range(250)) * 1200, free_port()
 
