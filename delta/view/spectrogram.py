@@ -127,7 +127,8 @@ def _from_samples(context: ViewContext, rows: Indices) -> tuple[Heatmap, str]:
     nfft = settings.nfft
     bin_hz = reader.fs / nfft
     bins = bins_around(context.options.band_hz or (0, np.inf), bin_hz, nfft // 2 + 1)
-    precision = snapshot.settings.precision
+    # One channel's segments have deep dips, so it gets the precision of `Run.spectrogram`.
+    precision = "double" if len(rows) == 1 else snapshot.settings.precision
     info = SignalInfo(context.channels.subset(rows), reader.fs, 0, nfft, precision, reader.unit)
     stft = replace(info.full_stft(settings), bins=bins)
     decimation = reader.preprocessing.decimation

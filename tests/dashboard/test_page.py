@@ -116,10 +116,7 @@ def test_a_run_in_progress(launch, visit, shot_file, tmp_path, request, backend,
         expected = 10 * np.log10(run.summary.auto_power.load().mean("channel")).T
     assert expected.shape == ((65, 780) if samples else (257, 5))
     wait_for(lambda: np.shape(dashboard.traces("spectrogram")[0]["z"]) == expected.shape, "the end")
-    shown = np.array(dashboard.traces("spectrogram")[0]["z"], float)
-    # Single segments have dips that are deeper than single precision resolves.
-    floor = float(expected.median()) - 30 if samples else -np.inf
-    assert_allclose(np.maximum(shown, floor), np.maximum(expected, floor), atol=1e-3)
+    assert_allclose(dashboard.traces("spectrogram")[0]["z"], expected, atol=1e-3)
     page.locator(".modes td", has_text=f"{run.modes().frequency[0].item() / 1e3:.2f}").wait_for()
     run.close()
     server.signal(signal.SIGINT)
