@@ -127,7 +127,7 @@ def _choose(
 def _holds_answer(source: CrossSource, question: Question, pairs: Pairs | None) -> bool:
     """Return whether a source should be read. Without samples, part of the answer has to do."""
     samples = question.snapshot.record.samples
-    if samples is None or pairs is None:
+    if samples is None or not question.snapshot.has_samples or pairs is None:
         return True
     if not (source.has(pairs).all() and source.has_band(question.band_hz or ALL_FREQUENCIES)):
         return False

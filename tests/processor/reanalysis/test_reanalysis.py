@@ -13,6 +13,7 @@ from delta.bench.inline import read_chunks, run_inline
 from delta.errors import DeltaError, InputError, StoreError
 from delta.model.timebase import Timebase
 from delta.processor.reanalysis import task
+from delta.results.averages import averaging
 from delta.results.listing import status_rows
 from delta.results.provenance import provenance
 from delta.results.run import snapshot_of
@@ -20,8 +21,9 @@ from delta.sources import open_source
 from delta.storage import store_at
 from tests.formats.samples import FORMAT_1
 from tests.support.ecei_files import TIME, write_ecei_file, write_exported_ecei_file
+from tests.support.oracle import Oracle
 from tests.support.reanalysis import OTHER_SETTINGS, assert_identical, reanalyzed
-from tests.support.records import check_noise_run, load, noise_source, stored_run
+from tests.support.records import FS, check_noise_run, load, noise_source, stored_run
 
 FIRST_SETTINGS = {"stft": {"nfft": 64}, "analysis": ["auto_power"]}
 WINDOW_S = 0.0123, 0.0456
@@ -158,6 +160,17 @@ def test_a_reanalysis_of_a_reanalysis_needs_only_the_first_run(tmp_path, noise, 
     assert not (tmp_path / "runs").exists()
     assert not (moved / "fourth/samples.zarr").exists()
     np.testing.assert_array_equal(fourth.signal((0.015, 0.025)), samples[1:4, 1500:2500])
+
+
+def test_stored_spectra_of_any_size_are_averaged_once_the_original_is_lost(
+    tmp_path, noise, monkeypatch
+):
+    monkeypatch.setattr(averaging, "MAX_READ_BYTES", 0)
+    monkeypatch.setattr(averaging, "MAX_READ_PER_SAMPLE_BYTE", 0)
+    run = reanalyzed(tmp_path, stft={"nfft": 32}, analysis=["cross_spectrum"])
+    shutil.rmtree(tmp_path / "runs/run")
+    mean = run.average((0.01, 0.02), ref="0", cmp="3")
+    Oracle(noise[1][:, 1000:2000], [0], [3], FS, 32).check("coherence", mean.coherence)
 
 
 @pytest.mark.parametrize("fate", ["deleted", "replaced"])
