@@ -157,6 +157,14 @@ class Screen:
         return origin, volts_per_count / level
 
 
+def is_masked_for(reasons: list[str], *, mask_bad: bool) -> bool:
+    """Return whether the reasons in a ledger entry mask a channel's recorded samples.
+
+    A fault in a neighbouring chunk does not, because it matters only to the run's own filters.
+    """
+    return ABSENT in reasons or (mask_bad and reasons != [NOT_FINITE_NEARBY])
+
+
 def _radiometer_flags(
     samples: NDArray[Any], level: Floats, deviation: Floats, calibration: Calibration
 ) -> Flags:

@@ -131,8 +131,7 @@ def _describe_plan(shot_plan: ShotPlan) -> Iterator[Row]:
     """Yield rows for the source, its chunks, the preprocessing, each output and the summary."""
     header = shot_plan.header
     timebase = header.timebase
-    start_s = timebase.spans[0].start_s
-    end_s = timebase.spans[-1].end_s(timebase.fs)
+    start_s, end_s = timebase.extent_s
     channels = f"{len(header.channels)} channels at {timebase.fs / 1e3:g} kHz"
     yield "source", f"{header.source}: {channels}, {start_s:g} to {end_s:g} s"
 

@@ -18,6 +18,7 @@ Threads = Annotated[int, Meta(ge=1, le=1024)]
 Workers = Annotated[int, Meta(ge=1, le=100_000)]
 Device = Literal["cpu", "gpu"]
 
+MIN_NFFT = 8
 MAX_NFFT = 2**20
 MAX_ANALYSES = 256
 MAX_STEPS = 32
@@ -46,7 +47,7 @@ class SpoolSettings(Section, frozen=True, kw_only=True):
 class StftSettings(Section, frozen=True, kw_only=True):
     """How the short-time Fourier transform (STFT) cuts a chunk into segments of `nfft` samples."""
 
-    nfft: Annotated[int, Meta(ge=8, le=MAX_NFFT)] = 512
+    nfft: Annotated[int, Meta(ge=MIN_NFFT, le=MAX_NFFT)] = 512
     overlap: Annotated[float, Meta(ge=0, lt=1)] = 0.5
     window: str | list[str | float] = "hann"
     detrend: Literal["constant", "linear", "none"] = "constant"

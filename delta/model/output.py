@@ -168,9 +168,8 @@ class Output(Struct, frozen=True, dict=True, kw_only=True):
 
     def row_channels(self) -> tuple[Indices, Indices]:
         """Return the ref and the cmp channel number of each row."""
-        return _run_length_decode(self.ref, rising=not self.cmp), _run_length_decode(
-            self.cmp, rising=True
-        )
+        ref = _run_length_decode(self.ref, rising=not self.cmp)
+        return ref, _run_length_decode(self.cmp, rising=True)
 
     def rows_of(
         self, ref: Indices, cmp: Indices, n_channels: int

@@ -200,8 +200,7 @@ class Timebase(Struct, frozen=True, dict=True):
 
     def nothing_in(self, window_s: tuple[float, float], key: str) -> InputError:
         """Return the error for a time window, set by `key`, that holds no samples."""
-        start_s = self.spans[0].start_s
-        end_s = self.spans[-1].end_s(self.fs)
+        start_s, end_s = self.extent_s
         middle_s = sum(window_s) / 2
         before = [span for span in self.spans if span.start_s <= middle_s]
         if not before or middle_s >= end_s:

@@ -16,12 +16,12 @@ from delta.analysis.preprocessing import Preprocessing
 from delta.analysis.signal_info import bins_in_band
 from delta.analysis.summary import POWER
 from delta.config.section import Interval, Section, require_rising
-from delta.config.settings import MAX_NFFT
+from delta.config.settings import MAX_NFFT, MIN_NFFT
 from delta.config.steps import StepSettings
 from delta.errors import InputError
 from delta.model.channels import Channels
 from delta.model.chunkset import ChunkSet
-from delta.results.samples.windows import MIN_NFFT, Window, find_windows
+from delta.results.samples.windows import Window, find_windows
 from delta.results.snapshot import RunSnapshot
 from delta.storage.record import State
 from delta.view.time_series import shot_span

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from delta.analysis.preprocessing import Preprocessing
-from delta.analysis.screening import ABSENT, NOT_FINITE_NEARBY, Screen
+from delta.analysis.screening import Screen, is_masked_for
 from delta.analysis.summary import TRACE
 from delta.errors import InputError
 from delta.results.samples.window_reader import Block, WindowReader
@@ -196,8 +196,7 @@ class SampleFrames(Frames):
                 kept = np.flatnonzero((centres >= span.first_sample) & (centres < stop))
                 levels = levels[:, kept].astype(float)
                 for name, reasons in snapshot.bad_channels(chunk).items():
-                    is_masked = self._screen.mask_bad and reasons != [NOT_FINITE_NEARBY]
-                    if is_masked or ABSENT in reasons:
+                    if is_masked_for(reasons, mask_bad=self._screen.mask_bad):
                         levels[snapshot.channels.index(name)] = np.nan
                 if len(kept):
                     yield _Piece(centres[kept], levels, weights[kept])

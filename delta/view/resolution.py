@@ -4,8 +4,7 @@ from math import ceil, floor, inf, log2, sqrt
 from typing import Literal
 
 from delta.config.section import Interval
-from delta.config.settings import StftSettings
-from delta.results.samples.windows import MIN_NFFT
+from delta.config.settings import MIN_NFFT, StftSettings
 from delta.view.context import ViewContext
 
 # Work is counted in samples. Opening a chunk costs as much as reading and transforming this many.

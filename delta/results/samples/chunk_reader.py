@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from delta.analysis.screening import ABSENT, NOT_FINITE, NOT_FINITE_NEARBY
+from delta.analysis.screening import ABSENT, NOT_FINITE, is_masked_for
 from delta.model.channels import Indices
 from delta.model.timebase import Span
 from delta.results.cache import SummaryCache
@@ -129,7 +129,7 @@ class ChunkReader:
             masked = {
                 name
                 for name, reasons in faults.items()
-                if ABSENT in reasons or (mask_bad and reasons != [NOT_FINITE_NEARBY])
+                if is_masked_for(reasons, mask_bad=mask_bad)
             }
             without_spectra = self._as_mask(masked | self._flagged(chunk, NOT_FINITE))
             if self._has_steps:

@@ -10,15 +10,13 @@ from typing import Any
 from msgspec.structs import replace
 
 from delta.config.section import Interval
-from delta.config.settings import StftSettings
+from delta.config.settings import MIN_NFFT, StftSettings
 from delta.errors import InputError, ShortWindowError
 from delta.model.chunkset import ChunkSet
 from delta.model.segments import MIN_SEGMENTS
 from delta.model.timebase import Span
 from delta.results.snapshot import RunSnapshot
 from delta.results.user_warnings import warn_user
-
-MIN_NFFT = 8
 
 
 @dataclass(frozen=True)
@@ -132,8 +130,7 @@ def window_attributes(snapshot: RunSnapshot, windows: Sequence[Window]) -> dict[
         "n_windows": len(windows),
     }
     asked = [time for window in windows for time in window.time_s or ()]
-    start_s = timebase.spans[0].start_s
-    end_s = timebase.spans[-1].end_s(timebase.fs)
+    start_s, end_s = timebase.extent_s
     sample_s = 0.999 / timebase.fs
     if asked and (min(asked) < start_s - sample_s or max(asked) > end_s + sample_s):
         attributes["cut"] = f"to the recording, from {start_s:g} to {end_s:g} s"
