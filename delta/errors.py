@@ -110,6 +110,10 @@ class StoreError(DeltaError):
     """A store could not be reached, written or read."""
 
 
+class DamageError(StoreError):
+    """A stored part of a run is missing, or does not read back as it was written."""
+
+
 class StoppedError(DeltaError):
     """A signal has asked this process to stop.
 

@@ -17,8 +17,9 @@ from delta.config.senders import require_one_sender
 from delta.config.settings import Config
 from delta.errors import InputError
 from delta.middleman.relay import Relay
+from delta.model.checksums import checksum
 from delta.model.formatting import format_bytes, format_chunk_count
-from delta.model.messages import End, checksum
+from delta.model.messages import End
 from delta.placement.affinity import report_placement
 from delta.runtime.files import remove_if_empty
 from delta.runtime.progress import progress

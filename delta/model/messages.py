@@ -12,10 +12,10 @@ import msgspec
 import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
-from xxhash import xxh3_64_hexdigest
 
 from delta.errors import LinkError
 from delta.model.channels import MAX_CHANNELS, Channels, Indices
+from delta.model.checksums import CHECKSUM_PATTERN, checksum
 from delta.model.chunkset import MAX_CHUNKS, ChunkSet, Count, Index, Ranges
 from delta.model.formatting import format_bytes
 from delta.model.timebase import Timebase
@@ -25,7 +25,6 @@ STREAM_VERSION = 1
 # DataMan's reader crashes on a step over 128 MiB.
 MAX_CHUNK_BYTES = 120 * 2**20
 SAMPLE_DTYPE_PATTERN = re.compile(r"\|[iu]1|<[iuf][248]")
-CHECKSUM_PATTERN = re.compile(r"[0-9a-f]{16}")
 
 Codec = Literal["lz4", "zstd"]
 # For each role and each of its affinity groups: the CPU list of each thread or process.
@@ -319,11 +318,6 @@ def expected_chunks(header: Header, end: End | None) -> ChunkSet | None:
     if end is not None:
         return ChunkSet.below(end.n_chunks) - end.lost
     return None if header.timebase.is_live else ChunkSet.below(header.timebase.n_chunks)
-
-
-def checksum(data: bytes | memoryview, seed: int = 0) -> str:
-    """Return the 64-bit XXH3 hash of `data` as 16 hexadecimal digits."""
-    return xxh3_64_hexdigest(data, seed)
 
 
 class Versioned(Struct):

@@ -16,7 +16,8 @@ from numpy.typing import NDArray
 
 from delta.config.source_settings import SourceSettings
 from delta.errors import InputError
-from delta.model.messages import Header, checksum
+from delta.model.checksums import checksum
+from delta.model.messages import Header
 from delta.model.timebase import Span, Timebase
 from delta.runtime.files import require_expanded
 from delta.sources.position_overrides import override_positions

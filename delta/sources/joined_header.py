@@ -14,7 +14,8 @@ from delta.config.senders import sender_configs
 from delta.config.settings import Config
 from delta.errors import InputError
 from delta.model.channels import Channel, Channels
-from delta.model.messages import Calibration, Header, checksum
+from delta.model.checksums import checksum
+from delta.model.messages import Calibration, Header
 from delta.model.timebase import Timebase
 from delta.sources.base import stream_dtype
 from delta.sources.factory import open_source

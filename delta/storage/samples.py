@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from delta.config.storage_settings import StorageSettings
 from delta.errors import StoreError
-from delta.model.messages import ChunkData, Header, SenderSamples, checksum
+from delta.model.checksums import checksum
+from delta.model.messages import ChunkData, Header, SenderSamples
 from delta.model.output import SAMPLE, Axis, Output, row_fields
 from delta.storage.base import PartKey, Store
 from delta.storage.ledger import Entry

@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from delta.model.messages import checksum
+from delta.model.checksums import checksum
 
 # This placeholder is loaded as a config's shot number, to see where its paths have the number.
 ANY_SHOT = 987_654_321_012

@@ -12,7 +12,8 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from delta.config.placement import AffinitySettings
-from delta.model.messages import ChunkData, Codec, Compressed, Header, checksum
+from delta.model.checksums import checksum
+from delta.model.messages import ChunkData, Codec, Compressed, Header
 from delta.placement.affinity import AffinityGroup
 
 PIECE_BYTES = 2**18  # A piece stays in a core's cache between the shuffle and the codec.

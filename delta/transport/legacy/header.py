@@ -16,8 +16,9 @@ from numpy.typing import NDArray
 
 from delta.config.source_settings import SourceSettings
 from delta.errors import InputError
+from delta.model.checksums import checksum
 from delta.model.chunkset import MAX_CHUNKS, ChunkSet
-from delta.model.messages import Header, checksum
+from delta.model.messages import Header
 from delta.model.timebase import Span, Timebase
 from delta.sources.kstar.attributes import POSITION_KEYS, Attributes, configured_device
 from delta.sources.kstar.grid import COLUMNS, ROWS, as_ranges, channel_name, grid_channels

@@ -6,7 +6,7 @@ from collections import deque
 from contextlib import suppress
 from pathlib import Path
 
-from delta.model import messages
+from delta.model.checksums import checksum
 from delta.runtime.stop import Stop
 from delta.transport.adios.engine import Bytes, Engine
 from delta.transport.network.control import Bye, Contact, Sent, StreamsReady
@@ -63,7 +63,7 @@ class StripedWriter:
         engine.start_put(message, payload)
         self._busy.add(engine)
         self._n_put += 1
-        self._link.send(Sent(messages.checksum(message)))
+        self._link.send(Sent(checksum(message)))
 
     def note_taken(self) -> None:
         """Record that the receiver has read one more step."""
@@ -132,7 +132,7 @@ class StripedReader:
                 raise engine.timeout_error(timeout_s)
         step = engine.finish_get(self._stop)
         sent = self._announced.popleft()
-        if step is None or messages.checksum(step[0]) != sent.checksum:
+        if step is None or checksum(step[0]) != sent.checksum:
             raise TransferError("a step is corrupt, missing or doubled")
         self._n_taken += 1
         self._handle_messages()

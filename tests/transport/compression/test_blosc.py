@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from msgspec.structs import replace
 
 from delta.config.placement import AffinitySettings
-from delta.model.messages import ChunkData, Compressed, checksum
+from delta.model.checksums import checksum
+from delta.model.messages import ChunkData, Compressed
 from delta.model.timebase import Span, Timebase
 from delta.transport.compression.blosc import Compressor
 from delta.transport.spool import Spool
