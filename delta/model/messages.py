@@ -20,7 +20,9 @@ from delta.model.chunkset import MAX_CHUNKS, ChunkSet, Count, Index, Ranges
 from delta.model.formatting import format_bytes
 from delta.model.timebase import Timebase
 
-STREAM_VERSION = 1
+STREAM_VERSION = 2
+# Spools, stream files, archives and run records may hold a header of any of these versions.
+READABLE_VERSIONS = (1, 2)
 
 # DataMan's reader crashes on a step over 128 MiB.
 MAX_CHUNK_BYTES = 120 * 2**20
@@ -339,9 +341,9 @@ def decode(data: bytes) -> Message:
     """Return the message in `data`. Raise LinkError if it is malformed or of another version."""
     try:
         version = msgspec.json.decode(data, type=Versioned).version
-        if version not in (None, STREAM_VERSION):
+        if version not in (None, *READABLE_VERSIONS):
             raise LinkError(
-                f"the stream has format version {version} and this Delta reads version "
+                f"the stream has format version {version} and this Delta reads versions up to "
                 f"{STREAM_VERSION}: install the sender's release here"
             )
         message: Message = msgspec.json.decode(data, type=Message)

@@ -60,8 +60,8 @@ def test_a_header_beyond_the_limits(change, phrase):
 
 
 def test_another_version_is_told_apart_from_damage():
-    with pytest.raises(LinkError, match="has format version 2"):
-        decode(b'{"type": "something new", "version": 2}')
+    with pytest.raises(LinkError, match="has format version 3"):
+        decode(b'{"type": "something new", "version": 3}')
     with pytest.raises(MalformedError):
         decode(encode(HEADER)[:-1])
 

@@ -71,8 +71,8 @@ def test_strangers_are_refused_in_mid_run_and_disturb_nothing(
         if is_sealed:
             assert "sender has a secret and the receiver none" in refusal(hop)
         with monkeypatch.context() as patch:
-            patch.setattr(connect, "STREAM_VERSION", 2)
-            assert "stream version 2 was asked for" in refusal(own)
+            patch.setattr(connect, "STREAM_VERSION", 3)
+            assert "stream version 3 was asked for" in refusal(own)
 
     Consumer().receive(own, stop, after_chunk=intrude).has_it_all()
     sending.result()
