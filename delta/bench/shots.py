@@ -3,11 +3,11 @@
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 
 from delta.bench.kernels import FS, chunk
 from delta.runtime.files import sync
+from delta.runtime.hdf5 import create_hdf5, read_hdf5
 from delta.sources.kstar.recorded import GROUP
 from delta.sources.kstar.simulator import CHUNK_SIZE, START_S, simulate
 
@@ -26,7 +26,7 @@ def looped_shot(folder: Path, n_chunks: int, *, by_reference: bool = False) -> d
     n_samples = n_chunks * CHUNK_SIZE
     if not short.exists():
         simulate(short, 1 + LOOP_CHUNKS)
-    with h5py.File(short) as original, h5py.File(path, "w") as file:
+    with read_hdf5(short) as original, create_hdf5(path) as file:
         group = file.create_group(GROUP)
         group.attrs.update(original[GROUP].attrs)
         group.attrs["TriggerTime"] = [START_S, START_S + n_samples / FS]

@@ -18,7 +18,8 @@ COMPLEX_COMPONENTS = {"_real": np.real, "_imag": np.imag}
 def write_netcdf(path: Path, arrays: list[ExportedArray], provenance: dict[str, str]) -> None:
     """Write the file's attributes and the coordinates first, and then each array's values."""
     layout = Layout.of(arrays)
-    with h5netcdf.File(path, "w") as file:
+    # The file is new and has a temporary name, and some file systems have no locks.
+    with h5netcdf.File(path, "w", locking=False) as file:
         file.attrs.update(provenance)
         file.dimensions = layout.sizes
         for label in layout.label_arrays():

@@ -21,6 +21,7 @@ from delta.model.chunkset import ChunkSet
 from delta.model.messages import Calibration, Header
 from delta.model.timebase import Span, Timebase
 from delta.runtime.files import partial_path, sync
+from delta.runtime.hdf5 import create_hdf5, read_hdf5
 from delta.sources.base import Source
 
 log = logging.getLogger(__name__)
@@ -34,7 +35,7 @@ CHUNKS_DATASET = "delta_chunks"
 def is_archive(path: Path) -> bool:
     """Return whether a path is an archive that Delta wrote."""
     try:
-        with h5py.File(path) as file:
+        with read_hdf5(path) as file:
             return VERSION_ATTRIBUTE in file.attrs
     except OSError:  # The reader of the source's kind will say what is wrong with the file.
         return False
@@ -42,7 +43,7 @@ def is_archive(path: Path) -> bool:
 
 def archive_contents(path: Path) -> tuple[str, ChunkSet]:
     """Return the identity of the stream that an archive came from, and the chunks it holds."""
-    with h5py.File(path) as file:
+    with read_hdf5(path) as file:
         return _read_header(file).identity, ChunkSet.from_ranges(file[CHUNKS_DATASET][...].tolist())
 
 
@@ -57,7 +58,7 @@ def write_archive(
     timebase = _compact_timebase(header.timebase, chunks)
     partial = partial_path(path)
     try:
-        with h5py.File(partial, "w") as file:
+        with create_hdf5(partial) as file:
             file.attrs[VERSION_ATTRIBUTE] = ARCHIVE_VERSION
             file[HEADER_DATASET] = msgspec.json.encode(replace(header, timebase=timebase)).decode()
             file[CHUNKS_DATASET] = np.array(chunks.ranges())
@@ -79,7 +80,7 @@ class ArchiveSource(Source):
     """A source that reads an archive, and may cut it into other chunks than it arrived in."""
 
     def _open(self, settings: SourceSettings, shot: int | None) -> Header:
-        file = self._resources.enter_context(h5py.File(self.path))
+        file = self._resources.enter_context(read_hdf5(self.path))
         header = _read_header(file)
         self._samples = file["data"]
         if shot is not None and header.shot not in (None, shot):

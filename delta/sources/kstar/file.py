@@ -1,7 +1,6 @@
 """The base class of KSTAR's two ECEI file layouts."""
 
 import logging
-import os
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
@@ -17,6 +16,7 @@ from numpy.typing import NDArray
 from delta.errors import InputError
 from delta.model.channels import Channels
 from delta.model.timebase import Span, Timebase
+from delta.runtime.hdf5 import read_hdf5
 from delta.sources.kstar.attributes import Attributes
 from delta.sources.kstar.grid import grid_channels
 from delta.sources.kstar.positions import positions
@@ -156,12 +156,13 @@ class EceiFile(ABC):
 
 def open_hdf5(path: Path, resources: ExitStack) -> h5py.File:
     """Open an HDF5 file for short reads from many datasets. It is closed with `resources`."""
-    access = h5py.h5p.create(h5py.h5p.FILE_ACCESS)
+    return resources.enter_context(read_hdf5(path, tune=_for_short_reads))
+
+
+def _for_short_reads(access: h5py.h5p.PropFAID) -> None:
     access.set_cache(0, CACHE_SLOTS, CACHE_BYTES, CACHE_PREEMPTION)
     # With a sieve buffer, HDF5 would read 64 kB for each channel's 20 kB.
     access.set_sieve_buf_size(0)
-    file = h5py.File(h5py.h5f.open(os.fsencode(path), h5py.h5f.ACC_RDONLY, access))
-    return resources.enter_context(file)
 
 
 def _with_fitting_cache(dataset: h5py.Dataset) -> h5py.Dataset:

@@ -16,6 +16,7 @@ import h5py
 
 from delta.errors import InputError
 from delta.model.timebase import Span, Timebase
+from delta.runtime.hdf5 import read_hdf5
 from delta.sources.kstar.attributes import Attributes
 from delta.sources.kstar.file import EceiFile, open_hdf5
 from delta.sources.kstar.grid import as_ranges
@@ -118,7 +119,7 @@ def linked_files(path: Path) -> list[Path]:
     """Return the paths at which the files that this file links to are, or may yet appear."""
     targets = set()
     # Whatever is wrong with the file is reported when it is opened as a source.
-    with suppress(OSError, KeyError, RuntimeError), h5py.File(path, locking=False) as file:
+    with suppress(OSError, KeyError, RuntimeError), read_hdf5(path, lock=False) as file:
         group = file[GROUP]
         if not isinstance(group, h5py.Group):
             return []

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from delta.errors import InputError
+from delta.runtime.hdf5 import create_hdf5, read_hdf5
 from delta.runtime.progress import ProgressCallback
 from delta.sources.kstar.attributes import Attributes
 from delta.sources.kstar.grid import COLUMNS, ROWS, channel_name
@@ -179,7 +180,7 @@ def simulate(
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
-            with h5py.File(partial, "w") as file:
+            with create_hdf5(partial) as file:
                 _write(file, n_chunks, shot, Plasma(physics, seed), report)
             partial.replace(path)
         finally:
@@ -191,7 +192,7 @@ def simulate(
 def _is_simulated(path: Path) -> bool:
     if not h5py.is_hdf5(path):
         return False
-    with h5py.File(path) as file:
+    with read_hdf5(path) as file:
         return TRUTH_ATTRIBUTE in file.attrs
 
 

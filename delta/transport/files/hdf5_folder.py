@@ -19,6 +19,7 @@ from delta.model import messages
 from delta.model.chunkset import ChunkSet, Ranges
 from delta.model.messages import ChunkData, ChunkMeta, End, Header, MalformedError, Message
 from delta.runtime.files import partial_path, write_durably
+from delta.runtime.hdf5 import read_hdf5
 from delta.transport.receiver import WrongStreamError
 from delta.transport.wire import MAX_MESSAGE_BYTES
 
@@ -75,7 +76,7 @@ class StepFolder:
     def read_message(self, name: str) -> Message | None:
         """Return the message in the file `name`, or None if there is no such file."""
         try:
-            with h5py.File(self.path / name, locking=False) as file:
+            with read_hdf5(self.path / name, lock=False) as file:
                 return _decode_message(file)
         except FileNotFoundError:
             return None
@@ -87,7 +88,7 @@ class StepFolder:
     def read_chunk(self, header: Header, index: int) -> ChunkData | None:
         """Return a chunk, or None if it is corrupt or gone. The next overwrites its samples."""
         try:
-            with h5py.File(self.chunk_path(index), locking=False) as file:
+            with read_hdf5(self.chunk_path(index), lock=False) as file:
                 if file.attrs["identity"] != header.identity:
                     raise WrongStreamError(
                         f"{self.chunk_path(index)} is of another stream: give each its own path"

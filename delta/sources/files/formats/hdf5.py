@@ -8,6 +8,7 @@ import h5py
 import numpy as np
 
 from delta.errors import InputError
+from delta.runtime.hdf5 import read_hdf5
 from delta.sources.files.formats.base import ArrayFormat, Arrays, no_dataset_error
 
 SECOND_UNITS = ("", "s", "sec", "second", "seconds")
@@ -22,7 +23,7 @@ class Hdf5Format(ArrayFormat):
 
     def open(self, path: Path, dataset: str, resources: ExitStack) -> Arrays:
         """Open the samples at the path `dataset` inside the file, and find their metadata."""
-        file = resources.enter_context(h5py.File(path))
+        file = resources.enter_context(read_hdf5(path))
         samples = file.get(dataset)
         if not isinstance(samples, h5py.Dataset):
             names: list[str] = []
