@@ -59,5 +59,6 @@ dependencies:
   - numpydoc
   - sphinx>=8
   - pip:
+      - fastcrc>=0.5  # Needed at run time, and not on conda-forge.
       - import-linter>=2.18
       - playwright

@@ -114,6 +114,10 @@ class DamageError(StoreError):
     """A stored part of a run is missing, or does not read back as it was written."""
 
 
+class SupersededError(StoreError):
+    """Another processor has resumed the run, so this one may no longer write it."""
+
+
 class StoppedError(DeltaError):
     """A signal has asked this process to stop.
 

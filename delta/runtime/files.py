@@ -6,7 +6,8 @@ import glob
 import logging
 import os
 import re
-from collections.abc import Iterator
+import secrets
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from io import FileIO
 from itertools import takewhile
@@ -15,7 +16,7 @@ from pathlib import Path
 import numpy as np
 
 from delta.errors import DeltaError, InputError
-from delta.runtime.machine import PAGE_BYTES, nearest_existing
+from delta.runtime.machine import nearest_existing
 
 log = logging.getLogger(__name__)
 
@@ -23,6 +24,9 @@ log = logging.getLogger(__name__)
 VARIABLE = re.compile(r"\$(?:([A-Za-z_]\w*)|\{([A-Za-z_]\w*)\})")
 O_DIRECT = getattr(os, "O_DIRECT", 0)
 MIN_DIRECT_BYTES = 2**20
+# A direct write needs its addresses, its lengths and its place in the file to be multiples of this.
+DIRECT_ALIGNMENT = 4096
+MAX_BUFFERS_PER_WRITE = 1024
 
 
 def sync(path: Path) -> None:
@@ -43,11 +47,12 @@ def sync_tree(folder: Path) -> None:
 
 
 def partial_path(path: Path) -> Path:
-    """Return the temporary name under which this process writes `path`.
+    """Return a new temporary name under which to write `path`.
 
-    The name holds the process id, because a process that was taken for dead may still be writing.
+    The name is random, because another thread, or a process on another node that was taken for
+    dead, may be writing the same file.
     """
-    return path.with_name(f".{path.name}.{os.getpid()}.partial")
+    return path.with_name(f".{path.name}.{secrets.token_hex(6)}.partial")
 
 
 def partial_paths(path: Path) -> Iterator[Path]:
@@ -63,12 +68,16 @@ def remove_partial_files(folder: Path) -> None:
 
 
 def write_durably(
-    path: Path, *blocks: bytes | memoryview, replace: bool = True, mode: int | None = None
+    path: Path,
+    *blocks: bytes | memoryview,
+    replace: bool = True,
+    mode: int | None = None,
+    before_rename: Callable[[], object] | None = None,
 ) -> None:
     """Write the blocks one after another to a file that appears only once it is all on the disk.
 
     Without `replace`, an existing file gives FileExistsError. `mode` sets the permission bits.
-    Missing folders are created.
+    `before_rename` may raise an error to keep the file from appearing. Missing folders are created.
     """
     folder = path.parent
     if not folder.is_dir():
@@ -78,12 +87,15 @@ def write_durably(
         with partial.open("wb", buffering=0) as file:
             if mode is not None:
                 os.fchmod(file.fileno(), mode)
-            for block in blocks:
-                view = memoryview(block)
-                rest = view[_write_direct(file, view) :]
+            views = [memoryview(block) for block in blocks]
+            n_written = _write_direct(file, views)
+            for view in views:
+                rest, n_written = view[n_written:], max(n_written - len(view), 0)
                 while rest:
                     rest = rest[file.write(rest) :]
             os.fsync(file.fileno())
+        if before_rename:
+            before_rename()
         publish = os.replace if replace else os.link
         publish(partial, path)
     finally:
@@ -125,26 +137,60 @@ def locked(folder: Path, remedy: str) -> Iterator[None]:
         os.close(descriptor)
 
 
-def _write_direct(file: FileIO, block: memoryview) -> int:
-    """Write as much of a block as can bypass the page cache, and return that number of bytes.
+def _write_direct(file: FileIO, blocks: list[memoryview]) -> int:
+    """Write as much of a new file as can bypass the page cache, and return that number of bytes.
 
     The copy into the page cache costs more CPU time than the analysis does.
     """
-    address = np.frombuffer(block, np.uint8).ctypes.data
-    is_aligned = address % PAGE_BYTES == 0
-    if not (O_DIRECT and len(block) >= MIN_DIRECT_BYTES and is_aligned) or file.tell() % PAGE_BYTES:
+    if not O_DIRECT or sum(map(len, blocks)) < MIN_DIRECT_BYTES:
         return 0
+    buffers = _aligned_buffers(blocks)
     flags = fcntl.fcntl(file, fcntl.F_GETFL)
     try:
         fcntl.fcntl(file, fcntl.F_SETFL, flags | O_DIRECT)
-        return file.write(block[: len(block) // PAGE_BYTES * PAGE_BYTES])
+        for first in range(0, len(buffers), MAX_BUFFERS_PER_WRITE):
+            batch = buffers[first : first + MAX_BUFFERS_PER_WRITE]
+            if os.writev(file.fileno(), batch) < sum(map(len, batch)):
+                break
     except OSError as error:
         # These two errors mean that the file system or the memory allows no direct writes.
         if error.errno not in (errno.EINVAL, errno.EFAULT):
             raise
-        return 0
     finally:
         fcntl.fcntl(file, fcntl.F_SETFL, flags)
+    return file.tell()
+
+
+def _aligned_buffers(blocks: list[memoryview]) -> list[memoryview]:
+    """Return the start of a file's content as buffers that suit a direct write.
+
+    Where a block lies in memory as it will in the file, its whole pages are taken as they are. What
+    comes between such stretches is copied, and what follows the last is left out.
+    """
+    buffers = []
+    between: list[memoryview] = []
+    position = 0
+    for block in blocks:
+        start = -position % DIRECT_ALIGNMENT
+        stop = len(block) - (position + len(block)) % DIRECT_ALIGNMENT
+        if stop > start and (_address(block) - position) % DIRECT_ALIGNMENT == 0:
+            buffers += [_aligned_copy(b"".join([*between, block[:start]])), block[start:stop]]
+            between = [block[stop:]]
+        else:
+            between.append(block)
+        position += len(block)
+    return [buffer for buffer in buffers if buffer]
+
+
+def _aligned_copy(data: bytes) -> memoryview:
+    room = memoryview(bytearray(len(data) + DIRECT_ALIGNMENT))
+    copy = room[-_address(room) % DIRECT_ALIGNMENT :][: len(data)]
+    copy[:] = data
+    return copy
+
+
+def _address(block: memoryview) -> int:
+    return np.frombuffer(block, np.uint8).ctypes.data
 
 
 def require_writable_folder(folder: Path, key: str) -> None:

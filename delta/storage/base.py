@@ -1,7 +1,7 @@
 """The base class of all stores, which is the contract that a new store must fulfil."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from delta.config.storage_settings import StorageSettings
-from delta.errors import InputError, StoreError
+from delta.errors import DamageError, InputError, StoreError, SupersededError
 from delta.model.output import Output
 from delta.storage.ledger import Entry
 from delta.storage.record import Record, State
@@ -41,6 +41,29 @@ class PartKey(NamedTuple):
     chunk: int
     part: int
 
+    @property
+    def nbytes(self) -> int:
+        """The size of the array."""
+        return len(self.output.rows(self.part)) * self.output.row_bytes
+
+
+class Damage(NamedTuple):
+    """A stored thing, other than an array, that does not read back as it was written.
+
+    Attributes
+    ----------
+    where : str
+        The file, line or document, such as "ledger.jsonl, line 3".
+    fault : str
+        What is wrong with it, such as "its checksum does not match".
+    """
+
+    where: str
+    fault: str
+
+    def __str__(self) -> str:
+        return f"{self.where}: {self.fault}"
+
 
 class Store(ABC):
     """A place that keeps runs. Subclass it, and add an entry to `delta.registry.stores.STORES`.
@@ -59,6 +82,10 @@ class Store(ABC):
       connection. Making one changes nothing at its location.
     - A failure to read or write raises `StoreError`, and a wrong setting raises `InputError`.
       The message says what to do about it, and holds no password.
+
+    A store with checksums checks all that it reads, raises `damage_error` for an array that has
+    changed, and overrides `missing_chunks`, `check`, `find_damage` and `repair`. One that can tell
+    may raise `superseded_error` instead of writing, once a later attempt than its own has begun.
 
     Parameters
     ----------
@@ -161,7 +188,10 @@ class Store(ABC):
 
     @abstractmethod
     def put_entry(self, run_id: str, entry: Entry) -> None:
-        """Add a chunk's entry to a run's ledger, in place of any earlier entry for that chunk."""
+        """Add a chunk's entry to a run's ledger, in place of any earlier entry for that chunk.
+
+        An entry with a higher `attempt` must stay, since the caller has then been superseded.
+        """
 
     @abstractmethod
     def put(self, key: PartKey, values: NDArray[Any]) -> None:
@@ -204,11 +234,11 @@ class Store(ABC):
 
     @abstractmethod
     def state(self, run_id: str) -> State:
-        """Return the state of a run's latest attempt."""
+        """Return the state of a run's latest attempt, or `State.lost` if it is damaged."""
 
     @abstractmethod
     def entries(self, run_id: str) -> list[Entry]:
-        """Return the latest ledger entry of each chunk that has one, in any order."""
+        """Return the standing ledger entry of each chunk that has an intact one, in any order."""
 
     @abstractmethod
     def get(self, key: PartKey, rows: Rows) -> NDArray[Any] | None:
@@ -244,6 +274,48 @@ class Store(ABC):
         """
         arrays = self.get_many(keys, rows)
         return [None if each is None else each[:, columns.start : columns.stop] for each in arrays]
+
+    def missing_chunks(self, run_id: str, output: Output, chunks: Iterable[int]) -> set[int]:
+        """Return those of the chunks for which a part of an output is absent or of a wrong size.
+
+        A run's status depends on this, so it must be quick and read no arrays. By default, nothing
+        is taken to be missing.
+        """
+        return set()
+
+    def check(self, key: PartKey) -> None:
+        """Read all that is stored of one array, and raise DamageError if it is not as written."""
+        if self.get(key, range(len(key.output.rows(key.part)))) is None:
+            raise self.damage_error(key, "it is missing")
+
+    def find_damage(self, run_id: str) -> list[Damage]:
+        """Return what is damaged in a run apart from its arrays, such as entries and metadata."""
+        return []
+
+    def repair(self, run_id: str) -> None:  # noqa: B027  (a store that finds no damage need not)
+        """Rewrite or remove all that `find_damage` reports. The caller has taken the run over."""
+
+    def locate(self, key: PartKey) -> str:
+        """Return the file or the document that holds an array, for messages."""
+        return f"part {key.part} in {self}"
+
+    def damage_error(self, key: PartKey, fault: str, where: str | None = None) -> DamageError:
+        """Return the error for a damaged array. `fault` is a clause, such as "it is missing".
+
+        `where` is the damaged file, if that is not the one that `locate` gives.
+        """
+        return DamageError(
+            f"chunk {key.chunk} of {key.output.name} in run {key.run_id} is damaged "
+            f"({where or self.locate(key)}: {fault}): list all damage with `python -m delta "
+            f"verify`, and repair it by resuming the run with --run-id {key.run_id}"
+        )
+
+    def superseded_error(self, run_id: str) -> SupersededError:
+        """Return the error for a write of an attempt that another has taken over from."""
+        return SupersededError(
+            f"another processor has taken over run {run_id}, because this one was silent: "
+            "leave the run to that one"
+        )
 
     def close(self) -> None:  # noqa: B027  (most stores hold nothing open)
         """Release any connection. A closed store connects again when it is next used."""

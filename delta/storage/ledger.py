@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 from typing import Literal, get_args
 
-from msgspec import Struct
+from msgspec import Struct, ValidationError
 
 from delta.model.messages import SenderSamples
+from delta.storage.documents import decode_document
 
 Fate = Literal["stored", "skipped", "failed", "missing"]
 # A chunk with one of these fates is not worked on again.
@@ -79,6 +80,9 @@ class Entry(Struct, frozen=True):
     sender_samples : dict
         In a run with several senders, each sender whose samples are stored. It has `n_samples`, the
         length of its share, and the `checksum` that its source made.
+    attempt : int
+        How often the run had been resumed when this was written. Of several entries for one chunk,
+        that of the highest attempt stands.
 
     Examples
     --------
@@ -99,6 +103,7 @@ class Entry(Struct, frozen=True):
     absent_senders: list[str] = []
     checksum: str | None = None
     sender_samples: dict[str, SenderSamples] = {}
+    attempt: int = 0
 
     def has(self, analysis: str) -> bool:
         """Return whether an analysis has a result for this chunk.
@@ -121,6 +126,17 @@ class Entry(Struct, frozen=True):
         """
         is_left_out = analysis in self.failed_analyses or analysis in self.skipped_analyses
         return self.fate != "missing" and not is_left_out
+
+
+def decode_entry(data: bytes, *, is_checked: bool = False) -> Entry:
+    """Decode an entry from JSON, or raise msgspec.DecodeError.
+
+    A checksum must match if there is one. With `is_checked`, there must be one.
+    """
+    entry = decode_document(data, Entry, is_checked=is_checked)
+    if entry.chunk < 0 or entry.attempt < 0:
+        raise ValidationError("its chunk or attempt is negative")
+    return entry
 
 
 def count_fates(entries: Iterable[Entry], n_chunks: int) -> dict[Fate, int]:

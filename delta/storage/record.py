@@ -19,15 +19,17 @@ from delta.model.output import Coordinate, Output
 from delta.model.segments import Segmenting
 from delta.registry.analyses import kind_spec
 from delta.runtime.machine import Process
+from delta.storage.documents import decode_document
 from delta.storage.ledger import Entry
 
 FORMAT_VERSION = 2
-# Format 2 only adds fields, so a record of format 1 is read as one that keeps no samples.
+# A record of format 1 is read as one that keeps no samples and has no checksums.
 READABLE_VERSIONS = (1, 2)
 
 # A running processor renews its state this often, and counts as dead after this long a silence.
 HEARTBEAT_EVERY_S = 2.0
 DEAD_AFTER_S = 120.0
+LOST_STATE = "its stored status is damaged"
 
 Status = Literal["running", "complete", "incomplete", "failed"]
 
@@ -108,6 +110,11 @@ class Record(Struct, frozen=True, kw_only=True):
         return self.header.timebase.n_chunks
 
     @property
+    def has_checksums(self) -> bool:
+        """Whether all that the run stores has checksums. Format 1 has none."""
+        return self.version > 1
+
+    @property
     def settings(self) -> Config:
         """The run's config as typed settings."""
         return msgspec.convert(self.config, Config)
@@ -172,15 +179,22 @@ class Record(Struct, frozen=True, kw_only=True):
         return coordinates
 
 
-def decode_record(data: bytes | str, run_id: str) -> Record:
-    """Decode a record from JSON, or raise StoreError if it has another format version."""
-    version = msgspec.json.decode(data, type=Versioned).version
+def decode_record(data: bytes | str, run_id: str, *, is_checked: bool = False) -> Record:
+    """Decode a record from JSON, or raise StoreError if it has another format version.
+
+    A damaged record raises msgspec.DecodeError. A checksum must match if there is one. With
+    `is_checked` there must be one, except in format 1.
+    """
+    data = data.encode() if isinstance(data, str) else data
+    version = decode_document(data, Versioned).version
+    if version is None:
+        raise msgspec.ValidationError("it names no format version")
     if version not in READABLE_VERSIONS:
         raise StoreError(
             f"run {run_id} has format version {version} and this Delta reads up to version "
             f"{FORMAT_VERSION}: install a newer release"
         )
-    return msgspec.json.decode(data, type=Record)
+    return decode_document(data, Record, is_checked=is_checked and version > 1)
 
 
 class State(Struct, frozen=True):
@@ -211,11 +225,26 @@ class State(Struct, frozen=True):
         """Return a state with the current time and the calling process."""
         return cls(status, reason, time.time(), Process.this(), attempt)
 
+    @classmethod
+    def lost(cls, attempt: int) -> "State":
+        """Return what stands in for an attempt's state that is damaged or missing."""
+        return cls("incomplete", LOST_STATE, 0.0, Process(0, ""), attempt)
+
+    @property
+    def is_lost(self) -> bool:
+        """Whether this only stands in for a state that is damaged or missing."""
+        return self == self.lost(self.attempt)
+
     @property
     def is_abandoned(self) -> bool:
         """Whether the status is "running" only because a killed processor could not change it."""
         is_silent = time.time() - self.updated > DEAD_AFTER_S
         return self.status == "running" and (is_silent or self.processor.is_known_dead)
+
+
+def decode_state(data: bytes, *, is_checked: bool = False) -> State:
+    """Decode a state from JSON, as `decode_document` does."""
+    return decode_document(data, State, is_checked=is_checked)
 
 
 def new_run_id(shot: int | None) -> str:

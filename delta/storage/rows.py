@@ -1,13 +1,16 @@
 """Conversion between the rows of a result and the bytes of a file."""
 
 import os
+from collections.abc import Iterator
 from io import BufferedReader
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from delta.model.checksums import ChecksumError
 from delta.model.output import Output, run_length_encode
+from delta.storage.sectors import Sectors
 
 Rows = range | NDArray[np.integer[Any]]
 
@@ -29,21 +32,15 @@ def as_bytes(values: NDArray[Any]) -> memoryview:
 
 
 def byte_ranges(
-    offset: int, output: Output, rows: Rows, columns: range | None = None
+    offset: int,
+    output: Output,
+    rows: Rows,
+    columns: range | None = None,
+    sectors: Sectors | None = None,
 ) -> list[tuple[int, int]]:
-    """Return the first byte and the length of each stretch of a file that holds these rows.
-
-    `columns` selects a part of each row, for an output whose rows have one axis.
-    """
-    size = output.row_bytes
-    if columns is not None and len(columns) < output.axis.count:
-        itemsize = np.dtype(output.dtype).itemsize
-        start = offset + columns.start * itemsize
-        return [(start + int(row) * size, len(columns) * itemsize) for row in rows]
-    return [
-        (offset + first * size, count * size)
-        for first, count in run_length_encode(np.asarray(rows), True)
-    ]
+    """Return the first byte and the length of each stretch of a file that `read_rows` reads."""
+    ranges = _ranges_in_array(output, rows, columns)
+    return _in_file(offset, sectors.cover(ranges) if sectors else ranges, sectors)
 
 
 def read_rows(
@@ -52,20 +49,63 @@ def read_rows(
     output: Output,
     rows: Rows,
     columns: range | None = None,
+    sectors: Sectors | None = None,
+    table: bytes = b"",
 ) -> NDArray[Any]:
-    """Read rows of an output from a file that holds them one after another from byte `offset`."""
-    ranges = byte_ranges(offset, output, rows, columns)
-    if isinstance(file, BufferedReader):
-        descriptor = file.fileno()
-        if len(ranges) > 1 and hasattr(os, "posix_fadvise"):
-            # Announce all ranges first, so that the system fetches them at the same time.
-            for start, nbytes in ranges:
-                os.posix_fadvise(descriptor, start, nbytes, os.POSIX_FADV_WILLNEED)
-        pieces = [os.pread(descriptor, nbytes, start) for start, nbytes in ranges]
-    else:
-        pieces = [file.read_at(start, nbytes) for start, nbytes in ranges]
-    data = b"".join(pieces)
-    if len(data) < sum(nbytes for _, nbytes in ranges):
-        raise OSError(f"{file.name} is cut short")
+    """Read rows of an output from a file that holds them one after another from byte `offset`.
+
+    `columns` selects a part of each row, for an output whose rows have one axis. With `sectors`,
+    what is read is checked against the `table` of checksums. A file that is too short, or does not
+    match, raises ChecksumError.
+    """
+    wanted = _ranges_in_array(output, rows, columns)
+    stretches = sectors.cover(wanted) if sectors else wanted
     row_shape = output.row_shape if columns is None else (len(columns),)
-    return np.frombuffer(data, output.dtype).reshape(len(rows), *row_shape)
+    values = np.empty((len(rows), *row_shape), output.dtype)
+    unfilled = as_bytes(values)
+    pending = wanted[::-1]
+    contents = _read_ranges(file, _in_file(offset, stretches, sectors))
+    for (first, size), content in zip(stretches, contents, strict=True):
+        if len(content) < size:
+            raise ChecksumError("it is cut short")
+        if sectors:
+            sectors.check(table, first, content)
+        while pending and pending[-1][0] < first + size:
+            start, nbytes = pending.pop()
+            piece = memoryview(content)[start - first : start - first + nbytes]
+            unfilled[: len(piece)] = piece
+            unfilled = unfilled[len(piece) :]
+            if len(piece) < nbytes:  # The rest is in the next block.
+                pending.append((start + len(piece), nbytes - len(piece)))
+    return values
+
+
+def _ranges_in_array(output: Output, rows: Rows, columns: range | None) -> list[tuple[int, int]]:
+    """Return the first byte and the length of each stretch of an array that holds these rows."""
+    size = output.row_bytes
+    if columns is not None and len(columns) < output.axis.count:
+        itemsize = np.dtype(output.dtype).itemsize
+        start = columns.start * itemsize
+        return [(start + int(row) * size, len(columns) * itemsize) for row in rows if columns]
+    runs = run_length_encode(np.asarray(rows), True)
+    return [(first * size, count * size) for first, count in runs]
+
+
+def _in_file(
+    offset: int, ranges: list[tuple[int, int]], sectors: Sectors | None
+) -> list[tuple[int, int]]:
+    return [(offset + (sectors.position(start) if sectors else start), n) for start, n in ranges]
+
+
+def _read_ranges(
+    file: BufferedReader | RandomAccessFile, ranges: list[tuple[int, int]]
+) -> Iterator[bytes]:
+    """Read the ranges one at a time, so that each is checked and copied while in the cache."""
+    if not isinstance(file, BufferedReader):
+        return (file.read_at(start, nbytes) for start, nbytes in ranges)
+    descriptor = file.fileno()
+    if len(ranges) > 1 and hasattr(os, "posix_fadvise"):
+        # Announce all ranges first, so that the system fetches them at the same time.
+        for start, nbytes in ranges:
+            os.posix_fadvise(descriptor, start, nbytes, os.POSIX_FADV_WILLNEED)
+    return (os.pread(descriptor, nbytes, start) for start, nbytes in ranges)

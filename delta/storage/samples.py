@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from delta.config.storage_settings import StorageSettings
-from delta.errors import StoreError
 from delta.model.checksums import checksum
 from delta.model.messages import ChunkData, Header, SenderSamples
 from delta.model.output import SAMPLE, Axis, Output, row_fields
@@ -23,7 +22,7 @@ from delta.storage.rows import Rows
 
 # The name under which a store keeps the samples, beside the analyses' results.
 SAMPLES = "samples"
-# A shorter row is read whole, because a part of it would take as long and could not be verified.
+# A shorter row is read whole, because a part of it would take as long.
 MIN_DIVIDED_ROW_BYTES = 2**16
 
 
@@ -137,8 +136,8 @@ class StoredSamples:
         """Return the samples of each chunk, as (channel, time). The arrays may be read-only.
 
         `rows` are the channels' numbers, in rising order. `within` limits the result to the samples
-        at these positions in the source, and must reach into every chunk. A chunk that is read
-        whole is verified against its checksum.
+        at these positions in the source, and must reach into every chunk. The store checks what it
+        reads. A chunk that is read whole is compared with the ledger's checksum too.
         """
         output = self.record.samples
         assert output is not None
@@ -152,11 +151,10 @@ class StoredSamples:
 
         arrays = {}
         for columns, batch in requests.items():
-            keys = [PartKey(self.run_id, output, chunk, 0) for chunk in batch]
-            found = self.store.get_samples(keys, rows, columns)
+            found = self.store.get_samples(list(map(self._key, batch)), rows, columns)
             for chunk, samples in zip(batch, found, strict=True):
                 if samples is None:
-                    raise self._damage_error(chunk, "are gone from")
+                    raise self.store.damage_error(self._key(chunk), "the samples are gone")
                 if samples.shape == output.shape:
                     samples = self._verified(chunk, samples)
                 first = wanted[chunk].start - columns.start
@@ -172,7 +170,7 @@ class StoredSamples:
         return range(first, min(within.stop - span.first_sample, span.n_samples))
 
     def _verified(self, chunk: int, padded: NDArray[Any]) -> NDArray[Any]:
-        """Return a whole chunk without its padding, or raise StoreError if it is damaged."""
+        """Return a whole chunk without its padding, or raise DamageError if it is damaged."""
         header = self.record.header
         entry = self.entries[chunk]
         samples = np.ascontiguousarray(padded[:, : header.timebase.chunk(chunk).n_samples])
@@ -187,13 +185,13 @@ class StoredSamples:
         senders = entry.sender_samples
         if senders and all(is_intact(name, part) for name, part in senders.items()):
             return samples
-        raise self._damage_error(chunk, "do not match their checksum in")
-
-    def _damage_error(self, chunk: int, fault: str) -> StoreError:
-        return StoreError(
-            f"the samples of chunk {chunk} {fault} {self.store}: restore run {self.run_id} "
-            "from a copy"
+        raise self.store.damage_error(
+            self._key(chunk), "its bytes do not match their checksum in the ledger"
         )
+
+    def _key(self, chunk: int) -> PartKey:
+        assert self.record.samples is not None
+        return PartKey(self.run_id, self.record.samples, chunk, 0)
 
 
 def _checksum_of(samples: NDArray[Any], chunk: int) -> str:

@@ -43,7 +43,8 @@ def test_a_run_opens_by_its_id_by_its_folder_or_as_the_latest(runs):
 
 def test_an_unreadable_run_hides_no_other(runs, tmp_path):
     shutil.copytree(runs, tmp_path / "runs")
-    (tmp_path / "runs/newer/run.json").write_text("{")
+    for record in (tmp_path / "runs/newer").glob("run*.json"):
+        record.write_text("{")
     with pytest.warns(UserWarning, match="passed over"):
         assert delta.open_run(tmp_path / "runs").id == "older"
     rows = [run_row(summary) for summary in list_runs(str(tmp_path / "runs"))]

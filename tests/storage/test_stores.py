@@ -157,7 +157,9 @@ def test_one_attempt_takes_over_and_the_one_before_can_write_no_state(case):
 @pytest.mark.parametrize("backend", ["local"])
 def test_taking_over_clears_what_a_kill_left(case):
     run = case.where / "first"
-    (run / "ledger.jsonl").write_text('{"chunk": 0, "fate": "skipped"}\n{"chunk": 1, "fa')
+    case.store.put_entry("first", Entry(0, "skipped"))
+    with (run / "ledger.jsonl").open("a") as ledger:
+        ledger.write('{"chunk": 1, "fa')
     (half := run / "coherence.zarr/coherence/.c.1.0.0.77.partial").write_bytes(b"half")
     case.store.take_over("first", State.now("running", attempt=1))
     case.put("coherence", 2)

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from delta.errors import InputError
+from delta.runtime.files import partial_path
 from delta.runtime.hdf5 import create_hdf5, read_hdf5
 from delta.runtime.progress import ProgressCallback
 from delta.sources.kstar.attributes import Attributes
@@ -176,7 +177,7 @@ def simulate(
     if path.exists() and not _is_simulated(path):
         raise InputError(f"{path} exists and is not a simulated shot: choose another name")
     shot = DEFAULT_SHOT if shot is None else shot
-    partial = path.with_name(path.name + ".partial")
+    partial = partial_path(path)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:

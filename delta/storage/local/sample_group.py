@@ -5,40 +5,52 @@ says how many of each channel's samples are recorded ones, because any integer c
 """
 
 from functools import cache
+from math import prod
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from delta.model.messages import Header
 from delta.model.output import Coordinate, Output
+from delta.storage.base import PartKey
 from delta.storage.local import shards
+from delta.storage.local.shard_file import ShardFile
 from delta.storage.record import Record
-from delta.storage.rows import as_bytes
+from delta.storage.sectors import part_seed
 
 CHUNK = "chunk"
 LENGTH = "length"
 LENGTH_DTYPE = "<i4"
-# zarr reads a shard in blocks. It takes as long over each block as over this many of its bytes.
-MAX_BLOCK_BYTES = 2**18
+# zarr reads a shard in whole blocks. But each costs it some time, and a page more in the file.
+MAX_BLOCK_BYTES = 2**19
 # A file of the coordinate `time` has this many values, so that it stays valid as a live run grows.
 TIMES_PER_FILE = 4096
 
 
-def chunk_files(
-    run_folder: Path, output: Output, chunk: int, samples: NDArray[Any], lengths: NDArray[np.int32]
-) -> dict[Path, list[memoryview]]:
-    """Return the paths and the bytes of one chunk's files, in the order in which to write them."""
-    n_rows, n_columns = _block_shape(output.shape, samples.itemsize)
-    size = n_rows * n_columns * samples.itemsize
-    index = np.full((samples.nbytes // size, 2), size, "<u8")
-    index[:, 0] = range(0, samples.nbytes, size)
-    length_path = shards.group_path(run_folder, output) / LENGTH / f"c.{chunk}.0"
-    return {
-        shards.shard_path(run_folder, output, chunk, 0): [as_bytes(samples), as_bytes(index)],
-        length_path: [as_bytes(lengths.astype(LENGTH_DTYPE))],
-    }
+def chunk_shards(run_folder: Path, key: PartKey, started: float | None) -> list[ShardFile]:
+    """Return the shards of one chunk's samples and of their lengths, in the run begun then."""
+    assert started is not None, "format 1 has no samples"
+    _, output, chunk, _ = key
+    itemsize = np.dtype(output.dtype).itemsize
+    block_bytes = prod(_block_shape(output.shape, itemsize)) * itemsize
+    length_bytes = output.n_rows * np.dtype(LENGTH_DTYPE).itemsize
+    return [
+        ShardFile(
+            shards.shard_path(run_folder, output, chunk, 0),
+            output.nbytes,
+            block_bytes,
+            n_indexed=output.nbytes // block_bytes,
+            seed=part_seed(started, output.name, chunk, 0),
+        ),
+        ShardFile(
+            shards.group_path(run_folder, output) / LENGTH / f"c.{chunk}.0",
+            length_bytes,
+            length_bytes,
+            n_indexed=1,
+            seed=part_seed(started, f"{output.name}/{LENGTH}", chunk, 0),
+        ),
+    ]
 
 
 def group_files(run_folder: Path, record: Record, output: Output) -> dict[Path, bytes]:
@@ -55,6 +67,7 @@ def group_files(run_folder: Path, record: Record, output: Output) -> dict[Path, 
         shape=(record.n_chunks, output.n_rows),
         dtype=LENGTH_DTYPE,
         chunks=(1, output.n_rows),
+        block=(1, output.n_rows),
         fill_value=0,
     )
     # The scale is not called scale_factor, for which xarray would turn the counts into floats.

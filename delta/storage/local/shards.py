@@ -1,22 +1,20 @@
 """The files of one analysis as a Zarr group, with a shard for each part of each chunk.
 
-The zarr library writes the metadata and coordinates. A shard is uncompressed, so it is just the
-rows and a small index: workers write it as a plain file, without a copy and without that library.
+The zarr library writes the metadata and coordinates. Workers write each shard as a plain file,
+without a copy and without that library.
 """
 
+import os
 import warnings
-from math import ceil
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from delta.model.output import Coordinate, Output, row_blocks
+from delta.storage.base import PartKey
+from delta.storage.local.shard_file import ShardFile
 from delta.storage.record import Record
-from delta.storage.rows import as_bytes
-
-ABSENT = 2**64 - 1  # This marks a block that is not stored, in a shard's index.
+from delta.storage.sectors import part_seed
 
 
 def group_path(run_folder: Path, output: Output) -> Path:
@@ -31,18 +29,28 @@ def shard_path(run_folder: Path, output: Output, chunk: int, part: int) -> Path:
     return group_path(run_folder, output) / output.name / ".".join(map(str, ("c", *indices)))
 
 
-def shard_buffers(output: Output, values: NDArray[Any]) -> list[memoryview]:
-    """Return a shard's bytes: the rows, NaN to fill the last block of rows, and the index."""
+def result_shard(run_folder: Path, key: PartKey, started: float | None) -> ShardFile:
+    """Return the shard of one part of a result. `started` is the run's, or None in format 1."""
+    _, output, chunk, part = key
     n_blocks, rows = row_blocks(output.part_rows)
-    n_rows = values.nbytes // output.row_bytes
-    n_filled = ceil(n_rows / rows)
-    size = rows * output.row_bytes
-    padding = np.full(
-        (n_filled * rows - n_rows, *output.row_shape), output.fill_value, output.dtype
-    )
-    index = np.full((n_blocks, 2), ABSENT, "<u8")
-    index[:n_filled] = [(block * size, size) for block in range(n_filled)]
-    return [as_bytes(array) for array in (values, padding, index)]
+    seed = None if started is None else part_seed(started, output.name, chunk, part)
+    path = shard_path(run_folder, output, chunk, part)
+    return ShardFile(path, key.nbytes, rows * output.row_bytes, n_blocks, seed)
+
+
+def chunks_of_other_size(first: ShardFile, chunks: Iterable[int]) -> set[int]:
+    """Return the chunks whose shard is absent, or differs in size from `first`, that of chunk 0."""
+    # Paths are put together as text, since pathlib would take longer than the file system does.
+    prefix, suffix = str(first.path.with_name("c.")), first.path.name.removeprefix("c.0")
+    size = first.size
+
+    def is_there(chunk: int) -> bool:
+        try:
+            return os.stat(f"{prefix}{chunk}{suffix}").st_size == size  # noqa: PTH116
+        except FileNotFoundError:
+            return False
+
+    return {chunk for chunk in chunks if not is_there(chunk)}
 
 
 def group_files(run_folder: Path, record: Record, output: Output) -> dict[Path, bytes]:
@@ -76,46 +84,52 @@ class GroupBuilder:
 
     def __init__(self, record: Record) -> None:
         import zarr
+        from zarr.codecs import Crc32cCodec
 
+        self._checksums = [Crc32cCodec()] if record.has_checksums else []
         self._buffers: dict[str, Any] = {}
+        self._names: dict[str, Any] = {}
         labels: dict[str, Any] = {"delta_format_version": record.version, "run_id": record.run_id}
         self._group = zarr.create_group(zarr.storage.MemoryStore(self._buffers), attributes=labels)
 
     def add_coordinates(
         self, coordinates: dict[str, Coordinate], values_per_file: int | None = None
     ) -> None:
-        """Add coordinates with their values. By default, each is a single file."""
+        """Add coordinates with their values. By default, each is a single file.
+
+        Names are listed in the group's attributes too, since tensorstore reads no arrays of text.
+        """
         for name, (dimension, values, attributes) in coordinates.items():
+            is_text = values.dtype.kind == "U"
+            if is_text:
+                self._names[f"{name}_names"] = values.tolist()
             self._group.create_array(
                 name,
                 shape=values.shape,
                 chunks=(values_per_file or max(len(values), 1),),
-                dtype=str if values.dtype.kind == "U" else values.dtype,
+                dtype=str if is_text else values.dtype,
                 dimension_names=[dimension],
-                compressors=None,  # zarr would start threads to compress, which never end.
+                # zarr would start threads to compress, which never end.
+                compressors=self._checksums,
                 attributes=dict(attributes),
                 # Otherwise a live run's earlier file would stay in place.
                 config={"write_empty_chunks": True},
             )[:] = values
 
     def add_array(
-        self, name: str, dims: tuple[str, ...], block: tuple[int, ...] | None = None, **options: Any
+        self, name: str, dims: tuple[str, ...], block: tuple[int, ...], **options: Any
     ) -> None:
         """Add the metadata of an uncompressed array, whose files Delta writes itself.
 
-        With `block`, each file is a shard of blocks of that shape. The options are those of zarr's
+        Each file is a shard of blocks of the shape `block`. The options are those of zarr's
         `create_array`.
         """
         from zarr.codecs import BytesCodec, ShardingCodec
 
-        plain = BytesCodec(endian="little")
+        codecs: list[Any] = [BytesCodec(endian="little"), *self._checksums]
         self._group.create_array(
             name,
-            serializer=(
-                ShardingCodec(chunk_shape=block, codecs=[plain], index_codecs=[plain])
-                if block
-                else plain
-            ),
+            serializer=ShardingCodec(chunk_shape=block, codecs=codecs, index_codecs=codecs),
             compressors=None,
             chunk_key_encoding={"name": "default", "separator": "."},
             dimension_names=dims,
@@ -129,6 +143,7 @@ class GroupBuilder:
         """
         import zarr
 
+        self._group.update_attributes(self._names)
         # xarray warns if consolidated metadata is missing, and zarr warns when it writes it.
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Consolidated metadata is currently not part")

@@ -3,25 +3,32 @@
 import errno
 import os
 import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from delta.model.checksums import ChecksumError
+from delta.model.output import Output
 from delta.runtime import files
 from delta.runtime.files import require_writable_folder, write_durably
 from delta.runtime.machine import free_bytes
-from delta.storage.base import PartKey, Store, reading, writing
+from delta.storage.base import Damage, PartKey, Store, reading, writing
 from delta.storage.ledger import Entry
-from delta.storage.local import sample_group, shards
-from delta.storage.record import Record, State, decode_record
-from delta.storage.rows import Rows, read_rows
+from delta.storage.local import metadata, sample_group, shards
+from delta.storage.local.ledger_file import json_line
+from delta.storage.local.run_folder import LEDGER, RECORD, RECORD_COPY, RunFolder
+from delta.storage.local.shard_file import ShardFile
+from delta.storage.record import Record, State
+from delta.storage.rows import Rows
+from delta.storage.samples import SAMPLES
 
-RECORD = "run.json"
-STATE = "state.json"
-LEDGER = "ledger.jsonl"
+# A store goes to the workers with what it remembers of the runs, so that must stay small.
+MAX_REMEMBERED_RUNS = 256
 
 
 class LocalStore(Store):
@@ -29,12 +36,19 @@ class LocalStore(Store):
 
     A run's folder holds its record, its state, its ledger, and Zarr groups for its samples and for
     each analysis. `Store` gives the contract of each method.
+
+    A processor that was taken for dead may wake at any point of a write. So a write first opens its
+    file and then looks for a later attempt, whereas a take-over first announces itself and then
+    removes the temporary files and replaces the ledger. Whichever is first, the late write is
+    either seen by the new attempt or lost.
     """
 
     def __init__(self, location: str, *, keeps_arrays: bool = True) -> None:
         super().__init__(location)
         self._folder = Path(location)
         self.keeps_arrays = keeps_arrays
+        self._own_attempts: dict[str, int] = {}
+        self._starts: dict[str, float | None] = {}
 
     def __str__(self) -> str:
         return str(self._folder)
@@ -54,110 +68,107 @@ class LocalStore(Store):
     def create(self, record: Record, state: State) -> None:
         """Build the run's folder aside and rename it, so that a kill leaves a whole run or none."""
         run = self._folder / record.run_id
-        partial = files.partial_path(run)
+        aside = files.partial_path(run)
         with writing(run):
             files.make_folder(self._folder)
             try:
-                partial.mkdir(exist_ok=True)
-                self._write_new_run(partial, record, state)
-                partial.rename(run)
+                RunFolder(aside).write_new(record, state)
+                aside.rename(run)
             except OSError:
                 if self.has(record.run_id):
                     raise self.name_taken_error(record.run_id) from None
                 raise
             finally:
-                shutil.rmtree(partial, ignore_errors=True)
+                shutil.rmtree(aside, ignore_errors=True)
             files.sync(self._folder)
             for leftover in files.partial_paths(run):
                 shutil.rmtree(leftover, ignore_errors=True)
+        self._own_attempts[record.run_id] = 0
+        self._remember(record.run_id, record)
 
     def take_over(self, run_id: str, state: State) -> bool:
-        """Claim the new attempt's state file, and clear away what a killed attempt left."""
-        path = self._state_file(run_id, state.attempt)
-        with writing(path):
+        """Claim the new attempt's state file, and clear away what a killed attempt left.
+
+        The ledger becomes a new file, without the lines that are damaged or cut short. Appends
+        from two nodes to one file could overwrite each other.
+        """
+        run = self._run(run_id)
+        is_checked = self._has_checksums(run_id)
+        with writing(run.state_file(state.attempt)):
             try:
-                write_durably(path, _json_line(state), replace=False)
+                write_durably(run.state_file(state.attempt), json_line(state), replace=False)
             except (FileExistsError, FileNotFoundError):
                 # Another process has won, and may have removed our partial file already.
                 return False
-            files.remove_partial_files(path.parent)
-            with path.with_name(LEDGER).open("r+b") as ledger:  # A kill may have cut a line short.
-                ledger.truncate(ledger.read().rfind(b"\n") + 1)
+            files.remove_partial_files(run.path)
+        self._own_attempts[run_id] = state.attempt
+        ledger = run.ledger(state.attempt - 1, is_checked=is_checked)
+        self._write(run_id, run.path / LEDGER, ledger.rewritten(state.attempt))
         return True
+
+    def is_latest(self, run_id: str, attempt: int) -> bool:
+        """Return whether no later attempt has a state file."""
+        return self._run(run_id).latest_attempt() <= attempt
 
     def put_record(self, record: Record) -> None:
         """Rewrite the record, and those Zarr metadata and coordinates that have changed."""
-        run = self._folder / record.run_id
-        with writing(run):
-            _write_changed(_group_files(run, record))
-            write_durably(run / RECORD, _json_line(record))
+        self._write_record(record.run_id, record)
 
     def publish_growth(self, record: Record) -> None:
         """Lengthen the Zarr arrays of a live run's samples."""
         run = self._folder / record.run_id
         with writing(run):
-            _write_changed(_sample_group_files(run, record))
+            contents = metadata.sample_files(run, record)
+            metadata.write_changed(run, record, contents, partial(self._write, record.run_id))
 
     def put_state(self, run_id: str, state: State) -> None:
         """Write the attempt's state file. A final state is written even on a full disk."""
-        path = self._state_file(run_id, state.attempt)
-        with writing(path):
-            try:
-                write_durably(path, _json_line(state))
-            except OSError as error:
-                if error.errno not in (errno.ENOSPC, errno.EDQUOT) or state.status == "running":
-                    raise
-                # Overwrite in place, because even a full disk still has this file's block.
-                with path.open("r+b") as file:
-                    file.write(_json_line(state).ljust(path.stat().st_size))
+        run = self._run(run_id)
+        with writing(run.state_file(state.attempt)):
+            run.write_state(state)
 
     def put_entry(self, run_id: str, entry: Entry) -> None:
-        """Append the entry to the ledger, where the last line for a chunk is the valid one."""
+        """Append the entry to the ledger as one line."""
         path = self._folder / run_id / LEDGER
         with writing(path), path.open("ab") as ledger:
-            ledger.write(_json_line(entry))
+            self._require_own_attempt(run_id)
+            ledger.write(json_line(entry))
             ledger.flush()
             os.fsync(ledger.fileno())
+        self._require_own_attempt(run_id)  # Otherwise the line may be in a file that is gone.
 
     def put(self, key: PartKey, values: NDArray[Any]) -> None:
         """Write one array as a Zarr shard, unless the store keeps no arrays."""
         if self.keeps_arrays:
-            path = self._shard_path(key)
-            with writing(path):
-                write_durably(path, *shards.shard_buffers(key.output, values))
+            shard = self._shards(key)[0]
+            self._write(key.run_id, shard.path, *shard.buffers(values, key.output.fill_value))
 
     def put_samples(self, key: PartKey, samples: NDArray[Any], lengths: NDArray[np.int32]) -> None:
         """Write a chunk's samples as a Zarr shard, and then their lengths."""
-        run = self._folder / key.run_id
-        chunk_files = sample_group.chunk_files(run, key.output, key.chunk, samples, lengths)
-        for path, buffers in chunk_files.items():
-            with writing(path):
-                write_durably(path, *buffers)
+        arrays = samples, lengths.astype(sample_group.LENGTH_DTYPE)
+        for shard, values in zip(self._shards(key), arrays, strict=True):
+            self._write(key.run_id, shard.path, *shard.buffers(values))
 
     def run_ids(self) -> list[str]:
         """Return the sorted names of the subfolders that hold a record and are not hidden."""
         with reading(self._folder):
-            return sorted(path.parent.name for path in self._folder.glob(f"[!.]*/{RECORD}"))
+            found = (self._folder.glob(f"[!.]*/{name}") for name in (RECORD, RECORD_COPY))
+            return sorted({path.parent.name for paths in found for path in paths})
 
     def record(self, run_id: str) -> Record:
-        """Read a run's record."""
-        with reading(self._folder / run_id / RECORD) as path:
-            return decode_record(path.read_bytes(), run_id)
+        """Read a run's record, from its copy if it is damaged."""
+        record = self._run(run_id).record()
+        self._remember(run_id, record)
+        return record
 
     def state(self, run_id: str) -> State:
         """Read the state file of a run's latest attempt."""
-        attempt = 0
-        while os.path.exists(self._state_file(run_id, attempt + 1)):  # noqa: PTH110  (never raises)
-            attempt += 1
-        with reading(self._state_file(run_id, attempt)) as path:
-            return msgspec.json.decode(path.read_bytes(), type=State)
+        return self._run(run_id).state(is_checked=self._has_checksums(run_id))
 
     def entries(self, run_id: str) -> list[Entry]:
-        """Read the last complete line of each chunk from a run's ledger."""
-        with reading(self._folder / run_id / LEDGER) as path:
-            whole_lines, _, _being_written = path.read_bytes().rpartition(b"\n")
-            lines = msgspec.json.Decoder(Entry).decode_lines(whole_lines)
-        return list({entry.chunk: entry for entry in lines}.values())
+        """Read the standing line of each chunk from a run's ledger."""
+        run = self._run(run_id)
+        return run.ledger(run.latest_attempt(), is_checked=self._has_checksums(run_id)).standing()
 
     def get(self, key: PartKey, rows: Rows) -> NDArray[Any] | None:
         """Read rows from one array's shard, or return None if there is no such file."""
@@ -166,57 +177,111 @@ class LocalStore(Store):
     def get_samples(
         self, keys: list[PartKey], rows: Rows, columns: range
     ) -> list[NDArray[Any] | None]:
-        """Read from each chunk's shard only the bytes that are asked for."""
+        """Read from each chunk's shard only the sectors that hold what is asked for."""
         return [self._read_shard(key, rows, columns) for key in keys]
+
+    def missing_chunks(self, run_id: str, output: Output, chunks: Iterable[int]) -> set[int]:
+        """Compare the size of each of the chunks' files with what it should be."""
+        chunks = list(chunks)
+        missing = set()
+        for part in range(output.n_parts):
+            for first in self._shards(PartKey(run_id, output, 0, part)):
+                with reading(first.path.parent):
+                    missing |= shards.chunks_of_other_size(first, chunks)
+        return missing
+
+    def check(self, key: PartKey) -> None:
+        """Check every byte of an array's shard, and of the lengths that go with samples."""
+        for shard in self._shards(key):
+            try:
+                with self._reading_shard(key, shard):
+                    shard.check()
+            except FileNotFoundError:
+                raise self.damage_error(key, "it is missing", str(shard.path)) from None
+
+    def find_damage(self, run_id: str) -> list[Damage]:
+        """Check the record, its copy, the states, the ledger, and Zarr's other files."""
+        run, record = self._run(run_id), self.record(run_id)
+        with reading(run.path):
+            return run.find_damage(record) + metadata.find_damage(run.path, record)
+
+    def repair(self, run_id: str) -> None:
+        """Rewrite the record, the Zarr metadata and damaged states. `take_over` did the ledger."""
+        run, record = self._run(run_id), self.record(run_id)
+        self._write_record(run_id, record)
+        with reading(run.path):
+            damaged = run.damaged_states(is_checked=record.has_checksums)
+        for attempt in damaged:
+            self.put_state(run_id, State.lost(attempt))
+
+    def locate(self, key: PartKey) -> str:
+        """Return the path of an array's shard."""
+        return str(shards.shard_path(self._folder / key.run_id, key.output, key.chunk, key.part))
+
+    def _run(self, run_id: str) -> RunFolder:
+        return RunFolder(self._folder / run_id)
+
+    def _remember(self, run_id: str, record: Record) -> float | None:
+        """Keep and return what `_start` gives for this record."""
+        if len(self._starts) >= MAX_REMEMBERED_RUNS:
+            self._starts = {}
+        start = self._starts[run_id] = record.started if record.has_checksums else None
+        return start
+
+    def _start(self, run_id: str) -> float | None:
+        """Return the run's start, to which its checksums are tied, or None if it has none."""
+        with suppress(KeyError):
+            return self._starts[run_id]
+        return self._remember(run_id, self._run(run_id).record())
+
+    def _has_checksums(self, run_id: str) -> bool:
+        return self._start(run_id) is not None
+
+    def _shards(self, key: PartKey) -> list[ShardFile]:
+        """Return the files of one array: its shard and, for samples, that of their lengths."""
+        run, started = self._folder / key.run_id, self._start(key.run_id)
+        if key.output.kind == SAMPLES:
+            return sample_group.chunk_shards(run, key, started)
+        return [shards.result_shard(run, key, started)]
 
     def _read_shard(
         self, key: PartKey, rows: Rows, columns: range | None = None
     ) -> NDArray[Any] | None:
-        with reading(self._shard_path(key)) as path:
-            if not path.exists():
-                return None
-            with path.open("rb") as file:
-                return read_rows(file, 0, key.output, rows, columns)
+        shard = self._shards(key)[0]
+        with suppress(FileNotFoundError), self._reading_shard(key, shard):
+            return shard.read(key.output, rows, columns)
+        return None
 
-    def _shard_path(self, key: PartKey) -> Path:
-        return shards.shard_path(self._folder / key.run_id, key.output, key.chunk, key.part)
+    @contextmanager
+    def _reading_shard(self, key: PartKey, shard: ShardFile) -> Iterator[None]:
+        """Turn a failure to read a shard into DamageError or StoreError, unless it is absent."""
+        try:
+            yield
+        except FileNotFoundError:
+            raise
+        except ChecksumError as error:
+            raise self.damage_error(key, str(error), str(shard.path)) from None
+        except OSError as error:
+            if error.errno == errno.EIO:  # The disk's own checksum has failed.
+                raise self.damage_error(key, "the disk cannot read it", str(shard.path)) from None
+            with reading(shard.path):
+                raise
 
-    def _state_file(self, run_id: str, attempt: int) -> Path:
-        """Return the path of one attempt's state.
+    def _write_record(self, run_id: str, record: Record) -> None:
+        run = self._run(run_id)
+        with writing(run.path):
+            contents = metadata.all_files(run.path, record)
+            metadata.write_changed(run.path, record, contents, partial(self._write, run_id))
+        for path, content in run.record_files(record).items():
+            self._write(run_id, path, content)
 
-        Each attempt has a separate file, so one that was taken for dead cannot spoil the next.
-        """
-        return self._folder / run_id / (f"state.{attempt}.json" if attempt else STATE)
+    def _write(self, run_id: str, path: Path, *blocks: bytes | memoryview) -> None:
+        """Write one of a run's files, unless a later attempt has begun."""
+        with writing(path):
+            write_durably(path, *blocks, before_rename=partial(self._require_own_attempt, run_id))
 
-    def _write_new_run(self, run: Path, record: Record, state: State) -> None:
-        for path, content in _group_files(run, record).items():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_bytes(content)
-        (run / LEDGER).touch()
-        (run / STATE).write_bytes(_json_line(state))
-        (run / RECORD).write_bytes(_json_line(record))
-        files.sync_tree(run)
-
-
-def _group_files(run: Path, record: Record) -> dict[Path, bytes]:
-    """Return the metadata and coordinate files of all of a run's Zarr groups, in order."""
-    contents = _sample_group_files(run, record)
-    for output in record.stored_outputs:
-        contents |= shards.group_files(run, record, output)
-    return contents
-
-
-def _sample_group_files(run: Path, record: Record) -> dict[Path, bytes]:
-    samples = record.own_samples
-    return sample_group.group_files(run, record, samples) if samples else {}
-
-
-def _write_changed(contents: dict[Path, bytes]) -> None:
-    """Write those of the files that do not have their content yet."""
-    for path, content in contents.items():
-        if not path.exists() or path.read_bytes() != content:
-            write_durably(path, content)
-
-
-def _json_line(value: msgspec.Struct) -> bytes:
-    return msgspec.json.encode(value) + b"\n"
+    def _require_own_attempt(self, run_id: str) -> None:
+        """Raise SupersededError if this store has begun an attempt, and a later one has begun."""
+        attempt = self._own_attempts.get(run_id)
+        if attempt is not None and self._run(run_id).state_file(attempt + 1).exists():
+            raise self.superseded_error(run_id)
