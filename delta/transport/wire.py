@@ -1,17 +1,14 @@
-"""Small typed messages over a stream socket: a 4-byte length, then JSON that may be encrypted."""
+"""Small typed messages over a stream socket: a 4-byte length, then JSON."""
 
 import socket
 import threading
 import time
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
 from delta.runtime.stop import Stop
-
-if TYPE_CHECKING:
-    from delta.transport.secret import Cipher
 
 MAX_MESSAGE_BYTES = 2**24
 
@@ -29,23 +26,28 @@ class ProtocolError(WireError):
 
 
 class Wire:
-    """A socket that sends and receives whole messages. Any thread may send."""
+    """A socket that sends and receives whole messages. Any thread may send.
+
+    Attributes
+    ----------
+    last_sent_at
+        The time just before the latest write. A thread may lose the CPU while it writes, so a
+        later time could make a round trip seem shorter than the link allows.
+    """
 
     def __init__(self, connection: socket.socket, max_bytes: int = MAX_MESSAGE_BYTES) -> None:
         self._socket = connection
         self.max_bytes = max_bytes
         self._send_lock = threading.Lock()
-        self._send_cipher: Cipher | None = None
-        self._receive_cipher: Cipher | None = None
+        self.last_sent_at = time.monotonic()
 
     def fileno(self) -> int:
-        """Return the socket's descriptor, so that `Stop.wait` can wait for a message."""
+        """Return the socket's descriptor, for `Stop.wait`. Under TLS, only `wait` sees all."""
         return self._socket.fileno()
 
-    def enable_encryption(self, send_cipher: "Cipher", receive_cipher: "Cipher") -> None:
-        """Encrypt and decrypt every later message with these ciphers."""
-        self._send_cipher = send_cipher
-        self._receive_cipher = receive_cipher
+    def wait(self, stop: Stop, seconds: float) -> bool:
+        """Wait up to `seconds` for the start of a message, and return whether it has come."""
+        return bool(stop.wait(self, seconds=seconds))
 
     def send(self, message: msgspec.Struct) -> None:
         """Send a message, and raise nothing if the connection is broken.
@@ -54,9 +56,8 @@ class Wire:
         """
         data = msgspec.json.encode(message)
         with self._send_lock:
-            data = self._send_cipher.encrypt(data) if self._send_cipher else data
             try:
-                self._socket.sendall(len(data).to_bytes(4) + data)
+                self._write(len(data).to_bytes(4) + data)
             except OSError:
                 self.shutdown(socket.SHUT_WR)  # Nothing may follow half a message.
 
@@ -68,9 +69,7 @@ class Wire:
             raise ProtocolError("it does not speak Delta's protocol")
         data = self._read(size, stop, deadline)
         try:
-            return msgspec.json.decode(
-                self._receive_cipher.decrypt(data) if self._receive_cipher else data, type=expected
-            )
+            return msgspec.json.decode(data, type=expected)
         except (msgspec.DecodeError, UnicodeError, RecursionError) as error:
             cause = ascii(str(error)[:100])
             raise ProtocolError(f"it does not speak Delta's protocol: {cause}") from None
@@ -84,17 +83,24 @@ class Wire:
         """Close the socket."""
         self._socket.close()
 
+    def _write(self, data: bytes) -> None:
+        self.last_sent_at = time.monotonic()
+        self._socket.sendall(data)
+
     def _read(self, size: int, stop: Stop, deadline: float | None) -> bytearray:
         data = bytearray()
         while len(data) < size:
-            remaining_s = None if deadline is None else max(deadline - time.monotonic(), 0)
-            if not stop.wait(self, seconds=remaining_s):
-                raise WireTimeoutError("it did not answer in time")
-            try:
-                part = self._socket.recv(size - len(data))
-            except OSError as error:
-                raise WireError(error.strerror or str(error)) from None
-            if not part:
+            if not (part := self._read_some(size - len(data), stop, deadline)):
                 raise WireError("the connection closed")
             data += part
         return data
+
+    def _read_some(self, size: int, stop: Stop, deadline: float | None) -> bytes:
+        """Wait for up to `size` bytes. Return none if the connection has closed."""
+        remaining_s = None if deadline is None else max(deadline - time.monotonic(), 0)
+        if not stop.wait(self, seconds=remaining_s):
+            raise WireTimeoutError("it did not answer in time")
+        try:
+            return self._socket.recv(size)
+        except OSError as error:
+            raise WireError(error.strerror or str(error)) from None

@@ -10,10 +10,7 @@ from delta.transport.network import control
 __all__ = ["ControlMessage", "decode_step", "encode_step"]
 
 ControlMessage = (
-    control.Hello
-    | control.Challenge
-    | control.Proof
-    | control.Request
+    control.Request
     | control.Inquiry
     | control.Offer
     | control.Welcome

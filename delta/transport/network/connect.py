@@ -2,8 +2,8 @@
 
 import selectors
 import socket
+import ssl
 from contextlib import ExitStack
-from hmac import compare_digest
 from typing import Any
 
 from delta.config.hops import Hop
@@ -12,18 +12,11 @@ from delta.model.messages import STREAM_VERSION
 from delta.runtime.stop import Stop
 from delta.transport import addresses
 from delta.transport.network import control
-from delta.transport.network.control import (
-    Abort,
-    Challenge,
-    Hello,
-    Inquiry,
-    Offer,
-    Proof,
-    Request,
-    Welcome,
-)
+from delta.transport.network.certificates import tls_contexts
+from delta.transport.network.control import Abort, Hello, Inquiry, Offer, Request, Welcome
 from delta.transport.network.link import Link
-from delta.transport.secret import Cipher, ForgeryError, KeyExchange, read_secret
+from delta.transport.network.tls import TlsWire, UntrustedByPeerError, UntrustedPeerError
+from delta.transport.secret import Cipher, read_secret
 from delta.transport.wire import ProtocolError, Wire, WireError
 
 
@@ -42,8 +35,11 @@ def dial(hop: Hop, address: str, secret: bytes | None, request: Request, stop: S
         result = _handshake(connection, hop, address, secret, request, stop)
         if result is None:
             return None
+        wire, welcome = result
+        if secret and not welcome.step_key:
+            raise _not_delta_error(hop, "it gives no key for the steps")
         close_on_failure.pop_all()
-    wire, step_cipher, _ = result
+    step_cipher = Cipher(welcome.step_key) if secret else None
     return Link(wire, step_cipher, "sender", control.FromSender, hop.settings.dead_after_s)
 
 
@@ -56,7 +52,7 @@ def ask_offer(hop: Hop, stop: Stop) -> Offer | None:
         result = _handshake(
             connection, hop, addresses.resolve(hop), read_secret(hop), Inquiry(), stop
         )
-    return result[2] if result else None
+    return result[1] if result else None
 
 
 def _handshake(
@@ -66,22 +62,30 @@ def _handshake(
     secret: bytes | None,
     message: Request | Inquiry,
     stop: Stop,
-) -> tuple[Wire, Cipher | None, Any] | None:
-    """Connect, authenticate and send `message`. Return the wire, the step cipher and the reply."""
+) -> tuple[Wire, Any] | None:
+    """Connect, authenticate and send `message`. Return the wire and the reply."""
+    # This is slow the first time, so it comes before the sender starts to wait for us.
+    context = tls_contexts(secret).receiver if secret else None
     if not _connect(connection, hop, address, stop):
         return None
-    wire = Wire(connection, control.MAX_HANDSHAKE_BYTES)
     try:
-        step_cipher = _authenticate(wire, hop, secret, stop)
+        wire = _authenticate(connection, hop, context, stop)
+        wire.send(message)
         expected = Offer if isinstance(message, Inquiry) else Welcome
-        return wire, step_cipher, _exchange(wire, message, expected, hop, stop)
-    except (ProtocolError, ForgeryError) as error:
-        raise NotDeltaError(
-            f"no Delta sender answers on {hop} ({str(error) or 'its encryption is not valid'}): "
-            f"check {hop.key}.params"
+        reply = wire.receive(expected | Abort, stop, hop.settings.dead_after_s)
+        if isinstance(reply, Abort):
+            raise _as_error(reply, hop)
+    except UntrustedByPeerError as error:
+        raise InputError(f"the sender on {hop} refuses: {error}") from None
+    except UntrustedPeerError:
+        raise InputError(
+            f"the sender on {hop} does not know the secret: check {hop.key}.params"
         ) from None
+    except ProtocolError as error:
+        raise _not_delta_error(hop, error) from None
     except WireError:
         return None
+    return wire, reply
 
 
 def _connect(connection: socket.socket, hop: Hop, address: str, stop: Stop) -> bool:
@@ -98,28 +102,33 @@ def _connect(connection: socket.socket, hop: Hop, address: str, stop: Stop) -> b
         return False
 
 
-def _authenticate(wire: Wire, hop: Hop, secret: bytes | None, stop: Stop) -> Cipher | None:
-    """Prove the secret and check the sender's proof. Return the cipher for steps, if any."""
-    if secret is None:
-        _exchange(wire, Hello(STREAM_VERSION), Challenge, hop, stop)
-        return None
-    exchange = KeyExchange(secret)
-    challenge = _exchange(wire, Hello(STREAM_VERSION, exchange.public), Challenge, hop, stop)
-    keys = exchange.derive_keys(receiver_key=exchange.public, sender_key=challenge.key or b"")
-    reply = _exchange(wire, Proof(keys.receiver_proof), Proof, hop, stop)
-    if not compare_digest(reply.proof, keys.sender_proof):
-        raise InputError(f"the sender on {hop} does not know the secret: check {hop.key}.params")
-    wire.enable_encryption(keys.to_sender, keys.to_receiver)
-    return keys.step_cipher
+def _authenticate(
+    connection: socket.socket, hop: Hop, context: ssl.SSLContext | None, stop: Stop
+) -> Wire:
+    """Exchange hellos, and start TLS if there is a secret. Return the wire for all that follows."""
+    wire = Wire(connection, control.MAX_HANDSHAKE_BYTES)
+    ours = Hello(STREAM_VERSION, has_secret=context is not None)
+    wire.send(ours)
+    theirs = wire.receive(Hello | Abort, stop, hop.settings.dead_after_s)
+    if isinstance(theirs, Abort):
+        if theirs.kind != "refused":
+            raise _as_error(theirs, hop)
+        theirs = Hello(control.VERSION_BEFORE_TLS)
+    if mismatch := control.hello_mismatch(sender=theirs, receiver=ours):
+        raise InputError(f"the sender on {hop} refuses: {mismatch}")
+    if context is None:
+        return wire
+    tls_wire = TlsWire(connection, context, control.MAX_HANDSHAKE_BYTES)
+    tls_wire.handshake(stop, hop.settings.dead_after_s)
+    return tls_wire
 
 
-def _exchange(wire: Wire, message: Any, expected: type, hop: Hop, stop: Stop) -> Any:
-    """Send a message and return the reply, or raise an error if the sender refuses."""
-    wire.send(message)
-    reply = wire.receive(expected | Abort, stop, hop.settings.dead_after_s)
-    if not isinstance(reply, Abort):
-        return reply
-    if reply.kind == "away":  # We were too slow, or our message was garbled.
-        raise WireError(reply.reason)
-    error = BusyError if reply.kind == "busy" else InputError
-    raise error(f"the sender on {hop} refuses: {reply.reason}")
+def _as_error(abort: Abort, hop: Hop) -> Exception:
+    if abort.kind == "away":  # We were too slow, or our message was garbled.
+        return WireError(abort.reason)
+    error = BusyError if abort.kind == "busy" else InputError
+    return error(f"the sender on {hop} refuses: {control.printable(abort.reason)}")
+
+
+def _not_delta_error(hop: Hop, cause: object) -> NotDeltaError:
+    return NotDeltaError(f"no Delta sender answers on {hop} ({cause}): check {hop.key}.params")

@@ -8,34 +8,45 @@ from delta.config.hop_settings import MAX_STREAMS
 from delta.model.chunkset import Index, Ranges
 from delta.model.messages import MAX_CHUNK_BYTES
 from delta.transport.accounting import MAX_WINDOW, Resume
+from delta.transport.secret import KEY_BYTES
 
 # This limits a message until the handshake is over.
 MAX_HANDSHAKE_BYTES = 4096
+MAX_SHOWN_CHARACTERS = 2000
+# A role of this version knows no `Hello` from a sender, so an `Abort` takes its place.
+VERSION_BEFORE_TLS = 1
+
+Shot = Annotated[int, Meta(ge=0, le=10**15)]
 
 
 class Hello(Struct, frozen=True, tag="hello"):
-    """The receiver's first message, with its version of the stream format."""
+    """Each end's first message, the receiver's first. If both have a secret, TLS starts after it.
 
-    version: int
-    key: bytes | None = None  # This is its public key, if it has a secret.
+    Every release can read it, and so can say which end must be upgraded.
+    """
 
-
-class Challenge(Struct, frozen=True, tag="challenge"):
-    """The sender's reply to `Hello`, with its public key if it has a secret."""
-
-    key: bytes | None
+    version: Annotated[int, Meta(ge=1, le=10**6)]  # This is its version of the stream format.
+    has_secret: bool = False
 
 
-class Proof(Struct, frozen=True, tag="proof"):
-    """One end's proof that it knows the secret. After both proofs, everything is encrypted."""
-
-    proof: bytes
+def hello_mismatch(*, sender: Hello, receiver: Hello) -> str | None:
+    """Return an error text if two ends that have said these cannot talk to each other."""
+    if sender.version != receiver.version:
+        older = "sender" if sender.version < receiver.version else "receiver"
+        return (
+            f"the {older} is of an older release (the sender has stream version {sender.version}, "
+            f"the receiver {receiver.version}): upgrade Delta at the {older}"
+        )
+    if sender.has_secret != receiver.has_secret:
+        has, lacks = ("sender", "receiver") if sender.has_secret else ("receiver", "sender")
+        return f"the {has} has a secret and the {lacks} none: give both the same"
+    return None
 
 
 class Request(Struct, frozen=True, tag="request"):
     """The receiver's request for the stream. It can hold `window` chunks that are not yet acked."""
 
-    shot: int | None
+    shot: Shot | None
     window: Annotated[int, Meta(ge=1, le=MAX_WINDOW)]
     receiver: str  # This id is the same on every connection of one receiver process.
     engine: str = "DataMan"
@@ -52,13 +63,16 @@ class Inquiry(Struct, frozen=True, tag="inquiry"):
 class Offer(Struct, frozen=True, tag="offer"):
     """The sender's reply to an `Inquiry`, which ends that connection."""
 
-    shot: Annotated[int, Meta(ge=0, le=10**15)] | None
+    shot: Shot | None
     engine: str | None = None
     is_busy: bool = False  # The sender has a receiver already.
 
 
-class Welcome(Struct, frozen=True, tag="welcome"):
+class Welcome(Struct, frozen=True, tag="welcome", omit_defaults=True):
     """The sender's acceptance of a `Request`, which ends the handshake."""
+
+    # Under TLS, this new random key encrypts the connection's steps.
+    step_key: Annotated[bytes, Meta(min_length=KEY_BYTES, max_length=KEY_BYTES)] | None = None
 
 
 class Heartbeat(Struct, frozen=True, tag="beat"):
@@ -125,6 +139,11 @@ class Abort(Struct, frozen=True, tag="abort"):
     # "away": this end may be back. "gone": it will not. "refused": the other end is the wrong peer.
     # "busy": the sender has a receiver already. "again": the receiver reconnects at once.
     kind: Literal["away", "gone", "refused", "busy", "again"] = "away"
+
+
+def printable(text: str) -> str:
+    """Return a peer's text cut short and escaped, so that it cannot forge a line of the log."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text[:MAX_SHOWN_CHARACTERS])
 
 
 FromSender = Heartbeat | Echo | Streams | Contact | Sent | Bye | Abort

@@ -12,7 +12,7 @@ from msgspec import Struct
 from delta.errors import DeltaError, InputError, PeerError, describe
 from delta.runtime.stop import Stop, WakeEvent
 from delta.transport.accounting import MAX_WINDOW
-from delta.transport.network.control import Abort, Echo, Heartbeat
+from delta.transport.network.control import Abort, Echo, Heartbeat, printable
 from delta.transport.outages import (
     GaveUpError,
     OutageError,
@@ -20,7 +20,7 @@ from delta.transport.outages import (
     ResyncError,
     unexpected_message,
 )
-from delta.transport.secret import Cipher, ForgeryError
+from delta.transport.secret import Cipher
 from delta.transport.wire import MAX_MESSAGE_BYTES, Wire, WireError
 
 HEARTBEAT_INTERVAL_S = 0.25
@@ -118,15 +118,13 @@ class Link:
                 if time.monotonic() >= next_heartbeat_at:
                     self.send(Heartbeat(time.monotonic()))
                     next_heartbeat_at = time.monotonic() + HEARTBEAT_INTERVAL_S
-                if self.lost.wait(self._wire, seconds=HEARTBEAT_INTERVAL_S):
+                if self._wire.wait(self.lost, HEARTBEAT_INTERVAL_S):
                     self._handle(self._wire.receive(self._expected, self.lost, self._dead_after_s))
                     last_heard_at = time.monotonic()
                 elif time.monotonic() - last_heard_at > self._dead_after_s:
                     raise WireError(f"no heartbeat for {self._dead_after_s:g} s")
         except WireError as error:
             self.drop(str(error))
-        except ForgeryError:
-            self.drop("a control message was changed on its way")
         except Exception as error:  # noqa: BLE001  (the thread that uses the link raises it)
             self.lost.trip(error)
         self._wire.shutdown()
@@ -140,7 +138,9 @@ class Link:
         if isinstance(message, Heartbeat):
             self.send(Echo(message.at))
         elif isinstance(message, Echo):
-            self.note_round_trip(time.monotonic() - message.at)
+            if (seconds := time.monotonic() - message.at) < 0:
+                raise WireError("it echoed a heartbeat that was never sent")
+            self.note_round_trip(seconds)
             if not self.has_echoed:
                 self.has_echoed = True
                 self.wakeup.set()
@@ -149,8 +149,9 @@ class Link:
             self.wakeup.set()
 
     def _as_error(self, abort: Abort) -> DeltaError:
+        reason = printable(abort.reason)
         if abort.kind == "gone":
-            return PeerError(f"the {self._peer} stopped: {abort.reason}")
+            return PeerError(f"the {self._peer} stopped: {reason}")
         if abort.kind == "refused":
-            return InputError(f"the {self._peer} refuses: {abort.reason}")
-        return (ResyncError if abort.kind == "again" else PeerLeftError)(abort.reason)
+            return InputError(f"the {self._peer} refuses: {reason}")
+        return (ResyncError if abort.kind == "again" else PeerLeftError)(reason)

@@ -1,12 +1,13 @@
 """A sender's control port, which admits the right receiver and rejects every other client."""
 
 import logging
+import secrets
 import socket
 import threading
 import time
+from collections import Counter
 from contextlib import suppress
-from hmac import compare_digest
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from delta.config.hops import Hop
 from delta.errors import LinkError, describe
@@ -15,24 +16,17 @@ from delta.runtime.stop import Stop, WakeEvent
 from delta.transport import addresses
 from delta.transport.accounting import shot_mismatch
 from delta.transport.network import control
-from delta.transport.network.control import (
-    Abort,
-    Challenge,
-    Hello,
-    Inquiry,
-    Offer,
-    Proof,
-    Request,
-    Welcome,
-)
+from delta.transport.network.certificates import tls_contexts
+from delta.transport.network.control import Abort, Hello, Inquiry, Offer, Request, Welcome
 from delta.transport.network.link import Link
-from delta.transport.secret import Cipher, ForgeryError, KeyExchange
+from delta.transport.network.tls import TlsWire
+from delta.transport.secret import KEY_BYTES, Cipher
 from delta.transport.wire import Wire, WireError
 
 log = logging.getLogger(__name__)
 
 HANDSHAKE_TIMEOUT_S = 5.0
-MAX_HANDSHAKES = 32  # Beyond this many at once, the oldest handshake is cut off.
+MAX_HANDSHAKES = 32  # Beyond this many at once, one is cut off.
 MAX_LOGGED_REJECTIONS = 100
 
 
@@ -43,12 +37,20 @@ class Peer(NamedTuple):
     request: Request
 
 
-class RejectionError(Exception):
-    """A client may not have the stream. `abort` is the message that tells it why."""
+class _Handshake(NamedTuple):
+    """A client that has been neither admitted nor rejected yet."""
 
-    def __init__(self, reason: str, kind: Literal["refused", "busy"] = "refused") -> None:
+    address: str
+    wire: Wire
+    thread: threading.Thread
+
+
+class RejectionError(Exception):
+    """A client may not have the stream. `reply` is the message that tells it why."""
+
+    def __init__(self, reason: str, reply: Abort | Hello | None = None) -> None:
         super().__init__(reason)
-        self.abort = Abort(reason, kind)
+        self.reply = reply or Abort(reason, "refused")
 
 
 class Listener:
@@ -60,12 +62,13 @@ class Listener:
     def __init__(self, hop: Hop, shot: int | None) -> None:
         self._hop = hop
         self._shot = shot
-        self._secret = addresses.require_secret(hop)
+        secret = addresses.require_secret(hop)
+        self._tls_context = tls_contexts(secret).sender if secret else None
         self._socket = addresses.listen(hop)
         self._closing = Stop()
         self._wakeup = WakeEvent()
         self._lock = threading.Lock()
-        self._handshakes: dict[Wire, threading.Thread] = {}
+        self._handshakes: dict[socket.socket, _Handshake] = {}
         self._peer: Peer | None = None  # This is the receiver that was admitted last.
         self._is_handed_over = True
         self._logged: set[str] = set()
@@ -90,7 +93,7 @@ class Listener:
         self._accept_thread.join()
         self._socket.close()
         with self._lock:
-            threads = list(self._handshakes.values())
+            threads = [handshake.thread for handshake in self._handshakes.values()]
         for thread in threads:
             thread.join()
         if self._peer and not self._is_handed_over:
@@ -110,77 +113,68 @@ class Listener:
     def _start_handshake(self, connection: socket.socket, address: str) -> None:
         addresses.configure_socket(connection, self._hop)
         wire = Wire(connection, control.MAX_HANDSHAKE_BYTES)
-        thread = threading.Thread(target=self._handshake, args=(wire, address), daemon=True)
+        thread = threading.Thread(
+            target=self._handshake, args=(connection, wire, address), daemon=True
+        )
         with self._lock:
-            oldest = next(iter(self._handshakes.items()), None)
-            is_full = len(self._handshakes) >= MAX_HANDSHAKES
-            if oldest and is_full:
-                oldest[0].shutdown()
-            self._handshakes[wire] = thread
+            if cut_off := self._handshake_to_cut_off():
+                cut_off.wire.shutdown()
+            self._handshakes[connection] = _Handshake(address, wire, thread)
             thread.start()
-        if oldest and is_full:
-            oldest[1].join()
+        if cut_off:
+            cut_off.thread.join()
 
-    def _handshake(self, wire: Wire, address: str) -> None:
+    def _handshake_to_cut_off(self) -> _Handshake | None:
+        """Return the oldest handshake of the address that has the most, if there is no room.
+
+        So a flood of connections from one machine displaces only its own.
+        """
+        handshakes = self._handshakes.values()
+        if len(handshakes) < MAX_HANDSHAKES:
+            return None
+        counts = Counter(handshake.address for handshake in handshakes)
+        return max(handshakes, key=lambda handshake: counts[handshake.address])
+
+    def _handshake(self, connection: socket.socket, wire: Wire, address: str) -> None:
         """Authenticate a client, and then answer its inquiry, admit it or reject it."""
         is_admitted = False
         try:
-            step_cipher, replied_at = self._authenticate(wire)
+            self._exchange_hellos(wire)
+            if self._tls_context:
+                wire = TlsWire(connection, self._tls_context, control.MAX_HANDSHAKE_BYTES)
+                wire.handshake(self._closing, HANDSHAKE_TIMEOUT_S)
             request = wire.receive(Request | Inquiry, self._closing, HANDSHAKE_TIMEOUT_S)
             if isinstance(request, Inquiry):
                 peer = self._peer
                 is_busy = peer is not None and peer.link.lost.reason is None
                 wire.send(Offer(self._shot, self._hop.engine, is_busy))
                 return
-            self._admit(wire, step_cipher, request, time.monotonic() - replied_at)
+            self._admit(wire, request, time.monotonic() - wire.last_sent_at)
             is_admitted = True
         except RejectionError as error:
-            self._reject(wire, address, error.abort)
-        except (WireError, ForgeryError) as error:
-            self._reject(wire, address, Abort(str(error) or "its key or encryption is not valid"))
+            self._log_rejection(address, error)
+            wire.send(error.reply)
+        except WireError as error:
+            self._log_rejection(address, error)
+            wire.send(Abort(str(error)))
         except LinkError:  # The listener is closing.
             pass
         finally:
             with self._lock:
-                del self._handshakes[wire]
+                del self._handshakes[connection]
                 if not is_admitted:
                     wire.close()
 
-    def _authenticate(self, wire: Wire) -> tuple[Cipher | None, float]:
-        """Check the client's version and secret. Return the step cipher and our last reply's time.
+    def _exchange_hellos(self, wire: Wire) -> None:
+        """Answer the client's `Hello`, or raise RejectionError if the two ends cannot talk."""
+        theirs: Hello = wire.receive(Hello, self._closing, HANDSHAKE_TIMEOUT_S)
+        ours = Hello(STREAM_VERSION, has_secret=self._tls_context is not None)
+        if mismatch := control.hello_mismatch(sender=ours, receiver=theirs):
+            reads_hello = theirs.version != control.VERSION_BEFORE_TLS
+            raise RejectionError(mismatch, ours if reads_hello else None)
+        wire.send(ours)
 
-        The first round trip is measured from that time. The clock is read before the reply is sent,
-        because this thread may lose the CPU while sending, and the round trip would then seem
-        shorter than the link allows.
-        """
-        hello: Hello = wire.receive(Hello, self._closing, HANDSHAKE_TIMEOUT_S)
-        if hello.version != STREAM_VERSION:
-            raise RejectionError(
-                f"stream version {hello.version} was asked for, and it sends {STREAM_VERSION}: "
-                "install one release of Delta at both ends"
-            )
-        if (hello.key is None) != (self._secret is None):
-            has, lacks = ("sender", "receiver") if self._secret else ("receiver", "sender")
-            raise RejectionError(f"the {has} has a secret and the {lacks} none: give both the same")
-        if self._secret is None or hello.key is None:
-            replied_at = time.monotonic()
-            wire.send(Challenge(None))
-            return None, replied_at
-        exchange = KeyExchange(self._secret)
-        keys = exchange.derive_keys(receiver_key=hello.key, sender_key=exchange.public)
-        wire.send(Challenge(exchange.public))
-        # The client proves the secret first, so a stranger gets nothing to test guesses against.
-        proof: Proof = wire.receive(Proof, self._closing, HANDSHAKE_TIMEOUT_S)
-        if not compare_digest(proof.proof, keys.receiver_proof):
-            raise RejectionError("the secrets differ: give both ends the same")
-        replied_at = time.monotonic()
-        wire.send(Proof(keys.sender_proof))
-        wire.enable_encryption(keys.to_receiver, keys.to_sender)
-        return keys.step_cipher, replied_at
-
-    def _admit(
-        self, wire: Wire, step_cipher: Cipher | None, request: Request, round_trip_s: float
-    ) -> None:
+    def _admit(self, wire: Wire, request: Request, round_trip_s: float) -> None:
         """Make the client the current receiver, or raise RejectionError."""
         if mismatch := shot_mismatch(request.shot, self._shot):
             raise RejectionError(mismatch)
@@ -195,11 +189,14 @@ class Listener:
                     previous.link.lost.reason is None
                     and previous.request.receiver != request.receiver
                 ):
-                    raise RejectionError("it has a receiver already: end that one first", "busy")
+                    reason = "it has a receiver already: end that one first"
+                    raise RejectionError(reason, Abort(reason, "busy"))
                 previous.link.drop("it has called again")
                 if not self._is_handed_over:
                     previous.link.close()
-            wire.send(Welcome())
+            step_key = secrets.token_bytes(KEY_BYTES) if self._tls_context else None
+            wire.send(Welcome(step_key))
+            step_cipher = Cipher(step_key) if step_key else None
             dead_after_s = self._hop.settings.dead_after_s
             link = Link(wire, step_cipher, "receiver", control.FromReceiver, dead_after_s)
             link.note_round_trip(round_trip_s)
@@ -207,10 +204,12 @@ class Listener:
             self._is_handed_over = False
         self._wakeup.set()
 
-    def _reject(self, wire: Wire, address: str, abort: Abort) -> None:
-        """Tell a client why it is rejected, and log each distinct rejection once."""
-        wire.send(abort)
-        line = f"turned away a caller from {address}: {abort.reason}"
-        if line not in self._logged and len(self._logged) < MAX_LOGGED_REJECTIONS:
+    def _log_rejection(self, address: str, reason: Exception) -> None:
+        """Log each distinct rejection once, up to a limit, so that no client can fill the log."""
+        line = f"turned away a caller from {address}: {reason}"
+        with self._lock:
+            if line in self._logged or len(self._logged) >= MAX_LOGGED_REJECTIONS:
+                return
             self._logged.add(line)
-            log.warning("%s", line)
+            is_last = len(self._logged) == MAX_LOGGED_REJECTIONS
+        log.warning("%s%s", line, "; further callers are not logged" if is_last else "")

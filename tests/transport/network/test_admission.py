@@ -13,13 +13,12 @@ from delta.errors import InputError, LinkError
 from delta.transport.addresses import require_secret
 from delta.transport.endpoints import open_receiver
 from delta.transport.network import connect
-from delta.transport.network.control import Abort, Challenge, Hello, Proof
-from delta.transport.secret import Cipher, ForgeryError, KeyExchange
+from delta.transport.network.control import Abort
+from delta.transport.secret import Cipher, ForgeryError
 from delta.transport.wire import Wire
+from tests.support.control import SECRET, framed
 from tests.support.hops import Consumer, chunk_data, with_settings
 from tests.support.proxy import Proxy
-
-SECRET = "correct horse battery staple"
 
 
 @pytest.fixture
@@ -31,10 +30,6 @@ def with_secret(hop, tmp_path):
         return with_settings(hop, secret_file=str(path))
 
     return make
-
-
-def framed(data):
-    return len(data).to_bytes(4) + data
 
 
 @pytest.mark.slow
@@ -72,7 +67,7 @@ def test_strangers_are_refused_in_mid_run_and_disturb_nothing(
             assert "sender has a secret and the receiver none" in refusal(hop)
         with monkeypatch.context() as patch:
             patch.setattr(connect, "STREAM_VERSION", 3)
-            assert "stream version 3 was asked for" in refusal(own)
+            assert "upgrade Delta at the sender" in refusal(own)
 
     Consumer().receive(own, stop, after_chunk=intrude).has_it_all()
     sending.result()
@@ -100,23 +95,6 @@ def test_only_a_secret_hides_the_stream(hop, with_secret, producer, stop, is_sea
     for telling in (chunk_data(3).samples.tobytes()[:32], b"a.npz", b'"ack"'):
         assert (telling in proxy.traffic) != is_sealed
     assert SECRET.encode() not in proxy.traffic
-
-
-def test_a_sender_without_the_secret_is_not_believed(with_secret, producer, stop):
-    hop = with_secret()
-
-    def pose(listener):
-        with listener.accept()[0] as connection:
-            wire = Wire(connection)
-            wire.receive(Hello, stop)
-            wire.send(Challenge(KeyExchange(b"a guess").public))
-            wire.send(wire.receive(Proof, stop))  # its own, back
-
-    with socket.create_server((hop.address, hop.port)) as listener:
-        posing = producer.pool.submit(pose, listener)
-        with pytest.raises(InputError, match="does not know the secret"):
-            Consumer().receive(hop, stop)
-        posing.result()
 
 
 def test_another_kind_of_server_is_named(hop, producer, stop):
