@@ -10,6 +10,7 @@ dependencies:
   # Run time
   - adios2>=2.10=nompi*
   - click>=8.2
+  - crc32c>=2.7
   - cryptography>=47
   - h5netcdf>=1.3
   - h5py>=3.10=nompi*
@@ -59,6 +60,5 @@ dependencies:
   - numpydoc
   - sphinx>=8
   - pip:
-      - fastcrc>=0.5  # Needed at run time, and not on conda-forge.
       - import-linter>=2.18
       - playwright

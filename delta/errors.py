@@ -111,7 +111,15 @@ class StoreError(DeltaError):
 
 
 class DamageError(StoreError):
-    """A stored part of a run is missing, or does not read back as it was written."""
+    """A stored part of a run is missing, or does not read back as it was written.
+
+    Attributes
+    ----------
+    damage : tuple of (str, str) or None
+        For an array, its file and what is wrong with it, without the remedy.
+    """
+
+    damage: tuple[str, str] | None = None
 
 
 class SupersededError(StoreError):

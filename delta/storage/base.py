@@ -48,7 +48,7 @@ class PartKey(NamedTuple):
 
 
 class Damage(NamedTuple):
-    """A stored thing, other than an array, that does not read back as it was written.
+    """A stored thing that does not read back as it was written.
 
     Attributes
     ----------
@@ -304,11 +304,14 @@ class Store(ABC):
 
         `where` is the damaged file, if that is not the one that `locate` gives.
         """
-        return DamageError(
-            f"chunk {key.chunk} of {key.output.name} in run {key.run_id} is damaged "
-            f"({where or self.locate(key)}: {fault}): list all damage with `python -m delta "
-            f"verify`, and repair it by resuming the run with --run-id {key.run_id}"
+        damage = Damage(where or self.locate(key), fault)
+        error = DamageError(
+            f"chunk {key.chunk} of {key.output.name} in run {key.run_id} is damaged ({damage}): "
+            "list all damage with `python -m delta verify`, and repair it by resuming the run with "
+            f"--run-id {key.run_id}"
         )
+        error.damage = damage
+        return error
 
     def superseded_error(self, run_id: str) -> SupersededError:
         """Return the error for a write of an attempt that another has taken over from."""

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from delta.config.settings import Config
 from delta.errors import InputError, StoreError
+from delta.model.chunkset import Ranges
 from delta.model.messages import End, Header, Versioned
 from delta.model.names import NAME_PATTERN, NAME_RULE
 from delta.model.output import Coordinate, Output
@@ -212,6 +213,12 @@ class State(Struct, frozen=True):
         The process that wrote this.
     attempt : int
         How often the run has been resumed. Only the latest attempt may write.
+    entered : list of (int, int)
+        The chunks that had a ledger entry when this was written, so that a shortened ledger shows.
+    damaged_arrays : list of (str, list of (int, int))
+        Each output in which `verify` has found damage since then, with the chunks.
+    has_damaged_metadata : bool
+        Whether `verify` has found damage in anything else since then.
     """
 
     status: Status
@@ -219,6 +226,9 @@ class State(Struct, frozen=True):
     updated: float
     processor: Process
     attempt: int = 0
+    entered: Ranges = []
+    damaged_arrays: list[tuple[str, Ranges]] = []
+    has_damaged_metadata: bool = False
 
     @classmethod
     def now(cls, status: Status, reason: str | None = None, attempt: int = 0) -> "State":
@@ -233,7 +243,7 @@ class State(Struct, frozen=True):
     @property
     def is_lost(self) -> bool:
         """Whether this only stands in for a state that is damaged or missing."""
-        return self == self.lost(self.attempt)
+        return self.reason == LOST_STATE
 
     @property
     def is_abandoned(self) -> bool:

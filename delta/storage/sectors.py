@@ -9,17 +9,16 @@ from dataclasses import dataclass
 from math import ceil
 
 import numpy as np
-from fastcrc import crc32
+from crc32c import crc32c
 from numpy.typing import NDArray
 
 from delta.model.checksums import ChecksumError
 
-# This is part of the stored format. With shorter sectors the calls take longer than the sums.
-SECTOR_BYTES = 2**15
+# This is part of the stored format. It is the shortest length at which crc32c has its full speed.
+# The library keeps the GIL for so short a time, which saves a switch of threads for each sector.
+SECTOR_BYTES = 3 * 2**13
 CRC_DTYPE = np.dtype("<u4")
 MISMATCH = "its bytes do not match their checksum"
-
-crc32c = crc32.iscsi
 
 
 def part_seed(started: float, name: str, chunk: int, part: int) -> int:

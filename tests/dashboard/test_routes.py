@@ -155,6 +155,7 @@ def test_the_list_follows_the_store_and_only_the_latest_runs_stay_open(runs, tmp
         record = tmp_path / "copy0/run.json"
         original = record.read_bytes()
         record.write_text("{")
+        record.with_name("run.copy.json").unlink()
         assert statuses() == dict.fromkeys(run_ids, "complete") | {"copy0": "unreadable"}
         record.write_bytes(original)
         shutil.rmtree(tmp_path / "copy1")

@@ -14,13 +14,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from crc32c import crc32c
 from numpy.typing import NDArray
 
 from delta.model.checksums import ChecksumError
 from delta.model.output import Output
 from delta.runtime.files import DIRECT_ALIGNMENT
 from delta.storage.rows import Rows, as_bytes, read_rows
-from delta.storage.sectors import CRC_DTYPE, MISMATCH, Sectors, crc32c
+from delta.storage.sectors import CRC_DTYPE, MISMATCH, Sectors
 
 ABSENT = 2**64 - 1  # This marks a block that is not stored, in a shard's index.
 INDEX_ENTRY_BYTES = 16

@@ -264,6 +264,8 @@ class LocalStore(Store):
         except OSError as error:
             if error.errno == errno.EIO:  # The disk's own checksum has failed.
                 raise self.damage_error(key, "the disk cannot read it", str(shard.path)) from None
+            if error.errno == errno.EISDIR:
+                raise self.damage_error(key, "it is a folder", str(shard.path)) from None
             with reading(shard.path):
                 raise
 
