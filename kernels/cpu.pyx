@@ -1,3 +1,4 @@
+# cython: language_level=3
 """The detection of which builds of the kernels this CPU can run."""
 
 cdef extern from *:

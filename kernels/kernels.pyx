@@ -1,3 +1,4 @@
+# cython: language_level=3
 # cython: boundscheck=False, wraparound=False, cdivision=True, initializedcheck=False
 """The compiled spectral kernels, built once for each precision and instruction set.
 
@@ -13,7 +14,7 @@ import numpy as np
 
 from cython.parallel cimport prange, threadid
 from libc.math cimport M_PI, NAN, fabs, isfinite, round, sqrt
-from libc.stdint cimport int16_t, int32_t, int64_t
+from libc.stdint cimport int32_t, int64_t
 from libc.string cimport memset
 from vector cimport (
     LANES, REGISTERS, absolute, if_greater, load, prefetch, real, splat, square_root, store,

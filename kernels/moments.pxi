@@ -1,7 +1,7 @@
 # Means and standard deviations of samples, computed in double precision in every build.
 
 ctypedef fused sample:
-    int16_t
+    short  # Cython 3.0 cannot dispatch on a constant array of int16_t.
     float
     double
 
@@ -45,7 +45,7 @@ cdef inline double mean_of(const sample* x, Py_ssize_t n) noexcept nogil:
     """Return the mean of x[:n], which is exact for a constant."""
     cdef int32_t counts = 0
     cdef Py_ssize_t i
-    if sample is int16_t:
+    if sample is short:
         if n <= 2**16:  # Then the sum fits in 32 bits, and is exact.
             for i in range(n):
                 counts += x[i]
@@ -60,7 +60,7 @@ cdef inline double squares_about(const sample* x, Py_ssize_t n, double origin) n
     cdef int32_t count
     cdef Py_ssize_t i
     cdef double rest
-    if sample is int16_t:
+    if sample is short:
         # Sums of integers are exact in any order, so the compiler vectorises them well.
         if n <= 2**28 and fabs(origin) <= 2**15:  # Then no term overflows.
             for i in range(n):

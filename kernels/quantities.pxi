@@ -6,7 +6,9 @@ cdef enum Quantity:  # The order must match delta.spectral.cross.QUANTITIES.
     COHERENCE
     CROSS_PHASE
     CROSS_CORRELATION
-    N_QUANTITIES
+
+cdef enum:  # In Cython 3.0, a member of a named enum cannot be the size of an array.
+    N_QUANTITIES = 5
 
 # An Output is a group of quantities over the same columns, which are computed together.
 cdef struct Output:
