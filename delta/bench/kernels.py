@@ -18,7 +18,7 @@ from delta.errors import InputError
 from delta.results.analyze import analyze
 from delta.runtime.machine import usable_cores
 from delta.spectral.builds import instruction_set
-from delta.spectral.gpu import require_gpu
+from delta.spectral.gpu_self_test import require_working_gpus
 
 # These are the sizes of a chunk of KSTAR's ECEI, and the default segment length.
 N_CHANNELS = 192
@@ -159,7 +159,7 @@ def powers_of_two_to(limit: int) -> list[int]:
 
 def _has_gpu() -> bool:
     try:
-        require_gpu()
+        require_working_gpus()
     except InputError:
         return False
     return True

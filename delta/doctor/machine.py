@@ -19,6 +19,7 @@ from delta.registry.engines import ENGINES
 from delta.runtime.child_processes import python_module, spawn_bound
 from delta.runtime.machine import allowed_cpus, find_program, usable_cores
 from delta.spectral.gpu import count_gpus
+from delta.spectral.gpu_self_test import require_working_gpus
 
 PROBE_TIMEOUT_S = 60
 # Environment variables with these prefixes are hidden from a probe. With them, it would join the
@@ -129,9 +130,10 @@ def check_cpus(threads: int) -> Finding:
 
 
 def check_gpu(*, is_needed: bool) -> Finding:
-    """Count the GPUs that CuPy finds. Having none fails the check only if one `is_needed`."""
+    """Run the self-test on every GPU. A failure is a gap only if a GPU `is_needed`."""
     try:
-        return Finding("GPU", "ok", f"CUDA GPUs that CuPy finds: {count_gpus()}")
+        require_working_gpus(count_gpus())
+        return Finding("GPU", "ok", f"CUDA GPUs that compute what the CPU does: {count_gpus()}")
     except DeltaError as error:
         gap = gap_from_error("GPU", error)
     if is_needed:

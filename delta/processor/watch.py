@@ -34,6 +34,7 @@ def watch_processor(file: ConfigFile, finish: RunCallback, stop: Stop) -> None:
     first_config = configs.template
     with start_worker_pools(first_config) as workers:
         import_module("zarr")  # Importing this later would delay the first shot by a second.
+        workers.require_device(first_config)
 
         def analyse(pending: PendingShot, shot_stop: Stop, helper_pool: HelperPool) -> None:
             config = configs.for_shot(pending.shot)

@@ -13,9 +13,9 @@ from delta.model.messages import CpuSets
 from delta.placement.affinity import report_placement
 from delta.processor.arena import Arena, Handle
 from delta.processor.executors import Pools, open_pools
+from delta.processor.gpu_workers import require_gpu_workers
 from delta.processor.mpi.launch import detect_launch
 from delta.processor.worker import SharedJob, Worker, start_worker_rank
-from delta.spectral.gpu import require_gpu
 
 log = logging.getLogger(__name__)
 
@@ -32,6 +32,7 @@ class WorkerPools(NamedTuple):
     pools: Pools
     n_workers: int
     cpu_sets: CpuSets  # Where the processor's parts run, for the run's record.
+    n_kernel_ranks: int = 0  # The ranks that may get a task of the kernel pool.
 
     def in_flight(self, config: Config) -> int:
         """Return the number of chunks that may be worked on at once."""
@@ -47,9 +48,12 @@ class WorkerPools(NamedTuple):
         return self.arena.generation, handle
 
     def require_device(self, config: Config) -> None:
-        """Raise InputError if the config asks for a GPU and the kernel pool has none."""
+        """Raise InputError if the config asks for a GPU and one of the workers' does not work."""
         if config.device == "gpu":
-            self.pools.kernels.submit(require_gpu).result()  # Rank 0 itself needs none.
+            n_threads = 1 if self.n_kernel_ranks else self.n_workers
+            require_gpu_workers(
+                self.pools.kernels, self.local_worker, self.n_kernel_ranks or 1, n_threads
+            )
 
 
 @contextmanager
@@ -73,4 +77,6 @@ def start_worker_pools(config: Config, *, as_one_pool: bool = False) -> Iterator
         if launch.n_worker_ranks and not as_one_pool:
             log.info("worker ranks: %d by shared memory, %d by MPI messages", n_attached, n_remote)
         cpu_sets = report_placement("processor", config.placement.processor, pools.workers_cpus)
-        yield WorkerPools(arena, local_worker, pools, launch.n_workers, cpu_sets)
+        # A pool that shares its ranks may give a task to any of them.
+        n_ranks = launch.sizes.kernels if launch.has_separate_pools else launch.n_worker_ranks
+        yield WorkerPools(arena, local_worker, pools, launch.n_workers, cpu_sets, n_ranks)

@@ -82,15 +82,19 @@ _worker_threads = count()
 
 def current_gpu() -> Gpu:
     """Return this thread's handle on CuPy's current device."""
-    return _thread_gpu(_import_cupy().cuda.runtime.getDevice())
+    return thread_gpu(_import_cupy().cuda.runtime.getDevice())
 
 
 def worker_gpu() -> Gpu:
-    """Return this worker's GPU. A node's ranks, or a process's threads, get them round-robin."""
+    """Return this worker's GPU."""
     if _gpus.assigned_device is None:
-        worker_index = launcher_number(LOCAL_RANK_VARIABLES, default=0) + next(_worker_threads)
-        _gpus.assigned_device = worker_index % count_gpus()
-    return _thread_gpu(_gpus.assigned_device)
+        _gpus.assigned_device = device_number(next(_worker_threads))
+    return thread_gpu(_gpus.assigned_device)
+
+
+def device_number(thread: int) -> int:
+    """Return the GPU of a process's n-th worker. A node's ranks or threads get them round-robin."""
+    return (launcher_number(LOCAL_RANK_VARIABLES, default=0) + thread) % count_gpus()
 
 
 def require_gpu() -> None:
@@ -103,7 +107,7 @@ def count_gpus() -> int:
     return int(_import_cupy().cuda.runtime.getDeviceCount())
 
 
-def _thread_gpu(number: int) -> Gpu:
+def thread_gpu(number: int) -> Gpu:
     """Return this thread's handle on a device, creating it on first use."""
     if number not in _gpus.by_number:
         _gpus.by_number[number] = Gpu(number)
@@ -114,15 +118,25 @@ def _import_cupy() -> Any:
     """Return CuPy, or raise InputError with a remedy if it is missing or finds no GPU."""
     try:
         cupy = import_module("cupy")
-    except ImportError as error:
-        cause = next((line for line in str(error).splitlines() if line.strip("= ")), "")
+    except Exception as error:
         raise InputError(
-            f'device is "gpu", but CuPy cannot be imported ({cause}): install it, as with '
-            'the extra "gpu", or set device to "cpu"'
-        ) from None
-    if not cupy.cuda.is_available():
-        raise InputError(
-            'device is "gpu", but CUDA finds no GPU here: run on a node with one, check '
-            'CUDA_VISIBLE_DEVICES and the driver, or set device to "cpu"'
-        )
-    return cupy
+            f'device is "gpu", but CuPy cannot be imported ({root_cause(error)}): install it, '
+            'as with the extra "gpu", or set device to "cpu"'
+        ) from error
+    try:
+        if cupy.cuda.runtime.getDeviceCount():
+            return cupy
+        cause = ""
+    except RuntimeError as error:  # This is how CUDA says that there is no driver, or no GPU.
+        cause = f" ({root_cause(error)})"
+    raise InputError(
+        f'device is "gpu", but CUDA finds no GPU here{cause}: run on a node with one, check '
+        'CUDA_VISIBLE_DEVICES and the driver, or set device to "cpu"'
+    )
+
+
+def root_cause(error: BaseException) -> str:
+    """Return the first line of the error that began it all, which CuPy wraps in general advice."""
+    while error.__cause__:
+        error = error.__cause__
+    return str(error).strip().partition("\n")[0] or type(error).__name__

@@ -34,7 +34,8 @@ def test_ranks_spread_over_a_nodes_gpus(launch, configure, noise, tmp_path, stan
     run = delta.open_run(tmp_path / "runs")
     check_noise_run(run, noise[1])
     ranks = {t.rank for entry in run.ledger for t in entry.timings if t.stage == "kernels"}
-    assert {path.name for path in tmp_path.glob("gpu-*")} == {f"gpu-{r % 4}" for r in ranks}
+    used = {path.name for path in tmp_path.glob("gpu-*")}
+    assert used == {f"gpu-{rank % 4}-rank-{rank}" for rank in range(1, 5)}
     assert len(ranks) > 1
 
 
@@ -44,6 +45,17 @@ def test_without_a_gpu_the_processor_refuses_to_start(launch, configure, stand_i
     launch.environment["DELTA_TEST_N_GPUS"] = "0"
     processor = launch.role("processor", configure(device="gpu"), ranks=ranks)
     assert "waiting for" not in processor.ends_with(2, "finds no GPU", '"cpu"').log
+
+
+@pytest.mark.parametrize(("apart", "words"), [(False, ()), (True, ("--watch",))])
+@pytest.mark.slow
+def test_one_rank_that_cannot_compute_is_named_before_connecting(
+    launch, configure, stand_in_gpu, apart, words
+):
+    launch.environment["DELTA_TEST_NO_CUFFT"] = "3"
+    config = configure(device="gpu", processor={"stft_workers": 1, "kernel_workers": 2})
+    processor = launch.role("processor", config, *words, ranks=4, apart=apart)
+    assert "waiting for" not in processor.ends_with(2, "rank 3", "compute (libcufft.so.11").log
 
 
 def test_without_cupy(monkeypatch):

@@ -43,7 +43,17 @@ abs, angle, arange, ascontiguousarray, isfinite, minimum, sqrt, where = map(
     _on_gpu,
     [np.abs, np.angle, np.arange, np.ascontiguousarray, np.isfinite, np.minimum, np.sqrt, np.where],
 )
-fft = SimpleNamespace(rfft=_on_gpu(np.fft.rfft), irfft=_on_gpu(np.fft.irfft))
+_RANK = os.environ.get("PMI_RANK", "0")
+
+
+def _rfft(values):
+    """Transform, but lack cuFFT on the rank that DELTA_TEST_NO_CUFFT names."""
+    if os.environ.get("DELTA_TEST_NO_CUFFT") == _RANK:
+        raise ImportError("libcufft.so.11: cannot open shared object file")
+    return np.fft.rfft(values)
+
+
+fft = SimpleNamespace(rfft=_on_gpu(_rfft), irfft=_on_gpu(np.fft.irfft))
 
 uploaded = []
 
@@ -80,7 +90,7 @@ class Device(_Context):
 
     def __init__(self, number):
         if folder := os.environ.get("DELTA_TEST_GPUS_USED"):
-            Path(folder, f"gpu-{number}").touch()
+            Path(folder, f"gpu-{number}-rank-{_RANK}").touch()
 
 
 class Stream(_Context):
@@ -109,7 +119,6 @@ def _count_gpus():
 cuda = SimpleNamespace(
     Device=Device,
     Stream=Stream,
-    is_available=lambda: _count_gpus() > 0,
     runtime=SimpleNamespace(getDevice=lambda: 0, getDeviceCount=_count_gpus),
     memory=SimpleNamespace(OutOfMemoryError=MemoryError),
 )
