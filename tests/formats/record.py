@@ -204,7 +204,7 @@ def record(launch, mongo_server):
     for datastore in ("gridfs", "files"):
         uri = launch.environment["DELTA_MONGO_URI"] = mongo_server.uri(datastore)
         record_interrupted_run(launch, datastore)
-        (folder / f"mongo/{datastore}.json").write_text(samples.dump_database(uri) + "\n")
+        (folder / f"mongo/{datastore}.json").write_text(samples.dump_database(uri, folder) + "\n")
     record_spools(launch)
     record_messages(folder)
 

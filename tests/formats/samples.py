@@ -1,12 +1,16 @@
 """What the recorder and the tests both need to know about the samples."""
 
 import json
+import re
 import shutil
 from contextlib import closing
 from pathlib import Path
 
+import msgspec
 from bson import json_util
 from pymongo import MongoClient
+
+from delta.model.checksums import add_checksum
 
 FORMAT_1 = Path(__file__).parent / "format_1"
 
@@ -53,10 +57,24 @@ def settings(**values):
     return [word for pair in pairs for word in ("--set", pair)]
 
 
-def dump_database(uri):
-    """Return every collection's documents and indexes, as canonical extended JSON."""
+def dump_database(uri, folder):
+    """Return every collection's documents and indexes, as canonical extended JSON.
+
+    The runs lose the names of this machine and of `folder`, so they get new checksums.
+    """
+
+    def renamed(text):
+        text = re.sub(r'("space":")[^"]*', r"\1another-machine", text)
+        text = text.replace(str(folder), PLACEHOLDER)
+        stale, n_checksums = re.subn(r',"xxh3":"\w+"}$', "}", text)
+        return add_checksum(stale.encode()).decode() if n_checksums else text
+
     with closing(MongoClient(uri)) as client:
         database = client.get_default_database()
+        for run in list(database.runs.find()):
+            run |= {field: renamed(text) for field, text in run.items() if isinstance(text, str)}
+            run["state"] = json.loads(renamed(msgspec.json.encode(run["state"]).decode()))
+            database.runs.replace_one({"_id": run["_id"]}, run)
         collections = {
             name: {
                 "indexes": list(database[name].list_indexes()),
@@ -67,9 +85,15 @@ def dump_database(uri):
     return json_util.dumps(collections, json_options=json_util.CANONICAL_JSON_OPTIONS, indent=1)
 
 
-def restore_database(dump, uri):
-    """Fill a database from a dump. The arrays of the `files` datastore lie beside the dump."""
-    text = dump.read_text().replace(PLACEHOLDER, str(dump.parents[1]))
+def restore_database(dump, uri, *, is_moved=False):
+    """Fill a database from a dump.
+
+    The arrays of the `files` datastore lie beside the dump. Its paths are changed to lead there,
+    unless `is_moved` asks for a run whose folder is no longer where it was.
+    """
+    text = dump.read_text()
+    if not is_moved:
+        text = text.replace(PLACEHOLDER, str(dump.parents[1]))
     with closing(MongoClient(uri)) as client:
         database = client.get_default_database()
         for name, collection in json_util.loads(text).items():

@@ -21,10 +21,12 @@ def test_a_run_of_two_senders_has_its_samples_and_their_checksums():
 
 
 @pytest.mark.slow
-def test_an_interrupted_run_in_gridfs_has_the_samples_of_its_stored_chunks(mongo_uri):
-    restore_database(FORMAT_2 / "mongo/gridfs.json", mongo_uri)
+@pytest.mark.parametrize("datastore", ["gridfs", "files"])
+def test_an_interrupted_run_in_mongodb_has_the_samples_of_its_stored_chunks(mongo_uri, datastore):
+    restore_database(FORMAT_2 / f"mongo/{datastore}.json", mongo_uri, is_moved=True)
     n_samples = 2 * CHUNK_SIZE
-    with delta.open_run(mongo_uri) as run:
+    with delta.open_run(f"{mongo_uri}?path={FORMAT_2}/mongo/arrays") as run:
+        assert "no heartbeat" in run.reason
         expected.check_array_run(run, n_chunks=2)
         signal = run.signal((0, n_samples / FS))
     assert_array_equal(signal, expected.array_samples()[:, :n_samples])

@@ -3,7 +3,7 @@
 import pickle
 
 import pytest
-from pymongo.errors import AutoReconnect, OperationFailure
+from pymongo.errors import AutoReconnect, ConfigurationError, OperationFailure
 
 from delta.errors import StoreError
 from delta.storage.mongo import connection
@@ -73,3 +73,9 @@ def test_after_waiting_in_vain_requests_fail_at_once_for_a_while(clock):
         server.execute(failing_with())
     clock.sleep(FAIL_FAST_S)
     assert server.execute(failing_with()) == "done"
+
+
+def test_a_server_that_is_too_old_is_to_be_upgraded():
+    cause = "Server at 127.0.0.1:27017 reports wire version 8, but this version of PyMongo requires"
+    with pytest.raises(StoreError, match=r"too old, so upgrade it to MongoDB \d"):
+        Connection(URI, retry_s=60).execute(failing_with(ConfigurationError(cause)))

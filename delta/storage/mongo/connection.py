@@ -3,33 +3,44 @@
 import logging
 import threading
 import time
-import warnings
 import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
-from urllib.parse import parse_qs
 
 import pymongo
+from bson.errors import BSONError
+from pymongo.common import MIN_SUPPORTED_SERVER_VERSION
 from pymongo.database import Database
 from pymongo.errors import BulkWriteError, ConnectionFailure, PyMongoError
 
 from delta.config.loading import redact
-from delta.errors import InputError, StoreError
+from delta.errors import StoreError
+from delta.storage.mongo.uri import Document, new_client
 
 log = logging.getLogger(__name__)
 
 DEFAULT_DATABASE = "delta"
-# These apply unless the URI sets other values.
-TIMEOUTS_MS = {"serverSelectionTimeoutMS": 10_000, "socketTimeoutMS": 120_000}
 RETRY_INTERVAL_S = 0.25
 CLOSE_TIMEOUT_S = 1.0
 # Once the wait for a server has ended in vain, requests fail at once for this long. The run can
 # then end without a time-out for each write.
 FAIL_FAST_S = 30.0
-# A server answers with these error codes while it shuts down or steps down as the primary.
-OUTAGE_CODES = {6, 7, 43, 89, 91, 189, 237, 262, 9001, 10107, 11600, 11601, 11602, 13435, 13436}
+# A server answers with these error codes while it shuts down or steps down as the primary, or while
+# a write cannot reach a majority.
+OUTAGE_CODES = {
+    *(6, 7, 43, 64, 89, 91, 134, 175, 189, 237, 262),
+    *(9001, 10107, 11600, 11601, 11602, 13435, 13436),
+}
+# The remedy for a failure whose cause holds this text. pymongo has no classes for these.
+REMEDIES = {
+    "reports wire version": (
+        f"the server is too old, so upgrade it to MongoDB {MIN_SUPPORTED_SERVER_VERSION} or later"
+    ),
+    "SSL handshake failed": "check that it uses TLS, and the URI's tls options",
+    "document too large": "use fewer analyses or pairs in one run, or the local store",
+}
+USUAL_REMEDY = "check that it runs, and the URI's address and credentials"
 
-Document = dict[str, Any]
 Db = Database[Document]
 T = TypeVar("T")
 
@@ -46,12 +57,18 @@ class Connection:
     has_answered : bool
         Whether the server has ever answered. If not, it is not waited for, because a wrong URI is
         more likely than an outage.
+    is_writer : bool
+        Whether to read from the primary, whatever the URI prefers. Only the primary is sure to have
+        every acknowledged write, also just after a failover.
     """
 
-    def __init__(self, uri: str, retry_s: float, has_answered: bool = False) -> None:
+    def __init__(
+        self, uri: str, retry_s: float, has_answered: bool = False, is_writer: bool = False
+    ) -> None:
         self._uri = uri
         self._retry_s = retry_s
         self._has_answered = has_answered
+        self._is_writer = is_writer
         self._client: pymongo.MongoClient[Document] | None = None
         self._connect_lock = threading.Lock()
         # All requests share this, so that a queue of them does not wait many times over.
@@ -60,7 +77,7 @@ class Connection:
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A client cannot be pickled, so the copy connects anew.
-        return Connection, (self._uri, self._retry_s, self._has_answered)
+        return Connection, (self._uri, self._retry_s, self._has_answered, self._is_writer)
 
     def __str__(self) -> str:
         return redact(self._uri)
@@ -76,17 +93,21 @@ class Connection:
             requested_at = time.monotonic()
             try:
                 result = request(self._database())
-            except PyMongoError as error:
+            except (PyMongoError, BSONError) as error:
                 cause = str(error).split(" (configured timeouts")[0].split(", full error")[0]
-                message = (
-                    f"MongoDB at {self} failed ({cause}): check that it runs, and the URI's "
-                    "address and credentials"
-                )
+                remedy = next((r for text, r in REMEDIES.items() if text in cause), USUAL_REMEDY)
+                message = f"MongoDB at {self} failed ({cause}): {remedy}"
                 if not self._is_outage(error):
                     raise StoreError(message) from None
                 if self._down_for_s(requested_at) >= self._retry_s:
                     self._fail_fast = time.monotonic() + FAIL_FAST_S, message
                 time.sleep(RETRY_INTERVAL_S)
+            except ValueError as error:
+                if "SASLprep" not in str(error):
+                    raise
+                raise StoreError(
+                    f"the password for {self} has a character that MongoDB forbids: correct it"
+                ) from None
             else:
                 self._has_answered = True
                 self._down_since = None
@@ -99,7 +120,7 @@ class Connection:
         if client is not None:
             _close(client)
 
-    def _is_outage(self, error: PyMongoError) -> bool:
+    def _is_outage(self, error: Exception) -> bool:
         """Return whether an error means that the server is down and should be waited for."""
         codes = {getattr(error, "code", 0)}
         if isinstance(error, BulkWriteError):  # Its own code says only that some write failed.
@@ -120,26 +141,10 @@ class Connection:
     def _database(self) -> Db:
         with self._connect_lock:
             if self._client is None:
-                self._client = self._connect()
+                self._client = new_client(self._uri)
                 weakref.finalize(self, _close, self._client)
-            return self._client.get_default_database(DEFAULT_DATABASE)
-
-    def _connect(self) -> pymongo.MongoClient[Document]:
-        """Return a new client, or raise InputError if the URI is not valid."""
-        given = {name.lower() for name in parse_qs(self._uri.partition("?")[2])}
-        options: Document = {k: ms for k, ms in TIMEOUTS_MS.items() if k.lower() not in given}
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("error", UserWarning)  # pymongo only warns of a bad option.
-                # Without the journal, a crash loses writes that the server has acknowledged.
-                return pymongo.MongoClient(self._uri, journal=True, connect=False, **options)
-        except (PyMongoError, ValueError, UserWarning):
-            # pymongo's message may quote the password.
-            raise InputError(
-                "the MongoDB URI is not valid: write mongodb://USER:PASSWORD@HOST:PORT/DATABASE, "
-                "with special characters in the user and password percent-encoded, and check "
-                "any options after '?'"
-            ) from None
+            preference = pymongo.ReadPreference.PRIMARY if self._is_writer else None
+            return self._client.get_default_database(DEFAULT_DATABASE, read_preference=preference)
 
 
 def _close(client: pymongo.MongoClient[Document]) -> None:

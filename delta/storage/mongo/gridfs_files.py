@@ -4,19 +4,23 @@ pymongo's own reader would fetch 16 MB ahead, and its writer cannot replace a fi
 read.
 
 GridFS cuts a file into documents that it calls chunks. They are called pieces here, because a chunk
-in Delta is a stretch of samples.
+in Delta is a stretch of samples. Each piece holds its own checksum. A file that is being replaced
+is therefore valid at every moment, even after a kill.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
+from math import ceil
 from typing import NamedTuple
 
 from bson import Int64
-from pymongo import UpdateOne
+from pymongo import ReplaceOne
 from pymongo.errors import BulkWriteError
 
+from delta.model.checksums import ChecksumError, checksum
 from delta.storage.mongo.connection import Db
+from delta.storage.mongo.uri import Document
 
 BUCKET = "arrays"
 RESULT_PIECE_BYTES = 2**20
@@ -26,25 +30,71 @@ SAMPLE_PIECE_BYTES = 2**15
 DUPLICATE_KEY = 11000
 
 
-class SparseFile(NamedTuple):
-    """A GridFS file of which only some pieces have been fetched, keyed by their numbers."""
+class GridFile(NamedTuple):
+    """What a GridFS file must be like. `seed` is that of its checksums, or None if it has none."""
 
     name: str
-    pieces: dict[int, bytes]
+    nbytes: int
     piece_bytes: int
+    seed: int | None
+
+    @property
+    def n_pieces(self) -> int:
+        """The number of pieces of the whole file."""
+        return ceil(self.nbytes / self.piece_bytes)
+
+    @property
+    def description(self) -> Document:
+        """The file's document in the bucket's collection `files`, without its date."""
+        return {
+            "_id": self.name,
+            "filename": f"{self.name}.npy",
+            "chunkSize": self.piece_bytes,
+            "length": Int64(self.nbytes),
+        }
+
+    def piece(self, number: int, content: bytes) -> Document:
+        """Return the document of the piece with this number and content."""
+        piece = {"files_id": self.name, "n": number, "data": content}
+        if self.seed is not None:
+            piece["xxh3"] = checksum(content, self.seed << 32 | number)
+        return piece
+
+    def content_of(self, number: int, piece: Document | None) -> bytes:
+        """Return the bytes in a piece's document, or raise ChecksumError if they have changed."""
+        if piece is None:
+            raise ChecksumError(f"its piece {number} is missing")
+        content = piece.get("data")
+        size = min(self.piece_bytes, self.nbytes - number * self.piece_bytes)
+        if not isinstance(content, bytes) or len(content) != size:
+            raise ChecksumError(f"its piece {number} has the wrong size")
+        if piece.get("xxh3") != self.piece(number, content).get("xxh3"):
+            raise ChecksumError(f"the checksum of its piece {number} does not match")
+        return content
+
+
+class SparseFile:
+    """A GridFS file of which only some pieces have been fetched, keyed by their numbers."""
+
+    def __init__(self, file: GridFile, pieces: dict[int, Document]) -> None:
+        self.name = file.name
+        self._file = file
+        self._pieces = pieces
+        self._checked: dict[int, bytes] = {}
 
     def read_at(self, position: int, nbytes: int) -> bytes:
-        """Return `nbytes` from this position on, or fewer if a piece is lacking."""
-        parts = []
-        while nbytes > 0:
-            number, start = divmod(position, self.piece_bytes)
-            part = self.pieces.get(number, b"")[start : start + nbytes]
-            if not part:
-                break
-            parts.append(part)
-            position += len(part)
-            nbytes -= len(part)
-        return b"".join(parts)
+        """Return `nbytes` from this position on, or raise ChecksumError for a damaged piece."""
+        size = self._file.piece_bytes
+        end = min(position + nbytes, self._file.nbytes)
+        return b"".join(
+            self._content(number)[max(position - number * size, 0) : end - number * size]
+            for number in range(position // size, ceil(end / size))
+        )
+
+    def _content(self, number: int) -> bytes:
+        if number not in self._checked:
+            self._checked[number] = self._file.content_of(number, self._pieces.get(number))
+        return self._checked[number]
 
 
 def create_indexes(db: Db) -> None:
@@ -53,47 +103,66 @@ def create_indexes(db: Db) -> None:
     db[BUCKET].files.create_index([("filename", 1), ("uploadDate", 1)])
 
 
-def write_file(db: Db, key: str, header: bytes, data: memoryview, piece_bytes: int) -> None:
-    """Write a .npy file, whose header must fit in one piece, in place of any of the same size.
+def write_file(
+    db: Db, file: GridFile, header: bytes, data: memoryview, before_replacing: Callable[[], None]
+) -> None:
+    """Write a .npy file, whose header must fit in one piece.
 
-    An existing file is replaced a piece at a time, so the bytes that do not change can be read
-    throughout, even after a kill.
+    An existing file is replaced a piece at a time, unless `before_replacing` raises an error.
     """
-    in_first = piece_bytes - len(header)
+    size = file.piece_bytes
+    in_first = size - len(header)
     contents = [header + data[:in_first]]
-    contents += (bytes(data[i : i + piece_bytes]) for i in range(in_first, len(data), piece_bytes))
-    pieces = [{"files_id": key, "n": n, "data": content} for n, content in enumerate(contents)]
+    contents += (bytes(data[i : i + size]) for i in range(in_first, len(data), size))
+    pieces = [file.piece(number, content) for number, content in enumerate(contents)]
     try:
-        db[BUCKET].chunks.insert_many(pieces)
+        db[BUCKET].chunks.insert_many(map(dict, pieces))  # It adds an id to what it is given.
     except BulkWriteError as error:
         if [each["code"] for each in error.details["writeErrors"]] != [DUPLICATE_KEY]:
             raise
-        updates = [
-            UpdateOne({"files_id": key, "n": n}, {"$set": {"data": content}}, upsert=True)
-            for n, content in enumerate(contents)
-        ]
-        db[BUCKET].chunks.bulk_write(updates)
-    description = {
-        "filename": f"{key}.npy",
-        "chunkSize": piece_bytes,
-        "length": Int64(len(header) + len(data)),
-        "uploadDate": datetime.now(UTC),
-    }
-    db[BUCKET].files.replace_one({"_id": key}, description, upsert=True)
+        before_replacing()
+        db[BUCKET].chunks.bulk_write(
+            [
+                ReplaceOne({"files_id": file.name, "n": number}, piece, upsert=True)
+                for number, piece in enumerate(pieces)
+            ]
+        )
+    description = file.description | {"uploadDate": datetime.now(UTC)}
+    db[BUCKET].files.replace_one({"_id": file.name}, description, upsert=True)
 
 
 def fetch_ranges(
-    db: Db, keys: list[str], ranges: Iterable[tuple[int, int]], piece_bytes: int
-) -> dict[str, SparseFile]:
-    """Fetch the same byte ranges, each a first byte and a length, of several files by key."""
+    db: Db, files: list[GridFile], ranges: Iterable[tuple[int, int]]
+) -> list[SparseFile]:
+    """Fetch the same byte ranges, each a first byte and a length, of files with equal pieces."""
+    size = files[0].piece_bytes
     numbers = {
         number
         for start, nbytes in ranges
-        for number in range(start // piece_bytes, (start + nbytes - 1) // piece_bytes + 1)
+        for number in range(start // size, (start + nbytes - 1) // size + 1)
     }
-    pieces: dict[str, dict[int, bytes]] = defaultdict(dict)
-    if keys:
-        query = {"files_id": {"$in": keys}, "n": {"$in": sorted(numbers)}}
-        for piece in db[BUCKET].chunks.find(query):
-            pieces[piece["files_id"]][piece["n"]] = piece["data"]
-    return {key: SparseFile(key, pieces[key], piece_bytes) for key in keys}
+    query = {"files_id": {"$in": [file.name for file in files]}, "n": {"$in": sorted(numbers)}}
+    pieces: dict[str, dict[int, Document]] = defaultdict(dict)
+    for piece in db[BUCKET].chunks.find(query):
+        if isinstance(piece["n"], int):
+            pieces[str(piece["files_id"])][piece["n"]] = piece
+    return [SparseFile(file, pieces[file.name]) for file in files]
+
+
+def incomplete_files(db: Db, files: list[GridFile]) -> set[str]:
+    """Return the names of the files that lack a piece or a true description. No piece is read."""
+    names = {"$in": [file.name for file in files]}
+    descriptions = {d["_id"]: d for d in db[BUCKET].files.find({"_id": names}, {"uploadDate": 0})}
+    # The server counts from the index alone.
+    pieces = {"files_id": names, "n": {"$gte": 0, "$lt": max(file.n_pieces for file in files)}}
+    counting: list[Document] = [
+        {"$match": pieces},
+        {"$group": {"_id": "$files_id", "count": {"$sum": 1}}},
+    ]
+    counts = {str(each["_id"]): each["count"] for each in db[BUCKET].chunks.aggregate(counting)}
+    return {
+        file.name
+        for file in files
+        if counts.get(file.name, 0) < file.n_pieces
+        or not file.description.items() <= descriptions.get(file.name, {}).items()
+    }

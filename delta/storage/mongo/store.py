@@ -1,25 +1,46 @@
 """The store that keeps runs in MongoDB, with each array as a .npy file in GridFS or a folder."""
 
+import logging
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-import msgspec
-import numpy as np
-from numpy.lib import format as npy
 from numpy.typing import NDArray
 from pymongo.errors import DuplicateKeyError, OperationFailure
 
 from delta.config.storage_settings import StorageSettings
-from delta.errors import StoreError
+from delta.model.output import Output
 from delta.runtime import files
-from delta.runtime.machine import PAGE_BYTES, free_bytes
-from delta.storage.base import PartKey, Store, reading, require_location, writing
+from delta.runtime.machine import free_bytes
+from delta.storage.base import Damage, PartKey, Store, require_location, writing
 from delta.storage.ledger import Entry
-from delta.storage.mongo import gridfs_files
+from delta.storage.mongo import documents, gridfs_files
 from delta.storage.mongo.connection import Connection, Db
+from delta.storage.mongo.datastores import (
+    HEADER_BYTES,
+    DamagedPartError,
+    Datastore,
+    FolderDatastore,
+    GridFsDatastore,
+    Part,
+    part_name,
+)
 from delta.storage.mongo.gridfs_files import RESULT_PIECE_BYTES, SAMPLE_PIECE_BYTES
-from delta.storage.record import Record, State, decode_record
-from delta.storage.rows import Rows, as_bytes, byte_ranges, read_rows
+from delta.storage.mongo.roots import MissingFolderError, find_root, mark_folder, require_plain_name
+from delta.storage.mongo.runs import RunCollections
+from delta.storage.mongo.uri import Document, folder_in
+from delta.storage.record import Record, State
+from delta.storage.rows import Rows
+from delta.storage.sectors import part_seed
+
+log = logging.getLogger(__name__)
+
+# A query names at most this many arrays, which keeps it far below MongoDB's limit of 16 MB.
+MAX_QUERY_PARTS = 10_000
+# These fields of a document in `results` are unique, as its id is.
+RESULT_KEY = ("run", "analysis", "chunk", "part")
 
 
 class MongoStore(Store):
@@ -31,23 +52,37 @@ class MongoStore(Store):
     Parameters
     ----------
     location : str
-        The database's URI.
+        The database's URI. Its option `path` is the only folder in which arrays are looked for.
     folder : Path or None
-        The folder under which arrays are written. With None they go into GridFS.
+        The folder under which new runs' arrays are written. With None they go into GridFS. An
+        existing run's arrays are looked for here, and then where they were last written.
     retry_s : float
         How long to wait for a server that has gone down, in seconds.
+    is_writer : bool
+        Whether the store is a processor's, which must see all that was written.
     """
 
-    def __init__(self, location: str, folder: Path | None = None, retry_s: float = 0.0) -> None:
+    def __init__(
+        self,
+        location: str,
+        folder: Path | None = None,
+        retry_s: float = 0.0,
+        is_writer: bool = False,
+    ) -> None:
         super().__init__(location)
-        self._server = Connection(location, retry_s)
-        self._folder = folder
+        self._server = Connection(location, retry_s, is_writer=is_writer)
+        self._runs = RunCollections(self._server)
+        self._given_root = folder_in(location)
+        self._folder = folder and (self._given_root or folder.absolute())
+        self._is_writer = is_writer
+        self._attempts: dict[str, int] = {}  # Those that this store has begun, by run.
+        self._warned_of: set[str] = set()
 
     @classmethod
     def from_settings(cls, settings: StorageSettings) -> Store:
         """Return the store with the config's URI, datastore and time to wait for the server."""
         folder = Path(settings.path) if settings.path and settings.datastore == "files" else None
-        return cls(require_location(settings), folder, settings.retry_s)
+        return cls(require_location(settings), folder, settings.retry_s, is_writer=True)
 
     def __str__(self) -> str:
         return str(self._server)
@@ -58,14 +93,13 @@ class MongoStore(Store):
         def create_indexes(db: Db) -> None:
             db.runs.create_index([("shot", 1), ("started", 1)])
             db.ledger.create_index([("run", 1), ("chunk", 1)], unique=True)
-            db.results.create_index(
-                [("run", 1), ("analysis", 1), ("chunk", 1), ("part", 1)], unique=True
-            )
+            db.results.create_index([(field, 1) for field in RESULT_KEY], unique=True)
             if not self._folder:
                 gridfs_files.create_indexes(db)
 
         if self._folder:
-            files.require_writable_folder(self._folder, "storage.path")
+            key = "the URI's path" if self._given_root else "storage.path"
+            files.require_writable_folder(self._folder, key)
         self._server.execute(create_indexes)
 
     def free_bytes(self) -> int | None:
@@ -84,117 +118,92 @@ class MongoStore(Store):
     def has(self, run_id: str) -> bool:
         """Return whether the name is taken in the database or in the arrays' folder."""
         # Another database may keep its arrays in the same folder.
-        if self._folder and (self._folder / run_id).exists():
-            return True
-        run = self._server.execute(lambda db: db.runs.find_one({"_id": run_id}, ["_id"]))
-        return run is not None
+        return self._runs.has(run_id) or bool(self._folder and (self._folder / run_id).exists())
 
     def create(self, record: Record, state: State) -> None:
         """Insert the run's document, and make its folder if arrays are kept as files."""
         run_id = record.run_id
-        run = {
-            "_id": run_id,
-            "version": record.version,
-            "shot": record.header.shot,
-            "started": record.started,
-            "record": _json_text(record),
-            "state": msgspec.to_builtins(state),
-        }
-
-        def insert(db: Db) -> None:
-            try:
-                db.runs.insert_one(run)
-            except DuplicateKeyError:
-                # The run is ours if this request is being repeated after an outage.
-                if not db.runs.count_documents({"_id": run_id, "state": run["state"]}):
-                    raise self.name_taken_error(run_id) from None
-
         self.require_writable()  # Under --watch, the database may be dropped between two shots.
-        self._server.execute(insert)
+        if not self._runs.insert(record, state, self._folder):
+            raise self.name_taken_error(run_id)
         if self._folder:
             with writing(self._folder):
                 files.make_folder(self._folder)
                 try:
                     (self._folder / run_id).mkdir()
                 except FileExistsError:
-                    self._server.execute(lambda db: db.runs.delete_one({"_id": run_id}))
+                    self._runs.delete(run_id)
                     raise self.name_taken_error(run_id) from None
+                files.sync(self._folder)
+            mark_folder(self._folder, run_id, record.started)
+        self._attempts[run_id] = state.attempt
 
     def take_over(self, run_id: str, state: State) -> bool:
         """Replace the previous attempt's state, and return whether this process did so first."""
-        self._set_state(run_id, state, if_attempt=state.attempt - 1)
+        root = self._root(run_id)
+        self._runs.update(run_id, documents.state_fields(state), if_attempt=state.attempt - 1)
         if self.state(run_id) != state:
             return False
-        if self._folder:
-            with writing(self._folder):
-                files.remove_partial_files(self._folder / run_id)
+        self._attempts[run_id] = state.attempt
+        self._runs.delete_damaged_entries(run_id)
+        if root:
+            mark_folder(root, run_id, self._runs.layout(run_id).started)
+            self._runs.set_root(run_id, root)
+            with writing(root):
+                files.remove_partial_files(root / run_id)
         return True
 
     def put_record(self, record: Record) -> None:
-        """Replace the record in the run's document."""
-        change = {"$set": {"record": _json_text(record)}}
-        self._server.execute(lambda db: db.runs.update_one({"_id": record.run_id}, change))
+        """Replace the record in the run's document, unless a later attempt has begun."""
+        run_id = record.run_id
+        fields = documents.record_fields(record)
+        if not self._runs.update(run_id, fields, if_attempt=self._attempts.get(run_id)):
+            raise self.superseded_error(run_id)
 
     def put_state(self, run_id: str, state: State) -> None:
         """Replace the state in the run's document, unless a later attempt has begun."""
-        self._set_state(run_id, state, if_attempt=state.attempt)
+        self._runs.update(run_id, documents.state_fields(state), if_attempt=state.attempt)
 
     def put_entry(self, run_id: str, entry: Entry) -> None:
         """Insert or replace the chunk's document in the collection `ledger`."""
-        key = {"_id": f"{run_id}/{entry.chunk}"}
-        line = {"run": run_id, "chunk": entry.chunk, "fate": entry.fate, "entry": _json_text(entry)}
-        self._server.execute(lambda db: db.ledger.replace_one(key, line, upsert=True))
+        self._runs.put_entry(run_id, entry)
 
     def put(self, key: PartKey, values: NDArray[Any]) -> None:
-        """Write one array as a .npy file."""
-        self._write_array(key, values, RESULT_PIECE_BYTES)
-
-    def put_samples(self, key: PartKey, samples: NDArray[Any], lengths: NDArray[np.int32]) -> None:
-        """Write a chunk's samples as a .npy file, which has small pieces if it is in GridFS."""
-        self._write_array(key, samples, SAMPLE_PIECE_BYTES)
-
-    def _write_array(self, key: PartKey, values: NDArray[Any], piece_bytes: int) -> None:
         """Write one array as a .npy file, and then the document that makes it visible."""
-        result_id = _result_id(key)
-        header = _npy_header(values)
-        result = {
-            "run": key.run_id,
-            "analysis": key.output.name,
-            "chunk": key.chunk,
-            "part": key.part,
-            "offset": len(header),
-        }
+        datastore = self._datastore([key], {})
+        datastore.write(self._part(key), values, partial(self._require_latest, key.run_id))
+        result = _result_document(key)
+        if isinstance(datastore, FolderDatastore):
+            path = f"{result['_id']}.npy"
+            is_format_1 = not self._runs.layout(key.run_id).has_checksums
+            result["path"] = str(datastore.root / path) if is_format_1 else path
 
         def register(db: Db) -> None:
-            db.results.replace_one({"_id": result_id}, result, upsert=True)
+            try:
+                db.results.replace_one({"_id": result["_id"]}, result, upsert=True)
+            except DuplicateKeyError:  # A damaged document has this one's key under another id.
+                same_key = {field: result[field] for field in RESULT_KEY}
+                db.results.delete_many(same_key | {"_id": {"$ne": result["_id"]}})
+                db.results.replace_one({"_id": result["_id"]}, result, upsert=True)
 
-        def upload(db: Db) -> None:
-            gridfs_files.write_file(db, result_id, header, as_bytes(values), piece_bytes)
-            register(db)
-
-        if self._folder:
-            path = self._folder / f"{result_id}.npy"
-            result["path"] = str(path)
-            with writing(path):
-                files.write_durably(path, header, as_bytes(values))
-        self._server.execute(register if self._folder else upload)
+        self._server.execute(register)
 
     def run_ids(self) -> list[str]:
         """Return the sorted ids of the collection `runs`."""
-        return sorted(self._server.execute(lambda db: db.runs.distinct("_id")))
+        return self._runs.ids()
 
     def record(self, run_id: str) -> Record:
         """Read a run's record."""
-        return decode_record(self._read_field(run_id, "record"), run_id)
+        return self._runs.record(run_id)
 
     def state(self, run_id: str) -> State:
         """Read a run's state."""
-        return msgspec.convert(self._read_field(run_id, "state"), State)
+        return self._runs.state(run_id)
 
     def entries(self, run_id: str) -> list[Entry]:
         """Read a run's ledger."""
-        lines = self._server.execute(lambda db: list(db.ledger.find({"run": run_id})))
-        return [msgspec.json.decode(line["entry"], type=Entry) for line in lines]
+        entries, _ = self._runs.read_ledger(run_id)
+        return entries
 
     def get(self, key: PartKey, rows: Rows) -> NDArray[Any] | None:
         """Read rows of one array, or return None if it is not stored."""
@@ -202,73 +211,160 @@ class MongoStore(Store):
 
     def get_many(self, keys: list[PartKey], rows: Rows) -> list[NDArray[Any] | None]:
         """Read the same rows of several arrays, with at most two queries."""
-        return self._read_arrays(keys, rows, None, RESULT_PIECE_BYTES)
+        return self._read_arrays(keys, rows, None)
 
     def get_samples(
         self, keys: list[PartKey], rows: Rows, columns: range
     ) -> list[NDArray[Any] | None]:
         """Read the same rows and columns of several chunks, with at most two queries."""
-        return self._read_arrays(keys, rows, columns, SAMPLE_PIECE_BYTES)
+        return self._read_arrays(keys, rows, columns)
 
-    def _read_arrays(
-        self, keys: list[PartKey], rows: Rows, columns: range | None, piece_bytes: int
-    ) -> list[NDArray[Any] | None]:
-        ids = list(map(_result_id, keys))
-        output = keys[0].output
+    def missing_chunks(self, run_id: str, output: Output, chunks: Iterable[int]) -> set[int]:
+        """Return the chunks that lack a true document in `results`, a file or a GridFS piece."""
+        keys = [PartKey(run_id, output, c, part) for c in chunks for part in range(output.n_parts)]
+        missing = set()
+        for first in range(0, len(keys), MAX_QUERY_PARTS):
+            batch = keys[first : first + MAX_QUERY_PARTS]
+            results = self._find_results(batch)
+            lacking = self._incomplete(batch, results)
+            for key in batch:
+                name = part_name(key)
+                if name in lacking or not _is_result_of(key, results.get(name, {})):
+                    missing.add(key.chunk)
+        return missing
 
-        def read(db: Db) -> list[NDArray[Any] | None]:
-            results = {doc["_id"]: doc for doc in db.results.find({"_id": {"$in": ids}})}
-            offsets = {name: doc["offset"] for name, doc in results.items() if "path" not in doc}
-            ranges = (
-                each
-                for offset in set(offsets.values())
-                for each in byte_ranges(offset, output, rows, columns)
-            )
-            in_gridfs = gridfs_files.fetch_ranges(db, list(offsets), ranges, piece_bytes)
+    def check(self, key: PartKey) -> None:
+        """Check an array's document, and every byte of its file."""
+        results = self._find_results([key])
+        with self._reporting_damage([key], results):
+            if not results:
+                raise DamagedPartError(key, "its document in results is missing")
+            self._datastore([key], results).check(self._part(key))
 
-            def read_result(name: str) -> NDArray[Any]:
-                result = results[name]
-                with reading(Path(result.get("path", name))) as path:
-                    if name in in_gridfs:
-                        return read_rows(in_gridfs[name], result["offset"], output, rows, columns)
-                    with path.open("rb") as file:
-                        return read_rows(file, result["offset"], output, rows, columns)
+    def find_damage(self, run_id: str) -> list[Damage]:
+        """Return what is damaged in the run's document and its ledger, if its folder is there."""
+        damage = self._runs.find_damage(run_id)
+        self._root(run_id)
+        return damage
 
-            return [read_result(name) if name in results else None for name in ids]
+    def repair(self, run_id: str) -> None:
+        """Write the record again from its intact copy. `take_over` has mended the rest."""
+        self.put_record(self.record(run_id))
 
-        return self._server.execute(read)
+    def locate(self, key: PartKey) -> str:
+        """Return the array's file, or its id in GridFS."""
+        root = self._root(key.run_id)
+        name = part_name(key)
+        return str(root / f"{name}.npy") if root else f"{name} in the GridFS of {self}"
 
     def close(self) -> None:
         """Close the connection to the server."""
         self._server.close()
 
-    def _set_state(self, run_id: str, state: State, if_attempt: int) -> None:
-        """Replace a run's state in one step, if the stored one is of the attempt `if_attempt`."""
-        query = {"_id": run_id, "state.attempt": if_attempt}
-        change = {"$set": {"state": msgspec.to_builtins(state)}}
-        self._server.execute(lambda db: db.runs.update_one(query, change))
+    def _read_arrays(
+        self, keys: list[PartKey], rows: Rows, columns: range | None
+    ) -> list[NDArray[Any] | None]:
+        results = self._find_results(keys)
+        parts = [self._part(key) for key in keys if part_name(key) in results]
+        if not parts:
+            return [None] * len(keys)
+        with self._reporting_damage(keys, results):
+            arrays = iter(self._datastore(keys, results).read(parts, rows, columns))
+        return [next(arrays) if part_name(key) in results else None for key in keys]
 
-    def _read_field(self, run_id: str, field: str) -> Any:
-        run = self._server.execute(lambda db: db.runs.find_one({"_id": run_id}, [field]))
-        if run is None:
-            raise StoreError(f"run {run_id} is no longer in {self}: open another")
-        return run[field]
+    def _incomplete(self, keys: list[PartKey], results: dict[str, Document]) -> set[str]:
+        """Return the names of the arrays that the datastore plainly does not have whole."""
+        try:
+            datastore = self._datastore(keys, results)
+        except MissingFolderError as error:
+            if self._is_writer:
+                raise
+            # A machine that does not mount the folder can still list the runs and their ledgers.
+            if keys[0].run_id not in self._warned_of:
+                self._warned_of.add(keys[0].run_id)
+                log.warning("%s", error)
+            return set()
+        return datastore.incomplete(list(map(self._part, keys)))
+
+    def _find_results(self, keys: list[PartKey]) -> dict[str, Document]:
+        """Return the documents that the collection `results` has for these arrays, by id."""
+        query = {"_id": {"$in": list(map(part_name, keys))}}
+        return self._server.execute(lambda db: {r["_id"]: r for r in db.results.find(query)})
+
+    @contextmanager
+    def _reporting_damage(
+        self, keys: list[PartKey], results: dict[str, Document]
+    ) -> Iterator[None]:
+        """Raise DamageError if one of these documents has changed, or an array that is read has."""
+        for key in keys:
+            if (result := results.get(part_name(key))) and not _is_result_of(key, result):
+                raise self.damage_error(key, "its document in results has changed")
+        try:
+            yield
+        except DamagedPartError as error:
+            raise self.damage_error(*error.args) from None
+
+    def _part(self, key: PartKey) -> Part:
+        layout = self._runs.layout(key.run_id)
+        seed = part_seed(layout.started, key.output.name, key.chunk, key.part)
+        piece_bytes = (
+            SAMPLE_PIECE_BYTES if key.output.name == layout.samples else RESULT_PIECE_BYTES
+        )
+        return Part(key, seed if layout.has_checksums else None, piece_bytes)
+
+    def _datastore(self, keys: list[PartKey], results: dict[str, Document]) -> Datastore:
+        """Return the place of these arrays of one output, given their documents in `results`."""
+        run_id, output, *_ = keys[0]
+        root = self._root(run_id)
+        if root is None:
+            return GridFsDatastore(self._server)
+        require_plain_name(output.name, run_id)
+        if self._given_root or self._runs.layout(run_id).has_checksums:
+            return FolderDatastore(root, {})
+        paths = {name: result.get("path") for name, result in results.items()}
+        other_roots = {
+            name: Path(path.removesuffix(f"{name}.npy"))
+            for name, path in paths.items()
+            if documents.is_root(path)
+        }
+        return FolderDatastore(root, other_roots)
+
+    def _root(self, run_id: str) -> Path | None:
+        """Return the folder that has the run's arrays at present, or None if they are in GridFS."""
+        layout = self._runs.layout(run_id)
+        if layout.root is None:
+            return None
+        # A copy that is named must not pass for whole because the original is.
+        roots = [self._given_root] if self._given_root else [self._folder, layout.root]
+        candidates = [root for root in roots if root]
+        try:
+            return find_root(candidates, run_id, layout.started)
+        except MissingFolderError:
+            self.record(run_id)
+            if self._runs.layout(run_id) != layout:  # A resume has recorded a new root.
+                return self._root(run_id)
+            # A run that was killed while it was created has neither a folder nor arrays.
+            has_arrays = self._server.execute(lambda db: db.results.find_one({"run": run_id}))
+            if has_arrays or (candidates[0] / run_id).exists():
+                raise
+            return candidates[0]
+
+    def _require_latest(self, run_id: str) -> None:
+        attempt = self._attempts.get(run_id)
+        if attempt is not None and self.state(run_id).attempt > attempt:
+            raise self.superseded_error(run_id)
 
 
-def _json_text(value: msgspec.Struct) -> str:
-    """Return a struct as JSON text.
-
-    BSON would mangle the dotted keys of configs, attributes and channel names.
-    """
-    return msgspec.json.encode(value).decode()
-
-
-def _result_id(key: PartKey) -> str:
-    return f"{key.run_id}/{key.output.name}/{key.chunk:06d}.{key.part}"
+def _result_document(key: PartKey) -> Document:
+    """Return an array's document in the collection `results`, without the path of its file."""
+    values = key.run_id, key.output.name, key.chunk, key.part
+    fields = dict(zip(RESULT_KEY, values, strict=True))
+    return {"_id": part_name(key), **fields, "offset": HEADER_BYTES}
 
 
-def _npy_header(values: NDArray[Any]) -> bytes:
-    """Return an array's .npy header, padded to a page so that the values suit direct I/O."""
-    fields = {"descr": values.dtype.str, "fortran_order": False, "shape": values.shape}
-    text = repr(fields).ljust(PAGE_BYTES - npy.MAGIC_LEN - 3).encode() + b"\n"
-    return npy.magic(1, 0) + len(text).to_bytes(2, "little") + text
+def _is_result_of(key: PartKey, result: Document) -> bool:
+    """Return whether a document is the array's. All of it follows from the key, but for a root."""
+    file = f"{part_name(key)}.npy"
+    path = result.get("path", file)
+    is_its_file = path == file or (documents.is_root(path) and path.endswith(f"/{file}"))
+    return is_its_file and _result_document(key).items() <= result.items()
