@@ -9,7 +9,7 @@ from msgspec import structs
 from delta.config.spelling import TRUTH
 from delta.dashboard.plotly_figure import Json, plotly_figure
 from delta.dashboard.run_cache import RunCache
-from delta.errors import InputError, suggest
+from delta.errors import DamageError, InputError, suggest
 from delta.results.arguments import validate_arguments
 from delta.results.listing import ledger_rows
 from delta.results.throughput import bottleneck
@@ -53,23 +53,23 @@ def get_run(run_cache: RunCache, query: Query) -> Json:
     context, ignored = _context_ignoring_misfits(run_cache, query)
     snapshot = context.snapshot
     record = snapshot.record
-    state = context.state
+    health = context.health
     entries = list(snapshot.entries.values())
-    fates = tuple((entry.fate, *entry.absent_senders) for entry in entries)
+    fates = tuple((entry.fate, *entry.absent_senders) for entry in health.ledger)
     slowest = bottleneck(entries)
     return {
         "run_id": snapshot.run_id,
         "shot": record.header.shot,
         "source": record.header.source,
-        "status": state.status,
-        "reason": state.reason,
+        "status": health.status,
+        "reason": health.reason,
         "unfit": ignored,
-        "version": f"{record.started} {state.attempt} {state.status} {hash(fates)}",
+        "version": f"{record.started} {context.state.attempt} {health.status} {hash(fates)}",
         "done": sum(entry.fate != "missing" for entry in entries),
         "n_chunks": record.n_chunks,
         "progress": describe_progress(context),
         "bottleneck": slowest and slowest.explanation,
-        "ledger": ledger_rows(snapshot.ledger(state)),
+        "ledger": ledger_rows(health.ledger),
         "channels": context.channels.names,
         "analyses": [output.name for output in record.outputs],
         "ref": context.ref_name,
@@ -112,7 +112,7 @@ def get_modes(run_cache: RunCache, query: Query) -> Json:
             is_running=context.is_running,
             max_new_chunks=MODE_CHUNKS_PER_REQUEST,
         )
-    except InputError as error:
+    except (InputError, DamageError) as error:
         return {"reason": str(error)}
     headings, rows = mode_table(modes)
     columns = (modes[name].to_numpy().tolist() for name in ("frequency", "start", "end", "channel"))
@@ -134,7 +134,7 @@ def get_frame(run_cache: RunCache, query: Query) -> Json:
 
     try:
         movie = Movie(context, context.remember(f"movie {context.options.analysis}", read_frames))
-    except InputError as error:
+    except (InputError, DamageError) as error:
         return {"reason": str(error)}
     frames = movie.frames
     frame = frames.nearest(context.options.at_s)

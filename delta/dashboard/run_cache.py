@@ -11,15 +11,14 @@ from delta.results.listing import Summary, summarise, summarise_unreadable
 from delta.results.run import Run
 from delta.results.snapshot import RunSnapshot
 from delta.storage import Store
-from delta.storage.record import State
 from delta.view.view_cache import ViewCache
 
 # That is enough for two runs side by side, and for one that has just begun.
 MAX_OPEN_RUNS = 3
 # The summary of the shot in Kube et al. (2020) takes 385 MB.
 CACHE_BYTES_PER_RUN = 400 * 2**20
-# A run that has ended changes only if it is resumed or replaced, and a store may hold thousands.
-# So such a run is checked again only after this time, and only a few are checked in one request.
+# A run that has ended changes only if it is resumed, replaced or damaged, and a store may hold
+# thousands. So it is checked again only after this time, and only a few are in one request.
 RECHECK_AFTER_S = 2.0
 MAX_RECHECKS = 20
 
@@ -29,7 +28,6 @@ class _ListedRun(NamedTuple):
 
     summary: Summary
     started: float  # in Unix time
-    state: State | None  # None if the run cannot be read
     checked_at: float  # on the monotonic clock
 
     @property
@@ -59,7 +57,7 @@ class RunCache:
             for run_id in self.store.run_ids():
                 run = old.get(run_id)
                 if run is None or run.is_running or run_id in to_recheck:
-                    run = self._check_run(run_id, run)
+                    run = self._check_run(run_id)
                 listed[run_id] = run
             self._listed = listed
         return [run.summary for run in sorted(listed.values(), key=lambda run: -run.started)]
@@ -80,13 +78,10 @@ class RunCache:
                 self._caches.popitem(last=False)
         return RunSnapshot(self.store, run_id, record, {}, summary_cache).refreshed(), view_cache
 
-    def _check_run(self, run_id: str, previous: _ListedRun | None) -> _ListedRun:
-        """Summarise a run again, unless it had ended and its state is still the same."""
+    def _check_run(self, run_id: str) -> _ListedRun:
+        """Summarise a run as it is now."""
         try:
-            state = self.store.state(run_id)
-            if previous and state == previous.state and not previous.is_running:
-                return previous._replace(checked_at=time.monotonic())
             run = Run(self.store, run_id)
-            return _ListedRun(summarise(run), run.started.timestamp(), state, time.monotonic())
+            return _ListedRun(summarise(run), run.started.timestamp(), time.monotonic())
         except StoreError as error:
-            return _ListedRun(summarise_unreadable(run_id, error), 0, None, time.monotonic())
+            return _ListedRun(summarise_unreadable(run_id, error), 0, time.monotonic())

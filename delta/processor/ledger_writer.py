@@ -15,6 +15,7 @@ from delta.errors import (
     PeerError,
     StoppedError,
     StoreError,
+    SupersededError,
     describe,
 )
 from delta.model.chunkset import ChunkSet
@@ -23,6 +24,7 @@ from delta.processor.job import Job
 from delta.runtime import metrics
 from delta.runtime.progress import ProgressCallback
 from delta.runtime.stop import Stop
+from delta.storage.damage import reports_damage
 from delta.storage.ledger import FINAL_FATES, Entry, Fate, format_counts
 from delta.storage.record import HEARTBEAT_EVERY_S, Record, State, Status
 
@@ -30,10 +32,6 @@ log = logging.getLogger(__name__)
 
 # A live run is published again once it has grown by this factor, since the work grows with it.
 MIN_GROWTH = 1.001
-
-
-class SupersededError(StoreError):
-    """Another processor has resumed the run, so this one may no longer write it."""
 
 
 class LedgerWriter:
@@ -75,6 +73,8 @@ class LedgerWriter:
             for fate in FINAL_FATES
         }
         self._failed_entries = {entry.chunk: entry for entry in entries if entry.fate == "failed"}
+        self._missing_reasons = {e.chunk: e.reason for e in entries if e.fate == "missing"}
+        self._entered = ChunkSet.of(*(entry.chunk for entry in entries))
         self.settled = self._chunks_by_fate["stored"] | self._chunks_by_fate["skipped"]
         # These chunks were stored without the channels of some of their senders.
         self._partial_entries = {entry.chunk: entry for entry in entries if entry.absent_senders}
@@ -94,6 +94,16 @@ class LedgerWriter:
         self._started = time.monotonic()
         self._heartbeat_thread.start()
         return self
+
+    @property
+    def record(self) -> Record:
+        """The run's record, as it is stored."""
+        return self._record
+
+    @property
+    def unsettled(self) -> ChunkSet:
+        """The chunks that are not settled, of those that the run is known to have."""
+        return ChunkSet.below(self._n_chunks) - self.settled
 
     def add_entry(self, entry: Entry, *, settles: bool) -> None:
         """Write a chunk's entry, and return once it is durable. Any thread may call this.
@@ -154,7 +164,7 @@ class LedgerWriter:
         job = self._job
         seconds = time.monotonic() - self._started
         try:
-            job.store.put_state(job.run_id, State.now(status, reason, self._attempt))
+            self._put_state(status, reason)
             if self._n_chunks > self._record.n_chunks:  # A live run has stopped before its end.
                 self.note_length(self._n_chunks * self._record.header.timebase.chunk_size)
         except StoreError as store_error:
@@ -178,8 +188,11 @@ class LedgerWriter:
 
     @property
     def absent_senders(self) -> dict[int, list[str]]:
-        """The senders whose channels are missing, for each chunk that was stored without some."""
-        return {chunk: entry.absent_senders for chunk, entry in self._partial_entries.items()}
+        """The senders whose channels are missing, for each chunk that is stored in part."""
+        # What is left of a damaged chunk must not give way to a version with fewer senders.
+        damaged = filter(reports_damage, self._failed_entries.values())
+        entries = [*self._partial_entries.values(), *damaged]
+        return {entry.chunk: entry.absent_senders for entry in entries}
 
     @property
     def unfinished_entries(self) -> dict[int, Entry]:
@@ -212,7 +225,20 @@ class LedgerWriter:
         causes = [
             f"{chunks} went without the sender {name}" for name, chunks in chunks_without.items()
         ]
-        return "; ".join(filter(None, [*causes, self._gap_reasons])) or None
+        return "; ".join(filter(None, [*causes, self._gap_reasons])) or self._missing_reason
+
+    @property
+    def _missing_reason(self) -> str | None:
+        """A message that names the missing chunks and gives the first's reason, or None."""
+        missing = self.unsettled - ChunkSet.of(*self.unfinished_entries)
+        if not missing:
+            return None
+        reason = self._missing_reasons.get(missing.first) or "it has not been received"
+        return f"the run lacks {missing}; chunk {missing.first}: {reason}"
+
+    def _put_state(self, status: Status, reason: str | None) -> None:
+        state = State.now(status, reason, self._attempt)
+        self._job.store.put_state(self._job.run_id, replace(state, entered=self._entered.ranges()))
 
     def _write_entry(self, entry: Entry) -> None:
         # After one failure nothing more is written. The ledger may end in a partial line, and each
@@ -221,20 +247,20 @@ class LedgerWriter:
             raise self._store_error
         try:
             self._require_latest_attempt()
-            self._job.store.put_entry(self._job.run_id, entry)
+            self._job.store.put_entry(self._job.run_id, replace(entry, attempt=self._attempt))
+            # A successor that has read the ledger by now may lack the entry, so no ack may follow.
+            self._require_latest_attempt()
         except StoreError as error:
             self._store_error = error
             raise
+        self._entered |= ChunkSet.of(entry.chunk)
         metrics.CHUNKS.inc(entry.fate)
         for timing in entry.timings:
             metrics.STAGES.observe(timing.stage, timing.seconds)
 
     def _require_latest_attempt(self) -> None:
         if not self._job.store.is_latest(self._job.run_id, self._attempt):
-            raise SupersededError(
-                f"another processor has taken over run {self._job.run_id}, because this one was "
-                "silent: leave the run to that one"
-            )
+            raise self._job.store.superseded_error(self._job.run_id)
 
     def _update_totals(self, entry: Entry) -> None:
         """Update the sets of chunks by fate, and the bad channels, with a new entry."""
@@ -275,11 +301,10 @@ class LedgerWriter:
 
     def _send_heartbeats(self) -> None:
         """Renew the run's state regularly, so that others can tell that its processor is alive."""
-        job = self._job
         is_failing = False
         while not self._stop_heartbeat.wait(HEARTBEAT_EVERY_S):
             try:
-                job.store.put_state(job.run_id, State.now("running", None, self._attempt))
+                self._put_state("running", None)
                 self._require_latest_attempt()
                 self._publish_growth()
                 is_failing = False

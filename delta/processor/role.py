@@ -1,6 +1,8 @@
 """The processor's main loop on MPI rank 0, which receives chunks and feeds them to the workers."""
 
+import logging
 from contextlib import closing
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -15,6 +17,7 @@ from delta.processor.ledger_writer import LedgerWriter
 from delta.processor.margins import MarginBuffer
 from delta.processor.multi_sender.joiner import Joiner
 from delta.processor.pipeline import QUEUE_LENGTH, Pipeline
+from delta.processor.repair import PipelineFactory, Rebuilder
 from delta.processor.worker_pools import WorkerPools, start_worker_pools
 from delta.runtime.progress import progress
 from delta.runtime.stop import Stop
@@ -25,6 +28,8 @@ from delta.transport.chunk_receiver import ChunkReceiver
 from delta.transport.endpoints import open_receiver
 from delta.transport.helper_pool import HelperPool
 from delta.transport.receiver import ReceiverPolicy
+
+log = logging.getLogger(__name__)
 
 
 def run_processor(config: Config, run_id: str | None, stop: Stop) -> str:
@@ -70,56 +75,117 @@ def analyse_stream(
 
     `start` is the record of a run to resume, or the header of a stream for a new run.
     """
-    if isinstance(start, Header):
-        record = None
-        header = replace(start, placement=start.placement | workers.cpu_sets)
-    elif run_setup.is_complete(store, start):
-        run_setup.tell_sender_run_is_complete(start, receiver)
+    if isinstance(start, Record):
+        _resume_run(config, workers, store, receiver, start, stop)
         return
-    else:
-        record = start
-        header = start.header
-    shot = plan_shot(config, header)
-    job = Job.of(run_id, shot, store, config, record)
-    receiver.require_archivable(shot.header)
-    if record:
-        record, attempt = run_setup.take_over_run(job, stop)
-        run_setup.warn_if_samples_differ(record, config)
-    else:
-        record = run_setup.create_run(job, config)
-        attempt = 0
+    header = replace(start, placement=start.placement | workers.cpu_sets)
+    job = Job.of(run_id, plan_shot(config, header), store, config)
+    receiver.require_archivable(job.shot.header)
+    record = run_setup.create_run(job, config)
+    with progress("stored") as report, LedgerWriter(job, record, 0, report, stop) as ledger_writer:
+        _receive(job, receiver, ledger_writer, _pipeline_factory(job, config, workers, stop))
+    # This comes after the ledger is closed, so a sender that has left means a closed run.
+    receiver.finish(ledger_writer.failure)
+    ledger_writer.require_completeness()
 
+
+def repair_run(
+    config: Config, workers: WorkerPools, store: Store, record: Record, stop: Stop
+) -> None:
+    """Repair what can be repaired of a run without a sender. Raise an error if that is not all."""
+    _resume_run(config, workers, store, None, record, stop)
+
+
+def _resume_run(
+    config: Config,
+    workers: WorkerPools,
+    store: Store,
+    receiver: ChunkReceiver | None,
+    record: Record,
+    stop: Stop,
+) -> None:
+    """Find a run's damage, rebuild what its samples allow, and receive what it then lacks."""
+    run_id = record.run_id
+    checked = run_setup.check_run(store, run_id, stop)
+    if checked.is_complete:
+        log.info("run %s is complete already", run_id)
+        if receiver:  # An earlier processor may have died before it told the sender.
+            run_setup.release_sender(record, receiver)
+        return
+    job = Job.of(run_id, plan_shot(config, record.header), store, config, record)
+    if receiver:
+        receiver.require_archivable(job.shot.header)
+    record, attempt = run_setup.take_over_run(job, checked, stop)
+    run_setup.warn_if_samples_differ(record, config)
+    new_pipeline = _pipeline_factory(job, config, workers, stop)
     # `flush` may offer an older stream first, and goes on to the next if it is turned away.
-    is_strict = not (attempt and run_setup.is_unrepeatable(record.header, receiver))
+    is_strict = not (receiver and run_setup.is_unrepeatable(record.header, receiver))
+
+    with (
+        progress("stored") as report,
+        LedgerWriter(job, record, attempt, report, stop) as ledger_writer,
+    ):
+        rebuilder = Rebuilder(job, ledger_writer, new_pipeline, checked.checker.state.is_lost, stop)
+        rebuilder.rebuild(may_gaps_fill=True)
+        has_received = False
+        if receiver and _can_gain_from(receiver, ledger_writer):
+            if checked.findings and ledger_writer.unsettled:
+                log.info("run %s needs %s from its source", run_id, ledger_writer.unsettled)
+            _receive(job, receiver, ledger_writer, new_pipeline, is_strict=is_strict)
+            has_received = True
+        if ledger_writer.unsettled:  # These may have lacked only a neighbour for their margins.
+            rebuilder.rebuild(may_gaps_fill=False)
+    if receiver and has_received:
+        receiver.finish(ledger_writer.failure)
+    elif receiver:
+        run_setup.release_sender(record, receiver, ledger_writer.failure, is_strict=is_strict)
+    ledger_writer.require_completeness()
+
+
+def _can_gain_from(receiver: ChunkReceiver, ledger_writer: LedgerWriter) -> bool:
+    """Return whether a resumed run lacks anything that a sender could give."""
+    record = ledger_writer.record
+    if record.header.timebase.is_live and record.end is None:
+        return True
+    return bool(ledger_writer.unsettled) and not run_setup.is_unrepeatable(record.header, receiver)
+
+
+def _pipeline_factory(
+    job: Job, config: Config, workers: WorkerPools, stop: Stop
+) -> PipelineFactory:
+    return partial(Pipeline, job, workers, workers.in_flight(config), stop)
+
+
+def _receive(
+    job: Job,
+    receiver: ChunkReceiver,
+    ledger_writer: LedgerWriter,
+    new_pipeline: PipelineFactory,
+    *,
+    is_strict: bool = True,
+) -> None:
+    """Receive, analyse and store the chunks that are not settled, until the stream ends."""
+    record = ledger_writer.record
+    timebase = record.header.timebase
+    margin_buffer = MarginBuffer(timebase, job.shot.margin, ledger_writer.settled, receiver.ack)
 
     def settle(entry: Entry, may_ack: bool) -> None:
         ledger_writer.add_entry(entry, settles=may_ack)
         if may_ack:
             margin_buffer.settle(entry.chunk)
 
-    with (
-        progress("stored") as report,
-        LedgerWriter(job, record, attempt, report, stop) as ledger_writer,
-    ):
-        timebase = record.header.timebase
-        in_flight = workers.in_flight(config)
-        margin_buffer = MarginBuffer(timebase, shot.margin, ledger_writer.settled, receiver.ack)
-        receiver.expect(
-            record.header,
-            lambda: margin_buffer.have,
-            record.end,
-            margin_buffer.max_waiting,
-            is_strict=is_strict,
-            stored_without=ledger_writer.absent_senders,
-        )
-        earlier_entries = ledger_writer.unfinished_entries
-        with Pipeline(job, workers, in_flight, stop, settle, earlier_entries) as pipeline:
-            _feed_pipeline(receiver, margin_buffer, pipeline, ledger_writer)
-        if receiver.end:
-            ledger_writer.note_end(receiver.end)
-    # This comes after the ledger is closed, so a sender that has left means a closed run.
-    receiver.finish(ledger_writer.failure)
-    ledger_writer.require_completeness()
+    receiver.expect(
+        record.header,
+        lambda: margin_buffer.have,
+        record.end,
+        margin_buffer.max_waiting,
+        is_strict=is_strict,
+        stored_without=ledger_writer.absent_senders,
+    )
+    with new_pipeline(settle, ledger_writer.unfinished_entries) as pipeline:
+        _feed_pipeline(receiver, margin_buffer, pipeline, ledger_writer)
+    if receiver.end:
+        ledger_writer.note_end(receiver.end)
 
 
 def _feed_pipeline(

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -20,16 +21,36 @@ from delta.model.formatting import format_bytes, format_chunk_count
 from delta.model.messages import Header
 from delta.processor.job import Job
 from delta.processor.run_record import new_record
+from delta.results.parallel import stopped_by
+from delta.results.verify import read_everything
 from delta.runtime.stop import Stop
 from delta.sources import open_source
 from delta.sources.joined_header import join_headers
 from delta.storage import Store
+from delta.storage.damage import Findings, RunChecker
+from delta.storage.ledger import Entry
 from delta.storage.record import Record, State
 from delta.storage.samples import sample_bytes, samples_to_keep
 from delta.transport.chunk_receiver import ChunkReceiver
 from delta.transport.legacy.identity import identifies_samples
 
 log = logging.getLogger(__name__)
+
+# A smaller run is read so quickly that nobody wonders about the wait.
+ANNOUNCE_CHECK_FROM_BYTES = 10**8
+MAX_PARTS_LOGGED = 5
+
+
+class CheckedRun(NamedTuple):
+    """A run that no processor is writing, with the damage that reading all of it has shown."""
+
+    checker: RunChecker
+    findings: Findings
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether a resume has nothing to do."""
+        return self.checker.state.status == "complete" and not self.findings
 
 
 def check_before_connecting(
@@ -49,16 +70,11 @@ def check_before_connecting(
     if (
         local_header
         and record
-        and is_complete(store, record)
+        and store.state(record.run_id).status == "complete"
         and not record.header.timebase.is_live
     ):
         require_same_source(record, local_header)
     return record, local_header
-
-
-def is_complete(store: Store, record: Record) -> bool:
-    """Return whether a run's status is "complete"."""
-    return store.state(record.run_id).status == "complete"
 
 
 def is_unrepeatable(header: Header, receiver: ChunkReceiver) -> bool:
@@ -129,22 +145,50 @@ def create_run(job: Job, config: Config, record: Record | None = None) -> Record
     return record
 
 
-def take_over_run(job: Job, stop: Stop) -> tuple[Record, int]:
-    """Take over a run once no other processor has it. Return its record and attempt number."""
+def check_run(store: Store, run_id: str, stop: Stop) -> CheckedRun:
+    """Wait until no other processor has a run, and then read all of it to find any damage."""
+    state = wait_until_free(store, run_id, stop)
+    checker = RunChecker.read(store, run_id, state)
+    if checker.nbytes >= ANNOUNCE_CHECK_FROM_BYTES:
+        size = format_bytes(checker.nbytes)
+        log.info("run %s: reading the %s that are stored, to find any damage", run_id, size)
+    with stopped_by(stop):
+        findings, lines = read_everything(checker)
+    for line in lines[:MAX_PARTS_LOGGED]:
+        log.warning("run %s is damaged: %s", run_id, line)
+    if len(lines) > MAX_PARTS_LOGGED:
+        log.warning("run %s has %d damaged parts in all", run_id, len(lines))
+    return CheckedRun(checker, findings)
+
+
+def take_over_run(job: Job, checked: CheckedRun, stop: Stop) -> tuple[Record, int]:
+    """Take over a run, mend its metadata, and enter its other damage in the ledger.
+
+    Return the run's record and the attempt's number.
+    """
     store = job.store
     run_id = job.run_id
     while True:
-        attempt = wait_until_free(store, run_id, stop).attempt + 1
-        entries = store.entries(run_id)
-        job.shot.require_room(store, job.samples, entries)
-        if store.take_over(run_id, State.now("running", None, attempt)):
-            log.info(
-                "run %s: resuming in %s, with %s stored",
-                run_id,
-                store,
-                format_chunk_count(sum(entry.fate == "stored" for entry in entries)),
-            )
-            return store.record(run_id), attempt
+        checker, findings = checked
+        attempt = checker.state.attempt + 1
+        # What replaces a lost entry's arrays takes no more room than they do.
+        lost = (Entry(chunk, "stored") for chunk in findings.lost_entries)
+        job.shot.require_room(store, job.samples, [*checker.entries.values(), *lost])
+        entered = ChunkSet.of(*checker.entries) | findings.lost_entries
+        state = replace(State.now("running", None, attempt), entered=entered.ranges())
+        if store.take_over(run_id, state):
+            break
+        checked = check_run(store, run_id, stop)
+
+    if findings.has_damaged_metadata:
+        store.repair(run_id)
+    corrected = findings.corrected_entries(checker.record, checker.entries)
+    for entry in corrected.values():
+        store.put_entry(run_id, replace(entry, attempt=attempt))
+    entries = {**checker.entries, **corrected}.values()
+    n_stored = sum(entry.fate == "stored" for entry in entries)
+    log.info("run %s: resuming in %s, with %s stored", run_id, store, format_chunk_count(n_stored))
+    return replace(store.record(run_id), run_id=run_id), attempt
 
 
 def warn_if_samples_differ(record: Record, config: Config) -> None:
@@ -160,15 +204,16 @@ def warn_if_samples_differ(record: Record, config: Config) -> None:
         )
 
 
-def tell_sender_run_is_complete(record: Record, receiver: ChunkReceiver) -> None:
-    """Tell the sender that the run is complete, in case an earlier processor died before that."""
-    log.info("run %s is complete already", record.run_id)
+def release_sender(
+    record: Record, receiver: ChunkReceiver, failure: str | None = None, *, is_strict: bool = True
+) -> None:
+    """Tell a sender that the run needs nothing from it. One that is not there gets a moment."""
     everything = ChunkSet.below(record.n_chunks)
-    receiver.expect(record.header, lambda: everything, record.end)
+    receiver.expect(record.header, lambda: everything, record.end, is_strict=is_strict)
     # No chunk is missing from the run, but an archive may still take some.
     for _ in receiver.chunks():
         pass
-    receiver.finish()
+    receiver.finish(failure)
 
 
 def _read_joined_local_header(config: Config) -> Header | None:

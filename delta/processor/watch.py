@@ -6,16 +6,20 @@ from contextlib import closing
 from functools import partial
 from importlib import import_module
 
+from msgspec.structs import replace
+
 from delta.analysis.resume import copy_result_settings, find_run_for_shot
 from delta.analysis.shot_plan import check_config, plan_shot
 from delta.config.hops import Hop, hops
 from delta.config.loading import ConfigFile
 from delta.config.senders import sender_configs
 from delta.config.settings import Config
+from delta.errors import DeltaError, StoppedError
 from delta.model.messages import Header
-from delta.processor.role import analyse_stream, open_input
+from delta.processor.damage_poller import DamagedRun, DamagePoller
+from delta.processor.role import analyse_stream, open_input, repair_run
 from delta.processor.run_setup import with_default_shot
-from delta.processor.worker_pools import start_worker_pools
+from delta.processor.worker_pools import WorkerPools, start_worker_pools
 from delta.runtime.stop import Stop
 from delta.storage import store_for
 from delta.transport.helper_pool import HelperPool
@@ -38,6 +42,9 @@ def watch_processor(file: ConfigFile, finish: RunCallback, stop: Stop) -> None:
 
         def analyse(pending: PendingShot, shot_stop: Stop, helper_pool: HelperPool) -> None:
             config = configs.for_shot(pending.shot)
+            if isinstance(pending, DamagedRun):
+                _repair(config, workers, pending.version, shot_stop)
+                return
             if _pool_settings(config) != _pool_settings(first_config):
                 log.warning(
                     "the pools' sizes and placement change only when the processor restarts"
@@ -63,7 +70,25 @@ def watch_processor(file: ConfigFile, finish: RunCallback, stop: Stop) -> None:
             finish(config, run_id, shot_stop)
 
         upstream = UpstreamPoller(configs, _input_hops, "processor", stop)
-        WatchLoop(configs, _input_hops, stop).serve(upstream.poll, analyse)
+        damaged = DamagePoller(configs, stop)
+
+        def poll() -> list[PendingShot]:
+            return list(upstream.poll()) or list(damaged.poll())
+
+        WatchLoop(configs, _input_hops, stop).serve(poll, analyse)
+
+
+def _repair(config: Config, workers: WorkerPools, run_id: str, stop: Stop) -> None:
+    """Repair a run as far as its own samples allow. The rest waits until its shot is offered."""
+    try:
+        with closing(store_for(config.storage)) as store:
+            record = replace(store.record(run_id), run_id=run_id)
+            workers.require_device(config)
+            repair_run(copy_result_settings(record.settings, config), workers, store, record, stop)
+    except StoppedError:
+        raise
+    except DeltaError as error:
+        log.error("run %s is not whole until its shot is sent again: %s", run_id, error)
 
 
 def _check_config(config: Config) -> None:

@@ -9,10 +9,10 @@ import msgspec
 from delta.errors import StoreError
 from delta.model.chunkset import ChunkSet
 from delta.model.formatting import format_chunk_count
-from delta.results.run import Run, snapshot_of
+from delta.results.run import Run, health_of, snapshot_of
 from delta.results.throughput import stage_seconds
 from delta.storage import store_at
-from delta.storage.ledger import Entry, count_fates, format_counts
+from delta.storage.ledger import Entry, format_counts
 
 # The main facts of a run, ready to be written as JSON.
 Summary = dict[str, Any]
@@ -24,17 +24,18 @@ MAX_NAMES = 12
 
 def summarise(run: Run, *, with_ledger: bool = False) -> Summary:
     """Return the main facts of a run, ready to be written as JSON."""
+    health = health_of(run)
     summary = {
         "run_id": run.id,
         "shot": run.shot,
         "started": run.started.astimezone().isoformat(timespec="seconds"),
-        "status": run.status,
-        "reason": run.reason,
-        "counts": run.counts,
+        "status": health.status,
+        "reason": health.reason,
+        "counts": health.counts,
         "analyses": run.analyses,
         "has_samples": run.has_samples,
     }
-    return summary | {"ledger": msgspec.to_builtins(run.ledger)} if with_ledger else summary
+    return summary | {"ledger": msgspec.to_builtins(health.ledger)} if with_ledger else summary
 
 
 def summarise_unreadable(run_id: str, error: StoreError) -> Summary:
@@ -78,14 +79,14 @@ def run_row(summary: Summary) -> tuple[str, ...]:
 
 def status_rows(run: Run) -> list[tuple[str, str]]:
     """Return the label and the text of each line that the command `status` prints."""
-    ledger = run.ledger
-    reason = run.reason
+    health = health_of(run)
+    ledger = health.ledger
     origin = snapshot_of(run).record.origin
     return [
         ("run", run.id if run.shot is None else f"{run.id}, shot {run.shot}"),
         *([("origin", str(origin))] if origin else []),
-        ("status", f"{run.status}: {reason}" if reason else run.status),
-        ("ledger", format_counts(count_fates(ledger, len(ledger)))),
+        ("status", health.describe()),
+        ("ledger", format_counts(health.counts)),
         ("samples", _describe_samples(run, ledger)),
         *ledger_rows(ledger),
     ]

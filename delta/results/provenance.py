@@ -4,22 +4,22 @@ import json
 from datetime import UTC, datetime
 
 from delta.results.snapshot import RunSnapshot
-from delta.storage.ledger import count_fates, format_counts
+from delta.storage.ledger import format_counts
 
 
 def provenance(snapshot: RunSnapshot) -> dict[str, str]:
     """Return a run's origin, state, software and settings, as the attributes of a file."""
     record = snapshot.record
     header = record.header
-    state = snapshot.read_state()
+    health = snapshot.read_health()
     return {
         "run_id": snapshot.run_id,
         **({} if header.shot is None else {"shot": str(header.shot)}),
         "source": header.source,
         **({"origin": str(record.origin)} if record.origin else {}),
         "started": datetime.fromtimestamp(record.started, UTC).isoformat(timespec="seconds"),
-        "status": f"{state.status}: {state.reason}" if state.reason else state.status,
-        "ledger": format_counts(count_fates(snapshot.entries.values(), record.n_chunks)),
+        "status": health.describe(),
+        "ledger": format_counts(health.counts),
         "format_version": str(record.version),
         "software": json.dumps(record.software),
         "config": json.dumps(record.config),

@@ -16,11 +16,12 @@ import numpy as np
 from delta.errors import InputError, StoreError, suggest
 from delta.model.channels import PairRule, Selection
 from delta.results.arguments import Range, Steps, StftChanges, Windows, validate_ranges
+from delta.results.health import RunHealth
 from delta.results.run_averages import AverageMethods
 from delta.results.run_samples import SampleMethods
 from delta.results.snapshot import RunSnapshot
 from delta.storage import Store, is_run_folder, store_at
-from delta.storage.ledger import Entry, Fate, count_fates, format_counts
+from delta.storage.ledger import Entry, Fate, format_counts
 from delta.storage.record import Status
 
 if TYPE_CHECKING:
@@ -89,12 +90,15 @@ class Run(SampleMethods, AverageMethods):
         A run is incomplete if it stopped early, if chunks did not come, or if its processor was
         killed. It has failed if a chunk or the store failed. Skipped chunks leave it complete.
 
+        A chunk counts as failed if one of its arrays is gone or cut short, or if `verify` has found
+        it damaged. It counts as missing if its ledger entry is lost.
+
         Examples
         --------
         >>> run.status
         'complete'
         """
-        return self._snapshot.read_state().status
+        return health_of(self).status
 
     @property
     def reason(self) -> str | None:
@@ -105,7 +109,7 @@ class Run(SampleMethods, AverageMethods):
         >>> print(run.reason)
         None
         """
-        return self._snapshot.read_state().reason
+        return health_of(self).reason
 
     @property
     def ledger(self) -> list[Entry]:
@@ -120,9 +124,7 @@ class Run(SampleMethods, AverageMethods):
         >>> entry.chunk, entry.fate, sorted(entry.bad_channels)
         (3, 'stored', ['0305', '1708', '2102'])
         """
-        # The state is read first, so that a run that reads as ended has all its entries.
-        state = self._snapshot.read_state()
-        return self._refresh().ledger(state)
+        return health_of(self).ledger
 
     @property
     def counts(self) -> dict[Fate, int]:
@@ -133,8 +135,7 @@ class Run(SampleMethods, AverageMethods):
         >>> run.counts
         {'stored': 14, 'skipped': 0, 'failed': 0, 'missing': 0}
         """
-        snapshot = self._refresh()
-        return count_fates(snapshot.entries.values(), snapshot.record.n_chunks)
+        return health_of(self).counts
 
     @property
     def channels(self) -> "xr.Dataset":
@@ -424,8 +425,9 @@ class Run(SampleMethods, AverageMethods):
         return iter(self.analyses)
 
     def __repr__(self) -> str:
-        counts = format_counts(self.counts)
-        return f"<Run {self.id}: {self.status}, {counts}; {', '.join(self.analyses)}>"
+        health = health_of(self)
+        counts = format_counts(health.counts)
+        return f"<Run {self.id}: {health.status}, {counts}; {', '.join(self.analyses)}>"
 
     def _refresh(self) -> RunSnapshot:
         """Read the ledger again, and return the new snapshot."""
@@ -438,6 +440,33 @@ def snapshot_of(run: Run) -> RunSnapshot:
     if not isinstance(run, Run):
         raise InputError(f"{run!r} is not a run: give what delta.open_run returns")
     return run._refresh()
+
+
+def health_of(run: Run) -> RunHealth:
+    """Return a run's status and ledger at this moment, corrected for any damage that shows."""
+    # The state is read first, so that a run that reads as ended has all its entries.
+    state = run._snapshot.read_state()
+    return run._refresh().health(state)
+
+
+def locate_run(
+    where: str | os.PathLike[str], run_id: str | None
+) -> tuple[str | os.PathLike[str], str | None]:
+    """Return a store's location and a run's id, also if `where` is the run's own folder."""
+    if run_id is None and is_run_folder(where):
+        folder = Path(where).resolve()
+        return folder.parent, folder.name
+    return where, run_id
+
+
+def require_runs(store: Store, run_id: str | None) -> list[str]:
+    """Return the ids of a store's runs, or raise InputError if there are none or not this one."""
+    run_ids = store.run_ids()
+    if not run_ids:
+        raise InputError(f"{store} holds no runs: give the config's storage.path or URI")
+    if run_id is not None and run_id not in run_ids:
+        raise InputError(f"{store} has no run {run_id!r}: {suggest(str(run_id), run_ids)}")
+    return run_ids
 
 
 def open_run(where: str | os.PathLike[str], run_id: str | None = None) -> Run:
@@ -469,20 +498,11 @@ def open_run(where: str | os.PathLike[str], run_id: str | None = None) -> Run:
     >>> delta.open_run("runs/example").shot
     22289
     """
-    if run_id is None and is_run_folder(where):
-        folder = Path(where).resolve()
-        where = folder.parent
-        run_id = folder.name
+    where, run_id = locate_run(where, run_id)
     store = store_at(where)
     try:
-        run_ids = store.run_ids()
-        if not run_ids:
-            raise InputError(f"{store} holds no runs: give the config's storage.path or URI")
-        if run_id is None:
-            return Run(store, max(run_ids, key=partial(_start_time, store)))
-        if run_id not in run_ids:
-            raise InputError(f"{store} has no run {run_id!r}: {suggest(str(run_id), run_ids)}")
-        return Run(store, run_id)
+        run_ids = require_runs(store, run_id)
+        return Run(store, run_id or max(run_ids, key=partial(_start_time, store)))
     except BaseException:
         store.close()
         raise

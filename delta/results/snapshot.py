@@ -14,12 +14,14 @@ from delta.analysis.screening import Screen
 from delta.analysis.summary import CROSS, LEVEL, POWER
 from delta.config.section import Interval
 from delta.config.settings import Config
-from delta.errors import InputError, StoreError, UnknownNameError, suggest
+from delta.errors import InputError, UnknownNameError, suggest
 from delta.model.channels import Channels
 from delta.model.output import Output
 from delta.model.timebase import Timebase
 from delta.results.cache import SummaryCache
+from delta.results.health import RunHealth
 from delta.storage import PartKey, Store
+from delta.storage.damage import RunChecker
 from delta.storage.holder import BorrowedSamples, find_holder, open_holder, read_if_same
 from delta.storage.ledger import Entry
 from delta.storage.record import Record, State
@@ -145,6 +147,19 @@ class RunSnapshot:
             return structs.replace(state, status="incomplete", reason=ABANDONED)
         return state
 
+    def health(self, state: State) -> RunHealth:
+        """Return the run's true status and ledger, given a state that is older than the entries."""
+        return RunHealth.of(RunChecker(self.store, self.run_id, self.record, state, self.entries))
+
+    def read_health(self) -> RunHealth:
+        """Return the run's true status, and its ledger as it was when this snapshot was taken."""
+        state = self.read_state()
+        health = self.health(state)
+        if health.findings.lost_entries and self.refreshed().entries != self.entries:
+            # Nothing is lost: the run has gone on to its end since.
+            return self.health(structs.replace(state, status="running", reason=None))
+        return health
+
     def with_arrays(self) -> Self:
         """Return this snapshot, or raise InputError if the run's store keeps no arrays."""
         if not self.record.keeps_arrays:
@@ -198,13 +213,6 @@ class RunSnapshot:
         if not chunks:
             return np.nan, np.nan
         return timebase.chunk(chunks[0]).start_s, timebase.chunk(chunks[-1]).end_s(timebase.fs)
-
-    def ledger(self, state: State) -> list[Entry]:
-        """Return an entry for every chunk of the shot. `state` says why any are missing."""
-        reason = "not stored yet" if state.status == "running" else state.reason
-        return [
-            self.entries.get(i) or Entry(i, "missing", reason) for i in range(self.record.n_chunks)
-        ]
 
     def count_faults(self, chunks: Iterable[int]) -> dict[str, dict[str, int]]:
         """Return for each bad channel in how many of the chunks it had each fault."""
@@ -280,10 +288,7 @@ class RunSnapshot:
             key = PartKey(self.run_id, output, chunk, part)
             block = self.store.get(key, rows_in_part[parts == part])
             if block is None:
-                raise StoreError(
-                    f"chunk {chunk} of {output.name} was stored, and is gone from "
-                    f"{self.store}: restore run {self.run_id} from a copy"
-                )
+                raise self.store.damage_error(key, "it was stored, and is gone")
             blocks.append(block)
         return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from delta.errors import InputError
+from delta.errors import DamageError, InputError
 from delta.view import analysis_result, maps, movie, overview, pair, spectrogram, timing, traces
 from delta.view.context import ViewContext
 from delta.view.panels import Panel
@@ -48,5 +48,5 @@ def panel_or_reason(context: ViewContext, name: str) -> Panel | str:
     """
     try:
         return VIEWS[name](context)
-    except InputError as error:
+    except (InputError, DamageError) as error:
         return str(error)

@@ -21,6 +21,7 @@ from delta.config.steps import StepSettings
 from delta.errors import InputError
 from delta.model.channels import Channels
 from delta.model.chunkset import ChunkSet
+from delta.results.health import RunHealth
 from delta.results.samples.windows import Window, find_windows
 from delta.results.snapshot import RunSnapshot
 from delta.storage.record import State
@@ -177,6 +178,11 @@ class ViewContext:
     def state(self) -> State:
         """The run's state, which is read once so that all the views agree on it."""
         return self.snapshot.read_state()
+
+    @cached_property
+    def health(self) -> RunHealth:
+        """The run's status and ledger, corrected for damage. That takes a look at every file."""
+        return self.snapshot.read_health()
 
     @property
     def is_running(self) -> bool:

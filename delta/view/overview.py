@@ -8,7 +8,7 @@ import xarray as xr
 from delta.analysis.summary import POWER
 from delta.config.section import Interval
 from delta.model.chunkset import ChunkSet
-from delta.storage.ledger import Fate, count_fates, format_counts
+from delta.storage.ledger import Fate, format_counts
 from delta.view.context import ViewContext
 from delta.view.panels import (
     FREQUENCY_LABEL,
@@ -46,7 +46,7 @@ def chunk_fates(context: ViewContext) -> Panel:
     """Plot a strip over time that shows which chunks were stored, skipped, failed or missing."""
     snapshot = context.snapshot
     groups: list[_ChunkGroup] = []
-    for entry in snapshot.ledger(context.state):
+    for entry in context.health.ledger:
         starts_group = not groups or snapshot.timebase.offset(entry.chunk) == 0
         if starts_group or (groups[-1].fate, groups[-1].reason) != (entry.fate, entry.reason):
             groups.append(_ChunkGroup(entry.fate, entry.reason, []))
@@ -63,7 +63,7 @@ def chunk_fates(context: ViewContext) -> Panel:
             layers.append(Bars(start, end - start, np.zeros(len(start)), fate, colour, tooltips))
     return Panel(
         title="Each chunk's fate",
-        subtitle=format_counts(count_fates(snapshot.entries.values(), snapshot.record.n_chunks)),
+        subtitle=format_counts(context.health.counts),
         x_label=TIME_LABEL,
         y_label="",
         layers=layers,

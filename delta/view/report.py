@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import jinja2
 
-from delta.errors import InputError
+from delta.errors import DamageError, InputError
 from delta.model.version import __version__
 from delta.results.listing import ledger_rows
 from delta.results.provenance import provenance
@@ -87,7 +87,7 @@ def _template_values(context: ViewContext, on_progress: ProgressCallback) -> dic
         "mode_table": mode_table(context.modes) if _has_modes(context) else None,
         "mode_heading": mode_heading,
         "pictures": pictures,
-        "ledger": ledger_rows(snapshot.ledger(context.state)),
+        "ledger": ledger_rows(context.health.ledger),
         "bottleneck": slowest and slowest.explanation,
         "details": {
             key: json.dumps(json.loads(origin[key]), indent=2, ensure_ascii=False)
@@ -100,7 +100,7 @@ def _template_values(context: ViewContext, on_progress: ProgressCallback) -> dic
 def _has_modes(context: ViewContext) -> bool:
     try:
         return bool(context.modes.sizes["mode"])
-    except InputError:  # The report gives the same reason in place of the spectrogram.
+    except (InputError, DamageError):  # The report gives this reason in place of the spectrogram.
         return False
 
 

@@ -4,15 +4,14 @@ import time
 
 from delta.model.formatting import format_bytes
 from delta.results import throughput
-from delta.storage.ledger import count_fates, format_counts
+from delta.storage.ledger import format_counts
 from delta.view.context import ViewContext
 
 
 def describe_progress(context: ViewContext) -> dict[str, str]:
     """Return a phrase for "progress", and for "rate" and "lag" as soon as they are known."""
     snapshot = context.snapshot
-    counts = count_fates(snapshot.entries.values(), snapshot.record.n_chunks)
-    phrases = {"progress": format_counts(counts)}
+    phrases = {"progress": format_counts(context.health.counts)}
     if rate := throughput.rate(snapshot, is_running=context.is_running):
         phrases["rate"] = (
             f"{rate.chunks_per_s:.3g} chunks/s, {format_bytes(rate.bytes_per_s)}/s, "

@@ -60,7 +60,8 @@ def reanalyze(
             workers.require_device(config)
             reference = RunReference(origin_id, str(origin_store), origin.started)
             record = find_run_to_resume(store, run_id, config, reference)
-            if run_id and record and run_setup.is_complete(store, record):
+            checked = run_setup.check_run(store, run_id, stop) if run_id and record else None
+            if run_id and checked and checked.is_complete:
                 log.info("run %s is complete already", run_id)
                 return config, run_id
 
@@ -74,10 +75,10 @@ def reanalyze(
             run_id = run_id or new_run_id(header.shot)
             job = Job.of(run_id, plan_shot(config, header), store, config, record)
             _log_selection(reference, header)
-            if record:
+            if record and checked:
                 find_holder(store, run_id, record)
                 run_setup.warn_if_samples_differ(record, config)
-                record, attempt = run_setup.take_over_run(job, stop)
+                record, attempt = run_setup.take_over_run(job, checked, stop)
             else:
                 record = replace(new_record(job, config), origin=reference)
                 if is_same_store and job.samples:

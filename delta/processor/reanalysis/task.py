@@ -17,7 +17,7 @@ from delta.processor.arena import Arena, Handle
 from delta.processor.chunk_runner import ChunkRunner, QueuedChunk
 from delta.processor.executors import Pools
 from delta.processor.job import Job
-from delta.processor.margins import PaddedChunk, pad_chunk
+from delta.processor.stored_chunks import read_with_margins
 from delta.processor.worker import Worker
 from delta.processor.worker_pools import WorkerPools
 from delta.storage.holder import read_if_same
@@ -83,7 +83,7 @@ class ReanalysisJob:
         """Read, analyse and store one chunk in the calling thread."""
         started = time.time()
         try:
-            padded = self._read_with_margins(chunk)
+            padded = read_with_margins(self.selection, chunk, self.job.shot.margin)
         except StoreError as error:
             return self._unread(chunk, error)
         _, runner, slot = self._workspace(rank)
@@ -101,15 +101,6 @@ class ReanalysisJob:
             pools.arena.close()
         self.job.close()
         self.selection.held.store.close()
-
-    def _read_with_margins(self, chunk: int) -> PaddedChunk:
-        shot = self.job.shot
-        timebase = shot.header.timebase
-        near = timebase.around(chunk, -(-shot.margin // timebase.chunk_size))
-        if self.selection.held.record.end:  # After a live stream's end, no neighbour is missing.
-            near = range(near.start, min(near.stop, timebase.n_chunks))
-        chunks = self.selection.read_as_sent(filter(self.selection.has, near))
-        return pad_chunk(chunk, near, chunks, shot.margin, timebase.chunk_size)
 
     def _unread(self, chunk: int, error: StoreError) -> ChunkResult:
         """Fail a chunk that cannot be read. If the whole of its run cannot be, end the new one."""

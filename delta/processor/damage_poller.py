@@ -1,0 +1,61 @@
+"""Looks through a store for damaged runs, while a processor under `--watch` has nothing to do."""
+
+from collections.abc import Iterator
+from contextlib import closing, suppress
+
+from delta.errors import StoreError
+from delta.results.parallel import stopped_by
+from delta.results.verify import read_everything
+from delta.runtime.stop import Stop
+from delta.storage import store_for
+from delta.storage.damage import RunChecker, reports_damage
+from delta.watch.config_watcher import ConfigWatcher
+from delta.watch.loop import PendingShot
+
+# The latest runs are read in full up to this size in all, which delays a shot by seconds at most.
+MAX_READ_BYTES = 2e9
+
+
+class DamagedRun(PendingShot):
+    """A shot whose run is to be repaired without a sender. Its `version` is the run's id."""
+
+
+class DamagePoller:
+    """Checks each run once that was in the store when the processor started, the latest first."""
+
+    def __init__(self, configs: ConfigWatcher, stop: Stop) -> None:
+        self._storage = configs.template.storage
+        self._stop = stop
+        self._bytes_left = MAX_READ_BYTES
+        with closing(store_for(self._storage)) as store:
+            # Under `--watch` a run is named after its shot, and a longer number is a later one.
+            self._unchecked = sorted(store.run_ids(), key=lambda run_id: (len(run_id), run_id))
+
+    def poll(self) -> Iterator[DamagedRun]:
+        """Check one more run, and yield it if it is damaged."""
+        if not self._unchecked:
+            return
+        run_id = self._unchecked.pop()
+        # An unreadable run cannot be resumed. `runs` and `verify` name it.
+        with closing(store_for(self._storage)) as store, suppress(StoreError):
+            checker = RunChecker.read(store, run_id)
+            if self._is_ours(checker) and self._is_damaged(checker):
+                yield DamagedRun(checker.record.header.shot, run_id)
+
+    @staticmethod
+    def _is_ours(checker: RunChecker) -> bool:
+        """Return whether a run came from a stream, and neither a processor nor that goes on."""
+        record = checker.record
+        is_running = checker.state.status == "running" and not checker.state.is_abandoned
+        awaits_end = record.header.timebase.is_live and record.end is None
+        return not (record.origin or is_running or awaits_end)
+
+    def _is_damaged(self, checker: RunChecker) -> bool:
+        can_go_on = any(reports_damage(e) and e.checksum for e in checker.entries.values())
+        if can_go_on or checker.state.is_lost or checker.quick_findings():
+            return True
+        if checker.nbytes > self._bytes_left:
+            return False
+        self._bytes_left -= checker.nbytes
+        with stopped_by(self._stop):
+            return bool(read_everything(checker)[0])
