@@ -51,7 +51,9 @@ class DamagePoller:
         return not (record.origin or is_running or awaits_end)
 
     def _is_damaged(self, checker: RunChecker) -> bool:
-        can_go_on = any(reports_damage(e) and e.checksum for e in checker.entries.values())
+        # An earlier repair may have been interrupted.
+        unrepaired = filter(reports_damage, checker.entries.values())
+        can_go_on = checker.record.samples and any(entry.checksum for entry in unrepaired)
         if can_go_on or checker.state.is_lost or checker.quick_findings():
             return True
         if checker.nbytes > self._bytes_left:

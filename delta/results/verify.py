@@ -178,7 +178,7 @@ def _remedy(checker: RunChecker, findings: Findings) -> str:
         for chunk, entry in entries.items()
         if reports_damage(entry)
         # Beside a lost entry the samples are usually still there.
-        and not (entry.checksum or (record.samples and chunk in findings.lost_entries))
+        and not (record.samples and (entry.checksum or chunk in findings.lost_entries))
     )
     if not (chunks := ChunkSet.of(*lacking)):
         return resume

@@ -188,7 +188,9 @@ def test_runs_do_not_mix_and_the_latest_is_the_default(case):
 
 
 @with_ledger
-def test_the_ledger_names_every_chunk(case):
+def test_the_ledger_names_every_chunk(case, monkeypatch):
+    # These entries have no arrays, which would count as damage.
+    monkeypatch.setattr(type(case.store), "missing_chunks", lambda *_: set())
     stored = Entry(
         2, "stored", bad_channels={"3": ["constant"]}, timings=[Timing("stft", 1, 5, 0.1)]
     )
@@ -249,7 +251,7 @@ def test_what_the_ledger_does_not_list_as_stored_reads_as_nan(case):
 @with_arrays
 def test_a_result_that_was_stored_and_is_gone_does_not_read_as_nan(case):
     case.store.put_entry("first", Entry(1, "stored"))
-    with pytest.raises(StoreError, match="chunk 1 of coherence was stored, and is gone"):
+    with pytest.raises(StoreError, match="chunk 1 of coherence .* was stored, and is gone"):
         delta.open_run(case.where)["coherence"].load()
 
 

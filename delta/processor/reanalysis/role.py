@@ -5,7 +5,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from itertools import chain, islice
 
@@ -15,7 +15,7 @@ from delta.analysis.resume import find_run_to_resume
 from delta.analysis.shot_plan import check_config, plan_shot
 from delta.config.loading import ConfigFile
 from delta.config.settings import Config
-from delta.errors import InputError, suggest
+from delta.errors import DamageError, InputError, suggest
 from delta.model.chunkset import ChunkSet
 from delta.model.messages import End, Gap, Header
 from delta.processor import run_setup
@@ -68,6 +68,7 @@ def reanalyze(
             # The run itself is looked for, because a store may have several paths or URIs.
             is_same_store = read_if_same(store, holder.run_id, holder) is not None
             held = open_holder(store if is_same_store else origin_store, holder)
+            _require_reachable(held)
             header = _header_of(record, held) or select_header(origin, held, config.source)
             if record is None:
                 header = run_setup.with_default_shot(header, config)
@@ -101,6 +102,13 @@ def _read_origin(store: Store, run_id: str) -> Record:
     record = replace(store.record(run_id), run_id=run_id)  # Its folder may have been renamed.
     record.require_samples()
     return record
+
+
+def _require_reachable(held: StoredSamples) -> None:
+    """Raise StoreError if no samples can be read, as when their folder is not mounted."""
+    for chunk in islice(filter(held.has, held.entries), 1):
+        with suppress(DamageError):  # That fails only this chunk.
+            held.read([chunk], range(1))
 
 
 def _header_of(record: Record | None, held: StoredSamples) -> Header | None:

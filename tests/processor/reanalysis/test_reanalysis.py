@@ -19,6 +19,7 @@ from delta.results.provenance import provenance
 from delta.results.run import snapshot_of
 from delta.sources import open_source
 from delta.storage import store_at
+from delta.storage.record import State
 from tests.formats.samples import FORMAT_1
 from tests.support.ecei_files import TIME, write_ecei_file, write_exported_ecei_file
 from tests.support.oracle import Oracle
@@ -272,6 +273,7 @@ def test_missing_chunks_stay_missing_until_the_original_has_them(tmp_path):
     # No stream may take this run for its own.
     store = store_at(tmp_path / "runs")
     header = store.record("run").header
+    store.put_state("run", State.now("complete"))
     assert find_unfinished_run(store, header) is None
     (tmp_path / "runs/new").rename(tmp_path / "runs/live")
     assert find_run_for_shot(store, header) == ("live-2", None)
