@@ -17,6 +17,7 @@ from delta.model.messages import Header
 from delta.runtime.stop import Stop
 from delta.storage import Store
 from delta.storage.record import Record, RunReference, State, require_run_id
+from delta.transport.legacy.identity import identifies_samples
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +50,7 @@ def find_run_to_resume(
         return None
     if run_id not in store.run_ids():
         raise store.name_taken_error(run_id)
-    record = store.record(run_id)
+    record = _record_to_resume(store, run_id)
     _require_same_origin(record, origin)
     old = msgspec.to_builtins(record.settings)
     new = msgspec.to_builtins(config)
@@ -70,16 +71,42 @@ def find_unfinished_run(store: Store, header: Header) -> str | None:
     for run_id in reversed(store.run_ids()):
         with suppress(StoreError):  # The run is of a newer release, or is being deleted.
             is_unfinished = store.state(run_id).status != "complete"
-            if is_unfinished and _is_stream_of(store.record(run_id), header):
+            if is_unfinished and _is_stream_of(store, _record_to_resume(store, run_id), header):
                 return run_id
     return None
 
 
-def require_same_source(record: Record, header: Header) -> None:
+def header_with_ledger_checksums(store: Store, record: Record) -> Header:
+    """Return a run's header, with the ledger's checksum for each chunk that it lists none for.
+
+    That is every chunk of a run of format 1 or of the original Delta's stream, and otherwise those
+    that could not be read when the run began.
+    """
+    header = record.header
+    has_one_version = header.timebase.is_live and identifies_samples(header)
+    if has_one_version or not store.keeps_ledger:
+        return header
+    entries = store.entries(record.run_id)
+
+    def completed(header: Header, checksums: dict[int, str | None]) -> Header:
+        n_chunks = max(checksums, default=-1) + 1
+        return header.with_checksums([checksums.get(chunk) for chunk in range(n_chunks)])
+
+    if not header.parts:
+        return completed(header, {entry.chunk: entry.checksum for entry in entries})
+    parts = {}
+    for name, part in header.parts.items():
+        shares = {entry.chunk: entry.sender_samples.get(name) for entry in entries}
+        parts[name] = completed(part, {i: share.checksum for i, share in shares.items() if share})
+    return replace(header, parts=parts)
+
+
+def require_same_source(store: Store, record: Record, header: Header) -> None:
     """Raise InputError unless the header is that of the stream with which the run was begun."""
-    if header.identity != record.header.identity:
+    begun_with = header_with_ledger_checksums(store, record)
+    if not begun_with.is_same_source(header):
         raise _cannot_resume_error(
-            record, f"is of another source ({record.header.describe_difference(header)})"
+            record, f"is of another source ({begun_with.describe_difference(header)})"
         )
 
 
@@ -108,9 +135,18 @@ def wait_until_free(store: Store, run_id: str, stop: Stop) -> State:
     return state
 
 
-def _is_stream_of(record: Record, header: Header) -> bool:
+def _record_to_resume(store: Store, run_id: str) -> Record:
+    """Return a run's record under this id. That of a copied or renamed run has its earlier id."""
+    return replace(store.record(run_id), run_id=run_id)
+
+
+def _is_stream_of(store: Store, record: Record, header: Header) -> bool:
     """Return whether a run was made from the stream with this header, and not by `reanalyze`."""
-    return record.origin is None and record.header.identity == header.identity
+    return (
+        record.origin is None
+        and record.header.is_same_source(header)  # This spares reading most ledgers.
+        and header_with_ledger_checksums(store, record).is_same_source(header)
+    )
 
 
 def _require_same_origin(record: Record, origin: RunReference | None) -> None:
@@ -178,8 +214,8 @@ def find_run_for_shot(store: Store, header: Header) -> tuple[str, Record | None]
         if run_id not in run_ids:  # Something that is not a run has this name.
             continue
         with suppress(StoreError):  # The run is of a newer release, or is being deleted.
-            record = store.record(run_id)
-            if _is_stream_of(record, header):
+            record = _record_to_resume(store, run_id)
+            if _is_stream_of(store, record, header):
                 return run_id, record
     return run_id, None
 

@@ -15,7 +15,7 @@ from delta.model.formatting import format_bytes
 from delta.model.messages import Header
 from delta.model.output import Output
 from delta.runtime.stop import Stop
-from delta.sources.joined_header import read_source_header
+from delta.sources.joined_header import read_source_header, scan_source_header
 from delta.spectral.gpu import require_gpu
 from delta.storage import store_for
 from delta.storage.record import Record
@@ -46,7 +46,7 @@ def check_chain(config: Config, run_id: str | None, stop: Stop) -> list[Row]:
     with closing(store_for(config.storage)) as store:
         entries = []
         if record := find_run_to_resume(store, run_id, config):
-            require_same_source(record, header)
+            require_same_source(store, record, scan_source_header(config, stop))
             wait_until_free(store, record.run_id, stop)
             entries = store.entries(record.run_id)
         samples = samples_to_keep(header, shot_plan.outputs, config.storage, record)

@@ -19,6 +19,7 @@ from delta.runtime.status_channel import announce
 from delta.runtime.status_events import Delivered
 from delta.runtime.stop import Stop
 from delta.sources import Source, open_source
+from delta.sources.factory import check_source
 from delta.transport.endpoints import open_sender
 from delta.transport.helper_pool import HelperPool
 
@@ -45,14 +46,15 @@ def send_source(
     Under `--watch`, `helper_pool` holds the role's idle helper processes.
     """
     cpu_sets = report_placement("generator", config.placement.generator)
-    header = replace(source.header_with_identity(), sender=config.sender, placement=cpu_sets)
-    with (
-        progress("sent") as report,
-        closing(SourceSupplier(source, header, pacing, report)) as supplier,
-        open_sender(hops(config)[0], stop, header.shot, helper_pool) as sender,
-    ):
-        delivery = sender.deliver(supplier)
-        announce(Delivered())
+    with check_source(config, source, stop) as checked:
+        header = replace(checked.header, sender=config.sender, placement=cpu_sets)
+        with (
+            progress("sent") as report,
+            closing(SourceSupplier(checked, header, pacing, report)) as supplier,
+            open_sender(hops(config)[0], stop, header.shot, helper_pool) as sender,
+        ):
+            delivery = sender.deliver(supplier)
+            announce(Delivered())
 
     seconds = time.monotonic() - supplier.started_at if supplier.started_at else 0.0
     log.info("sent %s, in %.1f s", delivery.describe(), seconds)

@@ -9,10 +9,12 @@ from delta.errors import InputError
 from delta.model.chunkset import NO_CHUNKS, ChunkSet
 from delta.model.messages import ChunkData, End, Gap, Header
 from delta.runtime.progress import ProgressCallback
-from delta.sources import Source
+from delta.sources.checked import CheckedSource, SourceChangedError
 from delta.transport.sender import ChunkSupplier
 
 log = logging.getLogger(__name__)
+
+POLL_INTERVAL_S = 0.1  # A source that is being written is looked at this often.
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,7 @@ class SourceSupplier(ChunkSupplier):
     ----------
     read_errors
         The error message of each chunk that could not be read. Such a chunk is not tried again.
+        Once the source has changed, no chunk can be read.
     started_at
         The value of `time.monotonic` when the first receiver connected, or None before that.
     """
@@ -45,7 +48,7 @@ class SourceSupplier(ChunkSupplier):
     header: Header
 
     def __init__(
-        self, source: Source, header: Header, pacing: Pacing, report: ProgressCallback
+        self, source: CheckedSource, header: Header, pacing: Pacing, report: ProgressCallback
     ) -> None:
         super().__init__()
         self.header = header
@@ -84,23 +87,30 @@ class SourceSupplier(ChunkSupplier):
             if self.due_in_s():
                 return None
             try:
-                samples = self._source.read(span)
+                chunk_data = self._source.read(index)
+            except SourceChangedError as error:
+                self._leave_out(self._all_chunks, error)
+                continue
             except InputError as error:  # The other chunks are still worth sending.
                 log.warning("chunk %d is left out: %s", index, error)
-                self.read_errors[index] = str(error)
-                self._unreadable |= ChunkSet.of(index)
+                self._leave_out(ChunkSet.of(index), error)
                 continue
-            self._next_due_at = time.monotonic() + self._pacing.delay_s
-            return ChunkData.pack(self.header, index, samples)
-        return End.of(timebase, self._gaps())
+            delay_s = self._pacing.delay_s if chunk_data else POLL_INTERVAL_S
+            self._next_due_at = time.monotonic() + delay_s
+            return chunk_data
+        return End.of(timebase, self._gaps(covered))
 
     def due_in_s(self) -> float:
         """Return the seconds until the pacing allows the next chunk, or 0 if it does now."""
         return max(self._next_due_at - time.monotonic(), 0.0)
 
-    def _gaps(self) -> list[Gap]:
-        """Return the unreadable chunks, as one gap for each error message."""
+    def _leave_out(self, chunks: ChunkSet, error: InputError) -> None:
+        self.read_errors |= dict.fromkeys(chunks - self._unreadable, str(error))
+        self._unreadable |= chunks
+
+    def _gaps(self, covered: ChunkSet) -> list[Gap]:
+        """Return the unreadable chunks outside `covered`, as one gap for each error message."""
         by_cause = defaultdict(list)
-        for index, cause in self.read_errors.items():
-            by_cause[cause].append(index)
+        for index in self._unreadable - covered:
+            by_cause[self.read_errors[index]].append(index)
         return [Gap(ChunkSet.of(*chunks).ranges(), cause) for cause, chunks in by_cause.items()]

@@ -4,8 +4,8 @@ docs/stream.md describes the format. The field names and tags are part of it.
 """
 
 import re
-from collections.abc import Iterable
-from itertools import takewhile
+from collections.abc import Iterable, Sequence
+from itertools import takewhile, zip_longest
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -26,6 +26,8 @@ READABLE_VERSIONS = (1, 2)
 
 # DataMan's reader crashes on a step over 128 MiB.
 MAX_CHUNK_BYTES = 120 * 2**20
+# A header has to fit one step, and those of all senders one MongoDB document.
+MAX_LISTED_CHECKSUMS = 20_000
 SAMPLE_DTYPE_PATTERN = re.compile(r"\|[iu]1|<[iuf][248]")
 
 Codec = Literal["lz4", "zstd"]
@@ -53,7 +55,8 @@ class Header(Struct, frozen=True, tag="header", kw_only=True):
     version : int
         The version of the stream's format.
     identity : str
-        Equal for two streams of the same samples, so that one can fill the other's gaps.
+        Equal for two streams of the same samples. It covers only their first and last chunk, so
+        compare streams with `is_same_source`.
     shot : int or None
         The shot's number, if it has one.
     source : str
@@ -78,6 +81,11 @@ class Header(Struct, frozen=True, tag="header", kw_only=True):
         The CPUs of the roles that the stream has passed, if they were bound to any.
     parts : dict of str to Header
         If the run joins several senders, the header of each, in the order of their channels.
+    checksums : list of str or None
+        Each chunk's checksum, as far as it is known in advance. None stands for an unknown one.
+    digest : str
+        One checksum for the whole source, if listing those of its chunks would take too long or
+        too much room.
     """
 
     version: int = STREAM_VERSION
@@ -94,6 +102,8 @@ class Header(Struct, frozen=True, tag="header", kw_only=True):
     settings: dict[str, Any] = {}
     placement: CpuSets = {}
     parts: dict[str, "Header"] = {}
+    checksums: list[str | None] = []
+    digest: str = ""
 
     def chunk_bytes(self, n_samples: int) -> int:
         """Return the uncompressed size of a chunk with `n_samples` in each channel."""
@@ -133,16 +143,46 @@ class Header(Struct, frozen=True, tag="header", kw_only=True):
             channels=self.channels.subset(rows),
             calibration=calibration,
             reference=self.reference and [self.reference[row] for row in rows],
+            checksums=[],
+            digest="",
         )
 
     def with_length(self, n_samples: int) -> "Header":
         """Return this live stream's header as it is after `n_samples` samples."""
         return msgspec.structs.replace(self, timebase=self.timebase.with_length(n_samples))
 
+    def with_checksums(self, checksums: Sequence[str | None]) -> "Header":
+        """Return the header with these checksums in the place of its unknown ones."""
+        merged = [ours or theirs for ours, theirs in zip_longest(self.checksums, checksums)]
+        return msgspec.structs.replace(self, checksums=merged)
+
+    def is_same_source(self, other: "Header") -> bool:
+        """Return whether two streams have the same samples, so that one can fill the other's gaps.
+
+        A header of version 1 has no checksums, so a difference in mid-stream may go unseen.
+        """
+        has_digests = min(self.version, other.version) > 1
+        return (
+            self.identity == other.identity
+            and (self.digest == other.digest or not has_digests)
+            and not self._differing_chunks(other)
+            and list(self.parts) == list(other.parts)
+            and all(part.is_same_source(other.parts[name]) for name, part in self.parts.items())
+        )
+
+    def contradicts(self, chunk: "ChunkMeta") -> bool:
+        """Return whether the header lists another checksum for this chunk."""
+        listed = self.checksums[chunk.index] if chunk.index < len(self.checksums) else None
+        return listed not in (None, chunk.checksum)
+
+    def _differing_chunks(self, other: "Header") -> ChunkSet:
+        pairs = enumerate(zip(self.checksums, other.checksums, strict=False))
+        return ChunkSet.of(*(index for index, (a, b) in pairs if a and b and a != b))
+
     def describe_difference(self, other: "Header") -> str:
-        """Describe how a stream with another identity differs, for an error message."""
+        """Describe how the stream of another source differs, for an error message."""
         for name, part in self.parts.items():
-            if name in other.parts and other.parts[name].identity != part.identity:
+            if name in other.parts and not part.is_same_source(other.parts[name]):
                 return f"of the sender {name}, {part.describe_difference(other.parts[name])}"
         if list(self.parts) != list(other.parts):
             return f"the senders {list(other.parts)}, not {list(self.parts)}"
@@ -153,6 +193,10 @@ class Header(Struct, frozen=True, tag="header", kw_only=True):
         for key, value in self.settings.items():
             if key != "path" and other.settings.get(key) != value:
                 return f"source.{key} is {other.settings.get(key)}, not {value}"
+        if differing := self._differing_chunks(other):
+            return f"this {other.source} holds other samples, in {differing}"
+        if self.identity == other.identity:
+            return f"this {other.source} has other bytes"
         return f"this {other.source} holds other samples"
 
     def limit_violation(self) -> str | None:

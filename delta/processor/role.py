@@ -6,6 +6,7 @@ from functools import partial
 
 from msgspec.structs import replace
 
+from delta.analysis.resume import header_with_ledger_checksums
 from delta.analysis.shot_plan import plan_shot
 from delta.config.hops import hops
 from delta.config.settings import Config
@@ -36,7 +37,7 @@ def run_processor(config: Config, run_id: str | None, stop: Stop) -> str:
     """Analyse one stream as a new or a resumed run, and return the run's id when it is complete."""
     # The pools start first, so that the workers ignore signals as early as possible.
     with start_worker_pools(config) as workers, closing(store_for(config.storage)) as store:
-        record, local_header = run_setup.check_before_connecting(config, store, run_id)
+        record, local_header = run_setup.check_before_connecting(config, store, run_id, stop)
         workers.require_device(config)
         with open_input(config, workers, stop) as receiver:
             if record is None:
@@ -58,7 +59,8 @@ def open_input(
     window = workers.in_flight(config) + QUEUE_LENGTH
     policy = ReceiverPolicy(helper_pool=helper_pool)
     if config.senders:
-        return Joiner(config, stop, window, run_setup.read_local_header, policy)
+        local_header = partial(run_setup.scan_local_header, stop=stop)
+        return Joiner(config, stop, window, local_header, policy)
     return open_receiver(hops(config)[-1], stop, config.shot, window, policy)
 
 
@@ -175,7 +177,7 @@ def _receive(
             margin_buffer.settle(entry.chunk)
 
     receiver.expect(
-        record.header,
+        header_with_ledger_checksums(job.store, record),
         lambda: margin_buffer.have,
         record.end,
         margin_buffer.max_waiting,

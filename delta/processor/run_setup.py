@@ -25,7 +25,8 @@ from delta.results.parallel import stopped_by
 from delta.results.verify import read_everything
 from delta.runtime.stop import Stop
 from delta.sources import open_source
-from delta.sources.joined_header import join_headers
+from delta.sources.factory import scan_header
+from delta.sources.joined_header import join_headers, scan_source_header
 from delta.storage import Store
 from delta.storage.damage import Findings, RunChecker
 from delta.storage.ledger import Entry
@@ -54,7 +55,7 @@ class CheckedRun(NamedTuple):
 
 
 def check_before_connecting(
-    config: Config, store: Store, run_id: str | None
+    config: Config, store: Store, run_id: str | None, stop: Stop
 ) -> tuple[Record | None, Header | None]:
     """Check the config, the run to resume and the disk space, before connecting to a sender.
 
@@ -73,7 +74,7 @@ def check_before_connecting(
         and store.state(record.run_id).status == "complete"
         and not record.header.timebase.is_live
     ):
-        require_same_source(record, local_header)
+        require_same_source(store, record, scan_source_header(config, stop))
     return record, local_header
 
 
@@ -237,3 +238,8 @@ def read_local_header(config: Config) -> Header | None:
     except InputError as error:
         log.warning("the config is checked once the stream starts, since %s", error)
         return None
+
+
+def scan_local_header(config: Config, stop: Stop) -> Header | None:
+    """Return that header with its checksums, for which the whole source is read."""
+    return read_local_header(config) and scan_header(config, stop)

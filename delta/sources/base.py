@@ -17,9 +17,10 @@ from numpy.typing import NDArray
 from delta.config.source_settings import SourceSettings
 from delta.errors import InputError
 from delta.model.checksums import checksum
-from delta.model.messages import Header
+from delta.model.messages import STREAM_VERSION, Header
 from delta.model.timebase import Span, Timebase
 from delta.runtime.files import require_expanded
+from delta.sources.open_files import OpenFiles
 from delta.sources.position_overrides import override_positions
 
 
@@ -47,7 +48,17 @@ class Source(ABC):
         The value of `source.path`.
     name : str
         What messages call the source: its path, or else its kind.
+    files : OpenFiles
+        The files that hold the samples, as far as they are known.
+    is_compressed : bool
+        Whether the samples lie compressed in `files`, which makes them slow to read. `_open` may
+        set it.
+    inherited_digest : str
+        The `digest` of the stream that the source is a record of. `_open` may set it.
     """
+
+    is_compressed = False
+    inherited_digest = ""
 
     def __init__(self, settings: SourceSettings, shot: int | None) -> None:
         self.path = Path(settings.path)
@@ -59,10 +70,12 @@ class Source(ABC):
         self._resources = ExitStack()
         with ExitStack() as on_failure, self._reading():
             on_failure.callback(self.close)
+            self.files = OpenFiles(self._paths(), self._resources)
             whole = self._open(settings, shot)
             timebase = whole.timebase.between(settings.time_s, "source.time_s")
             self.header = replace(
                 whole,
+                version=STREAM_VERSION,
                 channels=override_positions(whole.channels, settings.positions),
                 timebase=timebase.first_chunks(settings.max_chunks),
                 settings=settings.as_streamed(),
@@ -94,7 +107,7 @@ class Source(ABC):
         return samples
 
     def header_with_identity(self) -> Header:
-        """Return the header to send, with a checksum that identifies the stream.
+        """Return the header with its `identity`. `CheckedSource` adds the chunks' checksums.
 
         This reads the first and the last chunk, so a file that is cut short is refused here.
         """
@@ -117,6 +130,10 @@ class Source(ABC):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _paths(self) -> list[Path]:
+        """Return the paths of all files that `_open` may read."""
+        return [self.path]
 
     def _exists(self) -> bool:
         return os.path.isfile(self.path)  # noqa: PTH113  (never raises)

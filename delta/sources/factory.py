@@ -1,12 +1,16 @@
 """The function that opens a config's source, by way of the table of source kinds."""
 
+from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
 
 from delta.config.settings import Config
 from delta.errors import InputError, suggest
+from delta.model.messages import Header
 from delta.registry.sources import SOURCE_KINDS
+from delta.runtime.stop import Stop
 from delta.sources.base import Source
+from delta.sources.checked import CheckedSource
 
 
 def open_source(config: Config) -> Source:
@@ -32,6 +36,17 @@ def open_source(config: Config) -> Source:
         source.close()
         raise InputError(f"the source gives {excess}: change source.chunk_size")
     return source
+
+
+def check_source(config: Config, source: Source, stop: Stop) -> CheckedSource:
+    """Read the config's open source once, so that any later change to it is noticed."""
+    return CheckedSource(source, partial(open_source, config), stop)
+
+
+def scan_header(config: Config, stop: Stop) -> Header:
+    """Read the config's whole source, and return the header that a generator would send."""
+    with check_source(config, open_source(config), stop) as checked:
+        return checked.header
 
 
 def _require_plugin(kind: str) -> None:

@@ -17,8 +17,9 @@ from delta.model.channels import Channel, Channels
 from delta.model.checksums import checksum
 from delta.model.messages import Calibration, Header
 from delta.model.timebase import Timebase
+from delta.runtime.stop import Stop
 from delta.sources.base import stream_dtype
-from delta.sources.factory import open_source
+from delta.sources.factory import open_source, scan_header
 
 MAX_SHIFT_SAMPLES = 0.01  # At the Nyquist frequency, this shifts the cross-phase by 0.03 rad.
 
@@ -28,6 +29,12 @@ def read_source_header(config: Config) -> Header:
     with ExitStack() as stack:
         sources = {c.sender: stack.enter_context(open_source(c)) for c in sender_configs(config)}
         headers = {name or "": source.header_with_identity() for name, source in sources.items()}
+    return join_headers(headers) if config.senders else headers[""]
+
+
+def scan_source_header(config: Config, stop: Stop) -> Header:
+    """Return that header with its checksums, for which the whole of each source is read."""
+    headers = {c.sender or "": scan_header(c, stop) for c in sender_configs(config)}
     return join_headers(headers) if config.senders else headers[""]
 
 

@@ -1,8 +1,10 @@
 """Sources that other packages add. docs/sources.md says how to write one."""
 
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from importlib.metadata import EntryPoint, entry_points
+from mmap import mmap
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from delta.config.source_settings import SourceSettings
 from delta.errors import DeltaError, InputError, describe
 from delta.model.names import match_name
 from delta.sources.files.array import METADATA_NAMES, ArraySource
+from delta.sources.files.file_array import FileArray
 from delta.sources.files.formats.base import Arrays
 
 ENTRY_POINT_GROUP = "delta.sources"
@@ -39,9 +42,21 @@ class PluginSource(ArraySource):
         if "data" not in result:
             raise InputError(f'{point.value} gave no "data": return the samples under that name')
         arrays = {
-            key: _as_sliceable(result[key]) for key in ("data", *METADATA_NAMES) if key in result
+            key: self._as_sliceable(result[key])
+            for key in ("data", *METADATA_NAMES)
+            if key in result
         }
         return Arrays(arrays["data"], arrays)
+
+    def _as_sliceable(self, value: Any) -> Any:
+        """Return a value as an array. A whole memory map is read from its file instead."""
+        if isinstance(value, np.memmap) and isinstance(value.base, mmap) and value.mode == "r":
+            with suppress(OSError):  # The file may have no name.
+                path = Path(value.filename or "")
+                file = self._resources.enter_context(path.open("rb"))
+                is_fortran = not value.flags.c_contiguous
+                return FileArray(lambda: file, value.offset, value.shape, value.dtype, is_fortran)
+        return value if hasattr(value, "shape") and hasattr(value, "dtype") else np.asarray(value)
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
@@ -54,7 +69,3 @@ class PluginSource(ArraySource):
                 f"{self.name}: its reader failed ({describe(error)}): check source.path and "
                 "source.options"
             ) from None
-
-
-def _as_sliceable(value: Any) -> Any:
-    return value if hasattr(value, "shape") and hasattr(value, "dtype") else np.asarray(value)

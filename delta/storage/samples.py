@@ -29,7 +29,7 @@ MIN_DIVIDED_ROW_BYTES = 2**16
 class Checksums(NamedTuple):
     """What a ledger entry says of a chunk's stored samples. `Entry` describes the two fields."""
 
-    checksum: str
+    checksum: str | None
     sender_samples: dict[str, SenderSamples]
 
 

@@ -33,10 +33,10 @@ class Archiver:
         self._compressor = compressor
         if path.exists() and not is_archive(path):
             raise self._occupied_error(path)
-        self._identity: str | None = None
+        self._archived_header: Header | None = None
         self._assembled = NO_CHUNKS
         if path.exists():
-            self._identity, self._assembled = archive_contents(path)
+            self._archived_header, self._assembled = archive_contents(path)
         self._parts = Spool(path.with_name(f"{path.name}.parts"), key)
 
     @property
@@ -46,9 +46,9 @@ class Archiver:
 
     def begin(self, header: Header) -> None:
         """Take the stream's header, or raise InputError if the archive holds another stream."""
-        if self._identity not in (None, header.identity):
+        if self._archived_header and not self._archived_header.is_same_source(header):
             raise self._occupied_error(self._path)
-        if self._parts.header and self._parts.header.identity != header.identity:
+        if self._parts.header and not self._parts.header.is_same_source(header):
             raise self._occupied_error(self._parts.folder)
         self._header = header
 

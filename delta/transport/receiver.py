@@ -33,6 +33,10 @@ class WrongStreamError(InputError):
     """A sender offers other samples than those that are being received."""
 
 
+class OtherSourceError(WrongStreamError):
+    """A sender offers the right shot, but from another source or another version of it."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class ReceiverPolicy:
     """How a role wants its receiver to behave. The defaults suit a processor with one shot.
@@ -176,7 +180,7 @@ class Receiver(ABC):
         if is_strict and end and end.gaps and not self.hop.spec.has_control_connection:
             end = None  # A run is resumed to fill its gaps, and the stream may be written anew.
         has_connected = self._header is not None
-        self._header = header
+        self._header = header.with_checksums(self._header.checksums) if self._header else header
         self._is_strict = is_strict
         self.require_archivable(header)
         archiver = self._archiver
@@ -261,13 +265,16 @@ class Receiver(ABC):
                 "give all roles the same senders, in the same order"
             )
         expected = self._header or message
-        self._header = expected
-        if message.identity != expected.identity:
-            raise WrongStreamError(
-                f"{self.hop} offers another source than the one that was begun "
-                f"({expected.describe_difference(message)}): "
-                f"send that one, or else {self._policy.wrong_stream_remedy}"
-            )
+        if not expected.is_same_source(message):
+            raise self._other_source_error(expected.describe_difference(message))
+        # This sender may know more checksums, which the next one must then agree with.
+        self._header = expected.with_checksums(message.checksums)
+
+    def _other_source_error(self, difference: str) -> OtherSourceError:
+        return OtherSourceError(
+            f"{self.hop} offers another source than the one that was begun ({difference}): "
+            f"send that one, or else {self._policy.wrong_stream_remedy}"
+        )
 
     def _unpack(self, chunk: ChunkMeta, payload: NDArray[np.uint8]) -> ChunkData | None:
         """Check a chunk's bytes and decompress them. Return None if they are damaged."""
@@ -282,6 +289,9 @@ class Receiver(ABC):
     def _yield_if_new(self, chunk_data: ChunkData) -> Iterator[ChunkData]:
         """Yield the chunk if it is new. Ack it again if it is durable already."""
         index = chunk_data.chunk.index
+        # A header of version 1, or of the original Delta's stream, lists no checksums to compare.
+        if self._header and self._header.contradicts(chunk_data.chunk):
+            raise self._other_source_error(f"its chunk {index} holds other samples")
         if self._archiver:
             self._archiver.put(chunk_data)
         with self._account_lock:

@@ -12,7 +12,9 @@ from delta.generator.role import send_source
 from delta.generator.source_supplier import Pacing, SourceSupplier
 from delta.model.chunkset import NO_CHUNKS, ChunkSet
 from delta.model.messages import End
+from delta.runtime.stop import Stop
 from delta.sources import open_source
+from delta.sources.factory import check_source
 from delta.transport.endpoints import open_receiver
 from tests.support.clock import FakeClock
 from tests.support.records import load, noise_source
@@ -31,8 +33,10 @@ class Shot:
         self._resources = resources
 
     def supplier(self, **pacing):
+        stop = self._resources.enter_context(closing(Stop()))
+        checked = self._resources.enter_context(check_source(self.config, self.source, stop))
         supplier = SourceSupplier(
-            self.source, self.source.header, Pacing(**pacing), lambda *n: self.reports.append(n)
+            checked, checked.header, Pacing(**pacing), lambda *n: self.reports.append(n)
         )
         return self._resources.enter_context(closing(supplier))
 

@@ -168,7 +168,7 @@ class SenderReader:
         """Receive chunks into the buffer, and wait whenever that is full."""
         # The sender may have connected only after the run began without it.
         offered = connect_task.result()
-        if offered is not None and offered.identity != header.identity:
+        if offered is not None and not header.is_same_source(offered):
             raise InputError(
                 f"it offers another source ({header.describe_difference(offered)}): send that one"
             )

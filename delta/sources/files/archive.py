@@ -41,10 +41,10 @@ def is_archive(path: Path) -> bool:
         return False
 
 
-def archive_contents(path: Path) -> tuple[str, ChunkSet]:
-    """Return the identity of the stream that an archive came from, and the chunks it holds."""
+def archive_contents(path: Path) -> tuple[Header, ChunkSet]:
+    """Return the header of the stream that an archive came from, and the chunks it holds."""
     with read_hdf5(path) as file:
-        return _read_header(file).identity, ChunkSet.from_ranges(file[CHUNKS_DATASET][...].tolist())
+        return _read_header(file), ChunkSet.from_ranges(file[CHUNKS_DATASET][...].tolist())
 
 
 def write_archive(
@@ -83,6 +83,7 @@ class ArchiveSource(Source):
         file = self._resources.enter_context(read_hdf5(self.path))
         header = _read_header(file)
         self._samples = file["data"]
+        self.inherited_digest = header.digest
         if shot is not None and header.shot not in (None, shot):
             log.warning("%s says that it is shot %s, not %d", self.path.name, header.shot, shot)
         if settings.fs not in (None, header.timebase.fs):

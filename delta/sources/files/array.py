@@ -28,7 +28,7 @@ class ArraySource(Source):
     """A source that reads an array of samples from a file of any format in the table of formats."""
 
     def _open(self, settings: SourceSettings, shot: int | None) -> Header:
-        self._samples, arrays = self._open_arrays(settings, shot)
+        self._samples, arrays, self.is_compressed = self._open_arrays(settings, shot)
         # Names may be in any letter case. The exact spelling comes last, so that it wins.
         spellings = sorted(arrays, key=lambda name: name in METADATA_NAMES)
         metadata = {name.lower(): arrays[name] for name in spellings}

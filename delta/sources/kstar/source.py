@@ -21,7 +21,7 @@ from delta.sources.kstar.attributes import configured_device
 from delta.sources.kstar.channel_reader import ChannelReader
 from delta.sources.kstar.exported import TIME, ExportedFile
 from delta.sources.kstar.file import EceiFile, open_hdf5
-from delta.sources.kstar.recorded import GROUP, RecordedFile
+from delta.sources.kstar.recorded import GROUP, RecordedFile, linked_files
 
 log = logging.getLogger(__name__)
 
@@ -58,6 +58,7 @@ class KstarSource(Source):
         voltages = file.voltages(channels.names)
         dtype = stream_dtype(*(voltage.dtype for voltage in voltages))
         self._readers = [ChannelReader(voltage, dtype) for voltage in voltages]
+        self.is_compressed = all(v.compression and v.file.filename in self.files for v in voltages)
         n_samples = file.common_length(channels.names, voltages)
 
         # One channel of another length must not move the others' offset window.
@@ -78,6 +79,9 @@ class KstarSource(Source):
             calibration=measure_calibration(baselines, file.volts_per_count, window_s),
             attributes={**file.attributes, "device": file.device},
         )
+
+    def _paths(self) -> list[Path]:
+        return [self.path, *linked_files(self.path)]
 
     def _read(self, first: int, out: NDArray[Any]) -> None:
         for row, reader in zip(out, self._readers, strict=True):

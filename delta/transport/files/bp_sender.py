@@ -72,9 +72,11 @@ class BpSender(FolderSender):
                 steps = read_segment(self._engines, segment, self._stop, lambda: True)
                 for message, payload in filter(None, steps):
                     match message:
-                        case Header(identity=identity) if identity != header.identity:
+                        case Header() if not header.is_same_source(message):
                             raise self._occupied_error()
                         case ChunkMeta() as chunk if ChunkData.unpack(header, chunk, payload):
+                            if header.contradicts(chunk):
+                                raise self._occupied_error()
                             self.delivery.have |= ChunkSet.of(chunk.index)
                         case End():
                             has_end = number == n_segments - 1

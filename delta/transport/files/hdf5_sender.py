@@ -51,7 +51,7 @@ class Hdf5Sender(FolderSender):
             # Going on is safe, because each chunk's file names its stream too.
             log.warning("it is written again: %s", error)
             earlier = None
-        if isinstance(earlier, Header) and earlier.identity != header.identity:
+        if isinstance(earlier, Header) and not header.is_same_source(earlier):
             raise self._occupied_error()
         remove_partial_files(folder.path)
         # The gaps that the old end names may be filled this time.
@@ -63,7 +63,9 @@ class Hdf5Sender(FolderSender):
         self._receipt = Receipt()
         for index in folder.list_chunks():
             self._stop.check()
-            if folder.read_chunk(header, index):
+            if chunk_data := folder.read_chunk(header, index):
+                if header.contradicts(chunk_data.chunk):
+                    raise self._occupied_error()
                 self._in_folder |= ChunkSet.of(index)
 
     def _refresh_delivered(self) -> ChunkSet:

@@ -10,7 +10,7 @@ from math import inf
 
 from delta.errors import InputError, PeerError
 from delta.model import messages
-from delta.model.messages import ChunkData, ChunkMeta, End, Header, MalformedError
+from delta.model.messages import ChunkData, ChunkMeta, End, Gap, Header, MalformedError
 from delta.runtime.stop import Stop
 from delta.transport.addresses import resolve, tcp_window_bytes
 from delta.transport.adios.engine import Step, step_timeout_s
@@ -20,7 +20,7 @@ from delta.transport.network.control import Abort, Ack, Done, Request, Streams, 
 from delta.transport.network.link import Link
 from delta.transport.network.streams import StripedReader
 from delta.transport.outages import OutageError, PeerLeftError, ResyncError, TransferError
-from delta.transport.receiver import Receiver, WrongStreamError
+from delta.transport.receiver import OtherSourceError, Receiver, WrongStreamError
 from delta.transport.secret import read_secret
 
 log = logging.getLogger(__name__)
@@ -189,6 +189,8 @@ class NetworkReceiver(Receiver):
             self._disconnect(outage)
             self.reconnect.note_outage(outage)
         except (InputError, NotDeltaError, MalformedError) as refusal:
+            if self._policy.is_watching and isinstance(refusal, OtherSourceError):
+                self._give_up_missing(refusal)
             if self._policy.is_watching and self.is_complete:
                 self._disconnect(refusal)
                 self._sender_state = SenderState.RELEASED
@@ -206,6 +208,20 @@ class NetworkReceiver(Receiver):
                 log.warning("%s", refusal)
             self._last_refusal = str(refusal)
             self._stop.wait(seconds=REDIAL_REFUSED_AFTER_S)
+
+    def _give_up_missing(self, refusal: OtherSourceError) -> None:
+        """End a recorded shot's stream with a gap, because its source has been replaced.
+
+        Waiting for the earlier version would keep the role from ever taking the new one.
+        """
+        if not hasattr(self, "_account") or self._account.header.timebase.is_live:
+            return
+        account = self._account
+        if self._policy.needs_sender() and (missing := account.missing):
+            log.warning("%s will not come, since %s", missing, refusal)
+            reason = f"{account.header.source} has changed since its stream began"
+            gaps = [*(account.end.gaps if account.end else []), Gap(missing.ranges(), reason)]
+            account.end = End.of(account.header.timebase, gaps)
 
     def _dial(self) -> None:
         """Try once to connect. On success, open the data streams and read the header."""

@@ -35,10 +35,13 @@ class Arrays(NamedTuple):
         Any of ``fs`` (the sample rate in Hz), ``time`` (each sample's time in seconds), and each
         channel's ``names``, ``R`` and ``z`` (in metres). The names may be in any letter case, and
         other names are ignored.
+    is_compressed : bool
+        Whether the samples lie in the record's own file, and are decompressed at every read.
     """
 
     samples: Sliceable
     metadata: Mapping[str, Sliceable]
+    is_compressed: bool = False
 
 
 class ArrayFormat(ABC):

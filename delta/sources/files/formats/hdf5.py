@@ -34,7 +34,7 @@ class Hdf5Format(ArrayFormat):
         unit = unit.decode(errors="replace") if isinstance(unit, bytes) else str(unit)
         if unit.lower() not in SECOND_UNITS:
             raise InputError(f"its time is in {unit!r}: store it in seconds")
-        return Arrays(samples, metadata)
+        return Arrays(samples, metadata, bool(samples.compression) and samples.file == file)
 
 
 def _find_metadata(file: h5py.File, samples: h5py.Dataset) -> dict[str, Any]:
