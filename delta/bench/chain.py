@@ -11,6 +11,7 @@ from typing import Any
 
 import msgspec
 import numpy as np
+import yaml
 
 from delta.bench import kernels
 from delta.bench.agreement import require_agreement
@@ -18,8 +19,10 @@ from delta.bench.baseline import baseline
 from delta.bench.disk import disk_rate
 from delta.bench.measurement import Measurement, measure
 from delta.bench.mongod import Mongod
+from delta.bench.samples import CONFIG as BETWEEN_SHOTS
 from delta.bench.shots import looped_shot, noise_shot
 from delta.bench.table import Row, Table
+from delta.bench.timed_checksums import total_seconds
 from delta.chain.ports import free_port
 from delta.config.settings import Config
 from delta.errors import InputError
@@ -108,11 +111,7 @@ class ChainBench:
     def stores(self) -> Iterator[Table]:
         """Yield a table of each store's speed against the disk's own rate."""
         n_chunks = max(self.n_chunks // 5, 10)
-        needed_bytes = 2.5 * n_chunks * RESULTS_MB * 1e6
-        if needed_bytes > free_bytes(self.folder):
-            raise InputError(
-                f"the stores need {format_bytes(needed_bytes)}: give --dir a larger disk"
-            )
+        self._require_room(n_chunks)
         source = looped_shot(self.folder, n_chunks)
         rows = []
         with ExitStack() as stack:
@@ -131,6 +130,33 @@ class ChainBench:
                     rows.append(row)
         title = "From a file, beside the disk's own synced writes; ms are for a chunk"
         yield Table("stores", title, rows)
+
+    def checksums(self) -> Iterator[Table]:
+        """Yield a table of the share of a run that goes into checksums, in all roles together.
+
+        They are timed inside the run. Two runs would differ by more than the checksums take.
+        """
+        n_paper_chunks = max(self.n_chunks // 5, 10)
+        self._require_room(n_paper_chunks)
+        example = yaml.safe_load(BETWEEN_SHOTS.read_text())
+        example["source"] = looped_shot(self.folder, self.n_chunks)
+        paper = {"source": looped_shot(self.folder, n_paper_chunks)}
+        local = {"storage": {"backend": "local"}}
+        with ExitStack() as stack:
+            stores = self._storage_settings(stack)
+            del stores["null"]
+            cases = {
+                (workload, store): settings | {"storage": storage}
+                for workload, settings in ((BETWEEN_SHOTS.name, example), ("the paper's", paper))
+                for store, storage in stores.items()
+            }
+            cases[BETWEEN_SHOTS.name, "local, three roles"] = example | local | THREE_ROLES
+            rows = [
+                {"workload": workload, "store": store, **self._checksum_columns(settings)}
+                for (workload, store), settings in cases.items()
+            ]
+        title = "The checksums' CPU time, as a share of the cores' time and of the CPU time used"
+        yield Table("checksums", f"{title}; ms are for a chunk", rows)
 
     def scale(self) -> Iterator[Table]:
         """Yield a table of speed and peak memory with ten times the chunks, and the pairs."""
@@ -154,6 +180,32 @@ class ChainBench:
         log.info("measuring %s", case)
         with measure(settings, self.folder, self.stop, ranks) as measured:
             return measured
+
+    def _checksum_columns(self, settings: dict[str, Any]) -> Row:
+        """Measure one run with these config settings, and return what its checksums took."""
+        log.info("measuring the checksums, with the store %s", settings["storage"]["backend"])
+        with (
+            tempfile.TemporaryDirectory(dir=self.folder) as times,
+            measure(settings, self.folder, self.stop, checksum_times=Path(times)) as measured,
+        ):
+            checksum_ms = 1e3 * total_seconds(Path(times)) / measured.n_stored
+        cpu_ms = sum(measured.cpu_ms.values())
+        return {
+            "stored": measured.n_stored,
+            "ms": measured.chunk_ms,
+            "cpu_ms": cpu_ms,
+            "checksum_ms": checksum_ms,
+            "of_time_%": 100 * checksum_ms / (usable_cores() * measured.chunk_ms),
+            "of_cpu_%": 100 * checksum_ms / cpu_ms if cpu_ms else None,
+        }
+
+    def _require_room(self, n_chunks: int) -> None:
+        """Raise InputError unless the disk holds this many chunks of the paper's workload."""
+        needed_bytes = 2.5 * n_chunks * RESULTS_MB * 1e6
+        if needed_bytes > free_bytes(self.folder):
+            raise InputError(
+                f"the stores need {format_bytes(needed_bytes)}: give --dir a larger disk"
+            )
 
     def _storage_settings(self, stack: ExitStack) -> dict[str, dict[str, str]]:
         """Return each store's `storage` section. A MongoDB server runs until `stack` closes."""

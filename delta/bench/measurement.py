@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 import psutil
 
+from delta.bench.timed_checksums import with_timed_checksums
 from delta.chain.run import role_commands
 from delta.chain.supervisor import supervise
 from delta.config.hops import hops
@@ -117,6 +118,7 @@ def measure(
     *,
     concurrent: bool = False,
     processor_args: Sequence[str] = (),
+    checksum_times: Path | None = None,
 ) -> Iterator[Measurement]:
     """Run the roles to the end of a shot, and yield what was measured.
 
@@ -137,6 +139,8 @@ def measure(
         the whole stream file first.
     processor_args
         Further command-line arguments for the processor.
+    checksum_times
+        A folder in which each process is to keep the CPU time of its checksums, if any.
     """
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         storage = {"backend": "null", "path": "runs"} | settings.get("storage", {})
@@ -148,6 +152,9 @@ def measure(
         config = file.load()
         with role_commands(file, config, run_id, ranks) as commands:
             commands["processor"] += processor_args
+            if checksum_times:
+                for role, command in commands.items():
+                    commands[role] = with_timed_checksums(command, checksum_times)
             if not (concurrent or hops(config)[0].is_network):
                 supervise({"generator": commands.pop("generator")}, stop, sampler, log.debug)
             supervise(commands, stop, sampler, log.debug)

@@ -10,7 +10,7 @@ from delta.cli.common import command, json_option, print_table
 PARTS = (
     *("kernels", "threads", "shapes", "steps", "bicoherence"),
     *("chain", "ranks", "stores", "scale", "live", "adaptive", "physics", "samples"),
-    *("link", "compression", "engines", "day"),
+    *("link", "compression", "engines", "day", "checksums"),
 )
 DEFAULT_PARTS = ("kernels", "threads")
 
@@ -61,6 +61,7 @@ def bench(
     chain        a shot from a file, through two roles, and through three
     ranks        2 to N ranks, with arrays by shared memory and by MPI
     stores       null, local and mongo, beside the disk's own rate
+    checksums    the share of a run's time that they take, with each store
     scale        ten times the chunks, and ten times the pairs
     live         what delta.open_stream costs a simulation that makes 12 MB/s
     adaptive     the time and space that `when` saves on a shot with one burst
