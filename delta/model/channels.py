@@ -73,6 +73,11 @@ class Channels(Struct, frozen=True, dict=True):
         """The names of the streamed channels."""
         return [channel.name for channel in self.streamed]
 
+    @cached_property
+    def name_set(self) -> frozenset[str]:
+        """The same names, for quick look-ups."""
+        return frozenset(self.names)
+
     def index(self, name: str | int, key: str = "channel") -> int:
         """Return the row of the channel `name`. `key` names the setting in error messages."""
         rows = self.select(name, key)

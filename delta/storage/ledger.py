@@ -5,7 +5,8 @@ from typing import Literal, get_args
 
 from msgspec import Struct, ValidationError
 
-from delta.model.messages import SenderSamples
+from delta.model.chunkset import MAX_CHUNKS
+from delta.model.messages import Header, SenderSamples
 from delta.storage.documents import decode_document
 
 Fate = Literal["stored", "skipped", "failed", "missing"]
@@ -128,15 +129,26 @@ class Entry(Struct, frozen=True):
         return self.fate != "missing" and not is_left_out
 
 
-def decode_entry(data: bytes, *, is_checked: bool = False) -> Entry:
+def decode_entry(data: bytes, header: Header | None = None, *, is_checked: bool = False) -> Entry:
     """Decode an entry from JSON, or raise msgspec.DecodeError.
 
-    A checksum must match if there is one. With `is_checked`, there must be one.
+    A checksum must match if there is one. With `is_checked`, there must be one. With the run's
+    `header`, the entry must be about its chunks, channels and senders.
     """
     entry = decode_document(data, Entry, is_checked=is_checked)
-    if entry.chunk < 0 or entry.attempt < 0:
-        raise ValidationError("its chunk or attempt is negative")
+    if not 0 <= entry.chunk < MAX_CHUNKS or entry.attempt < 0:
+        raise ValidationError("its chunk or its attempt is impossible")
+    if header and not _belongs_to(entry, header):
+        raise ValidationError("it names a chunk, a channel or a sender that the run lacks")
     return entry
+
+
+def _belongs_to(entry: Entry, header: Header) -> bool:
+    return (
+        (header.timebase.is_live or entry.chunk < header.timebase.n_chunks)
+        and header.parts.keys() >= {*entry.absent_senders, *entry.sender_samples}
+        and (not entry.bad_channels or header.channels.name_set >= entry.bad_channels.keys())
+    )
 
 
 def count_fates(entries: Iterable[Entry], n_chunks: int) -> dict[Fate, int]:

@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cache
 from typing import Any, Literal
 
@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from delta.config.settings import Config
-from delta.errors import InputError, StoreError
+from delta.errors import DamageError, InputError, StoreError
 from delta.model.chunkset import Ranges
 from delta.model.messages import End, Header, Versioned
 from delta.model.names import NAME_PATTERN, NAME_RULE
@@ -22,6 +22,7 @@ from delta.registry.analyses import kind_spec
 from delta.runtime.machine import Process
 from delta.storage.documents import decode_document
 from delta.storage.ledger import Entry
+from delta.storage.soundness import header_faults, output_faults, sample_faults, segmenting_faults
 
 FORMAT_VERSION = 2
 # A record of format 1 is read as one that keeps no samples and has no checksums.
@@ -30,6 +31,7 @@ READABLE_VERSIONS = (1, 2)
 # A running processor renews its state this often, and counts as dead after this long a silence.
 HEARTBEAT_EVERY_S = 2.0
 DEAD_AFTER_S = 120.0
+LATEST_START = 1e11  # In Unix time, this is after the year 5000.
 LOST_STATE = "its stored status is damaged"
 
 Status = Literal["running", "complete", "incomplete", "failed"]
@@ -118,7 +120,13 @@ class Record(Struct, frozen=True, kw_only=True):
     @property
     def settings(self) -> Config:
         """The run's config as typed settings."""
-        return msgspec.convert(self.config, Config)
+        try:
+            return msgspec.convert(self.config, Config)
+        except msgspec.ValidationError as error:
+            raise DamageError(
+                f"run {self.run_id} has a config that cannot be read ({error}): restore its record "
+                "from a backup"
+            ) from None
 
     @property
     def stored_outputs(self) -> list[Output]:
@@ -195,7 +203,23 @@ def decode_record(data: bytes | str, run_id: str, *, is_checked: bool = False) -
             f"run {run_id} has format version {version} and this Delta reads up to version "
             f"{FORMAT_VERSION}: install a newer release"
         )
-    return decode_document(data, Record, is_checked=is_checked and version > 1)
+    record = decode_document(data, Record, is_checked=is_checked and version > 1)
+    if fault := next(_faults(record), None):
+        raise msgspec.ValidationError(fault)
+    return record
+
+
+def _faults(record: Record) -> Iterator[str]:
+    """Yield the ways in which a record's values do not fit together."""
+    if not 0 <= record.started < LATEST_START:
+        yield "its start is not a date"
+    yield from header_faults(record.header)
+    for output in filter(None, [*record.outputs, *record.summary, record.samples]):
+        yield from output_faults(output, record.header)
+    if record.own_samples:
+        yield from sample_faults(record.own_samples, record.header)
+    yield from segmenting_faults(record.segmenting)
+    yield from segmenting_faults(record.summary_segmenting)
 
 
 class State(Struct, frozen=True):

@@ -8,7 +8,6 @@ Never record over an existing folder: its files stand for those that users alrea
 """
 
 import json
-import re
 import shutil
 import signal
 import sys
@@ -187,8 +186,7 @@ def publish(folder, out):
     litter = shutil.ignore_patterns("*.out", "*.err", "own.py", "__pycache__", "scratch")
     shutil.copytree(folder, out, ignore=litter)
     for path in filter(Path.is_file, out.rglob("*")):
-        data = path.read_bytes().replace(bytes(folder), PLACEHOLDER.encode())
-        path.write_bytes(re.sub(rb'("space": ?")[^"]*', rb"\1another-machine", data))
+        path.write_bytes(samples.anonymous(path.read_bytes(), folder))
 
 
 def record(launch, mongo_server):

@@ -57,23 +57,25 @@ def settings(**values):
     return [word for pair in pairs for word in ("--set", pair)]
 
 
+def anonymous(data, folder):
+    """Return bytes without the names of this machine and of `folder`, with checksums to match."""
+    data = data.replace(bytes(folder), PLACEHOLDER.encode())
+    data = re.sub(rb'("space": ?")[^"]*', rb"\1another-machine", data)
+    checked = re.compile(rb'^(\{.*),"xxh3":"\w+"\}$', re.MULTILINE)
+    return checked.sub(lambda line: add_checksum(line[1] + b"}"), data)
+
+
 def dump_database(uri, folder):
     """Return every collection's documents and indexes, as canonical extended JSON.
 
-    The runs lose the names of this machine and of `folder`, so they get new checksums.
+    The runs lose the names of this machine and of `folder`.
     """
-
-    def renamed(text):
-        text = re.sub(r'("space":")[^"]*', r"\1another-machine", text)
-        text = text.replace(str(folder), PLACEHOLDER)
-        stale, n_checksums = re.subn(r',"xxh3":"\w+"}$', "}", text)
-        return add_checksum(stale.encode()).decode() if n_checksums else text
-
     with closing(MongoClient(uri)) as client:
         database = client.get_default_database()
         for run in list(database.runs.find()):
-            run |= {field: renamed(text) for field, text in run.items() if isinstance(text, str)}
-            run["state"] = json.loads(renamed(msgspec.json.encode(run["state"]).decode()))
+            texts = {field: text for field, text in run.items() if isinstance(text, str)}
+            run |= {field: anonymous(t.encode(), folder).decode() for field, t in texts.items()}
+            run["state"] = json.loads(anonymous(msgspec.json.encode(run["state"]), folder))
             database.runs.replace_one({"_id": run["_id"]}, run)
         collections = {
             name: {

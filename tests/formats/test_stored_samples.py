@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import delta
+from delta.storage import PartKey, store_at
 from tests.formats import expected
 from tests.formats.samples import CHUNK_SIZE, FORMAT_1, FS, restore_database
 
@@ -18,6 +19,15 @@ def test_a_run_of_two_senders_has_its_samples_and_their_checksums():
     assert (run.format_version, run.status) == (2, "complete")
     assert_array_equal(run.signal(preprocess=[]), expected.array_samples())
     assert [sorted(entry.sender_samples) for entry in run.ledger] == [["x", "y"]] * 4
+
+
+def test_its_checksums_still_hold():
+    store = store_at(FORMAT_2 / "runs")
+    record = store.record("joined")
+    assert store.find_damage("joined") == []
+    for output in (record.samples, *record.stored_outputs):
+        for chunk in range(record.n_chunks):
+            store.check(PartKey("joined", output, chunk, 0))
 
 
 @pytest.mark.slow

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from delta.errors import DeltaError, InputError
-from delta.runtime.files import atomic_output, locked, write_durably
+from delta.runtime.files import atomic_output, locked, partial_path, partial_paths, write_durably
 from delta.spectral.spectra import aligned_bytes
 
 
@@ -23,6 +23,23 @@ def test_blocks_arrive_whole_however_they_are_aligned(tmp_path, block, head, sta
     write_durably(path, head, block[start:], b"", b"tail")
     assert path.read_bytes() == head + block[start:].tobytes() + b"tail"
     assert list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("gap", [4, 4096])
+@pytest.mark.parametrize("size", [2_500, 300_001])
+def test_what_lies_between_the_pieces_of_an_array_stays_in_place(tmp_path, block, size, gap):
+    starts = range(0, len(block), size)
+    pieces = [each for at in starts for each in (block[at : at + size], bytes([at % 251]) * gap)]
+    write_durably(tmp_path / "file", *pieces)
+    assert (tmp_path / "file").read_bytes() == b"".join(pieces)
+
+
+def test_no_two_writers_share_a_temporary_name(tmp_path):
+    names = {partial_path(tmp_path / "file") for _ in range(100)}
+    for name in names:
+        name.touch()
+    assert len(names) == 100
+    assert set(partial_paths(tmp_path / "file")) == names
 
 
 def test_a_file_system_without_direct_writes(tmp_path, block, monkeypatch):

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from delta.model.checksums import ChecksumError
 from delta.storage.documents import encode_document
 from delta.storage.ledger import FINAL_FATES, Entry, decode_entry
+from delta.storage.record import Record
 
 CHUNK_FIELD = re.compile(rb'"chunk":(\d{1,18})')
 
@@ -44,8 +45,8 @@ class LedgerLines:
     unended: int | None = None
 
     @classmethod
-    def parse(cls, data: bytes, attempt: int, *, is_checked: bool) -> "LedgerLines":
-        """Read the bytes of a ledger whose latest attempt is `attempt`.
+    def parse(cls, data: bytes, record: Record, attempt: int) -> "LedgerLines":
+        """Read the bytes of the ledger of a run whose latest attempt is `attempt`.
 
         A damaged line may have replaced an earlier entry, and nothing in it can be trusted to say
         which. So each earlier entry that a later one would replace is left out too: that of an
@@ -57,7 +58,8 @@ class LedgerLines:
         named: dict[int, int] = {}
         for number, line in enumerate(lines, 1):
             try:
-                ledger.valid.append((decode_entry(line, is_checked=is_checked), line))
+                entry = decode_entry(line, record.header, is_checked=record.has_checksums)
+                ledger.valid.append((entry, line))
             except msgspec.DecodeError as error:
                 ledger.faults[number] = str(error)
                 last_damage = len(ledger.valid)

@@ -55,7 +55,9 @@ def write_changed(
     with suppress(FileNotFoundError, msgspec.DecodeError):
         before = _read_list(run)
     new = {path.relative_to(run).as_posix(): [checksum(data)] for path, data in contents.items()}
-    after = before | new
+    groups = {name.partition("/")[0] for name in new}
+    after = {name: old for name, old in before.items() if name.partition("/")[0] not in groups}
+    after |= new
     if before and after != before:
         during = {name: sorted({*before.get(name, [NO_FILE]), *new[name]}) for name in new}
         write(run / CHECKSUMS, json_line(ChecksumList(before | during)))

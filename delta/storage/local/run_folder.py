@@ -102,10 +102,10 @@ class RunFolder:
             return self._read_state(attempt, is_checked=is_checked)
         return State.lost(attempt)
 
-    def ledger(self, attempt: int, *, is_checked: bool) -> LedgerLines:
+    def ledger(self, record: Record, attempt: int) -> LedgerLines:
         """Read the ledger, to which no later attempt than this one has written."""
         with reading(self.path / LEDGER) as path, suppress(FileNotFoundError):
-            return LedgerLines.parse(path.read_bytes(), attempt, is_checked=is_checked)
+            return LedgerLines.parse(path.read_bytes(), record, attempt)
         return LedgerLines()
 
     def find_damage(self, record: Record) -> list[Damage]:
@@ -123,7 +123,7 @@ class RunFolder:
         state = self.state(is_checked=is_checked)
         if not (self.path / LEDGER).exists():
             damage.append(Damage(LEDGER, "it is missing"))
-        ledger = self.ledger(state.attempt, is_checked=is_checked)
+        ledger = self.ledger(record, state.attempt)
         faults = ledger.faults
         # In any other run, a kill or a full disk may have cut it, before its chunk was confirmed.
         if ledger.unended and state.status == "complete":

@@ -92,8 +92,7 @@ class LocalStore(Store):
         The ledger becomes a new file, without the lines that are damaged or cut short. Appends
         from two nodes to one file could overwrite each other.
         """
-        run = self._run(run_id)
-        is_checked = self._has_checksums(run_id)
+        run, record = self._run(run_id), self.record(run_id)
         with writing(run.state_file(state.attempt)):
             try:
                 write_durably(run.state_file(state.attempt), json_line(state), replace=False)
@@ -102,7 +101,7 @@ class LocalStore(Store):
                 return False
             files.remove_partial_files(run.path)
         self._own_attempts[run_id] = state.attempt
-        ledger = run.ledger(state.attempt - 1, is_checked=is_checked)
+        ledger = run.ledger(record, state.attempt - 1)
         self._write(run_id, run.path / LEDGER, ledger.rewritten(state.attempt))
         return True
 
@@ -163,12 +162,12 @@ class LocalStore(Store):
 
     def state(self, run_id: str) -> State:
         """Read the state file of a run's latest attempt."""
-        return self._run(run_id).state(is_checked=self._has_checksums(run_id))
+        return self._run(run_id).state(is_checked=self._start(run_id) is not None)
 
     def entries(self, run_id: str) -> list[Entry]:
         """Read the standing line of each chunk from a run's ledger."""
         run = self._run(run_id)
-        return run.ledger(run.latest_attempt(), is_checked=self._has_checksums(run_id)).standing()
+        return run.ledger(self.record(run_id), run.latest_attempt()).standing()
 
     def get(self, key: PartKey, rows: Rows) -> NDArray[Any] | None:
         """Read rows from one array's shard, or return None if there is no such file."""
@@ -233,9 +232,6 @@ class LocalStore(Store):
         with suppress(KeyError):
             return self._starts[run_id]
         return self._remember(run_id, self._run(run_id).record())
-
-    def _has_checksums(self, run_id: str) -> bool:
-        return self._start(run_id) is not None
 
     def _shards(self, key: PartKey) -> list[ShardFile]:
         """Return the files of one array: its shard and, for samples, that of their lengths."""

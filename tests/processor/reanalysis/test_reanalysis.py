@@ -18,8 +18,9 @@ from delta.results.listing import status_rows
 from delta.results.provenance import provenance
 from delta.results.run import snapshot_of
 from delta.sources import open_source
-from delta.storage import store_at
+from delta.storage import PartKey, store_at, store_for
 from delta.storage.record import State
+from delta.storage.samples import put_samples
 from tests.formats.samples import FORMAT_1
 from tests.support.ecei_files import TIME, write_ecei_file, write_exported_ecei_file
 from tests.support.oracle import Oracle
@@ -75,10 +76,13 @@ def store_part(tmp_path, source, chunks, *, is_live=False):
 
     def complete():
         """Fill the run in, as resuming it would."""
-        run_inline(config, header, everything, "whole")
-        runs = tmp_path / "runs"
-        shutil.copytree(runs / "whole/samples.zarr", runs / "run/samples.zarr", dirs_exist_ok=True)
-        shutil.copyfile(runs / "whole/ledger.jsonl", runs / "run/ledger.jsonl")
+        store = store_for(config.storage)
+        layout = store.record("run").samples
+        for entry, data in zip(
+            run_inline(config, header, everything, "whole"), everything, strict=True
+        ):
+            put_samples(store, PartKey("run", layout, entry.chunk, 0), header, data)
+            store.put_entry("run", entry)
 
     return complete
 
