@@ -57,6 +57,7 @@ def _no_outside_settings(monkeypatch):
     """Hide the developer's settings, so that no test writes to their database."""
     monkeypatch.delenv("DELTA_MONGO_URI", raising=False)
     monkeypatch.delenv("DELTA_SECRET", raising=False)
+    monkeypatch.delenv("DELTA_PASSWORD", raising=False)
 
 
 @pytest.fixture

@@ -79,14 +79,19 @@ def _view_context(snapshot: "RunSnapshot", options: dict[str, Any]) -> "ViewCont
     default="127.0.0.1",
     show_default=True,
     metavar="ADDRESS",
-    help="Whoever can reach it can see every run.",
+    help="Without a password, whoever can reach it can see every run.",
 )
-def serve(where: str, port: int, host: str) -> None:
+@click.option(
+    "--password-file",
+    metavar="FILE",
+    help="Ask for the password in this file. The default is DELTA_PASSWORD, if that is set.",
+)
+def serve(where: str, port: int, host: str, password_file: str | None) -> None:
     """Serve a dashboard of the runs in a folder or at a mongodb:// URI."""
     with stop_on_signals() as stop, suppress(StoppedError):
         from delta.dashboard.server import serve
 
-        serve(where, host, port, stop, click.echo)
+        serve(where, host, port, stop, click.echo, password_file)
 
 
 @command

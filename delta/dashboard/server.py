@@ -24,6 +24,7 @@ from starlette.responses import FileResponse, Response
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
+from delta.dashboard.password import PASSWORD, PasswordGuard
 from delta.dashboard.plotly_figure import Json
 from delta.dashboard.routes import ROUTES, Handler, Query
 from delta.dashboard.run_cache import RunCache
@@ -49,12 +50,20 @@ class _ClientGoneError(Exception):
     """Nobody waits for the answer to a request any more."""
 
 
-def serve(where: str, host: str, port: int, stop: Stop, announce: Callable[[str], None]) -> None:
+def serve(
+    where: str,
+    host: str,
+    port: int,
+    stop: Stop,
+    announce: Callable[[str], None],
+    password_file: str | None = None,
+) -> None:
     """Serve the dashboard until `stop` is tripped, and then raise its reason.
 
     `where` is the store's folder or URI. Port 0 means any free port. `announce` is called with the
-    page's URL once the server listens.
+    page's URL once the server listens. The password is in `password_file` or the environment.
     """
+    password = PASSWORD.read(password_file)
     # The page itself says that a window lacks chunks or is widened, so the log need not.
     warnings.filterwarnings("ignore", ".*time_s", UserWarning)
     with closing(store_at(where)) as store, _listen(host, port) as listener:
@@ -63,9 +72,10 @@ def serve(where: str, host: str, port: int, stop: Stop, announce: Callable[[str]
         address, port = listener.getsockname()[:2]
         is_loopback = ipaddress.ip_address(address).is_loopback
         if not is_loopback:
-            log.warning("there is no password: whoever reaches port %d can see every run", port)
+            _warn_of_exposure(port, has_password=password is not None)
+        guard = PasswordGuard(password, port, stop) if password else None
         options = uvicorn.Config(
-            _make_app(run_cache, is_loopback),
+            _make_app(run_cache, is_loopback, guard),
             log_level="warning",
             lifespan="off",
             limit_concurrency=MAX_CONNECTIONS,
@@ -92,6 +102,21 @@ def serve(where: str, host: str, port: int, stop: Stop, announce: Callable[[str]
             thread.join()
 
 
+def _warn_of_exposure(port: int, *, has_password: bool) -> None:
+    tunnel = "leave out --host and use an SSH tunnel"
+    if has_password:
+        log.warning("the password and the runs cross the network unencrypted: %s", tunnel)
+    else:
+        log.warning(
+            "there is no password, so whoever reaches port %d can see every run: give %s or %s, "
+            "or %s",
+            port,
+            PASSWORD.setting,
+            PASSWORD.variable,
+            tunnel,
+        )
+
+
 def _listen(host: str, port: int) -> socket.socket:
     """Return a listening TCP socket, or raise InputError if the address cannot be used."""
     try:
@@ -106,7 +131,7 @@ def _listen(host: str, port: int) -> socket.socket:
     return listener
 
 
-def _make_app(run_cache: RunCache, is_loopback: bool) -> Starlette:
+def _make_app(run_cache: RunCache, is_loopback: bool, guard: PasswordGuard | None) -> Starlette:
     """Return the web application. On a loopback address, it answers only to loopback names."""
 
     def json_route(path: str, handler: Handler) -> Route:
@@ -133,7 +158,7 @@ def _make_app(run_cache: RunCache, is_loopback: bool) -> Starlette:
 
         return Route(path, respond)
 
-    async def check_host_and_add_headers(
+    async def check_access_and_add_headers(
         request: Request, call_next: RequestResponseEndpoint
     ) -> Response:
         # This stops DNS rebinding, in which another site points its name at the loopback address.
@@ -141,10 +166,12 @@ def _make_app(run_cache: RunCache, is_loopback: bool) -> Starlette:
             response = _json_response(
                 {"error": "that is not this server's name: use localhost"}, 400
             )
+        elif guard:
+            response = await guard(request, call_next)
         else:
             response = await call_next(request)
         response.headers.update(RESPONSE_HEADERS)
-        if request.url.path == "/plotly.js":
+        if request.url.path == "/plotly.js" and response.status_code < 400:
             # A browser that caches the script also keeps its compiled form.
             response.headers["Cache-Control"] = "max-age=86400"
         return response
@@ -157,7 +184,7 @@ def _make_app(run_cache: RunCache, is_loopback: bool) -> Starlette:
             Route("/plotly.js", lambda _: FileResponse(script)),
             Mount("/", page),
         ],
-        middleware=[Middleware(BaseHTTPMiddleware, check_host_and_add_headers)],
+        middleware=[Middleware(BaseHTTPMiddleware, check_access_and_add_headers)],
     )
 
 

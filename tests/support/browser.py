@@ -47,8 +47,8 @@ def serve(launch, where, *words):
 class Dashboard:
     """An open page of the dashboard, which notes its `errors` and `requests`."""
 
-    def __init__(self, browser, url):
-        self.page = browser.new_page(viewport={"width": 1800, "height": 2400})
+    def __init__(self, browser, url, **options):
+        self.page = browser.new_page(viewport={"width": 1800, "height": 2400}, **options)
         self.page.set_default_timeout(1e3 * TIMEOUT_S)
         self.errors = []
         self.requests = []

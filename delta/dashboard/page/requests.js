@@ -1,5 +1,8 @@
 // Requests to the server, and the order in which they are made.
 
+// A relative URL would inherit a password from the page's, and fetch refuses such a URL.
+const API_URL = new URL("api/", location.origin + location.pathname);
+
 // A request with a lower number is made first.
 export const PRIORITY = { picture: 0, sharper: 1, average: 2, movie: 3, other: 4, slow: 5 };
 
@@ -11,7 +14,7 @@ export const PRIORITY = { picture: 0, sharper: 1, average: 2, movie: 3, other: 4
 export async function fetchJson(route, query = {}, signal = null) {
   let response, answer;
   try {
-    response = await fetch(`api/${route}?${new URLSearchParams(query)}`, { signal });
+    response = await fetch(`${API_URL}${route}?${new URLSearchParams(query)}`, { signal });
     answer = await response.json();
   } catch {
     const cause = response ? `failed (${response.status}): see its log` : "does not answer";
