@@ -251,7 +251,7 @@ def test_what_the_ledger_does_not_list_as_stored_reads_as_nan(case):
 @with_arrays
 def test_a_result_that_was_stored_and_is_gone_does_not_read_as_nan(case):
     case.store.put_entry("first", Entry(1, "stored"))
-    with pytest.raises(StoreError, match="chunk 1 of coherence .* was stored, and is gone"):
+    with pytest.raises(StoreError, match=r"chunk 1 of coherence .* was stored, and is gone"):
         delta.open_run(case.where)["coherence"].load()
 
 
