@@ -10,6 +10,7 @@ from pathlib import Path
 
 from delta.chain.check import check_chain
 from delta.chain.ports import free_port
+from delta.chain.repair import repair_if_source_is_gone
 from delta.chain.supervisor import supervise
 from delta.config.hops import Hop, chain_roles, hops
 from delta.config.loading import ConfigFile
@@ -54,6 +55,8 @@ def run_chain(
         The generator's flags that limit its rate, such as "--realtime".
     """
     config = file.load()
+    if run_id and repair_if_source_is_gone(config, run_id, stop):
+        return run_id
     check_chain(config, run_id, stop)
     run_id = run_id or new_run_id(config.shot)
     _run_roles(file, config, run_id, ranks, pacing, stop)
