@@ -126,6 +126,14 @@ class SupersededError(StoreError):
     """Another processor has resumed the run, so this one may no longer write it."""
 
 
+class MachineError(DeltaError):
+    """The machine cannot do the work, as when a library is missing. No chunk is at fault."""
+
+
+class StalledError(MachineError):
+    """A worker or a write has not come back, and the processor cannot go on without it."""
+
+
 class StoppedError(DeltaError):
     """A signal has asked this process to stop.
 

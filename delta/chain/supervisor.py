@@ -22,9 +22,12 @@ log = logging.getLogger(__name__)
 POLL_INTERVAL_S = 0.1
 # A role waits for a peer that has ended to come back. Here none will, so the role gets a signal.
 SIGNAL_AFTER_S = 2.0
-# These two times count from the moment at which the signal is due.
+# These times count from the moment at which the signal is due.
 LOG_STOPPING_AFTER_S = 2.0
 KILL_UNREADY_AFTER_S = 20.0
+KILL_AFTER_S = 26.0  # A role's own watchdog acts before this, unless the role is frozen.
+# A process that SIGKILL ends has one of these, by itself, under MPICH or under Open MPI.
+KILLED_STATUSES = (-signal.SIGKILL, signal.SIGKILL, 128 + signal.SIGKILL)
 # Rank 0 mostly waits, so it needs no core of its own. MPICH allows that; Open MPI has to be asked.
 OVERSUBSCRIBE_ENVIRONMENT = {
     "OMPI_MCA_rmaps_base_oversubscribe": "1",
@@ -39,8 +42,15 @@ class RoleProcess:
 
     def __init__(self, role: str, command: Sequence[str], channel: StatusChannel) -> None:
         self.role = role
+        self._command = command
+        self._channel = channel
+        self._may_restart = role == "processor"
+        self._start()
+
+    def _start(self) -> None:
+        channel = self._channel
         self.process = spawn_bound(
-            command,
+            self._command,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             env={**OVERSUBSCRIBE_ENVIRONMENT, **os.environ, **channel.environment},
@@ -48,7 +58,6 @@ class RoleProcess:
         assert self.process.stdout
         self._output = self.process.stdout
         self._partial_line = b""
-        self._channel = channel
         self.pollables: list[Pollable] = [self._output, *channel.sockets]
         self.failure: Failed | None = None
         self.is_ready = False
@@ -65,6 +74,7 @@ class RoleProcess:
                     self.is_ready = True
                     self._pid_to_signal = pid
                 case Progressed(done, total) if self.role == "processor":
+                    self._may_restart = True
                     report(done, total)
                 case Delivered():
                     self.has_delivered = True
@@ -79,6 +89,20 @@ class RoleProcess:
         *lines, self._partial_line = (self._partial_line + data).split(b"\n")
         for line in filter(None, lines):
             show(line.decode(errors="replace"))
+
+    def restart_if_crashed(self) -> None:
+        """Start a processor again that a task may have ended, since it then isolates its tasks.
+
+        One that was killed is not started again, nor one that got no further after a restart.
+        """
+        status = self.process.returncode
+        has_crashed = self.is_ready and not self.has_delivered and status not in KILLED_STATUSES
+        if self._may_restart and (self.failure.may_restart if self.failure else has_crashed):
+            cause = self.failure.message if self.failure else f"it died with status {status}"
+            log.warning("starting the processor again, after this: %s", cause)
+            self._may_restart = False
+            self.close()
+            self._start()
 
     def signal_once(self, number: signal.Signals) -> None:
         """Send a signal to the role itself, not to its launcher, if it is ready and has had none.
@@ -175,6 +199,11 @@ def _wait_for_roles(
             readable = never_stopped.wait(*pollables, seconds=POLL_INTERVAL_S if running else 0)
             for child in children:
                 child.read(readable, report, show)
+            if not stop.reason and time.monotonic() < signal_at:
+                for child in children:
+                    if child.has_ended and not set(child.pollables) & set(readable):
+                        child.restart_if_crashed()
+                running = [child for child in children if not child.has_ended]
             if not (running or readable):
                 return
 
@@ -188,11 +217,18 @@ def _wait_for_roles(
             if now >= signal_at:
                 for child in running:
                     child.signal_once(_signal_for(stop))
-                    if not child.is_ready and now > signal_at + KILL_UNREADY_AFTER_S:
+                    if now > signal_at + _time_to_stop(child, stop):
                         child.kill()
             if now > signal_at + LOG_STOPPING_AFTER_S and not has_logged:
                 has_logged = True
                 log.info("finishing the chunks in flight; a second Ctrl-C gives them up")
+
+
+def _time_to_stop(child: RoleProcess, stop: Stop) -> float:
+    """Return how long after its signal is due a role is killed. After Ctrl-C the user decides."""
+    if not child.is_ready:
+        return KILL_UNREADY_AFTER_S
+    return math.inf if _signal_for(stop) == signal.SIGINT else KILL_AFTER_S
 
 
 def _has_broken_hop(children: list[RoleProcess]) -> bool:

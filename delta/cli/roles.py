@@ -24,8 +24,9 @@ from delta.config.loading import ConfigFile
 from delta.config.settings import Config
 from delta.runtime.metrics import serve_metrics
 from delta.runtime.status_channel import announce
-from delta.runtime.status_events import Ready
+from delta.runtime.status_events import Delivered, Ready
 from delta.runtime.stop import Stop, stop_on_signals
+from delta.runtime.watchdog import WATCHDOG
 
 metrics_option = click.option(
     "--metrics", metavar="[ADDRESS:]PORT", help="Serve Prometheus metrics, by default on loopback."
@@ -41,8 +42,13 @@ def _with_sender(file: ConfigFile, sender: str | None) -> ConfigFile:
 @contextmanager
 def running_role(metrics: str | None = None) -> Iterator[Stop]:
     """Handle signals, serve the metrics, and then tell the supervisor that the role is ready."""
-    # A second Ctrl-C exits at once. An exception would wait for the workers on its way out.
-    with stop_on_signals(quit_at_once=lambda: os._exit(1)) as stop, serve_metrics(metrics):
+    role = click.get_current_context().command.name or "role"
+    with (
+        # A second signal exits at once. An exception would wait for the workers on its way out.
+        stop_on_signals(quit_at_once=lambda: os._exit(1)) as stop,
+        WATCHDOG.guarding(role, stop),
+        serve_metrics(metrics),
+    ):
         announce(Ready(os.getpid()))
         yield stop
 
@@ -138,6 +144,7 @@ def processor(
             config = file.load(may_be_live=True)
             run_id = run_processor(config, run_id, stop)
             draw_frames(config, run_id, stop)
+    announce(Delivered())  # Its exit status does not tell, since a plug-in can exit with 0.
 
 
 def draw_frames(config: Config, run_id: str, stop: Stop) -> None:

@@ -21,6 +21,7 @@ Device = Literal["cpu", "gpu"]
 MIN_NFFT = 8
 MAX_NFFT = 2**20
 MAX_ANALYSES = 256
+DEFAULT_TASK_TIMEOUT_S = 1800.0
 MAX_STEPS = 32
 MAX_SENDERS = 64
 
@@ -99,6 +100,7 @@ class ProcessorSettings(Section, frozen=True, kw_only=True):
     chunks_in_flight: Annotated[int, Meta(ge=1, le=1024)] | None = None
     batch_mb: Annotated[float, Meta(gt=0, le=1e6)] = 100.0
     arrays: Literal["auto", "mpi"] = "auto"
+    task_timeout_s: Annotated[float, Meta(gt=0, le=1e9)] = DEFAULT_TASK_TIMEOUT_S
     late_s: Seconds | None = None  # By default, it is the sender's redial_s.
 
 

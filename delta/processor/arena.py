@@ -3,9 +3,9 @@
 import mmap
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import IO, NamedTuple
+from typing import IO, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,6 +27,16 @@ class Address(NamedTuple):
 
     pid_namespace: str
     path: Path
+
+
+class SharedMemory(Protocol):
+    """Rank 0's memory for the chunks in flight, reached by mapping it or through MPI messages."""
+
+    def read(self, handle: Handle) -> Bytes:
+        """Return the bytes of a region. They may be valid only until the next call."""
+
+    def write(self, handle: Handle) -> AbstractContextManager[Bytes]:
+        """Return a context with bytes to fill, which are in the region once the context ends."""
 
 
 class Arena:
@@ -61,6 +71,10 @@ class Arena:
             return None
         file.write(b"+")  # Each process appends one byte, for `count_attached`.
         return cls(file)
+
+    def fileno(self) -> int:
+        """Return the memory's file descriptor, for a child process to inherit."""
+        return self._file.fileno()
 
     def count_attached(self) -> int:
         """Return the number of processes that have attached. Call this before any `allocate`."""

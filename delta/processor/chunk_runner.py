@@ -3,21 +3,26 @@
 import logging
 import time
 from collections.abc import Callable, Mapping
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from delta.analysis.families.base import InputForm
-from delta.errors import DeltaError, StoreError, describe
+from delta.errors import DeltaError, MachineError, StoppedError, StoreError, describe
 from delta.model.output import Output
 from delta.processor import tasks
 from delta.processor.arena import Handle
+from delta.processor.isolation import LostTaskError
 from delta.processor.job import Job
 from delta.processor.margins import PaddedChunk
+from delta.processor.task_monitor import NamedTask
 from delta.processor.tasks import Outcome
 from delta.processor.worker import TaskArgs
 from delta.processor.worker_pools import WorkerPools
+from delta.runtime.watchdog import WATCHDOG, Step
 from delta.storage import PartKey
 from delta.storage.ledger import Entry, Fate, Timing
 from delta.storage.samples import put_samples
@@ -52,7 +57,7 @@ class ChunkRunner:
     Attributes
     ----------
     fatal_error : BaseException or None
-        The first such error. After it, chunks fail without being worked on.
+        The first such error. After it, no further chunk is worked on.
     """
 
     def __init__(
@@ -62,6 +67,9 @@ class ChunkRunner:
         earlier_entries: Mapping[int, Entry],
         on_fatal_error: Callable[[BaseException], None] = lambda _error: None,
     ) -> None:
+        self._lost_tasks = workers.local_worker.lost_tasks
+        if self._lost_tasks:  # The next shot may well crash too.
+            job = replace(job, is_isolated=True)
         self._job = job
         self._workers = workers
         self._earlier_entries = earlier_entries
@@ -77,7 +85,12 @@ class ChunkRunner:
         return tuple(map(self._workers.arena.allocate, sizes))
 
     def run(self, queued: QueuedChunk, slot: tuple[Handle, ...]) -> Entry:
-        """Analyse and store a chunk in this slot, and return its ledger entry."""
+        """Analyse and store a chunk in this slot, and return its ledger entry.
+
+        Raise MachineError or StoppedError if the work was not done, through no fault of the chunk.
+        """
+        if isinstance(self.fatal_error, MachineError | StoppedError):
+            raise self.fatal_error
         return self._make_entry(queued.padded, self._run_tasks(queued, slot))
 
     def end_run(self, error: BaseException) -> None:
@@ -88,7 +101,6 @@ class ChunkRunner:
     def _run_tasks(self, queued: QueuedChunk, slot: tuple[Handle, ...]) -> list[Outcome]:
         """Run a chunk's STFT task and then its batches, and return all their outcomes."""
         shot = self._job.shot
-        pools = self._workers.pools
         span = self._job.span(queued.padded.chunk)
         skipped = shot.skipped_outputs(span, None) if shot.is_too_short(span) else {}
         outcomes = [Outcome(skipped=skipped)]
@@ -104,7 +116,7 @@ class ChunkRunner:
         outcomes[0].timings.append(
             Timing("queue", task_args.worker.rank, queued.queued_at, waited_s)
         )
-        transforming = pools.stft.submit(tasks.transform, task_args)
+        transforming = self._submit(task_args)
         outcomes.append(self._store_samples(queued.padded))
         transformed = self._wait_for(transforming, wanted)
         outcomes.append(transformed)
@@ -114,12 +126,38 @@ class ChunkRunner:
 
         left_out = {name for outcome in outcomes for name in (*outcome.skipped, *outcome.failures)}
         running = [
-            (pools.kernels.submit(tasks.analyse, task_args, number), batch.outputs)
+            (self._submit(task_args, number), batch.outputs)
             for number, batch in enumerate(shot.plan.batches)
             if batch.input_form is not InputForm.SIGNAL_WITH_MARGINS
             and batch.outputs[0].name not in left_out
         ]
+        wait([future for future, _ in running])  # No task may still use the slot after an error.
         return outcomes + [self._wait_for(future, outputs) for future, outputs in running]
+
+    def _submit(self, task_args: TaskArgs, batch_number: int | None = None) -> Future[Outcome]:
+        """Start the task of a batch, or else the STFT task, unless it is known to crash or hang."""
+        chunk = task_args.chunk.index
+        pools = self._workers.pools
+        if batch_number is None:
+            pool, task, batch = pools.stft, partial(tasks.transform, task_args), None
+        else:
+            pool, task = pools.kernels, partial(tasks.analyse, task_args, batch_number)
+            batch = self._job.shot.plan.batches[batch_number]
+        output = batch.outputs[0].name if batch else "the STFT"
+        if error := self._lost_tasks.find(self._job, chunk, output):
+            failed: Future[Outcome] = Future()
+            failed.set_exception(error)
+            return failed
+
+        def note_if_lost(future: Future[Outcome]) -> None:
+            if isinstance(error := future.exception(), LostTaskError):
+                log.error("%s", error)
+                self._lost_tasks.add(self._job, chunk, output, error)
+
+        name = tasks.task_name(chunk, batch)
+        future: Future[Outcome] = pool.submit(NamedTask(name, tasks.run), name, task, task_args)
+        future.add_done_callback(note_if_lost)
+        return future
 
     def _store_samples(self, padded: PaddedChunk) -> Outcome:
         """Store a chunk's samples, if the run keeps them.
@@ -134,7 +172,8 @@ class ChunkRunner:
         key = PartKey(job.run_id, job.samples, padded.chunk.index, 0)
         earlier = self._earlier_entries.get(key.chunk)
         try:
-            checksums = put_samples(job.store, key, job.shot.header, padded.data, earlier)
+            with WATCHDOG.during(Step(f"chunk {key.chunk}, samples", "writing to the store")):
+                checksums = put_samples(job.store, key, job.shot.header, padded.data, earlier)
         except StoreError as error:
             self.end_run(error)
             return _failed_outcome([job.samples], error)
@@ -194,8 +233,8 @@ class ChunkRunner:
     def _wait_for(self, future: Future[Outcome], outputs: list[Output]) -> Outcome:
         """Return the outcome of a task that computes these outputs.
 
-        If the task raises an error, only those outputs of this chunk fail. If the store fails, the
-        run ends.
+        If the task raises an error, only those outputs of this chunk fail. If the store or the
+        machine fails, the run ends.
         """
         error = future.exception()
         if error is None:
@@ -203,6 +242,8 @@ class ChunkRunner:
             if outcome.store_error is not None:
                 self.end_run(outcome.store_error)
             return outcome
+        if isinstance(error, MachineError | StoppedError):
+            raise error
         if not isinstance(error, DeltaError) and describe(error) not in self._logged_errors:
             self._logged_errors.add(describe(error))
             log.error("a task raised an error", exc_info=error)

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple, TypeVar
 from delta.config.placement import format_cpu_list
 from delta.placement.affinity import AffinityGroup
 from delta.processor.mpi.launch import Launch, is_under_mpi4py_futures
+from delta.runtime.watchdog import WATCHDOG
+from delta.runtime.watchdog_process import TICK_S
 
 log = logging.getLogger(__name__)
 
@@ -35,7 +37,8 @@ class LimitedExecutor(Executor):
 
     def submit(self, fn: Callable[..., T], /, *args: Any, **kwargs: Any) -> Future[T]:
         """Wait until the limit allows another task, and then submit it."""
-        self._free_slots.acquire()
+        while not self._free_slots.acquire(timeout=TICK_S):
+            WATCHDOG.check()
         try:
             future = self._executor.submit(fn, *args, **kwargs)
         except BaseException:

@@ -8,11 +8,12 @@ from numpy.typing import NDArray
 
 from delta.analysis.families.base import InputForm
 from delta.analysis.shot_plan import ShotPlan
-from delta.config.settings import Config, Device
+from delta.config.settings import DEFAULT_TASK_TIMEOUT_S, Config, Device
 from delta.model.messages import ChunkMeta
 from delta.model.output import Output
 from delta.model.timebase import Span
 from delta.processor.arena import Bytes
+from delta.processor.faults import needs_isolation
 from delta.storage import Store
 from delta.storage.record import Record
 from delta.storage.samples import samples_to_keep
@@ -39,6 +40,10 @@ class Job:
         Where the cross-spectra are computed.
     samples : Output or None
         The layout in which the chunks' samples are stored, or None if they are not.
+    timeout_s : float
+        How long one task may take.
+    is_isolated : bool
+        Whether the workers run their tasks in child processes, because one may crash or hang.
     """
 
     run_id: str
@@ -47,6 +52,8 @@ class Job:
     threads: int
     device: Device = "cpu"
     samples: Output | None = None
+    timeout_s: float = DEFAULT_TASK_TIMEOUT_S
+    is_isolated: bool = False
 
     @classmethod
     def of(
@@ -54,7 +61,9 @@ class Job:
     ) -> "Job":
         """Return the job of a new run, or of the run with this `record` that is being resumed."""
         samples = samples_to_keep(shot.header, shot.outputs, config.storage, record)
-        return cls(run_id, shot, store, config.processor.threads, config.device, samples)
+        threads, timeout_s = config.processor.threads, config.processor.task_timeout_s
+        is_isolated = record is not None and needs_isolation(store, run_id)
+        return cls(run_id, shot, store, threads, config.device, samples, timeout_s, is_isolated)
 
     def close(self) -> None:
         """Close this process's connection to the store."""

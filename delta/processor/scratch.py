@@ -14,6 +14,10 @@ class Scratch(threading.local):
     def __init__(self) -> None:
         self._memory = aligned_bytes(0)
 
+    def release(self) -> None:
+        """Leave the thread's buffer to those who still have a part of it."""
+        self._memory = aligned_bytes(0)
+
     def take(self, nbytes: int) -> NDArray[np.uint8]:
         """Return this many bytes of the thread's buffer. The thread's next call reuses them."""
         if nbytes > len(self._memory):

@@ -3,8 +3,9 @@
 Every worker rank imports this module, so it must not import SciPy, xarray or ADIOS2.
 """
 
+import socket
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -14,10 +15,13 @@ import numpy as np
 from delta.analysis.families.base import Arrays, Batch, BatchInputs, InputForm
 from delta.analysis.shot_plan import PreparedChunk
 from delta.analysis.summary import LEVEL, TRACE
-from delta.errors import StoreError, describe
+from delta.errors import MachineError, StoreError, describe
 from delta.model.output import Output
+from delta.processor.faults import is_machine_fault, machine_error
+from delta.processor.isolation import COMPUTING, START_UP_S, timeout_error
 from delta.processor.job import Job
 from delta.processor.worker import TaskArgs
+from delta.runtime.watchdog import WATCHDOG, Step
 from delta.spectral.stft import Stft
 from delta.storage import PartKey
 from delta.storage.ledger import Timing
@@ -36,6 +40,36 @@ class Outcome:
     checksums: Checksums | None = None  # This is set once the chunk's samples are stored.
 
 
+def task_name(chunk: int, batch: Batch | None = None) -> str:
+    """Return the name in messages of a chunk's task for a batch, or else of its STFT task."""
+    if batch is None:
+        return f"chunk {chunk}, STFT"
+    return f"chunk {chunk}, analysis {', '.join(output.name for output in batch.outputs)}"
+
+
+def run(name: str, task: Callable[[], Outcome], task_args: TaskArgs) -> Outcome:
+    """Run one of the two tasks, in this worker or in its child process if the job asks for that.
+
+    Raise MachineError if the task fails for a fault of the machine.
+    """
+    worker = task_args.worker
+    try:
+        worker.begin(Step(name, "loading the plan", START_UP_S))
+        job: Job = worker.load_job(task_args.job_number, task_args.job)
+        if job.is_isolated and not worker.is_isolated:
+            in_child = partial(run, name, task, task_args)
+            outcome: Outcome = worker.isolation().run(name, in_child, job.timeout_s)
+            return outcome
+        return task()
+    except Exception as error:
+        if not isinstance(error, MachineError) and is_machine_fault(error):
+            cause = f"rank {worker.rank} on {socket.gethostname()} cannot do {name}"
+            raise machine_error(f"{cause} ({describe(error)})") from None
+        raise
+    finally:
+        WATCHDOG.begin(None)
+
+
 def transform(task_args: TaskArgs) -> Outcome:
     """Screen, preprocess, transform and summarise a chunk, and decide which analyses it gets.
 
@@ -44,6 +78,7 @@ def transform(task_args: TaskArgs) -> Outcome:
     task = _Task(task_args)
     shot = task.job.shot
     span = task.job.span(task_args.chunk)
+    task.begin(COMPUTING)
     with task.timed("stft"):
         samples = shot.header.samples_in(task_args.worker.memory.read(task_args.samples))
         prepared = shot.prepare_chunk(
@@ -80,6 +115,11 @@ class _Task:
         self._worker = task_args.worker
         self.job: Job = self._worker.load_job(task_args.job_number, task_args.job)
         self.outcome = Outcome()
+        self._name = task_name(task_args.chunk.index)
+
+    def begin(self, action: str, extra_s: float = 0.0) -> None:
+        """Note the task's next step, by which it is named if it is overdue."""
+        self._worker.begin(Step(self._name, action, extra_s))
 
     @contextmanager
     def timed(self, stage: str) -> Iterator[None]:
@@ -113,9 +153,19 @@ class _Task:
 
     def compute_and_store(self, batch: Batch, inputs: BatchInputs) -> None:
         """Compute a batch, and store those of its outputs that did not fail."""
+        self._name = task_name(self._args.chunk.index, batch)
+        timeout_s = self.job.timeout_s
         with self.timed("kernels"):
+            self.begin("importing", START_UP_S)
+            batch.load()
+            self.begin(COMPUTING)
             arrays = self._worker.result_arrays(self.job, batch)
-            failures = batch.compute(inputs.limited_to(batch.input_form), arrays)
+            inputs = inputs.limited_to(batch.input_form)
+            failures = self._worker.compute(batch, inputs, arrays, timeout_s)
+        if failures is None:
+            raise timeout_error(self._name, self._worker.rank, timeout_s)
+        for error in filter(is_machine_fault, failures.values()):
+            raise error
         self.outcome.failures |= {name: describe(error) for name, error in failures.items()}
         succeeded = [output for output in batch.outputs if output.name not in failures]
         self.store(succeeded, batch.part, arrays)
@@ -123,6 +173,7 @@ class _Task:
     def store(self, outputs: Sequence[Output], part: int, arrays: Arrays) -> None:
         """Store one part of each output. Once the store has failed, the rest fail without a try."""
         outcome = self.outcome
+        self.begin("writing to the store")
         with self.timed("store"):
             for output in outputs:
                 if outcome.store_error is None:

@@ -1,21 +1,27 @@
 """The state that a worker process keeps from task to task, and the arguments of a task."""
 
+import faulthandler
 import pickle
 import threading
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from dataclasses import replace
+from functools import partial
 from itertools import accumulate
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from delta.analysis.families.base import Arrays, Batch, BatchInputs
+from delta.analysis.families.base import Arrays, Batch, BatchInputs, Failures
 from delta.config.placement import AffinitySettings
 from delta.model.messages import ChunkMeta
-from delta.processor.arena import Address, Arena, Bytes, Handle
+from delta.processor.arena import Address, Arena, Handle, SharedMemory
+from delta.processor.isolation import Isolation
 from delta.processor.job import Job
+from delta.processor.lost_tasks import LostTasks
+from delta.processor.plugin_thread import PluginThread
 from delta.processor.scratch import Scratch
 from delta.runtime.progress import start_logging
+from delta.runtime.watchdog import WATCHDOG, Step
 from delta.spectral.gpu import worker_gpu
 from delta.spectral.gpu_spectra import GpuSpectra
 from delta.spectral.signal import Signal
@@ -35,16 +41,6 @@ class TaskArgs(NamedTuple):
     spectra: Handle
 
 
-class SharedMemory(Protocol):
-    """Rank 0's memory for the chunks in flight, reached by mapping it or through MPI messages."""
-
-    def read(self, handle: Handle) -> Bytes:
-        """Return the bytes of a region. They may be valid only until the next call."""
-
-    def write(self, handle: Handle) -> AbstractContextManager[Bytes]:
-        """Return a context with bytes to fill, which are in the region once the context ends."""
-
-
 class SharedJob(Protocol):
     """What rank 0 pickles into the shared memory once a run, for all of the run's tasks."""
 
@@ -56,15 +52,28 @@ class Worker:
     """A process's access to the shared memory, its copy of the job, and its memory for results.
 
     All the worker threads of a process share one.
+
+    Attributes
+    ----------
+    is_isolated : bool
+        Whether this is the child process in which another worker runs its tasks.
+    lost_tasks : LostTasks
+        On rank 0, the tasks that have crashed or hung since the process started.
     """
+
+    is_isolated = False
 
     def __init__(self, memory: SharedMemory, rank: int) -> None:
         self.memory = memory
         self.rank = rank
+        self.lost_tasks = LostTasks()
         self._job: SharedJob | None = None
         self._job_number = -1
         self._job_lock = threading.Lock()
         self._result_memory = Scratch()
+        # Each of the process's worker threads has its own, under its identifier.
+        self._isolations: dict[int, Isolation] = {}
+        self._plugin_threads: dict[int, PluginThread] = {}
 
     def __reduce__(self) -> tuple[Callable[[], "Worker"], tuple[()]]:
         """Pickle as "the worker of the rank that unpickles this", since each rank has its own."""
@@ -78,6 +87,30 @@ class Worker:
                 self._job = pickle.loads(self.memory.read(handle).data)
                 self._job_number = number
             return self._job
+
+    def begin(self, step: Step) -> None:
+        """Note the next step of the calling thread's task."""
+        WATCHDOG.begin(step)
+
+    def isolation(self) -> Isolation:
+        """Return the child process of the calling thread."""
+        return self._isolations.setdefault(threading.get_ident(), Isolation(self.memory, self.rank))
+
+    def compute(
+        self, batch: Batch, inputs: BatchInputs, arrays: Arrays, timeout_s: float
+    ) -> Failures | None:
+        """Compute a batch. Return None if it is a user's, and has been left after `timeout_s`."""
+        if self.is_isolated or not batch.is_users_code:
+            return batch.compute(inputs, arrays)
+        signal = inputs.signal()  # A slow transfer must not count against the user's code.
+        compute = partial(batch.compute, replace(inputs, signal=lambda: signal), arrays)
+        thread = self._plugin_threads.pop(threading.get_ident(), None) or PluginThread()
+        finished = thread.call(compute, timeout_s)
+        if finished is None:
+            self._result_memory.release()  # The thread may yet write to these arrays.
+            return None
+        self._plugin_threads[threading.get_ident()] = thread
+        return finished.result()
 
     def batch_inputs(self, job: Job, task_args: TaskArgs) -> BatchInputs:
         """Return access to the signal and spectra that the STFT pool left in the shared memory."""
@@ -120,7 +153,10 @@ class Worker:
         }
 
     def close(self) -> None:
-        """Close this process's connection to the job's store."""
+        """Close this process's connection to the job's store, and end the job's children."""
+        for helpers in self._isolations, self._plugin_threads:
+            while helpers:
+                helpers.popitem()[1].close()
         if self._job:
             self._job.close()
 
@@ -132,16 +168,24 @@ _rank_worker: Worker | None = None
 
 def start_worker_rank(affinity: AffinitySettings, address: Address | None) -> None:
     """Set up an MPI worker rank before any task, and map the memory at `address` if it can."""
-    global _rank_worker
     from mpi4py import MPI
 
     from delta.processor.mpi.ranks import set_up_worker_rank
     from delta.processor.mpi.remote_arena import RemoteArena
+    from delta.processor.mpi.roll_call import answer_roll_calls
 
     set_up_worker_rank(affinity)
     start_logging(f"worker {MPI.COMM_WORLD.rank}")
     arena = Arena.attach(address) if address else None
-    _rank_worker = Worker(arena or RemoteArena(), MPI.COMM_WORLD.rank)
+    set_rank_worker(Worker(arena or RemoteArena(), MPI.COMM_WORLD.rank))
+    answer_roll_calls()
+    faulthandler.enable(all_threads=False)
+
+
+def set_rank_worker(worker: Worker) -> None:
+    """Make this the worker of every task that this process unpickles."""
+    global _rank_worker
+    _rank_worker = worker
 
 
 def _get_rank_worker() -> Worker:

@@ -35,6 +35,7 @@ class Failed(Struct, frozen=True, tag=True):
     message: str
     exit_status: int
     is_secondary: bool  # It only follows from another role's failure, or from a signal.
+    may_restart: bool = False  # The role gets further if it is started again.
 
     def as_error(self, prefix: str = "") -> DeltaError:
         """Return the failure as an exception with the same exit status."""

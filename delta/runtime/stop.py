@@ -10,10 +10,9 @@ from contextlib import contextmanager, suppress
 from typing import Protocol
 
 from delta.errors import StoppedError
+from delta.runtime.watchdog_process import SAME_SIGNAL_WITHIN_S
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-# A terminal and a launcher may both deliver one key press.
-SAME_CTRL_C_WITHIN_S = 1.0
 MAX_WAIT_S = 2e6  # poll() accepts no more than 24 days.
 
 
@@ -136,20 +135,21 @@ def _raise_keyboard_interrupt() -> None:
 
 @contextmanager
 def stop_on_signals(quit_at_once: Callable[[], None] = _raise_keyboard_interrupt) -> Iterator[Stop]:
-    """Yield a `Stop` that SIGINT, SIGTERM and SIGHUP set. A second Ctrl-C calls `quit_at_once`.
+    """Yield a `Stop` that SIGINT, SIGTERM and SIGHUP set.
 
+    A second Ctrl-C or SIGTERM calls `quit_at_once`.
     Only the main thread may use this. The previous handlers are restored afterwards.
     """
     stop = Stop()
-    first_ctrl_c_at = math.inf
+    first_signal_at = math.inf
 
     def handle(number: int, _frame: object) -> None:
-        nonlocal first_ctrl_c_at
+        nonlocal first_signal_at
         stop.trip(StoppedError(number))
-        if number == signal.SIGINT:
-            if time.monotonic() > first_ctrl_c_at + SAME_CTRL_C_WITHIN_S:
+        if number != signal.SIGHUP:
+            if time.monotonic() > first_signal_at + SAME_SIGNAL_WITHIN_S:
                 quit_at_once()
-            first_ctrl_c_at = min(first_ctrl_c_at, time.monotonic())
+            first_signal_at = min(first_signal_at, time.monotonic())
 
     numbers = set(STOP_SIGNALS)
     if signal.getsignal(signal.SIGHUP) == signal.SIG_IGN:  # Under nohup, a hang-up stays ignored.

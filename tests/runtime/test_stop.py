@@ -61,7 +61,7 @@ def test_a_signal_becomes_the_reason_and_the_old_handler_returns(number, name):
 
 @pytest.mark.parametrize(("same_press_s", "n_quits"), [(1e6, 0), (-1, 1)])
 def test_only_a_separate_second_ctrl_c_quits_at_once(monkeypatch, same_press_s, n_quits):
-    monkeypatch.setattr(stop_module, "SAME_CTRL_C_WITHIN_S", same_press_s)
+    monkeypatch.setattr(stop_module, "SAME_SIGNAL_WITHIN_S", same_press_s)
     quits = []
     with stop_on_signals(lambda: quits.append(True)):
         signal.raise_signal(signal.SIGINT)

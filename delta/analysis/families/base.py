@@ -177,6 +177,8 @@ class Batch(ABC):
         Whether a result larger than `processor.batch_mb` may be computed in parts of fewer rows.
     uses_gpu : bool
         Whether `compute` reads `gpu_spectra` where there are any. Its arrays are then page-locked.
+    is_users_code : bool
+        Whether `compute` calls a user's function on the signal, which a worker leaves if it hangs.
     """
 
     analyses: list[Analysis]
@@ -190,9 +192,13 @@ class Batch(ABC):
     combines_entries: ClassVar[bool] = False
     is_divisible: ClassVar[bool] = True
     uses_gpu: ClassVar[bool] = False
+    is_users_code: ClassVar[bool] = False
 
     def __post_init__(self) -> None:  # noqa: B027  (Most families need no preparation.)
         """Prepare whatever is the same for every chunk."""
+
+    def load(self) -> None:  # noqa: B027  (Most families have nothing to load.)
+        """Import what `compute` needs. A worker calls this first, outside the task's time limit."""
 
     @abstractmethod
     def compute(self, inputs: BatchInputs, arrays: Arrays) -> Failures:

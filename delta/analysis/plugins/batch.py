@@ -115,6 +115,7 @@ class PluginBatch(Batch):
 
     input_form = InputForm.SIGNAL
     is_divisible = False
+    is_users_code = True
 
     def __post_init__(self) -> None:
         """Find the row that each chosen channel has in what the function gets."""
@@ -132,6 +133,11 @@ class PluginBatch(Batch):
     def axes(cls, analysis: Analysis) -> list[Axis]:
         """Return the axes that the plug-in declares."""
         return plugin_axes(analysis)
+
+    def load(self) -> None:
+        """Import the user's module, or raise InputError."""
+        (analysis,) = self.analyses
+        load_plugin(analysis.kind, analysis.signal_info.import_path)
 
     def compute(self, inputs: BatchInputs, arrays: Arrays) -> Failures:
         """Fill the array with the function's result, or return whatever error it raised."""

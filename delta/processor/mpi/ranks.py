@@ -1,6 +1,7 @@
 """Sets up the MPI worker ranks: assigns them to pools, binds them to CPUs, and ends them."""
 
 import atexit
+import os
 import re
 import signal
 import socket
@@ -90,6 +91,12 @@ def receive_placements() -> dict[int, RankPlacement]:
     world = MPI.COMM_WORLD
     _unlink_mpich_memory()  # Rank 0's node may have no worker rank to do this.
     return {rank: world.recv(None, rank, PLACEMENT_TAG) for rank in range(1, world.size)}
+
+
+def abort() -> None:
+    """End every rank with status 1, including those that are stuck."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # The cause is logged, and MPI adds only noise.
+    MPI.COMM_WORLD.Abort(1)
 
 
 def _unlink_mpich_memory() -> None:

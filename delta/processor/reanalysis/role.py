@@ -26,9 +26,11 @@ from delta.processor.reanalysis.header import select_header
 from delta.processor.reanalysis.settings import config_for
 from delta.processor.reanalysis.task import ChunkResult, ReanalysisJob, analyse_stored_chunk
 from delta.processor.run_record import new_record
+from delta.processor.task_monitor import NamedTask
 from delta.processor.worker_pools import WorkerPools, start_worker_pools
 from delta.runtime.progress import progress
 from delta.runtime.stop import Stop
+from delta.runtime.watchdog import WATCHDOG, Step
 from delta.storage import Store, store_at, store_for
 from delta.storage.holder import find_holder, open_holder, read_if_same
 from delta.storage.record import Record, RunReference, new_run_id
@@ -172,13 +174,17 @@ def _hand_out(
         while True:
             if not (stop.reason or fatal_error):
                 new_chunks = islice(waiting, in_flight - len(running))
-                running |= {workers.pools.kernels.submit(task, chunk) for chunk in new_chunks}
+                running |= {
+                    workers.pools.kernels.submit(NamedTask(f"chunk {chunk}", task), chunk)
+                    for chunk in new_chunks
+                }
             if not running:
                 break
             finished, running = wait(running, return_when=FIRST_COMPLETED)
             for entry, error in (future.result() for future in finished):
                 fatal_error = fatal_error or error
-                ledger_writer.add_entry(entry, settles=True)
+                with WATCHDOG.during(Step(f"chunk {entry.chunk}", "writing to the ledger")):
+                    ledger_writer.add_entry(entry, settles=True)
     finally:
         wait(running)  # No worker may write once the run is closed.
     if fatal_error:

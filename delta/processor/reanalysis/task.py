@@ -20,6 +20,7 @@ from delta.processor.job import Job
 from delta.processor.stored_chunks import read_with_margins
 from delta.processor.worker import Worker
 from delta.processor.worker_pools import WorkerPools
+from delta.runtime.watchdog import WATCHDOG, Step
 from delta.storage.holder import read_if_same
 from delta.storage.ledger import Entry
 from delta.storage.record import RunReference
@@ -83,7 +84,8 @@ class ReanalysisJob:
         """Read, analyse and store one chunk in the calling thread."""
         started = time.time()
         try:
-            padded = read_with_margins(self.selection, chunk, self.job.shot.margin)
+            with WATCHDOG.during(Step(f"chunk {chunk}, samples", "reading from the store")):
+                padded = read_with_margins(self.selection, chunk, self.job.shot.margin)
         except StoreError as error:
             return self._unread(chunk, error)
         _, runner, slot = self._workspace(rank)
