@@ -7,14 +7,14 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from msgspec import convert, structs
+from msgspec import structs
 from numpy.typing import NDArray
 
 from delta.analysis.screening import Screen
-from delta.analysis.summary import CROSS, LEVEL, POWER
+from delta.analysis.summary import CROSS, LEVEL, POWER, TRACE
 from delta.config.section import Interval
 from delta.config.settings import Config
-from delta.errors import InputError, UnknownNameError, suggest
+from delta.errors import DamageError, InputError, UnknownNameError, suggest
 from delta.model.channels import Channels
 from delta.model.output import Output
 from delta.model.timebase import Timebase
@@ -77,7 +77,12 @@ class RunSnapshot:
     @cached_property
     def summary(self) -> dict[str, Output]:
         """The summary's outputs, by name. Only the cross-spectra of neighbours may be absent."""
-        return {output.name: output for output in self.record.summary}
+        outputs = {output.name: output for output in self.record.summary}
+        if not outputs.keys() >= {LEVEL, TRACE, POWER}:
+            raise DamageError(
+                f"the record of run {self.run_id} lacks its summary: restore it from a backup"
+            )
+        return outputs
 
     @property
     def signal_unit(self) -> str:
@@ -87,8 +92,7 @@ class RunSnapshot:
     @cached_property
     def settings(self) -> Config:
         """The run's settings, with defaults in place of those of its hops and its store."""
-        config = {key: value for key, value in self.record.config.items() if key not in ROUTE_KEYS}
-        return convert(config, Config)
+        return self.record.settings_without(ROUTE_KEYS)
 
     @cached_property
     def chunk_starts(self) -> list[int]:

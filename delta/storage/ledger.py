@@ -129,16 +129,16 @@ class Entry(Struct, frozen=True):
         return self.fate != "missing" and not is_left_out
 
 
-def decode_entry(data: bytes, header: Header | None = None, *, is_checked: bool = False) -> Entry:
+def decode_entry(data: bytes, header: Header, *, is_checked: bool = False) -> Entry:
     """Decode an entry from JSON, or raise msgspec.DecodeError.
 
-    A checksum must match if there is one. With `is_checked`, there must be one. With the run's
-    `header`, the entry must be about its chunks, channels and senders.
+    A checksum must match if there is one. With `is_checked`, there must be one. The entry must
+    be about the chunks, channels and senders of the run's `header`.
     """
     entry = decode_document(data, Entry, is_checked=is_checked)
     if not 0 <= entry.chunk < MAX_CHUNKS or entry.attempt < 0:
         raise ValidationError("its chunk or its attempt is impossible")
-    if header and not _belongs_to(entry, header):
+    if not _belongs_to(entry, header):
         raise ValidationError("it names a chunk, a channel or a sender that the run lacks")
     return entry
 

@@ -2,7 +2,7 @@
 
 import secrets
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from functools import cache
 from typing import Any, Literal
 
@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from delta.config.settings import Config
-from delta.errors import DamageError, InputError, StoreError
+from delta.errors import InputError, StoreError
 from delta.model.chunkset import Ranges
 from delta.model.messages import End, Header, Versioned
 from delta.model.names import NAME_PATTERN, NAME_RULE
@@ -120,12 +120,17 @@ class Record(Struct, frozen=True, kw_only=True):
     @property
     def settings(self) -> Config:
         """The run's config as typed settings."""
+        return self.settings_without(())
+
+    def settings_without(self, keys: Container[str]) -> Config:
+        """Return the run's config as typed settings, with the defaults for some of its keys."""
+        config = {key: value for key, value in self.config.items() if key not in keys}
         try:
-            return msgspec.convert(self.config, Config)
+            return msgspec.convert(config, Config)
         except msgspec.ValidationError as error:
-            raise DamageError(
-                f"run {self.run_id} has a config that cannot be read ({error}): restore its record "
-                "from a backup"
+            raise StoreError(
+                f"run {self.run_id} has a config that this Delta cannot read ({error}): use the "
+                "installation that made the run"
             ) from None
 
     @property

@@ -1,7 +1,6 @@
 """Conversion between the rows of a result and the bytes of a file."""
 
 import os
-from collections.abc import Iterator
 from io import BufferedReader
 from typing import Any, Protocol
 
@@ -64,16 +63,21 @@ def read_rows(
     values = np.empty((len(rows), *row_shape), output.dtype)
     unfilled = as_bytes(values)
     pending = wanted[::-1]
-    contents = _read_ranges(file, _in_file(offset, stretches, sectors))
-    for (first, size), content in zip(stretches, contents, strict=True):
-        if len(content) < size:
+    in_file = _in_file(offset, stretches, sectors)
+    _announce(file, in_file)
+    for (first, size), (position, _) in zip(stretches, in_file, strict=True):
+        start, nbytes = pending[-1]
+        is_all_wanted = start == first and nbytes >= size  # It then goes straight to its place.
+        content = unfilled[:size] if is_all_wanted else np.empty(size, np.uint8).data
+        if _read_into(file, position, content) < size:
             raise ChecksumError("it is cut short")
         if sectors:
             sectors.check(table, first, content)
         while pending and pending[-1][0] < first + size:
             start, nbytes = pending.pop()
-            piece = memoryview(content)[start - first : start - first + nbytes]
-            unfilled[: len(piece)] = piece
+            piece = content[start - first : start - first + nbytes]
+            if not is_all_wanted:
+                unfilled[: len(piece)] = piece
             unfilled = unfilled[len(piece) :]
             if len(piece) < nbytes:  # The rest is in the next block.
                 pending.append((start + len(piece), nbytes - len(piece)))
@@ -97,15 +101,17 @@ def _in_file(
     return [(offset + (sectors.position(start) if sectors else start), n) for start, n in ranges]
 
 
-def _read_ranges(
-    file: BufferedReader | RandomAccessFile, ranges: list[tuple[int, int]]
-) -> Iterator[bytes]:
-    """Read the ranges one at a time, so that each is checked and copied while in the cache."""
-    if not isinstance(file, BufferedReader):
-        return (file.read_at(start, nbytes) for start, nbytes in ranges)
-    descriptor = file.fileno()
-    if len(ranges) > 1 and hasattr(os, "posix_fadvise"):
-        # Announce all ranges first, so that the system fetches them at the same time.
+def _announce(file: BufferedReader | RandomAccessFile, ranges: list[tuple[int, int]]) -> None:
+    """Tell the system of all ranges that will be read, so that it fetches them at the same time."""
+    if isinstance(file, BufferedReader) and len(ranges) > 1 and hasattr(os, "posix_fadvise"):
         for start, nbytes in ranges:
-            os.posix_fadvise(descriptor, start, nbytes, os.POSIX_FADV_WILLNEED)
-    return (os.pread(descriptor, nbytes, start) for start, nbytes in ranges)
+            os.posix_fadvise(file.fileno(), start, nbytes, os.POSIX_FADV_WILLNEED)
+
+
+def _read_into(file: BufferedReader | RandomAccessFile, position: int, buffer: memoryview) -> int:
+    """Fill a buffer from this position on, and return the number of bytes that there were."""
+    if isinstance(file, BufferedReader):
+        return os.preadv(file.fileno(), [buffer], position)
+    data = file.read_at(position, len(buffer))
+    buffer[: len(data)] = data
+    return len(data)

@@ -98,7 +98,7 @@ class Sectors:
         """Return how far a byte of the array lies from the array's first byte, in the file."""
         return start + start // self._block_bytes * self.gap_bytes
 
-    def check(self, table: bytes, start: int, stretch: bytes) -> None:
+    def check(self, table: bytes, start: int, stretch: memoryview) -> None:
         """Raise ChecksumError unless a stretch that `cover` gave is as it was written."""
         if len(table) != self.table_bytes:
             raise ChecksumError("its checksums are missing")

@@ -52,6 +52,7 @@ def read_everything(folder):
         assert run.status in ("running", "complete", "incomplete", "failed")
         run.channels.load()
         run["coherence"].load()
+        run.signal(preprocess=[])
 
 
 @each_file

@@ -96,9 +96,10 @@ def ledger_line(run_id: str, entry: Entry) -> Document:
     return _ledger_key(run_id, entry) | {"attempt": entry.attempt, "entry": text}
 
 
-def entry_in(line: Document, run_id: str, *, is_checked: bool) -> Entry:
+def entry_in(line: Document, run_id: str, record: Record) -> Entry:
     """Return the entry in a document of a run's ledger."""
-    entry = decode_entry(_text(line, "entry"), is_checked=is_checked)
+    is_checked = record.has_checksums
+    entry = decode_entry(_text(line, "entry"), record.header, is_checked=is_checked)
     is_same_attempt = line.get("attempt", None if is_checked else 0) == entry.attempt
     if not (is_same_attempt and _ledger_key(run_id, entry).items() <= line.items()):
         raise DecodeError("its fields do not agree with its entry")

@@ -122,13 +122,13 @@ class RunCollections:
 
     def read_ledger(self, run_id: str) -> tuple[list[Entry], list[tuple[Document, str]]]:
         """Return a run's intact entries, and each damaged document of its ledger with its fault."""
-        is_checked = self.layout(run_id).has_checksums
+        record = self.record(run_id)
         query = documents.ledger_query(run_id)
         entries = []
         damaged = []
         for line in self._server.execute(lambda db: list(db.ledger.find(query))):
             try:
-                entries.append(documents.entry_in(line, run_id, is_checked=is_checked))
+                entries.append(documents.entry_in(line, run_id, record))
             except DecodeError as error:
                 damaged.append((line, str(error)))
         return entries, damaged
