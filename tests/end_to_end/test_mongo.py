@@ -7,7 +7,8 @@ import pytest
 
 import delta
 from tests.support.gate import GATED_ANALYSES
-from tests.support.mongod import small_server
+from tests.support.mongod import ask, elect, replica_set, small_server
+from tests.support.processes import wait_for
 from tests.support.records import check_noise_run
 
 pytestmark = pytest.mark.slow
@@ -55,7 +56,7 @@ def test_every_write_is_journaled(launch, configure, mongo_uri):
         launch.run(config).ends_with(0)
         inserts = list(db.system.profile.find({"op": "insert"}))
     assert len(inserts) > 32
-    assert all(insert["command"]["writeConcern"]["j"] for insert in inserts)
+    assert all(each["command"]["writeConcern"] == {"w": "majority", "j": True} for each in inserts)
 
 
 def test_a_server_that_stays_down_ends_the_run_with_the_cause(launch, configure, gate, tmp_path):
@@ -72,3 +73,26 @@ def test_a_server_that_stays_down_ends_the_run_with_the_cause(launch, configure,
     command.ends_with(1, "the processor failed: MongoDB at", "check that it runs")
     assert not launch.survivors()
     launch.delta("check", "--config", config).ends_with(1, "check that it runs")
+
+
+def test_a_failover_with_chunks_in_flight_loses_nothing(launch, configure, noise, gate, tmp_path):
+    with replica_set(tmp_path) as ((primary, *secondaries), uri):
+        config = configure(storage={"backend": "mongo", "uri": uri}, analysis=GATED_ANALYSES)
+        gate.hold(2)
+        command = launch.run(config)
+        gate.wait_in_flight(uri).close()
+
+        # From here on, writes reach only the primary, and die with it. None may be acknowledged.
+        for server in secondaries:
+            ask(server, "configureFailPoint", "stopReplProducer", mode="alwaysOn")
+        gate.open()
+        is_waiting = {"command.writeConcern": {"$exists": True}, "secs_running": {"$gte": 1}}
+        wait_for(lambda: ask(primary, "currentOp", **is_waiting)["inprog"], "a write to be held up")
+        primary.kill()
+        for server in secondaries:
+            ask(server, "configureFailPoint", "stopReplProducer", mode="off")
+        elect(secondaries)
+
+        command.ends_with(0)
+        with delta.open_run(uri) as run:
+            check_noise_run(run, noise[1])

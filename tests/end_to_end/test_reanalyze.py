@@ -104,6 +104,16 @@ def test_a_run_with_its_arrays_in_files_beside_mongodb(noise, tmp_path, mongo_ur
     assert (tmp_path / "arrays/new/coherence").exists()
     assert not (tmp_path / "arrays/new/samples").exists()
 
+    (tmp_path / "arrays").rename(tmp_path / "moved")
+    with pytest.raises(DeltaError, match=r"arrays/run does not exist.*\?path=FOLDER"):
+        reanalyzed(tmp_path, "new", "newer", mongo_uri, analysis=["coherence"])
+    assert not (tmp_path / "arrays").exists()
+    where = f"{mongo_uri}?path={tmp_path / 'moved'}"
+    settings = {"stft": {"nfft": 64}, "analysis": ["coherence"]}
+    with reanalyzed(tmp_path, "new", "newer", where, **settings) as run:
+        check_noise_run(run, samples)
+    assert (tmp_path / "moved/newer/coherence").exists()
+
 
 def test_a_live_run_is_followed_to_its_end(launch, configure, tmp_path):
     samples = mixed_noise(5, 5400).astype(np.float32)

@@ -161,6 +161,22 @@ def test_a_run_in_mongodb_is_read_exported_and_resumed(launch, folder, mongo_uri
 
 
 @pytest.mark.slow
+def test_a_run_whose_folder_of_arrays_has_moved_is_read_and_resumed(launch, folder, mongo_uri):
+    restore_database(folder / "mongo/files.json", mongo_uri, is_moved=True)
+    with delta.open_run(mongo_uri) as run, pytest.raises(delta.DeltaError, match=r"\?path=FOLDER"):
+        run["coherence"].load()
+    with delta.open_run(f"{mongo_uri}?path={folder}/mongo/arrays") as run:
+        expected.check_array_run(run, n_chunks=2)
+
+    launch.environment["DELTA_MONGO_URI"] = mongo_uri  # The config's storage.path is the new root.
+    generator = launch.role("generator", "files.json")
+    launch.role("processor", "files.json", "--run-id", "files").ends_with(0)
+    generator.ends_with(0)
+    with delta.open_run(mongo_uri) as run:
+        expected.check_array_run(run, n_chunks=4)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["BP4", "BP5", "HDF5"])
 def test_a_processor_reads_a_stream(launch, folder, engine):
     (folder / "sources/ECEI.022289.GT.h5").unlink()
