@@ -275,6 +275,9 @@ class Store(ABC):
         arrays = self.get_many(keys, rows)
         return [None if each is None else each[:, columns.start : columns.stop] for each in arrays]
 
+    def require_arrays(self, run_id: str) -> None:  # noqa: B027  (most stores are in one place)
+        """Raise StoreError if a run's arrays are kept apart, in a place that cannot be found."""
+
     def missing_chunks(self, run_id: str, output: Output, chunks: Iterable[int]) -> set[int]:
         """Return those of the chunks for which a part of an output is absent or of a wrong size.
 

@@ -73,6 +73,7 @@ def open_holder(store: Store, holder: RunReference) -> StoredSamples:
     record = store.record(holder.run_id)
     if record.started != holder.started:
         raise StoreError(f"{holder} has just been replaced by another of that name: try again")
+    store.require_arrays(holder.run_id)
     # The reader is sent to every worker, so it leaves out the timings and the bad channels.
     by_chunk = {
         entry.chunk: Entry(

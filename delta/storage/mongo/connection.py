@@ -1,6 +1,7 @@
 """The connection to MongoDB, which waits for a server that restarts."""
 
 import logging
+import re
 import threading
 import time
 import weakref
@@ -39,7 +40,9 @@ REMEDIES = {
     "SSL handshake failed": "check that it uses TLS, and the URI's tls options",
     "document too large": "use fewer analyses or pairs in one run, or the local store",
 }
-USUAL_REMEDY = "check that it runs, and the URI's address and credentials"
+# What follows this in pymongo's messages is of no use to a reader.
+DETAILS = re.compile(r" \(configured timeouts|, full error|, Topology Description")
+USUAL_REMEDY = "check that it runs, and the URI's address, credentials and options"
 
 Db = Database[Document]
 T = TypeVar("T")
@@ -94,7 +97,7 @@ class Connection:
             try:
                 result = request(self._database())
             except (PyMongoError, BSONError) as error:
-                cause = str(error).split(" (configured timeouts")[0].split(", full error")[0]
+                cause = DETAILS.split(str(error))[0]
                 remedy = next((r for text, r in REMEDIES.items() if text in cause), USUAL_REMEDY)
                 message = f"MongoDB at {self} failed ({cause}): {remedy}"
                 if not self._is_outage(error):

@@ -219,6 +219,10 @@ class MongoStore(Store):
         """Read the same rows and columns of several chunks, with at most two queries."""
         return self._read_arrays(keys, rows, columns)
 
+    def require_arrays(self, run_id: str) -> None:
+        """Raise StoreError if the run's arrays are files, and their folder is not found."""
+        self._root(run_id)
+
     def missing_chunks(self, run_id: str, output: Output, chunks: Iterable[int]) -> set[int]:
         """Return the chunks that lack a true document in `results`, a file or a GridFS piece."""
         keys = [PartKey(run_id, output, c, part) for c in chunks for part in range(output.n_parts)]
@@ -244,7 +248,7 @@ class MongoStore(Store):
     def find_damage(self, run_id: str) -> list[Damage]:
         """Return what is damaged in the run's document and its ledger, if its folder is there."""
         damage = self._runs.find_damage(run_id)
-        self._root(run_id)
+        self.require_arrays(run_id)
         return damage
 
     def repair(self, run_id: str) -> None:
