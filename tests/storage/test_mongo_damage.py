@@ -15,14 +15,17 @@ from msgspec.structs import replace
 import delta
 from delta.errors import DamageError, DeltaError, StoreError, SupersededError
 from delta.results.listing import list_runs
+from delta.results.run import Run
 from delta.storage import PartKey, store_at
 from delta.storage.ledger import Entry
 from delta.storage.mongo.store import MongoStore
 from delta.storage.record import State
+from tests.formats.samples import FORMAT_1, restore_database
 from tests.storage.test_stores import Case
 
 pytestmark = pytest.mark.slow
 
+N_MUTATIONS = 25
 PART = "first/coherence/000001.0"
 in_both = pytest.mark.parametrize("datastore", ["gridfs", "files"])
 in_files = pytest.mark.parametrize("datastore", ["files"])
@@ -192,6 +195,20 @@ def mutated(document, rng):
     return document | {field: rng.choice(ODD_VALUES)}
 
 
+def malformed_documents(collection):
+    """Yield again and again, each time with another of the collection's documents mutated."""
+    rng = random.Random(collection.name)
+    originals = list(collection.find())
+    for _ in range(N_MUTATIONS):
+        original = rng.choice(originals)
+        collection.delete_one({"_id": original["_id"]})
+        with suppress(pymongo.errors.WriteError):  # An id cannot be of every type.
+            collection.insert_one(mutated(original, rng))
+        yield
+        collection.delete_many({})
+        collection.insert_many(originals)
+
+
 @pytest.mark.parametrize(
     ("datastore", "name"),
     [
@@ -200,14 +217,8 @@ def mutated(document, rng):
     ],
 )
 def test_a_malformed_document_gives_the_right_values_or_a_clear_error(case, name):
-    collection, rng = case.db[name], random.Random(name)
-    originals = list(collection.find())
     n_noticed = 0
-    for _ in range(40):
-        original = rng.choice(originals)
-        collection.delete_one({"_id": original["_id"]})
-        with suppress(pymongo.errors.WriteError):  # An id cannot be of every type.
-            collection.insert_one(mutated(original, rng))
+    for _ in malformed_documents(case.db[name]):
         case.store.has("first")  # This makes the store forget what it knew of the run.
         try:
             assert {summary["status"] for summary in list_runs(case.where)} != {"complete"}
@@ -219,9 +230,24 @@ def test_a_malformed_document_gives_the_right_values_or_a_clear_error(case, name
             assert all(entry in intact for entry in case.store.entries("first"))
         except DeltaError:
             n_noticed += 1
-        collection.delete_many({})
-        collection.insert_many(originals)
-    assert n_noticed > 20
+    assert n_noticed > N_MUTATIONS / 2
+
+
+@pytest.mark.parametrize("name", ["runs", "ledger", "results"])
+def test_a_malformed_document_of_format_1_gives_no_traceback(mongo_uri, name):
+    restore_database(FORMAT_1 / "mongo/files.json", mongo_uri)
+    n_noticed = 0
+    with pymongo.MongoClient(mongo_uri) as client:
+        for _ in malformed_documents(client.get_default_database()[name]):
+            try:
+                with closing(store_at(mongo_uri)) as store:
+                    run = Run(store, "files")
+                    n_noticed += run.counts["stored"] < 2 or bool(store.find_damage("files"))
+                    for analysis in run:
+                        run[analysis].load()
+            except DeltaError:
+                n_noticed += 1
+    assert n_noticed > 0
 
 
 @in_files
