@@ -1,14 +1,22 @@
 """The undelivered chunks in a live stream's spool: where they are, and how a sender gets them."""
 
+import logging
 from contextlib import suppress
 from pathlib import Path
 
+from msgspec import Struct
+
 from delta.config.hops import stream_name_prefix
 from delta.config.settings import Config
-from delta.model.chunkset import NO_CHUNKS, ChunkSet
-from delta.model.messages import ChunkData, End
+from delta.model.checksums import add_checksum
+from delta.model.chunkset import MAX_CHUNKS, NO_CHUNKS, ChunkSet
+from delta.model.messages import ChunkData, End, MalformedError
+from delta.model.stored_messages import decode_stored
+from delta.transport.message_files import read_small_file
 from delta.transport.sender import ChunkSupplier
-from delta.transport.spool import HEADER, Spool
+from delta.transport.spool import Spool
+
+log = logging.getLogger(__name__)
 
 LENGTH_FILE = "length"
 
@@ -17,6 +25,12 @@ NOT_CLOSED_REASON = "the producer ended without closing its stream"
 CHUNK_GONE_REASON = (
     "the producer no longer has the samples: a receiver has acked them, or they were lost in a kill"
 )
+
+
+class _Length(Struct):
+    """The JSON object in the file `length`."""
+
+    n_samples: int
 
 
 def spool_folder(config: Config, stream_id: str) -> Path:
@@ -30,7 +44,11 @@ def find_spools(config: Config, *, of_any_shot: bool = False) -> list[Path]:
     Sorting by name gives that order, because a stream's id starts with the time.
     """
     prefix = spool_folder(config, "")
-    folders = sorted(path.parent for path in prefix.parent.glob(f"*.live-*/{HEADER}"))
+    files = (
+        *prefix.parent.glob("*.live-*/header*.json"),
+        *prefix.parent.glob("*.live-*/*.samples"),
+    )
+    folders = sorted({path.parent for path in files})
     return [folder for folder in folders if of_any_shot or folder.name.startswith(prefix.name)]
 
 
@@ -44,7 +62,7 @@ def record_length(spool: Spool, n_samples: int) -> None:
         path.touch()
         # The file is overwritten and never truncated, so that a kill cannot leave it empty.
         with path.open("r+b") as file:
-            file.write(b"%20d" % n_samples)
+            file.write(add_checksum(b'{"n_samples":%20d}' % n_samples))
 
 
 def infer_end(spool: Spool) -> End:
@@ -52,13 +70,31 @@ def infer_end(spool: Spool) -> End:
 
     The stream reaches to its recorded length or to its last spooled chunk, whichever is later.
     """
+    reason = spool.end_damage or NOT_CLOSED_REASON
+    try:
+        return spool.end_after_last_chunk(reason, _read_length(spool))
+    except MalformedError as error:
+        damage = f"{spool.folder / LENGTH_FILE} is damaged ({error})"
+        log.warning("%s", damage)
+        return spool.end_after_last_chunk(f"{reason}; later chunks may be lost, since {damage}")
+
+
+def _read_length(spool: Spool) -> int:
+    """Return the recorded length, or 0 if there is none. Raise MalformedError if it is damaged."""
     assert spool.header
-    n_samples = 0
-    with suppress(OSError, ValueError):
-        n_samples = int((spool.folder / LENGTH_FILE).read_bytes())
-    if spool.chunks and (last := spool.get(spool.chunks.extent - 1)):
-        n_samples = max(n_samples, last.chunk.first_sample + last.chunk.n_samples)
-    return End.of(spool.header.timebase.with_length(n_samples), [], NOT_CLOSED_REASON)
+    try:
+        data = read_small_file(spool.folder / LENGTH_FILE, max_bytes=100)
+    except OSError:
+        return 0
+    if not data:  # A kill came just after the file was made.
+        return 0
+    if spool.header.version == 1 and data.strip().isdigit():
+        n_samples = int(data)
+    else:
+        n_samples = decode_stored(data, _Length, is_required=True).n_samples
+    if n_samples > MAX_CHUNKS * spool.header.timebase.chunk_size:
+        raise MalformedError("no stream is that long")
+    return n_samples
 
 
 class Backlog(ChunkSupplier):
@@ -91,9 +127,6 @@ class Backlog(ChunkSupplier):
             return chunk_data
         if end is None or self.header is None:
             return None
-        if covered.extent > end.n_chunks:  # An inferred end may fall short of what was delivered.
-            n_samples = covered.extent * self.header.timebase.chunk_size
-            end = End(covered.extent, n_samples, end.gaps, end.reason)
         return self._spool.end_with_gaps(end, covered, CHUNK_GONE_REASON)
 
     def make_room_for(self, waiting: int) -> None:

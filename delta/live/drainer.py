@@ -68,13 +68,14 @@ class RingDrainer(Backlog):
         reason : str or None
             Why the stream ended early, or None if it was closed normally.
         """
-        if not self._state.samples_written:
+        n_samples = self._state.samples_written
+        self._ring.barrier()
+        if not n_samples:
             return
         if self.header is None:
             self.header = self._begin_stream()
             self.wakeup.set()
         timebase = self.header.timebase
-        n_samples = self._state.samples_written
         if not has_ended:
             n_samples -= n_samples % timebase.chunk_size
         if n_samples > self._n_samples:
@@ -151,6 +152,7 @@ class RingDrainer(Backlog):
             if index not in self.acked and not self._evict(index, is_final):
                 break
             with self._release_lock:
+                self._ring.barrier()  # The slot has been read before the producer may write it.
                 self._state.n_released = index + 1
         self._spool.discard(self.acked)  # A chunk may have been acked while it was being spooled.
         self._update_counts()
@@ -185,9 +187,10 @@ class RingDrainer(Backlog):
         state = self._state
         state.n_delivered = len(self.acked)
         state.n_spooled = len(self._spool.chunks)
-        corrupt = self._spool.corrupt - self.acked
+        corrupt = (self._spool.corrupt | self._spool.vanished) - self.acked
         if corrupt and not state.loss_reason:
-            state.loss_reason = encode_text_field(f"they were corrupt in {self._spool.folder}")
+            fault = "corrupt in" if corrupt & self._spool.corrupt else "deleted from"
+            state.loss_reason = encode_text_field(f"they were {fault} {self._spool.folder}")
         state.n_lost = self._n_lost_before_restart + len((self._dropped | corrupt) - self.acked)
 
     def _gaps(self) -> list[Gap]:

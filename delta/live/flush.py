@@ -47,6 +47,10 @@ def flush(config: Config, stop: Stop) -> None:
 def _send_spool(folder: Path, config: Config, stop: Stop) -> None:
     """Send the stream in one spool folder, and then delete the folder."""
     with closing(Spool(folder, "spool.path")) as spool:
+        if spool.header_damage:
+            raise InputError(
+                f"{spool.header_damage}, and no copy is intact: restore it, or delete {folder}"
+            )
         if spool.header is None:  # Its sender process has delivered it in the meantime.
             return
         log.info("sending %s, which holds %s", folder, format_chunk_count(len(spool.chunks)))
@@ -58,6 +62,8 @@ def _send_spool(folder: Path, config: Config, stop: Stop) -> None:
         spool.remove()
     remove_if_empty(folder.parent)
     log.info("sent %s", format_chunk_count(delivery.n_sent))
-    if corrupt := spool.corrupt - delivery.have:
-        raise StoreError(f"{corrupt} had become corrupt in {folder}: check that disk")
+    if corrupt := (spool.corrupt | spool.vanished) - delivery.have:
+        raise StoreError(
+            f"{corrupt} had become corrupt or had vanished in {folder}: check that disk"
+        )
     delivery.require_no_failure()

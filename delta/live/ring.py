@@ -5,6 +5,7 @@ Both processes hold the memory open, so its content survives the death of either
 
 import ctypes
 import mmap
+import os
 from typing import Any
 
 import numpy as np
@@ -14,12 +15,15 @@ from delta.model.messages import Header
 from delta.runtime.machine import PAGE_BYTES
 
 TEXT_FIELD_BYTES = 1200
+# PyDLL keeps the GIL, so that a barrier does not hand the producer's turn to another thread.
+_LIBC = ctypes.PyDLL(None, use_errno=True)
 
 
 class RingState(ctypes.Structure):
     """The counters, flags and messages that the two processes share, in the ring's first page.
 
-    Only one process writes each field, so no field needs a lock.
+    Only one process writes each field, so no field needs a lock. `Ring.barrier` keeps the fields
+    `samples_written`, `is_closed` and `n_released` in order with the data that they stand for.
 
     Attributes
     ----------
@@ -39,6 +43,8 @@ class RingState(ctypes.Structure):
         Why chunks were lost.
     processor_failure : bytes
         The processor's report of the chunks that it could not process, if there are any.
+    semaphore, has_semaphore
+        Room for the C library's `sem_t`, and whether the producer has set that up.
     """
 
     _fields_ = (
@@ -55,6 +61,9 @@ class RingState(ctypes.Structure):
         ("is_delivered", ctypes.c_int64),
         ("loss_reason", ctypes.c_char * TEXT_FIELD_BYTES),
         ("processor_failure", ctypes.c_char * TEXT_FIELD_BYTES),
+        # `Ring` uses these.
+        ("semaphore", ctypes.c_int64 * 8),
+        ("has_semaphore", ctypes.c_int64),
     )
 
 
@@ -72,6 +81,25 @@ class Ring:
         flags = mmap.MAP_SHARED | getattr(mmap, "MAP_POPULATE", 0)
         self._memory = mmap.mmap(descriptor, 0, flags)
         self.state = RingState.from_buffer(self._memory)
+        self._semaphore = ctypes.byref(self.state.semaphore)
+        if not self.state.has_semaphore:  # This is the producer, before it starts its sender.
+            if _LIBC.sem_init(self._semaphore, 1, 0):
+                raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+            self.state.has_semaphore = True
+
+    def barrier(self) -> None:
+        """Keep this process's reads and writes from passing this point, as Arm would let them.
+
+        One process calls it before it writes a count, and the other after it has read that count.
+        The second then sees all that the first did before.
+
+        POSIX has both calls synchronise memory: the post releases, and the wait acquires. If the
+        reader's post came before the writer's wait, it could not have seen the count. So the
+        writer's post comes before the reader's wait. Neither call blocks or enters the kernel, so
+        a process that is killed or frozen here cannot hold the other up, as it could with a lock.
+        """
+        _LIBC.sem_post(self._semaphore)
+        _LIBC.sem_trywait(self._semaphore)
 
     def slots(self, header: Header) -> NDArray[Any]:
         """Return a view of the slots for a stream's chunks, shaped (slot, channel, time).

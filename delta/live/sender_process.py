@@ -28,6 +28,7 @@ from delta.runtime.status_events import Failed, Ready, StatusEvent, encode_event
 from delta.runtime.stop import STOP_SIGNALS, Stop
 from delta.transport.addresses import PortInUseError
 from delta.transport.endpoints import open_sender
+from delta.transport.files.sender import OccupiedError
 from delta.transport.spool import Spool
 
 log = logging.getLogger("delta.live")
@@ -80,6 +81,7 @@ class SenderProcess:
 
     def __init__(self, config: SenderConfig, ring: Ring, spool: Spool) -> None:
         self._config = config
+        self._ring = ring
         self._state = ring.state
         self._spool = spool
         self._drainer = RingDrainer(ring, spool, config.header)
@@ -144,6 +146,12 @@ class SenderProcess:
                 if str(error) != last_warning:
                     last_warning = str(error)
                     log.warning("spooling, since %s", last_warning)
+                # Only a receiver that deletes what it has stored will ever free the folder.
+                is_hopeless = (
+                    isinstance(error, OccupiedError) and not self._config.hop.settings.delete_stored
+                )
+                if is_hopeless and self._drainer.end:
+                    return
                 self._stop.wait(seconds=RETRY_AFTER_S)
 
     def _drain_until_stopped(self) -> None:
@@ -155,6 +163,7 @@ class SenderProcess:
             while True:
                 is_orphan = os.getppid() != self._config.producer_pid
                 is_closed = bool(state.is_closed)
+                self._ring.barrier()
                 has_ended = is_closed or is_orphan
                 reason = (state.close_reason.decode() or None) if is_closed else NOT_CLOSED_REASON
                 if has_ended and not state.samples_written:

@@ -151,6 +151,7 @@ class Stream:
         1
         """
         samples, slots = self._validate_block(block)
+        assert self._ring
         state = self._state
         n_slots, _, chunk_size = slots.shape
         n_samples = samples.shape[1]
@@ -162,9 +163,13 @@ class Stream:
                 while index - state.n_released >= n_slots:
                     time.sleep(WAIT_FOR_DISK_S)
                     self._restart_sender_if_dead()
+                self._ring.barrier()
             count = min(chunk_size - offset, n_samples - start)
             slots[index % n_slots, :, offset : offset + count] = samples[:, start : start + count]
-            # The count comes after the copy, because the sender process may read at once.
+            # The count comes after the copy, because the sender process may read at once. It reads
+            # only whole chunks until the stream ends, so only those need a barrier.
+            if offset + count == chunk_size:
+                self._ring.barrier()
             state.samples_written += count
             start += count
 
@@ -263,6 +268,8 @@ class Stream:
         self._is_closed = True
         state = self._state
         state.close_reason = encode_text_field(reason or "")
+        assert self._ring
+        self._ring.barrier()
         state.is_closed = True
         with self._resources:
             while self._sender.wait():  # Any status but 0 means that it did not finish.

@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 
 from delta.analysis.shot_plan import check_config
-from delta.config.hops import hops, stream_name_prefix
+from delta.config.hops import Hop, hops, stream_name_prefix
 from delta.config.senders import require_one_sender
 from delta.config.settings import Config
 from delta.errors import InputError
@@ -64,8 +64,7 @@ def run_middleman(
         folder = spool_folder or _default_spool_folder(config)
         max_bytes = config.spool.max_gb * 1e9
         spool = stack.enter_context(closing(Spool(folder, "spool.path", max_bytes)))
-        if not (spool.chunks or spool.end):  # At most a header is here, and the generator has it.
-            spool.remove()
+        _recover_spool(spool, upstream)
         if spool.chunks:
             log.info("%s holds %s, %s", folder, spool.chunks, format_bytes(spool.nbytes))
         _log_other_spools(folder)
@@ -100,6 +99,20 @@ def run_middleman(
 
     log.info("relayed %s", format_chunk_count(sender.delivery.n_sent))
     sender.delivery.require_no_failure()
+
+
+def _recover_spool(spool: Spool, upstream: Hop) -> None:
+    """Make up for a damaged end in a spool from an earlier start, or clear an empty spool."""
+    if spool.header_damage:
+        log.warning("%s, so its sender must offer the stream again", spool.header_damage)
+    elif spool.header and spool.end_damage:
+        timebase = spool.header.timebase
+        if not timebase.is_live:
+            spool.end = End.of(timebase, [])
+        elif upstream.is_network or upstream.settings.delete_stored:  # The end will not come again.
+            spool.end = spool.end_after_last_chunk(spool.end_damage)
+    elif not (spool.chunks or spool.end):  # At most a header is here, and the generator has it.
+        spool.remove()
 
 
 def _store_and_forward(

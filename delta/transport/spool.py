@@ -2,22 +2,21 @@
 
 import errno
 import logging
-import re
 import shutil
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
-from typing import cast
 
 import numpy as np
 from msgspec.structs import replace
 
+from delta.config.placement import AffinitySettings
 from delta.errors import InputError, LinkError, StoreError
 from delta.model import messages
 from delta.model.chunkset import NO_CHUNKS, ChunkSet
 from delta.model.formatting import format_bytes
-from delta.model.messages import ChunkData, ChunkMeta, Codec, Compressed, End, Gap, Header, Message
+from delta.model.messages import ChunkData, End, Gap, Header, MalformedError
 from delta.runtime.files import (
     locked,
     make_folder,
@@ -26,13 +25,21 @@ from delta.runtime.files import (
     require_writable_folder,
     write_durably,
 )
+from delta.transport.compression.blosc import Compressor
+from delta.transport.message_files import read_small_file
+from delta.transport.spool_files import (
+    CHUNK_FILE,
+    CORRUPT_FILE,
+    END_FILES,
+    HEADER_FILES,
+    chunk_file_name,
+    chunk_limit,
+    parse_chunk_file_name,
+    read_copies,
+    write_copies,
+)
 
 log = logging.getLogger(__name__)
-
-# These are the names of the files in the folder.
-HEADER = "header.json"
-END = "end.json"
-CHUNK_FILE = re.compile(r"(\d{6})-([0-9a-f]{16})(?:-(\d{1,9})-(lz4|zstd)-([0-9a-f]{16}))?\.samples")
 
 
 class SpoolFullError(StoreError):
@@ -48,8 +55,10 @@ class Spool:
     ----------
     chunks, nbytes
         The chunks that are in the folder, and their total size.
-    corrupt
-        The chunks that were discarded because the disk had damaged them.
+    corrupt, vanished
+        The chunks that were discarded because their files were damaged, or had gone.
+    header_damage, end_damage
+        Why no copy of the header, or of the end, can be read. None if one can, or there is none.
     min_chunks
         How many chunks the spool takes even if they exceed `max_bytes`.
     """
@@ -63,24 +72,36 @@ class Spool:
         self.min_chunks = 1
         self.header: Header | None = None
         self.end: End | None = None
+        self.header_damage: str | None = None
+        self.end_damage: str | None = None
         self.chunks = NO_CHUNKS
         self.corrupt = NO_CHUNKS
+        self.vanished = NO_CHUNKS
         self.nbytes = 0
         self._files: dict[int, tuple[str, int]] = {}  # It has each chunk's file name and size.
+        self._found = NO_CHUNKS  # These were here already, so their names may be damaged too.
+        self._is_locked = False
         self._lock = threading.Lock()
         with ExitStack() as self._folder_lock, self._translating_errors():
-            if (folder / HEADER).exists():
+            if any((folder / name).exists() for name in HEADER_FILES) or self._chunk_files():
                 self._open()
             self._folder_lock = self._folder_lock.pop_all()
 
     def begin(self, header: Header) -> None:
-        """Create and lock the folder, and write the stream's header into it."""
+        """Create and lock the folder, and write the stream's header into it.
+
+        Chunks that have lost their header are kept, if what is left of it names this stream.
+        """
         with self._translating_errors():
             make_folder(self.folder)
             self._lock_folder()
-            self._delete_leftovers()
-            write_durably(self.folder / HEADER, messages.encode(header))
-        self.header = header
+            is_mended = self._damaged_header_names(header.identity)
+            if not is_mended:
+                self._delete_leftovers()
+            write_copies(self.folder, HEADER_FILES, header)
+            self._load(header)
+        if is_mended:
+            log.info("%s has its header again, from the sender", self.folder)
 
     def put(self, chunk_data: ChunkData) -> None:
         """Write a chunk unless it is there already. Raise SpoolFullError if it does not fit."""
@@ -93,38 +114,63 @@ class Spool:
                 f"the spool {self.folder} has reached {format_bytes(self._max_bytes)}: "
                 "raise spool.max_gb"
             )
-        name = _file_name(chunk_data.chunk)
+        name = chunk_file_name(chunk_data.chunk)
         with self._translating_errors():
             write_durably(self.folder / name, chunk_data.payload.data)
         with self._lock:
             self._files[index] = name, nbytes
             self.chunks = self.chunks | ChunkSet.of(index)
             self.nbytes = self.nbytes + nbytes
+            self._found -= ChunkSet.of(index)
+        if index in self.corrupt:
+            self.corrupt -= ChunkSet.of(index)
+            with self._translating_errors():
+                self._corrupt_path(index).unlink(missing_ok=True)
 
     def get(self, index: int) -> ChunkData | None:
         """Read a chunk. Return None if it is absent, or is corrupt and has now been discarded."""
-        header = self.header
         (name, nbytes) = self._files.get(index, (None, 0))
-        if header is None or name is None:
+        if self.header is None or name is None:
             return None
-        chunk_data = None
-        with self._translating_errors(), suppress(FileNotFoundError):
-            payload = np.fromfile(
-                self.folder / name, np.uint8, min(nbytes, messages.MAX_CHUNK_BYTES)
-            )
-            chunk_data = ChunkData.unpack(header, _parse_file_name(name, nbytes, header), payload)
+        with self._translating_errors():
+            chunk_data = self._read_chunk(self.header, name, nbytes)
         if chunk_data is None and index in self.chunks:
-            log.warning("chunk %d is corrupt in the spool %s", index, self.folder)
+            is_there = (self.folder / name).exists()
+            fault = "is corrupt in" if is_there else "has vanished from"
+            log.warning("chunk %d %s the spool %s", index, fault, self.folder)
+            if is_there:
+                self.corrupt |= ChunkSet.of(index)
+                with suppress(OSError):
+                    self._corrupt_path(index).touch()
+            else:
+                self.vanished |= ChunkSet.of(index)
             self.discard(ChunkSet.of(index))
-            self.corrupt |= ChunkSet.of(index)
         return chunk_data
+
+    def end_after_last_chunk(self, reason: str, min_samples: int = 0) -> End:
+        """Return an end for a live stream that lacks one, after the last chunk that is known."""
+        assert self.header
+        timebase = self.header.timebase
+        while self.chunks and not (last := self.get(self.chunks.extent - 1)):
+            pass  # That chunk was corrupt, and has been discarded.
+        n_samples = last.chunk.first_sample + last.chunk.n_samples if self.chunks and last else 0
+        n_samples = max(n_samples, min_samples)
+        # A damaged name can give any number, so a corrupt chunk counts only if it comes next.
+        while timebase.with_length(n_samples).n_chunks in self.corrupt:
+            n_samples += timebase.chunk_size
+        return End.of(timebase.with_length(n_samples), [], reason)
 
     def end_with_gaps(self, end: End, covered: ChunkSet, reason_if_absent: str) -> End:
         """Return `end` with a gap, and its reason, for every chunk that is not in `covered`."""
+        if self.header and covered.extent > end.n_chunks and self.header.timebase.is_live:
+            # An inferred end may fall short of what was delivered.
+            n_samples = covered.extent * self.header.timebase.chunk_size
+            end = replace(end, n_chunks=covered.extent, n_samples=n_samples)
         missing = ChunkSet.below(end.n_chunks) - covered - end.lost
         causes = {
             f"corrupt in the spool {self.folder}": missing & self.corrupt,
-            reason_if_absent: missing - self.corrupt,
+            f"deleted from the spool {self.folder}": missing & self.vanished - self.corrupt,
+            reason_if_absent: missing - self.corrupt - self.vanished,
         }
         gaps = [Gap(chunks.ranges(), reason) for reason, chunks in causes.items() if chunks]
         return replace(end, gaps=[*end.gaps, *gaps])
@@ -141,7 +187,7 @@ class Spool:
     def put_end(self, end: End) -> None:
         """Write the stream's end."""
         with self._translating_errors():
-            write_durably(self.folder / END, messages.encode(end))
+            write_copies(self.folder, END_FILES, end)
         self.end = end
 
     def remove(self) -> None:
@@ -149,7 +195,8 @@ class Spool:
         with self._translating_errors():
             if self.header is not None:
                 # The header goes first, because it is what makes the folder a spool.
-                (self.folder / HEADER).unlink()
+                for name in HEADER_FILES:
+                    (self.folder / name).unlink(missing_ok=True)
                 shutil.rmtree(self.folder)
             elif self.folder.is_dir():  # An earlier removal was cut short.
                 self._lock_folder()
@@ -160,41 +207,96 @@ class Spool:
         self.chunks = NO_CHUNKS
         self.nbytes = 0
         self._files.clear()
-        self._folder_lock.close()
+        self.close()
 
     def close(self) -> None:
         """Release the folder's lock, and keep its files."""
         self._folder_lock.close()
+        self._is_locked = False
 
     def _open(self) -> None:
         """Lock a spool that is already there, and list what it holds."""
         self._lock_folder()
-        header = self._read_message(HEADER)
-        end = self._read_message(END) if (self.folder / END).exists() else None
-        if not (isinstance(header, Header) and isinstance(end, End | None)):
-            raise InputError(f"{self.folder} is not a spool: delete it, or change {self._key}")
-        for path in self.folder.iterdir():
-            if match := CHUNK_FILE.fullmatch(path.name):
-                self._files[int(match[1])] = path.name, path.stat().st_size
-        self.header = header
-        self.end = end
-        self.chunks = ChunkSet.of(*self._files)
+        try:
+            header = read_copies(self.folder, HEADER_FILES, Header)
+        except MalformedError as error:
+            self.header_damage = str(error)
+            return
+        except LinkError as error:
+            raise InputError(f"{self.folder} cannot be used: {error}") from None
+        if header:
+            self._load(header)
+        elif self._chunk_files():
+            self.header_damage = f"{self.folder / HEADER_FILES[0]} is missing"
+
+    def _load(self, header: Header) -> None:
+        """Take the stream's header, read its end, and list its chunks."""
+        try:
+            self.end = read_copies(self.folder, END_FILES, End, header)
+        except LinkError as error:
+            log.warning("%s", error)
+            self.end_damage = str(error)
+        for path in self._chunk_files():
+            nbytes = path.stat().st_size
+            if not (chunk := parse_chunk_file_name(path.name, nbytes, header)):
+                log.warning("%s is passed over, since it is not named as a chunk is", path)
+            # If damage has given two files the same number, the intact one counts.
+            elif chunk.index not in self._files or self._read_chunk(header, path.name, nbytes):
+                self._files[chunk.index] = path.name, nbytes
+        self.chunks = self._found = ChunkSet.of(*self._files)
         self.nbytes = sum(nbytes for _, nbytes in self._files.values())
+        marks = (CORRUPT_FILE.fullmatch(path.name) for path in self.folder.iterdir())
+        marked = ChunkSet.of(*(int(mark[1]) for mark in marks if mark))
+        self.corrupt = marked & ChunkSet.below(chunk_limit(header)) - self.chunks
+        self.header = header
+        self.header_damage = None
+
+    def _read_chunk(self, header: Header, name: str, nbytes: int) -> ChunkData | None:
+        """Read and check a chunk's file. Return None if it is damaged or has gone."""
+        try:
+            payload = np.fromfile(
+                self.folder / name, np.uint8, min(nbytes, messages.MAX_CHUNK_BYTES)
+            )
+        except OSError as error:
+            if error.errno in (errno.ENOENT, errno.EIO):
+                return None
+            raise
+        chunk = parse_chunk_file_name(name, nbytes, header)
+        chunk_data = chunk and ChunkData.unpack(header, chunk, payload)
+        if chunk_data and chunk_data.chunk.compressed and chunk_data.chunk.index in self._found:
+            # Only the samples show whether their count and their checksum in the name are right.
+            with closing(Compressor(AffinitySettings())) as compressor:
+                return compressor.decompress(header, chunk_data) and chunk_data
+        return chunk_data
+
+    def _chunk_files(self) -> list[Path]:
+        return sorted(filter(Path.is_file, self.folder.glob("*.samples")))
+
+    def _corrupt_path(self, index: int) -> Path:
+        return self.folder / f"{index:06d}.corrupt"
+
+    def _damaged_header_names(self, identity: str) -> bool:
+        """Return whether the header is lost, but a damaged copy of it still has this identity."""
+        for name in HEADER_FILES if self.header_damage else ():
+            with suppress(FileNotFoundError, MalformedError):
+                if f'"{identity}"'.encode() in read_small_file(self.folder / name):
+                    return True
+        return False
 
     def _lock_folder(self) -> None:
-        self._folder_lock.enter_context(locked(self.folder, f"end that one, or change {self._key}"))
+        if not self._is_locked:
+            remedy = f"end that one, or change {self._key}"
+            self._folder_lock.enter_context(locked(self.folder, remedy))
+            self._is_locked = True
         remove_partial_files(self.folder)
 
     def _delete_leftovers(self) -> None:
+        """Delete the files of a stream whose header is lost, and leave all others."""
         for leftover in self.folder.iterdir():
-            if leftover.name == END or CHUNK_FILE.fullmatch(leftover.name):
+            name = leftover.name
+            is_chunk = CHUNK_FILE.fullmatch(name) or CORRUPT_FILE.fullmatch(name)
+            if (is_chunk or name in (*HEADER_FILES, *END_FILES)) and not leftover.is_dir():
                 leftover.unlink()
-
-    def _read_message(self, name: str) -> Message:
-        try:
-            return messages.decode((self.folder / name).read_bytes())
-        except LinkError as error:
-            raise InputError(f"{self.folder / name} cannot be used: {error}") from None
 
     @contextmanager
     def _translating_errors(self) -> Iterator[None]:
@@ -207,20 +309,3 @@ class Spool:
                 f"cannot use {self.folder} ({error.strerror or error}): "
                 f"mend that, or change {self._key}"
             ) from None
-
-
-def _file_name(chunk: ChunkMeta) -> str:
-    compressed = chunk.compressed
-    suffix = f"-{chunk.n_samples}-{compressed.codec}-{compressed.checksum}" if compressed else ""
-    return f"{chunk.index:06d}-{chunk.checksum}{suffix}.samples"
-
-
-def _parse_file_name(name: str, nbytes: int, header: Header) -> ChunkMeta:
-    match = CHUNK_FILE.fullmatch(name)
-    assert match
-    index = int(match[1])
-    compressed = Compressed(cast(Codec, match[4]), match[5]) if match[4] else None
-    n_samples = int(match[3]) if compressed else nbytes // header.chunk_bytes(1)
-    return ChunkMeta(
-        index, header.timebase.chunk(index).first_sample, n_samples, match[2], compressed
-    )

@@ -2,17 +2,24 @@
 
 from pathlib import Path
 
-import msgspec
 from msgspec import Struct
 
 from delta.config.settings import Config
 from delta.errors import InputError, StoreError
+from delta.model.messages import MalformedError
+from delta.model.stored_messages import decode_stored, encode_stored
 from delta.runtime.files import require_writable_folder, write_durably
 
-VERSION = 1
+VERSION = 2  # Version 1 has no checksum.
 
 
-class _Content(Struct):
+class _Version(Struct):
+    """The one field that every version of a journal has."""
+
+    version: int
+
+
+class _Content(Struct, forbid_unknown_fields=True):
     """The JSON object in a journal's file."""
 
     version: int
@@ -31,22 +38,23 @@ class Journal:
         journal has empty strings instead.
     """
 
-    def __init__(self, config: Config, role: str) -> None:
+    def __init__(self, config: Config, role: str, kind: str = "finished") -> None:
+        """Read the role's journal. A `kind` other than "finished" names another list of shots."""
         owner = f"{role}.{config.sender}" if config.sender else role
-        self.path = Path(config.spool.path, f"{owner}.finished.json")
+        self.path = Path(config.spool.path, f"{owner}.{kind}.json")
         self.shots: dict[int, str] = {}
         require_writable_folder(self.path.parent, "spool.path")
         try:
-            content = msgspec.json.decode(self.path.read_bytes(), type=_Content)
+            data = self.path.read_bytes()
+            if (version := decode_stored(data, _Version).version) > VERSION:
+                raise InputError(f"{self.path} has version {version}: install a newer release")
+            self.shots = decode_stored(data, _Content, is_required=version != 1).shots
         except FileNotFoundError:
             return
-        except (OSError, msgspec.DecodeError) as error:
+        except (OSError, MalformedError) as error:
             raise InputError(
                 f"cannot read {self.path} ({error}): delete it to go through every shot again"
             ) from None
-        if content.version != VERSION:
-            raise InputError(f"{self.path} has version {content.version}: install a newer release")
-        self.shots = content.shots
 
     def write(self, shots: dict[int, str]) -> None:
         """Replace the finished shots, and write the file durably if they have changed."""
@@ -54,7 +62,7 @@ class Journal:
             # This comes first, so that a full disk does not have one shot sent over and over.
             self.shots = shots
             try:
-                write_durably(self.path, msgspec.json.encode(_Content(VERSION, shots)))
+                write_durably(self.path, encode_stored(_Content(VERSION, shots)))
             except OSError as error:
                 raise StoreError(
                     f"cannot write {self.path} ({error.strerror}): fix that, or a restart will "

@@ -196,6 +196,6 @@ def check_random_history(seed, share_of_faults):
                 assert max(world.times_stored.values(), default=0) <= 1
                 assert len(world.working) + len(world.stored) <= WINDOW
             assert world.ledger == world.promised == ALL
-            assert [path.name for path in Path(folder).iterdir()] == ["header.json"]
+            assert [path.name for path in Path(folder).iterdir()] == sorted(HEADER_FILES)
         finally:
             world.close()

@@ -44,7 +44,7 @@ def test_a_journal_keeps_its_order_over_a_restart_and_belongs_to_one_role(config
 
 
 @pytest.mark.parametrize(
-    ("text", "remedy"), [("{", "delete it"), ('{"version": 2, "shots": {}}', "newer release")]
+    ("text", "remedy"), [("{", "delete it"), ('{"version": 3, "shots": {}}', "newer release")]
 )
 def test_an_unusable_journal_is_refused(config, text, remedy):
     journal = Journal(config.watcher.template, "generator")

@@ -13,6 +13,10 @@ from delta.transport.outages import OutageError
 from delta.transport.sender import ChunkSupplier, Sender, wait_for_header
 
 
+class OccupiedError(InputError):
+    """A file engine's folder holds another stream."""
+
+
 class FolderSender(Sender):
     """A sender that locks its output folder, and refuses one that holds another stream."""
 
@@ -40,7 +44,7 @@ class FolderSender(Sender):
     def _write_stream(self, header: Header, supplier: ChunkSupplier) -> None:
         """Write the header, the missing chunks and the end into the locked folder."""
 
-    def _occupied_error(self) -> InputError:
-        return InputError(
+    def _occupied_error(self) -> OccupiedError:
+        return OccupiedError(
             f"{self.hop.folder} holds another stream: delete it, or change {self.hop.key}.path"
         )
