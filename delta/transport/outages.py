@@ -22,6 +22,10 @@ class HelperKilledError(TransferError):
     """Something has killed a helper process. A new one may succeed."""
 
 
+class OverdueError(TransferError):
+    """A helper process has not read or written a step of a file in time."""
+
+
 def unexpected_message(message: object) -> OutageError:
     """Return the error for a message that the protocol does not allow at this point."""
     return OutageError(f"it sent {type(message).__name__} out of turn")

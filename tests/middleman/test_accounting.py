@@ -16,6 +16,7 @@ from delta.model.messages import ChunkData, End
 from delta.model.timebase import Span, Timebase
 from delta.transport.accounting import ReceiverAccount, SenderAccount
 from delta.transport.spool import Spool
+from delta.transport.spool_files import HEADER_FILES
 from tests.support import hops
 
 N_CHUNKS, WINDOW, ROOM = 9, 3, 4
@@ -196,6 +197,6 @@ def check_random_history(seed, share_of_faults):
                 assert max(world.times_stored.values(), default=0) <= 1
                 assert len(world.working) + len(world.stored) <= WINDOW
             assert world.ledger == world.promised == ALL
-            assert [path.name for path in Path(folder).iterdir()] == sorted(HEADER_FILES)
+            assert {path.name for path in Path(folder).iterdir()} == set(HEADER_FILES)
         finally:
             world.close()

@@ -37,11 +37,15 @@ class Get(Struct, frozen=True, tag=True):
     timeout_s: float = -1.0
 
 
+class Skip(Struct, frozen=True, tag=True):
+    """The command to pass over a step of a file, without reading its data."""
+
+
 class Close(Struct, frozen=True, tag=True):
     """The command to close the stream."""
 
 
-Command = Open | Put | Probe | AwaitProbe | Get | Close
+Command = Open | Put | Probe | AwaitProbe | Get | Skip | Close
 
 
 class Reply(Struct, frozen=True):

@@ -1,5 +1,6 @@
 """Controls one ADIOS2 stream that a helper process reads or writes for a role."""
 
+import logging
 import mmap
 import os
 import re
@@ -19,13 +20,16 @@ from delta.placement.affinity import AffinityGroup
 from delta.runtime.child_processes import python_module, spawn
 from delta.runtime.machine import anonymous_memory
 from delta.runtime.stop import Stop
-from delta.transport.adios.commands import AwaitProbe, Close, Get, Open, Probe, Put, Reply
-from delta.transport.outages import HelperKilledError, TransferError
+from delta.transport.adios.commands import AwaitProbe, Close, Get, Open, Probe, Put, Reply, Skip
+from delta.transport.outages import HelperKilledError, OverdueError, TransferError
 from delta.transport.secret import TAG_BYTES, Cipher, ForgeryError
 from delta.transport.wire import Wire, WireError, WireTimeoutError
 
+log = logging.getLogger(__name__)
+
 DELTA_LAYOUT = "delta.transport.adios.steps:Steps"
 EXIT_TIMEOUT_S = 5.0
+WARN_OF_OVERDUE_AFTER_S = 10.0
 SLOWEST_BYTES_PER_S = 1e6
 HELPER_ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",
@@ -125,6 +129,24 @@ class Engine:
             raise TransferError(f"ADIOS2 failed: {cause}")
         return reply
 
+    def await_file(self, stop: Stop, what: str, limit_s: float | None) -> None:
+        """Wait until the helper has a reply to a command on a file, or raise OverdueError.
+
+        ADIOS2 waits for ever for the rest of a file that is cut short. `what` names the step for
+        the log.
+        """
+        if limit_s is None or limit_s > WARN_OF_OVERDUE_AFTER_S:
+            if stop.wait(self, seconds=WARN_OF_OVERDUE_AFTER_S):
+                return
+            log.warning(
+                "%s is overdue: ADIOS2 has been at it for %g s", what, WARN_OF_OVERDUE_AFTER_S
+            )
+            seconds = None if limit_s is None else limit_s - WARN_OF_OVERDUE_AFTER_S
+        else:
+            seconds = limit_s
+        if not stop.wait(self, seconds=seconds):
+            raise OverdueError(f"it is overdue, and ADIOS2 was ended after {limit_s:.0f} s")
+
     def timeout_error(self, timeout_s: float) -> TransferError:
         """Return the error for a step that did not get through in time."""
         hint = ""
@@ -159,6 +181,10 @@ class Engine:
     def start_get(self, timeout_s: float = -1.0) -> None:
         """Start to read a step, with no time limit by default. Then call `finish_get`."""
         self._wire.send(Get(timeout_s))
+
+    def start_skip(self) -> None:
+        """Start to pass over a step of a file. Then call `finish_get`, which returns None."""
+        self._wire.send(Skip())
 
     def finish_get(self, stop: Stop) -> tuple[bytes, Bytes] | None:
         """Return the step's message and payload, or None if none came in time.

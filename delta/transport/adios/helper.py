@@ -31,6 +31,7 @@ from delta.transport.adios.commands import (
     Probe,
     Put,
     Reply,
+    Skip,
 )
 from delta.transport.adios.steps import Steps
 from delta.transport.wire import Wire, WireError
@@ -75,6 +76,8 @@ class Session:
                 while (reply := self._steps.get(timeout_s)) is None:
                     pass
                 return reply
+            case Skip():
+                return self._steps.skip()
             case Close():
                 self._engine.Close()
         return Reply()

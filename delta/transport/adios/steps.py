@@ -51,6 +51,13 @@ class Steps:
         self._engine.EndStep()
         return reply
 
+    def skip(self) -> Reply:
+        """Pass over the next step of a file, which must be there, without reading its data."""
+        if self._engine.BeginStep(adios.StepMode.Read, 0.0) != adios.StepStatus.OK:
+            return Reply(is_end=True)
+        self._engine.EndStep()
+        return Reply()
+
     def _put_variable(self, name: str, data: NDArray[Any]) -> None:
         shape = list(data.shape)
         start = [0] * data.ndim

@@ -7,8 +7,9 @@ from contextlib import suppress
 
 from delta.errors import InputError, LinkError
 from delta.model.chunkset import NO_CHUNKS, ChunkSet
-from delta.model.messages import ChunkData, End, Gap
+from delta.model.messages import ChunkData, End, Gap, Header, MalformedError
 from delta.runtime.files import locked, require_expanded
+from delta.transport.files.copies import MessageCopies, infer_end
 from delta.transport.files.hdf5_folder import END_FILE, HEADER_FILE, Receipt, StepFolder
 from delta.transport.files.manifest import HeartbeatMonitor, read_manifest
 from delta.transport.receiver import Receiver
@@ -33,10 +34,12 @@ class Hdf5Receiver(Receiver):
     def _open(self) -> None:
         require_expanded(self.hop.folder.parent, f"{self.hop.key}.path")
         self._folder = StepFolder(self.hop.folder)
+        self._copies = MessageCopies(self.hop.folder)
         self._monitor = HeartbeatMonitor(self.hop, self.reconnect)
         self._listed = NO_CHUNKS
         self._listed_at = 0.0
         self._next_index = 0
+        self._n_chunks_read = 0  # This is the highest number of an intact chunk, plus one.
         # Each corrupt chunk has its file's modification time, which tells it from a rewritten file.
         self._corrupt: dict[int, int] = {}
 
@@ -56,20 +59,43 @@ class Hdf5Receiver(Receiver):
             self._listed |= ChunkSet.of(self._next_index)
         if unread := self._unread():
             return self._read_chunk(unread.first)
-        if (self._folder.path / END_FILE).exists():
+        if self._has_end():
             self._read_end()
         else:
             self._pause(POLL_INTERVAL_S)
         return None
 
     def _find_header(self) -> bool:
-        """Accept the header if its file is there, and return whether it is."""
-        if (message := self._folder.read_message(HEADER_FILE)) is not None:
+        """Accept the header if it is there, and return whether it is."""
+        if message := self._read_header():
             self._accept_header(message)
             log.info("reading %s", self._folder.path)
+            self._monitor.note_step()
             self._has_header = True
             self._has_deleted_stored = False
         return self._has_header
+
+    def _read_header(self) -> Header | None:
+        """Return the header or its copy, None if neither is written yet, or raise LinkError."""
+        # The sender writes the header before any chunk, so the chunks are looked for first.
+        has_begun = self._has_end() or bool(self._folder.list_chunks())
+        try:
+            if header := self._folder.read_message(HEADER_FILE, Header):
+                return header
+            if not has_begun:
+                return None
+            damage = f"{self._folder.path / HEADER_FILE} is missing"
+        except MalformedError as error:
+            damage = str(error)
+        if header := self._copies.header():
+            log.warning("%s, so its copy is used", damage)
+            return header
+        if self._monitor.is_silent:  # Until then, a sender may be about to write it again.
+            raise LinkError(f"{damage}: start its sender again, and then this role")
+        return None
+
+    def _has_end(self) -> bool:
+        return (self._folder.path / END_FILE).exists() or self._copies.has_end
 
     def _list_folder(self) -> None:
         self._listed = self._folder.list_chunks()
@@ -92,6 +118,7 @@ class Hdf5Receiver(Receiver):
         chunk_data = self._folder.read_chunk(self._account.header, index)
         if chunk_data := chunk_data and self._decompress(chunk_data):
             self._corrupt.pop(index, None)
+            self._n_chunks_read = max(self._n_chunks_read, index + 1)
             self._monitor.note_step()
         elif modified_ns is not None:
             log.warning("chunk %d is corrupt in %s", index, self._folder.path)
@@ -104,12 +131,18 @@ class Hdf5Receiver(Receiver):
 
     def _read_end(self) -> None:
         """Take the stream's end once no chunk is unread, and name the missing chunks as gaps."""
-        end = self._folder.read_message(END_FILE)
+        header = self._account.header
+        try:
+            end = self._folder.read_message(END_FILE, End, header)
+            damage = f"{self._folder.path / END_FILE} is missing"
+        except MalformedError as error:
+            end, damage = None, str(error)
         self._list_folder()  # The listing comes after the end, so that no chunk is missed.
-        if end is None or self._unread():
+        if self._unread() or not self._has_end():
             return
-        if not (isinstance(end, End) and end.fits(self._account.header.timebase)):
-            raise LinkError(f"{self._folder.path / END_FILE} does not fit: start its sender again")
+        if end is None:
+            log.warning("%s", damage)
+            end = self._copies.end(header) or infer_end(header, self._n_chunks_read, damage)
         self._account.end = end
         missing = self._account.missing or NO_CHUNKS
         corrupt = ChunkSet.of(*self._corrupt)
@@ -158,7 +191,7 @@ class Hdf5Receiver(Receiver):
     def _remove_folder(self) -> bool:
         """Remove the folder. Return False if that has to wait until the sender has left."""
         try:
-            if not (self._folder.path / END_FILE).exists():
+            if not self._has_end():
                 return False
             with locked(self._folder.path, ""):
                 shutil.rmtree(self._folder.path)

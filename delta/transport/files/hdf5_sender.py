@@ -34,6 +34,7 @@ class Hdf5Sender(FolderSender):
         self._scan_existing(header)
         with heartbeat(self.hop.folder, n_segments=1):
             self._folder.write(header, header)
+            self._copies.write_header(header)
             supplier.resume(self._refresh_delivered())
             while not isinstance(step := self._next_step(supplier, self._refresh_delivered()), End):
                 packed = self._packer.pack(step)
@@ -41,20 +42,21 @@ class Hdf5Sender(FolderSender):
                 self._in_folder |= ChunkSet.of(step.chunk.index)
                 self._record_delivery(supplier, step, packed)
             self._write_when_there_is_room(header, step)
+            self._copies.write_end(step)
 
     def _scan_existing(self, header: Header) -> None:
         """Find the intact chunks that an earlier sender wrote, and remove what is out of date."""
         folder = self._folder
         try:
-            earlier = folder.read_message(HEADER_FILE)
+            earlier = folder.read_message(HEADER_FILE, Header)
         except MalformedError as error:
             # Going on is safe, because each chunk's file names its stream too.
-            log.warning("it is written again: %s", error)
+            log.warning("%s, and is written again", error)
             earlier = None
-        if isinstance(earlier, Header) and not header.is_same_source(earlier):
-            raise self._occupied_error()
+        self._require_same_stream(earlier or self._copies.header(), header)
         remove_partial_files(folder.path)
         # The gaps that the old end names may be filled this time.
+        self._copies.remove_end()
         (folder.path / END_FILE).unlink(missing_ok=True)
         if folder.read_receipt().is_final or not self.hop.settings.delete_stored:
             # The receipt says nothing about the next receiver.

@@ -8,7 +8,8 @@ from abc import abstractmethod
 from delta.errors import InputError, LinkError
 from delta.model.messages import Header
 from delta.runtime.files import locked, make_folder, require_writable_folder
-from delta.transport.files.manifest import read_manifest
+from delta.transport.files.copies import MessageCopies
+from delta.transport.files.manifest import MANIFEST_FILE
 from delta.transport.outages import OutageError
 from delta.transport.sender import ChunkSupplier, Sender, wait_for_header
 
@@ -23,7 +24,9 @@ class FolderSender(Sender):
     def _open(self) -> None:
         folder = self.hop.folder
         require_writable_folder(folder, f"{self.hop.key}.path")
-        if read_manifest(folder) is None and any(folder.glob("[!.]*")):
+        self._copies = MessageCopies(folder)
+        is_deltas = (folder / MANIFEST_FILE).exists() or self._copies.header()
+        if not is_deltas and any(folder.glob("[!.]*")):
             raise self._occupied_error()
 
     def _deliver(self, supplier: ChunkSupplier) -> None:
@@ -43,6 +46,11 @@ class FolderSender(Sender):
     @abstractmethod
     def _write_stream(self, header: Header, supplier: ChunkSupplier) -> None:
         """Write the header, the missing chunks and the end into the locked folder."""
+
+    def _require_same_stream(self, earlier: Header | None, header: Header) -> None:
+        """Raise OccupiedError if the header that was found in the folder is of another stream."""
+        if earlier and not header.is_same_source(earlier):
+            raise self._occupied_error()
 
     def _occupied_error(self) -> OccupiedError:
         return OccupiedError(

@@ -26,6 +26,7 @@ from delta.transport.legacy.header import PlainHeaderBuilder
 log = logging.getLogger(__name__)
 
 POLL_INTERVAL_S = 0.25
+MAX_STEP_S = 20.0  # Beyond `dead_after_s`, a step of a file may take this long to read.
 MAX_BUFFERED_BYTES = 10**9
 GAP_REASON = "the original Delta's stream did not bring it, and cannot be asked again"
 
@@ -127,6 +128,9 @@ class PlainReader:
             engine.await_reply(self.stop)
             while True:
                 engine.start_get(POLL_INTERVAL_S)
+                if self.file:
+                    limit_s = self.engines.hop.settings.dead_after_s + MAX_STEP_S
+                    engine.await_file(self.stop, f"step {last + 1} of {self.file}", limit_s)
                 try:
                     received = engine.finish_get(self.stop)
                 except EndOfFileError:
