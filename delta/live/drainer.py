@@ -185,7 +185,8 @@ class RingDrainer(Backlog):
     def _update_counts(self) -> None:
         """Tell the producer how many chunks are delivered, spooled and lost."""
         state = self._state
-        state.n_delivered = len(self.acked)
+        if self.acked or self._is_connected:  # Until then, an earlier process's count holds.
+            state.n_delivered = len(self.acked)
         state.n_spooled = len(self._spool.chunks)
         corrupt = (self._spool.corrupt | self._spool.vanished) - self.acked
         if corrupt and not state.loss_reason:

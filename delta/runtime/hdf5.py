@@ -53,9 +53,9 @@ def read_hdf5(
             access.set_file_locking(*locking)
 
 
-def create_hdf5(path: Path) -> h5py.File:
+def create_hdf5(path: Path, **options: Any) -> h5py.File:
     """Create an HDF5 file, or empty it. It is not locked, so give it a name that nobody reads."""
-    return h5py.File(path, "w", locking=False)
+    return h5py.File(path, "w", locking=False, **options)
 
 
 def _is_about_locking(error: OSError) -> bool:

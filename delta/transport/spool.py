@@ -90,12 +90,13 @@ class Spool:
     def begin(self, header: Header) -> None:
         """Create and lock the folder, and write the stream's header into it.
 
-        Chunks that have lost their header are kept, if what is left of it names this stream.
+        A live stream's chunks that have lost their header are kept, if what is left of it names
+        this stream. Those of a recorded shot may be of another version, and are sent again.
         """
         with self._translating_errors():
             make_folder(self.folder)
             self._lock_folder()
-            is_mended = self._damaged_header_names(header.identity)
+            is_mended = header.timebase.is_live and self._damaged_header_names(header.identity)
             if not is_mended:
                 self._delete_leftovers()
             write_copies(self.folder, HEADER_FILES, header)

@@ -26,8 +26,9 @@ def test_the_slots_are_whole_chunks_and_do_not_overlap_the_state():
         ring = Ring(file.fileno())
     slots = ring.slots(HEADER)
     assert slots.shape == (3, 2, CHUNK_SIZE)
+    before = bytes(ring.state)
     slots[...] = -1
-    assert not any(bytes(ring.state))
+    assert bytes(ring.state) == before
     assert ctypes.sizeof(RingState) <= 4096, "the state must fit the smallest page of any machine"
 
 

@@ -9,42 +9,44 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
-import h5py
-import msgspec
 import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from delta.config.source_settings import SourceSettings
 from delta.errors import InputError
+from delta.model.checksums import checksum
 from delta.model.chunkset import ChunkSet
 from delta.model.messages import Calibration, Header
+from delta.model.stored_messages import encode_stored
 from delta.model.timebase import Span, Timebase
 from delta.runtime.files import partial_path, sync
 from delta.runtime.hdf5 import create_hdf5, read_hdf5
 from delta.sources.base import Source
+from delta.sources.files.archive_reader import (
+    ARCHIVE_VERSION,
+    CHECKSUM_DATASETS,
+    H5PY_ERRORS,
+    HEADER_DATASETS,
+    VERSION_ATTRIBUTE,
+    ArchiveReader,
+    Checksums,
+    plain_datasets,
+)
 
 log = logging.getLogger(__name__)
 
-ARCHIVE_VERSION = 1
-VERSION_ATTRIBUTE = "delta_archive_version"
-HEADER_DATASET = "delta_header"
-CHUNKS_DATASET = "delta_chunks"
+# From this file format on, HDF5 has checksums of its own for groups, attributes and shapes.
+HDF5_FORMAT = ("v108", "v108")
 
 
 def is_archive(path: Path) -> bool:
     """Return whether a path is an archive that Delta wrote."""
     try:
         with read_hdf5(path) as file:
-            return VERSION_ATTRIBUTE in file.attrs
-    except OSError:  # The reader of the source's kind will say what is wrong with the file.
+            return VERSION_ATTRIBUTE in file.attrs or HEADER_DATASETS[0] in file
+    except H5PY_ERRORS:  # The reader of the source's kind will say what is wrong with the file.
         return False
-
-
-def archive_contents(path: Path) -> tuple[Header, ChunkSet]:
-    """Return the header of the stream that an archive came from, and the chunks it holds."""
-    with read_hdf5(path) as file:
-        return _read_header(file), ChunkSet.from_ranges(file[CHUNKS_DATASET][...].tolist())
 
 
 def write_archive(
@@ -56,19 +58,25 @@ def write_archive(
     in the time base, and never zeros.
     """
     timebase = _compact_timebase(header.timebase, chunks)
+    header = replace(header, timebase=timebase)
     partial = partial_path(path)
     try:
-        with create_hdf5(partial) as file:
+        with create_hdf5(partial, libver=HDF5_FORMAT) as file:
             file.attrs[VERSION_ATTRIBUTE] = ARCHIVE_VERSION
-            file[HEADER_DATASET] = msgspec.json.encode(replace(header, timebase=timebase)).decode()
-            file[CHUNKS_DATASET] = np.array(chunks.ranges())
-            _write_plain_metadata(file, header, timebase)
+            file[HEADER_DATASETS[0]] = np.bytes_(encode_stored(header))
+            file.update(plain_datasets(header, chunks))
             shape = len(header.channels), timebase.n_samples
             data = file.create_dataset(
                 "data", shape, header.dtype, chunks=(1, timebase.longest_chunk)
             )
+            checksums = []
             for index, span in zip(chunks, timebase.chunks(), strict=True):
-                data[:, span.first_sample : span.first_sample + span.n_samples] = read(index)
+                samples = np.ascontiguousarray(read(index), header.dtype)
+                data[:, span.first_sample : span.first_sample + span.n_samples] = samples
+                checksums.append(checksum(samples.data, index))
+            for name in CHECKSUM_DATASETS:
+                file[name] = np.bytes_(encode_stored(Checksums(chunks.ranges(), checksums)))
+            file[HEADER_DATASETS[1]] = np.bytes_(encode_stored(header))
         sync(partial)
         partial.replace(path)
     finally:
@@ -81,8 +89,8 @@ class ArchiveSource(Source):
 
     def _open(self, settings: SourceSettings, shot: int | None) -> Header:
         file = self._resources.enter_context(read_hdf5(self.path))
-        header = _read_header(file)
-        self._samples = file["data"]
+        self._reader = ArchiveReader(file)
+        header = self._reader.header
         self.inherited_digest = header.digest
         if shot is not None and header.shot not in (None, shot):
             log.warning("%s says that it is shot %s, not %d", self.path.name, header.shot, shot)
@@ -99,7 +107,7 @@ class ArchiveSource(Source):
         )
 
     def _read(self, first: int, out: NDArray[Any]) -> None:
-        out[...] = self._samples[:, first : first + out.shape[1]][self._rows]
+        out[...] = self._reader.read(first, out.shape[1])[self._rows]
 
     def _calibration(self, header: Header, settings: SourceSettings) -> Calibration | None:
         """Return the archived calibration, if the source's kind has one."""
@@ -116,16 +124,6 @@ class ArchiveSource(Source):
         return calibration
 
 
-def _read_header(file: h5py.File) -> Header:
-    version = file.attrs[VERSION_ATTRIBUTE]
-    if version != ARCHIVE_VERSION:
-        raise InputError(
-            f"it is an archive of format version {version}, and this Delta reads version "
-            f"{ARCHIVE_VERSION}: install a newer release"
-        )
-    return msgspec.json.decode(file[HEADER_DATASET][()], type=Header)
-
-
 def _compact_timebase(timebase: Timebase, chunks: ChunkSet) -> Timebase:
     """Return the time base of these chunks alone, with their samples laid end to end."""
     starts = {span.first_sample for span in timebase.spans}
@@ -139,14 +137,3 @@ def _compact_timebase(timebase: Timebase, chunks: ChunkSet) -> Timebase:
     layout = zip(accumulate(lengths, initial=0), lengths, groups, strict=False)
     spans = [Span(first, length, group[0].start_s) for first, length, group in layout]
     return Timebase(timebase.fs, timebase.chunk_size, spans)
-
-
-def _write_plain_metadata(file: h5py.File, header: Header, timebase: Timebase) -> None:
-    """Write the rate, names, positions and spans as datasets, for readers other than Delta."""
-    file["fs"] = timebase.fs
-    file["names"] = np.array(header.channels.names, h5py.string_dtype())
-    file["R"], file["z"] = header.channels.positions
-    file["spans"] = np.array(
-        [(span.first_sample, span.n_samples, span.start_s) for span in timebase.spans],
-        [("first_sample", "<i8"), ("n_samples", "<i8"), ("start_s", "<f8")],
-    )
