@@ -12,6 +12,7 @@ from itertools import pairwise
 
 from delta.errors import DeltaError, StoppedError
 from delta.runtime.child_processes import spawn_bound
+from delta.runtime.machine import count_out_of_memory_kills
 from delta.runtime.progress import ProgressCallback
 from delta.runtime.status_channel import StatusChannel, open_status_channel
 from delta.runtime.status_events import Delivered, Failed, Progressed, Ready
@@ -45,20 +46,21 @@ class RoleProcess:
         self._command = command
         self._channel = channel
         self._may_restart = role == "processor"
+        self._most_done = 0
         self._start()
 
     def _start(self) -> None:
-        channel = self._channel
+        self._memory_kills_before = count_out_of_memory_kills()
         self.process = spawn_bound(
             self._command,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            env={**OVERSUBSCRIBE_ENVIRONMENT, **os.environ, **channel.environment},
+            env={**OVERSUBSCRIBE_ENVIRONMENT, **os.environ, **self._channel.environment},
         )
         assert self.process.stdout
         self._output = self.process.stdout
         self._partial_line = b""
-        self.pollables: list[Pollable] = [self._output, *channel.sockets]
+        self.pollables: list[Pollable] = [self._output, *self._channel.sockets]
         self.failure: Failed | None = None
         self.is_ready = False
         self.has_delivered = False
@@ -74,7 +76,9 @@ class RoleProcess:
                     self.is_ready = True
                     self._pid_to_signal = pid
                 case Progressed(done, total) if self.role == "processor":
-                    self._may_restart = True
+                    # Without a ledger a restart begins again, which is no progress.
+                    self._may_restart |= done > self._most_done or done == total
+                    self._most_done = max(self._most_done, done)
                     report(done, total)
                 case Delivered():
                     self.has_delivered = True
@@ -93,10 +97,12 @@ class RoleProcess:
     def restart_if_crashed(self) -> None:
         """Start a processor again that a task may have ended, since it then isolates its tasks.
 
-        One that was killed is not started again, nor one that got no further after a restart.
+        One that someone killed is not started again, nor one that got no further after a restart.
         """
         status = self.process.returncode
-        has_crashed = self.is_ready and not self.has_delivered and status not in KILLED_STATUSES
+        lacked_memory = count_out_of_memory_kills() > self._memory_kills_before
+        was_killed = status in KILLED_STATUSES and not lacked_memory
+        has_crashed = self.is_ready and not self.has_delivered and not was_killed
         if self._may_restart and (self.failure.may_restart if self.failure else has_crashed):
             cause = self.failure.message if self.failure else f"it died with status {status}"
             log.warning("starting the processor again, after this: %s", cause)

@@ -14,13 +14,13 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing import Pipe
-from pathlib import Path
 from typing import Any, Literal
 
 from delta.errors import DeltaError
 from delta.processor.arena import Arena, Handle, SharedMemory
 from delta.processor.faults import CRASHED, OUT_OF_MEMORY, TIMEOUT_KEY, machine_error
 from delta.runtime.child_processes import python_module, spawn
+from delta.runtime.machine import count_out_of_memory_kills
 from delta.runtime.stop import STOP_SIGNALS
 from delta.runtime.stopwatch import Stopwatch
 from delta.runtime.watchdog import WATCHDOG, Step
@@ -71,7 +71,7 @@ class Isolation:
         where = f"{task} on rank {self._rank}"
         n_memory_kills = 0
         for _ in range(MAX_KILLS):
-            kills_before = _count_out_of_memory_kills()
+            kills_before = count_out_of_memory_kills()
             self._begin(Step(task, "starting a process", START_UP_S))
             try:
                 request, value = self._serve(function, timeout_s)
@@ -84,7 +84,7 @@ class Isolation:
             cause = _describe_exit(status)
             if -status not in (signal.SIGKILL, *STOP_SIGNALS):
                 break
-            n_memory_kills += _count_out_of_memory_kills() > kills_before
+            n_memory_kills += count_out_of_memory_kills() > kills_before
             if n_memory_kills == MAX_OUT_OF_MEMORY_KILLS:
                 cause = OUT_OF_MEMORY
                 break
@@ -165,11 +165,3 @@ def _describe_exit(status: int) -> str:
         return f"exit status {status}"
     names = {each.value: each.name for each in signal.Signals}
     return f"{names.get(-status, 'signal')}, {signal.strsignal(-status)}"
-
-
-def _count_out_of_memory_kills() -> int:
-    """Return how many processes Linux has killed for lack of memory, or 0 if it does not say."""
-    with suppress(OSError):
-        if match := re.search(r"^oom_kill (\d+)", Path("/proc/vmstat").read_text(), re.M):
-            return int(match[1])
-    return 0

@@ -24,6 +24,7 @@ from delta.processor.job import Job
 from delta.runtime import metrics
 from delta.runtime.progress import ProgressCallback
 from delta.runtime.stop import Stop
+from delta.runtime.watchdog import WATCHDOG, Step
 from delta.storage.damage import reports_damage
 from delta.storage.ledger import FINAL_FATES, Entry, Fate, format_counts
 from delta.storage.record import HEARTBEAT_EVERY_S, Record, State, Status
@@ -32,6 +33,7 @@ log = logging.getLogger(__name__)
 
 # A live run is published again once it has grown by this factor, since the work grows with it.
 MIN_GROWTH = 1.001
+STATUS_STEP = Step("the run's status", "writing to the store")
 
 
 class LedgerWriter:
@@ -159,12 +161,14 @@ class LedgerWriter:
 
     def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
         self._stop_heartbeat.set()
-        self._heartbeat_thread.join()
+        with WATCHDOG.during(STATUS_STEP):
+            self._heartbeat_thread.join()
         status, reason = self._final_status(error)
         job = self._job
         seconds = time.monotonic() - self._started
         try:
-            self._put_state(status, reason)
+            with WATCHDOG.during(STATUS_STEP):
+                self._put_state(status, reason)
             if self._n_chunks > self._record.n_chunks:  # A live run has stopped before its end.
                 self.note_length(self._n_chunks * self._record.header.timebase.chunk_size)
         except StoreError as store_error:

@@ -19,11 +19,13 @@ from delta.errors import InputError
 from delta.model.chunkset import ChunkSet
 from delta.model.formatting import format_bytes, format_chunk_count
 from delta.model.messages import Header
+from delta.processor.isolation import START_UP_S
 from delta.processor.job import Job
 from delta.processor.run_record import new_record
 from delta.results.parallel import stopped_by
 from delta.results.verify import read_everything
 from delta.runtime.stop import Stop
+from delta.runtime.watchdog import WATCHDOG, Step
 from delta.sources import open_source
 from delta.sources.factory import scan_header
 from delta.sources.joined_header import join_headers, scan_source_header
@@ -36,6 +38,8 @@ from delta.transport.chunk_receiver import ChunkReceiver
 from delta.transport.legacy.identity import identifies_samples
 
 log = logging.getLogger(__name__)
+
+RECORD_STEP = Step("the run's record", "writing to the store", START_UP_S)
 
 # A smaller run is read so quickly that nobody wonders about the wait.
 ANNOUNCE_CHECK_FROM_BYTES = 10**8
@@ -136,7 +140,8 @@ def create_run(job: Job, config: Config, record: Record | None = None) -> Record
     store = job.store
     record = record or new_record(job, config)
     shot.require_room(store, job.samples)
-    store.create(record, State.now("running"))
+    with WATCHDOG.during(RECORD_STEP):
+        store.create(record, State.now("running"))
     timebase = shot.header.timebase
     size = f"{format_chunk_count(timebase.n_chunks)}, {shot.size_in_words()} of results"
     if job.samples:
@@ -177,8 +182,9 @@ def take_over_run(job: Job, checked: CheckedRun, stop: Stop) -> tuple[Record, in
         job.shot.require_room(store, job.samples, [*checker.entries.values(), *lost])
         entered = ChunkSet.of(*checker.entries) | findings.lost_entries
         state = replace(State.now("running", None, attempt), entered=entered.ranges())
-        if store.take_over(run_id, state):
-            break
+        with WATCHDOG.during(RECORD_STEP):
+            if store.take_over(run_id, state):
+                break
         checked = check_run(store, run_id, stop)
 
     if findings.has_damaged_metadata:

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 import shutil
 import socket
 import sys
@@ -131,3 +132,11 @@ def available_memory() -> int:
             with suppress(OSError, ValueError):  # A group with no limit has "max", or no file.
                 limits.append(int(("/sys/fs/cgroup" / folder / "memory.max").read_text()))
     return min(limits)
+
+
+def count_out_of_memory_kills() -> int:
+    """Return how many processes Linux has killed for lack of memory, or 0 if it does not say."""
+    with suppress(OSError):
+        if match := re.search(r"^oom_kill (\d+)", Path("/proc/vmstat").read_text(), re.M):
+            return int(match[1])
+    return 0

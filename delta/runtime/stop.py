@@ -129,15 +129,11 @@ class Stop:
         self._wake.close()
 
 
-def _raise_keyboard_interrupt() -> None:
-    raise KeyboardInterrupt
-
-
 @contextmanager
-def stop_on_signals(quit_at_once: Callable[[], None] = _raise_keyboard_interrupt) -> Iterator[Stop]:
+def stop_on_signals(quit_at_once: Callable[[], None] | None = None) -> Iterator[Stop]:
     """Yield a `Stop` that SIGINT, SIGTERM and SIGHUP set.
 
-    A second Ctrl-C or SIGTERM calls `quit_at_once`.
+    A second Ctrl-C or SIGTERM calls `quit_at_once`, or else raises an exception at once.
     Only the main thread may use this. The previous handlers are restored afterwards.
     """
     stop = Stop()
@@ -148,6 +144,8 @@ def stop_on_signals(quit_at_once: Callable[[], None] = _raise_keyboard_interrupt
         stop.trip(StoppedError(number))
         if number != signal.SIGHUP:
             if time.monotonic() > first_signal_at + SAME_SIGNAL_WITHIN_S:
+                if quit_at_once is None:
+                    raise KeyboardInterrupt if number == signal.SIGINT else StoppedError(number)
                 quit_at_once()
             first_signal_at = min(first_signal_at, time.monotonic())
 

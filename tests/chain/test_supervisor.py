@@ -87,6 +87,23 @@ def test_a_role_that_is_killed_is_named_before_those_that_only_noticed(stop):
         supervisor.supervise(commands, stop, print, print)
 
 
+@pytest.mark.parametrize(("death", "n_starts"), [("os._exit(3)", 2), ("signal.raise_signal(9)", 1)])
+def test_a_processor_is_restarted_once_after_a_crash_and_not_after_a_kill(
+    stop, monkeypatch, death, n_starts
+):
+    monkeypatch.setattr(supervisor, "count_out_of_memory_kills", lambda: 0)
+    processor = role(
+        "announce(Ready(os.getpid()))",
+        "announce(Progressed(1, 8))",
+        "print('started', flush=True)",
+        death,
+    )
+    shown = []
+    with pytest.raises(DeltaError, match="the processor died"):
+        supervisor.supervise({"processor": processor}, stop, print, shown.append)
+    assert shown == ["started"] * n_starts
+
+
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGHUP])
 def test_a_stop_reaches_a_role_once_it_is_ready(stop, number):
     stop.trip(StoppedError(number))

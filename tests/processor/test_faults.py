@@ -106,7 +106,7 @@ def test_a_plugin_that_always_hangs_is_given_up(process, fault):
 )
 def test_an_isolated_task_that_dies_fails_alone(process, fault, monkeypatch, kind, cause, n_tries):
     monkeypatch.setattr(isolation, "MAX_KILLS", 3)
-    monkeypatch.setattr(isolation, "_count_out_of_memory_kills", lambda: 0)
+    monkeypatch.setattr(isolation, "count_out_of_memory_kills", lambda: 0)
     fault.set(kind)
     ((chunk, reason),) = process(is_isolated=True).items()
     assert chunk == 3
@@ -116,7 +116,7 @@ def test_an_isolated_task_that_dies_fails_alone(process, fault, monkeypatch, kin
 
 @pytest.mark.slow
 def test_the_kernels_count_tells_a_lack_of_memory_from_a_kill(process, fault, monkeypatch):
-    monkeypatch.setattr(isolation, "_count_out_of_memory_kills", lambda: len(fault.struck))
+    monkeypatch.setattr(isolation, "count_out_of_memory_kills", lambda: len(fault.struck))
     fault.set("kill")
     assert "lack of memory" in process(is_isolated=True)[3]
     assert fault.struck == [3, 3]
