@@ -23,7 +23,9 @@ class Hdf5Format(ArrayFormat):
 
     def open(self, path: Path, dataset: str, resources: ExitStack) -> Arrays:
         """Open the samples at the path `dataset` inside the file, and find their metadata."""
-        file = resources.enter_context(read_hdf5(path))
+        read_hdf5(path).close()  # This fails while a writer has the file open.
+        # The files that this one links to inherit its locking, and may lie where there is none.
+        file = resources.enter_context(read_hdf5(path, lock=False))
         samples = file.get(dataset)
         if not isinstance(samples, h5py.Dataset):
             names: list[str] = []
