@@ -10,8 +10,10 @@ import subprocess
 from collections.abc import Collection, Sequence
 from importlib import import_module
 from pathlib import Path
+from typing import Any
 
-from delta.doctor.findings import Finding, gap_from_error, gap_or_note, try_check
+from delta.doctor.findings import Finding, Verdict, gap_from_error, gap_or_note, try_check
+from delta.doctor.mpi_libraries import with_libraries
 from delta.errors import DeltaError
 from delta.model.version import __version__
 from delta.placement.topology import by_domain, cpu_quota, read_cores
@@ -67,27 +69,32 @@ def check_mpi() -> Finding:
     mpiexec = find_program("mpiexec")
     srun = find_program("srun")
     try:
-        library = _parse_mpi_report(_run_probe(probe))["library"]
+        report = _parse_mpi_report(_run_probe(probe))
     except ProbeError as error:
         found = f"mpi4py finds none ({error}), so the processor can use only threads"
         # This is a gap if there is an mpiexec, because `run` would start it and fail.
         return gap_or_note("MPI", found, MPI_REMEDY, is_needed=bool(mpiexec))
+    library = report["library"]
+
+    def finding(verdict: Verdict, found: str, remedy: str | None = None) -> Finding:
+        return with_libraries(Finding("MPI", verdict, found, remedy), report.get("loaded", ()))
+
     srun_note = f"; {srun} is not tried, and may need --mpi=pmi2" if srun else ""
     if not mpiexec:
         found = f"{library}, without an mpiexec, so `run` uses threads{srun_note}"
-        return Finding("MPI", "note", found, "put that MPI's bin folder on PATH, or use srun")
+        return finding("note", found, "put that MPI's bin folder on PATH, or use srun")
 
     remedy = f"put the mpiexec of {library} first on PATH"
     try:
-        ranks = _parse_mpi_report(_run_probe([mpiexec, "-n", "2", *probe, "start"]))
+        report = _parse_mpi_report(_run_probe([mpiexec, "-n", "2", *probe, "start"]))
     except ProbeError as error:
-        return Finding("MPI", "gap", f"{library}, but {mpiexec} fails ({error})", remedy)
-    if ranks["size"] != 2:
-        return Finding("MPI", "gap", f"{library}, but each rank of {mpiexec} is alone", remedy)
-    if not ranks["has_threads"]:
+        return finding("gap", f"{library}, but {mpiexec} fails ({error})", remedy)
+    if report["size"] != 2:
+        return finding("gap", f"{library}, but each rank of {mpiexec} is alone", remedy)
+    if not report["has_threads"]:
         remedy = "unset MPI4PY_RC_THREAD_LEVEL, or use an MPI that has it"
-        return Finding("MPI", "gap", f"{library}, without MPI_THREAD_MULTIPLE", remedy)
-    return Finding("MPI", "ok", f"{library}; {mpiexec} joins 2 ranks{srun_note}")
+        return finding("gap", f"{library}, without MPI_THREAD_MULTIPLE", remedy)
+    return finding("ok", f"{library}; {mpiexec} joins 2 ranks{srun_note}")
 
 
 def check_kernels(threads: int) -> Finding:
@@ -169,10 +176,10 @@ def _run_probe(command: Sequence[str]) -> str:
     return stdout.decode(errors="replace")
 
 
-def _parse_mpi_report(text: str) -> dict[str, object]:
+def _parse_mpi_report(text: str) -> dict[str, Any]:
     """Return the last JSON report of the MPI probe, ignoring whatever else MPI has printed."""
     lines = [line for line in text.splitlines() if line.startswith('{"library"')]
     if not lines:
         raise ProbeError("it started no rank")
-    report: dict[str, object] = json.JSONDecoder().raw_decode(lines[-1])[0]
+    report: dict[str, Any] = json.JSONDecoder().raw_decode(lines[-1])[0]
     return report

@@ -1,5 +1,6 @@
 """`doctor`'s verdicts, with stand-ins for the libraries and the senders that it asks."""
 
+import json
 import socket
 import sys
 
@@ -92,6 +93,31 @@ def test_what_mpiexec_starts_decides_the_verdict(monkeypatch, ranks, verdict, ph
     finding = machine.check_mpi()
     assert finding.verdict == verdict
     assert phrase in finding.found
+
+
+@pytest.mark.parametrize(
+    ("mpi", "fabric", "modules", "warning"),
+    [
+        ("site", "site", "site", None),
+        ("env", "env", "env", None),
+        ("site", "env", "site", "libfabric.so.1 shadows the site's"),
+        ("env", "env", "site", "MPI shadows the site's"),
+    ],
+)
+def test_the_loaded_libraries_are_named(monkeypatch, tmp_path, mpi, fabric, modules, warning):
+    loaded = [tmp_path / mpi / "libmpi_gnu_123.so.12", tmp_path / fabric / "libfabric.so.1"]
+    (tmp_path / modules).mkdir()
+    (tmp_path / modules / loaded[0].name).touch()
+    monkeypatch.setattr(sys, "prefix", str(tmp_path / "env"))
+    monkeypatch.setenv("LD_LIBRARY_PATH", "")
+    monkeypatch.setenv("CRAY_LD_LIBRARY_PATH", str(tmp_path / modules))
+    report = {"library": "M", "size": 2, "has_threads": True, "loaded": list(map(str, loaded))}
+    probes_answer(monkeypatch, '{"library": "M"}', json.dumps(report))
+    monkeypatch.setattr(machine, "find_program", {"mpiexec": "mpiexec"}.get)
+    finding = machine.check_mpi()
+    assert f"loads {loaded[0]}, {loaded[1]}" in finding.found
+    assert finding.verdict == ("note" if warning else "ok")
+    assert not warning or warning in finding.found
 
 
 def test_a_probe_runs_outside_the_batch_job_and_reports_its_last_error(monkeypatch):
