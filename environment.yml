@@ -13,33 +13,33 @@ dependencies:
   - crc32c>=2.7
   - cryptography>=47
   - h5netcdf>=1.3
-  - h5py>=3.10=nompi*
+  - h5py>=3.12.1=nompi*
   - jinja2>=3.1
   - matplotlib-base>=3.9
   - mongodb
-  - mpi4py>=4.0
-  - mpich
-  - msgspec>=0.19
-  - numcodecs>=0.16
+  - mpi4py>=4.1
+  - mpich>=4.3.1
+  - msgspec>=0.21
+  - numcodecs>=0.16.1
   - numpy>=2.0
   - plotly>=6
   - prometheus_client>=0.20
-  - psutil>=5.9
+  - psutil>=5.9.4
   - pymongo>=4.7
-  - python-xxhash>=3
+  - python-xxhash>=3.2
   - pywavelets>=1.6
-  - pyyaml
+  - pyyaml>=6
   - rich>=13
   - scipy>=1.13
   - starlette>=0.40
-  - threadpoolctl
+  - threadpoolctl>=3
   - uvicorn>=0.30
   - xarray>=2025.1
-  - zarr>=3.1
+  - zarr>=3.1.1
   # Building the kernels
   - c-compiler
   - cython>=3.0
-  - setuptools>=77
+  - setuptools>=77.0.1
   # Tests and checks
   - ccache
   - cython-lint

@@ -1,8 +1,9 @@
 #!/bin/bash
 # Runs the processor on one of Perlmutter's CPU nodes: 32 ranks with 4 cores each.
 # This script has been tested under a standard Slurm, but not on Perlmutter.
-# Activate Delta's environment, and then run:
+# Activate the environment that scripts/install-site has made, and then run:
 #   sbatch --account=PROJECT perlmutter-cpu.sbatch --config shot.json --run-id 22289
+# For a live experiment, add --qos=realtime, which NERSC grants on request.
 #SBATCH --job-name=delta
 #SBATCH --output=delta-%j.log
 #SBATCH --open-mode=append

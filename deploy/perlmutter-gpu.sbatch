@@ -1,8 +1,9 @@
 #!/bin/bash
 # Runs the processor on one of Perlmutter's GPU nodes: 16 ranks, of which 8 share the 4 GPUs.
 # This script has been tested under a standard Slurm without GPUs, but not on Perlmutter.
-# Activate Delta's environment, which needs the extra "gpu", and then run:
+# Activate the environment that scripts/install-site has made with --gpu, and then run:
 #   sbatch --account=PROJECT perlmutter-gpu.sbatch --config shot.json --run-id 22289
+# For a live experiment, add --qos=realtime, which NERSC grants on request.
 #SBATCH --job-name=delta
 #SBATCH --output=delta-%j.log
 #SBATCH --open-mode=append

@@ -1,6 +1,6 @@
 #!/bin/bash
-# Runs the processor on any Slurm cluster. Activate Delta's environment, and pass the
-# processor's flags:
+# Runs the processor on any Slurm cluster. Activate the environment that scripts/install-site has
+# made, and pass the processor's flags:
 #   sbatch processor.sbatch --config shot.json --run-id 22289    # repeat this to resume
 #   sbatch --time=10:00:00 processor.sbatch --config day.json --watch
 #SBATCH --job-name=delta
