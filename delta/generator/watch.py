@@ -20,7 +20,7 @@ from delta.transport.helper_pool import HelperPool
 from delta.watch.config_watcher import ConfigWatcher
 from delta.watch.journal import Journal
 from delta.watch.loop import IncompleteFileError, PendingShot, WatchLoop
-from delta.watch.shot_files import ANY_SHOT, FileStability, find_shots
+from delta.watch.shot_files import ANY_SHOT, FileStability, find_shots, is_same_version
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +56,7 @@ class SourcePoller:
         self._links = {path: self._links[path] for path in paths.values() if path in self._links}
         for shot, path in paths.items():
             fingerprint = self._fingerprint_with_links(path, still_s)
-            if fingerprint and fingerprint != self._journal.shots.get(shot):
+            if fingerprint and not is_same_version(self._journal.shots.get(shot), fingerprint):
                 yield PendingShot(shot, fingerprint)
 
     def _fingerprint_with_links(self, path: Path, still_s: float) -> str | None:

@@ -212,6 +212,8 @@ class Header(Struct, frozen=True, tag="header", kw_only=True):
             return f"samples of type {self.dtype!r}, where integers and real numbers are allowed"
         if not timebase.is_sound:
             return "a time base without a rate, a chunk size or samples"
+        if not timebase.is_in_order:
+            return "a time base whose spans are out of order"
         if self.max_chunk_bytes > MAX_CHUNK_BYTES:
             return (
                 f"chunks of {format_bytes(self.max_chunk_bytes)}, where a step holds "
@@ -227,7 +229,9 @@ class Header(Struct, frozen=True, tag="header", kw_only=True):
             return "offsets for another number of channels"
         if self.reference is not None and len(self.reference) != n_channels:
             return "reference levels for another number of channels"
-        return None
+        if self.parts and sum(len(part.channels) for part in self.parts.values()) != n_channels:
+            return "senders with another number of channels"
+        return next(filter(None, map(Header.limit_violation, self.parts.values())), None)
 
 
 class Compressed(Struct, frozen=True):

@@ -3,7 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, pairwise
 from math import ceil, ulp
 
 from msgspec import Struct
@@ -15,6 +15,9 @@ from delta.errors import InputError
 # holds them in single precision.
 EDGE_TOLERANCE = 1e-6
 INEXACT_EDGE_TOLERANCE = 1e-3
+# Within these limits, no arithmetic on positions and times overflows.
+MAX_SAMPLES = 2**62
+MIN_FS = 1e-30
 
 
 class Span(Struct, frozen=True):
@@ -110,7 +113,27 @@ class Timebase(Struct, frozen=True, dict=True):
         """
         shortest = min((span.n_samples for span in self.spans), default=-1)
         min_samples = 0 if self.is_live else 1
-        return shortest >= min_samples and self.fs > 0 and self.chunk_size > 0
+        return shortest >= min_samples and self.fs > MIN_FS and 0 < self.chunk_size < MAX_SAMPLES
+
+    @property
+    def is_in_order(self) -> bool:
+        """Whether the spans of a sound time base follow each other in the source.
+
+        A live recording's spans and pulses lie end to end from 0, and break only between chunks.
+        """
+        if not self.is_live:
+            edges = [e for s in self.spans for e in (s.first_sample, s.first_sample + s.n_samples)]
+            return all(a <= b for a, b in pairwise([0, *edges, MAX_SAMPLES]))
+
+        def lie_end_to_end(spans: list[Span]) -> bool:
+            starts = list(accumulate((span.n_samples for span in spans), initial=0))
+            return starts[-1] < MAX_SAMPLES and all(
+                span.first_sample == start and start % self.chunk_size == 0
+                for span, start in zip(spans, starts, strict=False)
+            )
+
+        has_empty_pulse = any(pulse.n_samples <= 0 for pulse in self.pulses)
+        return lie_end_to_end(self.spans) and lie_end_to_end(self.pulses) and not has_empty_pulse
 
     @property
     def n_samples(self) -> int:

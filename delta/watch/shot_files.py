@@ -1,6 +1,7 @@
 """Finds the files that match a path with `{shot}`, and detects when files have stopped changing."""
 
 import glob
+import os
 import re
 import time
 from collections.abc import Sequence
@@ -34,7 +35,7 @@ def find_shots(template: str | Path, suffix_glob: str = "") -> dict[int, Path]:
 
 
 class FileStability:
-    """Tracks for how long groups of files have kept their sizes and modification times.
+    """Tracks for how long groups of files have kept their sizes and times.
 
     It measures that with this machine's clock, because a file server's clock may be wrong.
     """
@@ -49,8 +50,7 @@ class FileStability:
         It must have been the same for `stable_for_s` seconds. A file may be missing.
         """
         group = tuple(files)
-        # Journals store this value, so a change to its form would have shots sent again.
-        fingerprint = checksum(repr([_size_and_mtime(file) for file in files]).encode())
+        fingerprint = _fingerprint(files)
         now = time.monotonic()
         if len(self._seen) > MAX_TRACKED_GROUPS:
             self._seen.clear()
@@ -61,9 +61,25 @@ class FileStability:
         return fingerprint if now - since >= stable_for_s else None
 
 
-def _size_and_mtime(path: Path) -> tuple[int, int] | None:
+def is_same_version(recorded: str | None, fingerprint: str) -> bool:
+    """Return whether a journal's fingerprint is this one. Release 0.1.0 kept its first half."""
+    return recorded in (fingerprint, fingerprint.partition("-")[0])
+
+
+def _fingerprint(files: Sequence[Path]) -> str:
+    """Return a checksum of the files' sizes and modification times, and one of their change times.
+
+    `cp -p` and rsync restore the modification time, but no program can set the change time.
+    Journals store this value, so a change to its form would have shots sent again.
+    """
+    stats = [_stat(file) for file in files]
+    modified = [stat and (stat.st_size, stat.st_mtime_ns) for stat in stats]
+    changed = [stat and stat.st_ctime_ns for stat in stats]
+    return "-".join(checksum(repr(facts).encode()) for facts in (modified, changed))
+
+
+def _stat(path: Path) -> os.stat_result | None:
     try:
-        status = path.stat()
+        return path.stat()
     except OSError:
         return None
-    return status.st_size, status.st_mtime_ns

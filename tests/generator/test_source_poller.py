@@ -1,6 +1,7 @@
 """Which shots a generator under `--watch` takes to be ready."""
 
 import json
+import os
 
 import h5py
 import pytest
@@ -9,9 +10,11 @@ from delta.config.loading import ConfigFile
 from delta.errors import InputError
 from delta.generator.source_supplier import Pacing
 from delta.generator.watch import N_RECHECKED_SHOTS, SourcePoller, watch_generator
+from delta.model.checksums import checksum
 from delta.watch import shot_files
 from delta.watch.config_watcher import ConfigWatcher
 from delta.watch.journal import Journal
+from tests.support.changes import overwrite
 from tests.support.clock import FakeClock
 
 
@@ -61,6 +64,22 @@ def test_only_the_latest_finished_shots_are_sent_again_if_they_change(folder, tm
     for shot in (2, 3):
         (tmp_path / f"{shot}.h5").write_text("ab")
     assert list(folder.ready_later()) == [3]
+
+
+def test_a_file_that_keeps_its_size_and_modification_time_is_sent_again(folder, tmp_path):
+    (tmp_path / "2.h5").write_text("a")
+    folder.journal.write(folder.ready_later())
+    overwrite(tmp_path / "2.h5", b"b")
+    assert list(folder.ready_later()) == [2]
+
+
+def test_a_shot_in_the_releases_journal_is_not_sent_again(folder, tmp_path):
+    (tmp_path / "2.h5").write_text("a")
+    os.utime(tmp_path / "2.h5", ns=(5, 5))
+    folder.journal.write({2: checksum(b"[(1, 5)]")})
+    assert not folder.ready_later()
+    os.utime(tmp_path / "2.h5", ns=(6, 6))
+    assert list(folder.ready_later()) == [2]
 
 
 def test_a_linked_file_belongs_to_its_shot(folder, tmp_path):

@@ -51,6 +51,8 @@ def test_a_chunk_is_accepted_only_whole_and_in_its_place():
         ({"timebase": Timebase(100.0, 0, [Span(0, 40, 0.0)])}, "a time base without"),
         ({"timebase": Timebase(100.0, 10**9, [Span(0, 10**9, 0.0)])}, "chunks of 4.0 GB"),
         ({"timebase": Timebase(100.0, 1, [Span(0, 10**6, 0.0)])}, "1000000 chunks"),
+        ({"timebase": Timebase(100.0, 10, [Span(5, 9, 0.0), Span(0, 9, 1.0)])}, "out of order"),
+        ({"parts": {"a": HEADER, "b": HEADER}}, "senders with another number of channels"),
         ({"reference": [1.0]}, "another number of channels"),
     ],
 )
