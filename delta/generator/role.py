@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Callable
 from contextlib import closing
 
 from msgspec.structs import replace
@@ -40,10 +41,12 @@ def send_source(
     pacing: Pacing,
     stop: Stop,
     helper_pool: HelperPool | None = None,
+    on_wanted: Callable[[list[int]], None] | None = None,
 ) -> None:
     """Send an open source over the first hop, and raise an error unless every chunk arrives.
 
-    Under `--watch`, `helper_pool` holds the role's idle helper processes.
+    Under `--watch`, `helper_pool` holds the role's idle helper processes, and `on_wanted` is the
+    sender's attribute of that name.
     """
     cpu_sets = report_placement("generator", config.placement.generator)
     with check_source(config, source, stop) as checked:
@@ -53,6 +56,7 @@ def send_source(
             closing(SourceSupplier(checked, header, pacing, report)) as supplier,
             open_sender(hops(config)[0], stop, header.shot, helper_pool) as sender,
         ):
+            sender.on_wanted = on_wanted or sender.on_wanted
             delivery = sender.deliver(supplier)
             announce(Delivered())
 

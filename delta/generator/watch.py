@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from delta.config.loading import ConfigFile
 from delta.config.senders import require_one_sender
 from delta.config.settings import Config
 from delta.errors import InputError
+from delta.generator.requests import GiveWayError, ShotRequests
 from delta.generator.role import send_source
 from delta.generator.source_supplier import Pacing
 from delta.runtime.stop import Stop
@@ -80,13 +82,23 @@ def watch_generator(file: ConfigFile, pacing: Pacing, stop: Stop) -> None:
     configs = ConfigWatcher(replace(file, shot=None), _check_config, may_be_live=False)
     journal = Journal(configs.template, "generator")
     sources = SourcePoller(configs, journal, first_shot=file.shot or 0)
+    requests = ShotRequests(journal, lambda: find_shots(configs.template.source.path))
+
+    def poll() -> Iterator[PendingShot]:
+        requests.poll(configs.template)
+        return sources.poll()
 
     def send(pending: PendingShot, shot_stop: Stop, helper_pool: HelperPool) -> None:
         assert pending.shot is not None
         config, source = configs.prepare_shot(pending.shot, _open_checked_source)
         with source:
             log.info("%s: %s", pending, config.source.path)
-            send_source(config, source, pacing, shot_stop, helper_pool)
+            requests.close()
+            try:
+                send_source(config, source, pacing, shot_stop, helper_pool, requests.give_way)
+            except GiveWayError as error:
+                log.info("%s: %s", pending, error)
+                return
         # A shot that was sent again moves to the journal's end, where the latest are.
         others = dict(journal.shots)
         others.pop(pending.shot, None)
@@ -99,7 +111,8 @@ def watch_generator(file: ConfigFile, pacing: Pacing, stop: Stop) -> None:
             len(unsent),
             unsent[0],
         )
-    WatchLoop(configs, lambda config: hops(config)[:1], stop).serve(sources.poll, send)
+    with closing(requests):
+        WatchLoop(configs, lambda config: hops(config)[:1], stop).serve(poll, send)
 
 
 def _check_config(config: Config) -> None:

@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 
 RETRY_FULL_SPOOL_S = 1.0  # Other programs may free space on the disk, and no event tells of that.
 DISCARDED_REASON = "the middleman no longer has the samples: a processor has acked them before"
+ABSENT_REASON = "not in the spool {}: its file was deleted, or an earlier processor has acked it"
 
 
 class Relay(ChunkSupplier):
@@ -43,6 +44,8 @@ class Relay(ChunkSupplier):
         This event wakes the receiving thread when there may be room, or chunks to receive again.
     is_full
         Whether `put` is waiting for room in the spool.
+    has_given_up
+        Whether the chunks that are `lacking` are no longer awaited.
     """
 
     def __init__(
@@ -56,6 +59,8 @@ class Relay(ChunkSupplier):
         self.header = spool.header
         self.receiver_wakeup = WakeEvent()
         self.is_full = False
+        self.has_given_up = False
+        self._has_resumed = False
         self._spool = spool
         self._report = report
         self._resync_upstream = resync_upstream
@@ -74,6 +79,19 @@ class Relay(ChunkSupplier):
             return ChunkSet.below(end.n_chunks)
         with self._lock:
             return self._spool.chunks | self._delivered
+
+    @property
+    def lacking(self) -> ChunkSet:
+        """The chunks that upstream had delivered, and that are neither here nor downstream."""
+        end = self._spool.end
+        if end is None or self.header is None or not self._has_resumed:
+            return NO_CHUNKS
+        return (expected_chunks(self.header, end) or NO_CHUNKS) - self.have()
+
+    def give_up(self) -> None:
+        """End the stream without the chunks that are lacking, and name them as its gaps."""
+        self.has_given_up = True
+        self.wakeup.set()
 
     def begin(self, header: Header) -> None:
         """Start the spool with a new stream's header, and hand the header to the sender."""
@@ -127,6 +145,8 @@ class Relay(ChunkSupplier):
             self._request_missing()  # The spool has found the chunk corrupt, and discarded it.
         if final_end:
             return self._spool.end_with_gaps(final_end, covered, DISCARDED_REASON)
+        if end and self.has_given_up:
+            return self._spool.end_with_gaps(end, covered, ABSENT_REASON.format(self._spool.folder))
         expected = expected_chunks(self.header, end)
         if expected is None or expected - covered:
             return None
@@ -140,6 +160,7 @@ class Relay(ChunkSupplier):
         """Note which chunks a newly connected receiver has, and tell upstream if that is news."""
         before = self.have()
         self._set_delivered(have)
+        self._has_resumed = True
         if self.have() != before:
             self._request_missing()
 

@@ -16,6 +16,7 @@ from delta.config.hops import Hop, hops, stream_name_prefix
 from delta.config.senders import require_one_sender
 from delta.config.settings import Config
 from delta.errors import InputError
+from delta.middleman.refetch import ShotWantedError, refetch
 from delta.middleman.relay import Relay
 from delta.model.checksums import checksum
 from delta.model.formatting import format_bytes, format_chunk_count
@@ -64,6 +65,8 @@ def run_middleman(
         folder = spool_folder or _default_spool_folder(config)
         max_bytes = config.spool.max_gb * 1e9
         spool = stack.enter_context(closing(Spool(folder, "spool.path", max_bytes)))
+        if spool.header_damage and spool_folder:
+            raise ShotWantedError(f"{spool.header_damage}: let its sender offer the shot again")
         _recover_spool(spool, upstream)
         if spool.chunks:
             log.info("%s holds %s, %s", folder, spool.chunks, format_bytes(spool.nbytes))
@@ -75,9 +78,11 @@ def run_middleman(
             wrong_stream_remedy=f"end the middleman and delete {spool.folder}",
             # Once the spool has the stream's end, the processor may have every chunk that is not
             # here, so the generator may go on to another shot.
-            needs_sender=lambda: not (spool.end and spool.chunks),
+            needs_sender=lambda: (
+                not (spool.end and (spool.chunks or relay.lacking or spool_folder))
+            ),
             # Neither hop gives up its peer while the other hop can still make progress.
-            keep_waiting=lambda: bool(spool.chunks),
+            keep_waiting=lambda: bool(spool.chunks or relay.lacking),
         )
         receiver = stack.enter_context(open_receiver(upstream, stop, config.shot, policy=policy))
 
@@ -93,7 +98,15 @@ def run_middleman(
             closing(Relay(spool, report, receiver.resync, receiver.can_ask_again))
         )
         relay.add_placement(report_placement("middleman", config.placement.middleman))
-        _store_and_forward(receiver, spool, relay, sender, stop)
+        # Under `--watch`, later shots must not wait long, and the shot is asked for again later.
+        settings = upstream.settings
+        refetch_s = 2 * settings.dead_after_s if policy.is_watching else settings.redial_s
+        try:
+            _store_and_forward(receiver, spool, relay, sender, refetch_s, stop)
+        except ShotWantedError:
+            if not spool.chunks:
+                spool.remove()
+            raise
         spool.remove()
         remove_if_empty(folder.parent)
 
@@ -116,30 +129,51 @@ def _recover_spool(spool: Spool, upstream: Hop) -> None:
 
 
 def _store_and_forward(
-    receiver: Receiver, spool: Spool, relay: Relay, sender: Sender, stop: Stop
+    receiver: Receiver,
+    spool: Spool,
+    relay: Relay,
+    sender: Sender,
+    refetch_s: float | None,
+    stop: Stop,
 ) -> None:
-    """Receive on this thread and send on a second one. An error in either stops both."""
+    """Receive on this thread and send on a second one. An error in any thread stops all.
+
+    A third thread asks for chunks that the spool has lost, for up to `refetch_s`.
+    """
     is_delivered = threading.Event()
 
     def forward() -> None:
         try:
             delivery = sender.deliver(relay)
             relay.resume(delivery.have)
+            if relay.has_given_up and relay.lacking:
+                raise ShotWantedError(
+                    f"the stream has gone on without {relay.lacking}, which {spool.folder} has "
+                    "lost: send the shot again, and resume its run"
+                )
             announce(Delivered())
         except BaseException as error:  # noqa: BLE001  (the main thread raises it)
             stop.trip(error)
         is_delivered.set()
         relay.receiver_wakeup.set()
 
-    forward_thread = threading.Thread(target=forward, name="forward")
-    forward_thread.start()
+    def ask_again() -> None:
+        try:
+            refetch(relay, receiver, refetch_s, is_delivered, stop)
+        except BaseException as error:  # noqa: BLE001  (the main thread raises it)
+            stop.trip(error)
+
+    threads = [threading.Thread(target=work, name=work.__name__) for work in (forward, ask_again)]
+    for thread in threads:
+        thread.start()
     try:
         _store(receiver, spool, relay, is_delivered, stop)
     except BaseException as error:
         stop.trip(error)
         raise
     finally:
-        forward_thread.join()
+        for thread in threads:
+            thread.join()
 
 
 def _store(

@@ -138,6 +138,12 @@ class Sender(ABC):
         Under `--watch`, the role's idle helper processes; otherwise None.
     keep_waiting
         While this returns True, a lost receiver is awaited beyond the hop's `redial_s`.
+
+    Attributes
+    ----------
+    on_wanted
+        While no receiver is there, a network engine calls this with the shots that a middleman has
+        asked for again. An error that it raises ends the delivery.
     """
 
     def __init__(
@@ -154,6 +160,7 @@ class Sender(ABC):
         self._helper_pool = helper_pool
         self.reconnect = ReconnectPolicy(hop, "receiver", keep_waiting)
         self.delivery = DeliveryStats()
+        self.on_wanted: Callable[[list[int]], None] = lambda _: None
         self._affinity = AffinityGroup(hop.sender_placement.send)
         with ExitStack() as self._resources:
             self._packer = self._resources.enter_context(closing(Packer(hop)))

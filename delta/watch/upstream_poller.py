@@ -1,7 +1,7 @@
 """Finds out which shots the senders upstream of a middleman or a processor have for it."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 
 from delta.config.hops import Hop
 from delta.config.settings import Config
@@ -46,8 +46,11 @@ class UpstreamPoller:
         self._journal: Journal | None = None  # It is opened once a hop has a file engine.
         log.info("watching %s", ", ".join(map(_describe_hop, input_hops(configs.template))))
 
-    def poll(self) -> Iterator[PendingShot]:
-        """Yield the offered shots and then the unfinished ones in files, each group by number."""
+    def poll(self, wanted: Collection[int] = ()) -> Iterator[PendingShot]:
+        """Yield the offered shots and then the unfinished ones in files, each group by number.
+
+        The network senders are asked to offer the `wanted` shots again.
+        """
         config = self._configs.template
         offered = []
         in_files: set[int] = set()
@@ -55,7 +58,7 @@ class UpstreamPoller:
             if not hop.is_network:
                 self._journal = self._journal or Journal(config, self._role)
                 in_files.update(find_shots(hop.folder))
-            elif offer := ask_offer(hop, self._stop):
+            elif offer := ask_offer(hop, self._stop, wanted):
                 offered.append(PendingShot(offer.shot, is_offered=True))
         yield from sorted(offered, key=lambda pending: pending.shot or 0)
         if journal := self._journal:

@@ -3,6 +3,7 @@
 import selectors
 import socket
 import ssl
+from collections.abc import Iterable
 from contextlib import ExitStack
 from typing import Any
 
@@ -43,14 +44,15 @@ def dial(hop: Hop, address: str, secret: bytes | None, request: Request, stop: S
     return Link(wire, step_cipher, "sender", control.FromSender, hop.settings.dead_after_s)
 
 
-def ask_offer(hop: Hop, stop: Stop) -> Offer | None:
+def ask_offer(hop: Hop, stop: Stop, wanted: Iterable[int] = ()) -> Offer | None:
     """Ask the sender which shot it has, or return None if none is there.
 
-    This does not disturb that sender's receiver.
+    This does not disturb that sender's receiver. A generator under `--watch` offers the `wanted`
+    shots again, if it has finished them.
     """
     with socket.socket() as connection:
         result = _handshake(
-            connection, hop, addresses.resolve(hop), read_secret(hop), Inquiry(), stop
+            connection, hop, addresses.resolve(hop), read_secret(hop), Inquiry(list(wanted)), stop
         )
     return result[1] if result else None
 

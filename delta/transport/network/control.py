@@ -56,8 +56,10 @@ class Request(Struct, frozen=True, tag="request"):
     tcp_window_bytes: Annotated[int, Meta(ge=1)] | None = None
 
 
-class Inquiry(Struct, frozen=True, tag="inquiry"):
+class Inquiry(Struct, frozen=True, tag="inquiry", omit_defaults=True):
     """The question which shot the sender has. `--watch` and `doctor` send it, not a `Request`."""
+
+    wanted: list[int] = []  # A middleman needs these finished shots again.
 
 
 class Offer(Struct, frozen=True, tag="offer"):

@@ -56,11 +56,14 @@ class RejectionError(Exception):
 class Listener:
     """Accepts connections on a hop's control port, and runs each handshake on its own thread.
 
-    So no client can disturb the receiver that is connected, or keep the right one out.
+    So no client can disturb the receiver that is connected, or keep the right one out. A listener
+    that `is_idle` has no stream. It only notes which shots are wanted, and sends every client away.
     """
 
-    def __init__(self, hop: Hop, shot: int | None) -> None:
+    def __init__(self, hop: Hop, shot: int | None, *, is_idle: bool = False) -> None:
         self._hop = hop
+        self._is_idle = is_idle
+        self._wanted: list[int] = []
         self._shot = shot
         secret = addresses.require_secret(hop)
         self._tls_context = tls_contexts(secret).sender if secret else None
@@ -86,6 +89,12 @@ class Listener:
             peer = None if self._is_handed_over else self._peer
             self._is_handed_over = True
         return peer
+
+    def take_wanted(self) -> list[int]:
+        """Return the shots that the latest inquiry has asked for, and forget them."""
+        with self._lock:
+            wanted, self._wanted = self._wanted, []
+        return wanted
 
     def close(self) -> None:
         """Stop listening, and end the handshakes that are under way."""
@@ -144,6 +153,12 @@ class Listener:
                 wire = TlsWire(connection, self._tls_context, control.MAX_HANDSHAKE_BYTES)
                 wire.handshake(self._closing, HANDSHAKE_TIMEOUT_S)
             request = wire.receive(Request | Inquiry, self._closing, HANDSHAKE_TIMEOUT_S)
+            if isinstance(request, Inquiry) and request.wanted:
+                with self._lock:
+                    self._wanted = request.wanted
+            if self._is_idle:
+                wire.send(Abort("it has no shot now"))
+                return
             if isinstance(request, Inquiry):
                 peer = self._peer
                 is_busy = peer is not None and peer.link.lost.reason is None

@@ -52,6 +52,7 @@ class NetworkSender(Sender):
         while True:
             self._engines.ensure_ready(self.hop.min_streams)
             while not (peer := self._listener.next_peer(self._stop, POLL_INTERVAL_S)):
+                self.on_wanted(self._listener.take_wanted())
                 try:
                     self.reconnect.check()
                 except GaveUpError:
