@@ -20,6 +20,7 @@ from delta.runtime.hdf5 import read_hdf5
 from delta.sources.kstar.attributes import Attributes
 from delta.sources.kstar.grid import grid_channels
 from delta.sources.kstar.positions import positions
+from delta.sources.virtual_datasets import require_virtual_sources
 
 log = logging.getLogger(__name__)
 
@@ -122,6 +123,7 @@ class EceiFile(ABC):
                     f"channel {name} has no record of samples: copy the file again, "
                     "or leave the channel out of source.channels"
                 )
+            require_virtual_sources(dataset)
         # Each is taken off the list, so that no reference keeps a dataset open with its old cache.
         return [_with_fitting_cache(datasets.pop(0)) for _ in names]
 

@@ -10,6 +10,7 @@ import numpy as np
 from delta.errors import InputError
 from delta.runtime.hdf5 import read_hdf5
 from delta.sources.files.formats.base import ArrayFormat, Arrays, no_dataset_error
+from delta.sources.virtual_datasets import require_virtual_sources
 
 SECOND_UNITS = ("", "s", "sec", "second", "seconds")
 
@@ -31,6 +32,7 @@ class Hdf5Format(ArrayFormat):
             names: list[str] = []
             file.visit(names.append)
             raise no_dataset_error(dataset, [n for n in names if isinstance(file[n], h5py.Dataset)])
+        require_virtual_sources(samples)
         metadata = _find_metadata(file, samples)
         unit = np.ravel(getattr(metadata.get("time"), "attrs", {}).get("units", "s"))[0]
         unit = unit.decode(errors="replace") if isinstance(unit, bytes) else str(unit)
