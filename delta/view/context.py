@@ -181,8 +181,8 @@ class ViewContext:
 
     @cached_property
     def health(self) -> RunHealth:
-        """The run's status and ledger, corrected for damage. That takes a look at every file."""
-        return self.snapshot.read_health()
+        """The run's status and ledger, corrected for damage."""
+        return self.cache.health(self.snapshot, self.state)
 
     @property
     def is_running(self) -> bool:

@@ -1,6 +1,7 @@
 """Keep what the views compute from a run's chunks, so that a redraw works only on new chunks."""
 
 import threading
+import time
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from typing import Any, TypeVar
@@ -11,13 +12,18 @@ import xarray as xr
 from delta.analysis.summary import POWER
 from delta.physics.modes import ModeSearch
 from delta.results.averages.auto_power import new_mode_search, search_chunks
+from delta.results.health import RunHealth
 from delta.results.snapshot import RunSnapshot
+from delta.storage.record import State
 from delta.view.panels import Floats
 
 Result = TypeVar("Result")
 
 MAX_RESULTS = 32
 MAX_RESULT_BYTES = 100 * 2**20
+# Looking at all of a run's files is slow on a network file system. What it shows is therefore
+# reused for this many times as long as it took.
+HEALTH_REUSE_FACTOR = 10
 
 
 class ViewCache:
@@ -35,6 +41,20 @@ class ViewCache:
         self._n_chunks_expected = 0
         self._results: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
         self._results_lock = threading.Lock()
+        self._health: tuple[State, RunHealth, float] | None = None
+
+    def health(self, snapshot: RunSnapshot, state: State) -> RunHealth:
+        """Return the run's status and ledger. Those of a run that has ended are briefly reused."""
+        started = time.monotonic()
+        if self._health:
+            earlier_state, health, expiry = self._health
+            if earlier_state == state and started < expiry:
+                return health
+        health = snapshot.read_health()
+        if health.status != "running":
+            now = time.monotonic()
+            self._health = state, health, now + HEALTH_REUSE_FACTOR * (now - started)
+        return health
 
     def remember(self, key: Hashable, compute: Callable[[], Result]) -> Result:
         """Return the result that has this key, computing it if it is not among the latest."""

@@ -170,11 +170,10 @@ def test_no_chunk_is_rebuilt_without_the_samples_of_its_margins(copy):
     for chunk in 0, 3:
         copy.shard("coherence", chunk).unlink()
     assert "A generator must send chunk 2 again" in copy.verify().remedy
-    with pytest.raises(DeltaError, match="2 of 6 chunks failed; chunk 2: damaged .*: samples"):
+    with pytest.raises(DeltaError, match=r"2 of 6 chunks failed; chunk 2: damaged .*: samples"):
         repair(copy.config)
-    assert [entry.failed_analyses for entry in copy.run.ledger[:4]] == [
-        *([], [], ["samples"], ["coherence"])
-    ]
+    failed = [entry.failed_analyses for entry in copy.run.ledger[:4]]
+    assert failed == [[], [], ["samples"], ["coherence"]]
     assert copy.run.status == "failed"
     np.testing.assert_array_equal(copy.run["coherence"][:3], copy.sound["coherence"][:3])
     assert "chunk 2, not repaired so far" in copy.verify().parts[0]
