@@ -44,8 +44,7 @@ def read_everything(checker: RunChecker) -> tuple[Findings, list[str]]:
     for errors in map_in_threads(read_chunk, sorted(checker.entries), "checked"):
         for output, chunk, error in errors:
             chunks_by_name[output.name].append(chunk)
-            name = f"summary {output.name}" if output in checker.record.summary else output.name
-            lines.append(f"{name}, chunk {chunk}: {_describe(error)}")
+            lines.append(f"{output.name}, chunk {chunk}: {_describe(error)}")
     arrays = {name: ChunkSet.of(*chunks) for name, chunks in chunks_by_name.items()}
     return Findings(arrays, lost, has_damaged_metadata), lines
 

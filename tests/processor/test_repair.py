@@ -87,7 +87,7 @@ HARMS = {
     "deleted result": (lambda c: c.shard("coherence", 2).unlink(), "coherence, chunk 2", True),
     "short result": (lambda c: halve(c.shard("cross_power", 1)), "cross_power, chunk 1", True),
     "flipped result": (lambda c: flip_bit(c.shard("coherence", 0)), "coherence, chunk 0", False),
-    "flipped summary": (lambda c: flip_bit(c.shard(summary_name(c), 4), 3), "summary ", False),
+    "flipped summary": (lambda c: flip_bit(c.shard(summary_name(c), 4), 3), "summary.", False),
     "half a ledger": (lambda c: halve(c.ledger), "-5: the entry is lost", True),
     "whole lines lost": (lambda c: keep_lines(c.ledger, 4), "ledger, chunks 4-5", True),
     "flipped line": (lambda c: flip_bit(c.ledger), "ledger, chunk 0", True),
