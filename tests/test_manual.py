@@ -26,7 +26,10 @@ from tests.support.processes import Launcher
 ROOT = Path(__file__).parents[1]
 PAGES = {path.stem: path for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
 # The other commands never end, take minutes, or need a peer or a cluster. They have separate tests.
-RUN_HERE = ("simulate", "check", "run", "reanalyze", "runs", "status", "report", "plot", "export")
+RUN_HERE = (
+    *("simulate", "check", "run", "reanalyze", "runs", "status", "verify"),
+    *("report", "plot", "export"),
+)
 COMMAND = re.compile(r"(?:-m delta[ .]|(?:^|&& |\d )delta-ecei )([^&#\n`]*)", re.M)
 
 
