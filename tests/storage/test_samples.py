@@ -235,7 +235,7 @@ def test_a_chunk_whose_samples_cannot_be_stored_is_not_acked(tmp_path, stop):
 
 
 def test_a_chunk_whose_analysis_fails_keeps_its_samples(tmp_path, stop, monkeypatch):
-    monkeypatch.setattr(tasks, "transform", lambda _task_args: 1 / 0)
+    monkeypatch.setattr(tasks, "analyse", lambda _task_args, _batch: 1 / 0)
     job, _ = begun_job(tmp_path, {})
     for entry, _may_ack in settle_all(tmp_path, stop, job)[0]:
         job.store.put_entry("run", entry)
