@@ -188,15 +188,19 @@ class ChainBench:
             tempfile.TemporaryDirectory(dir=self.folder) as times,
             measure(settings, self.folder, self.stop, checksum_times=Path(times)) as measured,
         ):
-            checksum_ms = 1e3 * total_seconds(Path(times)) / measured.n_stored
+            checksum_ms, read_ms = (1e3 * s / measured.n_stored for s in total_seconds(Path(times)))
+        added_ms = checksum_ms / usable_cores()
         cpu_ms = sum(measured.cpu_ms.values())
         return {
             "stored": measured.n_stored,
             "ms": measured.chunk_ms,
             "cpu_ms": cpu_ms,
             "checksum_ms": checksum_ms,
-            "of_time_%": 100 * checksum_ms / (usable_cores() * measured.chunk_ms),
+            "of_time_%": 100 * added_ms / measured.chunk_ms,
             "of_cpu_%": 100 * checksum_ms / cpu_ms if cpu_ms else None,
+            # The generator reads the source once before the run's time begins, on one core.
+            "first_read_ms": read_ms,
+            "with_read_%": 100 * (added_ms + read_ms) / (measured.chunk_ms + read_ms),
         }
 
     def _require_room(self, n_chunks: int) -> None:

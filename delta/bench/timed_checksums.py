@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from delta.model import checksums
+from delta.sources import factory
 from delta.storage.sectors import Sectors
 
 # Every checksum that a role makes or checks goes through one of these.
@@ -23,8 +24,9 @@ CHECKSUM_FUNCTIONS = ((checksums, "xxh3_64_hexdigest"), (Sectors, "table"), (Sec
 
 
 def time_checksums(folder: Path) -> None:
-    """Make this process keep count of its checksums' CPU time in the folder, however it ends."""
-    total_s = np.memmap(folder / str(os.getpid()), float, "w+", shape=1)
+    """Make this process keep its `total_seconds` in the folder, however it ends."""
+    totals = np.memmap(folder / str(os.getpid()), float, "w+", shape=2)
+    checksums_s, first_read_s = totals[:1], totals[1:]
     lock = threading.Lock()
 
     def timed(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -33,13 +35,22 @@ def time_checksums(folder: Path) -> None:
             result = function(*arguments)
             seconds = time.thread_time() - start
             with lock:
-                total_s[0] += seconds
+                checksums_s[0] += seconds
             return result
 
         return call
 
+    def timed_first_read(*arguments: Any) -> Any:
+        start, before_s = time.process_time(), checksums_s[0]
+        source = check_source(*arguments)
+        first_read_s[0] += time.process_time() - start
+        checksums_s[0] = before_s  # Those of the first reading count as part of it.
+        return source
+
     for owner, name in CHECKSUM_FUNCTIONS:
         setattr(owner, name, timed(getattr(owner, name)))
+    check_source = factory.check_source
+    setattr(factory, "check_source", timed_first_read)  # noqa: B010  (its type is looser)
 
 
 def with_timed_checksums(command: list[str], folder: Path) -> list[str]:
@@ -48,9 +59,10 @@ def with_timed_checksums(command: list[str], folder: Path) -> list[str]:
     return [*command[:module], __name__, str(folder), *command[module:]]
 
 
-def total_seconds(folder: Path) -> float:
-    """Return the CPU time that the checksums of all processes have taken."""
-    return float(sum(np.fromfile(path)[0] for path in folder.iterdir()))
+def total_seconds(folder: Path) -> list[float]:
+    """Return the CPU time of all processes' checksums, and of the source's first reading."""
+    totals: list[float] = np.sum([np.fromfile(path) for path in folder.iterdir()], 0).tolist()
+    return totals
 
 
 if __name__ == "__main__":

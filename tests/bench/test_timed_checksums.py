@@ -25,4 +25,5 @@ def test_a_wrapped_module_gets_its_arguments_and_leaves_its_time(tmp_path):
     statement = "from delta.model.checksums import checksum; checksum(bytes(10**6))"
     command = with_timed_checksums([sys.executable, "-m", "timeit", "-n1", statement], times)
     subprocess.run(command, check=True, capture_output=True)
-    assert total_seconds(times) > 0
+    checksums_s, first_read_s = total_seconds(times)
+    assert checksums_s > first_read_s == 0
