@@ -25,7 +25,7 @@ from delta.processor.worker_pools import WorkerPools
 from delta.runtime.watchdog import WATCHDOG, Step
 from delta.storage import PartKey
 from delta.storage.ledger import Entry, Fate, Timing
-from delta.storage.samples import put_samples
+from delta.storage.samples import Checksums, put_samples
 
 log = logging.getLogger(__name__)
 
@@ -160,14 +160,14 @@ class ChunkRunner:
         return future
 
     def _store_samples(self, padded: PaddedChunk) -> Outcome:
-        """Store a chunk's samples, if the run keeps them.
+        """Store a chunk's samples if the run keeps them, and give their checksums either way.
 
         This thread does so itself, because it would otherwise only wait for the STFT task. A
         failure ends the run, so a chunk is never acked without its samples.
         """
         job = self._job
         if job.samples is None:
-            return Outcome()
+            return Outcome(checksums=Checksums(padded.chunk.checksum or None, padded.chunk.senders))
         start = time.time()
         key = PartKey(job.run_id, job.samples, padded.chunk.index, 0)
         earlier = self._earlier_entries.get(key.chunk)

@@ -76,11 +76,11 @@ class Entry(Struct, frozen=True):
         In a run with several senders, the names of those that did not deliver this chunk. Their
         channels are NaN here. Resuming the run tries them again, unless they are live.
     checksum : str or None
-        The checksum of the chunk's stored samples, or None if they are not stored. With a single
-        sender, it is the one that the source made.
+        The checksum of the chunk's samples. With a single sender, it is the one that the source
+        made. In a run that keeps its samples, it is None if those of this chunk are not stored.
     sender_samples : dict
-        In a run with several senders, each sender whose samples are stored. It has `n_samples`, the
-        length of its share, and the `checksum` that its source made.
+        In a run with several senders, each sender that gave samples. It has `n_samples`, the length
+        of its share, and the `checksum` that its source made.
     attempt : int
         How often the run had been resumed when this was written. Of several entries for one chunk,
         that of the highest attempt stands.

@@ -27,7 +27,7 @@ MIN_DIVIDED_ROW_BYTES = 2**16
 
 
 class Checksums(NamedTuple):
-    """What a ledger entry says of a chunk's stored samples. `Entry` describes the two fields."""
+    """What a ledger entry says of a chunk's samples. `Entry` describes the two fields."""
 
     checksum: str | None
     sender_samples: dict[str, SenderSamples]

@@ -35,7 +35,7 @@ class Journal:
         The file. It does not exist until a shot is finished.
     shots
         For each shot, the fingerprint that its source files had when they were sent. A receiver's
-        journal has empty strings instead.
+        journal has the marks of streams that replaced others, and otherwise empty strings.
     """
 
     def __init__(self, config: Config, role: str, kind: str = "finished") -> None:

@@ -41,11 +41,14 @@ class PendingShot(NamedTuple):
         A shot with a new version is tried at once, even if an earlier version has failed.
     is_offered
         Whether a network sender is waiting with this shot.
+    replacement
+        The mark of a stream file that has replaced an earlier one. It acts like a new `version`.
     """
 
     shot: int | None
     version: str = ""
     is_offered: bool = False
+    replacement: str = ""
 
     def __str__(self) -> str:
         return "a stream without a shot number" if self.shot is None else f"shot {self.shot}"

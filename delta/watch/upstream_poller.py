@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterator
 from delta.config.hops import Hop
 from delta.config.settings import Config
 from delta.runtime.stop import Stop
+from delta.transport.files.replacement import replacement_mark
 from delta.transport.network.connect import ask_offer
 from delta.watch.config_watcher import ConfigWatcher
 from delta.watch.journal import Journal
@@ -44,6 +45,7 @@ class UpstreamPoller:
         self._role = role
         self._stop = stop
         self._journal: Journal | None = None  # It is opened once a hop has a file engine.
+        self._marks: dict[int, str] = {}  # This has each shot in files, at the latest poll.
         log.info("watching %s", ", ".join(map(_describe_hop, input_hops(configs.template))))
 
     def poll(self, wanted: Collection[int] = ()) -> Iterator[PendingShot]:
@@ -53,24 +55,26 @@ class UpstreamPoller:
         """
         config = self._configs.template
         offered = []
-        in_files: set[int] = set()
+        marks = self._marks = {}
         for hop in self._input_hops(config):
             if not hop.is_network:
                 self._journal = self._journal or Journal(config, self._role)
-                in_files.update(find_shots(hop.folder))
+                for shot, folder in find_shots(hop.folder).items():
+                    marks[shot] = marks.get(shot, "") + replacement_mark(folder)
             elif offer := ask_offer(hop, self._stop, wanted):
                 offered.append(PendingShot(offer.shot, is_offered=True))
         yield from sorted(offered, key=lambda pending: pending.shot or 0)
         if journal := self._journal:
-            # A deleted stream leaves the journal, so that it counts as new if it is written again.
-            finished = in_files & set(journal.shots)
-            journal.write(dict.fromkeys(sorted(finished), ""))
-            yield from map(PendingShot, sorted(in_files - finished))
+            # A stream that is deleted or replaced leaves the journal, so that it counts as new.
+            journal.write(dict(sorted(marks.items() & journal.shots.items())))
+            for shot in sorted(marks.keys() - journal.shots.keys()):
+                yield PendingShot(shot, replacement=marks[shot])
 
     def note_finished(self, pending: PendingShot) -> None:
         """Record that a shot has been received, so that its files are not found again."""
         if self._journal and pending.shot is not None:
-            self._journal.write(self._journal.shots | {pending.shot: ""})
+            mark = self._marks.get(pending.shot, "")
+            self._journal.write(self._journal.shots | {pending.shot: mark})
 
 
 def _describe_hop(hop: Hop) -> str:
