@@ -328,3 +328,17 @@ def test_a_wrong_block_is_refused_and_spoils_nothing(launch, live, tmp_path):
         stream.write(SAMPLES)
     launch.role("processor", config).ends_with(0)
     check_noise_run(delta.open_run(tmp_path / "runs"), SAMPLES[:, :2000])
+
+
+def test_closing_does_not_wait_for_a_folder_that_holds_another_stream(tmp_path, caplog):
+    config = {
+        "shot": 1,
+        "source": {"chunk_size": 1000},
+        "transport": {"engine": "HDF5", "path": tmp_path / "streams"},
+        "spool": {"path": tmp_path / "spool"},
+    }
+    for expected in [(2, 2, 0, 0), (2, 0, 2, 0)]:
+        with delta.open_stream(config, fs=5e5, channels=3, linger_s=None) as stream:
+            stream.write(np.ones((3, 2000)))
+        assert stream.status == expected
+    assert "python -m delta flush" in caplog.text

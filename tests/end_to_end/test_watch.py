@@ -213,3 +213,41 @@ def test_a_master_file_waits_for_its_linked_files(launch, shot_file, tmp_path):
 def test_what_cannot_be_watched_is_refused(launch, configure):
     launch.role("generator", configure(), "--watch").ends_with(2, "source.path has no {shot}")
     launch.role("processor", configure(), "--watch", "--run-id", "a").ends_with(2, "--run-id")
+
+
+def test_what_the_spool_loses_is_fetched_again_or_else_named(launch, tmp_path):
+    watched = WatchedFolder(launch, transport=hop(dead_after_s=2), relay=hop())
+    journal = tmp_path / "spool/generator.finished.json"
+    watched.write_shot(1)
+    generator = watched.start("generator")
+    watched.start("middleman")
+    wait_for(journal.exists, "the generator to finish shot 1")
+    files = sorted(tmp_path.glob("spool/*/*.samples"))
+    files[1].write_bytes(files[1].read_bytes()[::-1])
+    files[2].unlink()
+    (tmp_path / "001.npz").rename(tmp_path / "away")
+    watched.write_shot(2)
+    watched.start("processor")
+    check_noise_run(watched.run(2), samples_of(2))
+    run = delta.open_run(tmp_path / "runs", "1")
+    assert run.status == "incomplete"
+    assert run.ledger[1].reason.startswith("corrupt in the spool")
+    assert run.ledger[2].reason.startswith("deleted from the spool")
+
+    (tmp_path / "away").rename(tmp_path / "001.npz")
+    check_noise_run(watched.run(1), samples_of(1))
+    assert "shot 1 is offered again" in generator.log
+
+
+def test_a_shot_on_offer_gives_way_to_one_that_the_spool_has_lost_part_of(launch, tmp_path):
+    watched = WatchedFolder(launch, transport=hop(), relay=hop())
+    watched.write_shot(1)
+    watched.write_shot(2)
+    generator = watched.start("generator")
+    watched.start("middleman")
+    wait_for(lambda: generator.log.count("waiting for a receiver") == 2, "shot 2 to be offered")
+    min(tmp_path.glob("spool/*/*.samples")).unlink()
+    processor = watched.start("processor")
+    for shot in (1, 2):
+        check_noise_run(watched.run(shot), samples_of(shot))
+    assert "incomplete" not in processor.log

@@ -1,8 +1,9 @@
 import shutil
-from contextlib import closing
+from contextlib import closing, suppress
 
 import numpy as np
 import pytest
+from hypothesis import given
 from msgspec.structs import replace
 
 from delta.config.placement import AffinitySettings
@@ -13,6 +14,7 @@ from delta.sources import open_source
 from delta.sources.files.archive import write_archive
 from delta.transport.archiver import Archiver
 from delta.transport.compression.blosc import Compressor
+from tests.support.bytes_harm import flipped, harms
 from tests.support.hops import ALL, HEADER, SAMPLES, chunk_data
 from tests.support.records import load
 
@@ -76,3 +78,67 @@ def test_parts_that_a_kill_left_half_removed_go_next_time(tmp_path, stop):
     with archiver() as second:
         second.assemble(None, stop)
     assert [path.name for path in tmp_path.iterdir()] == ["raw.h5"]
+
+
+def damage(path, sound):
+    """Flip a bit where these bytes first occur in a file."""
+    data = path.read_bytes()
+    path.write_bytes(flipped(data, data.index(sound)))
+
+
+def whole_archive(folder):
+    write_archive(folder / "raw.h5", HEADER, ALL, lambda index: chunk_data(index).samples)
+    return folder / "raw.h5"
+
+
+def reopened(path, chunk_size=1000):
+    source = {"kind": "array", "path": path.name, "chunk_size": chunk_size}
+    return open_source(load(path.parent, source=source, stft={"nfft": 64}))
+
+
+def test_a_damaged_chunk_is_refused_however_the_archive_is_cut(tmp_path):
+    damage(path := whole_archive(tmp_path), SAMPLES[1, 4900:4950].tobytes())
+    with reopened(path, chunk_size=1500) as source:
+        spans = list(source.header.timebase.chunks())
+        np.testing.assert_array_equal(source.read(spans[1]), SAMPLES[:, 1500:3000])
+        with pytest.raises(InputError, match="its chunk 4 is damaged"):
+            source.read(spans[3])
+
+
+@pytest.mark.parametrize(
+    ("sound", "warning"),
+    [
+        (b'1000.0,"chunk_size', "delta_header is damaged"),
+        (b'"checksums":["', "delta_checksums is damaged"),
+        (np.float64(1e3).tobytes(), "dataset fs is damaged"),
+    ],
+)
+def test_damage_beside_the_samples_loses_nothing(tmp_path, caplog, sound, warning):
+    damage(path := whole_archive(tmp_path), sound)
+    with reopened(path) as source:
+        assert source.header.timebase == HEADER.timebase
+    assert warning in caplog.text
+
+
+@pytest.mark.slow
+@given(harms)
+def test_a_damaged_archive_gives_its_own_samples_or_a_clear_error(tmp_path, harm):
+    path = tmp_path / "raw.h5"
+    write_archive(path, HEADER, ChunkSet.of(20), lambda index: chunk_data(index).samples)
+    path.write_bytes(harm(path.read_bytes()))
+    with suppress(InputError), reopened(path) as source:
+        (span,) = source.header.timebase.chunks()
+        assert (span.start_s, source.header.timebase.fs) == (20, 1e3)
+        assert source.header.channels == HEADER.channels
+        np.testing.assert_array_equal(source.read(span), SAMPLES[:, 20_000:])
+
+
+def test_a_receiver_mends_a_damaged_archive_with_that_chunk_alone(tmp_path, stop):
+    damage(path := whole_archive(tmp_path), SAMPLES[1, 4900:4950].tobytes())
+    with closing(Archiver(path, "relay.archive", Compressor(AffinitySettings()))) as archiver:
+        archiver.begin(HEADER)
+        assert archiver.chunks == ALL - ChunkSet.of(4)
+        archiver.put(chunk_data(4))
+        archiver.assemble(None, stop)
+    with reopened(path, chunk_size=30_000) as source:
+        np.testing.assert_array_equal(source.read(source.header.timebase.chunk(0)), SAMPLES)
