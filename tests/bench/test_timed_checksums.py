@@ -15,8 +15,8 @@ def test_no_other_module_calls_a_checksum_library():
     package = Path(delta.__file__).parent
     imports = re.compile(r"^\s*(from|import) (xxhash|crc32c)\b", re.MULTILINE)
     users = {path.name for path in package.rglob("*.py") if imports.search(path.read_text())}
-    # A shard's index is a few hundred bytes.
-    assert users == {"checksums.py", "sectors.py", "shard_file.py"}
+    # A shard's index is a few hundred bytes. A source's digest is timed with its first reading.
+    assert users == {"checksums.py", "sectors.py", "shard_file.py", "open_files.py"}
 
 
 @pytest.mark.slow

@@ -219,6 +219,8 @@ def test_what_the_spool_loses_is_fetched_again_or_else_named(launch, tmp_path):
     watched = WatchedFolder(launch, transport=hop(dead_after_s=2), relay=hop())
     journal = tmp_path / "spool/generator.finished.json"
     watched.write_shot(1)
+    # Only a link is moved below, since a file whose times have changed is sent again anyway.
+    (tmp_path / "001.npz").symlink_to((tmp_path / "001.npz").rename(tmp_path / "target"))
     generator = watched.start("generator")
     watched.start("middleman")
     wait_for(journal.exists, "the generator to finish shot 1")

@@ -52,7 +52,7 @@ class BpSender(FolderSender):
         with heartbeat(folder, number):
             self._copies.remove_end()
             # The copy vouches for every segment, so it must not cover one of an unknown stream.
-            if earlier or not number:
+            if earlier:
                 self._copies.write_header(header)
             end = self._scan_existing(header, number, is_known=earlier is not None)
         supplier.resume(self.delivery.have)
@@ -67,6 +67,8 @@ class BpSender(FolderSender):
             engine.open(write=True, file=segment_path(folder, number))
             engine.await_file(self._stop, f"opening {folder}", self._write_limit_s(header))
             engine.await_reply(self._stop)
+            if not number:  # Not before now, because ADIOS2 2.12 empties the folder that it opens.
+                self._copies.write_header(header)
             self._write(engine, header, header)
             with heartbeat(folder, number + 1):
                 end = self._write_chunks(engine, header, supplier)
