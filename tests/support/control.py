@@ -34,8 +34,14 @@ def greet(connection, role, secret, stop):
     return start_tls(connection, getattr(tls_contexts(secret.encode()), role), stop)
 
 
+def sending_at_once(connection):
+    """Without this, a message that follows another would wait 40 ms for TCP's delayed ack."""
+    connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return connection
+
+
 def connect_to(hop):
-    return socket.create_connection((hop.address, hop.port), TIMEOUT_S)
+    return sending_at_once(socket.create_connection((hop.address, hop.port), TIMEOUT_S))
 
 
 @contextmanager
@@ -43,7 +49,7 @@ def posing_as_sender(hop, pool, act):
     """Call `act(connection, stop)` in `pool` for the next client of the hop. Yield its future."""
 
     def accept():
-        with server.accept()[0] as connection, closing(Stop()) as stop:
+        with sending_at_once(server.accept()[0]) as connection, closing(Stop()) as stop:
             connection.settimeout(TIMEOUT_S)
             return act(connection, stop)
 

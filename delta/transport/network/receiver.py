@@ -18,7 +18,7 @@ from delta.transport.adios.pool import EnginePool
 from delta.transport.network.connect import BusyError, NotDeltaError, dial
 from delta.transport.network.control import Abort, Ack, Done, Request, Streams, Taken
 from delta.transport.network.link import Link
-from delta.transport.network.streams import StripedReader
+from delta.transport.network.streams import MAX_DOUBLINGS, StripedReader
 from delta.transport.outages import OutageError, PeerLeftError, ResyncError, TransferError
 from delta.transport.receiver import OtherSourceError, Receiver, WrongStreamError
 from delta.transport.secret import read_secret
@@ -27,7 +27,6 @@ log = logging.getLogger(__name__)
 
 REDIAL_AFTER_S = 0.1
 REDIAL_REFUSED_AFTER_S = 1.0
-MAX_DOUBLINGS = 6
 MAX_BYE_TIMEOUTS = 6  # The wait for a lost `Bye` lasts this many times `dead_after_s`.
 
 

@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing, suppress
 
 from delta.errors import DeltaError, StoppedError
 from delta.model import messages
-from delta.model.chunkset import ChunkSet
+from delta.model.chunkset import NO_CHUNKS, ChunkSet
 from delta.model.messages import ChunkData, End, Header
 from delta.runtime.stop import Stop
 from delta.transport.accounting import MAX_WINDOW, Resume, SenderAccount
@@ -14,7 +14,7 @@ from delta.transport.addresses import tcp_window_bytes
 from delta.transport.adios.engine import step_timeout_s
 from delta.transport.adios.pool import EnginePool
 from delta.transport.compression.packer import Packer
-from delta.transport.network.control import Ack, Bye, Done, Streams, Taken
+from delta.transport.network.control import Ack, Bye, Done, Streams, Taken, printable
 from delta.transport.network.listener import Listener, Peer
 from delta.transport.network.streams import StripedWriter
 from delta.transport.network.window import ExtraWindow, streams_to_fill
@@ -30,6 +30,8 @@ from delta.transport.sender import ChunkSupplier, DeliveryStats, Sender, wait_fo
 log = logging.getLogger(__name__)
 
 POLL_INTERVAL_S = 0.25
+# A receiver that holds the stream back for this long is logged, and again at each doubling.
+HELD_WARNING_S = 30.0
 
 
 class NetworkSender(Sender):
@@ -93,7 +95,8 @@ class NetworkSender(Sender):
 class SenderConnection:
     """A sender's connection to one receiver: the control link and the parallel data streams.
 
-    ADIOS2 queues without bound, so only the window of unacked chunks bounds the memory.
+    ADIOS2 queues without bound, so only the window of unacked chunks bounds the memory. A receiver
+    may keep that window full for as long as it answers heartbeats, as it must if its spool is full.
     """
 
     def __init__(
@@ -115,6 +118,7 @@ class SenderConnection:
         self._account: SenderAccount | None = None
         self._has_ended = False
         self._is_done = False
+        self._note_progress()
 
     def serve(self, stop: Stop) -> None:
         """Send chunks until the receiver is done. Raise OutageError if it is lost before that."""
@@ -160,7 +164,8 @@ class SenderConnection:
         window_bytes = min(local_bytes, self._request.tcp_window_bytes or local_bytes)
         # One long round trip may be due to a busy machine, so wait for a second measurement.
         while streams_to_fill(header, link.round_trip_s, window_bytes) > 1 and not link.has_echoed:
-            stop.wait(link.wakeup)
+            if not stop.wait(link.wakeup, seconds=self._hop.settings.dead_after_s):
+                break
             link.wakeup.clear()
         return streams_to_fill(header, link.round_trip_s, window_bytes)
 
@@ -173,19 +178,41 @@ class SenderConnection:
         stop.check()
         account = self._account
         writer = self._writer
-        seconds = None
         extra_window = self._extra_window.chunks(self._link.round_trip_s, time.monotonic())
         if account and account.has_room(extra_window) and writer.has_room and not self._has_ended:
-            if (step := self._supplier.next(account.covered)) is not None:
+            step = self._supplier.next(account.covered)
+            self._note_progress()
+            if step is not None:
                 self._send(step, account)
                 return
             seconds = self._supplier.due_in_s()
+        else:
+            seconds = self._warn_if_held()
         ready = stop.wait(
             self._link.wakeup, self._supplier.wakeup, *writer.engines, seconds=seconds
         )
         for engine in writer.engines:
             if engine in ready:
                 writer.finish_put(engine)
+
+    def _note_progress(self) -> None:
+        """Note that the receiver is not holding the stream back."""
+        self._held_since = time.monotonic()
+        self._warn_after_s = HELD_WARNING_S
+
+    def _warn_if_held(self) -> float:
+        """Log a long wait for the receiver, and return the seconds until the next such line."""
+        held_s = time.monotonic() - self._held_since
+        if held_s >= self._warn_after_s:
+            self._warn_after_s = 2 * held_s
+            unacked = self._account.in_flight if self._account else NO_CHUNKS
+            log.warning(
+                "the receiver on %s is alive, but has %s for %.0f s: its log may say why",
+                self._hop,
+                f"not acked {unacked}" if unacked else "asked for nothing",
+                held_s,
+            )
+        return self._warn_after_s - held_s
 
     def _send(self, step: ChunkData | End, account: SenderAccount) -> None:
         if isinstance(step, End):
@@ -200,6 +227,7 @@ class SenderConnection:
     def _handle_messages(self) -> None:
         """Act on every control message that has arrived."""
         while (message := self._link.read()) is not None:
+            self._note_progress()
             match message:
                 case Taken():
                     self._writer.note_taken()
@@ -217,7 +245,7 @@ class SenderConnection:
                     self._supplier.ack(index)
                 case Done(have, failure):
                     self._delivery.have = ChunkSet.from_ranges(have)
-                    self._delivery.failure = failure
+                    self._delivery.failure = failure and printable(failure)
                     self._is_done = True
                 case _:
                     raise unexpected_message(message)

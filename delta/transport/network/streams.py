@@ -16,6 +16,8 @@ from delta.transport.outages import OutageError, TransferError, unexpected_messa
 PROBE_INTERVAL_S = 0.02
 # DataMan's ZeroMQ drops what comes after 1,000 unsent steps, and counts them in batches of 500.
 MAX_UNREAD_STEPS = 400
+# A receiver doubles its time limit for a step after each failed transfer, this often at most.
+MAX_DOUBLINGS = 6
 
 
 class StripedWriter:
@@ -41,9 +43,14 @@ class StripedWriter:
             for engine, name in zip(self.engines, names, strict=True):
                 if suffix := engine.hop.spec.contact_suffix:
                     self._link.send(Contact(_read_contact(engine, name.with_suffix(suffix), stop)))
-        for engine in self.engines:
-            engine.await_reply(stop)
+        # A receiver that works gives up before this, and says why.
+        limit_s = self._timeout_s * 2 ** (MAX_DOUBLINGS + 1)
+        deadline = time.monotonic() + limit_s
+        for engine in self.engines:  # ADIOS2 opens a stream only once its reader is there.
+            engine.await_reply(stop, limit_s)
         while (message := self._link.read()) is None:
+            if not _seconds_until(deadline):
+                raise self.engines[0].timeout_error(limit_s)
             for engine in self.engines:
                 engine.probe(stop)
             stop.wait(self._link.wakeup, seconds=PROBE_INTERVAL_S)
