@@ -66,8 +66,8 @@ class Command:
 
     def __init__(self, words, folder, number, environment):
         self._out = folder / f"{number}.out"
-        self._err = folder / f"{number}.err"
-        with self._out.open("w") as out, self._err.open("w") as err:
+        self.log_path = folder / f"{number}.err"
+        with self._out.open("w") as out, self.log_path.open("w") as err:
             self.process = subprocess.Popen(
                 words,
                 stdin=subprocess.DEVNULL,
@@ -86,7 +86,7 @@ class Command:
     @property
     def log(self):
         """The standard error so far, which is where Delta logs."""
-        return self._err.read_text()
+        return self.log_path.read_text()
 
     def wait_for_log(self, text):
         """Wait until the log has the text. Fail if the command ends without it."""

@@ -37,6 +37,10 @@ class Proxy:
         for offset, listener in enumerate(self._listeners):
             self._start(self._accept, listener, offset)
 
+    def is_connected(self):
+        """Return whether a receiver is connected to the sender, for control and for data."""
+        return all(self._open.values())
+
     def cut(self, *which, stay_down=False):
         """Close the connections. With `stay_down`, refuse new ones until `mend`."""
         self._is_down = stay_down

@@ -1,11 +1,9 @@
-"""Three real roles, and the faults that are done to them. scripts/soak.py uses this too."""
+"""Three real roles, and the faults that are done to them."""
 
 import json
 import random
 import signal
-import subprocess
 import time
-from collections import Counter
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
@@ -25,7 +23,7 @@ from tests.support.records import check_noise_run, noise_source, stored_run
 ROLES = ("generator", "middleman", "processor")
 DEAD_AFTER_S = 1.5
 RUN_ID = "stormy"
-# With a gate, a fault finds this many chunks sent and not stored. The spool holds only six of them,
+# A fault finds this many chunks sent and not stored. The spool holds only six of them,
 # so that both hops have chunks that are not acked.
 N_IN_FLIGHT = 9
 SMALL_SPOOL = {"max_gb": 130e-6}
@@ -37,43 +35,25 @@ CHUNKS_PER_FAULT = 11
 class Chain:
     """A generator, a middleman and a processor, to which `strike` does faults.
 
-    A role that dies is started again with the same command, as its user would. With a `gate`, each
-    fault finds chunks in flight. With `slow_s` the generator is paced, and faults land anywhere.
-    `store` is "local", or one of MongoDB's datastores.
+    A role that dies is started again with the same command, as its user would. By the `gate`, each
+    fault finds chunks in flight. `store` is "local", or one of MongoDB's datastores.
     """
 
-    def __init__(
-        self,
-        launch,
-        seed,
-        *,
-        n_chunks,
-        slow_s=0,
-        gate=None,
-        store="local",
-        engines=("DataMan",) * 2,
-        **hop_settings,
-    ):
+    def __init__(self, launch, seed, *, n_chunks, gate, store, engines):
         self.launch = launch
         self.random = random.Random(seed)
-        self.faults = Counter()
         self._folder = launch.folder
-        self._slow_s = slow_s
         self._store = store
         self._gate = gate
         self._first_held = 2
         self._resources = ExitStack()
         source, self.samples = noise_source(self._folder, n_samples=1000 * n_chunks)
         hops = {
-            "transport": hop(engines[0], dead_after_s=DEAD_AFTER_S, **hop_settings),
-            "relay": hop(
-                engines[1], dead_after_s=DEAD_AFTER_S, archive="archive.h5", **hop_settings
-            ),
+            "transport": hop(engines[0], dead_after_s=DEAD_AFTER_S),
+            "relay": hop(engines[1], dead_after_s=DEAD_AFTER_S, archive="archive.h5"),
         }
         self.proxies = {
-            key: self._resources.enter_context(
-                Proxy(settings["params"]["Port"], n_streams=settings.get("streams", 1))
-            )
+            key: self._resources.enter_context(Proxy(settings["params"]["Port"]))
             for key, settings in hops.items()
             if settings["engine"] == "DataMan"
         }
@@ -90,13 +70,10 @@ class Chain:
                 "path": "arrays",
             }
         self._settings = {"source": source, "stft": {"nfft": 64}}
-        if gate:
-            self._settings |= {"analysis": GATED_ANALYSES, "spool": SMALL_SPOOL}
-            gate.hold(self._first_held)
+        self._settings |= {"analysis": GATED_ANALYSES, "spool": SMALL_SPOOL}
+        gate.hold(self._first_held)
         self._config = launch.config(**self._settings, **hops, storage=storage)
         self.roles = {}
-        # These senders were started again after the run was complete.
-        self.idle_senders = []
         # This maps each stored chunk to its ledger entry as it was first seen.
         self._first_entries = {}
         for role in ROLES:
@@ -110,8 +87,7 @@ class Chain:
 
     def start(self, role):
         """Start a role, or start it again."""
-        flags = {"generator": ["--slow", self._slow_s], "processor": ["--run-id", RUN_ID]}
-        words = flags.get(role, [])
+        words = ["--run-id", RUN_ID] if role == "processor" else []
         key = {"middleman": "transport", "processor": "relay"}.get(role)
         if key in self.proxies:
             words.append(f"--set={key}.params.Port={self.proxies[key].port}")
@@ -158,37 +134,22 @@ class Chain:
             raise
 
     def _release_in_flight(self):
-        """Let the chunks that a fault has caught go on, if there is a gate."""
-        if self._gate:
-            self._first_held += CHUNKS_PER_FAULT
-            self._gate.hold_workers(self._first_held)
-
-    def possible_faults(self):
-        """Return the faults that suit this chain, as pairs of name and target."""
-        faults = [(name, role) for name in ("kill", "freeze", "terminate") for role in ROLES]
-        faults += [("kill_helper", self.random.choice(ROLES)), ("kill_worker", "processor")]
-        if self.proxies:
-            for name in ("cut", "stall", "flip", "cut_data"):
-                faults.append((name, self.random.choice(list(self.proxies))))
-        if self._store != "local":
-            faults += [("kill_mongod", "store")] * 2
-        return faults
+        """Let the chunks that a fault has caught go on."""
+        self._first_held += CHUNKS_PER_FAULT
+        self._gate.hold_workers(self._first_held)
 
     def strike(self, name, target):
         """Do a fault, and return whether its victim was there to be hit."""
-        assert not self._gate or self._gate.held_chunks()
-        is_hit = not self.has_ended and getattr(self, f"_{name}")(target)
-        self.faults[name] += is_hit
-        return is_hit
+        assert self._gate.held_chunks()
+        return not self.has_ended and getattr(self, f"_{name}")(target)
 
     def finish(self):
         """Wait for the end, and check that nothing is lost, doubled or left behind."""
-        if self._gate:
-            self._gate.open()
+        self._gate.open()
         while not self.has_ended:
             self.await_progress()
-        for role in ROLES[:2]:
-            self._await_sender(role)
+        for role in ROLES[:2]:  # Every fault came before the last chunks were sent.
+            assert self.roles[role].process.wait(TIMEOUT_S) == 0, self.roles[role].log
         self.launch.leaves_nothing()
         self.launch.require_no_traceback()
         with delta.open_run(self.location, RUN_ID) as run:
@@ -201,10 +162,7 @@ class Chain:
             self._require_once_in_mongo()
         with h5py.File(self._folder / "archive.h5") as archive:
             np.testing.assert_array_equal(archive["data"], self.samples)
-        # A middleman that waits for a new run spools what a stream file offers it.
-        patterns = ["*.partial", "*.parts"]
-        if "middleman" not in self.idle_senders:
-            patterns.append("*.samples")
+        patterns = ["*.partial", "*.parts", "*.samples"]
         leftovers = [path for pattern in patterns for path in self._folder.rglob(pattern)]
         assert not leftovers, leftovers
 
@@ -214,21 +172,6 @@ class Chain:
 
     def _require_no_failure(self):
         assert not any(command.process.poll() for command in self.roles.values())
-
-    def _await_sender(self, role):
-        """Wait until a sender has ended well, or end it if it waits for another run."""
-        command = self.roles[role]
-        if self._gate:  # Every fault came before the last chunks were sent, so it was needed.
-            assert command.process.wait(TIMEOUT_S) == 0, command.log
-            return
-        try:
-            assert command.process.wait(30) == 0, command.log
-        except subprocess.TimeoutExpired:
-            # Killed on its way out and started again, it waits for a new run.
-            assert "lost the" not in command.log, command.log
-            self.idle_senders.append(role)
-            command.signal(signal.SIGINT)
-            command.process.wait()
 
     def _require_equal_to_undisturbed(self, run):
         storage = {"path": self._folder / "undisturbed"}
@@ -241,9 +184,8 @@ class Chain:
         assert sorted(json.loads(line)["chunk"] for line in lines) == sorted(self._first_entries)
 
     def _require_once_in_mongo(self):
-        n_analyses = len(GATED_ANALYSES) if self._gate else 4
         # A chunk also has the summary's four parts, and its samples.
-        n_results = (n_analyses + 4 + 1) * len(self._first_entries)
+        n_results = (len(GATED_ANALYSES) + 4 + 1) * len(self._first_entries)
         with pymongo.MongoClient(self.location) as client:
             db = client.get_default_database()
             assert db.ledger.count_documents({}) == len(self._first_entries)
@@ -332,10 +274,6 @@ class Chain:
 
     def _stall(self, key):
         return self._link_fault(key, lambda proxy: proxy.stall(CONTROL, DATA))
-
-    def _flip(self, key):
-        before = self.proxies[key].n_flips
-        return self._link_fault(key, Proxy.flip) and self.proxies[key].n_flips > before
 
     def _kill_mongod(self, _store):
         self._mongod.kill()
