@@ -22,9 +22,8 @@ LENGTH_FILE = "length"
 
 # The run's ledger gives these reasons for an early end, and for a chunk that cannot be sent.
 NOT_CLOSED_REASON = "the producer ended without closing its stream"
-CHUNK_GONE_REASON = (
-    "the producer no longer has the samples: a receiver has acked them, or they were lost in a kill"
-)
+ACKED_OR = "the producer no longer has the samples: a receiver has acked them, or"
+CHUNK_GONE_REASON = f"{ACKED_OR} they were lost in a kill"
 
 
 class _Length(Struct):
@@ -114,6 +113,7 @@ class Backlog(ChunkSupplier):
         self.header = spool.header
         self.end = end
         self.acked = NO_CHUNKS
+        self._gone_reason = CHUNK_GONE_REASON
 
     def next(self, covered: ChunkSet) -> ChunkData | End | None:
         """Return the oldest chunk that is not in `covered`, else the end, or None before the end.
@@ -127,7 +127,7 @@ class Backlog(ChunkSupplier):
             return chunk_data
         if end is None or self.header is None:
             return None
-        return self._spool.end_with_gaps(end, covered, CHUNK_GONE_REASON)
+        return self._spool.end_with_gaps(end, covered, self._gone_reason)
 
     def make_room_for(self, waiting: int) -> None:
         """Let the spool exceed its limit to hold the `waiting` + 1 chunks that precede an ack."""

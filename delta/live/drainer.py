@@ -6,7 +6,7 @@ import threading
 from msgspec.structs import replace
 
 from delta.errors import StoreError
-from delta.live.backlog import Backlog, record_length
+from delta.live.backlog import ACKED_OR, Backlog, record_length
 from delta.live.ring import Ring, encode_text_field
 from delta.model.chunkset import NO_CHUNKS, ChunkSet
 from delta.model.messages import ChunkData, End, Gap, Header
@@ -55,6 +55,8 @@ class RingDrainer(Backlog):
         self._dropped = NO_CHUNKS
         self._drop_reason = ""
         self._n_lost_before_restart = ring.state.n_lost
+        if self._n_lost_before_restart:  # The ring tells why chunks were lost, but not which.
+            self._gone_reason = f"{ACKED_OR} {ring.state.loss_reason.decode()}"
         self._release_lock = threading.Lock()
 
     def drain(self, *, has_ended: bool, reason: str | None) -> None:

@@ -277,6 +277,9 @@ def test_a_new_drainer_continues_where_a_killed_one_ended(overflowed):
     assert indices == [0, 1, 5, 6, 7, 8]
     assert list(end.lost) == [2, 3, 4]
     assert overflowed.producer.counts == (0, 2, 3)
+    (gap,) = end.gaps
+    assert "buffer overflowed" in gap.reason
+    assert "kill" not in gap.reason.replace(str(overflowed.spool.folder), "")
 
 
 def test_the_spool_tells_the_streams_length_even_if_the_ring_is_lost(live):
