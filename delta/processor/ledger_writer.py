@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Self
 
 from msgspec.structs import replace
@@ -159,6 +160,15 @@ class LedgerWriter:
                 self._write_entry(Entry(chunk, "missing", gap.reason))
         self._gap_reasons = _describe_gaps(end, self.settled)
 
+    def amend_absences(self, amend: Callable[[int, str], str]) -> None:
+        """Give each chunk that lacks a sender the reason that `amend` makes of its present one."""
+        with self._write_lock:
+            for entry in list(self._partial_entries.values()):
+                if entry.reason and (reason := amend(entry.chunk, entry.reason)) != entry.reason:
+                    amended = replace(entry, reason=reason)
+                    self._put_entry(amended)
+                    self._update_totals(amended)
+
     def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
         self._stop_heartbeat.set()
         with WATCHDOG.during(STATUS_STEP):
@@ -245,6 +255,13 @@ class LedgerWriter:
         self._job.store.put_state(self._job.run_id, replace(state, entered=self._entered.ranges()))
 
     def _write_entry(self, entry: Entry) -> None:
+        self._put_entry(entry)
+        self._entered |= ChunkSet.of(entry.chunk)
+        metrics.CHUNKS.inc(entry.fate)
+        for timing in entry.timings:
+            metrics.STAGES.observe(timing.stage, timing.seconds)
+
+    def _put_entry(self, entry: Entry) -> None:
         # After one failure nothing more is written. The ledger may end in a partial line, and each
         # further try could wait for a time-out.
         if self._store_error:
@@ -257,10 +274,6 @@ class LedgerWriter:
         except StoreError as error:
             self._store_error = error
             raise
-        self._entered |= ChunkSet.of(entry.chunk)
-        metrics.CHUNKS.inc(entry.fate)
-        for timing in entry.timings:
-            metrics.STAGES.observe(timing.stage, timing.seconds)
 
     def _require_latest_attempt(self) -> None:
         if not self._job.store.is_latest(self._job.run_id, self._attempt):

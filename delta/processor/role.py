@@ -186,6 +186,8 @@ def _receive(
     )
     with new_pipeline(settle, ledger_writer.unfinished_entries) as pipeline:
         _feed_pipeline(receiver, margin_buffer, pipeline, ledger_writer)
+    if isinstance(receiver, Joiner):
+        ledger_writer.amend_absences(receiver.with_causes)
     if receiver.end:
         ledger_writer.note_end(receiver.end)
 

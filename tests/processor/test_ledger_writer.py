@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
+from msgspec.structs import replace
 
 from delta.analysis.shot_plan import plan_shot
 from delta.errors import DeltaError, InputError, LinkError, PeerError, StoppedError, StoreError
@@ -41,7 +42,10 @@ class StoredRun:
         self.stop = stop
         self.progress = []
         self.store.require_writable()
-        self.store.create(new_record(self.job, config), State.now("running"))
+        record = new_record(self.job, config)
+        # An entry may name only the senders that its run has.
+        joined = replace(header, parts=dict.fromkeys(["GR", "b"], header))
+        self.store.create(replace(record, header=joined), State.now("running"))
 
     def writer(self):
         """Return a writer for the run's latest attempt."""
@@ -191,6 +195,16 @@ def test_what_either_attempt_stored_counts_as_stored(run, second_failures, fate,
     assert (entry.fate, entry.failed_analyses) == (fate, still_failed)
     assert (entry.bad_channels, entry.skipped_analyses) == (bad_channels, ["d"])
     assert (writer.failure is None) == (fate == "stored")
+
+
+def test_the_cause_of_a_senders_absence_is_entered_once_it_is_known(run):
+    with run.writer() as writer:
+        add_stored(writer, 0, 1, reason="the sender GR was 2 s late")
+        add_stored(writer, 2, 3, absent_senders=["GR"], reason="left out")
+        writer.amend_absences(lambda chunk, reason: reason if chunk == 2 else "corrupt")
+    reasons = [entry.reason for entry in run.store.entries("run")]
+    assert reasons == [*["the sender GR was 2 s late"] * 2, "left out", "corrupt"]
+    assert run.status == ("incomplete", "chunks 2-3 went without the sender GR")
 
 
 def test_a_chunk_without_one_sender_is_incomplete_until_a_resume_gets_it_whole(run):

@@ -17,7 +17,7 @@ from delta.config.settings import Config
 from delta.errors import PeerError, StoppedError
 from delta.model.chunkset import NO_CHUNKS, ChunkSet
 from delta.model.messages import ChunkData, ChunkMeta, End, Gap, Header, SenderSamples
-from delta.processor.multi_sender.sender_reader import SenderReader
+from delta.processor.multi_sender.sender_reader import LEFT_OUT, SenderReader
 from delta.runtime.stop import Stop, WakeEvent
 from delta.sources.joined_header import join_headers
 from delta.transport.accounting import DurableChunks
@@ -152,6 +152,14 @@ class Joiner:
         """Acknowledge a chunk to each sender that gave a part of it. Any thread may call this."""
         for reader in self._contributors.pop(index):
             reader.receiver.ack(index)
+
+    def with_causes(self, index: int, reason: str) -> str:
+        """Return a chunk's reason, with each sender's cause for leaving it out if that has come."""
+        for reader in self._readers:
+            if cause := reader.gap_reason(index):
+                prefix = f"the sender {reader.name}: "
+                reason = reason.replace(prefix + LEFT_OUT, prefix + cause)
+        return reason
 
     def finish(self, failure: str | None = None) -> None:
         """Let the senders leave, and tell each of any chunks that were stored without it."""

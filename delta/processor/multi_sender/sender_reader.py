@@ -16,6 +16,8 @@ from delta.transport.endpoints import open_receiver
 from delta.transport.receiver import Receiver, ReceiverPolicy
 
 MAX_BUFFERED = 4  # This many chunks of one sender may wait for those of the others.
+# A sender says why it has left chunks out only at the end of its stream.
+LEFT_OUT = "it left them out"
 
 
 class SenderReader:
@@ -120,9 +122,12 @@ class SenderReader:
             state = "it is late" if reconnect.has_connected else "it has not connected"
             return reconnect.outage or f"{state}, by over {self.late_s:g} s"
         buffered = self.buffered  # Senders send the lowest chunk first.
-        return (
-            "it left them out" if len(buffered) >= MAX_BUFFERED and buffered.first > index else None
-        )
+        return LEFT_OUT if len(buffered) >= MAX_BUFFERED and buffered.first > index else None
+
+    def gap_reason(self, index: int) -> str | None:
+        """Return the reason that the stream's end gives for lacking a chunk, or None."""
+        gaps = self.end.gaps if self.end else []
+        return next((gap.reason for gap in gaps if index in ChunkSet.from_ranges(gap.chunks)), None)
 
     def take(self, index: int) -> ChunkData | None:
         """Remove and return a buffered chunk, or None. If it arrives later, it is skipped."""
@@ -143,10 +148,7 @@ class SenderReader:
         if error := self.task.exception():
             return describe(error)
         end = self.receiver.end
-        for gap in end.gaps if end else ():
-            if index in ChunkSet.from_ranges(gap.chunks):
-                return gap.reason
-        return (end and end.reason) or "its stream had ended"
+        return self.gap_reason(index) or (end and end.reason) or "its stream had ended"
 
     def _submit(self, work: Callable[..., Any], *arguments: Any) -> Future[Any]:
         task = self._executor.submit(work, *arguments)

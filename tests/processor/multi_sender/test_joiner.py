@@ -168,6 +168,9 @@ def test_a_sender_that_leaves_out_a_chunk_holds_up_nothing(open_joiner, receiver
     joiner = open_joiner(a, [*chunks_of("b", range(1, N_CHUNKS)), end_without(0, "unreadable")])
     stored = receive(joiner)
     assert (len(stored), absences(stored)) == (N_CHUNKS, {0: {"b": "it left them out"}})
+    early = "without the sender b: it left them out"
+    assert joiner.with_causes(0, early) == "without the sender b: unreadable"
+    assert joiner.with_causes(1, early) == early
     assert receivers["b"].failures == ["chunk 0 went without this sender"]
 
 
