@@ -10,6 +10,7 @@ import itertools
 import json
 import multiprocessing
 import os
+import re
 import resource
 import shutil
 import sys
@@ -92,6 +93,9 @@ def summarise(outcomes: list[Outcome]) -> dict[str, object]:
     passed = [outcome for outcome in outcomes if not outcome.problems]
     features = Counter(name for outcome in outcomes for name in outcome.plan.setup.features)
     kinds = Counter(f"{fault.kind}: {fault.target}" for fault, _ in faults)
+    # Paths, addresses and remedies are left out, so that equal causes are counted together.
+    detail = re.compile(r" (/\S+|on \S+ at .*)|: (put|mend) .*|(?<=sender) [AB]\b")
+    reasons = Counter(detail.sub("", reason) for outcome in passed for reason in outcome.reasons)
     return {
         "rounds": len(outcomes),
         "rounds_with": dict(sorted(features.items())),
@@ -101,7 +105,7 @@ def summarise(outcomes: list[Outcome]) -> dict[str, object]:
         "identical_after_the_shot": sum(o.is_complete and len(o.n_lacking) == 1 for o in passed),
         "identical_after_a_resume": sum(o.is_complete and len(o.n_lacking) > 1 for o in passed),
         "live_runs_with_named_losses": sum(not outcome.is_complete for outcome in passed),
-        "chunks_named_after_the_shot": sum(outcome.n_lacking[0] for outcome in passed),
+        "chunks_named_after_the_shot": dict(reasons.most_common()),
         "chunks_named_in_the_end": sum(outcome.n_lacking[-1] for outcome in passed),
         "failed_seeds": sorted(outcome.plan.seed for outcome in outcomes if outcome.problems),
     }

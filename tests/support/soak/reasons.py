@@ -42,6 +42,7 @@ def _is_true_clause(clause, history):
         return history.was_lost_after_ack()
     if clause == "the producer ended without closing its stream":
         return history.was_due_at("kill_producer")
+    # The cause comes with the stream's end, and only for a chunk that is not yet in the ledger.
     if history.sender and clause == "it left them out":
         roles = "producer", "middleman"
         is_corrupt = any(history.was_flipped_in_spool(role, history.sender) for role in roles)

@@ -23,6 +23,8 @@ class Outcome:
         Each fault that struck, and whether chunks were in flight.
     n_lacking
         How many chunks were not stored whole at each check: after the shot, and after a resume.
+    reasons
+        The reason of each chunk that was lacking after the shot.
     is_complete
         Whether the run was complete at the last check.
     problems
@@ -32,6 +34,7 @@ class Outcome:
     plan: Plan
     faults: list = field(default_factory=list)
     n_lacking: list = field(default_factory=list)
+    reasons: list = field(default_factory=list)
     is_complete: bool = False
     problems: list = field(default_factory=list)
 
@@ -56,6 +59,7 @@ def play_round(plan, folder, expected):
         try:
             _stream(site, injector)
             checker = check("after the shot")
+            outcome.reasons = [entry.reason or "" for entry in checker.lacking]
             if checker.needs_resume:
                 _resume(site, checker)
                 checker = check("after the resume")
