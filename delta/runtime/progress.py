@@ -1,6 +1,7 @@
 """Shows log messages and progress: a bar on a terminal, and plain lines in a batch log."""
 
 import logging
+import re
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -10,6 +11,7 @@ from delta.runtime.status_channel import announce, is_supervised
 from delta.runtime.status_events import Progressed
 
 LOG_INTERVAL_S = 5.0
+CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 # It is called with the amount of work done and the total amount.
 ProgressCallback = Callable[[int, int], None]
@@ -17,11 +19,16 @@ log = logging.getLogger("delta")
 
 
 class _StderrHandler(logging.Handler):
-    """A log handler that names the level only for warnings and errors."""
+    """A log handler that names the level only for warnings and errors.
+
+    A message may quote a peer or a file. So control characters are escaped and further lines are
+    indented, and no such text can steer the terminal or pass for a line of Delta's own.
+    """
 
     def emit(self, record: logging.LogRecord) -> None:
         record.level = f"{record.levelname.lower()}: " if record.levelno > logging.INFO else ""
-        print_line(self.format(record))
+        text = CONTROL_CHARACTER.sub(lambda match: ascii(match[0])[1:-1], self.format(record))
+        print_line(re.sub(r"\n(?=\S)", "\n  ", text))
 
 
 def print_line(line: str) -> None:
