@@ -16,6 +16,16 @@ import h5py
 # Each is HDF5's pair: whether to lock, and whether to ignore a lock that is not implemented.
 UNLOCKED = (False, False)
 LOCKINGS = (UNLOCKED, (True, True), (True, False))
+# h5py reports a damaged file in several ways.
+H5PY_ERRORS = (
+    OSError,
+    KeyError,
+    ValueError,
+    TypeError,
+    AttributeError,
+    RuntimeError,
+    OverflowError,
+)
 
 
 def read_hdf5(

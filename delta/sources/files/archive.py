@@ -21,12 +21,11 @@ from delta.model.messages import Calibration, Header
 from delta.model.stored_messages import encode_stored
 from delta.model.timebase import Span, Timebase
 from delta.runtime.files import partial_path, sync
-from delta.runtime.hdf5 import create_hdf5, read_hdf5
+from delta.runtime.hdf5 import H5PY_ERRORS, create_hdf5, read_hdf5
 from delta.sources.base import Source
 from delta.sources.files.archive_reader import (
     ARCHIVE_VERSION,
     CHECKSUM_DATASETS,
-    H5PY_ERRORS,
     HEADER_DATASETS,
     VERSION_ATTRIBUTE,
     ArchiveReader,

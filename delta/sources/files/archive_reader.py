@@ -16,6 +16,7 @@ from delta.model.chunkset import ChunkSet, Ranges
 from delta.model.messages import Header, MalformedError
 from delta.model.stored_messages import decode_message, decode_stored
 from delta.model.timebase import Span
+from delta.runtime.hdf5 import H5PY_ERRORS
 
 log = logging.getLogger(__name__)
 
@@ -25,8 +26,6 @@ HEADER_DATASETS = ("delta_header", "delta_header_copy")
 CHECKSUM_DATASETS = ("delta_checksums", "delta_checksums_copy")
 CHUNKS_DATASET = "delta_chunks"
 MAX_TEXT_BYTES = 2**25
-# h5py reports a damaged file in several ways.
-H5PY_ERRORS = (OSError, KeyError, ValueError, TypeError, RuntimeError, OverflowError)
 REMEDY = "restore the archive, or send the shot again"
 
 

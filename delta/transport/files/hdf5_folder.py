@@ -21,6 +21,7 @@ from delta.model.chunkset import MAX_CHUNKS, ChunkSet, Ranges
 from delta.model.messages import ChunkData, ChunkMeta, End, Header, MalformedError, Message
 from delta.model.stored_messages import decode_message, decode_stored, encode_stored
 from delta.runtime.files import partial_path, write_durably
+from delta.runtime.hdf5 import H5PY_ERRORS
 from delta.transport.message_files import Kind, read_small_file
 from delta.transport.receiver import WrongStreamError
 from delta.transport.wire import MAX_MESSAGE_BYTES
@@ -167,18 +168,6 @@ class StepFolder:
             partial.replace(self.path / RECEIPT_FILE)
         finally:
             partial.unlink(missing_ok=True)
-
-
-# h5py reports a damaged file in several ways.
-H5PY_ERRORS = (
-    OSError,
-    KeyError,
-    ValueError,
-    TypeError,
-    AttributeError,
-    RuntimeError,
-    OverflowError,
-)
 
 
 def _read_image(path: Path, max_bytes: int) -> tuple[bytes, bool]:
