@@ -20,6 +20,7 @@ from delta.placement.affinity import AffinityGroup
 from delta.runtime.child_processes import python_module, spawn
 from delta.runtime.machine import anonymous_memory
 from delta.runtime.stop import Stop
+from delta.runtime.stopwatch import Stopwatch
 from delta.transport.adios.commands import AwaitProbe, Close, Get, Open, Probe, Put, Reply, Skip
 from delta.transport.outages import HelperKilledError, OverdueError, TransferError
 from delta.transport.secret import TAG_BYTES, Cipher, ForgeryError
@@ -30,6 +31,7 @@ log = logging.getLogger(__name__)
 DELTA_LAYOUT = "delta.transport.adios.steps:Steps"
 EXIT_TIMEOUT_S = 5.0
 WARN_OF_OVERDUE_AFTER_S = 10.0
+FILE_POLL_INTERVAL_S = 0.1
 SLOWEST_BYTES_PER_S = 1e6
 HELPER_ENVIRONMENT = {
     "OPENBLAS_NUM_THREADS": "1",
@@ -133,19 +135,20 @@ class Engine:
         """Wait until the helper has a reply to a command on a file, or raise OverdueError.
 
         ADIOS2 waits for ever for the rest of a file that is cut short. `what` names the step for
-        the log.
+        the log. Time for which the role was suspended does not count, or an intact file would be
+        taken for such a one.
         """
-        if limit_s is None or limit_s > WARN_OF_OVERDUE_AFTER_S:
-            if stop.wait(self, seconds=WARN_OF_OVERDUE_AFTER_S):
-                return
-            log.warning(
-                "%s is overdue: ADIOS2 has been at it for %g s", what, WARN_OF_OVERDUE_AFTER_S
-            )
-            seconds = None if limit_s is None else limit_s - WARN_OF_OVERDUE_AFTER_S
-        else:
-            seconds = limit_s
-        if not stop.wait(self, seconds=seconds):
-            raise OverdueError(f"it is overdue, and ADIOS2 was ended after {limit_s:.0f} s")
+        stopwatch = Stopwatch()
+        has_warned = False
+        while not stop.wait(self, seconds=FILE_POLL_INTERVAL_S):
+            waited_s = stopwatch.read()
+            if limit_s is not None and waited_s >= limit_s:
+                raise OverdueError(f"it is overdue, and ADIOS2 was ended after {limit_s:.0f} s")
+            if waited_s >= WARN_OF_OVERDUE_AFTER_S and not has_warned:
+                log.warning(
+                    "%s is overdue: ADIOS2 has been at it for %g s", what, WARN_OF_OVERDUE_AFTER_S
+                )
+                has_warned = True
 
     def timeout_error(self, timeout_s: float) -> TransferError:
         """Return the error for a step that did not get through in time."""
