@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from delta.errors import DamageError
 from delta.model.chunkset import NO_CHUNKS, ChunkSet
 from delta.model.messages import ChunkData, SenderSamples
+from delta.processor.chunk_runner import FILTERED_WITHOUT
 from delta.processor.job import Job
 from delta.processor.ledger_writer import LedgerWriter
 from delta.processor.pipeline import Pipeline
@@ -73,10 +74,7 @@ class Rebuilder:
         entries = {entry.chunk: entry for entry in job.store.entries(job.run_id)}
         recovered = self._recover_samples(entries)
         entries |= recovered
-        record = ledger_writer.record.extended_to_cover(entries.values())
-        selection = SampleSelection(
-            StoredSamples(job.store, job.run_id, record, entries), record.header
-        )
+        selection = self._select_samples(entries)
 
         def is_gap(chunk: int) -> bool:
             entry = entries.get(chunk)
@@ -89,8 +87,38 @@ class Rebuilder:
 
         failed = (chunk for chunk, entry in entries.items() if entry.fate == "failed")
         unfinished = ChunkSet.of(*failed, *recovered) - ledger_writer.settled - self._tried
-        if not (chunks := ChunkSet.of(*filter(has_samples, unfinished))):
+        self._compute(ChunkSet.of(*filter(has_samples, unfinished)), selection, entries)
+
+    def refilter(self) -> None:
+        """Process again each chunk that was filtered without a neighbour that has come since."""
+        job = self._job
+        if job.samples is None or not job.shot.margin:
             return
+        entries = {entry.chunk: entry for entry in job.store.entries(job.run_id)}
+        selection = self._select_samples(entries)
+
+        def has_whole_neighbours(chunk: int) -> bool:
+            near = neighbourhood(selection, chunk, job.shot.margin)
+            return all(selection.has(i) and not entries[i].absent_senders for i in near)
+
+        cut_short = (
+            chunk
+            for chunk, entry in entries.items()
+            if entry.fate == "stored" and FILTERED_WITHOUT in (entry.reason or "")
+        )
+        self._compute(ChunkSet.of(*filter(has_whole_neighbours, cut_short)), selection, entries)
+
+    def _select_samples(self, entries: dict[int, Entry]) -> SampleSelection:
+        job = self._job
+        record = self._ledger_writer.record.extended_to_cover(entries.values())
+        return SampleSelection(StoredSamples(job.store, job.run_id, record, entries), record.header)
+
+    def _compute(
+        self, chunks: ChunkSet, selection: SampleSelection, entries: dict[int, Entry]
+    ) -> None:
+        if not chunks:
+            return
+        job = self._job
         log.info("run %s: computing %s again from the kept samples", job.run_id, chunks)
         self._tried |= chunks
         with self._new_pipeline(self._settle, entries) as pipeline:

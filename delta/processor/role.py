@@ -85,7 +85,9 @@ def analyse_stream(
     receiver.require_archivable(job.shot.header)
     record = run_setup.create_run(job, config)
     with progress("stored") as report, LedgerWriter(job, record, 0, report, stop) as ledger_writer:
-        _receive(job, receiver, ledger_writer, _pipeline_factory(job, config, workers, stop))
+        new_pipeline = _pipeline_factory(job, config, workers, stop)
+        _receive(job, receiver, ledger_writer, new_pipeline)
+        Rebuilder(job, ledger_writer, new_pipeline, has_lost_state=False, stop=stop).refilter()
     # This comes after the ledger is closed, so a sender that has left means a closed run.
     receiver.finish(ledger_writer.failure)
     ledger_writer.require_completeness()
@@ -137,6 +139,7 @@ def _resume_run(
             has_received = True
         if ledger_writer.unsettled:  # These may have lacked only a neighbour for their margins.
             rebuilder.rebuild(may_gaps_fill=False)
+        rebuilder.refilter()
     if receiver and has_received:
         receiver.finish(ledger_writer.failure)
     elif receiver:

@@ -16,7 +16,9 @@ from delta.results.listing import list_runs
 from delta.results.provenance import provenance
 from delta.results.run import snapshot_of
 from delta.results.verify import verify_run
+from delta.runtime.stop import Stop
 from delta.sources import open_source
+from delta.sources.factory import scan_header
 from delta.storage import store_at
 from delta.storage.record import State
 from tests.support.harm import (
@@ -233,3 +235,19 @@ def test_a_run_in_mongodb_is_repaired(tmp_path, mongo_uri):
         repair(load(tmp_path, source=source, **settings))
         assert (run.status, verify_run(store, "run").remedy) == ("complete", None)
         assert_identical(run, sound)
+
+
+@pytest.mark.slow
+def test_chunks_next_to_a_gap_are_filtered_again_once_it_is_filled(launch, tmp_path):
+    source, _ = noise_source(tmp_path, n_channels=3, n_samples=5020)
+    sound = stored_run(tmp_path, source, "sound", **SETTINGS)
+    config = load(tmp_path, source=source, transport={"engine": "HDF5"}, **SETTINGS)
+    with closing(Stop()) as stop, open_source(config) as opened:
+        header = scan_header(config, stop)
+        run_inline(config, header, (c for c in read_chunks(opened) if c.chunk.index != 2), "run")
+    run = delta.open_run(tmp_path / "runs", "run")
+    assert "filtered without chunk 2" in run.ledger[3].reason
+    launch.run(tmp_path / "config.json", "--run-id", "run").ends_with(0)
+    assert [entry.reason for entry in run.ledger] == [entry.reason for entry in sound.ledger]
+    for name in sound:
+        np.testing.assert_array_equal(run[name], sound[name])
