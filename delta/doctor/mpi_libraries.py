@@ -25,12 +25,12 @@ def with_libraries(finding: Finding, loaded: Sequence[str]) -> Finding:
         return finding
     found = f"{finding.found}; it loads {', '.join(map(str, mpi + fabrics))}"
 
+    warning = None
     if not any(map(_is_in_environment, mpi)):
-        hiding = [file.name for file in fabrics if _is_in_environment(file)]
-        warning = hiding and f"the environment's {' and '.join(hiding)} shadows the site's"
-    else:
-        site_mpi = _find_site_mpi()
-        warning = site_mpi and f"the environment's MPI shadows the site's, {site_mpi}"
+        if hiding := [file.name for file in fabrics if _is_in_environment(file)]:
+            warning = f"the environment's {' and '.join(hiding)} shadows the site's"
+    elif site_mpi := _find_site_mpi():
+        warning = f"the environment's MPI shadows the site's, {site_mpi}"
     if not warning:
         return replace(finding, found=found)
     return replace(

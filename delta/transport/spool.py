@@ -263,11 +263,11 @@ class Spool:
                 return None
             raise
         chunk = parse_chunk_file_name(name, nbytes, header)
-        chunk_data = chunk and ChunkData.unpack(header, chunk, payload)
+        chunk_data = ChunkData.unpack(header, chunk, payload) if chunk else None
         if chunk_data and chunk_data.chunk.compressed and chunk_data.chunk.index in self._found:
             # Only the samples show whether their count and their checksum in the name are right.
             with closing(Compressor(AffinitySettings())) as compressor:
-                return compressor.decompress(header, chunk_data) and chunk_data
+                return chunk_data if compressor.decompress(header, chunk_data) else None
         return chunk_data
 
     def _chunk_files(self) -> list[Path]:

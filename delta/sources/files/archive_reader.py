@@ -73,6 +73,7 @@ class ArchiveReader:
                 f"it is an archive of format version {version}, and this Delta reads versions up "
                 f"to {ARCHIVE_VERSION}: install a newer release"
             )
+        self.header: Header
         self._checksums: list[str] | None = None
         if version == 1:
             self.header = self._read_first_intact(HEADER_DATASETS[:1], _decode_header)

@@ -123,15 +123,16 @@ class BpReceiver(Receiver):
             self._segment += 1
             path = segment_path(file, self._segment)
             reader = SegmentReader(self._engines, path, self._stop, header)
-            end = None
+            end: End | None = None
             for step in reader.steps(lambda: copies.has_end or self._has_later_segment()):
-                match step and step[0]:
-                    case End() as end:
-                        continue
-                    case Header() as header:
-                        pass
-                    case ChunkMeta(index):
-                        self._n_chunks_seen = max(self._n_chunks_seen, index + 1)
+                message = step[0] if step else None
+                if isinstance(message, End):
+                    end = message
+                    continue
+                if isinstance(message, Header):
+                    header = message
+                elif isinstance(message, ChunkMeta):
+                    self._n_chunks_seen = max(self._n_chunks_seen, message.index + 1)
                 yield step
             self._fault = reader.fault or self._fault
             yield from self._await_end(header, end, reader, copies)
