@@ -35,8 +35,9 @@ def _find_file(parent: Path, target: Path) -> Path | None:
             return target
         target = Path(target.name)
     prefixes = os.environ.get("HDF5_VDS_PREFIX", "").replace("${ORIGIN}", str(parent.parent))
-    folders = (*filter(None, prefixes.split(":")), parent.parent, ".", parent.resolve().parent)
-    return next(filter(Path.is_file, (Path(folder, target) for folder in folders)), None)
+    folders = [Path(prefix) for prefix in prefixes.split(":") if prefix]
+    folders += [parent.parent, Path(), parent.resolve().parent]
+    return next(filter(Path.is_file, (folder / target for folder in folders)), None)
 
 
 def _has_dataset(path: Path, name: str) -> bool:
