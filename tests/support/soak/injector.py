@@ -104,6 +104,7 @@ class Injector:
         with self._frozen(fault, first.processes()):
             second = site.start("processor")
             site.wait_for(lambda: "resuming" in second.log or site.has_ended(), "a takeover")
+        site.move_gate(AHEAD)  # Like any that is told to stop, it first waits for its workers.
         site.wait_for(lambda: first.process.poll() is not None, "the first processor to stop")
 
     def cut(self, fault):
