@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from delta.errors import LinkError
@@ -351,6 +352,11 @@ class End(Struct, frozen=True, tag="end"):
     def lost(self) -> ChunkSet:
         """The chunks in all the gaps."""
         return ChunkSet.from_ranges(run for gap in self.gaps for run in gap.chunks)
+
+    def without_gaps_at(self, chunks: ChunkSet) -> "End":
+        """Return the end with these chunks taken out of its gaps."""
+        rests = ((ChunkSet.from_ranges(gap.chunks) - chunks, gap.reason) for gap in self.gaps)
+        return replace(self, gaps=[Gap(rest.ranges(), reason) for rest, reason in rests if rest])
 
     def fits(self, timebase: Timebase) -> bool:
         """Return whether the counts of chunks and samples agree with the header's time base."""

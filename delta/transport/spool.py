@@ -167,6 +167,9 @@ class Spool:
             # An inferred end may fall short of what was delivered.
             n_samples = covered.extent * self.header.timebase.chunk_size
             end = replace(end, n_chunks=covered.extent, n_samples=n_samples)
+        if self.header and self.header.timebase.is_live:
+            # A producer that is asked again for such a chunk knows only that it had been acked.
+            end = end.without_gaps_at((self.corrupt | self.vanished) - covered)
         missing = ChunkSet.below(end.n_chunks) - covered - end.lost
         causes = {
             f"corrupt in the spool {self.folder}": missing & self.corrupt,

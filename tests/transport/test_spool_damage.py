@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from delta.config.placement import AffinitySettings
 from delta.live.backlog import Backlog, infer_end, record_length
 from delta.model.chunkset import NO_CHUNKS, ChunkSet
-from delta.model.messages import ChunkData, End
+from delta.model.messages import ChunkData, End, Gap
 from delta.transport.compression.blosc import Compressor
 from delta.transport.spool import Spool
 from tests.support import hops
@@ -94,6 +94,15 @@ def test_a_chunks_damage_is_still_known_after_a_restart(fresh):
         assert spool.get(1) is None
     (gap,) = drain(folder)[1].gaps
     assert (gap.chunks, gap.reason) == ([(1, 1)], f"corrupt in the spool {folder}")
+
+
+def test_a_chunks_damage_is_its_reason_even_if_the_producer_was_asked_for_it_again(fresh):
+    with opened(folder := fresh()) as spool:
+        corrupt(spool, 1)
+        assert spool.get(1) is None
+        from_producer = replace(spool.end, gaps=[Gap([(1, 2)], "acked")])
+        end = spool.end_with_gaps(from_producer, ALL - ChunkSet.of(1, 2), "gone")
+    assert end.gaps == [Gap([(2, 2)], "acked"), Gap([(1, 1)], f"corrupt in the spool {folder}")]
 
 
 @pytest.mark.parametrize(("identity", "kept"), [("live-1", ALL), ("live-2", NO_CHUNKS)])
