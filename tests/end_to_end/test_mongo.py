@@ -1,11 +1,15 @@
 """Whole runs into a real MongoDB server."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
 
 import pymongo
 import pytest
 
 import delta
+from delta.errors import StoreError
+from delta.storage.mongo.connection import Connection
 from tests.support.gate import GATED_ANALYSES
 from tests.support.mongod import ask, elect, replica_set, small_server
 from tests.support.processes import wait_for
@@ -56,7 +60,31 @@ def test_every_write_is_journaled(launch, configure, mongo_uri):
         launch.run(config).ends_with(0)
         inserts = list(db.system.profile.find({"op": "insert"}))
     assert len(inserts) > 32
-    assert all(each["command"]["writeConcern"] == {"w": "majority", "j": True} for each in inserts)
+    assert all(each["command"]["writeConcern"] == {"w": 1, "j": True} for each in inserts)
+
+
+def test_a_killed_standalone_server_keeps_every_write_that_it_has_acknowledged(tmp_path):
+    acknowledged = []
+
+    def write(connection):
+        with suppress(StoreError):
+            while True:
+                done = connection.execute(lambda db: db.pieces.insert_one({"data": bytes(20_000)}))
+                acknowledged.append(done.inserted_id)
+
+    with ThreadPoolExecutor(4) as pool, small_server(tmp_path) as server:
+        uri = f"{server.uri('shots')}?serverSelectionTimeoutMS=2000"
+        for _ in range(4):
+            with closing(Connection(uri, retry_s=0)) as connection:
+                enough = len(acknowledged) + 100
+                writers = [pool.submit(write, connection) for _ in range(4)]
+                wait_for(lambda n=enough: len(acknowledged) > n, "writes")
+                server.kill()
+                for writer in writers:
+                    writer.result()
+            server.start()
+        with pymongo.MongoClient(server.uri("shots")) as client:
+            assert set(acknowledged) <= set(client.shots.pieces.distinct("_id"))
 
 
 def test_a_server_that_stays_down_ends_the_run_with_the_cause(launch, configure, gate, tmp_path):

@@ -74,6 +74,7 @@ class Connection:
         self._is_writer = is_writer
         self._client: pymongo.MongoClient[Document] | None = None
         self._connect_lock = threading.Lock()
+        self._write_concern: pymongo.WriteConcern | None = None
         # All requests share this, so that a queue of them does not wait many times over.
         self._down_since: float | None = None
         self._fail_fast: tuple[float, str] | None = None  # Until when, and with what message.
@@ -146,8 +147,29 @@ class Connection:
             if self._client is None:
                 self._client = new_client(self._uri)
                 weakref.finalize(self, _close, self._client)
-            preference = pymongo.ReadPreference.PRIMARY if self._is_writer else None
-            return self._client.get_default_database(DEFAULT_DATABASE, read_preference=preference)
+            client = self._client
+        if self._write_concern is None:
+            self._write_concern = _write_concern(client)
+        return client.get_default_database(
+            DEFAULT_DATABASE,
+            read_preference=pymongo.ReadPreference.PRIMARY if self._is_writer else None,
+            write_concern=self._write_concern,
+        )
+
+
+def _write_concern(client: pymongo.MongoClient[Document]) -> pymongo.WriteConcern:
+    """Return the client's write concern, with w=1 for the majority of a standalone server.
+
+    Asked for a majority, such a server (8.3) answers before the write is in its journal, whatever
+    `journal` says. A kill then loses writes that it has acknowledged.
+    """
+    concern = client.write_concern.document
+    if concern.get("w") == "majority":
+        any_member = pymongo.ReadPreference.PRIMARY_PREFERRED
+        server = client.admin.command("isMaster", read_preference=any_member)
+        if "setName" not in server and server.get("msg") != "isdbgrid":
+            concern["w"] = 1
+    return pymongo.WriteConcern(**concern)
 
 
 def _close(client: pymongo.MongoClient[Document]) -> None:
