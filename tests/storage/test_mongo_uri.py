@@ -31,6 +31,7 @@ def refusal(uri):
 )
 def test_writes_are_journaled_on_a_majority_unless_the_uri_says_otherwise(options, concern):
     with new_client(URI + options) as client:
+        assert not client.options.retry_writes
         assert client.write_concern.document == concern
 
 

@@ -24,6 +24,9 @@ FOLDER_OPTION = "path"
 DEFAULT_OPTIONS = {
     "w": "majority",
     "journal": True,
+    # Delta repeats writes itself. When pymongo 4.18 does, it may send a transaction number to a
+    # standalone server that has just restarted, which refuses it.
+    "retryWrites": False,
     "serverSelectionTimeoutMS": 10_000,
     "socketTimeoutMS": 120_000,
     # With these, a damaged string or date spoils one field, and not the answer to a whole query.
