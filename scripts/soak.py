@@ -94,7 +94,7 @@ def summarise(outcomes: list[Outcome]) -> dict[str, object]:
     features = Counter(name for outcome in outcomes for name in outcome.plan.setup.features)
     kinds = Counter(f"{fault.kind}: {fault.target}" for fault, _ in faults)
     # Paths, addresses and remedies are left out, so that equal causes are counted together.
-    detail = re.compile(r" (/\S+|on \S+ at .*)|: (put|mend) .*|(?<=sender) [AB]\b")
+    detail = re.compile(r"^/\S+/| (/\S+|on \S+ at .*)|: (put|mend) .*|(?<=sender) [AB]\b")
     reasons = Counter(detail.sub("", reason) for outcome in passed for reason in outcome.reasons)
     return {
         "rounds": len(outcomes),

@@ -298,6 +298,6 @@ def test_a_failure_halfway_leaves_only_the_older_file(store, tmp_path, suffix):
     path = tmp_path / "out" / f"a{suffix}"
     path.parent.mkdir()
     path.write_text("older")
-    with pytest.raises(StoreError, match="samples of chunk 3"):
+    with pytest.raises(StoreError, match="chunk 3 of samples"):
         delta.open_run(tmp_path / "runs").export(path, "samples")
     assert [each.read_text() for each in path.parent.iterdir()] == ["older"]

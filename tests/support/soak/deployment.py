@@ -71,7 +71,9 @@ class Deployment:
     def __enter__(self):
         with ExitStack() as self._resources:
             enter = self._resources.enter_context
-            self.disks = {name: enter(SmallDisk(self.folder / name)) for name in ("store", "spool")}
+            self.disks = {
+                name: enter(SmallDisk(self.folder / name, 16)) for name in ("store", "spool")
+            }
             self.arrays = self.location = self.disks["store"].path / "runs"
             if self.setup.store != "local":
                 (self.folder / "db").mkdir()
