@@ -77,8 +77,30 @@ def demo(out: Path) -> None:
 )
 @click.option("--shot", type=click.IntRange(0, 999_999), metavar="N", help="The shot's number.")
 @click.option("--seed", type=click.IntRange(0), default=0, help="Seeds the noise and turbulence.")
-def simulate(file: Path, chunks: int, shot: int | None, seed: int) -> None:
+@click.option(
+    "--hard", is_flag=True, help="Let the seed also draw the modes, crashes and broken channels."
+)
+def simulate(file: Path, chunks: int, shot: int | None, seed: int, hard: bool) -> None:
     """Write a KSTAR-layout file with known physics."""
+    planted = (_simulate_hard if hard else _simulate_plain)(file, chunks, shot, seed)
+    size = format_bytes(file.stat().st_size)
+    print_table([("file", f"{file}: {chunks} chunks, {size}"), *planted])
+
+
+def _simulate_hard(file: Path, chunks: int, shot: int | None, seed: int) -> list[tuple[str, str]]:
+    """Write a member of the family of hard shots, and return the rows that describe it."""
+    from delta.sources.kstar.hard_shots.description import describe
+    from delta.sources.kstar.hard_shots.family import draw_shot
+    from delta.sources.kstar.hard_shots.plasma import write_hard_shot
+
+    truth = draw_shot(seed, chunks)
+    with stop_on_signals() as stop, progress("simulated") as report:
+        write_hard_shot(file, truth, shot=shot, report=stop.checking(report))
+    return list(describe(truth))
+
+
+def _simulate_plain(file: Path, chunks: int, shot: int | None, seed: int) -> list[tuple[str, str]]:
+    """Write the shot whose physics is always the same, and return the rows that describe it."""
     from delta.sources.kstar import simulator
 
     physics = simulator.Physics()
@@ -86,20 +108,17 @@ def simulate(file: Path, chunks: int, shot: int | None, seed: int) -> None:
         simulator.simulate(file, chunks, shot=shot, seed=seed, report=stop.checking(report))
     low_khz, high_khz = (hz / 1e3 for hz in physics.triad_hz)
     burst_time = "from {:g} to {:g} s".format(*physics.burst_s)
-    print_table(
-        [
-            ("file", f"{file}: {chunks} chunks, {format_bytes(file.stat().st_size)}"),
-            ("mode", f"{physics.mode_hz / 1e3:g} kHz, {physics.mode_wavenumber_per_m:g} rad/m"),
-            ("turbulence", f"{physics.turbulence_velocity_m_s:g} m/s upwards"),
-            ("sawteeth", f"every {physics.sawtooth_period_s * 1e3:g} ms"),
-            ("triad", f"{low_khz:g} + {high_khz:g} kHz, in column {physics.triad_column}"),
-            (
-                "burst",
-                f"{physics.burst_hz / 1e3:g} kHz, {burst_time}, around {physics.burst_channel}",
-            ),
-            ("bad channels", ", ".join(physics.dead_channels + physics.stuck_channels)),
-        ]
-    )
+    return [
+        ("mode", f"{physics.mode_hz / 1e3:g} kHz, {physics.mode_wavenumber_per_m:g} rad/m"),
+        ("turbulence", f"{physics.turbulence_velocity_m_s:g} m/s upwards"),
+        ("sawteeth", f"every {physics.sawtooth_period_s * 1e3:g} ms"),
+        ("triad", f"{low_khz:g} + {high_khz:g} kHz, in column {physics.triad_column}"),
+        (
+            "burst",
+            f"{physics.burst_hz / 1e3:g} kHz, {burst_time}, around {physics.burst_channel}",
+        ),
+        ("bad channels", ", ".join(physics.dead_channels + physics.stuck_channels)),
+    ]
 
 
 @command

@@ -1,8 +1,10 @@
 """A simulator that writes a shot file in KSTAR's layout, with physics whose answers are known."""
 
 import json
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
@@ -31,6 +33,9 @@ MARGIN_SAMPLES = 1000
 WANDER_RAD = 2.4
 WANDER_HZ = (61.0, 97.0, 151.0)
 BURST_RISE_S = 1e-3
+
+# Gives the chunk of a number as the digitiser records it, with the shape (row, column, time).
+ChunkCounts = Callable[[int], NDArray[np.int16]]
 
 
 @dataclass(frozen=True)
@@ -76,8 +81,8 @@ class Plasma:
         rng = np.random.default_rng([seed, 0])
         self.offset_v = rng.uniform(-0.3, 0.3, (ROWS, COLUMNS, 1)).astype(np.float32)
         self.level_v = rng.uniform(0.8, 1.6, (ROWS, COLUMNS, 1)).astype(np.float32)
-        self.level_v[_channel_mask(physics.dead_channels)] = 0
-        self.stuck = _channel_mask(physics.stuck_channels)
+        self.level_v[channel_mask(physics.dead_channels)] = 0
+        self.stuck = channel_mask(physics.stuck_channels)
 
         z = positions(DEVICE, DEFAULT_SHOT, Attributes(OPTICS))[1][..., None]
         column = np.arange(1, COLUMNS + 1)[:, None]
@@ -85,7 +90,7 @@ class Plasma:
         self.mode = (envelope * np.exp(-1j * physics.mode_wavenumber_per_m * z)).astype("c8")
         self.sawtooth = physics.sawtooth_amplitude * np.tanh((column - (COLUMNS + 1) / 2) / 2)
 
-        peak_row, peak_column = np.argwhere(_channel_mask((physics.burst_channel,)))[0]
+        peak_row, peak_column = np.argwhere(channel_mask((physics.burst_channel,)))[0]
         row = np.arange(ROWS)[:, None, None]
         distance_squared = (row - peak_row) ** 2 + (column - 1 - peak_column) ** 2
         self.burst = (physics.burst_amplitude * np.exp(-distance_squared / 4)).astype("f4")
@@ -142,7 +147,7 @@ class Plasma:
         return np.asarray(physics.triad_amplitude * total, np.float32)
 
 
-def _channel_mask(names: tuple[str, ...]) -> NDArray[np.bool_]:
+def channel_mask(names: tuple[str, ...]) -> NDArray[np.bool_]:
     """Return a (row, column) mask that is True for the named channels."""
     chosen = [channel_name(*cell) in names for cell in np.ndindex(ROWS, COLUMNS)]
     return np.reshape(chosen, (ROWS, COLUMNS))
@@ -174,6 +179,22 @@ def simulate(
     report : callable or None
         Called after each chunk with the number written and the total.
     """
+    counts = Plasma(physics, seed).counts
+    truth = json.dumps(asdict(physics))
+    write_shot(path, n_chunks, counts, optics=OPTICS, truth=truth, shot=shot, report=report)
+
+
+def write_shot(
+    path: Path,
+    n_chunks: int,
+    counts: ChunkCounts,
+    *,
+    optics: Mapping[str, Any],
+    truth: str,
+    shot: int | None,
+    report: ProgressCallback | None,
+) -> None:
+    """Write the chunks that `counts` gives, with the attributes `optics` and the JSON `truth`."""
     if path.exists() and not _is_simulated(path):
         raise InputError(f"{path} exists and is not a simulated shot: choose another name")
     shot = DEFAULT_SHOT if shot is None else shot
@@ -182,7 +203,10 @@ def simulate(
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             with create_hdf5(partial) as file:
-                _write(file, n_chunks, shot, Plasma(physics, seed), report)
+                file.attrs[TRUTH_ATTRIBUTE] = truth
+                group = file.create_group(GROUP)
+                group.attrs.update(optics, ShotNum=shot)
+                _write_samples(group, n_chunks, counts, report)
             partial.replace(path)
         finally:
             partial.unlink(missing_ok=True)
@@ -197,15 +221,11 @@ def _is_simulated(path: Path) -> bool:
         return TRUTH_ATTRIBUTE in file.attrs
 
 
-def _write(
-    file: h5py.File, n_chunks: int, shot: int, plasma: Plasma, report: ProgressCallback | None
+def _write_samples(
+    group: h5py.Group, n_chunks: int, counts: ChunkCounts, report: ProgressCallback | None
 ) -> None:
     n_samples = n_chunks * CHUNK_SIZE
-    file.attrs[TRUTH_ATTRIBUTE] = json.dumps(asdict(plasma.physics))
-    group = file.create_group(GROUP)
     group.attrs.update(
-        OPTICS,
-        ShotNum=shot,
         SampleRate=[FS / 1e3, 0.0],
         TriggerTime=[START_S, START_S + n_samples / FS],
     )
@@ -214,8 +234,8 @@ def _write(
         for cell in np.ndindex(ROWS, COLUMNS)
     }
     for index in range(n_chunks):
-        counts = plasma.counts(index)
+        chunk = counts(index)
         for cell, voltage in voltages.items():
-            voltage[index * CHUNK_SIZE : (index + 1) * CHUNK_SIZE] = counts[cell]
+            voltage[index * CHUNK_SIZE : (index + 1) * CHUNK_SIZE] = chunk[cell]
         if report:
             report(index + 1, n_chunks)
