@@ -6,17 +6,30 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from delta.analysis import dead_channels
+from delta.analysis.clipping import find_clipped
 from delta.config.source_settings import Normalisation, SourceSettings
 from delta.errors import InputError
 from delta.model.channels import Indices
 from delta.model.messages import Calibration, Header
-from delta.spectral.signal import Floats
+from delta.spectral.signal import Floats, block_means
 from delta.spectral.stft import moments
 
 # The limits within which a radiometer's channel counts as working.
 MIN_LEVEL_V = 0.01
 MAX_NOISE_PER_LEVEL = 0.3
 MIN_DEVIATION_V = 1e-3
+# A dead channel's offset may drift, so a swapped one must lie further below its offset than this,
+# and than this share of the channels' median level.
+MIN_SWAPPED_LEVEL_V = 0.05
+MIN_SWAPPED_SHARE = 0.1
+
+LOW_SIGNAL = "low signal"
+SATURATED_SIGNAL = "saturated signal"
+CONSTANT = "constant"
+CLIPPED = "clipped"
+DIES = "dies"
+POLARITY = "polarity"
 
 # These reasons are about the numbers themselves, and not about the state of a detector.
 NOT_FINITE = "not finite"
@@ -116,11 +129,8 @@ class Screen:
             is_finite = np.all([np.isfinite(each).all(axis=1) for each in margins], axis=0)
             flags[NOT_FINITE_NEARBY] = ~is_finite & ~flags[NOT_FINITE]
         with np.errstate(divide="ignore", invalid="ignore"):
-            if self.calibration:
-                level = self.levels(mean)
-                flags |= _radiometer_flags(samples, level, deviation, self.calibration)
-            else:
-                flags["constant"] = deviation == 0
+            is_present = np.ones(len(mean), bool) if absent is None else ~absent
+            flags |= self._detector_flags(samples, mean, deviation, is_present)
             origin, gain = map(np.array, self.scaling(mean, flags))
         flags["listed"] = np.isin(np.arange(len(mean)), self.listed)
         if absent is not None and absent.any():
@@ -156,6 +166,64 @@ class Screen:
             flags["zero mean"] = level == 0
         return origin, volts_per_count / level
 
+    def _detector_flags(
+        self, samples: NDArray[Any], mean: Floats, deviation: Floats, is_present: NDArray[np.bool_]
+    ) -> Flags:
+        """Flag the channels whose detector or digitiser does not work."""
+        is_integer = samples.dtype.kind != "f"
+        flags = {} if self.calibration else {CONSTANT: deviation == 0}
+        if not (is_integer or self.calibration):
+            return flags
+        lowest = samples.min(axis=1)
+        highest = samples.max(axis=1)
+        if self.calibration:
+            # A channel that is absent must not count as one that has, or lacks, a signal.
+            statistics = np.where(is_present, [mean, lowest, highest], np.nan).T
+            flags = self._radiometer_flags(samples, statistics, deviation, self.calibration)
+        if is_integer:
+            flags[CLIPPED] = find_clipped(samples, lowest, highest)
+            is_frozen = dead_channels.find_frozen(samples, (deviation > 0) & is_present)
+            flags[DIES] = flags.get(DIES, False) | (is_frozen & ~flags[CLIPPED])
+        if self.calibration:
+            flags[LOW_SIGNAL] &= ~(flags[DIES] | flags[POLARITY])
+        return flags
+
+    def _radiometer_flags(
+        self, samples: NDArray[Any], statistics: Floats, deviation: Floats, calibration: Calibration
+    ) -> Flags:
+        """Flag the channels of a radiometer whose signal is low, saturated, swapped or lost.
+
+        `statistics` has a row for each channel, with its mean, lowest and highest sample.
+        """
+        level, lowest, highest = self.levels(statistics).T
+        deviation_v = deviation * calibration.volts_per_count
+        offset = np.array(calibration.offset_v, float)
+        noise = np.array(calibration.offset_deviation_v, float)
+        floor = np.maximum(MIN_LEVEL_V, noise / MAX_NOISE_PER_LEVEL)
+        # The rule is about the median, which is slow to compute. The median lies within one
+        # standard deviation of the mean, so it is needed only where the mean is that close.
+        close = np.flatnonzero(np.abs(level - floor) <= deviation_v * (1 + 1e-9))
+        medians = np.median(samples[close].astype(float), axis=1)
+        level[close] = medians * calibration.volts_per_count - offset[close]
+        flags = {
+            LOW_SIGNAL: (level <= MIN_LEVEL_V) | (noise > MAX_NOISE_PER_LEVEL * level),
+            "saturated offset": noise < MIN_DEVIATION_V,
+            SATURATED_SIGNAL: deviation_v < MIN_DEVIATION_V,
+            "offset not finite": ~np.isfinite(offset + noise),
+        }
+        is_working = (noise >= MIN_DEVIATION_V) & (deviation_v >= MIN_DEVIATION_V)
+        flags[POLARITY] = is_working & _find_swapped(level, highest, floor, calibration)
+
+        flags[DIES] = np.zeros(len(level), bool)
+        reaches_offset = (lowest <= floor) & (highest >= -floor)
+        has_signal = np.maximum(highest, -lowest) > dead_channels.MIN_LIVE_LEVEL * floor
+        if (is_working & reaches_offset & has_signal).any():
+            # The last sample is a block of its own, since a channel may die just before it.
+            means = np.hstack([block_means(samples, dead_channels.BLOCK_SIZE), samples[:, -1:]])
+            means[np.isnan(level)] = np.nan
+            flags[DIES] = is_working & dead_channels.find_lost_levels(self.levels(means), floor)
+        return flags
+
 
 def is_masked_for(reasons: list[str], *, mask_bad: bool) -> bool:
     """Return whether the reasons in a ledger entry mask a channel's recorded samples.
@@ -165,21 +233,19 @@ def is_masked_for(reasons: list[str], *, mask_bad: bool) -> bool:
     return ABSENT in reasons or (mask_bad and reasons != [NOT_FINITE_NEARBY])
 
 
-def _radiometer_flags(
-    samples: NDArray[Any], level: Floats, deviation: Floats, calibration: Calibration
-) -> Flags:
-    """Flag the channels of a radiometer whose signal is too low or saturated."""
-    volts_per_count = calibration.volts_per_count
-    offset = np.array(calibration.offset_v, float)
-    noise = np.array(calibration.offset_deviation_v, float)
-    # The rule is about the median, which is slow to compute. The median lies within one standard
-    # deviation of the mean, so it is needed only where the mean is that close to the threshold.
-    threshold = np.maximum(MIN_LEVEL_V, noise / MAX_NOISE_PER_LEVEL)
-    close = np.flatnonzero(np.abs(level - threshold) <= deviation * volts_per_count * (1 + 1e-9))
-    level[close] = np.median(samples[close].astype(float), axis=1) * volts_per_count - offset[close]
-    return {
-        "low signal": (level <= MIN_LEVEL_V) | (noise > MAX_NOISE_PER_LEVEL * level),
-        "saturated offset": noise < MIN_DEVIATION_V,
-        "saturated signal": deviation * volts_per_count < MIN_DEVIATION_V,
-        "offset not finite": ~np.isfinite(offset + noise),
-    }
+def _find_swapped(
+    level: Floats, highest: Floats, floor: Floats, calibration: Calibration
+) -> NDArray[np.bool_]:
+    """Return for each channel whether it has a signal of the wrong sign.
+
+    `level`, the `highest` sample and the lowest usable level `floor` are in V above the offset.
+    """
+    sizes = np.abs(level[np.isfinite(level)])
+    usual_size = np.median(sizes) if len(sizes) else 0.0
+    least = np.maximum(2 * floor, max(MIN_SWAPPED_LEVEL_V, MIN_SWAPPED_SHARE * usual_size))
+    # Noise or hum on a dead channel swings to both sides of the offset.
+    is_negative = (level < -least) & (highest < -level / 2)
+    # Offsets from after time zero may include plasma, which makes every weaker signal negative.
+    are_offsets_sure = calibration.offset_window_s[1] <= 0
+    is_exception = np.count_nonzero(is_negative) <= np.count_nonzero(level > floor)
+    return np.asarray(is_negative & (are_offsets_sure or is_exception))

@@ -1,0 +1,69 @@
+"""Finds the channels of a chunk whose integer samples pile up at a digitiser's rail."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+# Less than this changes the power of Gaussian noise by under 2 %.
+MIN_SHARE = 0.005
+MIN_COUNT = 8
+# A rail has this many times the samples of each value next to it. A sine's crest has up to 2.4.
+PILE_UP = 3
+N_VALUES_BESIDE = 3
+# A digitiser has at least this many bits.
+MIN_BITS = 8
+# Away from a power of two, only a signal that is finely resolved can be told from a switching one.
+MIN_VALUES = 16
+MIN_SHARE_BETWEEN = 0.1
+MIN_VISITS = 3
+
+
+def find_clipped(
+    samples: NDArray[Any], lowest: NDArray[Any], highest: NDArray[Any]
+) -> NDArray[np.bool_]:
+    """Return for each channel whether it is clipped, given its lowest and highest sample.
+
+    `samples` are integers, (channel, time). The rails need not be known: a 12-bit digitiser may
+    fill either end of an int16, and an export may have scaled its counts.
+    """
+    min_count = max(MIN_SHARE * samples.shape[1], MIN_COUNT)
+    is_clipped = np.zeros(len(samples), bool)
+    for extreme, order in ((lowest, 1), (highest, -1)):
+        is_frequent = _count_in_rows(samples == extreme[:, None]) >= min_count
+        for channel in np.flatnonzero(is_frequent & (lowest < highest) & ~is_clipped):
+            values, counts = np.unique(samples[channel], return_counts=True)
+            is_clipped[channel] = _is_pile_up(samples[channel], values[::order], counts[::order])
+    return is_clipped
+
+
+def is_rail(value: int, step: int = 1) -> bool:
+    """Return whether a count is within `step` of a power of two, as a digitiser's limit is.
+
+    Zero is left out, because it is also where a counter or a switch rests.
+    """
+    size = abs(value)
+    power = 1 << (size - 1).bit_length()
+    return power >= 2 ** (MIN_BITS - 1) and power - size <= min(step, power >> (MIN_BITS - 1))
+
+
+def _is_pile_up(row: NDArray[Any], values: NDArray[Any], counts: NDArray[np.intp]) -> bool:
+    """Return whether a channel is clipped at `values[0]`. Its other values follow in order."""
+    if len(values) <= 2 or counts[0] <= PILE_UP * counts[1 : 1 + N_VALUES_BESIDE].max():
+        return False  # This is a square wave, a crest, or the tail of coarsely quantised noise.
+    # Counts that fill the upper bits of their type are multiples of a power of two.
+    used_bits = int(np.bitwise_or.reduce(values))
+    if is_rail(int(values[0]), step=used_bits & -used_bits):
+        return True
+    if len(values) < MIN_VALUES or counts[1:-1].sum() < MIN_SHARE_BETWEEN * len(row):
+        return False
+    # Counts of rare events thin out at once above zero, but a clipped signal runs up to its rail.
+    is_smooth = counts[1] <= PILE_UP * counts[2:MIN_VALUES].mean() + MIN_COUNT
+    is_at_extreme = row == values[0]
+    n_visits = is_at_extreme[0] + np.count_nonzero(is_at_extreme[1:] > is_at_extreme[:-1])
+    return bool(is_smooth and n_visits >= MIN_VISITS)
+
+
+def _count_in_rows(is_true: NDArray[np.bool_]) -> NDArray[np.intp]:
+    """Count each row's true values, several times faster than NumPy does along an axis."""
+    return np.fromiter(map(np.count_nonzero, is_true), np.intp, len(is_true))
