@@ -11,6 +11,7 @@ from delta.bench.live import stream_overhead
 from delta.bench.many_shots import many_shots
 from delta.bench.samples import between_shots
 from delta.bench.table import Table
+from delta.bench.validation.parts import scan_amplitudes, validate
 from delta.runtime.files import require_writable_folder
 from delta.runtime.stop import stop_on_signals
 
@@ -27,6 +28,7 @@ SHOT_PARTS = {
     "physics": physics.time_physics,
     "day": many_shots,
 }
+FAMILY_PARTS = {"validation": validate, "sensitivity": scan_amplitudes}
 
 
 def run_parts(
@@ -36,6 +38,7 @@ def run_parts(
     repeats: int,
     round_trip_ms: float,
     cap_mb_s: float | None,
+    seeds: range,
 ) -> Iterator[Table]:
     """Run the named benchmarks in order, and yield each table as soon as it is ready.
 
@@ -53,6 +56,8 @@ def run_parts(
         The round-trip time of the emulated link.
     cap_mb_s
         The emulated link's rate limit, or None for each part's default.
+    seeds
+        The seeds of the hard shots that are scored.
     """
     for part in parts:
         if part in CHUNK_PARTS:
@@ -73,5 +78,7 @@ def run_parts(
                 yield from getattr(bench, part)()
             elif part in SHOT_PARTS:
                 yield from SHOT_PARTS[part](Path(scratch), n_chunks, stop)
+            elif part in FAMILY_PARTS:
+                yield from FAMILY_PARTS[part](Path(scratch), seeds, stop)
             else:
                 yield from getattr(ChainBench(Path(scratch), n_chunks, repeats, stop), part)()

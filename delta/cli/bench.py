@@ -1,4 +1,4 @@
-"""The `bench` command, which measures speed and memory."""
+"""The `bench` command, which measures speed, memory and how right the physics is."""
 
 import json
 from pathlib import Path
@@ -11,6 +11,7 @@ PARTS = (
     *("kernels", "threads", "shapes", "steps", "bicoherence"),
     *("chain", "ranks", "stores", "scale", "live", "adaptive", "physics", "samples"),
     *("link", "compression", "engines", "day", "checksums"),
+    *("validation", "sensitivity"),
 )
 DEFAULT_PARTS = ("kernels", "threads")
 
@@ -40,6 +41,14 @@ DEFAULT_PARTS = ("kernels", "threads")
     type=click.FloatRange(1, 1e6),
     help="The emulated link's rate limit; by default none, and 100 for compression.",
 )
+@click.option(
+    "--seeds",
+    type=(click.IntRange(0), click.IntRange(1, 10_000)),
+    default=(1000, 80),
+    show_default=True,
+    metavar="FIRST COUNT",
+    help="The hard shots to score. Choose thresholds on seeds below 1000 alone.",
+)
 @json_option
 def bench(
     parts: tuple[str, ...],
@@ -48,9 +57,10 @@ def bench(
     folder: Path,
     round_trip_ms: float,
     cap_mb_s: float | None,
+    seeds: tuple[int, int],
     as_json: bool,
 ) -> None:
-    """Measure speed and memory, side by side with the alternatives.
+    """Measure speed and memory, side by side with the alternatives, and score the physics.
 
     \b
     kernels      delta.analyze, a NumPy baseline, SciPy, Acoular, the floor (default)
@@ -71,14 +81,23 @@ def bench(
     compression  each codec's ratio and gain, on a capped link and on loopback
     engines      each engine's time to solution and memory
     day          30 shots with --watch: the time to a first result, and what piles up
+    validation   modes, events, bad channels and error bars, scored on hard shots
+    sensitivity  how weak a mode or a crash can be, and still be found
     all          all of these, which takes 20 to 60 minutes on two cores
     """
     from delta.bench.suite import run_parts
 
     if "all" in parts:
         parts = PARTS
+    first_seed, n_seeds = seeds
     tables = run_parts(
-        parts or DEFAULT_PARTS, folder.absolute(), chunks, repeats, round_trip_ms, cap_mb_s
+        parts or DEFAULT_PARTS,
+        folder.absolute(),
+        chunks,
+        repeats,
+        round_trip_ms,
+        cap_mb_s,
+        range(first_seed, first_seed + n_seeds),
     )
     if as_json:
         click.echo(json.dumps({table.key: table.rows for table in tables}, indent=2))

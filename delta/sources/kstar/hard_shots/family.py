@@ -23,7 +23,6 @@ from delta.sources.kstar.simulator import CHUNK_SIZE, FS
 DEFAULT_CHUNKS = 20
 MIN_CHUNKS = 10
 QUIET_EVERY = 4  # The last of every four seeds gives a quiet shot.
-FIRST_HELD_OUT_SEED = 1000  # Thresholds are chosen on the seeds below this, and scored from it on.
 
 CHUNK_S = CHUNK_SIZE / FS
 # Features that are closer than these would be one feature, even to a perfect observer.

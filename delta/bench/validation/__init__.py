@@ -1,0 +1,1 @@
+"""Scores what Delta finds and estimates against the truth of simulated hard shots."""
