@@ -18,6 +18,7 @@ from delta.model.channels import PairRule, Selection
 from delta.results.arguments import Range, Steps, StftChanges, Windows, validate_ranges
 from delta.results.health import RunHealth
 from delta.results.run_averages import AverageMethods
+from delta.results.run_events import EventMethods
 from delta.results.run_samples import SampleMethods
 from delta.results.snapshot import RunSnapshot
 from delta.storage import Store, is_run_folder, store_at
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 
-class Run(SampleMethods, AverageMethods):
+class Run(SampleMethods, AverageMethods, EventMethods):
     """The stored results of one shot. Get one from `delta.open_run`.
 
     ``run[name]`` gives the result of an analysis, and iterating gives the analyses' names. The
