@@ -46,7 +46,7 @@ def find_lost_levels(levels: Floats, floor: Floats) -> NDArray[np.bool_]:
         if size[channel, dead_blocks].mean() <= MAX_SHARE_LEFT * before[channel]:
             had_signal = before > MIN_LIVE_LEVEL * floor
             has_fallen = size[:, dead_blocks[-1]] < before / 2
-            is_lost[channel] = _are_few(has_fallen[had_signal])
+            is_lost[channel] = are_few(has_fallen[had_signal])
     return is_lost
 
 
@@ -58,7 +58,7 @@ def find_frozen(samples: NDArray[Any], is_varying: NDArray[np.bool_]) -> NDArray
     tail = samples[:, -MIN_REPEATS:]
     ends_flat = (tail == tail[:, -1:]).all(axis=1) & is_varying
     is_frozen = np.zeros(len(samples), bool)
-    if samples.shape[1] > MIN_REPEATS and _are_few(ends_flat[is_varying]):
+    if samples.shape[1] > MIN_REPEATS and are_few(ends_flat[is_varying]):
         for channel in np.flatnonzero(ends_flat):
             row = samples[channel]
             before = row[: np.flatnonzero(row != row[-1])[-1] + 1][-N_SAMPLES_BEFORE:]
@@ -70,7 +70,7 @@ def find_frozen(samples: NDArray[Any], is_varying: NDArray[np.bool_]) -> NDArray
     return is_frozen
 
 
-def _are_few(is_affected: NDArray[np.bool_]) -> bool:
+def are_few(is_affected: NDArray[np.bool_]) -> bool:
     """Return whether so few of the channels are affected that the fault must be their own."""
     count = np.count_nonzero(is_affected)
     return count < PLASMA_SHARE * len(is_affected) or count == 1 < len(is_affected)

@@ -134,6 +134,7 @@ def _describe_plan(shot_plan: ShotPlan) -> Iterator[Row]:
     start_s, end_s = timebase.extent_s
     channels = f"{len(header.channels)} channels at {timebase.fs / 1e3:g} kHz"
     yield "source", f"{header.source}: {channels}, {start_s:g} to {end_s:g} s"
+    yield from (("remark", remark) for remark in header.remarks)
 
     n_segments = shot_plan.segmenting.count(timebase.longest_chunk)
     chunks = f"{timebase.n_chunks} of {timebase.longest_chunk} samples and {n_segments} segments"

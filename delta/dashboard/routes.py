@@ -69,7 +69,7 @@ def get_run(run_cache: RunCache, query: Query) -> Json:
         "n_chunks": record.n_chunks,
         "progress": describe_progress(context),
         "bottleneck": slowest and slowest.explanation,
-        "ledger": ledger_rows(health.ledger),
+        "ledger": ledger_rows(snapshot, health.ledger),
         "channels": context.channels.names,
         "analyses": [output.name for output in record.outputs],
         "ref": context.ref_name,

@@ -49,6 +49,8 @@ def send_source(
     sender's attribute of that name.
     """
     cpu_sets = report_placement("generator", config.placement.generator)
+    for remark in source.header.remarks:
+        log.warning("%s", remark)
     with check_source(config, source, stop) as checked:
         header = replace(checked.header, sender=config.sender, placement=cpu_sets)
         with (

@@ -76,6 +76,8 @@ class Header(Struct, frozen=True, tag="header", kw_only=True):
         Each channel's mean over `source.reference_window_s`, or None where that is not finite.
     attributes : dict
         What else the source says about the recording.
+    remarks : list of str
+        What is amiss with the source as a whole, such as missing channels, as sentences.
     settings : dict
         Those settings of the sender's `source` that shaped the stream.
     placement : dict
@@ -100,6 +102,7 @@ class Header(Struct, frozen=True, tag="header", kw_only=True):
     calibration: Calibration | None = None
     reference: list[float | None] | None = None
     attributes: dict[str, Any] = {}
+    remarks: list[str] = []
     settings: dict[str, Any] = {}
     placement: CpuSets = {}
     parts: dict[str, "Header"] = {}

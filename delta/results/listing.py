@@ -9,7 +9,15 @@ import msgspec
 from delta.errors import StoreError
 from delta.model.chunkset import ChunkSet
 from delta.model.formatting import format_chunk_count
+from delta.results.bad_channels import (
+    MAX_SPANS,
+    chunks_without_plasma,
+    find_faults,
+    format_spans,
+    spans_of,
+)
 from delta.results.run import Run, health_of, snapshot_of
+from delta.results.snapshot import RunSnapshot
 from delta.results.throughput import stage_seconds
 from delta.storage import store_at
 from delta.storage.ledger import Entry, format_counts
@@ -18,8 +26,8 @@ from delta.storage.ledger import Entry, format_counts
 Summary = dict[str, Any]
 
 RUN_COLUMNS = ("RUN", "SHOT", "STARTED", "STATUS", "CHUNKS", "SAMPLES", "ANALYSES")
-# More bad channels than this are counted and not named.
-MAX_NAMES = 12
+# A line names this many groups of channels that are bad at different times.
+MAX_GROUPS = 8
 
 
 def summarise(run: Run, *, with_ledger: bool = False) -> Summary:
@@ -35,7 +43,18 @@ def summarise(run: Run, *, with_ledger: bool = False) -> Summary:
         "analyses": run.analyses,
         "has_samples": run.has_samples,
     }
-    return summary | {"ledger": msgspec.to_builtins(health.ledger)} if with_ledger else summary
+    if not with_ledger:
+        return summary
+    snapshot = snapshot_of(run)
+    return summary | {
+        "remarks": snapshot.record.header.remarks,
+        "bad_channels": [
+            {"channel": name, "reason": fault.reason, "time_s": fault.spans_s}
+            for fault in find_faults(snapshot)
+            for name in fault.channels
+        ],
+        "ledger": msgspec.to_builtins(health.ledger),
+    }
 
 
 def summarise_unreadable(run_id: str, error: StoreError) -> Summary:
@@ -81,14 +100,15 @@ def status_rows(run: Run) -> list[tuple[str, str]]:
     """Return the label and the text of each line that the command `status` prints."""
     health = health_of(run)
     ledger = health.ledger
-    origin = snapshot_of(run).record.origin
+    snapshot = snapshot_of(run)
+    origin = snapshot.record.origin
     return [
         ("run", run.id if run.shot is None else f"{run.id}, shot {run.shot}"),
         *([("origin", str(origin))] if origin else []),
         ("status", health.describe()),
         ("ledger", format_counts(health.counts)),
         ("samples", _describe_samples(run, ledger)),
-        *ledger_rows(ledger),
+        *ledger_rows(snapshot, ledger),
     ]
 
 
@@ -104,8 +124,8 @@ def _describe_samples(run: Run, ledger: list[Entry]) -> str:
     return "not kept in format 1" if run.format_version == 1 else "not kept"
 
 
-def ledger_rows(ledger: list[Entry]) -> list[tuple[str, str]]:
-    """Return labelled lines on a ledger: the chunks' fates, the bad channels and the mean times."""
+def ledger_rows(snapshot: RunSnapshot, ledger: list[Entry]) -> list[tuple[str, str]]:
+    """Return labelled lines on the chunks' fates, the source, the bad channels and mean times."""
     chunks_by_fate = defaultdict(list)
     for entry in ledger:
         chunks_by_fate[entry.fate, entry.reason].append(entry.chunk)
@@ -113,25 +133,30 @@ def ledger_rows(ledger: list[Entry]) -> list[tuple[str, str]]:
     for (fate, reason), chunks in chunks_by_fate.items():
         text = ChunkSet.of(*chunks).in_words(len(chunks))
         rows.append((fate, f"{text}: {reason}" if reason else text))
-    rows += _bad_channel_rows(ledger)
+    rows += [("remark", remark) for remark in snapshot.record.header.remarks]
+    rows += _bad_channel_rows(snapshot)
     means = [f"{stage} {1e3 * seconds:.0f} ms" for stage, seconds in stage_seconds(ledger).items()]
     if means:
         rows.append(("a chunk took", ", ".join(means)))
     return rows
 
 
-def _bad_channel_rows(ledger: list[Entry]) -> list[tuple[str, str]]:
-    """Return a line for each group of channels that had the same fault in the same chunks."""
-    chunks_by_fault = defaultdict(list)
-    for entry in ledger:
-        for name, reasons in entry.bad_channels.items():
-            for reason in reasons:
-                chunks_by_fault[reason, name].append(entry.chunk)
-    groups = defaultdict(list)
-    for (reason, name), chunks in chunks_by_fault.items():
-        groups[reason, tuple(chunks)].append(name)
+def _bad_channel_rows(snapshot: RunSnapshot) -> list[tuple[str, str]]:
+    """Return a line for the times without plasma, and one for each reason to distrust channels."""
     rows = []
-    for (reason, bad_chunks), names in groups.items():
-        channels = ", ".join(names) if len(names) <= MAX_NAMES else f"{len(names)} channels"
-        rows.append((reason, f"{channels} in {ChunkSet.of(*bad_chunks)}"))
+    if empty := chunks_without_plasma(snapshot):
+        when = f"{ChunkSet.of(*empty)} ({format_spans(spans_of(snapshot, empty))})"
+        rows.append(("no plasma", f"the signal is low in {when}"))
+    faults_by_reason = defaultdict(list)
+    for fault in find_faults(snapshot):
+        faults_by_reason[fault.reason].append(fault)
+    for reason, faults in faults_by_reason.items():
+        faults.sort(key=lambda fault: -len(fault.chunks))
+        texts = [
+            f"{fault.who} in {fault.chunks.in_words(MAX_SPANS)} ({fault.when})"
+            for fault in faults[:MAX_GROUPS]
+        ]
+        if n_more := sum(len(fault.channels) for fault in faults[MAX_GROUPS:]):
+            texts.append(f"and {n_more} more, which --json lists")
+        rows.append((reason, "; ".join(texts)))
     return rows

@@ -17,6 +17,7 @@ def provenance(snapshot: RunSnapshot) -> dict[str, str]:
         **({} if header.shot is None else {"shot": str(header.shot)}),
         "source": header.source,
         **({"origin": str(record.origin)} if record.origin else {}),
+        **({"remarks": "; ".join(header.remarks)} if header.remarks else {}),
         "started": datetime.fromtimestamp(record.started, UTC).isoformat(timespec="seconds"),
         "status": health.describe(),
         "ledger": format_counts(health.counts),

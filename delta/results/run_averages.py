@@ -143,6 +143,8 @@ class AverageMethods(ABC):
         xarray.DataArray
             The power on (row, column), in the square of the preprocessed signal's unit. The
             coordinates are the `channel` names, and `R` and `z` in m.
+            `bad` marks the cells with a channel that is bad at any time in the window, and `reason`
+            says why.
 
         Raises
         ------
@@ -159,9 +161,11 @@ class AverageMethods(ABC):
         '1806'
         """
         from delta.results.averages.auto_power import read_power_map
+        from delta.results.averages.map_flags import with_bad_channels
         from delta.results.samples.question import Question
 
-        return read_power_map(Question.of(self._refresh(), time_s, band_hz, stft, preprocess))
+        question = Question.of(self._refresh(), time_s, band_hz, stft, preprocess)
+        return with_bad_channels(read_power_map(question), question)
 
     def coherence_map(
         self,
@@ -201,6 +205,8 @@ class AverageMethods(ABC):
         xarray.DataArray
             The dimensionless sum on (row, column). The coordinates are the lower channel `ref`, the
             upper channel `cmp`, their midpoint `R` and `z` in m, and the 95 % level `significance`.
+            `bad` marks the cells with a channel that is bad at any time in the window, and `reason`
+            says why.
 
         Raises
         ------
@@ -220,10 +226,11 @@ class AverageMethods(ABC):
         """
         from delta.physics.maps import coherence_map
         from delta.results.averages.averaging import average_neighbours
+        from delta.results.averages.map_flags import with_bad_channels
         from delta.results.samples.question import Question
 
         question = Question.of(self._refresh(), time_s, band_hz, stft, preprocess, analysis)
-        return coherence_map(average_neighbours(question))
+        return with_bad_channels(coherence_map(average_neighbours(question)), question)
 
     def velocity_map(
         self,
@@ -267,6 +274,8 @@ class AverageMethods(ABC):
             too few bins are coherent, as for a single line, or if the delay is within three
             standard deviations of zero. The coordinates are the channels `ref` and `cmp`, and their
             midpoint `R` and `z` in m.
+            `bad` marks the cells with a channel that is bad at any time in the window, and `reason`
+            says why.
 
         Raises
         ------
@@ -285,10 +294,11 @@ class AverageMethods(ABC):
         """
         from delta.physics.maps import velocity_map
         from delta.results.averages.averaging import average_neighbours
+        from delta.results.averages.map_flags import with_bad_channels
         from delta.results.samples.question import Question
 
         question = Question.of(self._refresh(), time_s, band_hz, stft, preprocess, analysis)
-        return velocity_map(average_neighbours(question))
+        return with_bad_channels(velocity_map(average_neighbours(question)), question)
 
     def images(
         self,
@@ -340,6 +350,8 @@ class AverageMethods(ABC):
             The coordinates are the `channel` names, `R` and `z` in m, and the coherence's 95 %
             level `significance`. If the spectra are read from an `analysis` that you name, or from
             a run without samples, a channel that was not paired with `ref` is NaN.
+            `bad` marks the cells with a channel that is bad at any time in the window, and `reason`
+            says why.
 
         Raises
         ------
@@ -358,7 +370,8 @@ class AverageMethods(ABC):
         """
         from delta.physics.maps import images
         from delta.results.averages.averaging import average_against
+        from delta.results.averages.map_flags import with_bad_channels
         from delta.results.samples.question import Question
 
         question = Question.of(self._refresh(), time_s, band_hz, stft, preprocess, analysis)
-        return images(average_against(question, ref))
+        return with_bad_channels(images(average_against(question, ref)), question)

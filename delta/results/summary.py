@@ -3,8 +3,10 @@
 import numpy as np
 import xarray as xr
 
+from delta.analysis.screening import DIES
 from delta.analysis.summary import CROSS, LEVEL, POWER, TRACE
 from delta.registry.analyses import DENSITY
+from delta.results.bad_channels import reasons_by_chunk
 from delta.results.lazy import lazy_result
 from delta.results.snapshot import RunSnapshot
 
@@ -17,6 +19,10 @@ def channels_dataset(snapshot: RunSnapshot) -> xr.Dataset:
     for entry in snapshot.entries.values():
         for name, reasons in entry.bad_channels.items():
             faults[entry.chunk, columns[name]] = ", ".join(reasons)
+    for chunk, bad in reasons_by_chunk(snapshot).items():
+        for name, reasons in bad.items():
+            if DIES in reasons:  # The ledger has this only for the chunk in which it happened.
+                faults[chunk, columns[name]] = ", ".join(reasons)
     R, z = snapshot.channels.positions.copy()
     dims = ("time", "channel")
     return xr.Dataset(

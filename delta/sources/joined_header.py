@@ -62,6 +62,7 @@ def join_headers(parts: Mapping[str, Header]) -> Header:
         calibration=_join_calibrations([h.calibration for h in headers if h.calibration]),
         reference=levels or None,
         attributes=_join_attributes(parts),
+        remarks=list(dict.fromkeys(remark for h in headers for remark in h.remarks)),
         placement={
             f"{role} {name}": cpu_sets
             for name, h in parts.items()

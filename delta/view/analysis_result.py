@@ -12,7 +12,7 @@ from delta.errors import InputError
 from delta.model.output import Axis, Output
 from delta.registry.analyses import kind_spec
 from delta.view.averages import describe_chunks
-from delta.view.channel_layout import ChannelLayout
+from delta.view.channel_layout import ChannelLayout, with_reasons
 from delta.view.context import ViewContext
 from delta.view.panels import (
     PALETTE,
@@ -139,9 +139,10 @@ def _channel_map(context: ViewContext, output: Output) -> Panel:
     """Map a result that has one number for each channel, as its mean over the time window."""
     mean, subtitle = _mean_over_window(context, output, lambda i: context.snapshot.read(output, i))
     layout, values = ChannelLayout.arrange(context.channels, output.row_channels()[0], mean)
-    bad = layout.markers(np.isnan(values), "bad")
+    bad = context.bad_channels
+    markers = layout.bad_markers(np.isnan(values) | np.isin(layout.names, list(bad)), bad)
     scale = _colour_scale(output, values)
-    return layout.panel(output.name, values, scale, [bad], subtitle=subtitle)
+    return layout.panel(output.name, values, scale, [markers], subtitle=with_reasons(subtitle, bad))
 
 
 def _with_points(

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from delta.model.channels import Channels, Indices
 from delta.physics.grid import on_grid
+from delta.results.bad_channels import Reasons, describe_cell, describe_reasons
 from delta.view.panels import (
     BLACK,
     ColourScale,
@@ -161,6 +162,19 @@ class ChannelLayout:
         tooltips = [f"{_on_one_line(name)}: {label}" for name in names]
         return Curve(self.x[where], self.y[where], label, colour, style, None, tooltips, names)
 
+    def bad_markers(
+        self, where: Mask, bad: Reasons, label: str = "bad", colour: str = BLACK
+    ) -> Curve:
+        """Return a cross for each channel or pair in `where`, whose tooltip gives the reasons."""
+        curve = self.markers(where, label, "cross", colour)
+        tooltips = [
+            f"{_on_one_line(name)}: {label} ({why})"
+            if (why := describe_cell(name.split("\n"), bad))
+            else f"{_on_one_line(name)}: {label}"
+            for name in curve.channels or ()
+        ]
+        return replace(curve, tooltips=tooltips)
+
     def _tooltips(self, values: Floats, error: Floats | None) -> Iterator[str]:
         for index, value in np.ndenumerate(values):
             deviation = "" if error is None else f" ± {error[index]:.2g}"
@@ -180,6 +194,11 @@ class ChannelLayout:
             )
             for column, heights in enumerate(self.y.T)
         ]
+
+
+def with_reasons(subtitle: str, bad: Reasons) -> str:
+    """Return a map's subtitle followed by the bad channels, since a picture has no tooltips."""
+    return f"{subtitle}. Bad: {describe_reasons(bad)}" if bad else subtitle
 
 
 def with_profile_range(panel: Panel, low: float, high: float) -> Panel:

@@ -21,6 +21,7 @@ from delta.config.steps import StepSettings
 from delta.errors import InputError
 from delta.model.channels import Channels
 from delta.model.chunkset import ChunkSet
+from delta.results.bad_channels import BadChannels, Reasons
 from delta.results.health import RunHealth
 from delta.results.samples.windows import Window, find_windows
 from delta.results.snapshot import RunSnapshot
@@ -279,13 +280,9 @@ class ViewContext:
         return self.snapshot.count_faults(self.chunks)
 
     @cached_property
-    def always_bad_channels(self) -> set[str]:
-        """The names of the channels that were bad in every chunk of the time window.
-
-        They have values if the source's `mask_bad` is false, but those cannot be trusted.
-        """
-        by_chunk = [set(self.snapshot.entries[chunk].bad_channels) for chunk in self.chunks]
-        return set.intersection(*by_chunk) if by_chunk else set()
+    def bad_channels(self) -> Reasons:
+        """The channels that were bad in any part of the time window, with their reasons."""
+        return BadChannels(self.snapshot).during({*self.chunks, *self.touched_chunks})
 
     def has_good_channel(self, chunk: int) -> bool:
         """Return whether any channel of a processed chunk is good. Before the plasma, none is."""

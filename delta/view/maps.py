@@ -1,6 +1,7 @@
 """Views that map a quantity over the channels, for the selected time window and band."""
 
 import json
+from collections import Counter, defaultdict
 from dataclasses import replace
 
 import numpy as np
@@ -8,8 +9,9 @@ import xarray as xr
 
 from delta.errors import InputError
 from delta.physics import maps
+from delta.results.bad_channels import BadChannels
 from delta.view import averages
-from delta.view.channel_layout import ChannelLayout, Mask
+from delta.view.channel_layout import ChannelLayout, Mask, with_reasons
 from delta.view.context import ViewContext
 from delta.view.panels import (
     LIGHT_GREY,
@@ -59,7 +61,7 @@ def velocity_map(context: ViewContext) -> Panel:
     scale = replace(scale, low=scale.low * VELOCITY_HEADROOM, high=scale.high * VELOCITY_HEADROOM)
     panel = _map_panel(context, title, velocity, scale, has_no_spectrum, error)
     if np.isnan(values).all():
-        return replace(panel, subtitle=f"{panel.subtitle}: needs a broader band")
+        return replace(panel, subtitle=f"{panel.subtitle}. It needs a broader band")
     return panel
 
 
@@ -88,13 +90,16 @@ def correlation_image(context: ViewContext) -> Panel:
 def bad_channels(context: ViewContext) -> Panel:
     """Map the channels that were bad in the time window, coloured by their commonest fault.
 
-    Chunks in which every channel is bad, as before the plasma, say nothing about any one channel.
-    They count only if there are no others.
+    Chunks without plasma say nothing about any one channel. They count only if there are no others.
     """
     snapshot = context.snapshot
     channels = context.channels
-    chunks = [i for i in context.chunks if context.has_good_channel(i)] or context.chunks
-    faults = snapshot.count_faults(chunks)
+    bad = BadChannels(snapshot)
+    chunks = [i for i in context.chunks if i not in bad.without_plasma] or context.chunks
+    faults: dict[str, Counter[str]] = defaultdict(Counter)
+    for chunk in chunks:
+        for name, reasons in bad.in_chunk(chunk).items():
+            faults[name].update(reasons)
     main_fault = {name: _commonest_fault(counts) for name, counts in faults.items()}
 
     layout, _ = ChannelLayout.arrange(channels, channels.select(None, ""), np.zeros(len(channels)))
@@ -112,8 +117,8 @@ def bad_channels(context: ViewContext) -> Panel:
     markers = [curve for curve in markers if len(curve.x)]
 
     subtitle = f"{len(faults)} of {len(channels)} are bad in some chunk"
-    if n_all_bad := len(context.chunks) - len(chunks):
-        subtitle += f", not counting {n_all_bad} in which all are"
+    if n_empty := len(context.chunks) - len(chunks):
+        subtitle += f", not counting {n_empty} without plasma"
     panel = layout.empty_panel("Bad channels", subtitle)
     if layout.kind == "line":
         # Each fault gets a row of its own.
@@ -159,20 +164,21 @@ def _map_panel(
     has_no_spectrum: Mask,
     error: Floats | None = None,
 ) -> Panel:
-    """Map a quantity, with markers for the reference and for why a cell has no value.
+    """Map a quantity, with markers for the reference, the bad channels and cells without a value.
 
     A cell that has a spectrum but no value has too little coherence for one.
     """
     layout = ChannelLayout.from_grid(grid, context.channels)
     values = grid.to_numpy()
+    bad = context.bad_channels
     is_masked = has_no_spectrum & _involves(layout, set(context.faults))
     markers = [
-        layout.markers(is_masked | _involves(layout, context.always_bad_channels), "bad"),
+        layout.bad_markers(is_masked | _involves(layout, set(bad)), bad),
         layout.markers(has_no_spectrum & ~is_masked, NOT_ANALYSED, "ring", LIGHT_GREY),
         layout.markers(~has_no_spectrum & np.isnan(values), "not significant", "dot", LIGHT_GREY),
         layout.markers(layout.names == context.ref_name, "reference", "ring", RED),
     ]
-    subtitle = averages.describe_spectra(context, grid.attrs, grid.band_hz)
+    subtitle = with_reasons(averages.describe_spectra(context, grid.attrs, grid.band_hz), bad)
     return layout.panel(title, values, scale, markers, subtitle=subtitle, error=error)
 
 

@@ -12,7 +12,8 @@ from delta.config.section import Interval
 from delta.errors import InputError
 from delta.model.output import Output
 from delta.registry.analyses import kind_spec
-from delta.view.channel_layout import ChannelLayout
+from delta.results.bad_channels import BadChannels, Reasons
+from delta.view.channel_layout import ChannelLayout, with_reasons
 from delta.view.colour_limits import limit_scale
 from delta.view.context import ViewContext
 from delta.view.movie_frames import AnalysisFrames, Frames
@@ -85,14 +86,16 @@ class Movie:
 
     def panels(self, frames: range) -> Iterator[Panel]:
         """Yield the frames with the given numbers."""
-        for frame, (values, bad_names) in zip(frames, self.frames.read(frames), strict=True):
-            yield self._panel(frame, values, bad_names)
+        for frame, (values, chunks) in zip(frames, self.frames.read(frames), strict=True):
+            yield self._panel(frame, values, self._bad_channels.during(chunks))
 
     def backdrop(self) -> Panel:
         """Return a frame with every channel, whose axes and legend suit all the frames."""
         values = np.zeros(len(self.frames.channels))
-        bad_names = set(self.context.snapshot.count_faults(self.frames.chunks))
-        return self._panel(0, values, bad_names)
+        faults = self.context.snapshot.count_faults(self.frames.chunks)
+        panel = self._panel(0, values, {name: list(reasons) for name, reasons in faults.items()})
+        bad = self._bad_channels.during(self.frames.chunks)
+        return replace(panel, subtitle=with_reasons(self.frames.note, bad))
 
     def trace(self) -> Panel | None:
         """Return one channel's values in all the frames, if they come from the kept samples.
@@ -126,6 +129,10 @@ class Movie:
         return int(np.lexsort([-variance, np.array(n_faults)])[0])
 
     @cached_property
+    def _bad_channels(self) -> BadChannels:
+        return BadChannels(self.context.snapshot)
+
+    @cached_property
     def _is_trusted(self) -> np.ndarray:
         """For each channel, whether it is good in any chunk. If none is, all count."""
         entries = self.context.snapshot.entries
@@ -157,21 +164,21 @@ class Movie:
         layout, grid = ChannelLayout.arrange(self.context.channels, channels, rows)
         return layout, np.nan_to_num(grid, nan=-1).astype(int)
 
-    def _panel(self, frame: int, by_channel: Floats, bad_names: set[str]) -> Panel:
+    def _panel(self, frame: int, by_channel: Floats, bad: Reasons) -> Panel:
         layout, rows = self._layout
         values = np.where(rows < 0, np.nan, by_channel[rows])
-        is_bad = np.isnan(values) | np.isin(layout.names, list(bad_names))
+        is_bad = np.isnan(values) | np.isin(layout.names, list(bad))
         if self.context.options.fill:
-            markers = layout.markers(is_bad, "filled in", "cross", GREY)
+            markers = layout.bad_markers(is_bad, bad, "filled in", GREY)
             values = fill_from_neighbours(np.where(is_bad, np.nan, values))
             values = np.where(rows < 0, np.nan, values)
         else:
-            markers = layout.markers(is_bad, "bad")
+            markers = layout.bad_markers(is_bad, bad)
         # The title has enough decimals to tell one frame from the next.
         decimals = max(ceil(-np.log10(self.frames.step_s)), 0)
         title = f"{self.frames.name} at {self.frames.time(frame):.{decimals}f} s"
         panel = layout.panel(title, values, self._colour_scale, [markers])
-        return replace(panel, subtitle=self.frames.note, warning=self._warning)
+        return replace(panel, subtitle=with_reasons(self.frames.note, bad), warning=self._warning)
 
 
 def fill_from_neighbours(values: Floats) -> Floats:

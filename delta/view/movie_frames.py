@@ -75,8 +75,8 @@ class Frames(ABC):
         return min(candidates, key=lambda frame: abs(self.time(frame) - at_s))
 
     @abstractmethod
-    def read(self, frames: range) -> Iterator[tuple[Floats, set[str]]]:
-        """Yield for each frame its channels' values, and the names of its bad channels."""
+    def read(self, frames: range) -> Iterator[tuple[Floats, Sequence[int]]]:
+        """Yield for each frame its channels' values, and the chunks from which they come."""
 
     @property
     @abstractmethod
@@ -130,15 +130,15 @@ class AnalysisFrames(Frames):
         if screen.normalise == "chunk" and len(self.chunks) > 1:
             self.note += ", normalised by chunk"
 
-    def read(self, frames: range) -> Iterator[tuple[Floats, set[str]]]:
-        """Yield for each frame its values, and the bad channels of its chunk."""
+    def read(self, frames: range) -> Iterator[tuple[Floats, Sequence[int]]]:
+        """Yield for each frame its values, and its chunk."""
         loaded = None
         for frame in frames:
             series, index = self._locate(frame)
             if series != loaded:
                 values = self._read_chunk(series)
                 loaded = series
-            yield values[:, index], set(self._snapshot.entries[self.chunks[series]].bad_channels)
+            yield values[:, index], [self.chunks[series]]
 
     @cached_property
     def extremes(self) -> Floats:

@@ -1,7 +1,7 @@
 """The frames of a movie as means of a run's kept samples, at a resolution that suits the window."""
 
 from bisect import bisect_right
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cached_property
 from math import ceil
 from typing import NamedTuple
@@ -107,12 +107,10 @@ class SampleFrames(Frames):
                 total = total / np.where(level, level, np.nan)[:, None] - 1
         return total[:, :-1]
 
-    def read(self, frames: range) -> Iterator[tuple[Floats, set[str]]]:
-        """Yield for each frame its values, and the channels that are bad in all of its chunks."""
+    def read(self, frames: range) -> Iterator[tuple[Floats, Sequence[int]]]:
+        """Yield for each frame its values, and the chunks from which they come."""
         for frame in frames:
-            chunks = chunks_of(self._snapshot, *self._limits(frame))
-            bad_names = (set(self._snapshot.entries[chunk].bad_channels) for chunk in chunks)
-            yield self.values[:, frame], set.intersection(*bad_names)
+            yield self.values[:, frame], chunks_of(self._snapshot, *self._limits(frame))
 
     @property
     def extremes(self) -> Floats:

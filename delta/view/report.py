@@ -87,7 +87,7 @@ def _template_values(context: ViewContext, on_progress: ProgressCallback) -> dic
         "mode_table": mode_table(context.modes) if _has_modes(context) else None,
         "mode_heading": mode_heading,
         "pictures": pictures,
-        "ledger": ledger_rows(context.health.ledger),
+        "ledger": ledger_rows(snapshot, context.health.ledger),
         "bottleneck": slowest and slowest.explanation,
         "details": {
             key: json.dumps(json.loads(origin[key]), indent=2, ensure_ascii=False)

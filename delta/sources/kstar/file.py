@@ -6,7 +6,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from statistics import median_high
 from typing import Any
 
 import h5py
@@ -126,23 +125,6 @@ class EceiFile(ABC):
             require_virtual_sources(dataset)
         # Each is taken off the list, so that no reference keeps a dataset open with its old cache.
         return [_with_fitting_cache(datasets.pop(0)) for _ in names]
-
-    def common_length(self, names: Sequence[str], voltages: Sequence[h5py.Dataset]) -> int:
-        """Return the number of samples that all channels have, and warn if their lengths differ."""
-        lengths = [len(voltage) for voltage in voltages]
-        usual = median_high(lengths)
-        if min(lengths) < usual:
-            log.warning(
-                "channel %s has %d samples and others %d, so the shot ends there: leave it out of "
-                "source.channels to have the rest",
-                names[int(np.argmin(lengths))],
-                min(lengths),
-                usual,
-            )
-        elif max(lengths) > usual:
-            longest = names[int(np.argmax(lengths))]
-            log.warning("channel %s has more samples than others, which are left out", longest)
-        return min(lengths)
 
     def _positions(self, shot: int | None) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         return positions(self.device, shot, self.attributes)

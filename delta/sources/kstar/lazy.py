@@ -15,6 +15,7 @@ from delta.errors import InputError
 from delta.model.channels import Selection
 from delta.model.lazy_array import LazyArray
 from delta.sources.base import reading, stream_dtype
+from delta.sources.kstar.remarks import remark_on_lengths, remark_on_missing_channels
 from delta.sources.kstar.source import open_ecei_file
 from delta.sources.position_overrides import Positions, override_positions
 
@@ -116,12 +117,17 @@ def open_shot(
         selected = all_channels.subset(all_channels.select(selection, "channels"))
         voltages = file.voltages(selected.names)
         stream_dtype(*(voltage.dtype for voltage in voltages))  # This refuses all but real numbers.
-        n_samples = file.common_length(selected.names, voltages)
+        lengths = dict(zip(selected.names, map(len, voltages), strict=True))
+        n_samples = min(lengths.values())
+        remarks = remark_on_missing_channels(file_path.name, all_channels, selection)
+        remarks += remark_on_lengths(file, lengths)
         times = [
             span.start_s + np.arange(span.n_samples) / file.fs for span in file.spans(n_samples)
         ]
         R, z = selected.positions
         attrs = {**file.attributes, "device": file.device, "fs": file.fs, "units": "V"}
+        if remarks:
+            attrs["remarks"] = "; ".join(remarks)
         if shot is not None:
             attrs["shot"] = shot
         volts = _VoltageArray(file_path, voltages, n_samples, file.volts_per_count)

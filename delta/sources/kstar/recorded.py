@@ -4,7 +4,6 @@ Each channel is in /ECEI/ECEI_<device><VVHH>/Voltage, which may be a link to ano
 """
 
 import logging
-import math
 import os
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -20,7 +19,12 @@ from delta.runtime.hdf5 import read_hdf5
 from delta.sources.kstar.attributes import Attributes
 from delta.sources.kstar.file import EceiFile, open_hdf5
 from delta.sources.kstar.grid import as_ranges
-from delta.sources.kstar.timing import default_offset_window, recording_spans, sample_rate
+from delta.sources.kstar.timing import (
+    default_offset_window,
+    planned_samples,
+    recording_spans,
+    sample_rate,
+)
 
 log = logging.getLogger(__name__)
 
@@ -49,34 +53,14 @@ class RecordedFile(EceiFile):
     def offset_window(self, timebase: Timebase) -> tuple[float, float]:
         """Return the default offset window, and warn if the file may end during the plasma."""
         trigger = self.attributes.numbers("TriggerTime")
-        if (
-            len(trigger) == 2
-            and trigger[0] >= 0
-            and timebase.n_samples < 0.99 * self._planned_samples()
-        ):
+        n_planned = planned_samples(trigger, self.fs) or 0
+        if len(trigger) == 2 and trigger[0] >= 0 and timebase.n_samples < 0.99 * n_planned:
             log.warning(
                 "%s ends before its TriggerTime does, so its last 10 ms may have plasma: "
                 "check source.offset_window_s",
                 self.path.name,
             )
         return default_offset_window(timebase)
-
-    def common_length(self, names: Sequence[str], voltages: Sequence[h5py.Dataset]) -> int:
-        """Return the number of samples that all channels have, and warn if it is too many."""
-        n_samples = super().common_length(names, voltages)
-        if n_samples > 1.1 * self._planned_samples():
-            log.warning(
-                "%s has %d samples, and its TriggerTime and SampleRate allow %d: check the rate",
-                self.path.name,
-                n_samples,
-                self._planned_samples(),
-            )
-        return n_samples
-
-    def _planned_samples(self) -> float:
-        """Return how many samples TriggerTime allows, or infinity if it has no end."""
-        trigger = self.attributes.numbers("TriggerTime")
-        return (trigger[-1] - trigger[0]) * self.fs if len(trigger) > 1 else math.inf
 
     def _datasets(self, names: Sequence[str]) -> list[Any]:
         """Return each channel's dataset, following links to other files, which must exist."""

@@ -22,6 +22,7 @@ from delta.sources.kstar.channel_reader import ChannelReader
 from delta.sources.kstar.exported import TIME, ExportedFile
 from delta.sources.kstar.file import EceiFile, open_hdf5
 from delta.sources.kstar.recorded import GROUP, RecordedFile, linked_files
+from delta.sources.kstar.remarks import remark_on_lengths, remark_on_missing_channels
 
 log = logging.getLogger(__name__)
 
@@ -54,15 +55,17 @@ class KstarSource(Source):
             log.warning("%s is of the device %s, not %s", self.path.name, file.device, wanted)
         recorded_shot = file.shot(shot)
         channels = file.channels(recorded_shot)
-        channels = channels.subset(channels.select(settings.channels, "source.channels"))
+        rows = channels.select(settings.channels, "source.channels")
+        remarks = remark_on_missing_channels(self.path.name, channels, settings.channels)
+        channels = channels.subset(rows)
         voltages = file.voltages(channels.names)
         dtype = stream_dtype(*(voltage.dtype for voltage in voltages))
         self._readers = [ChannelReader(voltage, dtype) for voltage in voltages]
         self.is_compressed = all(v.compression and v.file.filename in self.files for v in voltages)
-        n_samples = file.common_length(channels.names, voltages)
+        lengths = [len(voltage) for voltage in voltages]
 
         # One channel of another length must not move the others' offset window.
-        usual_length = median_high(map(len, voltages))
+        usual_length = median_high(lengths)
         whole = Timebase(file.fs, settings.chunk_size, file.spans(usual_length))
         window_s = settings.offset_window_s or file.offset_window(whole)
         spans = whole.between(window_s, OFFSET_KEY).spans
@@ -70,14 +73,16 @@ class KstarSource(Source):
             np.concatenate([voltage[s.first_sample : s.first_sample + s.n_samples] for s in spans])
             for voltage in voltages
         )
+        remarks += remark_on_lengths(file, dict(zip(channels.names, lengths, strict=True)))
         return Header(
             shot=recorded_shot if shot is None else shot,
             source=self.path.name,
             channels=channels,
-            timebase=Timebase(file.fs, settings.chunk_size, file.spans(n_samples)),
+            timebase=Timebase(file.fs, settings.chunk_size, file.spans(min(lengths))),
             dtype=dtype,
             calibration=measure_calibration(baselines, file.volts_per_count, window_s),
             attributes={**file.attributes, "device": file.device},
+            remarks=remarks,
         )
 
     def _paths(self) -> list[Path]:

@@ -64,6 +64,15 @@ def planned_spans(trigger: list[float], fs: float) -> list[Span]:
     return recording_spans(trigger, fs, n_samples if n_samples > 0 else round(MAX_DURATION_S * fs))
 
 
+def planned_samples(trigger: list[float], fs: float) -> int | None:
+    """Return the number of samples that TriggerTime plans, or None if it does not say."""
+    if not trigger or not max(map(abs, trigger)) <= MAX_DURATION_S:
+        return None
+    if _is_pulsed(trigger):
+        return sum(length for _, length in islice(_pulses(trigger, fs), MAX_SPANS)) or None
+    return max(round((trigger[-1] - trigger[0]) * fs), 0) or None
+
+
 def _is_pulsed(trigger: list[float]) -> bool:
     return len(trigger) % 3 == 0 and max(map(abs, trigger)) <= MAX_DURATION_S
 
