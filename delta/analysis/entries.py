@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from pkgutil import resolve_name
 
+import numpy as np
+
 from delta.analysis.families.base import Analysis, Batch, name_with_suffix
 from delta.analysis.plugins.batch import PluginBatch
 from delta.analysis.plugins.declaration import load_plugin
@@ -11,7 +13,7 @@ from delta.analysis.summary import SUMMARY
 from delta.config.analyses import AnalysisSettings
 from delta.config.section import given_keys
 from delta.errors import InputError
-from delta.model.channels import Channels, Indices
+from delta.model.channels import Channels, Indices, PairRule
 from delta.model.names import NAME_PATTERN, NAME_RULE
 from delta.model.output import SAMPLE
 from delta.registry.analyses import KindSpec, analysis_kinds
@@ -101,5 +103,34 @@ def _select_rows(
     """Return the ref and cmp channel numbers of the chosen pairs, or the channels and None."""
     if not spec.takes_pairs:
         return channels.select(settings.channels, f"{key_prefix}channels"), None
-    rule = settings.pairs if settings.names_pairs else spec.default_pairs
-    return channels.pairs(rule or "all", settings.ref, settings.cmp, key_prefix)
+    rule = (settings.pairs if settings.names_pairs else spec.default_pairs) or "all"
+    if spec.needs_neighbours and settings.channels is not None and rule in ("all", "self"):
+        raise InputError(
+            f"{key_prefix}channels conflicts with that choice of pairs: give it alone, or with "
+            'pairs "vertical" or "horizontal"'
+        )
+    if spec.needs_neighbours and rule in ("vertical", "horizontal"):
+        return _select_neighbours(rule, settings, key_prefix, channels)
+    return channels.pairs(rule, settings.ref, settings.cmp, key_prefix)
+
+
+def _select_neighbours(
+    rule: PairRule, settings: AnalysisSettings, key_prefix: str, channels: Channels
+) -> tuple[Indices, Indices]:
+    """Return the pairs of neighbours that start at `ref` and lie within `channels`.
+
+    Unless the entry names a direction, channels with no vertical neighbours give horizontal ones.
+    """
+    grid = channels.on_ecei_grid()
+    starts = grid.select(settings.ref, f"{key_prefix}ref")
+    members = grid.select(settings.channels, f"{key_prefix}channels")
+    rules: list[PairRule] = [rule] if settings.pairs else [rule, "horizontal"]
+    for each in rules:
+        ref, cmp = channels.neighbours(each, "", required=False)
+        is_kept = np.isin(ref, starts) & np.isin(ref, members) & np.isin(cmp, members)
+        if is_kept.any():
+            return ref[is_kept], cmp[is_kept]
+    raise InputError(
+        f"{key_prefix}pairs: no chosen channels are {' or '.join(rules)} neighbours: choose some "
+        "that are, such as one column, or use ref and cmp"
+    )

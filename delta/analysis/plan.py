@@ -39,6 +39,12 @@ class Plan:
     batches: list[Batch]
 
     @property
+    def warnings(self) -> list[str]:
+        """The analyses' warnings about their settings, each once."""
+        analyses = (analysis for batch in self.batches for analysis in batch.analyses)
+        return list(dict.fromkeys(text for analysis in analyses for text in analysis.warnings))
+
+    @property
     def margin(self) -> int:
         """The number of preprocessed samples that the batches need on either side of a chunk."""
         return max((batch.margin for batch in self.batches), default=0)

@@ -153,5 +153,6 @@ def _describe_plan(shot_plan: ShotPlan) -> Iterator[Row]:
         if shot_plan.conditions[output.name]:  # Some chunks may not have this output.
             size += " at most"
         yield output.name, f"{shape or 'one number'}, {size}"
+    yield from (("warning", warning) for warning in shot_plan.plan.warnings)
     nbytes = sum(output.nbytes for output in summary.outputs)
     yield "summary", f"nfft {summary.stft.nfft}, {format_bytes(nbytes)} a chunk"

@@ -8,6 +8,7 @@ from delta.config.section import Amount, Interval, Rate, Section, require_rising
 from delta.config.steps import Factor
 from delta.model.channels import PairRule, Selection
 from delta.model.names import NAME_PATTERN, NAME_RULE
+from delta.registry.analyses import kind_spec
 
 
 class When(Section, frozen=True, kw_only=True, omit_defaults=True):
@@ -56,7 +57,8 @@ class AnalysisSettings(Section, frozen=True, kw_only=True):
         require_rising("time_s", self.time_s)
         if self.name is not None and not NAME_PATTERN.fullmatch(self.name):
             raise ValueError(f"name {self.name!r} cannot name a folder: {NAME_RULE}")
-        has_ref_or_cmp = self.cmp is not None or (self.ref is not None and self.pairs != "self")
+        takes_ref = self.pairs == "self" or kind_spec(self.kind).needs_neighbours
+        has_ref_or_cmp = self.cmp is not None or (self.ref is not None and not takes_ref)
         if has_ref_or_cmp and self.pairs not in (None, "all"):
             raise ValueError(f"pairs {self.pairs!r} conflicts with ref and cmp: keep one or other")
         if self.wavenumbers and self.wavenumbers % 2 == 0:

@@ -7,9 +7,11 @@ from typing import Literal
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from delta.errors import InputError, suggest
+from delta.model.neighbours import Neighbours, Pairs, ecei_cells, find_neighbours, on_grid
 
 MAX_CHANNELS = 4096
 MAX_NAME_LENGTH = 1000  # A longer name cannot be the start of a range.
@@ -141,27 +143,54 @@ class Channels(Struct, frozen=True, dict=True):
         return np.where(length > 0, np.copysign(length, np.where(abs(R) > abs(z), R, z)), np.nan)
 
     def adjacent(self, rule: PairRule) -> tuple[Indices, Indices]:
-        """Pair each channel with the next one up or along, and return the ref and cmp rows.
+        """Return the ref and cmp rows of the neighbours that the summary and the maps use.
 
-        In a single column of channels, both rules give the next one. The result may be empty.
+        They are those of `neighbours` for a camera or a vertical line. In any other list of
+        channels, such as a ring of coils, each is paired with the next. The result may be empty.
         """
-        is_one_column = all(channel.column == 0 for channel in self.streamed + self.omitted)
-        up, along = (1, 0) if rule == "vertical" or is_one_column else (0, 1)
-        index = {(channel.row, channel.column): i for i, channel in enumerate(self.streamed)}
-        pairs = [
-            (i, index[row + up, column + along])
-            for (row, column), i in index.items()
-            if (row + up, column + along) in index
-        ]
-        ref, cmp = np.array(pairs, np.int32).reshape(-1, 2).T.copy()
-        return ref, cmp
+        found = self._neighbours
+        if self._is_list and not (found.is_grid and found.vertical):
+            return self._streamed_pairs(self._on_grid.vertical)
+        return self._streamed_pairs(found.vertical if rule == "vertical" else found.horizontal)
 
-    def neighbours(self, rule: PairRule, key: str) -> tuple[Indices, Indices]:
-        """Return the ref and cmp rows of adjacent channels, and refuse an empty result."""
-        ref, cmp = self.adjacent(rule)
-        if not len(ref):
+    def neighbours(
+        self, rule: PairRule, key: str, *, required: bool = True
+    ) -> tuple[Indices, Indices]:
+        """Pair each channel with the one above or beside it, and return the ref and cmp rows.
+
+        Along a single line of channels, both rules give the next one. If `required`, an empty
+        result is refused with an error that names `key`.
+        """
+        found = self._neighbours
+        ref, cmp = self._streamed_pairs(found.vertical if rule == "vertical" else found.horizontal)
+        if required and not len(ref):
             raise InputError(f"{key}: no streamed channels are {rule} neighbours: use ref and cmp")
         return ref, cmp
+
+    def on_ecei_grid(self) -> "Channels":
+        """Return these channels in the rows and columns that their names say, if those are ECEI's.
+
+        A range of them is then a rectangle, also if they came as a plain list.
+        """
+        everything = self.streamed + self.omitted
+        cells = ecei_cells([channel.name for channel in everything]) if self._is_list else None
+        if cells is None:
+            return self
+        placed = [
+            replace(channel, row=row, column=column)
+            for channel, (row, column) in zip(everything, cells, strict=True)
+        ]
+        return Channels(placed[: len(self)], placed[len(self) :], self.prefixes)
+
+    def direction_warning(self, rule: PairRule | None, key: str) -> str | None:
+        """Return a warning if `rule` asks for neighbours across a single line of channels."""
+        direction = self._neighbours.line_direction if rule in ("vertical", "horizontal") else None
+        if direction in (None, rule):
+            return None
+        return (
+            f"{key}: the channels lie along a {direction} line and have no {rule} neighbours, so "
+            f"each is paired with the next along it: write {direction!r} if you mean that"
+        )
 
     def pairs(
         self, rule: PairRule, ref: Selection | None, cmp: Selection | None, key: str = ""
@@ -176,6 +205,28 @@ class Channels(Struct, frozen=True, dict=True):
             rows = self.select(ref, f"{key}ref")
             return rows, rows
         return self.neighbours(rule, f"{key}pairs")
+
+    @cached_property
+    def _is_list(self) -> bool:
+        """Whether the channels came as a plain list, so that their rows say nothing of places."""
+        return all(channel.column == 0 for channel in self.streamed + self.omitted)
+
+    @cached_property
+    def _on_grid(self) -> Neighbours:
+        return on_grid([(channel.row, channel.column) for channel in self.streamed + self.omitted])
+
+    @cached_property
+    def _neighbours(self) -> Neighbours:
+        """The neighbours among the streamed channels, followed by the omitted ones."""
+        if not self._is_list:
+            return self._on_grid
+        everything = Channels(self.streamed + self.omitted)
+        return find_neighbours(everything.names, everything.positions, self._on_grid.vertical)
+
+    def _streamed_pairs(self, pairs: Pairs) -> tuple[Indices, Indices]:
+        streamed = sorted(pair for pair in pairs if max(pair) < len(self))
+        ref, cmp = np.array(streamed, np.int32).reshape(-1, 2).T.copy()
+        return ref, cmp
 
     @cached_property
     def _by_name(self) -> dict[str, Channel]:

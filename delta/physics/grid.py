@@ -54,6 +54,8 @@ def on_grid(
         return np.moveaxis(np.array(grid, float), -1, 0)
 
     R, z = positions(rows) if cmp is None else (positions(rows) + positions(rows + 1)) / 2
+    if cmp is not None:  # In a plain list of channels, the one above need not be in the next row.
+        R[i, j], z[i, j] = (channels.positions[:, ref] + channels.positions[:, cmp]) / 2
     names = np.array(channels.names)
     labels = {"channel": ref} if cmp is None else {"ref": ref, "cmp": cmp}
     return xr.Dataset(

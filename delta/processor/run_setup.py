@@ -148,8 +148,8 @@ def create_run(job: Job, config: Config, record: Record | None = None) -> Record
         size += f" and {format_bytes(sample_bytes(job.samples, shot.header))} of samples"
     where = f"into {store}" if store.keeps_arrays else "discarded by the null store"
     log.info("run %s: %s, %s", job.run_id, "a live stream" if timebase.is_live else size, where)
-    for remark in shot.header.remarks:
-        log.warning("run %s: %s", job.run_id, remark)
+    for warning in (*shot.header.remarks, *shot.plan.warnings):
+        log.warning("run %s: %s", job.run_id, warning)
     return record
 
 

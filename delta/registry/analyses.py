@@ -24,6 +24,8 @@ class KindSpec:
     default_pairs : str or None
         The pairs that are analysed if the config chooses none. Over pairs, None means "all".
         Otherwise None means that the analysis takes `channels`, and not `ref`, `cmp` and `pairs`.
+    needs_neighbours : bool
+        Whether the pairs should be neighbours. `channels`, or `ref` with `pairs`, then limits them.
     settings : tuple of str
         The config keys that apply, apart from `kind`, `name`, `when` and those that choose rows.
         A family whose parameters have no config key lists "options" here.
@@ -56,6 +58,7 @@ class KindSpec:
     unit: str
     over: Over
     default_pairs: PairRule | None = None
+    needs_neighbours: bool = False
     settings: tuple[str, ...] = ()
     swap: Swap = "nothing"
     is_complex: bool = False
@@ -76,7 +79,8 @@ class KindSpec:
     def config_keys(self) -> set[str]:
         """All the keys that an entry of `analysis` may have with this kind."""
         row_keys = ("ref", "cmp", "pairs") if self.takes_pairs else ("channels",)
-        return {"kind", "name", "when", *row_keys, *self.settings}
+        limits = ("channels",) if self.needs_neighbours else ()
+        return {"kind", "name", "when", *row_keys, *limits, *self.settings}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -168,6 +172,7 @@ FAMILIES = {
                 unit=DENSITY,
                 over=None,
                 default_pairs="vertical",
+                needs_neighbours=True,
                 settings=("band_hz", "max_wavenumber_per_m", "wavenumbers"),
                 is_mean_of_segments=True,
             ),

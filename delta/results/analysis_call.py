@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import xarray as xr
+from msgspec.structs import replace
 
 from delta.analysis.entries import find_kind
 from delta.analysis.plugins.declaration import is_plugin
@@ -28,11 +29,17 @@ def make_entries(analyses: str | Sequence[str], **arguments: object) -> list[Ana
     kinds = list(dict.fromkeys(kinds))
     entries = [validate_arguments(AnalysisSettings, kind=kind, **arguments) for kind in kinds]
     unused_keys = given_keys(entries[0])
-    for kind in kinds:
-        spec, _ = find_kind(kind, "", None)
+    specs = [find_kind(kind, "", None)[0] for kind in kinds]
+    for spec in specs:
         unused_keys -= spec.config_keys
     if unused_keys:
         raise InputError(f"{min(unused_keys)} does not apply to {' or '.join(kinds)}: leave it out")
+    if (entries[0].ref, entries[0].cmp) != (None, None) and not all(s.takes_pairs for s in specs):
+        # The pairs are named, so `channels` is meant for the analyses of single channels.
+        entries = [
+            replace(entry, channels=None) if spec.takes_pairs else entry
+            for entry, spec in zip(entries, specs, strict=True)
+        ]
     return entries
 
 

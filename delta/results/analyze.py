@@ -25,6 +25,7 @@ from delta.registry.analyses import PAPER_ANALYSES
 from delta.results.analysis_call import empty_result, make_entries
 from delta.results.arguments import validate_arguments
 from delta.results.buffer_pool import BufferPool
+from delta.results.user_warnings import warn_user
 from delta.spectral.builds import Precision
 from delta.spectral.signal import Signal
 
@@ -110,11 +111,13 @@ def analyze(
         The channels to pair, by name or as a range such as "0-3". Each of `ref` is paired with each
         of `cmp`, and either defaults to all channels. A pair is computed in one order only.
     pairs : {"all", "self", "vertical", "horizontal"}, optional
-        A rule that chooses the pairs instead. The channels count as one column, in their order, so
-        "vertical" pairs each with the next. The default is "all", but "self" for the bicoherence
-        and "vertical" for ``skw``.
+        A rule that chooses the pairs instead. Neighbours are found from ECEI's `names`, such as
+        "1204", or from `R` and `z`. Without either, each channel is paired with the next. The
+        default is "all", but "self" for the bicoherence and "vertical" for ``skw``, which also
+        takes `ref` with a direction.
     channels : str, int or list, optional
-        The channels for analyses of single channels, such as ``auto_power``. By default all.
+        The channels for analyses of single channels, such as ``auto_power``, and those among whose
+        neighbours ``skw`` averages. By default all.
     band_hz : tuple of float, optional
         The lowest and highest frequency to keep, in Hz. By default 0 to `fs` / 2.
     max_lag_s : float, optional
@@ -198,6 +201,8 @@ def analyze(
     labels = [str(name) for name in (range(n_channels) if names is None else names)]
     encoded_settings = msgspec.msgpack.encode((general, stft, entries, labels))
     preprocessing, plan, template = _prepare(encoded_settings, n_samples)
+    for warning in plan.warnings:
+        warn_user(warning)
 
     arrays = plan.compute(
         preprocessing(Signal.of(array), general.threads),

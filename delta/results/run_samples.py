@@ -215,9 +215,10 @@ class SampleMethods(ABC):
             with each of `cmp`, and either defaults to all channels.
         pairs : {"all", "self", "vertical", "horizontal"}, optional
             A rule that chooses the pairs instead. The default is "all", but "self" for the
-            bicoherence and "vertical" for ``skw``.
+            bicoherence and "vertical" for ``skw``, which also takes `ref` with a direction.
         channels : str, int or list, optional
-            The channels for analyses of single channels, such as ``auto_power``. By default all.
+            The channels for analyses of single channels, such as ``auto_power``, and those among
+            whose neighbours ``skw`` averages. By default all.
         band_hz : (float, float), optional
             The band (from, to) in Hz with both ends included, by default all frequencies.
         max_lag_s : float, optional

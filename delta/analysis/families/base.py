@@ -98,6 +98,14 @@ class Analysis:
         )
         return msgspec.structs.replace(output, part_rows=output.n_rows)
 
+    @cached_property
+    def warnings(self) -> list[str]:
+        """The reasons, as sentences, why the result may not be what the user expects."""
+        channels = self.signal_info.channels
+        rule = self.settings.pairs if self.spec.takes_pairs else None
+        direction = channels.direction_warning(rule, f"{self.key_prefix}pairs")
+        return [*filter(None, [direction]), *self.batch_class.warnings(self)]
+
     def frequency_axis(self, name: str = "frequency", bins: range | None = None) -> Axis:
         """Return an axis in Hz over these frequency bins, by default those within `band_hz`."""
         return Axis.of(name, "Hz", bins or self.bins, self.signal_info.bin_hz)
@@ -207,6 +215,11 @@ class Batch(ABC):
         The arrays have the outputs' types and this part's shapes, and hold arbitrary values. The
         rows of a masked channel, whose signal and spectra are NaN, must come out as NaN.
         """
+
+    @classmethod
+    def warnings(cls, analysis: Analysis) -> list[str]:
+        """Return a sentence for each setting that works, but may well give a misleading result."""
+        return []
 
     @classmethod
     def axes(cls, analysis: Analysis) -> list[Axis]:

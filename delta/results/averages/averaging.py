@@ -17,6 +17,7 @@ from delta.results.averages.window_parts import divide_windows, map_stored_chunk
 from delta.results.parallel import require_memory
 from delta.results.samples.question import SAMPLES, Question
 from delta.results.samples.sample_spectra import compute_cross_spectra
+from delta.results.user_warnings import warn_user
 
 # Computing is much cheaper than reading if a chunk's stored spectra are larger than both of these.
 MAX_READ_BYTES = 4_000_000
@@ -32,6 +33,8 @@ def average_selection(question: Question, selection: AnalysisSettings) -> Averag
     snapshot = question.snapshot
     if selection.names_pairs:
         pairs = snapshot.channels.pairs(selection.pairs or "all", selection.ref, selection.cmp)
+        if warning := snapshot.channels.direction_warning(selection.pairs, "pairs"):
+            warn_user(warning)
         given = {key: getattr(selection, key) for key in ("ref", "cmp", "pairs")}
         given = {key: value for key, value in given.items() if value is not None}
         source = _choose(question, pairs)

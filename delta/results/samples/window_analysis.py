@@ -27,6 +27,7 @@ from delta.results.samples.question import Question
 from delta.results.samples.window_reader import WindowReader
 from delta.results.samples.windows import find_windows, stft_attributes, window_attributes
 from delta.results.snapshot import RunSnapshot
+from delta.results.user_warnings import warn_user
 from delta.spectral.builds import Precision
 
 
@@ -104,6 +105,8 @@ def _resolve(
 ) -> tuple[Indices, list[Analysis]]:
     """Return the channels that the entries need, and the analyses of a signal of only those."""
     analyses = [analysis for entry in entries for analysis in resolve_entry(entry, "", signal_info)]
+    for warning in dict.fromkeys(text for analysis in analyses for text in analysis.warnings):
+        warn_user(warning)
     members = [rows for analysis in analyses for rows in analysis.output.row_channels()]
     channels = np.unique(np.concatenate(members)).astype(np.int32)
     subset = replace(signal_info, channels=signal_info.channels.subset(channels))
