@@ -47,9 +47,8 @@ class Segmenting(Struct, frozen=True):
         nfft = len(window)
         energy = window @ window
         max_lag = min(nfft - 1, longest_chunk // decimation - nfft)
-        shared = np.fft.irfft(np.abs(np.fft.rfft(window, 2 * nfft)) ** 2)[hop : max_lag + 1 : hop]
         leaked = np.abs(np.fft.rfft(window**2)[1 : MAX_BINS_APART + 1])
-        overlaps = _trim_negligible((shared / energy) ** 2)
+        overlaps = _trim_negligible(autocorrelation(window)[hop : max_lag + 1 : hop] ** 2)
         leaks = _trim_negligible((leaked / energy) ** 2)
         return cls(nfft, hop, decimation, overlaps, leaks)
 
@@ -73,15 +72,23 @@ class Segmenting(Struct, frozen=True):
         is_defined = n_segments >= MIN_SEGMENTS
         return float(significance(self.effective(n_segments))) if is_defined else np.nan
 
-    def band_variance(self, weights: NDArray[Any]) -> NDArray[Any]:
+    def band_variance(self, weights: NDArray[Any], *, of_squares: bool = False) -> NDArray[Any]:
         """Return the variance of a sum of bins, whose standard deviations are `weights`.
 
         The sum runs along the last axis. It allows for the noise that neighbouring bins share.
+        With `of_squares`, the terms are squared coherences of noise, which share less.
         """
         variance: NDArray[Any] = np.sum(weights**2, axis=-1)
         for apart, leak in enumerate(self.leaks, 1):
-            variance += 2 * leak * np.sum(weights[..., apart:] * weights[..., :-apart], axis=-1)
+            shared = leak**2 if of_squares else leak
+            variance += 2 * shared * np.sum(weights[..., apart:] * weights[..., :-apart], axis=-1)
         return variance
+
+
+def autocorrelation(window: Floats) -> Floats:
+    """Return a window's correlation with itself at lags of 0 to its length, in samples."""
+    shared = np.fft.irfft(np.abs(np.fft.rfft(window, 2 * len(window))) ** 2)[: len(window)]
+    return np.append(shared / (window @ window), 0)
 
 
 def significance(n_effective: ArrayLike, confidence: float = CONFIDENCE) -> Floats:

@@ -9,12 +9,15 @@ from numpy.typing import NDArray
 
 from delta.model.channels import Channels, Indices
 
+NO_CHANNEL = "no channel was streamed here"
+
 
 def on_grid(
     channels: Channels,
     ref: Indices,
     cmp: Indices | None,
     quantities: Mapping[str, tuple[NDArray[Any], str]],
+    reasons: NDArray[np.str_] | None = None,
 ) -> xr.Dataset:
     """Arrange quantities by the row and column of their channels.
 
@@ -28,6 +31,8 @@ def on_grid(
         For each value, the index of the channel above `ref`. None if the values are not of pairs.
     quantities
         The values and the unit of each quantity, by name. A second axis of values is the lag.
+    reasons
+        For each value, why it is NaN, or "". They become the coordinate `reason`.
 
     Returns
     -------
@@ -58,11 +63,15 @@ def on_grid(
         R[i, j], z[i, j] = (channels.positions[:, ref] + channels.positions[:, cmp]) / 2
     names = np.array(channels.names)
     labels = {"channel": ref} if cmp is None else {"ref": ref, "cmp": cmp}
+    coordinates = {label: variable(names[indices], "") for label, indices in labels.items()}
+    if reasons is not None:
+        wide_enough = np.promote_types(reasons.dtype, np.array(NO_CHANNEL).dtype)
+        coordinates["reason"] = variable(reasons.astype(wide_enough), NO_CHANNEL)
     return xr.Dataset(
         {name: variable(values, np.nan, units=unit) for name, (values, unit) in quantities.items()},
         {
             "R": (dims, R, {"units": "m"}),
             "z": (dims, z, {"units": "m"}),
-            **{label: variable(names[indices], "") for label, indices in labels.items()},
+            **coordinates,
         },
     )

@@ -1,28 +1,33 @@
-"""Maps over the diagnostic's grid: of power, coherence, velocity, and phase against a reference."""
+"""Maps over the diagnostic's grid: of power, coherence, velocity, and phase against a reference.
 
-from collections.abc import Iterable
+Each has the coordinate `reason`, which says why a cell is NaN and is empty elsewhere.
+"""
 
 import numpy as np
 import xarray as xr
 
 from delta.model.channels import Channels
-from delta.model.segments import significance
-from delta.physics.averages import Average, coherence_of, phase_error, phase_of
+from delta.physics.averages import Average
+from delta.physics.band_statistics import BandSums
 from delta.physics.grid import on_grid
-from delta.spectral.phase_slope import delay
-from delta.spectral.signal import Floats
+from delta.physics.usable_bins import UsableBins
+from delta.physics.velocity import TOO_FAST, delays, velocities
+
+NO_POWER = "a channel is constant"
+NO_DISTANCE = "the distance between the channels is unknown"
 
 
 def power_map(
-    blocks: Iterable[tuple[Floats, int]], channels: Channels, bin_hz: float, unit: str
+    spectra: UsableBins, band: range, channels: Channels, bin_hz: float, unit: str
 ) -> xr.DataArray:
-    """Map each channel's power in a band, as a mean over the blocks in which it is finite.
+    """Map each channel's power in a band.
 
     Parameters
     ----------
-    blocks
-        For each chunk or other block of samples, its auto-power within the band as (channel,
-        frequency), and its number of segments, which is its weight.
+    spectra
+        Each channel's mean auto-power, and which of its bins can be used.
+    band
+        The numbers of the FFT bins to sum.
     channels
         The diagnostic's channels.
     bin_hz
@@ -30,25 +35,23 @@ def power_map(
     unit
         The unit of the signals. The map has the square of it.
     """
-    total, n_segments = np.zeros((2, len(channels)))
-    for density, count in blocks:
-        power = density.sum(axis=1) * bin_hz
-        total += np.where(np.isfinite(power), power * count, 0)
-        n_segments += np.isfinite(power) * count
-    mean = total / np.where(n_segments > 0, n_segments, np.nan)
-    quantities = {"band_power": (mean, f"({unit})^2")}
-    return on_grid(channels, np.arange(len(channels), dtype=np.int32), None, quantities)[
-        "band_power"
-    ]
+    every = np.arange(len(channels), dtype=np.int32)
+    is_summed = spectra.in_a_sum(band)
+    reasons = spectra.reasons(band, every, every, is_summed)
+    power = np.sum(spectra.power[:, spectra.columns(band)] * is_summed, axis=1) * bin_hz
+    quantities = {"band_power": (np.where(reasons == "", power, np.nan), f"({unit})^2")}
+    return on_grid(channels, every, None, quantities, reasons)["band_power"]
 
 
 def coherence_map(neighbours: Average) -> xr.DataArray:
     """Map the coherence of vertical neighbours, summed over the bins where it is significant."""
     coherence = neighbours.coherence
-    significant = np.where(coherence > neighbours.significance[:, None], coherence, 0)
-    summed = np.where(np.isfinite(coherence).any(axis=1), significant.sum(axis=1), np.nan)
+    is_counted = neighbours.is_usable & (coherence > neighbours.significance[:, None])
+    reasons = neighbours.reasons()
+    reasons = np.where((reasons == "") & np.isnan(coherence).all(axis=1), NO_POWER, reasons)
+    summed = np.where(reasons == "", np.sum(coherence, axis=1, where=is_counted), np.nan)
     quantities = {"summed_coherence": (summed, "1"), "significance": (neighbours.significance, "1")}
-    grid = on_grid(neighbours.channels, neighbours.ref, neighbours.cmp, quantities)
+    grid = on_grid(neighbours.channels, neighbours.ref, neighbours.cmp, quantities, reasons)
     return grid.set_coords("significance")["summed_coherence"].assign_attrs(neighbours.attributes)
 
 
@@ -58,38 +61,43 @@ def velocity_map(neighbours: Average) -> xr.Dataset:
     The velocity is a pair's distance over its delay, which comes from the slope of its phase.
     """
     distance_m = neighbours.channels.distances(neighbours.ref, neighbours.cmp, "a velocity")
-    pairs = zip(neighbours.coherence, neighbours.phase, neighbours.n_effective, strict=True)
-    fits = [delay(*pair, neighbours.bin_hz, neighbours.segmenting) for pair in pairs]
-    delay_s, error_s = np.array(fits).T
-    velocity = distance_m / delay_s
+    delay_s, error_s, reasons = map(np.array, zip(*delays(neighbours), strict=True))
+    velocity, velocity_error = velocities(distance_m, delay_s, error_s)
+    reasons = np.select(
+        [reasons != "", np.isnan(distance_m), np.isnan(velocity)],
+        [reasons, NO_DISTANCE, TOO_FAST],
+        "",
+    )
     quantities = {
         "velocity": (velocity, "m/s"),
-        "velocity_error": (np.abs(velocity * error_s / delay_s), "m/s"),
+        "velocity_error": (velocity_error, "m/s"),
+        "delay": (delay_s, "s"),
+        "delay_error": (error_s, "s"),
     }
-    grid = on_grid(neighbours.channels, neighbours.ref, neighbours.cmp, quantities)
+    grid = on_grid(neighbours.channels, neighbours.ref, neighbours.cmp, quantities, reasons)
     return grid.assign_attrs(neighbours.attributes)
 
 
 def images(average: Average) -> xr.Dataset:
     """Map every channel's coherence, phase and correlation against one reference channel.
 
-    All pairs of `average` must have that channel as their `ref`. The spectra are summed over their
-    band first, so the band must be narrow enough for the phase to stay about the same across it.
+    All pairs of `average` must have that channel as their `ref`. The attribute `phase_turns_in`
+    counts the channels whose `coherence` is too low, because their phase turns across the band.
     """
-    S, Sxx, Syy = (spectrum.sum(axis=1) for spectrum in (average.S, average.Sxx, average.Syy))
-    coherence = coherence_of(S, Sxx, Syy)
-    # The more evenly the power is spread over the bins, the more independent values a sum has.
-    with np.errstate(invalid="ignore", divide="ignore"):
-        shares = np.sqrt(average.Sxx / Sxx[:, None] * (average.Syy / Syy[:, None]))
-        n_effective = average.n_effective / average.segmenting.band_variance(shares)
+    sums = BandSums(average)
+    reasons = average.reasons(in_a_sum=True)
+    reasons = np.where((reasons == "") & np.isnan(sums.coherence), NO_POWER, reasons)
     quantities = {
-        "coherence": (coherence, "1"),
-        "cross_phase": (phase_of(S, coherence), "rad"),
-        "phase_error": (phase_error(coherence, n_effective), "rad"),
+        "coherence": (sums.coherence, "1"),
+        "cross_phase": (sums.phase, "rad"),
+        "phase_error": (sums.phase_error, "rad"),
         "correlation_coefficient": (average.correlation_coefficient, "1"),
-        "significance": (significance(n_effective), "1"),
+        "broadband_coherence": (sums.broadband_coherence, "1"),
+        "significance": (sums.significance, "1"),
+        "broadband_significance": (sums.broadband_significance, "1"),
     }
-    grid = on_grid(average.channels, average.cmp, None, quantities).set_coords("significance")
+    grid = on_grid(average.channels, average.cmp, None, quantities, reasons)
+    grid = grid.set_coords(["significance", "broadband_significance"])
     ref = average.channels.names[average.ref[0]]
     grid = grid.assign_coords(lag=("lag", average.lag, {"units": "s"}), ref=ref)
-    return grid.assign_attrs(average.attributes)
+    return grid.assign_attrs(average.attributes, phase_turns_in=int(sums.phase_turns.sum()))

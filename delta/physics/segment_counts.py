@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from delta.model.segments import Segmenting
+from delta.model.segments import Segmenting, autocorrelation
 from delta.spectral.signal import Floats
 
 
@@ -37,8 +37,7 @@ class SegmentCounter:
 
     def __init__(self, n_pairs: int, segmenting: Segmenting, window: Floats) -> None:
         nfft = len(window)
-        shared = np.fft.irfft(np.abs(np.fft.rfft(window, 2 * nfft)) ** 2)[:nfft]
-        self._squared_correlation = np.append((shared / shared[0]) ** 2, 0)
+        self._squared_correlation = autocorrelation(window) ** 2
         self._n_pairs = n_pairs
         self._decimation = segmenting.decimation
         self._step = segmenting.hop * segmenting.decimation

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from delta.model.channels import PairRule, Selection
 from delta.results.arguments import Range, Steps, StftChanges, Windows, validate_selection
 from delta.results.snapshot import RunSnapshot
+from delta.results.user_warnings import warn_user
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -298,7 +299,8 @@ class AverageMethods(ABC):
         from delta.results.samples.question import Question
 
         question = Question.of(self._refresh(), time_s, band_hz, stft, preprocess, analysis)
-        return with_bad_channels(velocity_map(average_neighbours(question)), question)
+        neighbours = average_neighbours(question, for_delays=True)
+        return with_bad_channels(velocity_map(neighbours), question)
 
     def images(
         self,
@@ -374,4 +376,10 @@ class AverageMethods(ABC):
         from delta.results.samples.question import Question
 
         question = Question.of(self._refresh(), time_s, band_hz, stft, preprocess, analysis)
-        return with_bad_channels(images(average_against(question, ref)), question)
+        result = images(average_against(question, ref))
+        if result.phase_turns_in:
+            warn_user(
+                f"the phase turns across this band in {result.phase_turns_in} channels, so their "
+                "coherence is too low: use broadband_coherence, or narrow band_hz"
+            )
+        return with_bad_channels(result, question)

@@ -1,106 +1,304 @@
-"""The delay between two channels, from the slope of their phase against frequency."""
+"""The delay between two channels, from the slope of their phase against frequency.
+
+docs/maths.md describes the method. Within this module a slope is in rad per frequency bin, so a
+slope of 2 pi is a delay of one segment.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from delta.model.segments import Segmenting, significance
+from delta.model.segments import Segmenting
+from delta.spectral.broadband import (
+    MIN_SHARE_OF_PEAK,
+    Mask,
+    broadest_feature,
+    peak_of,
+    running_median,
+    widen,
+)
 from delta.spectral.signal import Floats
 
-# A bin is used if it is coherent with this confidence, and so are enough bins in a row.
-CONFIDENCE = 0.99
-MIN_RUN_BINS = 3
-MIN_BINS = 5
-# A delay within this many standard deviations of zero gives only a lower bound on the speed.
-MIN_DEVIATIONS = 3
-MIN_INCOHERENCE = 1e-6  # Below this value, 1 - coherence² is only rounding error.
 OVERSAMPLING = 8
-# A mode in the band has a phase of its own, and so much weight that it would tilt the line.
-# So bins that lie this many standard deviations from the line are dropped, in a few rounds.
+# The coherence that weights a bin is smoothed over about this many segments times bins.
+SMOOTHED_VALUES = 200
+MIN_REACH = 3
+# All the bins together must be this far above the noise, since many delays and bands are tried.
+FEATURE_DEVIATIONS = 5.5
+MIN_INCOHERENCE = 1e-6  # Below this value, 1 - coherence² is only rounding error.
 OUTLIER_DEVIATIONS = 4
-OUTLIER_ROUNDS = 3
+BEND_DEVIATIONS = 3.5
+MAX_TRIMS = 3
+# These shares of two corrections are added to the error: of trimming, and of the window's bias.
+TRIM_UNCERTAINTY = 0.5
+BIAS_UNCERTAINTY = 0.15
+MIN_KEPT_WEIGHT = 0.5
+# For each bin on the line, at most this many coherent ones may lie off it.
+MAX_DISCORDANT = 0.6
 NORMAL_MEDIAN_ABS = 0.6745  # This is the median of |x| for a standard normal x.
+MEDIAN_VARIANCE = np.pi / 2  # A median's variance is this many times that of a mean.
+
+NOT_COHERENT = "too few frequencies are coherent"
+NOT_A_LINE = "parts of the band have different delays: narrow it"
+TOO_LONG = "the delay is too long for the segments: raise nfft"
 
 
-def delay(
-    coherence: Floats, phase: Floats, n_effective: float, bin_hz: float, segmenting: Segmenting
-) -> tuple[float, float]:
-    """Estimate the delay between two channels by fitting a line to their cross-phase.
+class Delay(NamedTuple):
+    """A delay and its standard deviation in s, or NaN and the reason."""
 
-    The delay is the slope of the phase against frequency, divided by 2 pi. It is positive if the
-    phase rises with frequency, which means that `cmp` lags `ref`.
+    seconds: float = np.nan
+    error_s: float = np.nan
+    reason: str = ""
 
-    Parameters
+
+@dataclass(frozen=True, eq=False)
+class DelayFit:
+    """Fits delays to spectra that were computed with one STFT.
+
+    Attributes
     ----------
-    coherence
-        The pair's coherence, not squared, in consecutive bins.
-    phase
-        The pair's cross-phase in rad in the same bins. It need not be unwrapped.
-    n_effective
-        The effective number of independent segments in the average.
     bin_hz
-        The width of a bin in Hz.
+        The width of a frequency bin.
     segmenting
         How the segments were cut, which says how much noise neighbouring bins share.
-
-    Returns
-    -------
-    delay, error : float
-        The delay and its standard deviation, in s. Both are NaN if too few bins are coherent, or
-        if the delay cannot be told from zero.
+    shared
+        The autocorrelation of the STFT's window at lags of 0 to nfft samples. A delay lowers the
+        coherence by this factor.
     """
-    is_coherent = coherence > significance(n_effective, CONFIDENCE)
-    runs = np.flatnonzero(np.diff(is_coherent, prepend=False, append=False)).reshape(-1, 2)
-    for start, stop in runs[runs[:, 1] - runs[:, 0] < MIN_RUN_BINS]:
-        is_coherent[start:stop] = False
-    # One line leaks into its neighbours, whose phases say nothing new.
-    min_bins = max(MIN_BINS, 2 * segmenting.lobe + 1)
-    if is_coherent.sum() < min_bins:
-        return np.nan, np.nan
-    squared = np.where(is_coherent, coherence, 0) ** 2
-    phase = np.where(is_coherent, phase, 0)
-    # The weight is the inverse of the phase's variance.
-    weight = 2 * n_effective * squared / np.maximum(1 - squared, MIN_INCOHERENCE)
 
-    # Lines far from a broad band would have great leverage, so the first fit is to the band alone.
-    start, stop = max(runs.tolist(), key=lambda run: run[1] - run[0])
-    k = np.arange(len(weight))
-    fft_size = OVERSAMPLING * len(weight)
-    is_broad = 2 * (stop - start) > is_coherent.sum()
-    is_kept = (start <= k) & (k < stop) if is_broad else is_coherent
+    bin_hz: float
+    segmenting: Segmenting
+    shared: Floats
 
-    # The best line through wrapped phases is the peak of a transform, so nothing is unwrapped.
-    fits = np.fft.fft(is_kept * squared * np.exp(1j * phase), fft_size)
-    best = int(np.argmax(np.abs(fits)))
-    rough_slope = 2 * np.pi * np.fft.fftfreq(fft_size)[best]
-    residual = np.angle(np.exp(1j * (phase - rough_slope * k)) * fits[best].conj())
+    def __call__(
+        self,
+        S: NDArray[Any],
+        norm: Floats,
+        is_usable: Mask,
+        n_effective: float,
+        parts: NDArray[Any] | None = None,
+    ) -> Delay:
+        """Return the delay of `cmp` behind `ref`, which is the phase's slope divided by 2 pi.
 
-    capped_weight = np.minimum(weight, np.median(weight[is_coherent]))
-    for _ in range(OUTLIER_ROUNDS):
-        deviations = np.abs(_fit_line(residual, capped_weight * is_kept)[2]) * np.sqrt(weight)
-        scatter = max(np.median(deviations[is_coherent]) / NORMAL_MEDIAN_ABS, 1)
-        is_kept = is_coherent & (deviations < OUTLIER_DEVIATIONS * scatter)
-    n_bins = int(is_kept.sum())
-    if n_bins < min_bins:
-        return np.nan, np.nan
+        Parameters
+        ----------
+        S, norm
+            The pair's mean cross-spectrum and sqrt(Sxx Syy), in consecutive bins.
+        is_usable
+            Which of the bins may be used.
+        n_effective
+            The effective number of independent segments in the mean.
+        parts
+            What separate stretches of time added to S, as (part, frequency). If they disagree
+            about the delay, as when one holds a burst, the error says so.
+        """
+        k = np.flatnonzero(is_usable)
+        if len(k) < self._min_bins:
+            return Delay(reason=NOT_COHERENT)
+        coherency = S[k] / norm[k]
+        line = _Line.through(k, coherency)
+        expected, smoothed_noise = self._smoothed_coherence(line, coherency, n_effective)
+        is_along = (expected > 0) & (line.align(coherency).real > np.abs(coherency) / 2)
+        if is_along.sum() < self._min_bins:
+            return Delay(reason=NOT_COHERENT)
+        bias = self._window_bias(line, np.abs(S[k]), is_along)
+        line = _Line(k, line.slope, line.phase + bias)
+        variance = np.maximum(1 - expected**2, MIN_INCOHERENCE) / (2 * n_effective)
+        fit = self._fit_robustly(line, coherency, expected, variance, smoothed_noise)
+        if fit is None:
+            return Delay(reason=NOT_COHERENT)
+        line, is_kept, error, influence = fit
 
-    weight *= is_kept
-    correction, from_centre, residual = _fit_line(residual, weight)
-    spread = np.sum(weight * from_centre**2)
-    reduced_chi2 = np.sum(weight * residual**2) / (n_bins - 2)
-    variance = segmenting.band_variance(np.sqrt(weight) * from_centre)
-    error = np.sqrt(variance * max(reduced_chi2, 1)) / spread
-    slope = rough_slope + correction
-    if abs(slope) < MIN_DEVIATIONS * error:
-        return np.nan, np.nan
-    return float(slope / (2 * np.pi * bin_hz)), float(error / (2 * np.pi * bin_hz))
+        aligned = line.align(coherency)
+        noise = np.sqrt(self._variance_of_sum(line, is_kept * 1.0) / (2 * n_effective))
+        if aligned.real @ is_kept < FEATURE_DEVIATIONS * noise:
+            return Delay(reason=NOT_COHERENT)
+        off_line = np.abs(aligned - np.maximum(aligned.real, 0))
+        threshold = max(3 / np.sqrt(2 * n_effective), MIN_SHARE_OF_PEAK * expected.max())
+        if np.sum(~is_kept & (off_line > threshold)) > MAX_DISCORDANT * is_kept.sum():
+            return Delay(reason=NOT_A_LINE)
+        # A delay that is longer by one segment has the same phases, but loses more coherence.
+        if expected[is_kept].mean() < self._shared_at(2 * np.pi - abs(line.slope)):
+            return Delay(reason=TOO_LONG)
+        if parts is not None and len(parts) > 1:
+            error = _jackknife(line.align(parts[:, k] / norm[k]), influence, is_kept, error)
+        error = float(np.hypot(error, BIAS_UNCERTAINTY * influence @ (expected * bias)))
+        seconds_per_slope = 1 / (2 * np.pi * self.bin_hz)
+        return Delay(line.slope * seconds_per_slope, error * seconds_per_slope)
+
+    @property
+    def _min_bins(self) -> int:
+        """One more than a single line covers, since its bins all have one phase."""
+        return 2 * self.segmenting.lobe + 1
+
+    def _shared_at(self, slope: float) -> float:
+        lag = abs(slope) / (2 * np.pi) * self.segmenting.nfft
+        return float(np.interp(lag, np.arange(len(self.shared)), self.shared))
+
+    def _variance_of_sum(self, line: "_Line", deviations: Floats) -> float:
+        """Return the variance of a sum of the line's bins, after their phases were aligned."""
+        in_place = np.zeros(line.k[-1] + 1)
+        in_place[line.k] = deviations
+        variance = deviations @ deviations
+        for apart, leak in enumerate(self.segmenting.leaks, 1):
+            shared = leak * max(np.cos(apart * line.slope), 0)
+            variance += 2 * shared * (in_place[apart:] @ in_place[:-apart])
+        return float(variance)
+
+    def _smoothed_coherence(
+        self, line: "_Line", coherency: NDArray[Any], n: float
+    ) -> tuple[Floats, float]:
+        """Return the coherence along the line (0 outside the broadest feature), and its error.
+
+        A bin's own coherence would be too noisy a weight, and would favour modes.
+        """
+        reach = max(min(round(SMOOTHED_VALUES / n / 2), len(coherency) // 4), MIN_REACH)
+        smoothed = running_median(line.align(coherency).real, reach)
+        redundancy = 1 + 2 * sum(self.segmenting.leaks)
+        noise = np.sqrt(MEDIAN_VARIANCE * redundancy / (2 * n * (2 * reach + 1)))
+        is_in = broadest_feature(smoothed, noise)
+        ceiling = min(peak_of(smoothed[is_in]), 1) if is_in.any() else 0
+        return np.minimum(smoothed, ceiling) * is_in, float(noise)
+
+    def _window_bias(self, line: "_Line", magnitude: Floats, is_along: Mask) -> Floats:
+        """Return the phase that the window adds where the spectrum slopes, in rad.
+
+        The window tapers the cross-correlation, which moves its peak towards zero lag.
+        """
+        step = 2 * np.pi / self.segmenting.nfft
+        lower, upper = (self._shared_at(line.slope + each) for each in (-step, step))
+        taper = (upper - lower) / max(upper + lower, MIN_INCOHERENCE) / step
+        k = line.k[is_along]
+        level = running_median(np.log(magnitude[is_along]), 1)
+        return -taper * np.interp(line.k, k, np.gradient(level, k))
+
+    def _fit_robustly(
+        self,
+        line: "_Line",
+        coherency: NDArray[Any],
+        expected: Floats,
+        variance: Floats,
+        noise: float,
+    ) -> "tuple[_Line, Mask, float, Floats] | None":
+        """Fit the line without the bins that stray from it, or return None if too few remain.
+
+        Return the line, its bins, the slope's error, and the slope's change per unit of each
+        bin's aligned imaginary part.
+        """
+        is_kept = expected > 0
+        weight = expected**2 / variance
+        line = line.refined(coherency, expected, weight)
+        for _ in range(2):
+            deviations = np.abs(line.align(coherency).imag) / np.sqrt(variance)
+            typical = np.sort(deviations[is_kept])[is_kept.sum() // 2] / NORMAL_MEDIAN_ABS
+            is_outlier = is_kept & (deviations > OUTLIER_DEVIATIONS * max(typical, 1))
+            if not is_outlier.any():
+                break
+            is_kept &= ~widen(is_outlier, 1)
+            if is_kept.sum() < self._min_bins:
+                return None
+            line = line.refined(coherency, expected, weight * is_kept)
+
+        # A weak second feature at one end of the band bends the phase, and no single bin shows it.
+        redundancy = self._variance_of_sum(line, is_kept * 1.0) / is_kept.sum()
+        untrimmed = line.slope
+        for trims_left in range(MAX_TRIMS, -1, -1):
+            residual = line.residual(coherency, expected)
+            bend, is_beyond = _largest_bend(line.k, residual, weight * is_kept)
+            bend /= np.sqrt(redundancy)
+            rest = is_kept & ~is_beyond
+            is_enough = rest.sum() >= 2 * self._min_bins
+            is_enough &= weight @ rest > MIN_KEPT_WEIGHT * weight.sum()
+            if bend < BEND_DEVIATIONS or not trims_left or not is_enough:
+                break
+            is_kept = rest
+            line = line.refined(coherency, expected, weight * is_kept)
+
+        weight = weight * is_kept
+        from_centre = line.k - weight @ line.k / weight.sum()
+        influence = from_centre * is_kept * expected / variance
+        # Noise that happens to lie along the line has raised its own weight, but tells nothing.
+        strength = np.minimum(line.align(coherency).real, 2 * expected) - noise**2 / np.maximum(
+            expected, noise
+        )
+        curvature = influence * from_centre @ strength
+        if curvature <= 0:
+            return None
+        influence /= curvature
+        chi2 = weight @ residual**2 / max(is_kept.sum() - 2 * redundancy, 1)
+        scale = max(chi2, bend**2 if bend >= BEND_DEVIATIONS else 1)
+        error = np.sqrt(scale * self._variance_of_sum(line, influence * np.sqrt(variance)))
+        return (
+            line,
+            is_kept,
+            float(np.hypot(error, TRIM_UNCERTAINTY * (line.slope - untrimmed))),
+            influence,
+        )
 
 
-def _fit_line(y: Floats, weight: Floats) -> tuple[float, Floats, Floats]:
-    """Fit a line to `y` against the bin number, by weighted least squares.
+class _Line(NamedTuple):
+    """A phase that rises by `slope` from bin to bin, given at the bin numbers `k`."""
 
-    Return the slope, each bin's distance from the weighted centre, and the residuals.
+    k: NDArray[np.intp]
+    slope: float
+    phase: Floats
+
+    @classmethod
+    def through(cls, k: NDArray[np.intp], coherency: NDArray[Any]) -> "_Line":
+        """Return the line along which the bins add up best. Nothing needs to be unwrapped."""
+        in_place = np.zeros(OVERSAMPLING << int(k[-1]).bit_length(), complex)
+        in_place[k] = coherency
+        sums = np.fft.fft(in_place)
+        best = int(np.argmax(np.abs(sums)))
+        slope = 2 * np.pi * ((best / len(sums) + 0.5) % 1 - 0.5)
+        return cls(k, slope, np.angle(sums[best]) + slope * k)
+
+    def align(self, coherency: NDArray[Any]) -> NDArray[Any]:
+        """Return the bins with the line's phase taken off, so that those on it are real."""
+        return np.asarray(coherency * np.exp(-1j * self.phase))
+
+    def residual(self, coherency: NDArray[Any], expected: Floats) -> Floats:
+        """Return each bin's phase above the line, to first order."""
+        return np.asarray(self.align(coherency).imag / np.where(expected > 0, expected, np.inf))
+
+    def refined(self, coherency: NDArray[Any], expected: Floats, weight: Floats) -> "_Line":
+        """Return the line after three steps of weighted least squares."""
+        share = weight / weight.sum()
+        from_centre = self.k - share @ self.k
+        leverage = share * from_centre / (share @ from_centre**2)
+        line = self
+        for _ in range(3):
+            residual = line.residual(coherency, expected)
+            tilt = float(leverage @ residual)
+            phase = line.phase + share @ residual + tilt * from_centre
+            line = _Line(self.k, line.slope + tilt, phase)
+        return line
+
+
+def _largest_bend(k: NDArray[np.intp], residual: Floats, weight: Floats) -> tuple[float, Mask]:
+    """Find the end of the band whose bins together stray farthest from the fitted line.
+
+    Return that distance in standard deviations of independent bins, and the bins of that end.
     """
-    k = np.arange(len(y))
-    fraction = weight / weight.sum()
-    from_centre = k - fraction @ k
-    slope = (fraction * from_centre) @ y / (fraction @ from_centre**2)
-    return float(slope), from_centre, y - fraction @ y - slope * from_centre
+    total = weight.sum()
+    from_centre = k - weight @ k / total
+    below = np.cumsum(weight)
+    variance = below - below**2 / total
+    variance -= np.cumsum(weight * from_centre) ** 2 / (weight @ from_centre**2)
+    bends = np.abs(np.cumsum(weight * residual)) / np.sqrt(np.maximum(variance, 1e-4 * total))
+    last = int(np.argmax(bends))
+    is_below = np.arange(len(k)) <= last
+    return float(bends[last]), is_below if 2 * below[last] < total else ~is_below
+
+
+def _jackknife(aligned: NDArray[Any], influence: Floats, is_kept: Mask, error: float) -> float:
+    """Return the error from leaving out each part in turn, if that is larger beyond its noise."""
+    shares = aligned.real @ is_kept
+    pulls = aligned.imag @ influence
+    pulls -= pulls.sum() * shares / shares.sum()
+    freedom = max(np.count_nonzero(shares) - 1, 1)
+    variance = pulls @ pulls * (freedom + 1) / freedom
+    is_larger = variance > error**2 * (1 + np.sqrt(2 / freedom))
+    return float(np.sqrt(variance)) if is_larger else error

@@ -30,7 +30,8 @@ def band_power(context: ViewContext) -> xr.DataArray:
 def neighbour_spectra(context: ViewContext) -> Average:
     """Return the mean spectra of all pairs of vertical neighbours, in the band."""
     return context.remember(
-        f"neighbours in {context.options.band_hz}", lambda: average_neighbours(question(context))
+        f"neighbours in {context.options.band_hz}",
+        lambda: average_neighbours(question(context), for_delays=True),
     )
 
 

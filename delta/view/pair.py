@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from delta.errors import InputError
-from delta.physics.averages import Average, phase_error
+from delta.physics.averages import Average
 from delta.registry.analyses import DENSITY
 from delta.view import averages
 from delta.view.context import ViewContext
@@ -53,8 +53,8 @@ def pair_phase(context: ViewContext) -> Panel:
     spectra = _require_spectra(context)
     frequency_khz = spectra.frequency / 1e3
     phase = spectra.phase[0]
-    error = phase_error(spectra.coherence[0], spectra.n_effective[0])
-    significant = spectra.coherence[0] > spectra.significance[0]
+    error = spectra.phase_error[0]
+    significant = spectra.is_usable[0] & (spectra.coherence[0] > spectra.significance[0])
     dots = Curve(frequency_khz[significant], phase[significant], style="dot")
     curves = [
         Curve(

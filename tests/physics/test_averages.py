@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import stats
 
 from delta.physics.averages import BlockSpectra, average_spectra, phase_error
 from delta.physics.segment_counts import SegmentRun
@@ -79,4 +80,5 @@ def test_a_constant_channel_has_neither_coherence_nor_phase():
 
 def test_the_phase_error_stops_at_that_of_a_random_phase():
     errors = phase_error(np.array([0, 0.6, 1]), np.array(50))
-    np.testing.assert_allclose(errors, [np.pi / np.sqrt(3), 0.8 / 10 / 0.6, 0])
+    interval = np.arcsin(stats.t.ppf(stats.norm.cdf(1), 98) * 0.8 / np.sqrt(98) / 0.6)
+    np.testing.assert_allclose(errors, [np.pi / np.sqrt(3), interval, 0], rtol=1e-6)

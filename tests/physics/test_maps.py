@@ -7,12 +7,17 @@ import pytest
 
 from delta.errors import InputError
 from delta.model.channels import Channel, Channels
+from delta.physics.averages import mean_power
 from delta.physics.grid import on_grid
 from delta.physics.maps import coherence_map, images, power_map, velocity_map
+from delta.physics.usable_bins import UsableBins
 from tests.physics.spectra import (
     BIN_HZ,
+    BINS,
     FS,
+    SEGMENTING,
     SPACING_M,
+    WINDOW,
     auto_power,
     average_of,
     column_of,
@@ -34,7 +39,9 @@ def travelling_noise(samples_per_channel):
 def test_a_sine_has_half_its_squared_amplitude_over_the_good_chunks():
     first = auto_power(np.outer([1, 2, np.nan], sine(10e3)))
     second = auto_power(np.outer([3, np.nan, np.nan], sine(10e3)))
-    power = power_map([(first, 30), (second, 10)], column_of(3), BIN_HZ, "V")
+    mean = mean_power([(first, 30), (second, 10)], first.shape)
+    spectra = UsableBins(BINS, mean, np.ones((1, 1)), WINDOW, SEGMENTING.lobe)
+    power = power_map(spectra, BINS, column_of(3), BIN_HZ, "V")
     np.testing.assert_allclose(power[:, 0], [(3 * 0.5 + 4.5) / 4, 2, np.nan], rtol=0.01)
     assert power.units == "(V)^2"
 

@@ -111,7 +111,8 @@ def test_images_show_the_modes_phase_and_the_eddies_delay(run):
     dz = mode.z - mode.z[11]
     assert (mode.coherence > 0.99).all()
     np.testing.assert_allclose(mode.cross_phase, PLANTED.mode_wavenumber_per_m * dz, atol=0.02)
-    eddies = run.images("1204", band_hz=TURBULENCE_HZ).correlation_coefficient.isel(column=3)
+    with pytest.warns(UserWarning, match="the phase turns across this band"):
+        eddies = run.images("1204", band_hz=TURBULENCE_HZ).correlation_coefficient.isel(column=3)
     np.testing.assert_allclose(
         eddies.idxmax("lag"), -dz / PLANTED.turbulence_velocity_m_s, atol=1.1e-6
     )

@@ -3,23 +3,24 @@
 import numpy as np
 import pytest
 
-from delta.model.segments import Segmenting
-from delta.spectral.phase_slope import delay
+from delta.model.segments import Segmenting, autocorrelation
+from delta.spectral.phase_slope import DelayFit
 from delta.spectral.windows import make_window
 
 BIN_HZ = 1e3
 FREQUENCY = BIN_HZ * np.arange(20, 80)
-SEGMENTING = Segmenting.of(make_window("hann", 512), 256, 10_000)
+WINDOW = make_window("hann", 512)
+FIT = DelayFit(BIN_HZ, Segmenting.of(WINDOW, 256, 10_000), autocorrelation(WINDOW))
 
 
-def fit(coherence, phase):
-    wrapped = np.angle(np.exp(1j * phase))
-    return delay(np.broadcast_to(coherence, phase.shape), wrapped, 100, BIN_HZ, SEGMENTING)
+def fit(coherence, phase, n_effective=100):
+    every = np.ones(len(phase))
+    return FIT(coherence * np.exp(1j * phase), every, every > 0, n_effective)
 
 
 @pytest.mark.parametrize("delay_s", [5e-6, -5e-6, 2e-4])
 def test_the_delay_is_the_slope_however_often_the_phase_wraps(delay_s):
-    fitted_s, error_s = fit(0.9, 2 * np.pi * FREQUENCY * delay_s + 1)
+    fitted_s, error_s, _ = fit(0.9, 2 * np.pi * FREQUENCY * delay_s + 1)
     assert fitted_s == pytest.approx(delay_s)
     assert 0 < error_s < 2e-7
 
@@ -33,9 +34,16 @@ def test_a_coherent_mode_in_the_band_does_not_tilt_the_line():
 
 
 @pytest.mark.parametrize(
-    ("coherence", "delay_s"),
-    [(0.05, 1e-5), (np.resize([0.9, 0.9, 0.05], len(FREQUENCY)), 1e-5), (0.9, 1e-9)],
-    ids=["incoherent", "short runs", "nearly zero"],
+    ("coherence", "delay_s", "reason"),
+    [
+        (0.015, 1e-5, "too few frequencies are coherent"),
+        (np.where(abs(FREQUENCY - 50e3) < 2e3, 0.9, 0.01), 1e-5, "too few frequencies"),
+        (0.8, np.where(FREQUENCY < 50e3, 1e-4, -1e-4), "different delays"),
+        (0.12, 0.51 / BIN_HZ, "raise nfft"),
+    ],
+    ids=["incoherent", "one line", "two features", "half a segment"],
 )
-def test_a_delay_that_cannot_be_measured_is_nan(coherence, delay_s):
-    assert np.isnan(fit(coherence, 2 * np.pi * FREQUENCY * delay_s)).all()
+def test_a_delay_that_cannot_be_measured_is_nan_with_the_reason(coherence, delay_s, reason):
+    found = fit(coherence, 2 * np.pi * FREQUENCY * delay_s, n_effective=1000)
+    assert np.isnan([found.seconds, found.error_s]).all()
+    assert reason in found.reason

@@ -9,8 +9,11 @@ import xarray as xr
 from delta.analysis.signal_info import bins_in_band
 from delta.analysis.summary import POWER, SUMMARY
 from delta.config.section import Interval
+from delta.physics.averages import mean_power
 from delta.physics.maps import power_map
 from delta.physics.modes import ModeSearch
+from delta.physics.usable_bins import UsableBins
+from delta.results.averages.filter_gain import filter_gain
 from delta.results.averages.window_parts import (
     divide_windows,
     map_stored_chunks,
@@ -20,6 +23,7 @@ from delta.results.samples.question import Question
 from delta.results.samples.sample_spectra import compute_auto_power
 from delta.results.snapshot import RunSnapshot
 from delta.results.user_warnings import warn_user
+from delta.spectral.cross import all_bins
 from delta.spectral.signal import Floats
 
 
@@ -32,18 +36,21 @@ def read_power_map(question: Question) -> xr.DataArray:
     if is_stored:
         question = question.with_nfft(summary_nfft)
     parts = divide_windows(question, [output] if is_stored else [])
-    bins = question.bins()
+    band = question.bins()
+    bins = all_bins(question.stft.nfft)  # Any of them may leak into the band.
 
     def read(chunk: int) -> tuple[Floats, int]:
-        power = snapshot.auto_power(chunk)[:, bins.start : bins.stop]
-        return power, question.segments_of(chunk).n_segments
+        return snapshot.auto_power(chunk), question.segments_of(chunk).n_segments
 
     blocks = chain(
         map_stored_chunks(snapshot, parts.stored, [output], read, 2 * output.nbytes),
         compute_auto_power(question, parts.computed, bins),
     )
-    power = power_map(blocks, snapshot.channels, question.bin_hz, snapshot.signal_unit)
-    return power.assign_attrs(parts.attributes(question, SUMMARY, bins))
+    power = mean_power(blocks, (len(snapshot.channels), len(bins)))
+    gain = filter_gain(question, bins, power)
+    spectra = UsableBins(bins, power, gain, question.stft_window, question.segmenting.lobe)
+    result = power_map(spectra, band, snapshot.channels, question.bin_hz, snapshot.signal_unit)
+    return result.assign_attrs(parts.attributes(question, SUMMARY, band))
 
 
 def find_modes(

@@ -1,6 +1,7 @@
 """Average a run's cross-spectra over time windows, from its stored results and from its samples."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain
 from typing import Any
@@ -13,11 +14,13 @@ from delta.errors import InputError
 from delta.physics.averages import Average, BlockSpectra, Pairs, average_spectra
 from delta.results.arguments import validate_channel
 from delta.results.averages.cross_sources import CrossSource, all_sources, choose_source
-from delta.results.averages.window_parts import divide_windows, map_stored_chunks
+from delta.results.averages.filter_gain import filter_gain
+from delta.results.averages.window_parts import WindowParts, divide_windows, map_stored_chunks
 from delta.results.parallel import require_memory
 from delta.results.samples.question import SAMPLES, Question
 from delta.results.samples.sample_spectra import compute_cross_spectra
 from delta.results.user_warnings import warn_user
+from delta.spectral.cross import all_bins
 
 # Computing is much cheaper than reading if a chunk's stored spectra are larger than both of these.
 MAX_READ_BYTES = 4_000_000
@@ -25,6 +28,9 @@ MAX_READ_PER_SAMPLE_BYTE = 3
 # An average takes this much for each pair, with all that is derived from it.
 BYTES_PER_BIN = 64
 BYTES_PER_LAG = 8
+# The error of a velocity compares this many stretches of time, if their spectra fit in the bytes.
+MAX_PARTS = 24
+MAX_PARTS_BYTES = 40_000_000
 ALL_FREQUENCIES = (0.0, np.inf)
 
 
@@ -65,12 +71,16 @@ def average_pairs(question: Question, pairs: Pairs, *, prefers_summary: bool = F
     return _average(question, pairs, source)
 
 
-def average_neighbours(question: Question) -> Average:
-    """Average the pairs of each channel with the channel above it."""
+def average_neighbours(question: Question, *, for_delays: bool = False) -> Average:
+    """Average the pairs of each channel with the channel above it.
+
+    With `for_delays`, the result also has its `whole` spectrum, and that has its `parts`.
+    """
     pairs = question.snapshot.channels.adjacent("vertical")
     if not len(pairs[0]):
         raise InputError("this run has no vertical neighbours: stream some, with source.channels")
-    return _average(question, pairs, _choose(question, pairs, prefers_summary=True))
+    source = _choose(question, pairs, prefers_summary=True)
+    return _average(question, pairs, source, for_delays=for_delays)
 
 
 def average_against(question: Question, ref: str | int) -> Average:
@@ -154,22 +164,35 @@ def _require_settings_of(source: CrossSource, question: Question) -> None:
         )
 
 
-def _average(question: Question, pairs: Pairs, source: CrossSource | None) -> Average:
+def _average(
+    question: Question, pairs: Pairs, source: CrossSource | None, *, for_delays: bool = False
+) -> Average:
     """Average pairs over the windows. If there is a source, the pairs that it lacks are NaN."""
     snapshot = question.snapshot
     if source:
         question = question.with_nfft(source.nfft)
-    bins = question.bins(source.bins if source else None)
+    available = source.bins if source else all_bins(question.stft.nfft)
+    power_bins = source.power_bins if source else available
+    band = question.bins(available)
+    bins = available if for_delays else band
+    part_bytes = len(pairs[0]) * len(bins) * np.dtype(complex).itemsize
+    max_parts = min(MAX_PARTS_BYTES // part_bytes + 1, MAX_PARTS) if for_delays else 1
     require_memory(
         len(pairs[0]) * (BYTES_PER_BIN * len(bins) + BYTES_PER_LAG * question.stft.nfft),
         f"the average of {len(pairs[0])} pairs at {len(bins)} frequencies",
         "choose fewer pairs, a narrower band_hz or a lower nfft",
     )
+
+    def compute(parts: WindowParts, pairs: Pairs) -> Iterator[BlockSpectra]:
+        return compute_cross_spectra(
+            question, parts.computed, pairs, bins, power_bins, by_block=for_delays
+        )
+
     if source is None:
         parts = divide_windows(question, [])
         order = np.arange(len(pairs[0]))
         is_swapped = np.zeros(len(order), bool)
-        blocks = compute_cross_spectra(question, parts.computed, pairs, bins)
+        blocks = compute(parts, pairs)
     else:
         is_named = question.analysis is not None
         parts = divide_windows(question, source.outputs, only_stored_chunks=is_named)
@@ -183,13 +206,14 @@ def _average(question: Question, pairs: Pairs, source: CrossSource | None) -> Av
         def read(chunk: int) -> BlockSpectra:
             cross = source.read_cross(chunk, rows, bins)
             return BlockSpectra(
-                cross, source.read_power(chunk, bins), [question.segments_of(chunk)]
+                cross, source.read_power(chunk, power_bins), [question.segments_of(chunk)]
             )
 
-        chunk_bytes = 2 * (len(rows) * source.row_bytes + len(snapshot.channels) * len(bins) * 4)
+        power_bytes = len(snapshot.channels) * len(power_bins) * 4
+        chunk_bytes = 2 * (len(rows) * source.row_bytes + power_bytes)
         blocks = chain(
             map_stored_chunks(snapshot, parts.stored, source.outputs, read, chunk_bytes),
-            compute_cross_spectra(question, parts.computed, stored_pairs, bins),
+            compute(parts, stored_pairs),
         )
     average = average_spectra(
         blocks if len(order) else [],
@@ -200,10 +224,16 @@ def _average(question: Question, pairs: Pairs, source: CrossSource | None) -> Av
         question.segmenting,
         question.stft_window,
         order,
+        power_bins=power_bins,
+        max_parts=max_parts,
     )
-    np.conjugate(average.S, out=average.S, where=is_swapped[:, None])
-    average.attributes.update(parts.attributes(question, source.name if source else None, bins))
-    return average
+    for spectrum in (average.S, average.parts):
+        if spectrum is not None and is_swapped.any():
+            np.conjugate(spectrum, out=spectrum, where=is_swapped[:, None])
+    usable = replace(average.usable, gain=filter_gain(question, power_bins, average.usable.power))
+    attributes = parts.attributes(question, source.name if source else None, band)
+    average = replace(average, usable=usable, attributes=attributes)
+    return average.within(question.band_hz) if for_delays else average
 
 
 def _missing_spectra_error(question: Question, what: str, **settings: Any) -> InputError:

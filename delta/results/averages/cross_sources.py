@@ -62,6 +62,11 @@ class CrossSource:
         return range(max(span.start for span in spans), min(span.stop for span in spans))
 
     @property
+    def power_bins(self) -> range:
+        """The frequency bins of the auto-powers, which may be more."""
+        return self.power.axis.span
+
+    @property
     def nfft(self) -> int:
         """The length of the segments. The summary's may be shorter than the run's."""
         return self.snapshot.record.segmenting_of(self.output).nfft

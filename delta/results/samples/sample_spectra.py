@@ -52,18 +52,28 @@ def compute_auto_power(
 
 
 def compute_cross_spectra(
-    question: Question, windows: Sequence[Window], pairs: Pairs, bins: range
+    question: Question,
+    windows: Sequence[Window],
+    pairs: Pairs,
+    bins: range,
+    power_bins: range | None = None,
+    *,
+    by_block: bool = False,
 ) -> Iterator[BlockSpectra]:
-    """Yield the mean spectra of the pairs, each over some of the windows' blocks."""
+    """Yield the mean spectra of the pairs, each over some of the windows' blocks.
+
+    The auto-powers cover `power_bins`, if those are given and include `bins`. With `by_block`, each
+    result is one block, however many threads there are.
+    """
     if not windows:
         return
     channels = np.union1d(*pairs).astype(np.int32)
     ref, cmp = (np.searchsorted(channels, each).astype(np.int32) for each in pairs)
     tiling = tile_pairs(ref, cmp, len(channels))
-    transform = _Transform(question, windows, channels, bins)
+    transform = _Transform(question, windows, channels, power_bins or bins)
     cross_bytes = len(ref) * len(bins) * COMPLEX[transform.stft.precision].itemsize
     threads = transform.threads(2 * cross_bytes)
-    batches = list(_batches(transform.tasks, threads))
+    batches = list(_batches(transform.tasks, threads, 1 if by_block else MAX_SUMMED_BLOCKS))
     kernel_threads = 1
     if batches and len(ref) >= MIN_PAIRS_PER_CHANNEL_FOR_THREADS * len(channels):
         kernel_threads = question_threads() // min(threads, len(batches))
@@ -73,7 +83,7 @@ def compute_cross_spectra(
         for task in batch:
             spectra = transform(task)
             if not sums or not sums[-1].can_add(spectra):
-                sums.append(_CrossSum(tiling, spectra, kernel_threads))
+                sums.append(_CrossSum(tiling, bins, spectra, kernel_threads))
             sums[-1].add(spectra, transform.auto_power(spectra), task.block.span.first_sample)
         return [each.mean() for each in sums]
 
@@ -139,9 +149,9 @@ class _Transform:
         return [_Task(block, scaling) for block in blocks]
 
 
-def _batches(tasks: Sequence[_Task], threads: int) -> Iterator[Sequence[_Task]]:
+def _batches(tasks: Sequence[_Task], threads: int, max_size: int) -> Iterator[Sequence[_Task]]:
     """Yield the tasks in batches with one set of bad channels, several for each thread."""
-    size = min(ceil(len(tasks) / (4 * threads)), MAX_SUMMED_BLOCKS)
+    size = min(ceil(len(tasks) / (4 * threads)), max_size)
     for _, group in groupby(tasks, lambda task: task.block.is_masked.tobytes()):
         same_mask = list(group)
         for first in range(0, len(same_mask), size):
@@ -156,12 +166,12 @@ class _CrossSum:
     signal is too large or too small for that.
     """
 
-    def __init__(self, tiling: Tiling, first: Spectra, threads: int) -> None:
-        layout = first.layout
+    def __init__(self, tiling: Tiling, bins: range, first: Spectra, threads: int) -> None:
+        self._bins = bins
         self._tiling = tiling
         self._threads = threads
         self._scale = first.scale.copy()
-        self._cross = np.empty((len(tiling.ref), len(layout.bins)), COMPLEX[layout.precision])
+        self._cross = np.empty((len(tiling.ref), len(bins)), COMPLEX[first.layout.precision])
         self._term = np.empty_like(self._cross)
         self._power: Floats | float = 0.0
         self._segments: list[SegmentRun] = []
@@ -176,7 +186,7 @@ class _CrossSum:
         count = spectra.layout.n_segments
         scale = spectra.scale / np.where(self._scale > 0, self._scale, 1) * np.sqrt(count)
         out = self._term if self._segments else self._cross
-        request = QuantityRequest("cross_spectrum", spectra.layout.bins, out)
+        request = QuantityRequest("cross_spectrum", self._bins, out)
         cross_pass(spectra.rescaled(scale), self._tiling, [request], self._threads)
         if self._segments:
             self._cross += self._term

@@ -1,0 +1,108 @@
+"""Tell the broadband part of a spectrum from its narrow lines and from common-mode noise."""
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from delta.spectral.signal import Floats
+
+Mask = NDArray[np.bool_]
+
+# A line is this many times as strong as the bins beside its main lobe, and far above their noise.
+MIN_LINE_RATIO = 2.5
+LINE_DEVIATIONS = 5
+# A bin belongs to a feature if its smoothed coherence is this far above the noise, and is this
+# share of the feature's peak. A valley of this depth divides two features.
+BIN_DEVIATIONS = 2.5
+MIN_SHARE_OF_PEAK = 0.25
+VALLEY_DEVIATIONS = 4.5
+MIN_VALLEY_DEPTH = 0.15
+# Common-mode noise must be all there is in this many bins, and in this share of all.
+MIN_FLOOR_BINS = 12
+MIN_FLOOR_SHARE = 0.25
+FLOOR_DEVIATIONS = 5
+# The signal must rise this many times above it, in at least this share of the bins.
+MIN_SIGNAL_RATIO = 2
+MIN_SIGNAL_SHARE = 0.05
+
+
+def running_median(values: Floats, reach: int) -> Floats:
+    """Return the median of each value and `reach` neighbours on either side. Ends are mirrored."""
+    reach = min(reach, len(values) - 1)
+    padded = np.concatenate([values[reach:0:-1], values, values[-2 : -reach - 2 : -1]])
+    return np.asarray(np.sort(sliding_window_view(padded, 2 * reach + 1))[:, reach])
+
+
+def widen(is_set: Mask, reach: int) -> Mask:
+    """Return a mask that also has the `reach` neighbours of each set bin, along the last axis."""
+    wider = is_set.copy()
+    for apart in range(1, reach + 1):
+        wider[..., apart:] |= is_set[..., :-apart]
+        wider[..., :-apart] |= is_set[..., apart:]
+    return wider
+
+
+def in_lines(power: Floats, n_effective: Floats, lobe: int) -> Mask:
+    """Return which bins lie in the main lobe of a narrow peak.
+
+    `power` is (spectrum, frequency), and each spectrum is a mean of `n_effective` segments.
+    """
+    apart = lobe + 1
+    padded = np.pad(power, [(0, 0), (apart, apart)], mode="reflect")
+    beside = np.maximum(padded[:, : -2 * apart], padded[:, 2 * apart :])
+    noise = np.exp(LINE_DEVIATIONS / np.sqrt(np.maximum(n_effective, 1)))
+    is_peak = power > np.maximum(noise, MIN_LINE_RATIO)[:, None] * beside
+    is_peak &= power >= padded[:, apart - 1 : -apart - 1]
+    is_peak &= power >= padded[:, apart + 1 : -apart + 1]
+    return widen(is_peak, lobe)
+
+
+def peak_of(values: Floats) -> float:
+    """Return the height of a broad peak, such that a few higher values do not change it."""
+    return float(np.sort(values)[int(0.8 * len(values))])
+
+
+def broadest_feature(coherence: Floats, noise: float) -> Mask:
+    """Return the consecutive bins of the largest hump in a smoothed coherence.
+
+    `noise` is the standard deviation of the values. The result may be empty.
+    """
+    is_in = coherence > BIN_DEVIATIONS * noise
+    if is_in.any():
+        is_in &= coherence > MIN_SHARE_OF_PEAK * peak_of(coherence[is_in])
+    while is_in.any():
+        number = np.cumsum(~is_in)
+        is_in &= number == np.argmax(np.bincount(number, coherence * is_in))
+        hump = coherence * is_in
+        rim = np.minimum(np.maximum.accumulate(hump), np.maximum.accumulate(hump[::-1])[::-1])
+        depth = rim - hump
+        bottom = np.argmax(depth)
+        if depth[bottom] < max(VALLEY_DEVIATIONS * noise, MIN_VALLEY_DEPTH * rim[bottom]):
+            break
+        # In the valley the two features mix, so its lower half goes too.
+        is_in &= depth < depth[bottom] / 2
+    return is_in
+
+
+def common_mode_floor(S: NDArray[Any], error: Floats) -> float:
+    """Return the cross-power of white noise that two channels have in phase, or 0 if there is none.
+
+    Such noise pulls every phase towards zero. It is recognised where it is alone: in many bins, S
+    is one real number. `error` is the standard deviation of the real and the imaginary part of S.
+    """
+    if len(S) < MIN_FLOOR_BINS:
+        return 0.0
+    level = np.sort(S.real)[len(S) // 2]
+    is_floor = np.abs(S - level) < 3 * error
+    is_signal = np.abs(S - level) > np.maximum(MIN_SIGNAL_RATIO * level, 4 * error)
+    if is_floor.sum() < max(MIN_FLOOR_BINS, MIN_FLOOR_SHARE * len(S)):
+        return 0.0
+    if is_signal.mean() < MIN_SIGNAL_SHARE:
+        return 0.0
+    weight = error[is_floor] ** -2
+    mean = weight @ S[is_floor] / weight.sum()
+    mean_error = np.sqrt(2 / weight.sum())  # Neighbouring bins share about half of their noise.
+    is_real = abs(mean.imag) < max(3 * mean_error, 0.05 * mean.real)
+    return float(mean.real) if is_real and mean.real > FLOOR_DEVIATIONS * mean_error else 0.0
