@@ -10,10 +10,9 @@ from delta.model.channels import Channels
 from delta.physics.averages import Average
 from delta.physics.band_statistics import BandSums
 from delta.physics.grid import on_grid
-from delta.physics.usable_bins import UsableBins
+from delta.physics.usable_bins import NO_POWER, UsableBins
 from delta.physics.velocity import TOO_FAST, delays, velocities
 
-NO_POWER = "a channel is constant"
 NO_DISTANCE = "the distance between the channels is unknown"
 
 

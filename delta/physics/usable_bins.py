@@ -24,6 +24,7 @@ MAX_LEAKED = 0.2
 OVERSAMPLING = 8
 
 NO_SPECTRUM = "a channel is bad or was not analysed"
+NO_POWER = "a channel is constant"
 FILTERED_OUT = "the filters removed this band"
 ONLY_LEAKAGE = "the band holds only leakage from stronger frequencies"
 

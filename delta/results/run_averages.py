@@ -70,10 +70,12 @@ class AverageMethods(ABC):
             - `cross_spectrum` S, `cross_power` abs(S), `ref_power` Sxx and `cmp_power` Syy, as
               one-sided densities in unit²/Hz.
             - `coherence`, abs(S) / sqrt(Sxx Syy). It is not squared.
-            - `cross_phase` in rad, which is positive where `cmp` lags `ref`, and `phase_error`, its
-              standard deviation.
+            - `cross_phase` in rad, which is positive where `cmp` lags `ref`, and `phase_error`,
+              which covers the truth 68 % of the time. The error is NaN in a bin that the filters
+              removed, or that holds only leakage.
             - `cross_correlation` of the signals' parts within the band, on (pair, lag), in unit².
-              It peaks at a negative lag if `cmp` lags `ref`.
+              It peaks at a negative lag if `cmp` lags `ref`. If the band has no usable bin, it is
+              NaN, and the pair's coordinate `reason` says why.
 
             Each pair has the coordinates `ref` and `cmp`, its midpoint `R` and `z` in m, its number
             of `segments`, and `significance`: the coherence that unrelated signals stay below 95 %
@@ -145,7 +147,7 @@ class AverageMethods(ABC):
             The power on (row, column), in the square of the preprocessed signal's unit. The
             coordinates are the `channel` names, and `R` and `z` in m.
             `bad` marks the cells with a channel that is bad at any time in the window, and `reason`
-            says why.
+            says why that is so, or why a cell is NaN.
 
         Raises
         ------
@@ -180,7 +182,8 @@ class AverageMethods(ABC):
         """Map the coherence of vertical neighbours, summed over the bins where it is significant.
 
         The coherence is not squared, and a bin counts if it exceeds the 95 % level of unrelated
-        signals. The sum grows with the number of bins, so compare only maps of one band and `nfft`.
+        signals, passed the filters and stands above leakage. The sum grows with the number of bins,
+        so compare only maps of one band and `nfft`.
 
         Parameters
         ----------
@@ -207,7 +210,7 @@ class AverageMethods(ABC):
             The dimensionless sum on (row, column). The coordinates are the lower channel `ref`, the
             upper channel `cmp`, their midpoint `R` and `z` in m, and the 95 % level `significance`.
             `bad` marks the cells with a channel that is bad at any time in the window, and `reason`
-            says why.
+            says why that is so, or why a cell is NaN.
 
         Raises
         ------
@@ -244,9 +247,9 @@ class AverageMethods(ABC):
     ) -> "xr.Dataset":
         """Map the velocity at which fluctuations travel between vertical neighbours.
 
-        A straight line is fitted to each pair's phase against frequency, over the coherent bins.
-        Its slope is 2 pi times the delay, and the velocity is the pair's distance over that delay.
-        It is the velocity of the pattern in the laboratory's frame.
+        A straight line is fitted to each pair's phase against frequency, over its broadest
+        coherent feature and without the modes. Its slope is 2 pi times the delay, and the velocity
+        is the pair's distance over that delay. It is that of the pattern in the laboratory's frame.
 
         Parameters
         ----------
@@ -272,11 +275,11 @@ class AverageMethods(ABC):
         xarray.Dataset
             The `velocity` and its standard deviation `velocity_error`, in m/s on (row, column). The
             velocity is positive upwards, or outwards if the neighbours lie along R. It is NaN if
-            too few bins are coherent, as for a single line, or if the delay is within three
-            standard deviations of zero. The coordinates are the channels `ref` and `cmp`, and their
-            midpoint `R` and `z` in m.
+            too few bins are coherent, as for a single line, or if the delay is within four
+            standard deviations of zero. Even then `delay` and `delay_error`, in s, bound the speed.
+            The coordinates are the channels `ref` and `cmp`, and their midpoint `R` and `z` in m.
             `bad` marks the cells with a channel that is bad at any time in the window, and `reason`
-            says why.
+            says why that is so, or why a cell is NaN.
 
         Raises
         ------
@@ -314,8 +317,9 @@ class AverageMethods(ABC):
     ) -> "xr.Dataset":
         """Map every channel's coherence, phase and correlation against one reference channel.
 
-        The spectra are summed over the band first. So the band must be narrow enough for the phase
-        to stay about the same across it.
+        The spectra are summed over the band first. If the phase turns across the band, as that of
+        flowing turbulence does, `coherence` is too low. A warning then says so, and
+        `broadband_coherence` is the measure to use.
 
         Parameters
         ----------
@@ -344,6 +348,8 @@ class AverageMethods(ABC):
             These variables, on (row, column) except for the correlation:
 
             - `coherence` of the whole band. It is not squared.
+            - `broadband_coherence`, the RMS of the bins' own coherences, weighted by power and
+              without the noise floor. Its 95 % level is the coordinate `broadband_significance`.
             - `cross_phase` in rad, and its standard deviation `phase_error`. The phase is positive
               where a channel lags `ref`, so a wave travels towards rising phase.
             - `correlation_coefficient` within the band, on (lag, row, column) with the lag in s. A
@@ -353,7 +359,7 @@ class AverageMethods(ABC):
             level `significance`. If the spectra are read from an `analysis` that you name, or from
             a run without samples, a channel that was not paired with `ref` is NaN.
             `bad` marks the cells with a channel that is bad at any time in the window, and `reason`
-            says why.
+            says why that is so, or why a cell is NaN.
 
         Raises
         ------
@@ -383,3 +389,72 @@ class AverageMethods(ABC):
                 "coherence is too low: use broadband_coherence, or narrow band_hz"
             )
         return with_bad_channels(result, question)
+
+    def correlation_length(
+        self,
+        ref: str | int,
+        time_s: Windows = None,
+        band_hz: Range = None,
+        *,
+        analysis: str | None = None,
+        stft: StftChanges = None,
+        preprocess: Steps = None,
+    ) -> "xr.Dataset":
+        """Measure how far broadband fluctuations stay coherent, along a channel's column and row.
+
+        The length is the distance at which the coherence has fallen to 1/e of its value at zero
+        distance. That value is fitted too, so instrument noise does not shorten the length. Modes
+        and pick-up are left out.
+
+        Parameters
+        ----------
+        ref : str or int
+            The name of the reference channel.
+        time_s : (float, float) or list of them, optional
+            The time window (from, to) in s, which holds the samples with from <= t < to. By default
+            it is the whole run. The windows of a list or an (n, 2) array are averaged together. A
+            run without samples takes whole chunks, and warns if they differ from the window.
+        band_hz : (float, float), optional
+            The band (from, to) in Hz with both ends included, by default all frequencies.
+        analysis : str, optional
+            The stored cross-spectra to read for whole chunks: the name of a `cross_spectrum`, that
+            of a `cross_power` that has a `cross_phase`, or "summary". With "samples", everything is
+            computed from the samples. By default Delta reads what holds the answer, and computes
+            the rest.
+        stft : dict, optional
+            Changes to the run's `stft` settings, such as ``{"nfft": 128}``.
+        preprocess : list of dict, optional
+            The filters and other steps, written as in a config. They replace the run's, so ``[]``
+            means none.
+
+        Returns
+        -------
+        xarray.Dataset
+            The lengths `vertical` and `horizontal`, and their standard deviations `vertical_error`
+            and `horizontal_error`, in m. If one is NaN, `vertical_reason` or `horizontal_reason`
+            says why. A length that is shorter than the channels' spacing, or longer than the view,
+            has its upper or lower limit in `vertical_bound` or `horizontal_bound`.
+
+        Raises
+        ------
+        InputError
+            If a window has no stored samples or is too short for two segments, if the band is
+            empty, if the answer needs samples and the run has none, or if the channels have no
+            positions.
+
+        Examples
+        --------
+        The simulated eddies never decay, and each column has its own:
+
+        >>> found = run.correlation_length("1204", (0.1, 0.2), (25e3, 70e3))
+        >>> found.vertical_reason.item()
+        'it is longer than the view, or all channels pick up one signal'
+        >>> found.horizontal_reason.item(), round(found.horizontal_bound.item(), 2)
+        ('it is shorter than the spacing of the channels', 0.02)
+        """
+        from delta.physics.correlation_length import correlation_lengths
+        from delta.results.averages.averaging import average_against
+        from delta.results.samples.question import Question
+
+        question = Question.of(self._refresh(), time_s, band_hz, stft, preprocess, analysis)
+        return correlation_lengths(average_against(question, ref, in_line=True))

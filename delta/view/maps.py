@@ -9,7 +9,10 @@ import xarray as xr
 
 from delta.errors import InputError
 from delta.physics import maps
+from delta.physics.grid import NO_CHANNEL
+from delta.physics.usable_bins import NO_SPECTRUM
 from delta.results.bad_channels import BadChannels
+from delta.spectral.phase_slope import NOT_COHERENT
 from delta.view import averages
 from delta.view.channel_layout import ChannelLayout, Mask, with_reasons
 from delta.view.context import ViewContext
@@ -45,12 +48,10 @@ def coherence_map(context: ViewContext) -> Panel:
 
 def velocity_map(context: ViewContext) -> Panel:
     """Map the velocity between vertical neighbours, in km/s."""
-    spectra = averages.neighbour_spectra(context)
-    fit = maps.velocity_map(spectra)
+    fit = maps.velocity_map(averages.neighbour_spectra(context))
     values = fit["velocity"].to_numpy() / 1e3
     error = fit["velocity_error"].to_numpy() / 1e3
     velocity = fit["velocity"].copy(data=values).assign_attrs(fit.attrs)
-    has_no_spectrum = np.isnan(maps.coherence_map(spectra).to_numpy())
 
     is_radial = ChannelLayout.from_grid(velocity, context.channels).is_radial
     title = "Radial velocity" if is_radial else "Poloidal velocity"
@@ -59,16 +60,22 @@ def velocity_map(context: ViewContext) -> Panel:
         label, values, is_signed=True, clip_percent=VELOCITY_CLIP_PERCENT
     )
     scale = replace(scale, low=scale.low * VELOCITY_HEADROOM, high=scale.high * VELOCITY_HEADROOM)
-    panel = _map_panel(context, title, velocity, scale, has_no_spectrum, error)
-    if np.isnan(values).all():
+    panel = _map_panel(context, title, velocity, scale, error)
+    if (fit["reason"] == NOT_COHERENT).any() and np.isnan(values).all():
         return replace(panel, subtitle=f"{panel.subtitle}. It needs a broader band")
     return panel
 
 
 def coherence_image(context: ViewContext) -> Panel:
-    """Map each channel's coherence with the reference channel."""
-    coherence = averages.reference_images(context)["coherence"]
-    return _reference_map(context, "Coherence with", coherence, ColourScale("coherence", 0, 1))
+    """Map each channel's coherence with the reference channel.
+
+    If the phase turns across the band, this is the broadband coherence, which that does not lower.
+    """
+    images = averages.reference_images(context)
+    name = "broadband_coherence" if images.phase_turns_in else "coherence"
+    label = name.replace("_", " ")
+    scale = ColourScale(label, 0, 1)
+    return _reference_map(context, f"{label.capitalize()} with", images[name], scale)
 
 
 def phase_image(context: ViewContext) -> Panel:
@@ -131,7 +138,7 @@ def _map_from_zero(context: ViewContext, title: str, grid: xr.DataArray, label: 
     """Map a quantity that is never negative, with a colour scale that starts at zero."""
     values = grid.to_numpy()
     scale = ColourScale(label, 0, ColourScale.from_values(label, values).high)
-    return _map_panel(context, title, grid, scale, np.isnan(values))
+    return _map_panel(context, title, grid, scale)
 
 
 def _reference_map(
@@ -144,11 +151,10 @@ def _reference_map(
     """Map a quantity against the reference channel, whose name ends the title."""
     images = averages.reference_images(context)
     ref = context.ref_name
-    has_no_spectrum = np.isnan(images["coherence"].to_numpy())
-    if has_no_spectrum.all() and ref in context.faults:
+    if _has_no_spectrum(images["coherence"]).all() and ref in context.faults:
         raise InputError(f"{ref} is bad then ({', '.join(context.faults[ref])}): choose another")
     grid = grid.assign_attrs(images.attrs)
-    panel = _map_panel(context, f"{title_start} {ref}", grid, scale, has_no_spectrum, error)
+    panel = _map_panel(context, f"{title_start} {ref}", grid, scale, error)
     if any(isinstance(layer, Curve) and layer.label == NOT_ANALYSED for layer in panel.layers):
         entry = json.dumps({"kind": "cross_spectrum", "ref": ref})
         remedy = f"For every channel, add {entry} to analysis"
@@ -161,7 +167,6 @@ def _map_panel(
     title: str,
     grid: xr.DataArray,
     scale: ColourScale,
-    has_no_spectrum: Mask,
     error: Floats | None = None,
 ) -> Panel:
     """Map a quantity, with markers for the reference, the bad channels and cells without a value.
@@ -171,6 +176,7 @@ def _map_panel(
     layout = ChannelLayout.from_grid(grid, context.channels)
     values = grid.to_numpy()
     bad = context.bad_channels
+    has_no_spectrum = _has_no_spectrum(grid)
     is_masked = has_no_spectrum & _involves(layout, set(context.faults))
     markers = [
         layout.bad_markers(is_masked | _involves(layout, set(bad)), bad),
@@ -179,7 +185,14 @@ def _map_panel(
         layout.markers(layout.names == context.ref_name, "reference", "ring", RED),
     ]
     subtitle = with_reasons(averages.describe_spectra(context, grid.attrs, grid.band_hz), bad)
+    causes = Counter(grid["reason"].to_numpy()[~has_no_spectrum].tolist())
+    if causes and np.isnan(values).all() and (cause := causes.most_common(1)[0][0]):
+        subtitle += f". {cause.capitalize()}"
     return layout.panel(title, values, scale, markers, subtitle=subtitle, error=error)
+
+
+def _has_no_spectrum(grid: xr.DataArray) -> Mask:
+    return np.isin(grid["reason"], [NO_SPECTRUM, NO_CHANNEL])
 
 
 def _involves(layout: ChannelLayout, names: set[str]) -> Mask:

@@ -69,6 +69,8 @@ def pair_phase(context: ViewContext) -> Panel:
 def pair_correlation(context: ViewContext) -> Panel:
     """Plot the correlation coefficient against the lag, for the signals' parts within the band."""
     spectra = _require_spectra(context).within(averages.question(context).band_hz)
+    if reason := spectra.reasons(in_a_sum=True)[0]:
+        raise InputError(f"the pair has no correlation, since {reason}: choose another band")
     band_hz = spectra.frequency[0], spectra.frequency[-1]
     return Panel(
         title=f"Correlation, {context.ref_name} with {context.cmp_name}",

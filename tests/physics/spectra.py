@@ -40,7 +40,7 @@ def auto_power(samples):
     return signal.welch(samples, FS, nperseg=NFFT)[1]
 
 
-def average_of(chunks, ref, cmp):
+def average_of(chunks, ref, cmp, parts=1):
     """Average the pairs `ref[i]`, `cmp[i]` over chunks of (channel, time) samples."""
     pairs = np.array(ref, np.int32), np.array(cmp, np.int32)
     spectra = (
@@ -53,5 +53,13 @@ def average_of(chunks, ref, cmp):
     )
     channels = column_of(len(chunks[0]))
     return average_spectra(
-        spectra, channels, pairs, BINS, BIN_HZ, SEGMENTING, WINDOW, np.arange(len(ref))
+        spectra,
+        channels,
+        pairs,
+        BINS,
+        BIN_HZ,
+        SEGMENTING,
+        WINDOW,
+        np.arange(len(ref)),
+        max_parts=parts,
     )

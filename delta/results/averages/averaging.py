@@ -12,6 +12,7 @@ from delta.analysis.summary import SUMMARY
 from delta.config.analyses import AnalysisSettings
 from delta.errors import InputError
 from delta.physics.averages import Average, BlockSpectra, Pairs, average_spectra
+from delta.physics.correlation_length import lines_through
 from delta.results.arguments import validate_channel
 from delta.results.averages.cross_sources import CrossSource, all_sources, choose_source
 from delta.results.averages.filter_gain import filter_gain
@@ -83,11 +84,14 @@ def average_neighbours(question: Question, *, for_delays: bool = False) -> Avera
     return _average(question, pairs, source, for_delays=for_delays)
 
 
-def average_against(question: Question, ref: str | int) -> Average:
-    """Average the pairs of one reference channel with every channel."""
+def average_against(question: Question, ref: str | int, *, in_line: bool = False) -> Average:
+    """Average one reference channel with every channel, or only with its column and its row."""
     channels = question.snapshot.channels
     ref_index = channels.index(validate_channel("ref", ref), "ref")
     cmp = np.arange(len(channels), dtype=np.int32)
+    if in_line:
+        lines = [line for line, _ in lines_through(channels, ref_index).values()]
+        cmp = np.sort(np.concatenate([*lines, [ref_index]], dtype=np.int32))
     pairs = np.full_like(cmp, ref_index), cmp
     source = _choose(question, pairs)
     # The summary has only the channel's two neighbours, so it serves only if it was asked for.

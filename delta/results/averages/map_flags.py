@@ -6,6 +6,7 @@ from typing import TypeVar
 import numpy as np
 import xarray as xr
 
+from delta.physics.usable_bins import NO_SPECTRUM
 from delta.results.bad_channels import BadChannels, describe_cell
 from delta.results.samples.question import Question
 
@@ -15,14 +16,19 @@ Map = TypeVar("Map", xr.DataArray, xr.Dataset)
 def with_bad_channels(result: Map, question: Question) -> Map:
     """Return a map with the coordinates `bad` and `reason`, for any part of the question's windows.
 
-    The reason of a pair names its bad channels, as in "1005: clipped".
+    The reason of a pair names its bad channels, as in "1005: clipped". The map's own reason for a
+    NaN follows, unless it says no more than that.
     """
     bad = BadChannels(question.snapshot).during(_touched_chunks(question))
     ends = [result[end] for end in (["channel"] if "channel" in result.coords else ["ref", "cmp"])]
     cells = zip(*(end.to_numpy().ravel() for end in ends), strict=True)
     reason = np.reshape([describe_cell(names, bad) for names in cells], ends[0].shape)
     dims = ends[0].dims
-    return result.assign_coords(bad=(dims, reason != ""), reason=(dims, reason))
+    is_bad = reason != ""
+    own = result["reason"].to_numpy()
+    own = np.where(is_bad & (own == NO_SPECTRUM), "", own)
+    reason = np.char.add(np.char.add(reason, np.where(is_bad & (own != ""), "; ", "")), own)
+    return result.assign_coords(bad=(dims, is_bad), reason=(dims, reason))
 
 
 def _touched_chunks(question: Question) -> Iterator[int]:
