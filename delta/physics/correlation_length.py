@@ -24,13 +24,14 @@ DEVIATIONS = 5
 SMOOTHED_VALUES = 400  # A coherence is smoothed over about this many segments times bins.
 MIN_REACH = 3
 MAX_RELATIVE_ERROR = 0.3
+MAX_BOUND_FACTOR = 2  # A bound is given if it is within this factor of the spacing or the view.
 # What the far channels share is pick-up if it falls by less than this factor among them.
 MAX_PICKUP_FALL = 1.25
 
 TOO_FEW_CHANNELS = "too few good channels lie in this direction"
 ONLY_LINES = "the band holds too few frequencies beside its lines: widen it"
 NO_COHERENCE = "no neighbour is coherent: it is shorter than the spacing, or the band is only noise"
-TOO_SHORT = "it is shorter than the spacing of the channels"
+TOO_SHORT = "it is shorter than the spacing of the channels can resolve"
 TOO_WIDE = "it is longer than the view, or all channels pick up one signal"
 TOO_NOISY = "the coherence is too noisy: lengthen the window or widen the band"
 
@@ -129,7 +130,7 @@ def _lengths(average: Average, ref: int) -> dict[str, Length]:
         return results
     if is_usable.sum() <= average.segmenting.lobe:
         return results | dict.fromkeys(lines, Length(reason=ONLY_LINES))
-    pickup = _pickup(max(lines.values(), key=lambda line: len(line.offsets)), is_usable)
+    pickup = _pickup(_longest(lines), is_usable)
     cleaned = {name: replace(line, S=line.S - pickup) for name, line in lines.items()}
     results |= _fit_lines(average, cleaned, is_usable)
     if pickup.any():
@@ -138,6 +139,10 @@ def _lengths(average: Average, ref: int) -> dict[str, Length]:
             shift = np.nan_to_num(uncleaned.value - results[name].value)
             results[name] = results[name]._replace(error=np.hypot(results[name].error, shift / 4))
     return results
+
+
+def _longest(lines: dict[str, _Line]) -> _Line:
+    return max(lines.values(), key=lambda line: len(line.offsets))
 
 
 def _broadband_bins(average: Average, is_good: Mask) -> Mask:
@@ -167,33 +172,40 @@ def _pickup(line: _Line, is_usable: Mask) -> Floats:
     return pickup
 
 
-def _turbulent_bins(line: _Line, is_usable: Mask, lobe: int) -> Mask:
-    """Return the bins of the broadest coherent feature, without those that reach farther."""
-    n = line.n_effective.min()
+def _turbulent_bins(strongest: _Line, longest: _Line, is_usable: Mask, lobe: int) -> Mask:
+    """Return the bins of the broadest coherent feature, without those that reach farther.
+
+    A mode or a crash is coherent across the view, even if it is too weak or wide to be a line.
+    """
+    n = strongest.n_effective.min()
     reach = max(round(SMOOTHED_VALUES / n / 2), MIN_REACH)
-    near = running_median(line.near[is_usable], reach)
-    noise = np.sqrt((2 * max(peak_of(near), 0) / n + n**-2) / reach)
-    is_in = broadest_feature(near, noise)
-    if is_in.sum() <= 2 * lobe:  # The band is narrow, or too weak to show its shape.
-        is_in[:] = True
-    is_kept = np.zeros(len(is_usable), bool)
-    is_kept[is_usable] = is_in
-    if line.is_far.any():
-        # A mode or a crash is coherent across the view, even if it is too weak to be a line.
-        far = line.squared[line.is_far].mean(axis=0)
-        near = np.maximum(near, noise)
-        usual = np.zeros(len(far))
-        usual[is_usable] = max(np.median(far[is_kept] / near[is_in]), 0) * near
-        limit = usual + DEVIATIONS * np.sqrt((2 * usual / n + n**-2) / 2)
-        is_kept &= ~widen(is_usable & (far > limit), 1)
-    return is_kept
+    near = np.zeros(len(is_usable))
+    near[is_usable] = running_median(strongest.near[is_usable], reach)
+    far = longest.squared[longest.is_far].mean(axis=0) if longest.is_far.any() else 0 * near
+
+    def reaches_beyond(share: float) -> Mask:
+        usual = share * np.maximum(near, 0)
+        return widen(is_usable & (far > usual + DEVIATIONS * np.sqrt(usual / n + n**-2 / 2)), 1)
+
+    # Only if nothing decays within the view is the feature one that does not.
+    for candidates in (is_usable & ~reaches_beyond(np.exp(-2)), is_usable):
+        is_kept = candidates.copy()
+        if candidates.any():
+            noise = np.sqrt((2 * max(peak_of(near[candidates]), 0) / n + n**-2) / reach)
+            is_kept[candidates] = broadest_feature(near[candidates], noise)
+        if is_kept.sum() > 2 * lobe + reach:
+            break
+    else:
+        is_kept = is_usable.copy()  # The band is narrow, or too weak to show its shape.
+    share = np.median(far[is_kept] / np.maximum(near[is_kept], 1 / n))
+    return is_kept & ~reaches_beyond(max(share, 0))
 
 
 def _fit_lines(average: Average, lines: dict[str, _Line], is_usable: Mask) -> dict[str, Length]:
     """Fit the more coherent direction, and then the other with the same bins and intercept."""
     names = sorted(lines, key=lambda name: -np.median(lines[name].near[is_usable]))
     first = lines[names[0]]
-    is_kept = _turbulent_bins(first, is_usable, average.segmenting.lobe)
+    is_kept = _turbulent_bins(first, _longest(lines), is_usable, average.segmenting.lobe)
     if is_kept.sum() <= average.segmenting.lobe:
         return dict.fromkeys(lines, Length(reason=ONLY_LINES))
     weights = is_kept / is_kept.sum()
@@ -235,9 +247,9 @@ def _taper(average: Average, line: _Line, is_kept: Mask) -> Floats | None:
 
 def _judge(decay: Decay, distances: Floats) -> Length:
     """Return the fitted length if channels lie on both sides of it, and else the reason."""
-    if decay.length < distances.min() and decay.highest < NEAR_DISTANCES * distances.min():
+    if decay.length < distances.min() and decay.highest < MAX_BOUND_FACTOR * distances.min():
         return Length(bound=max(decay.highest, distances.min()), reason=TOO_SHORT)
-    if decay.length > distances.max() and decay.lowest > distances.max() / NEAR_DISTANCES:
+    if decay.length > distances.max() and decay.lowest > distances.max() / MAX_BOUND_FACTOR:
         return Length(bound=min(decay.lowest, distances.max()), reason=TOO_WIDE)
     is_within = distances.min() <= decay.length <= distances.max()
     if not is_within or decay.error > MAX_RELATIVE_ERROR * decay.length:

@@ -403,8 +403,8 @@ class AverageMethods(ABC):
         """Measure how far broadband fluctuations stay coherent, along a channel's column and row.
 
         The length is the distance at which the coherence has fallen to 1/e of its value at zero
-        distance. That value is fitted too, so instrument noise does not shorten the length. Modes
-        and pick-up are left out.
+        distance. That value is fitted too, so instrument noise does not shorten the length. Modes,
+        pick-up and short bursts are left out.
 
         Parameters
         ----------
@@ -450,11 +450,11 @@ class AverageMethods(ABC):
         >>> found.vertical_reason.item()
         'it is longer than the view, or all channels pick up one signal'
         >>> found.horizontal_reason.item(), round(found.horizontal_bound.item(), 2)
-        ('it is shorter than the spacing of the channels', 0.02)
+        ('it is shorter than the spacing of the channels can resolve', 0.02)
         """
         from delta.physics.correlation_length import correlation_lengths
         from delta.results.averages.averaging import average_against
         from delta.results.samples.question import Question
 
         question = Question.of(self._refresh(), time_s, band_hz, stft, preprocess, analysis)
-        return correlation_lengths(average_against(question, ref, in_line=True))
+        return correlation_lengths(average_against(question, ref, for_lengths=True))

@@ -99,7 +99,10 @@ def common_mode_floor(S: NDArray[Any], error: Floats) -> float:
     is_signal = np.abs(S - level) > np.maximum(MIN_SIGNAL_RATIO * level, 4 * error)
     if is_floor.sum() < max(MIN_FLOOR_BINS, MIN_FLOOR_SHARE * len(S)):
         return 0.0
-    if is_signal.mean() < MIN_SIGNAL_SHARE:
+    if level < 0 or is_signal.mean() < MIN_SIGNAL_SHARE:
+        return 0.0
+    # The flanks of a fast flow's spectrum are real too, but they fall to zero.
+    if min(np.median(part) for part in np.array_split(S.real[~is_signal], 4)) < 0.6 * level:
         return 0.0
     weight = error[is_floor] ** -2
     mean = weight @ S[is_floor] / weight.sum()

@@ -15,7 +15,8 @@ from delta.spectral.signal import Floats
 SHAPES = np.array([1, 1.25, 1.5, 1.75, 2])
 SHAPE_PRIOR = np.array([0.44, 0.04, 0.04, 0.04, 0.44])
 # Channels differ in their noise, by an unknown one of these shares. That scatters the coherences.
-NOISE_SPREADS = (0.04, 0.08, 0.16, 0.32, 0.64, 1.28)
+NOISE_SPREADS = np.array([0.05, 0.1, 0.2, 0.4, 0.8, 1.6])
+SPREAD_PRIOR = np.array([0.05, 0.05, 0.15, 0.5, 0.2, 0.05])
 MIN_NOISE_SHARE = 0.02
 # The lengths that are tried reach this factor beyond the nearest and the farthest channel.
 LENGTH_MARGIN = 5
@@ -80,12 +81,15 @@ class Profile:
         expected = np.clip(self.squared, 0, 1)
         covariance = np.diag((2 * expected + 1 / self.n_effective) / self.n_effective / self.n_bins)
         level = expected.max()
-        for spreads in (NOISE_SPREADS[3:4], NOISE_SPREADS[3:4], NOISE_SPREADS):
+        likeliest = [np.argmax(SPREAD_PRIOR)]
+        for tried in (likeliest, likeliest, range(len(NOISE_SPREADS))):
+            spreads = NOISE_SPREADS[tried]
             scatter = expected * max(1 - np.sqrt(level), MIN_NOISE_SHARE)
             covariances = [covariance + np.diag((each * scatter) ** 2) for each in spreads]
             fits = [self._fit_intercept(models, each, intercept) for each in covariances]
             log_weight, levels, variances = np.moveaxis(fits, 1, 0)
             weight = np.exp(log_weight - log_weight.max()) * SHAPE_PRIOR[:, None]
+            weight *= SPREAD_PRIOR[tried, None, None]
             weight /= weight.sum()
             best = np.unravel_index(np.argmax(weight), weight.shape)
             level = levels[best]

@@ -264,14 +264,15 @@ class _Line(NamedTuple):
         return np.asarray(self.align(coherency).imag / np.where(expected > 0, expected, np.inf))
 
     def refined(self, coherency: NDArray[Any], expected: Floats, weight: Floats) -> "_Line":
-        """Return the line after three steps of weighted least squares."""
+        """Return the line after three Newton steps of weighted least squares."""
         share = weight / weight.sum()
         from_centre = self.k - share @ self.k
         leverage = share * from_centre / (share @ from_centre**2)
         line = self
         for _ in range(3):
-            residual = line.residual(coherency, expected)
-            tilt = float(leverage @ residual)
+            relative = line.align(coherency) / np.where(expected > 0, expected, np.inf)
+            residual = relative.imag
+            tilt = float(leverage @ residual / max(leverage * from_centre @ relative.real, 0.7))
             phase = line.phase + share @ residual + tilt * from_centre
             line = _Line(self.k, line.slope + tilt, phase)
         return line

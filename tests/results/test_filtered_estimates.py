@@ -76,6 +76,7 @@ def test_what_wavelet_shrinkage_removed_is_not_used(tmp_path, has_samples):
     assert (found.reason == "the filters removed this band").all()
 
 
+@pytest.mark.filterwarnings("error")
 def test_a_broad_image_warns_and_a_narrow_one_does_not(run):
     with pytest.warns(UserWarning, match="phase turns across this band.*broadband_coherence"):
         run.images("7", band_hz=(5e3, 35e3))

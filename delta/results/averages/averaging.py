@@ -12,6 +12,7 @@ from delta.analysis.summary import SUMMARY
 from delta.config.analyses import AnalysisSettings
 from delta.errors import InputError
 from delta.physics.averages import Average, BlockSpectra, Pairs, average_spectra
+from delta.physics.bursts import without_bursts
 from delta.physics.correlation_length import lines_through
 from delta.results.arguments import validate_channel
 from delta.results.averages.cross_sources import CrossSource, all_sources, choose_source
@@ -84,12 +85,15 @@ def average_neighbours(question: Question, *, for_delays: bool = False) -> Avera
     return _average(question, pairs, source, for_delays=for_delays)
 
 
-def average_against(question: Question, ref: str | int, *, in_line: bool = False) -> Average:
-    """Average one reference channel with every channel, or only with its column and its row."""
+def average_against(question: Question, ref: str | int, *, for_lengths: bool = False) -> Average:
+    """Average the pairs of one reference channel with every channel.
+
+    With `for_lengths`, only its column and its row are taken, and only the times without a burst.
+    """
     channels = question.snapshot.channels
     ref_index = channels.index(validate_channel("ref", ref), "ref")
     cmp = np.arange(len(channels), dtype=np.int32)
-    if in_line:
+    if for_lengths:
         lines = [line for line, _ in lines_through(channels, ref_index).values()]
         cmp = np.sort(np.concatenate([*lines, [ref_index]], dtype=np.int32))
     pairs = np.full_like(cmp, ref_index), cmp
@@ -97,10 +101,12 @@ def average_against(question: Question, ref: str | int, *, in_line: bool = False
     # The summary has only the channel's two neighbours, so it serves only if it was asked for.
     if source and source.name == SUMMARY and question.analysis is None:
         source = None
+    if for_lengths and not _must_read(question):
+        source = None  # In a stored chunk, a burst cannot be parted from the time around it.
     if _must_read(question) and not (source and source.has(pairs).any()):
         name = channels.names[ref_index]
         raise _missing_spectra_error(question, f"against {name}", ref=name)
-    return _average(question, pairs, source)
+    return _average(question, pairs, source, for_lengths=for_lengths)
 
 
 def _named_source(question: Question) -> str | None:
@@ -169,7 +175,12 @@ def _require_settings_of(source: CrossSource, question: Question) -> None:
 
 
 def _average(
-    question: Question, pairs: Pairs, source: CrossSource | None, *, for_delays: bool = False
+    question: Question,
+    pairs: Pairs,
+    source: CrossSource | None,
+    *,
+    for_delays: bool = False,
+    for_lengths: bool = False,
 ) -> Average:
     """Average pairs over the windows. If there is a source, the pairs that it lacks are NaN."""
     snapshot = question.snapshot
@@ -189,7 +200,7 @@ def _average(
 
     def compute(parts: WindowParts, pairs: Pairs) -> Iterator[BlockSpectra]:
         return compute_cross_spectra(
-            question, parts.computed, pairs, bins, power_bins, by_block=for_delays
+            question, parts.computed, pairs, bins, power_bins, by_block=for_delays or for_lengths
         )
 
     if source is None:
@@ -219,6 +230,9 @@ def _average(
             map_stored_chunks(snapshot, parts.stored, source.outputs, read, chunk_bytes),
             compute(parts, stored_pairs),
         )
+    if for_lengths:
+        columns = slice(band.start - power_bins.start, band.stop - power_bins.start)
+        blocks = without_bursts(blocks, pairs[0][0], columns)
     average = average_spectra(
         blocks if len(order) else [],
         snapshot.channels,

@@ -28,6 +28,9 @@ MAX_SUMMED_SEGMENTS = 2048
 MAX_SUMMED_BLOCKS = 32
 # A block starts a new sum if its amplitude is this many times the first's, lest the sum overflow.
 MAX_SCALE_RATIO = 1e9
+# Short blocks divide the windows into this many, if each then has enough segments.
+SHORT_BLOCKS = 8
+MIN_SHORT_SEGMENTS = 8
 # The mean of a window with more blocks than this is found by all the threads together.
 MAX_BLOCKS_FOR_ONE_THREAD = 4
 # With fewer pairs for each channel, the kernel is too quick to gain from threads of its own.
@@ -63,17 +66,18 @@ def compute_cross_spectra(
     """Yield the mean spectra of the pairs, each over some of the windows' blocks.
 
     The auto-powers cover `power_bins`, if those are given and include `bins`. With `by_block`, each
-    result is one block, however many threads there are.
+    result is one short block, so that stretches of time can be compared.
     """
     if not windows:
         return
     channels = np.union1d(*pairs).astype(np.int32)
     ref, cmp = (np.searchsorted(channels, each).astype(np.int32) for each in pairs)
     tiling = tile_pairs(ref, cmp, len(channels))
-    transform = _Transform(question, windows, channels, power_bins or bins)
+    transform = _Transform(question, windows, channels, power_bins or bins, by_block)
     cross_bytes = len(ref) * len(bins) * COMPLEX[transform.stft.precision].itemsize
     threads = transform.threads(2 * cross_bytes)
-    batches = list(_batches(transform.tasks, threads, 1 if by_block else MAX_SUMMED_BLOCKS))
+    tasks = transform.tasks
+    batches = [[task] for task in tasks] if by_block else list(_batches(tasks, threads))
     kernel_threads = 1
     if batches and len(ref) >= MIN_PAIRS_PER_CHANNEL_FOR_THREADS * len(channels):
         kernel_threads = question_threads() // min(threads, len(batches))
@@ -101,9 +105,19 @@ class _Transform:
     """The STFT of some channels in some windows. Call it on each of its `tasks`, in any thread."""
 
     def __init__(
-        self, question: Question, windows: Sequence[Window], channels: Indices, bins: range
+        self,
+        question: Question,
+        windows: Sequence[Window],
+        channels: Indices,
+        bins: range,
+        in_short_blocks: bool = False,
     ) -> None:
         snapshot = question.snapshot
+        self._max_segments = MAX_SUMMED_SEGMENTS
+        if in_short_blocks:
+            n_samples = sum(window.n_samples for window in windows) // SHORT_BLOCKS
+            n_segments = question.segmenting.count(min(n_samples, snapshot.timebase.chunk_size))
+            self._max_segments = min(max(n_segments + 1, MIN_SHORT_SEGMENTS), MAX_SUMMED_SEGMENTS)
         self._n_channels = len(snapshot.channels)
         self._reader = WindowReader(snapshot, channels, question.preprocess)
         self.stft = Stft(
@@ -140,7 +154,7 @@ class _Transform:
         """Return the tasks that together transform each segment of a window once."""
         stft = self.stft
         step = stft.hop * self._reader.preprocessing.decimation
-        max_samples = min(len(stft.channels) * MAX_SUMMED_SEGMENTS * step, BLOCK_SAMPLES)
+        max_samples = min(len(stft.channels) * self._max_segments * step, BLOCK_SAMPLES)
         blocks = self._reader.blocks(window, stft.nfft, stft.hop, max_samples)
         blocks = [block for block in blocks if not block.is_masked.all()]
         scaling = cache(partial(self._reader.scaling, window))
@@ -149,9 +163,9 @@ class _Transform:
         return [_Task(block, scaling) for block in blocks]
 
 
-def _batches(tasks: Sequence[_Task], threads: int, max_size: int) -> Iterator[Sequence[_Task]]:
+def _batches(tasks: Sequence[_Task], threads: int) -> Iterator[Sequence[_Task]]:
     """Yield the tasks in batches with one set of bad channels, several for each thread."""
-    size = min(ceil(len(tasks) / (4 * threads)), max_size)
+    size = min(ceil(len(tasks) / (4 * threads)), MAX_SUMMED_BLOCKS)
     for _, group in groupby(tasks, lambda task: task.block.is_masked.tobytes()):
         same_mask = list(group)
         for first in range(0, len(same_mask), size):
