@@ -17,8 +17,10 @@ MAX_TILT = 0.5
 MAX_SPACING = 1.75
 # Channels lie along a line if their spread across it is at most this share of that along it.
 MAX_LINE_WIDTH = 0.1
-# Crosswise pairs closer than this share of the spacing are only the scatter of a line.
+# A step of less than this share of the spacing is only the scatter of a line.
 MAX_SCATTER = 0.3
+# The parts of a line may lie side by side for this share of it.
+MAX_OVERLAP = 0.25
 
 # The numbers of two channels each.
 Pairs = list[tuple[int, int]]
@@ -76,8 +78,7 @@ def find_neighbours(names: Sequence[str], positions: Positions, chain: Pairs) ->
     is_upright = bool(np.ptp(z) > np.ptp(R))
     steps, crosswise_steps = (dz, dR) if is_upright else (dR, dz)
     length, width = np.linalg.svd([R - R.mean(), z - z.mean()], compute_uv=False)
-    has_branch = len(steps) and (crosswise_steps > MAX_SCATTER * np.median(steps)).any()
-    if width <= MAX_LINE_WIDTH * length and not has_branch:
+    if width <= MAX_LINE_WIDTH * length and not _has_branch(steps, crosswise_steps):
         pairs = _along_line(z if is_upright else R, placed, chain, is_upright=is_upright)
         return Neighbours(pairs, pairs, is_upright, "vertical" if is_upright else "horizontal")
 
@@ -135,6 +136,18 @@ def _mutually_nearest(along: Positions, across: Positions) -> tuple[NDArray[np.i
     return np.column_stack([ref, after[ref]]), along[after[ref]] - along[ref]
 
 
+def _has_branch(steps: Positions, crosswise_steps: Positions) -> bool:
+    """Return whether a thin array has neighbours across it, given the steps between neighbours.
+
+    A few distant ones do not count: there, two radiometers that make one profile overlap.
+    """
+    if not len(steps):
+        return False
+    ratios = crosswise_steps / np.median(steps)
+    ratios = ratios[ratios > MAX_SCATTER]
+    return bool((ratios < MAX_SPACING).any() or len(ratios) > MAX_OVERLAP * len(steps))
+
+
 def _along_line(
     coordinate: Positions, placed: NDArray[np.intp], chain: Pairs, *, is_upright: bool
 ) -> Pairs:
@@ -144,7 +157,8 @@ def _along_line(
         [by_channel[b] - by_channel[a] for a, b in chain if by_channel.keys() >= {a, b}]
     )
     is_falling = 2 * np.count_nonzero(steps < 0) > len(steps)
-    if len(steps) and ((steps >= 0).all() or (steps <= 0).all()):  # The list is in order.
+    forwards = -steps if is_falling else steps
+    if len(steps) and (forwards >= -MAX_SCATTER * np.median(forwards)).all():  # It is in order.
         return [(b, a) for a, b in chain] if is_falling and is_upright else chain
     order = sorted(by_channel, key=by_channel.__getitem__, reverse=is_falling and not is_upright)
     return sorted(pairwise(order))

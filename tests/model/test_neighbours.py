@@ -69,6 +69,12 @@ def test_the_maps_of_a_ring_of_coils_follow_the_ring():
     np.testing.assert_array_equal(ring.adjacent("vertical"), [range(15), range(1, 16)])
 
 
+def test_two_radiometers_that_overlap_make_one_radial_line():
+    radii = np.r_[1.7 + 0.01 * np.arange(25), 1.9395 + 0.01 * np.arange(25)]
+    line = Channels.in_a_line(list(map(str, range(50))), list(radii), [0.08] * 25 + [0.04] * 25)
+    np.testing.assert_array_equal(line.neighbours("horizontal", ""), [range(49), range(1, 50)])
+
+
 def test_names_that_only_look_like_eceis_yield_to_the_positions():
     coils = Channels.in_a_line(["1001", "1002", "1003"], [2.0] * 3, [0.0, 0.1, 0.2])
     assert np.transpose(coils.neighbours("vertical", "pairs")).tolist() == [[0, 1], [1, 2]]
