@@ -76,8 +76,6 @@ class Header(Struct, frozen=True, tag="header", kw_only=True):
         Each channel's mean over `source.reference_window_s`, or None where that is not finite.
     attributes : dict
         What else the source says about the recording.
-    remarks : list of str
-        What is amiss with the source as a whole, such as missing channels, as sentences.
     settings : dict
         Those settings of the sender's `source` that shaped the stream.
     placement : dict
@@ -89,6 +87,8 @@ class Header(Struct, frozen=True, tag="header", kw_only=True):
     digest : str
         One checksum for the whole source, if listing those of its chunks would take too long or
         too much room.
+    remarks : list of str
+        What is amiss with the source as a whole, such as missing channels, as sentences.
     """
 
     version: int = STREAM_VERSION
@@ -102,12 +102,12 @@ class Header(Struct, frozen=True, tag="header", kw_only=True):
     calibration: Calibration | None = None
     reference: list[float | None] | None = None
     attributes: dict[str, Any] = {}
-    remarks: list[str] = []
     settings: dict[str, Any] = {}
     placement: CpuSets = {}
     parts: dict[str, "Header"] = {}
     checksums: list[str | None] = []
     digest: str = ""
+    remarks: list[str] = []
 
     def chunk_bytes(self, n_samples: int) -> int:
         """Return the uncompressed size of a chunk with `n_samples` in each channel."""

@@ -198,7 +198,7 @@ class ChannelLayout:
 
 def with_reasons(subtitle: str, bad: Reasons) -> str:
     """Return a map's subtitle followed by the bad channels, since a picture has no tooltips."""
-    return f"{subtitle}. Bad: {describe_reasons(bad)}" if bad else subtitle
+    return f"{subtitle}. {describe_reasons(bad)}" if bad else subtitle
 
 
 def with_profile_range(panel: Panel, low: float, high: float) -> Panel:

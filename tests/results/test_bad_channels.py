@@ -95,7 +95,7 @@ def test_a_drawn_map_marks_a_channel_that_has_values_from_before_its_death(run, 
     panel = VIEWS[view](ViewContext(snapshot_of(run), ViewOptions(time_s=(0.02, 0.06))))
     (crosses,) = (layer for layer in panel.layers if getattr(layer, "label", "") == "bad")
     assert any("1503" in text and "dies" in text for text in crosses.tooltips)
-    assert "Bad: 0305 low signal; 0806 polarity; 1005 clipped; 1503, 2201 dies" in panel.subtitle
+    assert "0305 low signal; 0806 polarity; 1005 clipped; 1503, 2201 dies" in panel.subtitle
 
 
 def test_many_times_are_counted():
