@@ -19,7 +19,7 @@ MAX_POINTS = 128
 MIN_POINTS = 8
 # The starts that are tried are this many to the window, and the lengths this many.
 N_STARTS = 256
-N_LENGTHS = 20
+N_LENGTHS = 32
 
 
 class Onset(NamedTuple):
