@@ -4,7 +4,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from delta.results.arguments import Windows
+from numpy.typing import ArrayLike
+
+from delta.model.channels import Selection
+from delta.results.arguments import Steps, Windows
 from delta.results.snapshot import RunSnapshot
 
 if TYPE_CHECKING:
@@ -74,3 +77,66 @@ class EventMethods(ABC):
 
         snapshot = self._refresh()
         return select_events(snapshot, find_events(snapshot), time_s, kind)
+
+    def conditional_average(
+        self,
+        times: ArrayLike,
+        lag_s: tuple[float, float],
+        channels: Selection | None = None,
+        *,
+        preprocess: Steps = None,
+    ) -> "xr.Dataset":
+        """Average the signal around some times, which gives the mean event and its error.
+
+        Each event's window is read as by `signal`, so dT/T is relative to that window's own mean.
+        It is centred on the nearest sample. An event is left out if its window reaches over an end
+        of the shot, a pause or a missing chunk. It is left out for one channel if that is masked.
+
+        Parameters
+        ----------
+        times : array_like
+            The times of the events in s, such as ``run.events(kind="elm").time``. Times that fall
+            on the same sample count once.
+        lag_s : (float, float)
+            The window (from, to) around each time in s, without `to` itself.
+        channels : str, int or list, optional
+            A name such as "1204", a range such as "1203-1405", or a list of these. By default all.
+        preprocess : list of dict, optional
+            Filters and other steps, written as in a config. By default they are the run's, and
+            ``[]`` is none.
+
+        Returns
+        -------
+        xarray.Dataset
+            - `signal` (channel, lag): the mean over the events. `lag` is in s.
+            - `error` (channel, lag): the standard error of that mean, widened by Student's t so
+              that it covers the truth 68 % of the time even for a few events.
+            - `n_events` (channel): the number of events in the mean.
+            - `reason` (channel): why the signal or its error is NaN, and otherwise "".
+
+            The `attrs` count the events that were left out: `n_outside` the recording, and
+            `n_missing` over missing chunks.
+
+        Raises
+        ------
+        InputError
+            If the run keeps no samples, if no event has a whole window, or if the result cannot
+            fit in memory.
+
+        Warns
+        -----
+        UserWarning
+            If events are left out for all channels.
+
+        Examples
+        --------
+        >>> mean = run.conditional_average(run.events().time, (-1e-3, 2e-3), "1201-1208")
+        >>> dict(mean.sizes), mean.n_events.max().item()
+        ({'channel': 8, 'lag': 1500}, 5)
+        >>> core = mean.signal.sel(channel="1208")
+        >>> round((core[core.lag > 0].mean() - core[core.lag < 0].mean()).item(), 2)
+        -0.03
+        """
+        from delta.results.samples.conditional_average import conditional_average
+
+        return conditional_average(self._refresh(), times, lag_s, channels, preprocess)

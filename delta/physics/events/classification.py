@@ -16,8 +16,7 @@ from delta.physics.events.event_list import Kind
 from delta.physics.events.inversion import Changes, Profile, inversion_radius, midplane_profile
 from delta.spectral.signal import Floats
 
-# A change counts as a fall or a rise from this significance, and this share of the deepest fall.
-MIN_SIGMAS = 3.5
+# A change counts as a fall or a rise if it is significant, and this share of the deepest fall.
 MIN_SHARE = 0.05
 # The edge starts at this share of the minor radius, and no sawtooth inverts beyond the second.
 EDGE_FROM = 0.6
@@ -74,9 +73,8 @@ def classify(crash: Crash, positions: Floats, machine: Machine | None) -> list[C
     radius = inversion_radius(changes, view.profile, *view.inversion(core))
     for edge in falls:
         if edge != core and view.is_elm(edge, beside=core):
-            is_nearer = abs(positions[0] - view.centre(edge)) < abs(
-                view.centre(edge) - view.profile.R[view.inversion(core)[1]]
-            )
+            rise_R = view.profile.R[view.inversion(core)[1]]
+            is_nearer = abs(positions[0] - view.centre(edge)) < abs(view.centre(edge) - rise_R)
             is_elm = is_nearer & (crash.change < 0)
             return [
                 Classified("sawtooth", radius, _only(crash, ~is_nearer)),
@@ -96,7 +94,7 @@ def _placed_changes(crash: Crash, positions: Floats) -> Changes | None:
     """
     R, z = np.where(np.isfinite(positions).any(axis=1, keepdims=True), positions, 0)
     is_used = np.isfinite(crash.change + R + z) & np.isfinite(positions).any(axis=0)
-    has_level = is_used & (crash.level > np.maximum(-crash.change, MIN_SIGMAS * crash.error))
+    has_level = is_used & (crash.level > np.maximum(-crash.change, MIN_FALL_SIGMAS * crash.error))
     level = np.ones(len(R))
     if has_level.sum() > 0.75 * is_used.sum():
         is_used, level = has_level, crash.level
@@ -176,6 +174,8 @@ class _View:
         outwards = self._outwards(fall) or 1
         if beside:
             outwards = 1 if fall.first > beside.last else -1
+            if self._beside(fall, outwards) != "end":
+                return False
         R, change = self.profile.R, self.profile.change
         deepest = fall.first + int(change[_points(fall)].argmin())
         if self.machine and not self._is_at_edge(deepest, EDGE_FROM):
@@ -210,7 +210,7 @@ class _View:
         profile = self.profile
         beyond = self._beyond(fall, direction)
         # A point that is too noisy to show the fall says nothing.
-        is_telling = (self._signs != 0) | (MIN_SIGMAS * profile.error < -self.depth(fall) / 2)
+        is_telling = (self._signs != 0) | (MIN_FALL_SIGMAS * profile.error < -self.depth(fall) / 2)
         beyond = beyond[is_telling[beyond]]
         if not len(beyond):
             return "end"
@@ -281,6 +281,6 @@ def _points(fall: _Fall) -> slice:
 
 def _signs(change: Floats, error: Floats) -> Floats:
     """Return -1 for each fall, 1 for each rise, and 0 where there is no clear change."""
-    is_clear = abs(change) > MIN_SIGMAS * error
+    is_clear = abs(change) > MIN_FALL_SIGMAS * error
     deepest = np.max(-change, where=is_clear, initial=0)
     return np.asarray(np.sign(change) * (is_clear & (abs(change) > MIN_SHARE * deepest)))

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from delta.physics.events.candidates import Candidates, Mask, find_candidates
-from delta.physics.events.steps import DEAD_TIME, MARGIN, StepFit
+from delta.physics.events.candidates import MIN_SIGMAS, Candidates, Mask, find_candidates
+from delta.physics.events.steps import DEAD_TIME, MARGIN, SWING_REACH, StepFit
 from delta.physics.events.trace import Trace
 from delta.physics.events.whitening import FILTER_ORDER, filter_matrix, whiten
 from delta.spectral.signal import Floats
@@ -17,11 +17,13 @@ FIT_REACH = 28
 NOISE_REACH = 80
 # The trace must reach this far beyond a crash for the result not to depend on where it was cut.
 CONTEXT = 640
+# A step of this length or more may be a swing of a slow mode.
+SLOW_LENGTH = 7
 # This window averages a level over the periods of a precursor.
 MEAN_WINDOW = np.hanning(16)[1:-1] / np.hanning(16).sum()
 
-# The time of a crash is known by then, so its fall needs less significance than the search does.
-MIN_FALL_SIGMAS = 4.0
+# The time of a crash is known by then, so twice as many channels may show its fall only this well.
+MIN_FALL_SIGMAS = 3.0
 MIN_FALL_PER_RISE = 0.1
 # A channel that loses this share of its level has died, unless most channels do.
 DEAD_SHARE = 0.9
@@ -39,6 +41,8 @@ class Crash:
         Each channel's change of level and its standard error, or NaN for an unusable channel.
     level
         Each channel's level just before.
+    is_witness
+        Whether a channel by itself shows a clear step, and no oscillation that could be taken for one.
     """
 
     start_s: float
@@ -46,6 +50,7 @@ class Crash:
     change: Floats
     error: Floats
     level: Floats
+    is_witness: Mask
 
 
 def find_crashes(trace: Trace) -> list[Crash]:
@@ -93,7 +98,9 @@ def _crashes_near(trace: Trace, candidates: Candidates, point: int) -> dict[floa
         height, _, is_step = fit.heights([shape, *far_from(shape)])[0]
         is_step = is_step & jumps[:, shape]
         if is_step.sum() >= quorum:
-            witnesses[shape] = is_step & ~fit.swings_before(shape, height)
+            start, length = first + fit.shapes.first[shape], fit.shapes.length[shape]
+            swings = fit.swings_before(shape, height) | _swings_slowly(values, start, length)
+            witnesses[shape] = is_step & ~swings
     steps = [shape for shape in witnesses if witnesses[shape].sum() >= quorum]
 
     crashes = {}
@@ -108,13 +115,27 @@ def _crashes_near(trace: Trace, candidates: Candidates, point: int) -> dict[floa
             measured if len(steps) > 1 else _through_precursor(values, start, length, *measured)
         )
         change[_has_died(change, level)] = np.nan
-        if np.sum(witnesses[shape] & np.isfinite(change[rows])) >= quorum and _falls(
-            change, error, quorum
-        ):
+        is_witness = np.isin(np.arange(len(change)), rows[witnesses[shape]]) & np.isfinite(change)
+        if is_witness.sum() >= quorum and _falls(change, error, quorum):
             start_s = trace.start_s + (origin + start + 0.5) * trace.step_s
-            crash = Crash(start_s, length * trace.step_s, change, error, level)
+            crash = Crash(start_s, length * trace.step_s, change, error, level, is_witness)
             crashes[origin + start + 0.5 + length / 2] = crash
     return crashes
+
+
+def _swings_slowly(values: Floats, start: int, length: int) -> Mask:
+    """Return the channels whose level swung before a slow step by half as much as in it.
+
+    One swing of a mode that is about to lock looks like such a step. Its frequency changes too
+    quickly for the whitening to remove it.
+    """
+    if length < SLOW_LENGTH:
+        return np.zeros(len(values), bool)
+    earlier = values[:, max(start - SWING_REACH, 0) : start + 1]
+    window = np.hanning(SLOW_LENGTH + 2)
+    smooth = earlier @ filter_matrix(window / window.sum(), earlier.shape[1]).T
+    change = values[:, start + length : start + length + MARGIN].mean(axis=1) - smooth[:, -1]
+    return np.asarray(np.ptp(smooth, axis=1) > abs(change) / 2)
 
 
 def _through_precursor(
@@ -132,7 +153,7 @@ def _through_precursor(
     plain = values[:, at : at + len(kernel)] @ kernel - earlier.mean(axis=1)
     # So few earlier values could by chance give far too small an error.
     plain_error = np.maximum(earlier.std(axis=1), error / 4)
-    is_better = (plain_error < error / 2) & (abs(plain) > 6 * plain_error)
+    is_better = (plain_error < error / 2) & (abs(plain) > MIN_FALL_SIGMAS * plain_error)
     return np.where(is_better, plain, change), np.where(is_better, plain_error, error)
 
 
@@ -155,5 +176,7 @@ def _falls(change: Floats, error: Floats, quorum: int) -> bool:
     """Return whether enough channels fall, and not merely by a trace of the others' rise."""
     sigmas = change / error
     largest_rise = np.max(change, where=sigmas > MIN_FALL_SIGMAS, initial=0)
-    falls = (sigmas < -MIN_FALL_SIGMAS) & (-change > MIN_FALL_PER_RISE * largest_rise)
-    return bool(falls.sum() >= quorum)
+    falls = -sigmas[-change > MIN_FALL_PER_RISE * largest_rise]
+    return bool(
+        np.sum(falls > MIN_SIGMAS) >= quorum or np.sum(falls > MIN_FALL_SIGMAS) >= 2 * quorum
+    )

@@ -32,6 +32,8 @@ class Onset(NamedTuple):
 def clearest_channels(crash: Crash) -> NDArray[np.int_]:
     """Return the channels that show a crash best, in rising order."""
     sigmas = np.nan_to_num(abs(crash.change) / crash.error)
+    if sigmas[crash.is_witness].any():
+        sigmas *= crash.is_witness
     best = np.argsort(-sigmas)[:MAX_CHANNELS]
     return np.sort(best[sigmas[best] >= sigmas.max() / 4])
 
