@@ -47,6 +47,7 @@ def export(
       spectrogram  of each channel
       average      spectra, coherence, phase and correlation of pairs
       power_map, coherence_map, velocity_map, images (against --ref)
+      events       sawteeth, ELMs and other crashes
       summary      each chunk's levels, spectra and bad channels
 
     --ref and --cmp may be ranges or lists, as in a config.

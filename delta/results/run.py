@@ -353,9 +353,9 @@ class Run(SampleMethods, AverageMethods, EventMethods):
         analyses : str or list of str, optional
             What to write: any of the run's analyses, "samples" as they were recorded, or what the
             methods "signal", "spectrogram", "average", "power_map", "coherence_map",
-            "velocity_map", "images" and "summary" give. If an analysis has such a name, the method
-            is "run.signal" and so on. By default, all analyses that have something in the
-            selection.
+            "velocity_map", "images", "events" and "summary" give. If an analysis has such a name,
+            the method is "run.signal" and so on. By default, all analyses that have something in
+            the selection.
         time_s : (float, float) or list of them, optional
             The time windows (from, to) in s, by default the whole run. Of an analysis and of the
             summary, a window takes the whole chunks whose centres lie in it, or failing that those

@@ -14,6 +14,8 @@ ROWS = np.linspace(-0.2, 0.2, 12)
 HIGH_FIELD_SIDE = 2 * AXIS_R - LOW_FIELD_SIDE
 MACHINE = Machine(AXIS_R, 0.5)
 
+pytestmark = pytest.mark.slow
+
 
 def events_in(view, machine=None):
     """Return the kind, the inversion radius and the onset of each event, in the order of time."""
@@ -62,7 +64,7 @@ def test_a_temperature_profile_tells_which_end_is_the_edge():
 
 
 @pytest.mark.parametrize(
-    ("R", "z"), [([1.9], np.linspace(-0.6, 0.6, 24)), (LOW_FIELD_SIDE, [0.15])]
+    ("R", "z"), [([1.9], np.linspace(-0.6, 0.6, 24)), (LOW_FIELD_SIDE, [0.15, 0.17])]
 )
 def test_a_view_that_misses_the_inversion_on_the_midplane_gives_no_radius(R, z):
     assert [event[:2] for event in events_in(View(R, z).sawtooth(0.01))] == [("sawtooth", None)]
@@ -144,7 +146,6 @@ def test_noise_has_no_events(n_channels):
     check(view, {})
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("fs", [12_500, 500_000])
 def test_the_time_error_covers_the_truth(fs):
     rng = np.random.default_rng(0)

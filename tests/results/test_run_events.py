@@ -72,9 +72,9 @@ def test_the_events_are_exported(run, tmp_path, suffix):
         written = xr.load_dataset(path)
         assert written.kind.values.tolist() == ["sawtooth", "elm", "elm"]
         np.testing.assert_array_equal(written.time, run.events().time[:3])
-    else:
-        assert path.stat().st_size
-    run.export(path, "events", (0.07, 0.08))
+    assert b"sawtooth" in path.read_bytes().replace(b"\0", b"")
+    with pytest.raises(delta.InputError, match="no event to export"):
+        run.export(path, "events", (0.07, 0.08))
 
 
 @pytest.mark.slow

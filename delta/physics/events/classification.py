@@ -18,6 +18,8 @@ from delta.spectral.signal import Floats
 
 # A change counts as a fall or a rise if it is significant, and this share of the deepest fall.
 MIN_SHARE = 0.05
+# An ELM at the very time of a sawtooth must be this share of its depth.
+MIN_ELM_PER_SAWTOOTH = 0.3
 # The edge starts at this share of the minor radius, and no sawtooth inverts beyond the second.
 EDGE_FROM = 0.6
 MAX_INVERSION = 0.76
@@ -123,10 +125,10 @@ class _View:
         self._signs = _signs(self.profile.change, self.profile.error)
 
     def falls(self) -> list[_Fall]:
-        """Return the stretches that fall. A single point without a change does not end one."""
+        """Return the stretches that fall."""
         falls: list[_Fall] = []
         for point in np.flatnonzero(self._signs < 0).tolist():
-            if falls and point - falls[-1].last <= 2 and self._signs[point - 1] <= 0:
+            if falls and self._are_joined(falls[-1].last, point):
                 falls[-1] = _Fall(falls[-1].first, point)
             else:
                 falls.append(_Fall(point, point))
@@ -174,7 +176,8 @@ class _View:
         outwards = self._outwards(fall) or 1
         if beside:
             outwards = 1 if fall.first > beside.last else -1
-            if self._beside(fall, outwards) != "end":
+            is_slight = self.depth(fall) > MIN_ELM_PER_SAWTOOTH * self.depth(beside)
+            if is_slight or self._beside(fall, outwards) != "end":
                 return False
         R, change = self.profile.R, self.profile.change
         deepest = fall.first + int(change[_points(fall)].argmin())
@@ -199,6 +202,13 @@ class _View:
         if min(np.sum(signs > 0), np.sum(signs < 0)) < 2 or (self._signs > 0).any():
             return False
         return bool(height[signs > 0].min() > np.median(height[signs < 0]))
+
+    def _are_joined(self, one: int, other: int) -> bool:
+        """Return whether no point between two rises, and all but one seem to fall."""
+        between = slice(one + 1, other)
+        is_level = self.profile.change[between] > -self.profile.error[between]
+        is_level |= self.profile.change[between] > MIN_SHARE * self.profile.change[one]
+        return bool(is_level.sum() <= 1 and not np.any(self._signs[between] > 0))
 
     def _beyond(self, fall: _Fall, direction: int) -> np.ndarray:
         """Return the points on one side of a stretch, the nearest first."""

@@ -22,8 +22,10 @@ SLOW_LENGTH = 7
 # This window averages a level over the periods of a precursor.
 MEAN_WINDOW = np.hanning(16)[1:-1] / np.hanning(16).sum()
 
-# The time of a crash is known by then, so twice as many channels may show its fall only this well.
+# At a known time, a channel's fall is significant from the first of these. Several channels that
+# reach the second can add up to a fall.
 MIN_FALL_SIGMAS = 3.0
+HINT_SIGMAS = 2.5
 MIN_FALL_PER_RISE = 0.1
 # A channel that loses this share of its level has died, unless most channels do.
 DEAD_SHARE = 0.9
@@ -153,7 +155,7 @@ def _through_precursor(
     plain = values[:, at : at + len(kernel)] @ kernel - earlier.mean(axis=1)
     # So few earlier values could by chance give far too small an error.
     plain_error = np.maximum(earlier.std(axis=1), error / 4)
-    is_better = (plain_error < error / 2) & (abs(plain) > MIN_FALL_SIGMAS * plain_error)
+    is_better = (plain_error < error / 2) & (abs(plain) > HINT_SIGMAS * plain_error)
     return np.where(is_better, plain, change), np.where(is_better, plain_error, error)
 
 
@@ -176,7 +178,5 @@ def _falls(change: Floats, error: Floats, quorum: int) -> bool:
     """Return whether enough channels fall, and not merely by a trace of the others' rise."""
     sigmas = change / error
     largest_rise = np.max(change, where=sigmas > MIN_FALL_SIGMAS, initial=0)
-    falls = -sigmas[-change > MIN_FALL_PER_RISE * largest_rise]
-    return bool(
-        np.sum(falls > MIN_SIGMAS) >= quorum or np.sum(falls > MIN_FALL_SIGMAS) >= 2 * quorum
-    )
+    falls = -sigmas[(-change > MIN_FALL_PER_RISE * largest_rise) & (-sigmas > HINT_SIGMAS)]
+    return bool(np.sum(np.minimum(falls, MIN_SIGMAS) ** 2) >= quorum * MIN_SIGMAS**2)

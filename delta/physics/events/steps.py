@@ -22,7 +22,7 @@ DEAD_TIME = 12
 MIN_SHARE_NEARBY = 0.25
 MAX_STEPS = 5
 # An oscillation swings the other way first. A crash does so by less than this share of its height.
-MAX_SWING = 0.4
+MAX_SWING = 0.7
 SWING_REACH = 48
 
 

@@ -50,6 +50,7 @@ ANSWERS = {
         for name in ("power_map", "coherence_map", "velocity_map")
     },
     "images": Answer(partial(averages.select_map, "images"), (*SPECTRUM_OPTIONS, "ref")),
+    "events": Answer(averages.select_events, ()),
     "summary": Answer(selection.select_summary, STORED_OPTIONS),
 }
 

@@ -1,4 +1,4 @@
-"""The averages, maps and images of a run, as arrays to export. They are computed in memory."""
+"""The averages, maps, images and events of a run, as arrays to export. They are computed in memory."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +10,7 @@ from delta.errors import InputError
 from delta.results.export.arrays import ExportedArray, labels_only
 from delta.results.export.request import Request
 from delta.results.run_averages import AverageMethods
+from delta.results.run_events import EventMethods
 from delta.results.samples.question import Question
 from delta.results.snapshot import RunSnapshot
 
@@ -18,7 +19,7 @@ N_AVERAGE_SPECTRA = 7
 
 
 @dataclass
-class _FixedRun(AverageMethods):
+class _FixedRun(AverageMethods, EventMethods):
     """A run's averages and maps at one moment, so that all in a file see the same chunks."""
 
     snapshot: RunSnapshot
@@ -70,6 +71,15 @@ def select_map(name: str, snapshot: RunSnapshot, request: Request) -> list[Expor
             raise InputError(f"{name} has no pair among those channels: add their neighbours")
         result = result.where(is_kept).isel(row=is_kept.any("column"), column=is_kept.any("row"))
     return _variables(name, result)
+
+
+def select_events(snapshot: RunSnapshot, request: Request) -> list[ExportedArray]:
+    """Return the variables of `Run.events`, with each event's time, kind and place as labels."""
+    events = _FixedRun(snapshot).events(request.windows_s)
+    if not events.sizes["event"]:
+        raise InputError("there is no event to export: widen time_s, or leave events out")
+    labels = ["time", "kind", "channel", "R", "z"]
+    return _variables("events", events.set_coords(labels))
 
 
 def _arguments(request: Request) -> dict[str, Any]:
