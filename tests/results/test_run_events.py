@@ -7,11 +7,16 @@ import scipy.stats
 import xarray as xr
 
 import delta
+from delta.bench.inline import run_inline
+from delta.model.messages import ChunkData
+from delta.model.timebase import Span, Timebase
 from delta.physics.events.event_list import EventList
 from delta.results import trace_reader
 from delta.results.events import find_events
 from delta.results.run import snapshot_of
+from delta.sources import open_source
 from tests.support.crashes import AXIS_R, INVERSION, View
+from tests.support.records import array_source, load
 
 LAG_S = (-1e-3, 2e-3)
 ELMS = [0.01996, 0.0331, 0.0472, 0.0654]  # The first lies across the edge of a chunk.
@@ -64,6 +69,7 @@ def test_the_events_are_plain_data(run):
     assert msgspec.json.decode(msgspec.json.encode(found), type=EventList) == found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", ["nc", "mat", "csv"])
 def test_the_events_are_exported(run, tmp_path, suffix):
     path = tmp_path / f"events.{suffix}"
@@ -113,6 +119,7 @@ def test_without_positions_no_kind_is_claimed(tmp_path, n_channels):
     assert events[["R", "z", "inversion_R"]].to_array().isnull().all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("length_s", [1e-4, 4e-4, 0.02])
 @pytest.mark.parametrize("level", [0, np.nan, None])
 def test_an_empty_or_tiny_record_has_no_events(tmp_path, length_s, level):
@@ -122,14 +129,25 @@ def test_an_empty_or_tiny_record_has_no_events(tmp_path, length_s, level):
     assert view.run(tmp_path, 5000).events().sizes == {"event": 0}
 
 
+@pytest.mark.slow
 def test_gaps_are_no_events_and_hide_none(tmp_path):
+    """The level falls in a missing chunk and in a pause, and one channel has a NaN."""
     view = View(length_s=0.08).elm(0.018).elm(0.032).elm(0.053)
     view.add(-0.2, view.t >= 0.025).add(-0.2, view.t >= 0.05)
-    view.samples[6, 3100] = np.nan
-    run = without_chunk(view.run(tmp_path, time=view.t + (view.t >= 0.05)), 2)
+    view.samples[2, 3100] = np.nan
+    config = load(tmp_path, source=array_source(tmp_path, view.samples, 1000), stft={"nfft": 16})
+    pulses = Timebase(view.fs, 1000, [Span(0, 5000, 0.0), Span(5000, 3000, 1.05)])
+    with open_source(config) as opened:
+        header = msgspec.structs.replace(opened.header, timebase=pulses)
+    parts = enumerate(np.split(view.samples.astype(header.dtype), 8, axis=1))
+    run_inline(config, header, [ChunkData.pack(header, *part) for part in parts], "run")
+    run = without_chunk(delta.open_run(config.storage.path), 2)
+
     np.testing.assert_allclose(run.events().time, [0.018, 0.032, 1.053], atol=5e-5)
     with pytest.warns(UserWarning, match="missing chunk 2"):
         run.events((0, 0.04))
+    with pytest.warns(UserWarning, match="1 outside the recording"):
+        assert run.conditional_average([0.049, 1.053], LAG_S).n_events.max() == 1
 
 
 @pytest.mark.parametrize("preprocess", [[], [{"kind": "lowpass", "cutoff_hz": 1e4}]])
@@ -182,6 +200,7 @@ def test_a_bad_question_is_refused(run, times, lag_s, message):
         run.conditional_average(times, lag_s)
 
 
+@pytest.mark.slow
 def test_the_windows_before_the_events_give_the_precursor(tmp_path):
     view = View([2.1, 2.2], np.arange(-2, 3) * 0.02, fs=2e5, length_s=0.08)
     for time, phase in zip(ELMS, [0, 2, 3, 5], strict=True):

@@ -44,10 +44,9 @@ class View:
         self.add(pattern * np.cos(angle), np.cos(phase))
         return self.add(pattern * np.sin(angle), np.sin(phase))
 
-    def run(self, folder, chunk_size=1000, *, positions=True, time=None, source=None, **settings):
+    def run(self, folder, chunk_size=1000, *, positions=True, source=None, **settings):
         """Store the samples as a run, whose signal is relative to its mean."""
         arrays = {"R": self.R, "z": self.z} if positions else {}
-        arrays |= {} if time is None else {"time": time}
         keys = array_source(folder, self.samples.astype(np.float32), chunk_size, self.fs, **arrays)
         keys |= {"normalise": "chunk"} | (source or {})
         analysis = [{"kind": "auto_power"}]

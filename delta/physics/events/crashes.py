@@ -156,6 +156,7 @@ def _through_precursor(
     # So few earlier values could by chance give far too small an error.
     plain_error = np.maximum(earlier.std(axis=1), error / 4)
     is_better = (plain_error < error / 2) & (abs(plain) > HINT_SIGMAS * plain_error)
+    is_better &= abs(change) < MIN_SIGMAS * error  # Plain means miss a quick recovery.
     return np.where(is_better, plain, change), np.where(is_better, plain_error, error)
 
 

@@ -70,6 +70,7 @@ def find_onset(crash: Crash, trace: Trace, change: Floats) -> Onset:
     variance = np.average((ramps.starts - mean) ** 2, weights=likelihood)
     # The starts and the lengths that are tried are this coarse.
     variance += ((n_points / N_STARTS) ** 2 + (ramps.length_spacing[best] / 2) ** 2) / 12
+    variance = max(variance, 1 / 12)  # A fall may lie anywhere between two samples.
     return Onset(float(trace.start_s + mean * trace.step_s), float(variance**0.5 * trace.step_s))
 
 
