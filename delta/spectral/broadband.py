@@ -19,10 +19,13 @@ BIN_DEVIATIONS = 2.5
 MIN_SHARE_OF_PEAK = 0.25
 VALLEY_DEVIATIONS = 4.5
 MIN_VALLEY_DEPTH = 0.15
-# Common-mode noise must be all there is in this many bins, and in this share of all.
-MIN_FLOOR_BINS = 12
-MIN_FLOOR_SHARE = 0.25
-FLOOR_DEVIATIONS = 5
+# Common-mode noise must be all there is in this share of the bins.
+FLOOR_SHARE = 0.2
+MIN_FLOOR_BINS = 10
+FLOOR_REACH = 4
+FLOOR_DEVIATIONS = 4
+MAX_FLOOR_PHASE = 0.1
+MIN_FLATNESS = 0.75
 # The signal must rise this many times above it, in at least this share of the bins.
 MIN_SIGNAL_RATIO = 2
 MIN_SIGNAL_SHARE = 0.05
@@ -89,23 +92,19 @@ def broadest_feature(coherence: Floats, noise: float) -> Mask:
 def common_mode_floor(S: NDArray[Any], error: Floats) -> float:
     """Return the cross-power of white noise that two channels have in phase, or 0 if there is none.
 
-    Such noise pulls every phase towards zero. It is recognised where it is alone: in many bins, S
-    is one real number. `error` is the standard deviation of the real and the imaginary part of S.
+    Such noise pulls every phase towards zero. It is recognised where it is alone: in the weakest
+    bins, S is one real number. `error` is the standard deviation of either part of S.
     """
-    if len(S) < MIN_FLOOR_BINS:
+    n_weakest = int(FLOOR_SHARE * len(S))
+    if n_weakest < MIN_FLOOR_BINS:
         return 0.0
-    level = np.sort(S.real)[len(S) // 2]
-    is_floor = np.abs(S - level) < 3 * error
-    is_signal = np.abs(S - level) > np.maximum(MIN_SIGNAL_RATIO * level, 4 * error)
-    if is_floor.sum() < max(MIN_FLOOR_BINS, MIN_FLOOR_SHARE * len(S)):
-        return 0.0
-    if level < 0 or is_signal.mean() < MIN_SIGNAL_SHARE:
-        return 0.0
-    # The flanks of a fast flow's spectrum are real too, but they fall to zero.
-    if min(np.median(part) for part in np.array_split(S.real[~is_signal], 4)) < 0.6 * level:
-        return 0.0
-    weight = error[is_floor] ** -2
-    mean = weight @ S[is_floor] / weight.sum()
-    mean_error = np.sqrt(2 / weight.sum())  # Neighbouring bins share about half of their noise.
-    is_real = abs(mean.imag) < max(3 * mean_error, 0.05 * mean.real)
-    return float(mean.real) if is_real and mean.real > FLOOR_DEVIATIONS * mean_error else 0.0
+    weakest = np.argsort(running_median(error, FLOOR_REACH))[:n_weakest]
+    lower, upper = (S[half].mean() for half in np.array_split(weakest, 2))
+    level = (lower + upper) / 2
+    noise = error[weakest].mean() * np.sqrt(2 / n_weakest)  # Neighbours share half their noise.
+    is_real = abs(level.imag) < 3 * noise + MAX_FLOOR_PHASE * level.real
+    # The flanks of a fast flow's spectrum are real too, but they go on falling.
+    is_flat = lower.real > MIN_FLATNESS * upper.real - 2 * noise
+    is_signal = np.abs(S - level) > np.maximum(MIN_SIGNAL_RATIO * level.real, 4 * error)
+    is_floor = is_real and is_flat and level.real > FLOOR_DEVIATIONS * noise
+    return float(level.real) if is_floor and is_signal.mean() > MIN_SIGNAL_SHARE else 0.0

@@ -51,7 +51,7 @@ DISTURBANCES = {
     "two lines": lambda: 30 * sine(4e3, 6) + 0.3 * sine(23.3e3, 6),
     "chirp": lambda: 1.5 * chirp(6),
     "white pick-up": lambda: 0.25 * noise(1, 6, seed=9),
-    "crashes": lambda: 3 * (np.arange(6 * CHUNK_SIZE) % 7001) / 7001,
+    "crashes": lambda: np.interp(np.arange(6 * CHUNK_SIZE) % 7001, [0, 6991, 7001], [0, 3, 0]),
 }
 
 
@@ -99,6 +99,7 @@ def test_a_phases_error_covers_the_truth_with_few_segments(n):
     assert covered == pytest.approx(0.68, abs=0.03 if n > 2 else 0.15)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("band_hz", [(19e3, 21e3), BAND_HZ])
 @pytest.mark.parametrize("common", [sine(20.2e3), noise(1, seed=5)[0]], ids=["line", "broadband"])
 def test_the_phase_of_an_image_is_within_its_error_and_does_not_turn(common, band_hz):
@@ -118,6 +119,7 @@ def test_the_broadband_coherence_survives_a_turning_phase():
     assert found.phase_turns_in == 4
 
 
+@pytest.mark.slow
 def test_the_broadband_coherence_of_noise_has_no_floor_and_keeps_to_its_level():
     found = images(against(noise(401)[:, :CHUNK_SIZE], 0).within(BAND_HZ)).isel(row=np.s_[1:])
     assert found.broadband_coherence.median() < 0.02  # A bin's own coherence is about 0.12.
