@@ -1,138 +1,214 @@
-"""Find modes: narrow lines in the auto-power spectra, followed from chunk to chunk."""
+"""A run's modes as plain data: describing them, labelling them, and selecting among them."""
 
-from collections.abc import Iterator
+from typing import Literal, get_args
 
 import numpy as np
-import xarray as xr
+from msgspec import Struct
+from msgspec.structs import astuple, replace
 
-from delta.model.channels import Channels
-from delta.model.segments import Segmenting
-from delta.model.timebase import Timebase
-from delta.physics.peaks import BACKGROUND_LOBES, Peaks, Track, Tracker
-from delta.spectral.signal import Floats
+from delta.physics.locking import Locking
+from delta.physics.patterns import Pattern
+from delta.physics.peaks import Floats, Points
+from delta.physics.tracks import MAX_POINTS, smooth
 
-# A frequency is searched if the filters pass at least this share of their peak power there.
-MIN_POWER_GAIN = 0.5
+# This rises whenever the search changes, so that a list that was kept can be told from a new one.
+METHOD_VERSION = 1
+
+Label = Literal["mode", "harmonic", "pickup"]
+Interval = tuple[float, float]
+
+MAX_HARMONIC = 8
+# A harmonic may be off its multiple of the fundamental by this share, beyond the errors of both.
+HARMONIC_TOLERANCE = 0.004
+# It must be at that multiple for this share of its life.
+HARMONIC_SHARE = 0.6
+# Pieces of pick-up are one line if their frequencies differ by less than this share.
+SAME_PICKUP = 0.01
 
 
-class ModeSearch:
-    """A search for modes that takes one chunk at a time, and can list its finds at any moment.
+class Track(Struct, frozen=True):
+    """A mode's frequency, with its error, in Hz and its amplitude, at rising times in s."""
 
-    Parameters
-    ----------
-    channels
-        The diagnostic's channels.
-    segmenting, bin_hz
-        How the samples were cut into segments, and the width of a frequency bin.
-    power_gain
-        The share of the power that the filters pass, for each bin from zero to Nyquist.
-    n_chunks
-        How many chunks will be searched. A longer search needs a higher threshold against noise.
+    time: list[float]
+    frequency: list[float]
+    frequency_error: list[float]
+    amplitude: list[float]
+
+
+class Mode(Struct, frozen=True):
+    """One row of `Run.modes`, which describes the fields, with its track."""
+
+    label: Label
+    frequency: float
+    lowest_hz: float
+    highest_hz: float
+    start: float
+    end: float
+    locked_at: float | None
+    amplitude: float
+    prominence: float
+    n_channels: int
+    channel: str
+    clearest: str
+    track: Track
+
+    def range_hz(self, time_s: Interval | None) -> Interval | None:
+        """Return the range of frequencies within a window, or None if the mode is not there."""
+        start, end = time_s or (self.start, self.end)
+        if start <= self.start and self.end <= end:
+            return self.lowest_hz, self.highest_hz
+        if end <= self.start or self.end <= start:
+            return None
+        time = np.clip([start, *self.track.time, end], start, end)
+        frequency = np.interp(time, self.track.time, self.track.frequency)
+        frequency = frequency.clip(self.lowest_hz, self.highest_hz)
+        return float(frequency.min()), float(frequency.max())
+
+
+class ModeList(Struct, frozen=True):
+    """All the modes of a run.
 
     Attributes
     ----------
-    bands
-        The ranges of bins that are searched. It is empty if the filters pass too few bins.
+    modes
+        The plasma's modes, then their harmonics, then pick-up. In each group the strongest is first.
+    unit
+        The unit of the amplitudes.
+    source
+        Whether the samples were searched, or only the summary.
+    remarks
+        What limited the search, for the user to be warned of.
     """
 
-    def __init__(
-        self,
-        channels: Channels,
-        segmenting: Segmenting,
-        bin_hz: float,
-        power_gain: Floats,
-        n_chunks: int,
-    ) -> None:
-        self._channels = channels
-        self._segmenting = segmenting
-        self._bin_hz = bin_hz
-        self._power_gain = power_gain
-        self.bands = _pass_bands(power_gain, segmenting.lobe)
-        self._trackers = {band: Tracker(max(n_chunks, 1) * len(channels)) for band in self.bands}
-        self._power_sum = np.zeros((len(channels), len(power_gain)))
-        self._n_effective = np.zeros(len(channels))
-        self._good_chunks: list[int] = []
-
-    def add(self, timebase: Timebase, chunk: int, power: Floats) -> None:
-        """Search the next chunk's auto-power: (channel, frequency), with NaN for a bad channel."""
-        n_segments = self._segmenting.count(timebase.chunk(chunk).n_samples)
-        n_effective = self._segmenting.effective(n_segments)
-        since_last_gap = timebase.around(chunk, chunk)
-        for band, tracker in self._trackers.items():
-            # A gap in the recording ends every mode.
-            if not self._good_chunks or self._good_chunks[-1] not in since_last_gap:
-                tracker.end_tracks()
-            tracker.add(chunk, self._peaks(power, band, n_effective))
-        is_good = np.isfinite(power[:, 0])
-        if is_good.any():
-            self._power_sum[is_good] += power[is_good] * n_effective
-            self._n_effective += is_good * n_effective
-            self._good_chunks.append(chunk)
-
-    def modes(self, timebase: Timebase, unit: str) -> xr.Dataset:
-        """Return the modes found so far, the strongest first, for signals that are in `unit`."""
-        rows = [
-            (
-                (band.start + track.centre_bin) * self._bin_hz,
-                timebase.chunk(track.first_chunk).start_s,
-                timebase.chunk(track.last_chunk).end_s(timebase.fs),
-                np.sqrt(2 * track.mean_power * self._bin_hz),
-                10 * np.log10(track.prominence),
-                track.n_channels,
-                track.strongest,
-                track.clearest,
-            )
-            for band, tracker in self._trackers.items()
-            for track in [*tracker.tracks, *self._faint_tracks(band, tracker.tracks)]
-        ]
-        columns = np.array(rows, float).reshape(-1, 8).T
-        frequency, start, end, amplitude, prominence = columns[:5]
-        n_channels, strongest, clearest = columns[5:].astype(int)
-        names = np.array(self._channels.names)
-        R, z = self._channels.positions[:, strongest]
-        modes = xr.Dataset(
-            {
-                "frequency": ("mode", frequency, {"units": "Hz"}),
-                "start": ("mode", start, {"units": "s"}),
-                "end": ("mode", end, {"units": "s"}),
-                "amplitude": ("mode", amplitude, {"units": unit}),
-                "prominence": ("mode", prominence, {"units": "dB"}),
-                "n_channels": ("mode", n_channels),
-            },
-            {
-                "channel": ("mode", names[strongest]),
-                "clearest": ("mode", names[clearest]),
-                "R": ("mode", R, {"units": "m"}),
-                "z": ("mode", z, {"units": "m"}),
-            },
-        )
-        return modes.isel(mode=np.argsort(-amplitude, kind="stable"))
-
-    def _faint_tracks(self, band: range, known: list[Track]) -> Iterator[Track]:
-        """Yield the steady lines that show only in the mean over all the chunks."""
-        if len(self._good_chunks) < 2:
-            return
-        # Only channels that were good for most of the time count, so that one number of segments
-        # serves for all of them.
-        min_effective = self._n_effective.max() / 2
-        counts = np.where(self._n_effective >= min_effective, self._n_effective, np.nan)
-        mean = self._power_sum / counts[:, None]
-        tracker = Tracker(len(mean))
-        tracker.add(self._good_chunks[0], self._peaks(mean, band, min_effective))
-        for track in tracker.tracks:
-            if not any(other.covers(track.last_bin, self._segmenting.lobe) for other in known):
-                track.last_chunk = self._good_chunks[-1]
-                yield track
-
-    def _peaks(self, power: Floats, band: range, n_effective: float) -> Peaks:
-        unfiltered = power[:, band] / self._power_gain[band]
-        return Peaks.find(unfiltered, n_effective, self._segmenting.lobe)
+    modes: list[Mode]
+    unit: str
+    source: Literal["samples", "summary"]
+    remarks: list[str] = []
 
 
-def _pass_bands(power_gain: Floats, lobe: int) -> list[range]:
-    """Return the ranges of bins that pass the filters and are wide enough to have a background."""
-    is_passed = power_gain >= MIN_POWER_GAIN * power_gain.max()
-    # Zero frequency, which the detrending empties, and the Nyquist frequency are not searched.
-    is_passed[[0, -1]] = False
-    edges = np.flatnonzero(np.diff(is_passed, prepend=False, append=False)).reshape(-1, 2)
-    return [range(start, stop) for start, stop in edges if stop - start > BACKGROUND_LOBES * lobe]
+def select_modes(found: ModeList, time_s: Interval | None, band_hz: Interval | None) -> list[int]:
+    """Return the numbers of the modes that were in a band at some time in a window. None is all."""
+    low, high = band_hz or (0, np.inf)
+    ranges = (mode.range_hz(time_s) for mode in found.modes)
+    return [i for i, hz in enumerate(ranges) if hz and hz[0] <= high and low <= hz[1]]
+
+
+def describe_mode(
+    points: Points, pattern: Pattern, locking: Locking | None, names: list[str], label: Label
+) -> Mode:
+    """Return a mode, given its track's points. `locking` is measured in its clearest channel."""
+    clearest = clearest_channel(points, pattern)
+    amplitudes = np.nan_to_num(pattern.amplitude) * pattern.stands_out
+    strongest = int(np.argmax(amplitudes)) if amplitudes.any() else clearest
+    # Each point is from the channel that showed it best, so its amplitude must be converted.
+    gains = np.divide(amplitudes[strongest], amplitudes, np.ones(len(names)), where=amplitudes > 0)
+    points = points.copy()
+    points["amplitude"] *= gains[points["channel"]]
+    start = points["time"][0] - points["step"][0] / 2
+    end = points["time"][-1] + points["step"][-1] / 2
+    track = smooth(points[points["time"] < locking.time[0]] if locking else points)
+    columns = np.array([track[name] for name in ("time", "frequency", "error", "amplitude")])
+    if locking:
+        end = locking.locked_at
+        swings = [locking.time, locking.frequency, locking.frequency / 10, locking.amplitude]
+        tail = np.column_stack([swings, [end, 0, 0, locking.amplitude[-1]]])
+        tail[3] *= gains[clearest]
+        columns = np.hstack([columns, tail[:, -MAX_POINTS // 2 + 1 :]])
+    time, frequency, error, amplitude = columns
+    seconds = np.diff([start, *(time[1:] + time[:-1]) / 2, end])
+    typical = _weighted_median(frequency, seconds)
+    return Mode(
+        label=label,
+        frequency=typical,
+        lowest_hz=min(float(np.min(frequency + 2 * error)), typical),
+        highest_hz=max(float(np.max(frequency - 2 * error)), typical),
+        start=float(start),
+        end=float(end),
+        locked_at=float(end) if locking else None,
+        amplitude=float(np.sqrt(np.average(amplitude**2, weights=seconds))),
+        prominence=float(10 * np.log10(np.average(track["prominence"], weights=track["step"]))),
+        n_channels=max(int(pattern.stands_out.sum()), 1),
+        channel=names[strongest],
+        clearest=names[clearest],
+        track=Track(*columns.tolist()),
+    )
+
+
+def clearest_channel(points: Points, pattern: Pattern) -> int:
+    """Return the channel in which a track stands highest above the background."""
+    if pattern.stands_out.any():
+        return int(np.nanargmax(pattern.prominence))
+    return int(points["channel"][np.argmax(points["prominence"])])
+
+
+def _weighted_median(values: Floats, weights: Floats) -> float:
+    order = np.argsort(values)
+    middles = np.cumsum(weights[order]) - weights[order] / 2
+    return float(np.interp(weights.sum() / 2, middles, values[order]))
+
+
+def labelled_and_ordered(modes: list[Mode]) -> list[Mode]:
+    """Label the harmonics among the modes, and return them all in the order of a `ModeList`.
+
+    The pieces of one faint harmonic, or of one line of pick-up, become one entry.
+    """
+    modes = sorted(modes, key=lambda mode: mode.frequency)
+    multiples = [
+        [(i, n) for i, other in enumerate(modes) if (n := _multiple(mode, other))] for mode in modes
+    ]
+    groups: dict[tuple[Label, int, int], list[Mode]] = {}
+    lines: list[Mode] = []
+    for number, (mode, options) in enumerate(zip(modes, multiples, strict=True)):
+        base, multiple = max(options, key=lambda each: each[1], default=(number, 1))
+        if mode.label == "pickup" or modes[base].label == "pickup":
+            if not lines or mode.frequency - lines[-1].frequency > SAME_PICKUP * mode.frequency:
+                lines.append(mode)
+            groups.setdefault(("pickup", len(lines), 1), []).append(mode)
+        else:
+            groups.setdefault(("harmonic" if options else "mode", base, multiple), []).append(mode)
+    labelled = [_as_one(parts, label) for (label, _, _), parts in groups.items()]
+    return sorted(labelled, key=lambda mode: (get_args(Label).index(mode.label), -mode.amplitude))
+
+
+def _as_one(parts: list[Mode], label: Label) -> Mode:
+    """Return one entry for the pieces of a line. It has the place and size of the longest."""
+    longest = max(parts, key=lambda part: part.end - part.start)
+    mode = replace(longest, label=label, locked_at=longest.locked_at if label == "mode" else None)
+    if len(parts) == 1:
+        return mode
+    columns = np.hstack([astuple(part.track) for part in parts])
+    columns = columns[:, np.unique(columns[0], return_index=True)[1]]
+    return replace(
+        mode,
+        lowest_hz=min(part.lowest_hz for part in parts),
+        highest_hz=max(part.highest_hz for part in parts),
+        start=min(part.start for part in parts),
+        end=max(part.end for part in parts),
+        track=Track(*columns[:, :: -(-columns.shape[1] // MAX_POINTS)].tolist()),
+    )
+
+
+def _multiple(mode: Mode, fundamental: Mode) -> int | None:
+    """Return the multiple of another's frequency that a mode keeps to, if it does."""
+    life = mode.end - mode.start
+    start, end = max(mode.start, fundamental.start), min(mode.end, fundamental.end)
+    if end - start < HARMONIC_SHARE * life or mode.highest_hz < 1.5 * fundamental.lowest_hz:
+        return None
+    # A harmonic that shows only briefly is a faint one. Any other burst is there by chance.
+    is_brief = life < (fundamental.end - fundamental.start) / 4
+    if is_brief and (fundamental.label == "pickup" or mode.amplitude > fundamental.amplitude / 3):
+        return None
+    time, hz, error, _ = np.array(astuple(mode.track))
+    base = fundamental.track
+    base_hz = np.interp(time, base.time, base.frequency)
+    base_error = np.interp(time, base.time, base.frequency_error)
+    is_used = (start <= time) & (time <= end) & (base_hz > 0)
+    if not is_used.any():
+        return None
+    multiple = round(np.median(hz[is_used] / base_hz[is_used]))
+    apart = (hz - multiple * base_hz)[is_used]
+    error = np.hypot(error, multiple * base_error)[is_used]
+    tolerance = HARMONIC_TOLERANCE * hz[is_used].mean()
+    follows = np.mean(np.abs(apart) <= tolerance + 3 * error) >= HARMONIC_SHARE
+    is_centred = abs(np.median(apart)) <= tolerance + 3 * np.median(error) / np.sqrt(len(apart))
+    return multiple if 2 <= multiple <= MAX_HARMONIC and follows and is_centred else None

@@ -15,10 +15,11 @@ import numpy as np
 
 from delta.errors import InputError, StoreError, suggest
 from delta.model.channels import PairRule, Selection
-from delta.results.arguments import Range, Steps, StftChanges, Windows, validate_ranges
+from delta.results.arguments import Range, Steps, StftChanges, Windows
 from delta.results.health import RunHealth
 from delta.results.run_averages import AverageMethods
 from delta.results.run_events import EventMethods
+from delta.results.run_modes import ModeMethods
 from delta.results.run_samples import SampleMethods
 from delta.results.snapshot import RunSnapshot
 from delta.storage import Store, is_run_folder, store_at
@@ -29,7 +30,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 
-class Run(SampleMethods, AverageMethods, EventMethods):
+class Run(SampleMethods, AverageMethods, ModeMethods, EventMethods):
     """The stored results of one shot. Get one from `delta.open_run`.
 
     ``run[name]`` gives the result of an analysis, and iterating gives the analyses' names. The
@@ -277,52 +278,6 @@ class Run(SampleMethods, AverageMethods, EventMethods):
         stored = self[analysis].isel(pair=swapped_rows[0]).load()
         swapped = stored.copy(data=output.swapped(stored.to_numpy()))
         return swapped.assign_coords(ref=channels.names[ref_index], cmp=channels.names[cmp_index])
-
-    def modes(self, time_s: Range = None, band_hz: Range = None) -> "xr.Dataset":
-        """List the modes: the narrow lines in the summary's auto-power, the strongest first.
-
-        A line must exceed the running median over frequency by a factor of 1.5, and by enough that
-        about one search in a hundred finds a false mode in noise. Harmonics and electrical pick-up
-        are listed too, but broad turbulence is not.
-
-        Parameters
-        ----------
-        time_s : (float, float), optional
-            The time window (from, to) in s, by default the whole run. It takes the whole chunks
-            whose centres lie in it, or failing that those that it touches.
-        band_hz : (float, float), optional
-            Only modes whose frequency is in this band (from, to), in Hz, are listed.
-
-        Returns
-        -------
-        xarray.Dataset
-            These values along the dimension `mode`:
-
-            - `frequency` in Hz: the line's centre, finer than a bin, as a mean over its life.
-            - `start` and `end` in s, in whole chunks.
-            - `channel`, where the mode is strongest, with its `R` and `z` in m.
-            - `amplitude` in that channel, in the preprocessed signal's unit. It is that of a sine
-              with the line's mean power above the background.
-            - `prominence` in dB above the background, in the channel `clearest`, where it is
-              greatest.
-            - `n_channels`, the number of channels in which the line stands out.
-
-        Warns
-        -----
-        UserWarning
-            If the window lies over missing chunks, or if the run's filters pass too few frequencies
-            to tell a line from its background.
-
-        Examples
-        --------
-        >>> strongest = run.modes().isel(mode=0)
-        >>> round(strongest.frequency.item(), -2), round(strongest.amplitude.item(), 2)
-        (11700.0, 0.02)
-        """
-        from delta.results.averages.auto_power import find_modes
-
-        windows = validate_ranges(time_s, band_hz)
-        return find_modes(self._refresh().with_arrays(), *windows)
 
     def export(
         self,

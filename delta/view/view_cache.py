@@ -4,15 +4,17 @@ import threading
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
+from dataclasses import replace
+from itertools import takewhile
 from typing import Any, TypeVar
 
 import numpy as np
 import xarray as xr
 
 from delta.analysis.summary import POWER
-from delta.physics.modes import ModeSearch
-from delta.results.averages.auto_power import new_mode_search, search_chunks
+from delta.physics.mode_datasets import modes_dataset
 from delta.results.health import RunHealth
+from delta.results.modes.search import ModeSearch
 from delta.results.snapshot import RunSnapshot
 from delta.storage.record import State
 from delta.view.panels import Floats
@@ -36,9 +38,7 @@ class ViewCache:
     def __init__(self) -> None:
         self._mean_power: dict[Hashable, Floats] = {}
         self._search_lock = threading.Lock()
-        self._search: ModeSearch | None = None
-        self._searched_revisions: list[Hashable] = []
-        self._n_chunks_expected = 0
+        self._search = ModeSearch()
         self._results: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
         self._results_lock = threading.Lock()
         self._health: tuple[State, RunHealth, float] | None = None
@@ -100,38 +100,15 @@ class ViewCache:
 
         The result's attribute `is_partial` is true if `max_new_chunks` left some unsearched.
         """
-        n_chunks = snapshot.record.n_chunks
-        chunks = [i for i in range(n_chunks) if snapshot.has(snapshot.summary[POWER], i)]
         if is_running:
-            # Chunks finish in any order, but they must be searched in rising order.
-            pending = (i for i in range(n_chunks) if i not in snapshot.entries)
-            first_pending = next(pending, n_chunks)
-            chunks = [chunk for chunk in chunks if chunk < first_pending]
-            if snapshot.timebase.is_live:
-                # The threshold depends on the number of chunks, and a new one restarts the search.
-                # Rounding up to a power of two makes that rare.
-                n_chunks = 2 ** n_chunks.bit_length()
-        revisions = [snapshot.revision(chunk) for chunk in chunks]
-
+            # Chunks finish in any order, and one that is late must not break a mode in two.
+            chunks = range(snapshot.record.n_chunks)
+            finished = takewhile(snapshot.entries.__contains__, chunks)
+            snapshot = replace(snapshot, entries={i: snapshot.entries[i] for i in finished})
         with self._search_lock:
-            # The search is put back only on success, since one that fails midway is of no use.
-            search = self._search
-            self._search = None
-            if search is None or not self._can_continue(revisions, n_chunks):
-                search = new_mode_search(snapshot, n_chunks)
-                self._searched_revisions = []
-                self._n_chunks_expected = n_chunks
-            new_chunks = chunks[len(self._searched_revisions) :][:max_new_chunks]
-            search_chunks(search, snapshot, new_chunks)
-            self._search = search
-            self._searched_revisions += map(snapshot.revision, new_chunks)
-            modes = search.modes(snapshot.timebase, snapshot.signal_unit)
-            return modes.assign_attrs(is_partial=len(self._searched_revisions) < len(chunks))
-
-    def _can_continue(self, revisions: list[Hashable], n_chunks: int) -> bool:
-        """Return whether the search so far has the same threshold and began with these chunks."""
-        in_both = zip(revisions, self._searched_revisions, strict=False)
-        return n_chunks == self._n_chunks_expected and all(new == old for new, old in in_both)
+            found = self._search.update(snapshot, max_new_chunks)
+            is_partial = self._search.is_partial
+        return modes_dataset(found, snapshot.channels).assign_attrs(is_partial=is_partial)
 
 
 def _size_of(result: Any) -> int:

@@ -1,0 +1,1 @@
+"""Reads what the search for modes needs from a stored run."""

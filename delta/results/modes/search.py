@@ -1,0 +1,150 @@
+"""Finds all the modes of a run, one block of chunks at a time."""
+
+from collections.abc import Hashable
+from functools import partial
+from math import ceil
+from typing import NamedTuple
+
+import numpy as np
+
+from delta.physics.modes import Mode, ModeList, labelled_and_ordered
+from delta.physics.octaves import LONGEST_SEGMENT
+from delta.physics.peaks import Points, joined
+from delta.physics.ridge_search import MIN_SCORE, ridges_of_lines, strong
+from delta.physics.ridges import without_blurred_bursts, without_smeared_sweeps
+from delta.physics.tracks import merge_ridges
+from delta.results.modes.measurement import locking_span, measure_mode
+from delta.results.modes.reader import ModeReader
+from delta.results.parallel import map_in_threads
+from delta.results.snapshot import RunSnapshot
+
+# A block has about this many samples of each channel, or one chunk if that is longer.
+BLOCK_SAMPLES = 80_000
+# A block's samples are read for this many channels at most, or for more if it is short.
+MAX_CHANNELS = 12
+# Ridges are followed this many steps beyond their block, so that those of two blocks overlap.
+OVERLAP_STEPS = 16
+LABEL = "finding modes"
+NARROW_BAND = (
+    "too few frequencies pass the filters to tell a mode from its background: "
+    "widen the pass band, or raise stft.nfft"
+)
+
+
+class _Block(NamedTuple):
+    """Some chunks of one stretch, and those with the margins that are read with them."""
+
+    chunks: range
+    with_margins: range
+    revisions: tuple[Hashable, ...]
+
+
+class _Finds(NamedTuple):
+    """What a block shows: its ridges, and the lines in its chunks, which are yet to be linked."""
+
+    ridges: list[Points]
+    lines: Points
+
+
+def find_modes(snapshot: RunSnapshot) -> ModeList:
+    """Return all the modes of a run, with their tracks."""
+    return ModeSearch().update(snapshot)
+
+
+class ModeSearch:
+    """A search for the modes of one run, which does not repeat its work as the run grows.
+
+    Attributes
+    ----------
+    is_partial
+        Whether the last `update` left some chunks unsearched.
+    """
+
+    def __init__(self) -> None:
+        self.is_partial = False
+        self._finds: dict[_Block, _Finds] = {}
+        self._modes: dict[Hashable, Mode | None] = {}
+
+    def update(self, snapshot: RunSnapshot, max_new_chunks: int | None = None) -> ModeList:
+        """Search the chunks that are new, or about `max_new_chunks` of them, and list all modes."""
+        reader = ModeReader(snapshot)
+        remarks = [] if reader.search.bands else [NARROW_BAND]
+        blocks = {part: _blocks(reader, part) for part in reader.stretches if not remarks}
+        every_block = [block for each in blocks.values() for block in each]
+        self._finds = {block: self._finds[block] for block in every_block if block in self._finds}
+        new = [block for block in every_block if block not in self._finds]
+        before = np.cumsum([0, *(len(block.chunks) for block in new)])
+        due = [
+            block for block, n in zip(new, before, strict=False) if n < (max_new_chunks or np.inf)
+        ]
+        self.is_partial = len(due) < len(new)
+        finds = map_in_threads(partial(_search_block, reader), due, LABEL)
+        self._finds.update(zip(due, finds, strict=True))
+
+        tracks = {
+            # A track is measured again if it changes, or if the chunks that follow it do.
+            (points.tobytes(), locking_span(reader, stretch, points)): (stretch, points)
+            for stretch, each in blocks.items()
+            for points in _tracks([self._finds[block] for block in each if block in self._finds])
+        }
+        unknown = [key for key in tracks if key not in self._modes]
+        measured = map_in_threads(lambda key: measure_mode(reader, *tracks[key]), unknown, LABEL)
+        self._modes.update(zip(unknown, measured, strict=True))
+        self._modes = {key: self._modes[key] for key in tracks}
+        modes = labelled_and_ordered([mode for mode in self._modes.values() if mode])
+        source = "samples" if reader.has_samples else "summary"
+        return ModeList(modes, snapshot.signal_unit, source, remarks)
+
+
+def _blocks(reader: ModeReader, stretch: range) -> list[_Block]:
+    chunk_size = reader.snapshot.timebase.chunk_size
+    length = ceil(BLOCK_SAMPLES / chunk_size)
+    margin = ceil(LONGEST_SEGMENT / chunk_size)
+    blocks = []
+    for first in range(0, len(stretch), length):
+        wide = stretch[max(first - margin, 0) : first + length + margin]
+        revisions = tuple(map(reader.snapshot.revision, wide))
+        blocks.append(_Block(stretch[first : first + length], wide, revisions))
+    return blocks
+
+
+def _search_block(reader: ModeReader, block: _Block) -> _Finds:
+    search = reader.search
+    spectra = reader.spectra(block.with_margins)
+    own = [block.with_margins.index(chunk) for chunk in block.chunks]
+    lines = joined([search.lines(spectra, i) for i in own])
+    faint = search.faint_lines(spectra, slice(own[0], own[-1] + 1)) if len(own) > 1 else lines[:0]
+    ridges: list[Points] = []
+    if reader.has_samples:
+        core = reader.span(block.chunks)
+        start_s, end_s = core.start_s, core.end_s(reader.fs)
+        margin_s = LONGEST_SEGMENT / reader.fs
+        span = reader.span(block.with_margins).between(
+            start_s - margin_s, end_s + margin_s, reader.fs
+        )
+        count = MAX_CHANNELS * max(BLOCK_SAMPLES // span.n_samples, 1)
+        channels = search.channels_to_read(spectra, joined([lines, faint]), count)
+        if len(channels):
+            signal = reader.signal(span, channels)
+            ridges = search.ridges_in_samples(signal, reader.fs, span.start_s, channels, spectra)
+        lines = without_smeared_sweeps(
+            without_blurred_bursts(lines, strong(ridges)), strong(ridges)
+        )
+        ridges = [part for ridge in ridges if len(part := _within(ridge, start_s, end_s))]
+    finer = ridges + ridges_of_lines(lines)
+    faint = without_smeared_sweeps(faint[np.argsort(faint["time"])], finer)
+    faint = without_blurred_bursts(faint, strong(finer))
+    return _Finds(ridges + [faint[i : i + 1] for i in range(len(faint))], lines)
+
+
+def _within(ridge: Points, start_s: float, end_s: float) -> Points:
+    overlap_s = OVERLAP_STEPS * ridge["step"][0]
+    first, stop = np.searchsorted(ridge["time"], [start_s - overlap_s, end_s + overlap_s])
+    return ridge[first:stop]
+
+
+def _tracks(finds: list[_Finds]) -> list[Points]:
+    """Return the points of each track in the successive blocks of one stretch."""
+    ridges = [ridge for each in finds for ridge in each.ridges]
+    ridges += ridges_of_lines(joined([each.lines for each in finds]))
+    return merge_ridges(ridges, MIN_SCORE)
