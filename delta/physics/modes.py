@@ -94,9 +94,17 @@ def select_modes(found: ModeList, time_s: Interval | None, band_hz: Interval | N
 
 
 def describe_mode(
-    points: Points, pattern: Pattern, locking: Locking | None, names: list[str], label: Label
+    points: Points,
+    pattern: Pattern,
+    locking: Locking | None,
+    names: list[str],
+    label: Label,
+    recorded_s: Interval,
 ) -> Mode:
-    """Return a mode, given its track's points. `locking` is measured in its clearest channel."""
+    """Return a mode, given its track's points. `locking` is measured in its clearest channel.
+
+    `recorded_s` is the unbroken part of the recording in which the mode lies.
+    """
     clearest = clearest_channel(points, pattern)
     amplitudes = np.nan_to_num(pattern.amplitude) * pattern.stands_out
     strongest = int(np.argmax(amplitudes)) if amplitudes.any() else clearest
@@ -106,6 +114,11 @@ def describe_mode(
     points["amplitude"] *= gains[points["channel"]]
     start = points["time"][0] - points["step"][0] / 2
     end = points["time"][-1] + points["step"][-1] / 2
+    # No spectrum is centred on an end of the recording.
+    if start - recorded_s[0] < points["window"][0] - points["step"][0] / 2:
+        start = recorded_s[0]
+    if recorded_s[1] - end < points["window"][-1] - points["step"][-1] / 4:
+        end = recorded_s[1]
     track = smooth(points[points["time"] < locking.time[0]] if locking else points)
     columns = np.array([track[name] for name in ("time", "frequency", "error", "amplitude")])
     if locking:
@@ -116,7 +129,7 @@ def describe_mode(
         columns = np.hstack([columns, tail[:, -MAX_POINTS // 2 + 1 :]])
     time, frequency, error, amplitude = columns
     seconds = np.diff([start, *(time[1:] + time[:-1]) / 2, end])
-    typical = _weighted_median(frequency, seconds)
+    typical = _weighted_median(frequency, seconds * amplitude**2)
     return Mode(
         label=label,
         frequency=typical,
@@ -186,6 +199,11 @@ def _as_one(parts: list[Mode], label: Label) -> Mode:
         end=max(part.end for part in parts),
         track=Track(*columns[:, :: -(-columns.shape[1] // MAX_POINTS)].tolist()),
     )
+
+
+def is_harmonic(mode: Mode, others: list[Mode]) -> bool:
+    """Return whether a mode is a harmonic of any of the others."""
+    return any(_multiple(mode, other) for other in others)
 
 
 def _multiple(mode: Mode, fundamental: Mode) -> int | None:

@@ -69,8 +69,9 @@ def demodulate(signal: Floats, turns: Floats, length: int) -> Complex:
     kernel = carrier * (shifts * 2 * window[:, None] / window.sum())
     kernel -= kernel.sum(axis=1, keepdims=True) * window[:, None] / window.sum()  # Ignore the mean.
     segments = signal[:, : n_segments * length].reshape(len(signal), n_segments, length)
-    parts = segments.transpose(1, 0, 2) @ kernel.view(float).astype(signal.dtype)
-    return parts.astype(float).view(complex).transpose(1, 0, 2)
+    # A matrix product would wake the threads of BLAS, which then spin.
+    rows = np.ascontiguousarray(kernel.view(float).transpose(0, 2, 1), signal.dtype)
+    return np.einsum("cst,sot->cso", segments, rows).astype(float, order="C").view(complex)
 
 
 def pattern_of_amplitudes(amplitudes: Complex) -> Pattern:
@@ -136,7 +137,7 @@ def pattern_of_spectra(
     return Pattern(amplitude, prominence, n_effective, bool(is_in_phase))
 
 
-def is_made_by_crashes(signal: Floats, turns: Floats) -> bool:
+def is_made_by_steps(signal: Floats, turns: Floats) -> bool:
     """Return whether a line in one channel's signal vanishes once its sudden steps are removed.
 
     Crashes that repeat make lines too, at their rate and its multiples.

@@ -28,6 +28,8 @@ MIN_SCORE = 14.0
 WEAK_SCORE = 4.0
 # The number of points that noise gives in one mean spectrum of all the channels, on average.
 POINTS_BY_CHANCE = 0.1
+# A line that is this many standard deviations high is found in every chunk that has it.
+CLEAR_LINE = 12.0
 MAX_CHUNKS_MISSED = 2
 MAX_SEGMENTS_MISSED = 6
 # A channel's samples are worth reading if its power rises by this many standard deviations.
@@ -106,6 +108,8 @@ class RidgeSearch:
         with np.errstate(invalid="ignore"):
             mean = np.einsum("tc,tcb->cb", weights / weights.sum(axis=0), power)
         points = self._peaks(mean, counts[is_good.any(axis=0)].min())
+        # A higher line shows in single chunks, which tell its times better.
+        points = points[(points["prominence"] - 1) * np.sqrt(n_effective.max()) < CLEAR_LINE]
         for point in points:
             peak = power[:, point["channel"], round(point["frequency"] / self.bin_hz)]
             background = np.sum(peak * weights[:, point["channel"]]) / point["prominence"]

@@ -58,7 +58,7 @@ def link(points: Points, max_missed: int) -> list[Points]:
     for fragment in _fragments(spectra, centres):
         head = end_of(fragment[:SLOPE_POINTS])
         active = {
-            i: end for i, end in active.items() if head.spectrum - end.spectrum < max_missed + 2
+            i: end for i, end in active.items() if head.spectrum - end.spectrum <= max_missed + 1
         }
         misfits = [
             (end.misfit(head), i) for i, end in active.items() if end.spectrum < head.spectrum

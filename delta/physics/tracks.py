@@ -195,8 +195,13 @@ def _refine(points: Points, ridge: Points) -> None:
     def along(name: str) -> Floats:
         return np.interp(part["time"], ridge["time"], ridge[name])
 
-    is_better = (along("prominence") > part["prominence"]) & (part["window"] < window)
-    is_faint = is_better & (part["prominence"] < CLEAR_PROMINENCE)
+    # Single points are not compared, because keeping only the high ones would bias the amplitude.
+    sums = np.append(0, np.cumsum(part["prominence"]))
+    reach = max(2 * window, 8 * part["window"].min())
+    before, after = np.searchsorted(part["time"], [part["time"] - reach, part["time"] + reach])
+    usual = (sums[after] - sums[before]) / (after - before)
+    is_better = (along("prominence") > usual) & (part["window"] < window)
+    is_faint = is_better & (usual < CLEAR_PROMINENCE)
     nearest = np.searchsorted(ridge["time"], part["time"][is_faint])
     for name in ("amplitude", "channel"):
         part[name][is_faint] = ridge[name][nearest]

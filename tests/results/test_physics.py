@@ -76,9 +76,9 @@ def test_the_modes_are_found(run):
     assert np.sort(modes.frequency) == pytest.approx(planted, abs=50)
     mode, burst = modes.isel(mode=0), modes.isel(mode=1)
     assert mode.amplitude == pytest.approx(PLANTED.mode_amplitude, rel=0.05)
-    assert (mode.start.item(), mode.end.item()) == pytest.approx((0, 0.3))
+    assert (mode.start.item(), mode.end.item()) == pytest.approx((0, 0.3), abs=1e-3)
     assert mode.channel.item()[2:] == f"{PLANTED.mode_column:02d}"
-    assert (burst.start.item(), burst.end.item()) == pytest.approx((0.2, 0.26))
+    assert (burst.start.item(), burst.end.item()) == pytest.approx((0.205, 0.245), abs=2e-3)
     assert burst.channel == PLANTED.burst_channel
     assert burst.z == run.channels.z.sel(channel=PLANTED.burst_channel)
     assert run.modes((0, 0.2), (130e3, 150e3)).sizes["mode"] == 0

@@ -1,5 +1,7 @@
 """Reads a run around one track, to find where the mode is, whether it is pick-up, and its end."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from delta.analysis.summary import CROSS
@@ -29,15 +31,32 @@ MAX_FOLLOWED_SAMPLES = 2_000_000
 STEADY = 0.01
 
 
-def measure_mode(reader: ModeReader, stretch: range, points: Points) -> Mode | None:
-    """Return the mode that has a track with these points, or None if crashes made the track."""
+class Measured(NamedTuple):
+    """A mode, and whether it consists of sudden steps, as crashes and some harmonics do."""
+
+    mode: Mode
+    is_steps: bool
+
+
+def measure_mode(reader: ModeReader, stretch: range, points: Points) -> Measured:
+    """Return the mode that has a track with these points."""
     track = smooth(points)
     visits = _visits(reader, stretch, points)
-    read_pattern = _pattern_in_samples if reader.has_samples else _pattern_in_summary
-    pattern = read_pattern(reader, visits, track)
-    clearest = clearest_channel(points, pattern)
-    if reader.has_samples and _is_made_by_crashes(reader, visits, track, clearest):
-        return None
+    is_steps = False
+    if reader.has_samples:
+        signals = [
+            (reader.signal(span, reader.all_channels), _turns(reader, span, track))
+            for span in visits
+        ]
+        length = _segment_length(reader, visits, track)
+        amplitudes = [patterns.demodulate(signal, turns, length) for signal, turns in signals]
+        pattern = patterns.pattern_of_amplitudes(np.concatenate(amplitudes, axis=1))
+        clearest = clearest_channel(points, pattern)
+        verdicts = [patterns.is_made_by_steps(signal[clearest], turns) for signal, turns in signals]
+        is_steps = sum(verdicts) > len(verdicts) / 2
+    else:
+        pattern = _pattern_in_summary(reader, visits, track)
+        clearest = clearest_channel(points, pattern)
     spread = np.abs(track["frequency"] - np.median(track["frequency"])) - 3 * track["error"]
     is_steady = np.quantile(spread, 0.75) < STEADY * np.median(track["frequency"])
     label: Label = "mode"
@@ -46,7 +65,9 @@ def measure_mode(reader: ModeReader, stretch: range, points: Points) -> Mode | N
     ):
         label = "pickup"
     locking = _locking(reader, locking_span(reader, stretch, points), track, clearest)
-    return describe_mode(points, pattern, locking, reader.snapshot.channels.names, label)
+    names = reader.snapshot.channels.names
+    mode = describe_mode(points, pattern, locking, names, label, reader.snapshot.span_s(stretch))
+    return Measured(mode, is_steps)
 
 
 def _visits(reader: ModeReader, stretch: range, points: Points) -> list[Span]:
@@ -77,24 +98,13 @@ def _segment_length(reader: ModeReader, visits: list[Span], track: Points) -> in
     return shortest // max(int(shortest / wanted), 1)
 
 
-def _pattern_in_samples(reader: ModeReader, visits: list[Span], track: Points) -> Pattern:
-    length = _segment_length(reader, visits, track)
-    amplitudes = [
-        patterns.demodulate(
-            reader.signal(span, reader.all_channels), _turns(reader, span, track), length
-        )
-        for span in visits
-    ]
-    return patterns.pattern_of_amplitudes(np.concatenate(amplitudes, axis=1))
-
-
 def _pattern_in_summary(reader: ModeReader, visits: list[Span], track: Points) -> Pattern:
     snapshot, search = reader.snapshot, reader.search
     lobe = search.segmenting.lobe
     chunks = sorted({chunk for span in visits for chunk in reader.chunks_of(span)})
     spectra = reader.spectra(chunks)
     output = snapshot.summary.get(CROSS)
-    pairs = np.array([output.ref, output.cmp] if output else [[], []], int)
+    pairs = np.array(output.row_channels() if output else [[], []], int)
     powers, crosses = [], []
     for i, chunk in enumerate(chunks):
         hz = np.interp(
@@ -119,25 +129,13 @@ def _pattern_in_summary(reader: ModeReader, visits: list[Span], track: Points) -
     )
 
 
-def _is_made_by_crashes(
-    reader: ModeReader, visits: list[Span], track: Points, channel: int
-) -> bool:
-    signals = [(reader.signal(span, np.array([channel]))[0], span) for span in visits]
-    verdicts = [
-        patterns.is_made_by_crashes(signal, _turns(reader, span, track))
-        for signal, span in signals
-        if np.isfinite(signal).all()
-    ]
-    return sum(verdicts) > len(verdicts) / 2
-
-
 def _is_there_without_plasma(
     reader: ModeReader, visits: list[Span], track: Points, pattern: Pattern
 ) -> bool:
     """Return whether the channels that show a line have it about as strongly with no plasma."""
     channels = np.flatnonzero(pattern.stands_out)
     chunk = reader.chunk_without_plasma
-    if chunk is None or not len(channels):
+    if chunk is None or not len(channels) or track["step"].sum() < VISIT_SAMPLES / reader.fs:
         return False
     span = reader.span(range(chunk, chunk + 1))
     span = Span(span.first_sample, min(span.n_samples, 2 * VISIT_SAMPLES), span.start_s)

@@ -7,13 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from delta.physics.modes import Mode, ModeList, labelled_and_ordered
+from delta.physics.modes import ModeList, is_harmonic, labelled_and_ordered
 from delta.physics.octaves import LONGEST_SEGMENT
 from delta.physics.peaks import Points, joined
 from delta.physics.ridge_search import MIN_SCORE, ridges_of_lines, strong
 from delta.physics.ridges import without_blurred_bursts, without_smeared_sweeps
 from delta.physics.tracks import merge_ridges
-from delta.results.modes.measurement import locking_span, measure_mode
+from delta.results.modes.measurement import Measured, locking_span, measure_mode
 from delta.results.modes.reader import ModeReader
 from delta.results.parallel import map_in_threads
 from delta.results.snapshot import RunSnapshot
@@ -63,7 +63,7 @@ class ModeSearch:
     def __init__(self) -> None:
         self.is_partial = False
         self._finds: dict[_Block, _Finds] = {}
-        self._modes: dict[Hashable, Mode | None] = {}
+        self._modes: dict[Hashable, Measured] = {}
 
     def update(self, snapshot: RunSnapshot, max_new_chunks: int | None = None) -> ModeList:
         """Search the chunks that are new, or about `max_new_chunks` of them, and list all modes."""
@@ -91,7 +91,9 @@ class ModeSearch:
         measured = map_in_threads(lambda key: measure_mode(reader, *tracks[key]), unknown, LABEL)
         self._modes.update(zip(unknown, measured, strict=True))
         self._modes = {key: self._modes[key] for key in tracks}
-        modes = labelled_and_ordered([mode for mode in self._modes.values() if mode])
+        waves = [each.mode for each in self._modes.values() if not each.is_steps]
+        steps = [each.mode for each in self._modes.values() if each.is_steps]
+        modes = labelled_and_ordered(waves + [mode for mode in steps if is_harmonic(mode, waves)])
         source = "samples" if reader.has_samples else "summary"
         return ModeList(modes, snapshot.signal_unit, source, remarks)
 
