@@ -94,7 +94,7 @@ def _first_top(values: Floats, drop: float) -> int:
 
 
 def _noise(signal: Floats, width: int) -> float:
-    """Return the error of a difference of two means of `width` samples, from the scatter of parts."""
+    """Return the error of a difference of two means of `width` samples, from their scatter."""
     part = max(width // 4, 1)
     means = signal[: len(signal) // part * part].reshape(-1, part).mean(axis=1)
     if len(means) < 6:

@@ -71,7 +71,7 @@ class ModeList(Struct, frozen=True):
     Attributes
     ----------
     modes
-        The plasma's modes, then their harmonics, then pick-up. In each group the strongest is first.
+        The plasma's modes, then their harmonics, then pick-up, each by falling amplitude.
     unit
         The unit of the amplitudes.
     source

@@ -1,4 +1,4 @@
-"""Find the ridges in a stretch of a record, from its chunks' spectra and a few channels' samples."""
+"""Find the ridges in some chunks, from their spectra and a few channels' samples."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -140,7 +140,7 @@ class RidgeSearch:
         )
 
     def background(self, spectra: ChunkSpectra, channels: Integers) -> Floats:
-        """Return the usual density of some channels without filters and lines, as (channel, bin)."""
+        """Return the usual density of some channels without their lines, as (channel, bin)."""
         power = spectra.power[:, channels] / np.maximum(self.power_gain, MIN_POWER_GAIN / 2)
         ordered = np.sort(power, axis=0)  # A masked chunk's NaN comes last.
         middle = np.maximum(np.isfinite(power[:, :, 0]).sum(axis=0) - 1, 0) // 2
@@ -206,7 +206,7 @@ class RidgeSearch:
                 ratio = sums[:, :, ::2]
 
     def _reddest(self, spectra: ChunkSpectra) -> int:
-        """Return the best channel for a lasting mode that is too slow to be a line in the spectra."""
+        """Return the best channel for a lasting mode that is too slow to be a line here."""
         lobe = self.segmenting.lobe
         low = spectra.power[:, :, 1 : lobe + 2].sum(axis=2)
         higher = spectra.power[:, :, 2 * lobe + 2 : 2 * lobe + 2 + FLANK_BINS].sum(axis=2)
@@ -217,7 +217,7 @@ class RidgeSearch:
     def ridges_in_samples(
         self, signal: Floats, fs: float, start_s: float, channels: Integers, spectra: ChunkSpectra
     ) -> list[Points]:
-        """Return the ridges in the unfiltered `signal` of some channels, which is (channel, time)."""
+        """Return the ridges in some channels' unfiltered `signal`, which is (channel, time)."""
         if signal.shape[1] < NFFT or not len(channels):
             return []
         # Single precision holds the squares of any signal once it is of order one.

@@ -1,6 +1,7 @@
 """Link the peaks of successive spectra into ridges."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -90,7 +91,7 @@ def _fragments(spectra: np.ndarray, centres: np.ndarray) -> list[list[int]]:
     order = np.argsort(first, kind="stable")
     edges = [0, *(np.flatnonzero(np.diff(first[order])) + 1).tolist(), len(order)]
     indices = order.tolist()
-    return [indices[start:stop] for start, stop in zip(edges, edges[1:], strict=False)]
+    return [indices[start:stop] for start, stop in pairwise(edges)]
 
 
 def without_blurred_bursts(points: Points, finer: list[Points]) -> Points:
@@ -123,7 +124,7 @@ def without_blurred_bursts(points: Points, finer: list[Points]) -> Points:
 
 
 def without_smeared_sweeps(points: Points, finer: list[Points]) -> Points:
-    """Drop the points through which a ridge sweeps within their spectrum, which is too long for it."""
+    """Drop the points whose spectrum is so long that a finer ridge sweeps through them in it."""
     is_smeared = np.zeros(len(points), bool)
     start, end = points["time"] - points["window"] / 2, points["time"] + points["window"] / 2
     for ridge in finer:

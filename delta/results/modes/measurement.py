@@ -1,5 +1,6 @@
 """Reads a run around one track, to find where the mode is, whether it is pick-up, and its end."""
 
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -78,7 +79,7 @@ def _visits(reader: ModeReader, stretch: range, points: Points) -> list[Span]:
     length_s = max(VISIT_SAMPLES / reader.fs, SEGMENT_PERIODS / np.median(points["frequency"]))
     edges = np.linspace(start_s, end_s, int(np.clip((end_s - start_s) / length_s, 1, N_VISITS)) + 1)
     visits = []
-    for first_s, last_s in zip(edges, edges[1:], strict=False):
+    for first_s, last_s in pairwise(edges):
         part = points[(first_s <= points["time"]) & (points["time"] <= last_s)]
         if len(part):
             middle_s = np.average(part["time"], weights=part["step"] * part["amplitude"])
