@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from delta.analysis.screening import Screen, is_masked_for
+from delta.analysis.screening import NOT_FINITE, Screen, is_masked_for
 from delta.analysis.summary import TRACE
 from delta.model.timebase import Span
 from delta.physics.events.trace import Trace
@@ -143,5 +143,5 @@ class TraceReader:
         return [
             self._columns[name]
             for name, reasons in self._snapshot.bad_channels(chunk).items()
-            if is_masked_for(reasons, mask_bad=mask_bad)
+            if NOT_FINITE in reasons or is_masked_for(reasons, mask_bad=mask_bad)
         ]

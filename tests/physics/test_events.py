@@ -113,6 +113,14 @@ def test_a_mode_that_locks_is_no_event(slowing_s, hz):
     check(view.mode(hz * ((0.055 - view.t) / slowing_s).clip(0, 1), 0.08), {})
 
 
+@pytest.mark.parametrize("before_lock_s", [0.001, 0.004, 0.008, 0.013, 0.02])
+def test_a_mode_that_locks_hides_no_event(before_lock_s):
+    view = View(z=ROWS, length_s=0.07)
+    view.mode(3100 * ((0.055 - view.t) / 0.05).clip(0, 1), 0.04)
+    time_s = 0.055 - before_lock_s
+    check(view.sawtooth(time_s).elm(time_s - 0.003), {"sawtooth": time_s, "elm": time_s - 0.003})
+
+
 DISTURBANCES = {
     "ramp up": lambda t: (t / 0.005).clip(0, 1) - 1,
     "ramp down": lambda t: -0.9 * (t / 0.01).clip(0, 1),

@@ -58,7 +58,7 @@ def test_events_are_selected_by_time_and_kind(run):
     assert run.events(kind="elm").sizes["event"] == 4
     assert run.events([(0, 0.02), (0.04, 0.05)], ["elm", "crash"]).sizes["event"] == 2
     assert run.events((0.07, 0.08)).kind.values.tolist() == []
-    with pytest.raises(delta.InputError, match="'elms' is no kind of event.*elm"):
+    with pytest.raises(delta.InputError, match=r"'elms' is no kind of event.*elm"):
         run.events(kind="elms")
     with pytest.raises(delta.InputError, match="outside the shot"):
         run.events((20, 30))

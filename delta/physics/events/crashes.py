@@ -44,7 +44,7 @@ class Crash:
     level
         Each channel's level just before.
     is_witness
-        Whether a channel by itself shows a clear step, and no oscillation that could be taken for one.
+        Whether a channel by itself shows a clear step, which is no swing of an oscillation.
     """
 
     start_s: float

@@ -1,4 +1,4 @@
-"""The averages, maps, images and events of a run, as arrays to export. They are computed in memory."""
+"""The averages, maps, images and events of a run, as arrays to export from memory."""
 
 from dataclasses import dataclass
 from typing import Any
