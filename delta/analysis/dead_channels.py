@@ -72,5 +72,5 @@ def find_frozen(samples: NDArray[Any], is_varying: NDArray[np.bool_]) -> NDArray
 
 def are_few(is_affected: NDArray[np.bool_]) -> bool:
     """Return whether so few of the channels are affected that the fault must be their own."""
-    count = np.count_nonzero(is_affected)
+    count = int(is_affected.sum())
     return count < PLASMA_SHARE * len(is_affected) or count == 1 < len(is_affected)

@@ -115,7 +115,7 @@ def _fit_positions(neighbours: Neighbours, positions: Positions) -> bool:
 
     (dR, dz), (row_dR, row_dz) = steps(neighbours.vertical), steps(neighbours.horizontal)
     is_wrong = np.concatenate([dR > dz, row_dz > row_dR])
-    return 2 * np.count_nonzero(is_wrong) <= len(is_wrong)
+    return 2 * int(is_wrong.sum()) <= len(is_wrong)
 
 
 def _mutually_nearest(along: Positions, across: Positions) -> tuple[NDArray[np.intp], Positions]:
@@ -156,7 +156,7 @@ def _along_line(
     steps = np.array(
         [by_channel[b] - by_channel[a] for a, b in chain if by_channel.keys() >= {a, b}]
     )
-    is_falling = 2 * np.count_nonzero(steps < 0) > len(steps)
+    is_falling = 2 * int((steps < 0).sum()) > len(steps)
     forwards = -steps if is_falling else steps
     if len(steps) and (forwards >= -MAX_SCATTER * np.median(forwards)).all():  # It is in order.
         return [(b, a) for a, b in chain] if is_falling and is_upright else chain

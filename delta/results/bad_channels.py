@@ -144,7 +144,7 @@ def chunks_without_plasma(snapshot: RunSnapshot) -> list[int]:
     }
     n_present = {
         chunk: len(snapshot.channels)
-        - snapshot.record.header.absent_rows(snapshot.entries[chunk].absent_senders).sum()
+        - int(snapshot.record.header.absent_rows(snapshot.entries[chunk].absent_senders).sum())
         for chunk in n_low
     }
     share = {chunk: n_low[chunk] / max(n_present[chunk], 1) for chunk in sorted(n_low)}

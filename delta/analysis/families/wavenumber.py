@@ -64,9 +64,8 @@ class WavenumberBatch(Batch):
         faults = []
         if n_self := np.count_nonzero(analysis.ref == analysis.cmp):
             faults.append(f"a channel paired with itself has no wavenumber ({n_self} left out)")
-        is_vertical, is_horizontal = (
-            _are_neighbours(channels, rule, ref, cmp) for rule in ("vertical", "horizontal")
-        )
+        is_vertical = _are_neighbours(channels, "vertical", ref, cmp)
+        is_horizontal = _are_neighbours(channels, "horizontal", ref, cmp)
         if (is_far := ~(is_vertical | is_horizontal)).any():
             longest = distances[is_used][is_far].max()
             faults.append(
