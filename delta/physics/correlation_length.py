@@ -234,14 +234,17 @@ def _fit_lines(average: Average, lines: dict[str, _Line], is_usable: Mask) -> di
 def _taper(average: Average, line: _Line, is_kept: Mask) -> Floats | None:
     """Return the factor by which its delay lowers each coherence, or None if that is too long."""
     fit = DelayFit(average.bin_hz, average.segmenting, average.shared)
-    slowness = []
-    for i in np.flatnonzero(line.is_near):
-        delay = fit(line.S[i], line.norm[i], is_kept, line.n_effective[i])
-        if delay.reason == TOO_LONG:
-            return None
-        if abs(delay.seconds) > DEVIATIONS * delay.error_s:
-            slowness.append(abs(delay.seconds / line.offsets[i]))
-    segments = abs(line.offsets) * np.mean(slowness or [0]) * average.bin_hz
+    delays = [
+        fit(S, norm, is_kept, n)
+        for S, norm, n in zip(line.S, line.norm, line.n_effective, strict=True)
+    ]
+    if any(delays[i].reason == TOO_LONG for i in np.flatnonzero(line.is_near)):
+        return None
+    delay_s = np.abs([each.seconds for each in delays])
+    # A channel that is too far to show its own delay gets the speed of the others.
+    is_known = np.isfinite(delay_s)
+    slowness = np.median(delay_s[is_known] / abs(line.offsets[is_known])) if is_known.any() else 0
+    segments = np.where(is_known, delay_s, slowness * abs(line.offsets)) * average.bin_hz
     return np.asarray(np.interp(segments, np.linspace(0, 1, len(fit.shared)), fit.shared))
 
 

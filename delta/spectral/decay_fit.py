@@ -21,6 +21,10 @@ MIN_NOISE_SHARE = 0.02
 # The lengths that are tried reach this factor beyond the nearest and the farthest channel.
 LENGTH_MARGIN = 5
 N_LENGTHS = 1000
+# A channel that is this far below the others' curve has an unnoticed fault, and is left out.
+OUTLIER_DEVIATIONS = 4
+MAX_OUTLIERS = 2
+MIN_CHANNELS = 4
 QUANTILES = (0.025, 0.1587, 0.5, 0.8413, 0.975)
 
 
@@ -65,7 +69,7 @@ class Profile:
     n_effective: Floats
     n_bins: float
 
-    def fit(self, intercept: Intercept | None = None) -> Decay:
+    def fit(self, intercept: Intercept | None = None, max_outliers: int = MAX_OUTLIERS) -> Decay:
         """Return the length, given the intercept if another line has measured it.
 
         Every length, shape and scatter on a grid is weighted by its likelihood. So the error also
@@ -81,8 +85,8 @@ class Profile:
         expected = np.clip(self.squared, 0, 1)
         covariance = np.diag((2 * expected + 1 / self.n_effective) / self.n_effective / self.n_bins)
         level = expected.max()
-        likeliest = [np.argmax(SPREAD_PRIOR)]
-        for tried in (likeliest, likeliest, range(len(NOISE_SPREADS))):
+        likeliest = [int(np.argmax(SPREAD_PRIOR))]
+        for tried in (likeliest, likeliest, list(range(len(NOISE_SPREADS)))):
             spreads = NOISE_SPREADS[tried]
             scatter = expected * max(1 - np.sqrt(level), MIN_NOISE_SHARE)
             covariances = [covariance + np.diag((each * scatter) ** 2) for each in spreads]
@@ -98,6 +102,16 @@ class Profile:
             mutual = np.sqrt(level) * np.exp(-(between ** SHAPES[best[1]]))
             covariance = self._covariance(np.sqrt(expected), mutual * np.outer(*[self.taper] * 2))
 
+        scatter = expected * max(1 - np.sqrt(level), MIN_NOISE_SHARE) * NOISE_SPREADS[likeliest]
+        precision = np.linalg.pinv(covariance + np.diag(scatter**2), hermitian=True)
+        deviations = precision @ (self.squared - expected) / np.sqrt(np.diag(precision))
+        if (
+            max_outliers
+            and len(distances) > MIN_CHANNELS
+            and deviations.min() < -OUTLIER_DEVIATIONS
+        ):
+            return self._without(int(np.argmin(deviations))).fit(intercept, max_outliers - 1)
+
         by_length = weight.sum(axis=(0, 1))
         below = np.cumsum(by_length) - by_length / 2
         lowest, lower, middle, upper, highest = np.interp(QUANTILES, below, lengths).tolist()
@@ -106,6 +120,11 @@ class Profile:
         # If two shapes fit, the distribution has long tails, which the error must also cover.
         length_error = max((upper - lower) / 2, (highest - lowest) / 4)
         return Decay(middle, length_error, lowest, highest, Intercept(mean, error))
+
+    def _without(self, channel: int) -> "Profile":
+        arrays = self.offsets, self.squared, self.taper, self.n_effective
+        offsets, squared, taper, n_effective = (np.delete(each, channel) for each in arrays)
+        return Profile(offsets, squared, taper, n_effective, self.n_bins)
 
     def _fit_intercept(
         self, models: Floats, covariance: Floats, prior: Intercept | None

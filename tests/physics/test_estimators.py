@@ -40,10 +40,10 @@ def assert_covered(deviations):
     assert np.mean(deviations < 4) >= 0.99
 
 
-def chirp(n_chunks):
-    """Return a sweep from 42 to 28 kHz, within the first chunk."""
+def chirp(n_chunks, from_hz=42e3):
+    """Return a sweep down by 14 kHz, within the first chunk."""
     t = np.arange(n_chunks * CHUNK_SIZE) / FS
-    return np.sin(np.pi * (t / 0.01).clip(0, 1)) * np.sin(2 * np.pi * (42e3 - 7e5 * t) * t)
+    return np.sin(np.pi * (t / 0.01).clip(0, 1)) * np.sin(2 * np.pi * (from_hz - 7e5 * t) * t)
 
 
 DISTURBANCES = {
@@ -165,6 +165,13 @@ def test_a_length_that_the_channels_cannot_resolve_is_nan(length_m, reason, limi
     assert reason in found.vertical_reason.item()
     if limit_m:
         assert min(limit_m, length_m) < found.vertical_bound < max(limit_m, length_m)
+
+
+def test_one_noisy_channel_does_not_shorten_the_length():
+    samples = turbulence(21, 4, shape=2, noise_rms=0.1)
+    samples[MIDDLE + 2] += noise(1, 4, seed=7)[0]
+    found = correlation_lengths(against(samples, MIDDLE))
+    assert abs(found.vertical - 0.05) < 3 * found.vertical_error < 0.006
 
 
 def test_a_mode_alone_has_no_correlation_length():

@@ -5,7 +5,7 @@ import pytest
 
 import delta
 from tests.physics.spectra import CHUNK_SIZE, FS, SPACING_M
-from tests.physics.test_estimators import turbulence
+from tests.physics.test_estimators import chirp, turbulence
 from tests.support.records import array_source, stored_run
 
 pytestmark = pytest.mark.slow
@@ -81,6 +81,13 @@ def test_a_broad_image_warns_and_a_narrow_one_does_not(run):
     with pytest.warns(UserWarning, match="phase turns across this band.*broadband_coherence"):
         run.images("7", band_hz=(5e3, 35e3))
     assert run.images("7", band_hz=(19e3, 21e3)).phase_turns_in == 0
+
+
+def test_a_chirp_does_not_lengthen_the_correlation(tmp_path):
+    profile = np.exp(-(((np.arange(N_CHANNELS)[:, None] - 7) / 4) ** 2))
+    samples = turbulence(N_CHANNELS, 6) + 6 * profile * chirp(6, from_hz=27e3)
+    found = run_of(tmp_path, samples).correlation_length("7")
+    assert abs(found.vertical - 0.05) < 3 * found.vertical_error < 0.01
 
 
 def test_a_correlation_length_takes_windows_and_needs_positions(run, tmp_path):
