@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from delta.spectral.signal import Floats
@@ -35,7 +34,9 @@ def running_median(values: Floats, reach: int) -> Floats:
     """Return the median of each value and `reach` neighbours on either side. Ends are mirrored."""
     reach = min(reach, len(values) - 1)
     padded = np.concatenate([values[reach:0:-1], values, values[-2 : -reach - 2 : -1]])
-    return np.asarray(np.sort(sliding_window_view(padded, 2 * reach + 1))[:, reach])
+    # This is a sliding window. NumPy's own function for one takes longer than the sorting.
+    windows = np.ndarray((len(values), 2 * reach + 1), padded.dtype, padded, 0, 2 * padded.strides)
+    return np.asarray(np.sort(windows)[:, reach])
 
 
 def widen(is_set: Mask, reach: int) -> Mask:
@@ -99,12 +100,13 @@ def common_mode_floor(S: NDArray[Any], error: Floats) -> float:
     if n_weakest < MIN_FLOOR_BINS:
         return 0.0
     weakest = np.argsort(running_median(error, FLOOR_REACH))[:n_weakest]
-    lower, upper = (S[half].mean() for half in np.array_split(weakest, 2))
-    level = (lower + upper) / 2
+    level = S[weakest].mean()
     noise = error[weakest].mean() * np.sqrt(2 / n_weakest)  # Neighbours share half their noise.
+    if level.real < FLOOR_DEVIATIONS * noise:
+        return 0.0
+    lower, upper = (S[half].mean() for half in np.array_split(weakest, 2))
     is_real = abs(level.imag) < 3 * noise + MAX_FLOOR_PHASE * level.real
     # The flanks of a fast flow's spectrum are real too, but they go on falling.
     is_flat = lower.real > MIN_FLATNESS * upper.real - 2 * noise
     is_signal = np.abs(S - level) > np.maximum(MIN_SIGNAL_RATIO * level.real, 4 * error)
-    is_floor = is_real and is_flat and level.real > FLOOR_DEVIATIONS * noise
-    return float(level.real) if is_floor and is_signal.mean() > MIN_SIGNAL_SHARE else 0.0
+    return float(level.real) if is_real and is_flat and is_signal.mean() > MIN_SIGNAL_SHARE else 0.0

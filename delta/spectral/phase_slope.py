@@ -134,8 +134,9 @@ class DelayFit:
         return 2 * self.segmenting.lobe + 1
 
     def _shared_at(self, slope: float) -> float:
-        lag = abs(slope) / (2 * np.pi) * self.segmenting.nfft
-        return float(np.interp(lag, np.arange(len(self.shared)), self.shared))
+        nfft = self.segmenting.nfft
+        lag, rest = divmod(min(abs(slope) / (2 * np.pi) * nfft, nfft - 1), 1)
+        return float((1 - rest) * self.shared[int(lag)] + rest * self.shared[int(lag) + 1])
 
     def _variance_of_sum(self, line: "_Line", deviations: Floats) -> float:
         """Return the variance of a sum of the line's bins, after their phases were aligned."""
@@ -172,7 +173,9 @@ class DelayFit:
         taper = (upper - lower) / max(upper + lower, MIN_INCOHERENCE) / step
         k = line.k[is_along]
         level = running_median(np.log(magnitude[is_along]), 1)
-        return -taper * np.interp(line.k, k, np.gradient(level, k))
+        return -taper * np.interp(
+            line.k, (k[1:] + k[:-1]) / 2, (level[1:] - level[:-1]) / (k[1:] - k[:-1])
+        )
 
     def _fit_robustly(
         self,
