@@ -166,8 +166,14 @@ def labelled_and_ordered(modes: list[Mode]) -> list[Mode]:
     The pieces of one faint harmonic, or of one line of pick-up, become one entry.
     """
     modes = sorted(modes, key=lambda mode: mode.frequency)
+    starts, ends = np.array([[mode.start, mode.end] for mode in modes]).reshape(-1, 2).T
     multiples = [
-        [(i, n) for i, other in enumerate(modes) if (n := _multiple(mode, other))] for mode in modes
+        [
+            (i, multiple)
+            for i in np.flatnonzero((starts < mode.end) & (mode.start < ends)).tolist()
+            if (multiple := _multiple(mode, modes[i]))
+        ]
+        for mode in modes
     ]
     groups: dict[tuple[Label, int, int], list[Mode]] = {}
     lines: list[Mode] = []

@@ -4,11 +4,9 @@ The shortest segments resolve a fast chirp, and the longest a mode of a few hund
 """
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from numpy.typing import NDArray
 
 from delta.physics.peaks import (
     FLANK_WORTH,
@@ -22,6 +20,7 @@ from delta.physics.peaks import (
     running_median,
     surprise,
 )
+from delta.spectral.stft import Stft
 
 NFFT = 128
 HOP = NFFT // 4
@@ -30,8 +29,10 @@ N_OCTAVES = 7
 LONGEST_SEGMENT = NFFT << (N_OCTAVES - 1)
 # A peak below this bin has no flank on its low side.
 LOWEST_BIN = 4
-# A decimated signal is flat up to this share of its Nyquist frequency.
-FLAT_SHARE = 0.85
+# The weights of the samples 1, 3, 5... places away in a filter that halves the band. A decimated
+# signal is flat up to the bin below, where what is aliased is still 57 dB down.
+HALF_BAND = (np.sinc(np.arange(1, 16, 2) / 2) / 2 * np.kaiser(33, 6.5)[17::2]).astype("f4")
+TOP_FLAT_BIN = 48
 # The number of points that noise gives in one segment of all the channels, on average.
 POINTS_BY_CHANCE = 0.1
 # Segments overlap, so a ridge has about this many independent points for each that it holds.
@@ -51,50 +52,56 @@ def octave_peaks(
     is its usual density as (channel, bin). With its bins of `bin_hz`, it tells a band of turbulence
     from a line where the shortest segments cannot.
     """
-    from scipy import fft
-
     is_masked = np.isnan(signal)
-    signal = np.where(is_masked, np.float32(0), signal)
-    n_samples = signal.shape[1]
-    # A mirror image on each end keeps the decimation from joining the two with a step.
-    unit = 1 << N_OCTAVES
-    length = unit * fft.next_fast_len(n_samples // unit + 17, real=True)
-    before = (length - n_samples) // (2 * unit) * unit
-    padded = np.pad(signal, ((0, 0), (before, length - n_samples - before)), "reflect")
-    spectrum = fft.rfft(padded, norm="forward")
+    has_masks = is_masked.any()
+    if has_masks:
+        signal = np.where(is_masked, np.float32(0), signal)
     for octave in range(N_OCTAVES):
-        count = n_samples >> octave
-        if count < NFFT:
-            return
         if octave:
-            n_bins = (length >> octave) // 2 + 1
-            taper = np.interp(np.linspace(0, 1, n_bins), [FLAT_SHARE, 1], [1, 0]).astype("f4")
-            signal = fft.irfft(spectrum[:, :n_bins] * taper, norm="forward")
-            signal = signal[:, before >> octave :][:, :count]
-        rate = fs / (1 << octave)
-        power = _spectrogram(signal, rate)
-        if is_masked.any():
-            power[_segments(is_masked[:, :: 1 << octave][:, :count]).any(axis=2)] = 0
-        top_bin = int(FLAT_SHARE * NFFT / 2) if octave else NFFT // 2
-        bins = np.rint(np.arange(1, top_bin + 1) * rate / NFFT / bin_hz).astype(int)
-        least = background[:, bins.clip(0, background.shape[1] - 1)] * (rate / NFFT > 1.5 * bin_hz)
-        yield _peaks(power[:, :, 1 : top_bin + 1], rate, start_s, least.astype("f4"))
+            signal = _halve_rate(signal)
+            is_masked = is_masked[:, ::2]
+            fs /= 2
+        if signal.shape[1] < NFFT:
+            return
+        bins = range(1, 1 + (TOP_FLAT_BIN if octave else NFFT // 2))
+        power = _spectrogram(signal, fs, bins)
+        if has_masks:
+            ends = sliding_window_view(is_masked, NFFT, axis=1)[:, ::HOP, :: HOP // 2 - 1]
+            power[ends.any(axis=2)] = 0
+        nearest = np.rint(np.array(bins) * fs / NFFT / bin_hz).astype(int)
+        least = background[:, nearest.clip(0, background.shape[1] - 1)] * (fs / NFFT > 1.5 * bin_hz)
+        yield _peaks(power, fs, start_s, least.astype("f4"))
 
 
-def _segments(signal: NDArray[Any]) -> NDArray[Any]:
-    return sliding_window_view(signal, NFFT, axis=1)[:, ::HOP]
+def _halve_rate(signal: Floats) -> Floats:
+    """Return every second sample, after a half-band filter that has no delay."""
+    count = (signal.shape[1] + 1) // 2
+    reach = len(HALF_BAND)
+    halved = signal[:, ::2] / 2
+    odd = np.empty(count + 2 * reach, signal.dtype)
+    pair = np.empty(count, signal.dtype)
+    for row, out in zip(signal, halved, strict=True):  # One row at a time stays in cache.
+        odd[:reach], odd[count:] = row[0], row[-1]
+        odd[reach : reach + len(row) // 2] = row[1::2]
+        for k, weight in enumerate(HALF_BAND):
+            np.add(odd[reach + k :][:count], odd[reach - 1 - k :][:count], out=pair)
+            pair *= weight
+            out += pair
+    return halved
 
 
-def _spectrogram(signal: Floats, fs: float) -> Floats:
+def _spectrogram(signal: Floats, fs: float, bins: range) -> Floats:
     """Return the one-sided density of each segment without its mean, as (channel, segment, bin)."""
-    from scipy import fft
-
-    window = np.hanning(NFFT + 1)[:-1]
-    window *= np.sqrt(2 / (fs * (window @ window)))
-    spectra = fft.rfft(_segments(signal) * window.astype("f4"))
-    spectra[..., 1] += spectra[..., 0] / 2  # Under this window a mean reaches bins 0 and 1 alone.
-    power: Floats = np.abs(spectra)
-    return np.square(power, out=power)
+    rows = np.arange(len(signal), dtype=np.int32)
+    stft = Stft(fs, np.hanning(NFFT + 1)[:-1], HOP, "constant", rows, bins, "single")
+    spectra = stft(signal)
+    n_segments = spectra.layout.n_segments
+    power = np.empty((len(signal), n_segments, spectra.layout.n_blocks, spectra.layout.lanes), "f4")
+    np.einsum("cbskl,cbskl->csbl", spectra.coefficients, spectra.coefficients, out=power)
+    power = power.reshape(len(signal), n_segments, -1)[:, :, : len(bins)]
+    total = n_segments * (spectra.amplitude[:, : len(bins)] * spectra.scale[:, None]) ** 2
+    power *= total[:, None].astype("f4")
+    return np.ascontiguousarray(power)
 
 
 def _steady_background(power: Floats) -> tuple[Floats, float]:

@@ -82,8 +82,12 @@ def median(values: Floats) -> Floats:
 
 def running_median(values: Floats, reach: int) -> Floats:
     """Return the median of each value in (row, bin) and of the `reach` bins on either side."""
-    padded = np.pad(values, ((0, 0), (reach, reach)), "edge")
-    return median(sliding_window_view(padded, 2 * reach + 1, axis=1))
+    return median(sliding_window_view(_with_edges(values, reach), 2 * reach + 1, axis=1))
+
+
+def _with_edges(values: Floats, count: int) -> Floats:
+    """Return (row, bin) values with the first and the last bin repeated `count` times."""
+    return np.hstack([values[:, :1].repeat(count, 1), values, values[:, -1:].repeat(count, 1)])
 
 
 def flank_level(power: Floats, spectra: Integers, bins: Integers, lobe: int) -> Floats:
@@ -143,10 +147,11 @@ def peaks_in_mean_spectra(
     n_background = 2 * FLANK_WORTH * n_effective
     # A line stands above the bins on both sides of its lobe. Few others pass this quick test.
     rise = max(1 + np.sqrt(floor / n_effective), MIN_PROMINENCE) ** 0.9
-    padded = np.pad(power, ((0, 0), (lobe + 2, lobe + 2)), "edge")
+    padded = _with_edges(power, lobe + 2)
     lowest = np.minimum(padded[:, :-1], padded[:, 1:])
     sides = np.maximum(lowest[:, : power.shape[1]], lowest[:, -power.shape[1] :])
-    rows, bins = np.nonzero(power[:, 1:-1] > rise * sides[:, 1:-1])
+    is_high = power[:, 1:-1] > float(rise) * sides[:, 1:-1]
+    rows, bins = np.divmod(np.flatnonzero(is_high), is_high.shape[1])
     bins += 1
     peak = power[rows, bins]
     is_top = (peak >= power[rows, bins - 1]) & (peak > power[rows, bins + 1])

@@ -190,7 +190,8 @@ class RidgeSearch:
                 else:
                     shape = power / np.median(power, axis=2, keepdims=True)
                     ratio = shape / np.median(shape[:, is_good[0, :, 0]], axis=1, keepdims=True)
-            ratio = np.nan_to_num(ratio, posinf=0, copy=False)
+            ratio = ratio.astype("f4")
+            ratio[~np.isfinite(ratio)] = 0
             # A change of a channel's gain or level is no burst.
             typical = np.sort(ratio[:, :, ::4], axis=2)[:, :, [len(band) // 12]]
             ratio /= np.maximum(typical, 1)
@@ -221,11 +222,11 @@ class RidgeSearch:
         if signal.shape[1] < NFFT or not len(channels):
             return []
         # Single precision holds the squares of any signal once it is of order one.
-        scale = np.nanmax(np.abs(signal), axis=1, initial=0).astype(float)
+        scale = np.fmax.reduce(np.abs(signal), axis=1, initial=0)
         scale[scale == 0] = 1
         ridges: list[Points] = []
-        scaled = (signal / scale[:, None]).astype("f4")
-        background = self.background(spectra, channels) / scale[:, None] ** 2
+        scaled = (signal / scale[:, None]).astype("f4", copy=False)
+        background = self.background(spectra, channels) / scale[:, None].astype(float) ** 2
         for points in octave_peaks(scaled, fs, start_s, background, self.bin_hz):
             points["amplitude"] *= scale[points["channel"]]
             points["channel"] = channels[points["channel"]]

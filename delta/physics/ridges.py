@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from delta.physics.peaks import Integers, Points
+from delta.physics.peaks import Floats, Integers, Points, joined
 
 # The furthest that a ridge moves from one spectrum to the next, in bins.
 MAX_STEP_BINS = 3.0
@@ -13,6 +13,8 @@ MAX_STEP_BINS = 3.0
 TOLERANCE_BINS = 1.2
 # A ridge's slope is measured over this many points at its end.
 SLOPE_POINTS = 8
+# Most chains of points with less than this score are noise.
+NEGLIGIBLE_SCORE = 1.0
 
 
 @dataclass
@@ -56,7 +58,7 @@ def link(points: Points, max_missed: int) -> list[Points]:
 
     ridges: list[list[int]] = []
     active: dict[int, _End] = {}
-    for fragment in _fragments(spectra, centres):
+    for fragment in _fragments(spectra, centres, points["score"]):
         head = end_of(fragment[:SLOPE_POINTS])
         active = {
             i: end for i, end in active.items() if head.spectrum - end.spectrum <= max_missed + 1
@@ -73,7 +75,7 @@ def link(points: Points, max_missed: int) -> list[Points]:
     return [points[ridge] for ridge in ridges]
 
 
-def _fragments(spectra: np.ndarray, centres: np.ndarray) -> list[list[int]]:
+def _fragments(spectra: Floats, centres: Floats, scores: Floats) -> list[list[int]]:
     """Return the chains of points whose links leave no doubt, in order of their first points."""
     stride = centres.max() + 4 * MAX_STEP_BINS
     keys = spectra * stride + centres
@@ -89,9 +91,10 @@ def _fragments(spectra: np.ndarray, centres: np.ndarray) -> list[list[int]]:
     while (first[first] != first).any():
         first = first[first]
     order = np.argsort(first, kind="stable")
+    order = order[np.bincount(first, scores)[first[order]] > NEGLIGIBLE_SCORE]
     edges = [0, *(np.flatnonzero(np.diff(first[order])) + 1).tolist(), len(order)]
     indices = order.tolist()
-    return [indices[start:stop] for start, stop in pairwise(edges)]
+    return [indices[start:stop] for start, stop in pairwise(edges) if start < stop]
 
 
 def without_blurred_bursts(points: Points, finer: list[Points]) -> Points:
@@ -101,23 +104,27 @@ def without_blurred_bursts(points: Points, finer: list[Points]) -> Points:
     """
     if not finer or not len(points):
         return points
-    power, duty = np.zeros((2, len(points)))
-    times, half = points["time"], points["window"] / 2
-    for ridge in finer:
-        first = np.searchsorted(times, ridge["time"][0] - half.max())
-        near = slice(first, np.searchsorted(times, ridge["time"][-1] + half.max()))
-        if near.start == near.stop:
-            continue
-        sharp = np.where(ridge["is_blurred"], 0, ridge["step"])
-        edges = np.searchsorted(ridge["time"], [times[near] - half[near], times[near] + half[near]])
-        weights = [sharp, sharp * ridge["amplitude"] ** 2]
-        sums = np.pad(np.cumsum(weights, axis=1), ((0, 0), (1, 0)))
-        seconds, energy = sums[:, edges[1]] - sums[:, edges[0]]
-        frequency = np.interp(times[near], ridge["time"], ridge["frequency"])
-        reach = ridge["bin_hz"][0] / 2 + 1.5 * points["bin_hz"][near]
-        is_same = np.abs(frequency - points["frequency"][near]) < reach
-        power[near] += is_same * energy / (2 * half[near])
-        duty[near] += is_same * seconds / (2 * half[near])
+    sharp = joined(finer)
+    sharp = sharp[~sharp["is_blurred"]]
+    # Sorted by bin and then by time, the finer points of each window and bin lie side by side.
+    origin_s = points["time"].min() - points["window"].max()
+    length_s = 2 * (points["time"].max() - origin_s)
+    bin_hz = points["bin_hz"][0]
+    share = ((sharp["time"] - origin_s) / length_s).clip(-0.01, 0.98)
+    keys = np.rint(sharp["frequency"] / bin_hz) + share
+    order = np.argsort(keys)
+    sums = np.zeros((2, len(keys) + 1))
+    sums[:, 1:] = np.cumsum(
+        [sharp["step"][order], (sharp["step"] * sharp["amplitude"] ** 2)[order]], axis=1
+    )
+    bins = np.rint(points["frequency"] / bin_hz) + np.arange(-2, 3)[:, None]
+    first, stop = (
+        np.searchsorted(
+            keys[order], bins + (points["time"] + side * points["window"] - origin_s) / length_s
+        )
+        for side in (-0.5, 0.5)
+    )
+    duty, power = np.sum(sums[:, stop] - sums[:, first], axis=1) / points["window"]
     points = points.copy()
     points["is_blurred"] = (power > 0.4 * points["amplitude"] ** 2) | (duty > 0.7)
     return points[~points["is_blurred"] | (duty > 0.5)]
@@ -128,6 +135,12 @@ def without_smeared_sweeps(points: Points, finer: list[Points]) -> Points:
     is_smeared = np.zeros(len(points), bool)
     start, end = points["time"] - points["window"] / 2, points["time"] + points["window"] / 2
     for ridge in finer:
+        # No ridge that stays within the least sweep can have made one.
+        if (
+            not len(points)
+            or np.ptp(ridge["frequency"]) < 1.5 * points["bin_hz"][0] + 2 * ridge["error"][0]
+        ):
+            continue
         first, stop = np.searchsorted(ridge["time"], [start, end])
         for i in np.flatnonzero(stop - first > 1):
             part, point = ridge[first[i] : stop[i]], points[i]

@@ -143,13 +143,18 @@ def _box(outline: _Outline) -> tuple[float, float, float, float]:
 def _bridge_gaps(modes: list[tuple[_Outline, list[Points]]]) -> list[tuple[_Outline, list[Points]]]:
     """Join each mode to the earlier one that it continues, if there is one."""
     bridged: list[tuple[_Outline, list[Points]]] = []
+    ends = np.zeros(len(modes))
     for outline, members in sorted(modes, key=lambda mode: mode[0].start):
-        misfits = ((earlier.misfit(outline), i) for i, (earlier, _) in enumerate(bridged))
+        earliest_s = outline.start - 3 * (outline.end - outline.start)
+        recent = np.flatnonzero(ends[: len(bridged)] >= earliest_s).tolist()
+        misfits = ((bridged[i][0].misfit(outline), i) for i in recent)
         misfit, i = min(misfits, default=(np.inf, 0))
         if misfit <= 1:
             bridged[i] = bridged[i][0].extended(outline), bridged[i][1] + members
         else:
+            i = len(bridged)
             bridged.append((outline, members))
+        ends[i] = bridged[i][0].end
     return bridged
 
 
