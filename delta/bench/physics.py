@@ -57,9 +57,8 @@ def time_physics(folder: Path, n_chunks: int, stop: Stop) -> Iterator[Table]:
             "coherence_map": partial(run.coherence_map, band_hz=band_hz),
             "velocity_map": partial(run.velocity_map, band_hz=band_hz),
             "images": partial(run.images, "1204", band_hz=band_hz),
-            "modes": run.modes,
         }
-        run.modes((0, 0.02))  # This loads the lazy imports, which must not be timed.
+        run.velocity_map((0, 0.02))  # This loads the lazy imports, which must not be timed.
         tenth_s = n_chunks * CHUNK_SIZE / FS / 10
         windows = {"a_tenth_s": (tenth_s, 2 * tenth_s), "whole_shot_s": None}
         rows: list[Row] = [

@@ -12,6 +12,7 @@ from delta.bench.many_shots import many_shots
 from delta.bench.samples import between_shots
 from delta.bench.table import Table
 from delta.bench.validation.parts import scan_amplitudes, validate
+from delta.bench.validation.timing import time_finding
 from delta.runtime.files import require_writable_folder
 from delta.runtime.stop import stop_on_signals
 
@@ -26,6 +27,7 @@ LINK_PARTS = ("link", "compression", "engines")
 SHOT_PARTS = {
     "adaptive": physics.compare_conditional_analysis,
     "physics": physics.time_physics,
+    "finding": time_finding,
     "day": many_shots,
 }
 FAMILY_PARTS = {"validation": validate, "sensitivity": scan_amplitudes}

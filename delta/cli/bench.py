@@ -11,7 +11,7 @@ PARTS = (
     *("kernels", "threads", "shapes", "steps", "bicoherence"),
     *("chain", "ranks", "stores", "scale", "live", "adaptive", "physics", "samples"),
     *("link", "compression", "engines", "day", "checksums"),
-    *("validation", "sensitivity"),
+    *("validation", "sensitivity", "finding"),
 )
 DEFAULT_PARTS = ("kernels", "threads")
 
@@ -75,7 +75,7 @@ def bench(
     scale        ten times the chunks, and ten times the pairs
     live         what delta.open_stream costs a simulation that makes 12 MB/s
     adaptive     the time and space that `when` saves on a shot with one burst
-    physics      maps, images and modes from a stored shot
+    physics      maps and images from a stored shot
     samples      what keeping the samples costs, questions about them, and reanalyze
     link         one hop through an emulated long link, beside plain TCP
     compression  each codec's ratio and gain, on a capped link and on loopback
@@ -83,7 +83,8 @@ def bench(
     day          30 shots with --watch: the time to a first result, and what piles up
     validation   modes, events, bad channels and error bars, scored on hard shots
     sensitivity  how weak a mode or a crash can be, and still be found
-    all          all of these, which takes 20 to 60 minutes on two cores
+    finding      the time to find the modes and events of a long, busy shot
+    all          all of these, which takes 30 to 80 minutes on two cores
     """
     from delta.bench.suite import run_parts
 

@@ -57,10 +57,11 @@ def score_shot(truth: HardShot, folder: Path) -> ShotScore:
         deviations = list(estimate_all(run, truth))
         if truth.is_quiet:
             deviations.append(estimate_mean_elm(truth, Path(scratch)))
-        return ShotScore(truth, _judge(run, truth), deviations)
+        return ShotScore(truth, judge_run(run, truth), deviations)
 
 
-def _judge(run: Run, truth: HardShot) -> dict[str, list[Verdict]]:
+def judge_run(run: Run, truth: HardShot) -> dict[str, list[Verdict]]:
+    """Return the verdicts on what a run lists, under "modes", "events" and "channels"."""
     return {
         "modes": list(judge_modes(truth, list(listed_modes(run)))),
         "events": list(judge_events(truth, listed_events(run))),
@@ -171,7 +172,7 @@ def scan_amplitudes(folder: Path, seeds: range, stop: Stop) -> Iterator[Table]:
                 tempfile.TemporaryDirectory(dir=folder) as scratch,
                 hard_run(truth, Path(scratch)) as run,
             ):
-                judged = _judge(run, truth)
+                judged = judge_run(run, truth)
             verdicts += judged["modes"] + judged["events"]
         for kind, (planted, found) in _planted_and_found(verdicts).items():
             if kind != "pickup":
