@@ -29,11 +29,13 @@ def repair_if_source_is_gone(config: Config, run_id: str, stop: Stop) -> bool:
         state = store.state(run_id)
         if state.status not in ("complete", "failed") and not state.is_lost:
             return False
+        from delta.processor.detector import Detector
         from delta.processor.role import repair_run
         from delta.processor.worker_pools import start_worker_pools
 
         log.warning("%s is gone, so only the processor runs, on the kept samples", gone)
-        with start_worker_pools(config) as workers:
+        with Detector(stop) as detector, start_worker_pools(config) as workers:
             workers.require_device(config)
-            repair_run(config, workers, store, record, stop)
+            with detector.searching_after(config, run_id):
+                repair_run(config, workers, store, record, stop)
     return True

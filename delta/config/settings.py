@@ -102,6 +102,8 @@ class ProcessorSettings(Section, frozen=True, kw_only=True):
     arrays: Literal["auto", "mpi"] = "auto"
     task_timeout_s: Annotated[float, Meta(gt=0, le=1e9)] = DEFAULT_TASK_TIMEOUT_S
     late_s: Seconds | None = None  # By default, it is the sender's redial_s.
+    detect: bool = True  # Whether to find and store a run's modes and events once it has ended.
+    detect_timeout_s: Annotated[float, Meta(gt=0, le=1e6)] = 120.0
 
 
 class Config(Section, frozen=True, kw_only=True):

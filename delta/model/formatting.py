@@ -1,5 +1,7 @@
 """Formats sizes and counts for messages."""
 
+from collections.abc import Sequence
+
 
 def format_bytes(nbytes: float) -> str:
     """Return a size with a decimal unit, such as "1.9 GB"."""
@@ -9,6 +11,16 @@ def format_bytes(nbytes: float) -> str:
     return f"{nbytes / 1e3:.1f} kB"
 
 
+def format_count(count: int, noun: str, plural: str | None = None) -> str:
+    """Return a count with a noun, whose plural by default has an "s": "1 run" or "5 runs"."""
+    return f"{count} {noun if count == 1 else plural or noun + 's'}"
+
+
+def join_words(words: Sequence[str]) -> str:
+    """Return a list as in a sentence, such as "a, b and c"."""
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
 def format_chunk_count(n_chunks: int) -> str:
     """Return a count with its noun, such as "1 chunk" or "5 chunks"."""
-    return "1 chunk" if n_chunks == 1 else f"{n_chunks} chunks"
+    return format_count(n_chunks, "chunk")

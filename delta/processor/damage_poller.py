@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import closing, suppress
 
 from delta.errors import StoreError
+from delta.processor.detector import Detector
 from delta.results.parallel import stopped_by
 from delta.results.verify import read_everything
 from delta.runtime.stop import Stop
@@ -14,6 +15,7 @@ from delta.watch.loop import PendingShot
 
 # The latest runs are read in full up to this size in all, which delays a shot by seconds at most.
 MAX_READ_BYTES = 2e9
+MAX_RUNS_SEARCHED = 10
 
 
 class DamagedRun(PendingShot):
@@ -21,26 +23,37 @@ class DamagedRun(PendingShot):
 
 
 class DamagePoller:
-    """Checks each run once that was in the store when the processor started, the latest first."""
+    """Checks each run once that was in the store when the processor started, the latest first.
 
-    def __init__(self, configs: ConfigWatcher, stop: Stop) -> None:
+    The latest also go to the detector, in case their modes and events are missing or out of date.
+    """
+
+    def __init__(self, configs: ConfigWatcher, detector: Detector, stop: Stop) -> None:
+        self._config = configs.template
         self._storage = configs.template.storage
+        self._detector = detector
         self._stop = stop
         self._bytes_left = MAX_READ_BYTES
         with closing(store_for(self._storage)) as store:
             # Under `--watch` a run is named after its shot, and a longer number is a later one.
             self._unchecked = sorted(store.run_ids(), key=lambda run_id: (len(run_id), run_id))
+        self._to_search = set(self._unchecked[-MAX_RUNS_SEARCHED:])
 
     def poll(self) -> Iterator[DamagedRun]:
         """Check one more run, and yield it if it is damaged."""
-        if not self._unchecked:
+        # An old run must not queue before a new shot's search.
+        if not (self._unchecked and self._detector.is_idle):
             return
         run_id = self._unchecked.pop()
         # An unreadable run cannot be resumed. `runs` and `verify` name it.
         with closing(store_for(self._storage)) as store, suppress(StoreError):
             checker = RunChecker.read(store, run_id)
-            if self._is_ours(checker) and self._is_damaged(checker):
+            if not self._is_ours(checker):
+                return
+            if self._is_damaged(checker):
                 yield DamagedRun(checker.record.header.shot, run_id)
+            elif run_id in self._to_search:
+                self._detector.search(self._config, run_id)
 
     @staticmethod
     def _is_ours(checker: RunChecker) -> bool:

@@ -13,6 +13,7 @@ from delta.config.settings import Config
 from delta.errors import LinkError, StoppedError
 from delta.model.messages import Header
 from delta.processor import run_setup
+from delta.processor.detector import Detector
 from delta.processor.job import Job
 from delta.processor.ledger_writer import LedgerWriter
 from delta.processor.margins import MarginBuffer
@@ -36,7 +37,11 @@ log = logging.getLogger(__name__)
 def run_processor(config: Config, run_id: str | None, stop: Stop) -> str:
     """Analyse one stream as a new or a resumed run, and return the run's id when it is complete."""
     # The pools start first, so that the workers ignore signals as early as possible.
-    with start_worker_pools(config) as workers, closing(store_for(config.storage)) as store:
+    with (
+        Detector(stop) as detector,
+        start_worker_pools(config) as workers,
+        closing(store_for(config.storage)) as store,
+    ):
         record, local_header = run_setup.check_before_connecting(config, store, run_id, stop)
         workers.require_device(config)
         with open_input(config, workers, stop) as receiver:
@@ -45,7 +50,8 @@ def run_processor(config: Config, run_id: str | None, stop: Stop) -> str:
                 run_setup.warn_if_source_differs(header, local_header)
                 record = run_setup.find_unfinished_live_run(header, receiver, store, run_id, config)
             run_id = record.run_id if record else run_id or new_run_id(header.shot)
-            analyse_stream(config, workers, store, receiver, run_id, record or header, stop)
+            with detector.searching_after(config, run_id):
+                analyse_stream(config, workers, store, receiver, run_id, record or header, stop)
     return run_id
 
 

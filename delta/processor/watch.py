@@ -17,6 +17,7 @@ from delta.config.settings import Config
 from delta.errors import DeltaError, StoppedError
 from delta.model.messages import Header
 from delta.processor.damage_poller import DamagedRun, DamagePoller
+from delta.processor.detector import Detector
 from delta.processor.role import analyse_stream, open_input, repair_run
 from delta.processor.run_setup import with_default_shot
 from delta.processor.worker_pools import WorkerPools, start_worker_pools
@@ -36,14 +37,14 @@ def watch_processor(file: ConfigFile, finish: RunCallback, stop: Stop) -> None:
     """Analyse each shot that is offered, and call `finish` with each complete run's id."""
     configs = ConfigWatcher(file, _check_config, may_be_live=True)
     first_config = configs.template
-    with start_worker_pools(first_config) as workers:
+    with Detector(stop) as detector, start_worker_pools(first_config) as workers:
         import_module("zarr")  # Importing this later would delay the first shot by a second.
         workers.require_device(first_config)
 
         def analyse(pending: PendingShot, shot_stop: Stop, helper_pool: HelperPool) -> None:
             config = configs.for_shot(pending.shot)
             if isinstance(pending, DamagedRun):
-                _repair(config, workers, pending.version, shot_stop)
+                _repair(config, workers, detector, pending.version, shot_stop)
                 return
             if _pool_settings(config) != _pool_settings(first_config):
                 log.warning(
@@ -63,14 +64,15 @@ def watch_processor(file: ConfigFile, finish: RunCallback, stop: Stop) -> None:
                         configs.prepare_shot(pending.shot, partial(_require_plannable, header)),
                         config,
                     )
-                analyse_stream(
-                    config, workers, store, receiver, run_id, record or header, shot_stop
-                )
+                with detector.searching_after(config, run_id):
+                    analyse_stream(
+                        config, workers, store, receiver, run_id, record or header, shot_stop
+                    )
             upstream.note_finished(pending)
             finish(config, run_id, shot_stop)
 
         upstream = UpstreamPoller(configs, _input_hops, "processor", stop)
-        damaged = DamagePoller(configs, stop)
+        damaged = DamagePoller(configs, detector, stop)
 
         def poll() -> list[PendingShot]:
             return list(upstream.poll()) or list(damaged.poll())
@@ -78,10 +80,12 @@ def watch_processor(file: ConfigFile, finish: RunCallback, stop: Stop) -> None:
         WatchLoop(configs, _input_hops, stop).serve(poll, analyse)
 
 
-def _repair(config: Config, workers: WorkerPools, run_id: str, stop: Stop) -> None:
+def _repair(
+    config: Config, workers: WorkerPools, detector: Detector, run_id: str, stop: Stop
+) -> None:
     """Repair a run as far as its own samples allow. The rest waits until its shot is offered."""
     try:
-        with closing(store_for(config.storage)) as store:
+        with closing(store_for(config.storage)) as store, detector.searching_after(config, run_id):
             record = replace(store.record(run_id), run_id=run_id)
             workers.require_device(config)
             repair_run(copy_result_settings(record.settings, config), workers, store, record, stop)

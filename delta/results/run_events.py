@@ -73,10 +73,13 @@ class EventMethods(ABC):
         >>> round(sawteeth.inversion_R.mean().item(), 2), round(sawteeth["size"].mean().item(), 2)
         (2.12, 0.03)
         """
+        from delta.results.detections import read_stored
         from delta.results.events import find_events, select_events
 
         snapshot = self._refresh()
-        return select_events(snapshot, find_events(snapshot), time_s, kind)
+        stored = read_stored(snapshot)
+        found = stored.events if stored else find_events(snapshot)
+        return select_events(snapshot, found, time_s, kind)
 
     def conditional_average(
         self,

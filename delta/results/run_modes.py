@@ -30,12 +30,14 @@ class ModeMethods(ABC):
         """Read the ledger again, and return the new snapshot."""
 
     def _modes(self, snapshot: RunSnapshot) -> "ModeList":
-        """Return all the run's modes. They are searched for again only if its chunks change."""
+        """Return all the run's modes: the stored ones, or else those of its last search."""
+        from delta.results.detections import read_stored
         from delta.results.modes.search import find_modes
 
         key = tuple(map(snapshot.revision, sorted(snapshot.entries)))
         if self._last_modes is None or self._last_modes[0] != key:
-            self._last_modes = key, find_modes(snapshot)
+            stored = read_stored(snapshot)
+            self._last_modes = key, stored.modes if stored else find_modes(snapshot)
         return self._last_modes[1]
 
     def modes(self, time_s: Range = None, band_hz: Range = None) -> "xr.Dataset":

@@ -14,6 +14,7 @@ from delta.config.storage_settings import StorageSettings
 from delta.errors import DamageError, InputError, StoreError, SupersededError
 from delta.model.output import Output
 from delta.storage.ledger import Entry
+from delta.storage.overview import Inventory, Overview
 from delta.storage.record import Record, State
 from delta.storage.rows import Rows
 
@@ -87,6 +88,9 @@ class Store(ABC):
     changed, and overrides `missing_chunks`, `check`, `find_damage` and `repair`. One that can tell
     may raise `superseded_error` instead of writing, once a later attempt than its own has begun.
 
+    To keep a run's modes and events, a store sets `keeps_documents`, and overrides `put_document`
+    and `get_document`. Without that, they are computed whenever they are asked for.
+
     Parameters
     ----------
     location : str
@@ -99,10 +103,13 @@ class Store(ABC):
         False if `put` discards the arrays.
     keeps_ledger : bool
         False if the record, the state and the ledger are discarded as well.
+    keeps_documents : bool
+        False if `put_document` discards the documents.
     """
 
     keeps_arrays = True
     keeps_ledger = True
+    keeps_documents = False
 
     def __init__(self, location: str = "") -> None:
         self.location = location
@@ -274,6 +281,31 @@ class Store(ABC):
         """
         arrays = self.get_many(keys, rows)
         return [None if each is None else each[:, columns.start : columns.stop] for each in arrays]
+
+    def put_document(self, run_id: str, name: str, content: bytes | None) -> None:  # noqa: B027
+        """Store a JSON document that is derived from a run, whole or not at all. None removes it.
+
+        The content has its own checksum. `delta.storage.derived` has the names.
+        """
+
+    def get_document(self, run_id: str, name: str) -> bytes | None:
+        """Return what `put_document` has stored under this name, or None."""
+        return None
+
+    def locate_document(self, run_id: str, name: str) -> str:
+        """Return where such a document is within its run, for messages."""
+        return name
+
+    def inventory(self, run_id: str, outputs: list[Output]) -> Inventory:
+        """Return notes on what is stored of a run with these outputs, for `current_overviews`."""
+        return {}
+
+    def current_overviews(self) -> dict[str, Overview]:
+        """Return the overviews of the runs that still have their state and inventory, by run.
+
+        This must take under a millisecond a run. A list of runs reads the others in full.
+        """
+        return {}
 
     def require_arrays(self, run_id: str) -> None:  # noqa: B027  (most stores are in one place)
         """Raise StoreError if a run's arrays are kept apart, in a place that cannot be found."""

@@ -12,9 +12,9 @@ import delta
 from delta.bench.inline import read_chunks, run_inline
 from delta.errors import DamageError, DeltaError
 from delta.model.timebase import Timebase
-from delta.results.listing import list_runs
 from delta.results.provenance import provenance
 from delta.results.run import snapshot_of
+from delta.results.run_list import summarise_runs
 from delta.results.verify import verify_run
 from delta.runtime.stop import Stop
 from delta.sources import open_source
@@ -113,7 +113,7 @@ def test_damage_is_named_and_repaired_without_the_source(copy, name):
     verdict = copy.verify()
     assert named in "\n".join(verdict.parts)
     assert verdict.remedy.endswith("--run-id run")
-    (listed,) = list_runs(str(copy.folder.parent))
+    (listed,) = summarise_runs(str(copy.folder.parent))
     assert listed["status"] == copy.run.status != "complete"
     assert "damaged" in listed["reason"]
     assert "damaged" in provenance(snapshot_of(copy.run))["status"]

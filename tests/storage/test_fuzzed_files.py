@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import delta
 from delta.model.checksums import add_checksum
-from delta.results.listing import list_runs
+from delta.results.run_list import summarise_runs
 from delta.storage import store_at
 from tests.formats.samples import FORMAT_1
 from tests.support.config_mutations import VALUES, value_locations
@@ -42,7 +42,7 @@ def folder(request, run_folder):
 
 def read_everything(folder):
     """Use a run as its readers do. Only Delta's own errors may come of it."""
-    list_runs(str(folder.parent))
+    summarise_runs(str(folder.parent))
     with suppress(delta.DeltaError):
         store_at(folder.parent).find_damage(folder.name)
     with suppress(delta.DeltaError), delta.open_run(folder) as run:

@@ -14,8 +14,8 @@ from msgspec.structs import replace
 
 import delta
 from delta.errors import DamageError, DeltaError, StoreError, SupersededError
-from delta.results.listing import list_runs
 from delta.results.run import Run
+from delta.results.run_list import summarise_runs
 from delta.storage import PartKey, store_at
 from delta.storage.ledger import Entry
 from delta.storage.mongo.store import MongoStore
@@ -221,7 +221,7 @@ def test_a_malformed_document_gives_the_right_values_or_a_clear_error(case, name
     for _ in malformed_documents(case.db[name]):
         case.store.has("first")  # This makes the store forget what it knew of the run.
         try:
-            assert {summary["status"] for summary in list_runs(case.where)} != {"complete"}
+            assert {summary["status"] for summary in summarise_runs(case.where)} != {"complete"}
             n_noticed += bool(case.store.find_damage("first"))
             for chunk, part in [(0, 0), (0, 1), (1, 0), (1, 1)]:
                 case.store.check(case.key._replace(chunk=chunk, part=part))

@@ -18,7 +18,7 @@ from msgspec.structs import replace
 import delta
 from delta.analysis.shot_plan import plan_shot
 from delta.errors import InputError, StoreError
-from delta.results.listing import list_runs
+from delta.results.run_list import summarise_runs
 from delta.runtime.machine import Process
 from delta.sources import open_source
 from delta.storage import PartKey, store_for
@@ -184,7 +184,7 @@ def test_runs_do_not_mix_and_the_latest_is_the_default(case):
     latest = delta.open_run(case.where)
     assert latest.id == "a-later"
     assert latest["coherence"].isnull().all()
-    assert [run["run_id"] for run in list_runs(str(case.where))] == ["first", "a-later"]
+    assert [run["run_id"] for run in summarise_runs(str(case.where))] == ["first", "a-later"]
 
 
 @with_ledger
@@ -232,7 +232,7 @@ def test_a_newer_format_is_refused_and_hides_no_other_run(case):
     case.store.create(replace(case.record, run_id="newer", version=99), State.now("running"))
     with pytest.raises(StoreError, match=r"format version 99.*newer release"):
         delta.open_run(case.where, "newer")
-    assert [run["status"] for run in list_runs(str(case.where))] == ["running", "unreadable"]
+    assert [run["status"] for run in summarise_runs(str(case.where))] == ["running", "unreadable"]
     with pytest.warns(UserWarning, match="passed over"):
         assert delta.open_run(case.where).id == "first"
 

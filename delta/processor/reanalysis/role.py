@@ -20,6 +20,7 @@ from delta.model.chunkset import ChunkSet
 from delta.model.messages import End, Gap, Header
 from delta.processor import run_setup
 from delta.processor.chunk_runner import FILTERED_WITHOUT
+from delta.processor.detector import Detector
 from delta.processor.job import Job
 from delta.processor.ledger_writer import LedgerWriter
 from delta.processor.reanalysis.header import select_header
@@ -56,6 +57,7 @@ def reanalyze(
         config = file.load_with(partial(config_for, origin, origin_store))
         check_config(config)
         with (
+            Detector(stop) as detector,
             start_worker_pools(config, as_one_pool=True) as workers,
             closing(store_for(config.storage)) as store,
         ):
@@ -65,6 +67,7 @@ def reanalyze(
             checked = run_setup.check_run(store, run_id, stop) if run_id and record else None
             if run_id and checked and checked.is_complete:
                 log.info("run %s is complete already", run_id)
+                detector.search(config, run_id)
                 return config, run_id
 
             # The run itself is looked for, because a store may have several paths or URIs.
@@ -91,7 +94,8 @@ def reanalyze(
                 attempt = 0
             selection = SampleSelection(held, header)
             reanalysis = ReanalysisJob(job, selection, holder, record.holder is not None, {})
-            _analyse_chunks(reanalysis, record, attempt, config, workers, stop)
+            with detector.searching_after(config, run_id):
+                _analyse_chunks(reanalysis, record, attempt, config, workers, stop)
     return config, run_id
 
 

@@ -12,17 +12,21 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from delta.errors import StoreError
 from delta.model.checksums import ChecksumError
 from delta.model.output import Output
 from delta.runtime import files
 from delta.runtime.files import require_writable_folder, write_durably
 from delta.runtime.machine import free_bytes
+from delta.storage import derived
 from delta.storage.base import Damage, PartKey, Store, reading, writing
 from delta.storage.ledger import Entry
 from delta.storage.local import metadata, sample_group, shards
+from delta.storage.local.inventory import agrees_with, take_inventory
 from delta.storage.local.ledger_file import json_line
 from delta.storage.local.run_folder import LEDGER, RECORD, RECORD_COPY, RunFolder
 from delta.storage.local.shard_file import ShardFile
+from delta.storage.overview import Inventory, Overview
 from delta.storage.record import Record, State
 from delta.storage.rows import Rows
 from delta.storage.samples import SAMPLES
@@ -47,6 +51,7 @@ class LocalStore(Store):
         super().__init__(location)
         self._folder = Path(location)
         self.keeps_arrays = keeps_arrays
+        self.keeps_documents = keeps_arrays
         self._own_attempts: dict[str, int] = {}
         self._starts: dict[str, float | None] = {}
 
@@ -179,6 +184,51 @@ class LocalStore(Store):
         """Read from each chunk's shard only the sectors that hold what is asked for."""
         return [self._read_shard(key, rows, columns) for key in keys]
 
+    def put_document(self, run_id: str, name: str, content: bytes | None) -> None:
+        """Write or remove a JSON file in the run's folder."""
+        path = self._folder / run_id / self.locate_document(run_id, name)
+        with writing(path):
+            if content is None:
+                path.unlink(missing_ok=True)
+            else:
+                path.parent.stat()  # The folder of a run that was deleted must not come back.
+                self._write(run_id, path, content)
+
+    def get_document(self, run_id: str, name: str) -> bytes | None:
+        """Read a JSON file in the run's folder."""
+        path = self._folder / run_id / self.locate_document(run_id, name)
+        with reading(path), suppress(FileNotFoundError):
+            return path.read_bytes()
+        return None
+
+    def locate_document(self, run_id: str, name: str) -> str:
+        """Return the name of a document's file."""
+        return f"{name}.json"
+
+    def inventory(self, run_id: str, outputs: list[Output]) -> Inventory:
+        """Note the record, the ledger, and each folder of shards."""
+        run = self._folder / run_id
+        files = (shard for each in outputs for shard in self._shards(PartKey(run_id, each, 0, 0)))
+        with reading(run):
+            return take_inventory(
+                run, [run / RECORD, run / LEDGER, *(f.path.parent for f in files)]
+            )
+
+    def current_overviews(self) -> dict[str, Overview]:
+        """Read each run's overview and state, and look at the files in its inventory."""
+        overviews = {}
+        for run_id in self.run_ids():
+            run = self._run(run_id)
+            with suppress(StoreError):  # Reading the run in full shows the cause.
+                overview = derived.overview_in(self.get_document(run_id, derived.OVERVIEW))
+                if (
+                    overview
+                    and overview.state == run.state(is_checked=True)
+                    and agrees_with(run.path, overview.inventory)
+                ):
+                    overviews[run_id] = overview
+        return overviews
+
     def missing_chunks(self, run_id: str, output: Output, chunks: Iterable[int]) -> set[int]:
         """Compare the size of each of the chunks' files with what it should be."""
         chunks = list(chunks)
@@ -199,15 +249,17 @@ class LocalStore(Store):
                 raise self.damage_error(key, "it is missing", str(shard.path)) from None
 
     def find_damage(self, run_id: str) -> list[Damage]:
-        """Check the record, its copy, the states, the ledger, and Zarr's other files."""
+        """Check the record, its copy, the states, the ledger, and all other small files."""
         run, record = self._run(run_id), self.record(run_id)
         with reading(run.path):
-            return run.find_damage(record) + metadata.find_damage(run.path, record)
+            damage = run.find_damage(record) + metadata.find_damage(run.path, record)
+        return damage + derived.find_damage(self, run_id, record)
 
     def repair(self, run_id: str) -> None:
         """Rewrite the record, the Zarr metadata and damaged states. `take_over` did the ledger."""
         run, record = self._run(run_id), self.record(run_id)
         self._write_record(run_id, record)
+        derived.remove_if_damaged(self, run_id, record)
         with reading(run.path):
             damaged = run.damaged_states(is_checked=record.has_checksums)
         for attempt in damaged:

@@ -87,6 +87,15 @@ class RunCollections:
         """Read a run's state, or return `State.lost` if it is damaged."""
         return self._state_in(self._read(run_id, "state", "attempt"))
 
+    def intact_states(self) -> dict[str, State]:
+        """Read the state of every run in one query. One without a true checksum is left out."""
+        named = {"_id": {"$type": "string"}}
+        states = {}
+        for run in self._server.execute(lambda db: list(db.runs.find(named, ["state"]))):
+            with suppress(DecodeError):
+                states[run["_id"]] = documents.state_in(run, is_checked=True)
+        return states
+
     def update(self, run_id: str, fields: Document, if_attempt: int | None = None) -> bool:
         """Set fields of a run's document in one step, and return whether that was done.
 

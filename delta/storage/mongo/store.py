@@ -14,9 +14,10 @@ from delta.config.storage_settings import StorageSettings
 from delta.model.output import Output
 from delta.runtime import files
 from delta.runtime.machine import free_bytes
+from delta.storage import derived
 from delta.storage.base import Damage, PartKey, Store, require_location, writing
 from delta.storage.ledger import Entry
-from delta.storage.mongo import documents, gridfs_files
+from delta.storage.mongo import derived_documents, documents, gridfs_files
 from delta.storage.mongo.connection import Connection, Db
 from delta.storage.mongo.datastores import (
     HEADER_BYTES,
@@ -31,6 +32,7 @@ from delta.storage.mongo.gridfs_files import RESULT_PIECE_BYTES, SAMPLE_PIECE_BY
 from delta.storage.mongo.roots import MissingFolderError, find_root, mark_folder, require_plain_name
 from delta.storage.mongo.runs import RunCollections
 from delta.storage.mongo.uri import Document, folder_in
+from delta.storage.overview import Inventory, Overview
 from delta.storage.record import Record, State
 from delta.storage.rows import Rows
 from delta.storage.sectors import part_seed
@@ -44,7 +46,7 @@ RESULT_KEY = ("run", "analysis", "chunk", "part")
 
 
 class MongoStore(Store):
-    """A store in a MongoDB database, with the collections `runs`, `ledger` and `results`.
+    """A store in a MongoDB database, with the collections `runs`, `ledger`, `results`, `derived`.
 
     Every request may be repeated after an outage, with the same effect. `Store` gives the contract
     of each method.
@@ -61,6 +63,8 @@ class MongoStore(Store):
     is_writer : bool
         Whether the store is a processor's, which must see all that was written.
     """
+
+    keeps_documents = True
 
     def __init__(
         self,
@@ -126,6 +130,7 @@ class MongoStore(Store):
         self.require_writable()  # Under --watch, the database may be dropped between two shots.
         if not self._runs.insert(record, state, self._folder):
             raise self.name_taken_error(run_id)
+        derived.remove_if_damaged(self, run_id, record)  # A deleted run may have had this name.
         if self._folder:
             with writing(self._folder):
                 files.make_folder(self._folder)
@@ -219,6 +224,35 @@ class MongoStore(Store):
         """Read the same rows and columns of several chunks, with at most two queries."""
         return self._read_arrays(keys, rows, columns)
 
+    def put_document(self, run_id: str, name: str, content: bytes | None) -> None:
+        """Write or remove a document of the collection `derived`."""
+        derived_documents.put(self._server, run_id, name, content)
+
+    def get_document(self, run_id: str, name: str) -> bytes | None:
+        """Read a document of the collection `derived`."""
+        return derived_documents.get(self._server, run_id, name)
+
+    def locate_document(self, run_id: str, name: str) -> str:
+        """Return a document's id and collection."""
+        return f"document {derived_documents.document_id(run_id, name)} of derived"
+
+    def inventory(self, run_id: str, outputs: list[Output]) -> Inventory:
+        """Count the run's documents."""
+        return derived_documents.take_inventory(self._server, run_id)
+
+    def current_overviews(self) -> dict[str, Overview]:
+        """Read all overviews and states, and compare the numbers of documents, in a few queries."""
+        states = self._runs.intact_states()
+        overviews = {}
+        for run_id, content in derived_documents.get_all(self._server, derived.OVERVIEW).items():
+            overview = derived.overview_in(content)
+            if overview and overview.state == states.get(run_id):
+                overviews[run_id] = overview
+        inventories = {run_id: overview.inventory for run_id, overview in overviews.items()}
+        for run_id in derived_documents.runs_that_differ(self._server, inventories):
+            del overviews[run_id]
+        return overviews
+
     def require_arrays(self, run_id: str) -> None:
         """Raise StoreError if the run's arrays are files, and their folder is not found."""
         self._root(run_id)
@@ -246,14 +280,16 @@ class MongoStore(Store):
             self._datastore([key], results).check(self._part(key))
 
     def find_damage(self, run_id: str) -> list[Damage]:
-        """Return what is damaged in the run's document and its ledger, if its folder is there."""
+        """Return what is damaged in the run's documents and its ledger, if its folder is there."""
         damage = self._runs.find_damage(run_id)
         self.require_arrays(run_id)
-        return damage
+        return damage + derived.find_damage(self, run_id, self.record(run_id))
 
     def repair(self, run_id: str) -> None:
-        """Write the record again from its intact copy. `take_over` has mended the rest."""
-        self.put_record(self.record(run_id))
+        """Mend the record and the derived documents. `take_over` has mended the rest."""
+        record = self.record(run_id)
+        self.put_record(record)
+        derived.remove_if_damaged(self, run_id, record)
 
     def locate(self, key: PartKey) -> str:
         """Return the array's file, or its id in GridFS."""
