@@ -49,4 +49,4 @@ def hard_run(
             run_inline(config, source.header, chunks(source), run_id)
     finally:
         path.unlink()
-    return open_run(store, run_id)
+    return open_run(config.storage.uri or store, run_id)

@@ -118,6 +118,7 @@ def report(where: str, run: str | None, out: Path, **options: Any) -> None:
 @click.option("--at-s", type=float, metavar="TIME", help="The time of one frame of the movie.")
 @click.option("--every", type=click.IntRange(1), metavar="N", help="Samples to a frame.")
 @click.option("--fill", is_flag=True, help="Fill in the movie's bad channels.")
+@click.option("--overlay", is_flag=True, help="Draw the tracks of the modes, or the events.")
 @click.option("--nfft", type=int, metavar="N", help="Samples in a segment; by default, what suits.")
 @preprocess_option
 @click.option(

@@ -31,9 +31,10 @@ MARKER_STYLES: dict[str, Json] = {
     "cross": {"symbol": "x-thin", "size": 7},
     "ring": {"symbol": "circle-open", "size": 12},
     "square": {"symbol": "square", "size": 10},
+    "triangle": {"symbol": "triangle-down", "size": 11},
 }
 # These characters stand for the markers in the legend that the page writes under a map.
-MARKER_CHARACTERS = {"dot": "•", "cross": "✕", "ring": "○", "square": "■"}
+MARKER_CHARACTERS = {"dot": "•", "cross": "✕", "ring": "○", "square": "■", "triangle": "▼"}
 PHASE_AXIS = {"tickvals": list(PHASE_TICKS), "ticktext": list(PHASE_TICKS.values())}
 N_COLOUR_STOPS = 33
 # Stacked axes are this share of the plot's height apart.

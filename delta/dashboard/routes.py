@@ -200,7 +200,7 @@ def _parse_options(query: Query, *extra_keys: str) -> ViewOptions:
 
 def _parse_value(key: str, text: str) -> object:
     """Convert a query parameter to a flag, a number, a list or a name, by its key."""
-    if key == "fill":
+    if key in ("fill", "overlay"):
         return TRUTH.get(text, text)
     if key in JSON_EXAMPLES:
         try:

@@ -21,6 +21,8 @@ from delta.config.steps import StepSettings
 from delta.errors import InputError
 from delta.model.channels import Channels
 from delta.model.chunkset import ChunkSet
+from delta.physics.events.event_list import EventList
+from delta.physics.modes import ModeList
 from delta.results.bad_channels import BadChannels, Reasons
 from delta.results.health import RunHealth
 from delta.results.samples.windows import Window, find_windows
@@ -54,6 +56,8 @@ class ViewOptions(Section, frozen=True, kw_only=True):
         The number of samples in a segment. None chooses one that suits the window.
     preprocess
         The filters and other steps, in place of the run's. An empty list means none.
+    overlay
+        Whether the spectrogram shows the modes' tracks, and the traces show the events.
     """
 
     time_s: Interval | None = None
@@ -66,6 +70,7 @@ class ViewOptions(Section, frozen=True, kw_only=True):
     fill: bool = False
     nfft: Annotated[int, Meta(ge=MIN_NFFT, le=MAX_NFFT)] | None = None
     preprocess: list[StepSettings] | None = None
+    overlay: bool = False
 
     def __post_init__(self) -> None:
         require_rising("time_s", self.time_s)
@@ -335,6 +340,16 @@ class ViewContext:
     def modes(self) -> xr.Dataset:
         """The modes of the whole shot, the strongest first."""
         return self.cache.modes(self.snapshot_with_results, is_running=self.is_running)
+
+    @cached_property
+    def mode_list(self) -> ModeList:
+        """The same modes as plain data, with their tracks."""
+        return self.cache.mode_list(self.snapshot_with_results, is_running=self.is_running)[0]
+
+    @cached_property
+    def event_list(self) -> EventList:
+        """The events of the whole shot."""
+        return self.cache.event_list(self.snapshot_with_results)
 
     def remember(self, name: str, compute: Callable[[], Result]) -> Result:
         """Return a result from the cache, or compute it and keep it there.

@@ -43,6 +43,7 @@ CURVE_STYLES: dict[str, Keywords] = {
     "cross": {"linestyle": "", "marker": "x", "markersize": 5},
     "ring": {"linestyle": "", "marker": "o", "markersize": 8, "fillstyle": "none", "mew": 1.8},
     "square": {"linestyle": "", "marker": "s", "markersize": 6},
+    "triangle": {"linestyle": "", "marker": "v", "markersize": 7, "mec": "white", "mew": 0.5},
 }
 BAR_HEIGHT = 0.8
 

@@ -8,6 +8,7 @@ import xarray as xr
 from delta.analysis.summary import POWER
 from delta.config.section import Interval
 from delta.model.chunkset import ChunkSet
+from delta.physics.modes import Mode
 from delta.storage.ledger import Fate, format_counts
 from delta.view.context import ViewContext
 from delta.view.panels import (
@@ -98,8 +99,12 @@ def mode_table(modes: xr.Dataset) -> tuple[list[str], list[list[str]]]:
     """Return the headings and the rows of a table of modes, as text."""
     columns = {
         FREQUENCY_LABEL: (modes["frequency"] / 1e3, ".2f"),
+        "kind": (modes["label"], "s"),
+        "lowest": (modes["lowest_hz"] / 1e3, ".2f"),
+        "highest": (modes["highest_hz"] / 1e3, ".2f"),
         "from [s]": (modes["start"], ".6g"),
         "to [s]": (modes["end"], ".6g"),
+        "locks [s]": (modes["locked_at"], ".4f"),
         axis_label("amplitude", modes["amplitude"].units): (modes["amplitude"], ".4g"),
         "height [dB]": (modes["prominence"], ".0f"),
         "channels": (modes["n_channels"], "d"),
@@ -107,7 +112,11 @@ def mode_table(modes: xr.Dataset) -> tuple[list[str], list[list[str]]]:
         **{f"{name} [m]": (modes[name], ".3f") for name in "Rz" if modes[name].notnull().any()},
     }
     cells = [
-        [format(value, spec) for value in values.to_numpy()] for values, spec in columns.values()
+        [
+            format(value, spec) if is_known else ""
+            for value, is_known in zip(values.to_numpy(), values.notnull().to_numpy(), strict=True)
+        ]
+        for values, spec in columns.values()
     ]
     return list(columns), [list(row) for row in zip(*cells, strict=True)]
 
@@ -117,3 +126,18 @@ def mode_band(context: ViewContext, frequency_hz: float) -> Interval:
     snapshot = context.snapshot
     half_width_hz = snapshot.record.summary_segmenting.lobe * snapshot.summary[POWER].axis.step
     return max(round(frequency_hz - half_width_hz, 3), 0), round(frequency_hz + half_width_hz, 3)
+
+
+def mode_selection(context: ViewContext, mode: Mode) -> dict[str, Interval]:
+    """Return the window and the band in which to map a mode.
+
+    They select the time that it spends near its frequency, or all of it if it sweeps throughout.
+    """
+    low_hz, high_hz = mode_band(context, mode.frequency)
+    time = np.array([mode.start, *mode.track.time[1:-1], mode.end])
+    hz = np.interp(time, mode.track.time, mode.track.frequency)
+    steady = time[(low_hz <= hz) & (hz <= high_hz)]
+    if len(steady) and np.ptp(steady) >= (mode.end - mode.start) / 2:
+        return {"time_s": (float(steady[0]), float(steady[-1])), "band_hz": (low_hz, high_hz)}
+    band_hz = mode_band(context, mode.lowest_hz)[0], mode_band(context, mode.highest_hz)[1]
+    return {"time_s": (mode.start, mode.end), "band_hz": band_hz}

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from delta.config.section import Interval
 
 Floats = NDArray[np.floating[Any]]
-CurveStyle = Literal["line", "dashed", "dot", "cross", "ring", "square"]
+CurveStyle = Literal["line", "dashed", "dot", "cross", "ring", "square", "triangle"]
 PanelShape = Literal["plain", "wide", "strip", "true"]
 
 # These are Okabe and Ito's colours, which colour-blind readers can tell apart.
@@ -90,6 +90,8 @@ class Curve:
         For each point, the channel that a click selects. The names of a pair are on two lines.
     y_axis
         The dashboard gives each number a y axis of its own, stacked from the bottom.
+    targets
+        For each point, the mode or the event that a click leads to, such as "mode-0" or "event-3".
     """
 
     x: Floats
@@ -101,6 +103,7 @@ class Curve:
     tooltips: list[str] | None = None
     channels: list[str] | None = None
     y_axis: int = 0
+    targets: list[str] | None = None
 
 
 @dataclass(frozen=True, eq=False)

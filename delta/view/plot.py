@@ -38,6 +38,7 @@ def plot(
     nfft: int | None = None,
     preprocess: Steps = None,
     colour_limits: Range = None,
+    overlay: bool = False,
 ) -> Any:
     """Draw a view of a run, a group of views, or the result of an analysis.
 
@@ -86,6 +87,8 @@ def plot(
     colour_limits : (float, float), optional
         The values at the ends of the colour bar, in its unit, which is dB for a power spectrum. In
         a profile they set the y axis. By default, the colours fit what is shown.
+    overlay : bool
+        Whether to draw the modes' tracks over the spectrogram, and the events on the traces.
 
     Returns
     -------
@@ -124,7 +127,7 @@ def plot(
     >>> plt.close(figure)
     """
     names = {"ref": ref, "cmp": cmp, "channel": channel, "analysis": analysis}
-    settings = {"fill": fill, "nfft": nfft, "preprocess": preprocess}
+    settings = {"fill": fill, "nfft": nfft, "preprocess": preprocess, "overlay": overlay}
     options = validate_arguments(
         ViewOptions, time_s=time_s, band_hz=band_hz, at_s=at_s, **names, **settings
     )

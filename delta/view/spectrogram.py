@@ -17,6 +17,7 @@ from delta.results.samples.window_reader import Block, WindowReader
 from delta.spectral.signal import Signal
 from delta.spectral.spectra import Spectra
 from delta.view.context import ViewContext
+from delta.view.overlays import with_tracks
 from delta.view.panels import (
     FREQUENCY_LABEL,
     TIME_LABEL,
@@ -73,7 +74,7 @@ def spectrogram(context: ViewContext) -> Panel:
     heatmap = replace(heatmap, values=decibels(heatmap.values))
     label = axis_label("power", f"dB re 1 {DENSITY.format(snapshot.signal_unit)}")
     low_hz, high_hz = options.band_hz or (0, context.nyquist_hz)
-    return Panel(
+    panel = Panel(
         title=f"Spectrogram, {subject}",
         subtitle=subtitle,
         warning=warning.strip(),
@@ -86,6 +87,7 @@ def spectrogram(context: ViewContext) -> Panel:
         y_range=in_khz((low_hz, high_hz)),
         shape="wide",
     )
+    return with_tracks(panel, context) if options.overlay else panel
 
 
 def _colour_scale(label: str, heatmap: Heatmap, low_percent: float) -> ColourScale:

@@ -15,6 +15,7 @@ from delta.model.timebase import Span
 from delta.results.parallel import map_in_threads
 from delta.results.samples.window_reader import Block, Scaling, WindowReader
 from delta.view.context import ViewContext
+from delta.view.overlays import with_events
 from delta.view.panels import (
     BLUE,
     ORANGE,
@@ -52,6 +53,11 @@ def traces(context: ViewContext) -> Panel:
 
     They are the recorded levels, unless the user has chosen a filter.
     """
+    panel = _plain_traces(context)
+    return with_events(panel, context) if context.options.overlay else panel
+
+
+def _plain_traces(context: ViewContext) -> Panel:
     snapshot = context.snapshot_with_results
     context.require_stored_chunk()
     # The reference is drawn last, on top. If both are the same channel, it is drawn once.

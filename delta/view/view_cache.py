@@ -12,10 +12,15 @@ import numpy as np
 import xarray as xr
 
 from delta.analysis.summary import POWER
+from delta.physics.events.event_list import EventList
 from delta.physics.mode_datasets import modes_dataset
+from delta.physics.modes import ModeList
+from delta.results.detections import ModesAndEvents, basis_of, read_stored
+from delta.results.events import find_events
 from delta.results.health import RunHealth
 from delta.results.modes.search import ModeSearch
 from delta.results.snapshot import RunSnapshot
+from delta.storage.overview import Basis
 from delta.storage.record import State
 from delta.view.panels import Floats
 
@@ -29,7 +34,7 @@ HEALTH_REUSE_FACTOR = 10
 
 
 class ViewCache:
-    """The mean spectra and the mode search of one run, and its latest averages and movies.
+    """The mean spectra, modes and events of one run, and its latest averages and movies.
 
     Any thread may use it. Chunks are known by their revision, so a chunk that is processed again
     counts as new.
@@ -39,6 +44,9 @@ class ViewCache:
         self._mean_power: dict[Hashable, Floats] = {}
         self._search_lock = threading.Lock()
         self._search = ModeSearch()
+        self._stored: tuple[Basis, ModesAndEvents] | None = None
+        self._events_lock = threading.Lock()
+        self._events: tuple[Basis, EventList] | None = None
         self._results: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
         self._results_lock = threading.Lock()
         self._health: tuple[State, RunHealth, float] | None = None
@@ -96,19 +104,46 @@ class ViewCache:
     def modes(
         self, snapshot: RunSnapshot, *, is_running: bool, max_new_chunks: int | None = None
     ) -> xr.Dataset:
-        """Search the new chunks for modes, and return all the modes found so far.
+        """Return the stored modes, or else search the new chunks and return all found so far.
 
         The result's attribute `is_partial` is true if `max_new_chunks` left some unsearched.
         """
+        found, is_partial = self.mode_list(
+            snapshot, is_running=is_running, max_new_chunks=max_new_chunks
+        )
+        return modes_dataset(found, snapshot.channels).assign_attrs(is_partial=is_partial)
+
+    def mode_list(
+        self, snapshot: RunSnapshot, *, is_running: bool, max_new_chunks: int | None = None
+    ) -> tuple[ModeList, bool]:
+        """Return the same modes as plain data, and whether some chunks are left unsearched."""
+        if stored := self._read_stored(snapshot):
+            return stored.modes, False
         if is_running:
             # Chunks finish in any order, and one that is late must not break a mode in two.
             chunks = range(snapshot.record.n_chunks)
             finished = takewhile(snapshot.entries.__contains__, chunks)
             snapshot = replace(snapshot, entries={i: snapshot.entries[i] for i in finished})
         with self._search_lock:
-            found = self._search.update(snapshot, max_new_chunks)
-            is_partial = self._search.is_partial
-        return modes_dataset(found, snapshot.channels).assign_attrs(is_partial=is_partial)
+            return self._search.update(snapshot, max_new_chunks), self._search.is_partial
+
+    def event_list(self, snapshot: RunSnapshot) -> EventList:
+        """Return the stored events, or else search the whole run unless it is unchanged."""
+        if stored := self._read_stored(snapshot):
+            return stored.events
+        basis = basis_of(snapshot)
+        with self._events_lock:
+            if self._events is None or self._events[0] != basis:
+                self._events = basis, find_events(snapshot)
+            return self._events[1]
+
+    def _read_stored(self, snapshot: RunSnapshot) -> ModesAndEvents | None:
+        basis = basis_of(snapshot)
+        if (last := self._stored) and last[0] == basis:
+            return last[1]
+        if stored := read_stored(snapshot):
+            self._stored = basis, stored
+        return stored
 
 
 def _size_of(result: Any) -> int:
