@@ -18,6 +18,7 @@ dependencies:
   - msgspec>=0.21
   - numcodecs>=0.16.1
   - numpy>=2.0
+  - pandas>=2.2.2
   - plotly>=6
   - prometheus_client>=0.20
   - psutil>=5.9.4

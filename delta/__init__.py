@@ -4,6 +4,7 @@ The `delta-ecei` command runs the stream. The names in `__all__` are the public 
 and every submodule is internal.
 
 - `open_run` opens stored results as a `Run`, and `plot` draws a view of one.
+- `list_runs` lists a store's runs, and finds those with a mode or an event.
 - `open_shot` opens a KSTAR ECEI shot file as a labelled array.
 - `analyze` computes spectra, coherence and the other analyses of samples in memory.
 - `open_stream` returns a `Stream`, through which a running program sends its samples.
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from delta.live.stream import Stream
     from delta.results.analyze import analyze
     from delta.results.run import Run, open_run
+    from delta.results.run_list import list_runs
     from delta.sources.kstar.lazy import open_shot
     from delta.view.plot import plot
 
@@ -35,6 +37,7 @@ __all__ = [
     "Run",
     "Stream",
     "analyze",
+    "list_runs",
     "open_run",
     "open_shot",
     "open_stream",
@@ -46,6 +49,7 @@ __all__ = [
 # readers of results need xarray.
 _LAZY_MODULES = {
     "analyze": "delta.results.analyze",
+    "list_runs": "delta.results.run_list",
     "open_run": "delta.results.run",
     "open_shot": "delta.sources.kstar.lazy",
     "open_stream": "delta.live.open_stream",

@@ -24,7 +24,9 @@ import pytest
 from numpydoc.docscrape import NumpyDocString
 
 import delta
+from delta.results.derive import derive_documents
 from delta.sources.kstar.simulator import simulate
+from delta.storage import store_at
 from delta.storage.ledger import Entry, Timing
 from tests.support.records import stored_run
 
@@ -62,6 +64,7 @@ def example_folder(tmp_path_factory):
     source = {"kind": "kstar_ecei", "path": folder / SHOT_FILE}
     analysis = [{"kind": kind, "ref": "1204"} for kind in ANALYSES]
     stored_run(folder, source, "example", analysis=analysis).close()
+    derive_documents(store_at(folder / "runs"), "example", should_detect=True)
     (folder / "config.json").unlink()
     return folder
 

@@ -9,6 +9,7 @@ from delta.bench.chain import ChainBench
 from delta.bench.link import LinkBench
 from delta.bench.live import stream_overhead
 from delta.bench.many_shots import many_shots
+from delta.bench.run_list import list_many_runs
 from delta.bench.samples import between_shots
 from delta.bench.table import Table
 from delta.bench.validation.parts import scan_amplitudes, validate
@@ -29,6 +30,7 @@ SHOT_PARTS = {
     "physics": physics.time_physics,
     "finding": time_finding,
     "day": many_shots,
+    "runs": list_many_runs,
 }
 FAMILY_PARTS = {"validation": validate, "sensitivity": scan_amplitudes}
 

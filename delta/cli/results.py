@@ -5,19 +5,28 @@ from contextlib import closing
 
 import click
 
-from delta.cli.common import command, json_option, print_table, printable
+from delta.cli.common import command, json_option, print_table, printable, warnings_in_log
 from delta.errors import DamageError
 from delta.runtime.stop import stop_on_signals
 
 
 @command
 @click.argument("where")
+@click.option(
+    "--mode-hz",
+    type=float,
+    nargs=2,
+    metavar="FROM TO",
+    help="Only runs with a mode that was ever in this band.",
+)
+@click.option("--event", metavar="KIND", help="Only runs with a sawtooth, an elm or a crash.")
 @json_option
-def runs(where: str, as_json: bool) -> None:
-    """List the runs in a folder or at a mongodb:// URI."""
-    from delta.results.listing import RUN_COLUMNS, list_runs, run_row
+def runs(where: str, mode_hz: tuple[float, float] | None, event: str | None, as_json: bool) -> None:
+    """List the runs in a folder or at a mongodb:// URI, with their modes and events."""
+    from delta.results.run_list import RUN_COLUMNS, run_row, select_runs
 
-    summaries = list_runs(where)
+    with warnings_in_log():
+        summaries, _ = select_runs(where, mode_hz, event)
     if as_json:
         click.echo(json.dumps(summaries, indent=2))
     else:
@@ -33,7 +42,7 @@ def status(where: str, run: str | None, as_json: bool) -> None:
     from delta.results.listing import status_rows, summarise
     from delta.results.run import open_run
 
-    with open_run(where, run) as opened:
+    with warnings_in_log(), open_run(where, run) as opened:
         if as_json:
             click.echo(json.dumps(summarise(opened, with_ledger=True), indent=2))
         else:

@@ -1,7 +1,7 @@
 """Describe runs and their ledgers, as the commands `runs` and `status` print them."""
 
 from collections import defaultdict
-from contextlib import closing
+from datetime import UTC, datetime
 from typing import Any
 
 import msgspec
@@ -16,36 +16,28 @@ from delta.results.bad_channels import (
     format_spans,
     spans_of,
 )
+from delta.results.briefing import brief
+from delta.results.detections import read_stored
+from delta.results.health import RunHealth
 from delta.results.run import Run, health_of, snapshot_of
 from delta.results.snapshot import RunSnapshot
 from delta.results.throughput import stage_seconds
-from delta.storage import store_at
 from delta.storage.ledger import Entry, format_counts
 
 # The main facts of a run, ready to be written as JSON.
 Summary = dict[str, Any]
 
-RUN_COLUMNS = ("RUN", "SHOT", "STARTED", "STATUS", "CHUNKS", "SAMPLES", "ANALYSES")
 # A line names this many groups of channels that are bad at different times.
 MAX_GROUPS = 8
 
 
 def summarise(run: Run, *, with_ledger: bool = False) -> Summary:
     """Return the main facts of a run, ready to be written as JSON."""
-    health = health_of(run)
-    summary = {
-        "run_id": run.id,
-        "shot": run.shot,
-        "started": run.started.astimezone().isoformat(timespec="seconds"),
-        "status": health.status,
-        "reason": health.reason,
-        "counts": health.counts,
-        "analyses": run.analyses,
-        "has_samples": run.has_samples,
-    }
+    snapshot = snapshot_of(run)
+    health = snapshot.read_health()
+    summary = summary_of(snapshot, health)
     if not with_ledger:
         return summary
-    snapshot = snapshot_of(run)
     return summary | {
         "remarks": snapshot.record.header.remarks,
         "bad_channels": [
@@ -57,43 +49,29 @@ def summarise(run: Run, *, with_ledger: bool = False) -> Summary:
     }
 
 
+def summary_of(snapshot: RunSnapshot, health: RunHealth) -> Summary:
+    """Return the main facts of a run that has been read already."""
+    record = snapshot.record
+    return {
+        "run_id": snapshot.run_id,
+        "shot": record.header.shot,
+        "started": format_start(record.started),
+        "status": health.status,
+        "reason": health.reason,
+        "counts": health.counts,
+        "analyses": [output.name for output in record.outputs],
+        "has_samples": snapshot.has_samples,
+    }
+
+
+def format_start(started: float) -> str:
+    """Return a Unix time as the local time in ISO 8601."""
+    return datetime.fromtimestamp(started, UTC).astimezone().isoformat(timespec="seconds")
+
+
 def summarise_unreadable(run_id: str, error: StoreError) -> Summary:
     """Return what stands in a list of runs for one that cannot be read."""
     return {"run_id": run_id, "status": "unreadable", "reason": str(error)}
-
-
-def list_runs(where: str) -> list[Summary]:
-    """Summarise the runs in a folder or at a MongoDB URI, the oldest first.
-
-    A run that cannot be read is listed last, and hides no other.
-    """
-    readable = []
-    unreadable = []
-    with closing(store_at(where)) as store:
-        for run_id in store.run_ids():
-            try:
-                run = Run(store, run_id)
-                readable.append((run.started, summarise(run)))
-            except StoreError as error:
-                unreadable.append(summarise_unreadable(run_id, error))
-    readable.sort(key=lambda dated: dated[0])
-    return [summary for _, summary in readable] + unreadable
-
-
-def run_row(summary: Summary) -> tuple[str, ...]:
-    """Return a run's cells in the table whose headings are `RUN_COLUMNS`."""
-    if "counts" not in summary:
-        return summary["run_id"], "-", "-", summary["status"], "-", "-", summary["reason"]
-    counts = summary["counts"]
-    return (
-        summary["run_id"],
-        "-" if summary["shot"] is None else summary["shot"],
-        summary["started"][:19].replace("T", " "),
-        summary["status"],
-        f"{counts['stored']}/{sum(counts.values())}",
-        "yes" if summary["has_samples"] else "no",
-        ", ".join(summary["analyses"]),
-    )
 
 
 def status_rows(run: Run) -> list[tuple[str, str]]:
@@ -102,12 +80,15 @@ def status_rows(run: Run) -> list[tuple[str, str]]:
     ledger = health.ledger
     snapshot = snapshot_of(run)
     origin = snapshot.record.origin
+    found = read_stored(snapshot)  # A search would take seconds.
+    lines = brief(snapshot, health, *found) if found else []
     return [
         ("run", run.id if run.shot is None else f"{run.id}, shot {run.shot}"),
         *([("origin", str(origin))] if origin else []),
         ("status", health.describe()),
         ("ledger", format_counts(health.counts)),
         ("samples", _describe_samples(run, ledger)),
+        *(("" if i else "in brief", line) for i, line in enumerate(lines)),
         *ledger_rows(snapshot, ledger),
     ]
 

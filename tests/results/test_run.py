@@ -9,7 +9,8 @@ import xarray as xr
 
 import delta
 from delta.results.cache import SummaryCache
-from delta.results.listing import list_runs, run_row, status_rows
+from delta.results.listing import status_rows
+from delta.results.run_list import run_row, summarise_runs
 from tests.support.oracle import Oracle, mixed_noise
 from tests.support.records import FS, array_source, stored_run
 
@@ -47,7 +48,7 @@ def test_an_unreadable_run_hides_no_other(runs, tmp_path):
         record.write_text("{")
     with pytest.warns(UserWarning, match="passed over"):
         assert delta.open_run(tmp_path / "runs").id == "older"
-    rows = [run_row(summary) for summary in list_runs(str(tmp_path / "runs"))]
+    rows = [run_row(summary) for summary in summarise_runs(str(tmp_path / "runs"))]
     assert [(row[0], *row[3:5]) for row in rows] == [
         ("older", "complete", "4/4"),
         ("newer", "unreadable", "-"),
