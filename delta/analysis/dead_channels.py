@@ -7,7 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from delta.analysis.clipping import is_rail
-from delta.spectral.signal import Floats
+from delta.spectral.signal import Floats, block_means
 
 # A level is followed as the means of blocks of this many samples.
 BLOCK_SIZE = 16
@@ -16,6 +16,8 @@ MIN_DEAD_BLOCKS = 16
 # It must have had this many times the lowest usable level, and keep at most this share of its own.
 MIN_LIVE_LEVEL = 2
 MAX_SHARE_LEFT = 0.15
+# Where the noise is unknown, a level must be this many times the standard deviation about it.
+MIN_LIVE_DEVIATIONS = 3
 # If this share of the channels loses half its level at the same time, the plasma is the cause.
 PLASMA_SHARE = 0.25
 
@@ -48,6 +50,27 @@ def find_lost_levels(levels: Floats, floor: Floats) -> NDArray[np.bool_]:
             has_fallen = size[:, dead_blocks[-1]] < before / 2
             is_lost[channel] = are_few(has_fallen[had_signal])
     return is_lost
+
+
+def find_fallen_to_zero(
+    samples: NDArray[Any], reaches_zero: NDArray[np.bool_], is_present: NDArray[np.bool_]
+) -> NDArray[np.bool_]:
+    """Return for each channel of an array whether its level alone falls to zero, and stays there.
+
+    `samples` is (channel, time). Only a channel for which `reaches_zero` is true can have done so.
+    """
+    first = samples[:, :BLOCK_SIZE]
+    before, after = np.abs(first.mean(axis=1)), np.abs(samples[:, -BLOCK_SIZE:].mean(axis=1))
+    was_live = before > MIN_LIVE_DEVIATIONS * first.std(axis=1)
+    has_fallen = reaches_zero & was_live & (after <= MAX_SHARE_LEFT * before)
+    has_fallen &= are_few((after < before / 2)[is_present])
+    for channel in np.flatnonzero(has_fallen):
+        size = np.abs(block_means(samples[[channel]], BLOCK_SIZE)[0])
+        # Noise may begin with a high block, and an oscillation may end in a trough.
+        is_live = size > before[channel] / 2
+        is_dead = size <= MAX_SHARE_LEFT * before[channel]
+        has_fallen[channel] = not (is_live & np.logical_or.accumulate(is_dead)).any()
+    return has_fallen
 
 
 def find_frozen(samples: NDArray[Any], is_varying: NDArray[np.bool_]) -> NDArray[np.bool_]:

@@ -30,6 +30,7 @@ CONSTANT = "constant"
 CLIPPED = "clipped"
 DIES = "dies"
 POLARITY = "polarity"
+ZERO_MEAN = "zero mean"
 
 # These reasons are about the numbers themselves, and not about the state of a detector.
 NOT_FINITE = "not finite"
@@ -163,7 +164,7 @@ class Screen:
             lowest_level = MIN_LEVEL_V if self.calibration else 0.0
             flags["no reference"] = ~(np.abs(level) > lowest_level)
         elif not self.calibration:
-            flags["zero mean"] = level == 0
+            flags[ZERO_MEAN] = level == 0
         return origin, volts_per_count / level
 
     def _detector_flags(
@@ -176,10 +177,12 @@ class Screen:
             return flags
         lowest = samples.min(axis=1)
         highest = samples.max(axis=1)
+        # A channel that is absent must not count as one that has, or lacks, a signal.
+        statistics = np.where(is_present, [mean, lowest, highest], np.nan).T
         if self.calibration:
-            # A channel that is absent must not count as one that has, or lacks, a signal.
-            statistics = np.where(is_present, [mean, lowest, highest], np.nan).T
             flags = self._radiometer_flags(samples, statistics, deviation, self.calibration)
+        elif self.normalise != "none":
+            flags |= _level_flags(samples, statistics, deviation, is_present)
         if is_integer:
             flags[CLIPPED] = find_clipped(samples, lowest, highest)
             is_frozen = dead_channels.find_frozen(samples, (deviation > 0) & is_present)
@@ -231,6 +234,26 @@ def is_masked_for(reasons: list[str], *, mask_bad: bool) -> bool:
     A fault in a neighbouring chunk does not, because it matters only to the run's own filters.
     """
     return ABSENT in reasons or (mask_bad and reasons != [NOT_FINITE_NEARBY])
+
+
+def _level_flags(
+    samples: NDArray[Any], statistics: Floats, deviation: Floats, is_present: NDArray[np.bool_]
+) -> Flags:
+    """Flag the few channels of a normalised array whose level is lost or has the wrong sign.
+
+    To normalise an array is to say that its levels are measured from zero. It has no offset window,
+    so a channel's own fluctuations stand in for its noise. `statistics` is as for a radiometer.
+    """
+    mean, lowest, highest = statistics.T
+    is_steady = is_present & (deviation < MAX_NOISE_PER_LEVEL * np.abs(mean))
+    is_swapped = is_steady & (mean < 0)
+    if not dead_channels.are_few((is_swapped | ~is_steady)[is_present]):
+        return {}
+    reaches_zero = is_present & (lowest <= 0) & (highest >= 0) & (deviation > 0)
+    dies = dead_channels.find_fallen_to_zero(samples, reaches_zero, is_present)
+    # A burst has a large deviation too, but only noise swings to both sides of zero.
+    is_low = ~dies & (np.abs(mean) < np.min([deviation, -lowest, highest], axis=0))
+    return {LOW_SIGNAL: is_low, POLARITY: is_swapped & (is_steady.sum() > 2), DIES: dies}
 
 
 def _find_swapped(

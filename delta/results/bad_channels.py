@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from delta.analysis.dead_channels import MAX_SHARE_LEFT, are_few
-from delta.analysis.screening import CONSTANT, DIES, LOW_SIGNAL, SATURATED_SIGNAL
+from delta.analysis.screening import CONSTANT, DIES, LOW_SIGNAL, SATURATED_SIGNAL, ZERO_MEAN, Screen
 from delta.analysis.summary import LEVEL, TRACE
 from delta.config.section import Interval
 from delta.errors import StoreError
@@ -23,7 +23,7 @@ from delta.results.snapshot import RunSnapshot
 Reasons = dict[str, list[str]]
 
 # A dead channel has one of these reasons in the chunks after its death.
-SILENT = frozenset({LOW_SIGNAL, SATURATED_SIGNAL, CONSTANT})
+SILENT = frozenset({LOW_SIGNAL, SATURATED_SIGNAL, CONSTANT, ZERO_MEAN})
 # A weak channel may be low for this long after the plasma's start, or before its end.
 MAX_RAMP_S = 0.1
 MAX_NAMES = 12
@@ -246,7 +246,8 @@ def _time_of_death(snapshot: RunSnapshot, name: str, chunk: int) -> float:
         return span.start_s
     is_high = size > size.max() / 2
     is_dead = (size <= MAX_SHARE_LEFT * size.max()) & np.logical_or.accumulate(is_high)
-    if snapshot.record.header.calibration and is_dead.any():
+    screen = Screen.of(snapshot.record.header, snapshot.settings.source)
+    if (screen.calibration or screen.normalise != "none") and is_dead.any():
         is_alive = is_high[: is_dead.argmax()]
     else:  # It froze, or it died within the last block.
         is_alive = size != size[-1]

@@ -32,6 +32,12 @@ def screen_radiometer(levels, offset_window_s=(-0.1, -0.09), absent=None):
     return Screen(NAMES, calibration, NONE, True)(counts.astype("i2"), absent=absent).bad_channels
 
 
+def screen_normalised(levels, normalise="chunk"):
+    """Screen an array of counts without offsets, whose levels are given as for a radiometer."""
+    counts = np.rint((levels + NOISE_V * NOISE) / 1e-4).astype("i4")
+    return Screen(NAMES, None, NONE, True, normalise)(counts).bad_channels
+
+
 def plasma(first_channel=None):
     levels = np.linspace(1.0, 1.8, N_CHANNELS)[:, None] * (1 + 0.02 * np.sin(T / 9))
     if first_channel is not None:
@@ -100,6 +106,20 @@ def test_what_only_looks_like_clipping_is_left_alone(row):
     assert screen_array(row, "i2") == {}
 
 
+@pytest.mark.parametrize(("dtype", "rail"), [("i1", 127), ("i1", -128), ("u1", 255), ("u1", 0)])
+def test_noise_of_a_few_counts_is_clipped_too(dtype, rail):
+    limits = np.iinfo(dtype)
+    centre = rail - 6 if rail > 0 else rail + 6
+    assert screen_array(np.clip(centre + 4 * WHITE, limits.min, limits.max), dtype) == {
+        "0": ["clipped"]
+    }
+
+
+@pytest.mark.parametrize("mean", [0.05, 0.7, 1.5, 3, 5])
+def test_counts_of_events_are_not_clipped_at_zero(mean):
+    assert screen_array(np.random.default_rng(1).poisson(mean, N), "u2") == {}
+
+
 def test_real_numbers_have_no_rails():
     assert screen_array(np.clip(2000 * WHITE, -2048, 2047), "f4") == {}
 
@@ -147,6 +167,7 @@ def test_what_the_plasma_does_is_no_death(levels):
     assert {reason for each in screen_radiometer(levels).values() for reason in each} <= {
         "low signal"
     }
+    assert screen_normalised(levels) == {}
 
 
 def test_absent_channels_do_not_outlive_the_plasma():
@@ -155,7 +176,7 @@ def test_absent_channels_do_not_outlive_the_plasma():
     assert "0" not in screen_radiometer(levels, absent=np.arange(N_CHANNELS) > 0)
 
 
-@pytest.mark.parametrize("value", [0, 517])
+@pytest.mark.parametrize("value", [0, 517, 512, 2048])
 def test_a_channel_of_any_integer_source_dies_by_freezing(value):
     row = np.where(T < 3000, 500 + 30 * WHITE, value)
     assert screen_array(row, "i2") == {"0": ["dies"]}
@@ -180,3 +201,33 @@ def test_all_channels_are_swapped_only_if_the_offsets_are_from_before_the_plasma
     assert screen_radiometer(-plasma()) == {name: ["polarity"] for name in NAMES}
     assert screen_radiometer(-plasma(), (1.0, 1.01)) == {name: ["low signal"] for name in NAMES}
     assert screen_radiometer(plasma(-1.2), (9.0, 9.01)) == {"0": ["polarity"]}
+
+
+@pytest.mark.parametrize(
+    ("level", "reason"),
+    [
+        *((1.2 * (at > T), "dies") for at in (20, 500, 3900, N - 40)),
+        (np.interp(T, [1000, 3000], [1.2, 0]), "dies"),
+        (np.where(T < 2000, 1.2, 0.02), "dies"),
+        (0, "low signal"),
+        (0.05 * np.sin(T / 100), "low signal"),
+        (-1.2, "polarity"),
+    ],
+)
+def test_an_array_has_faults_of_its_level_only_if_it_is_normalised(level, reason):
+    assert screen_normalised(plasma(level)) == {"0": [reason]}
+    assert screen_normalised(plasma(level), "none") == {}
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [
+        -plasma(),
+        0.001 * plasma(),
+        plasma(0.3 + 9 * np.exp(-T / 900)),
+        plasma(1 + np.cos(T * 9 * np.pi / N)),
+    ],
+    ids=["all negative", "all weak", "a burst ends", "fully modulated"],
+)
+def test_what_is_no_fault_of_a_normalised_array(levels):
+    assert screen_normalised(levels) == {}
