@@ -454,7 +454,9 @@ class AverageMethods(ABC):
         """
         from delta.physics.correlation_length import correlation_lengths
         from delta.results.averages.averaging import average_against
+        from delta.results.averages.map_flags import with_bad_reference
         from delta.results.samples.question import Question
 
         question = Question.of(self._refresh(), time_s, band_hz, stft, preprocess, analysis)
-        return correlation_lengths(average_against(question, ref, for_lengths=True))
+        lengths = correlation_lengths(average_against(question, ref, for_lengths=True))
+        return with_bad_reference(lengths, question)

@@ -10,6 +10,7 @@ from delta.results.run import snapshot_of
 from delta.sources.kstar.hard_shots.truth import Fault, HardShot
 from delta.view.catalogue import VIEWS
 from delta.view.context import ViewContext, ViewOptions
+from tests.support.records import FS, array_source, stored_run
 
 pytestmark = pytest.mark.slow
 
@@ -84,6 +85,31 @@ def test_maps_mark_the_channels_that_are_bad_in_any_part_of_the_window(run, time
         has_bad_end = pairs.ref.isin(list(expected)) | pairs.cmp.isin(list(expected))
         np.testing.assert_array_equal(pairs.bad, has_bad_end)
         assert pairs.reason.values[8:10, 4].tolist() == ["1005: clipped"] * 2
+
+
+def test_a_bad_reference_is_named_as_the_reason(run):
+    why = "the reference 1005 is bad: clipped"
+    image = run.images("1005", (0.02, 0.04))
+    assert marked(image) == ALWAYS
+    assert set(image.reason.values[~image.bad.values]) == {why}
+    lengths = run.correlation_length("1005", (0.02, 0.04))
+    assert (lengths.vertical_reason, lengths.horizontal_reason) == (why, why)
+
+
+@pytest.mark.parametrize("death", [2500, 3000, 3010, 3990])
+def test_the_faults_of_a_normalised_array_are_timed_and_marked(tmp_path, death):
+    levels = np.full((12, 6000), 900.0)
+    levels[2, death:] = 0
+    levels[5] *= -1
+    samples = np.rint(levels + np.random.default_rng(0).normal(0, 20, levels.shape)).astype("i4")
+    source = array_source(tmp_path, samples, 1000) | {"normalise": "chunk"}
+    run = stored_run(tmp_path, source, stft={"nfft": 64}, analysis=["kurtosis"])
+    swapped, dead = find_faults(snapshot_of(run))
+    assert (swapped.channels, swapped.reason) == (["5"], "polarity")
+    assert (dead.channels, dead.reason) == (["2"], "dies")
+    assert dead.spans_s == [(pytest.approx(death / FS, abs=1.5e-4), pytest.approx(0.06))]
+    assert marked(run.power_map()) == {"2": "dies", "5": "polarity"}
+    assert np.nanmax(run.power_map()) == pytest.approx((20 / 900) ** 2, rel=0.1)
 
 
 def test_without_plasma_every_channel_is_marked(run):

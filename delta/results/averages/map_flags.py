@@ -1,4 +1,4 @@
-"""Marks the bad channels of a map or an image, with their reasons."""
+"""Marks the bad channels of a map, an image or a correlation length, with their reasons."""
 
 from collections.abc import Iterator
 from typing import TypeVar
@@ -6,8 +6,9 @@ from typing import TypeVar
 import numpy as np
 import xarray as xr
 
+from delta.physics.correlation_length import DIRECTIONS
 from delta.physics.usable_bins import NO_SPECTRUM
-from delta.results.bad_channels import BadChannels, describe_cell
+from delta.results.bad_channels import BadChannels, Reasons, describe_cell
 from delta.results.samples.question import Question
 
 Map = TypeVar("Map", xr.DataArray, xr.Dataset)
@@ -27,8 +28,25 @@ def with_bad_channels(result: Map, question: Question) -> Map:
     is_bad = reason != ""
     own = result["reason"].to_numpy()
     own = np.where(is_bad & (own == NO_SPECTRUM), "", own)
+    if "ref" in result.coords and not result["ref"].dims and not (own == "")[~is_bad].any():
+        own = np.where(own == NO_SPECTRUM, _blame_reference(result, bad), own)
     reason = np.char.add(np.char.add(reason, np.where(is_bad & (own != ""), "; ", "")), own)
     return result.assign_coords(bad=(dims, is_bad), reason=(dims, reason))
+
+
+def with_bad_reference(lengths: xr.Dataset, question: Question) -> xr.Dataset:
+    """Return correlation lengths whose reasons say so if the reference channel is bad."""
+    names = [f"{direction}_reason" for direction in DIRECTIONS]
+    if any(lengths[name] != NO_SPECTRUM for name in names):
+        return lengths
+    bad = BadChannels(question.snapshot).during(_touched_chunks(question))
+    return lengths.assign(dict.fromkeys(names, _blame_reference(lengths, bad)))
+
+
+def _blame_reference(result: xr.DataArray | xr.Dataset, bad: Reasons) -> str:
+    """Return why a result has no spectra at all against its reference channel."""
+    ref = result["ref"].item()
+    return f"the reference {ref} is bad: {', '.join(bad[ref])}" if ref in bad else NO_SPECTRUM
 
 
 def _touched_chunks(question: Question) -> Iterator[int]:
