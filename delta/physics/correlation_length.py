@@ -233,7 +233,7 @@ def _fit_lines(average: Average, lines: dict[str, _Line], is_usable: Mask) -> di
 
 def _taper(average: Average, line: _Line, is_kept: Mask) -> Floats | None:
     """Return the factor by which its delay lowers each coherence, or None if that is too long."""
-    fit = DelayFit(average.bin_hz, average.segmenting, average.shared)
+    fit = DelayFit(average.bin_hz, average.segmenting, average.shared, average.bins.start)
     delays = [
         fit(S, norm, is_kept, n)
         for S, norm, n in zip(line.S, line.norm, line.n_effective, strict=True)

@@ -17,13 +17,12 @@ def delays(average: Average) -> list[Delay]:
     """Fit each pair's delay to the broadband part of its spectrum, within the average's band."""
     # Lines and common-mode noise are recognised by what lies beside them, beyond the band too.
     whole = average.whole or average
-    first = average.bins.start - whole.bins.start
-    band = slice(first, first + len(average.bins))
+    in_band = np.isin(whole.bins, average.bins)
     norms = np.sqrt(whole.Sxx) * np.sqrt(whole.Syy)
-    is_usable = whole.is_usable & (norms > 0) & whole.has_phase
-    is_usable &= ~in_lines(norms, whole.n_effective, whole.segmenting.lobe)
+    is_broadband = ~in_lines(norms, whole.n_effective, whole.segmenting.lobe)
+    is_usable = whole.is_usable & (norms > 0) & whole.has_phase & is_broadband
     gains = whole.gain
-    fit = DelayFit(average.bin_hz, average.segmenting, average.shared)
+    fit = DelayFit(average.bin_hz, average.segmenting, average.shared, whole.bins.start)
 
     def delay_of(pair: int, reason: str) -> Delay:
         if reason:
@@ -32,8 +31,8 @@ def delays(average: Average) -> list[Delay]:
         n_effective = whole.n_effective[pair]
         error = norm[usable] / np.sqrt(2 * n_effective)
         S = S - gain * common_mode_floor(S[usable] / gain[usable], error / gain[usable])
-        parts = None if whole.parts is None else whole.parts[:, pair, band]
-        return fit(S[band], norm[band], usable[band], n_effective, parts)
+        parts = None if whole.parts is None else whole.parts[:, pair]
+        return fit(S, norm, usable & in_band, n_effective, parts, is_broadband[pair])
 
     return [delay_of(*each) for each in enumerate(average.reasons().tolist())]
 

@@ -109,4 +109,6 @@ def common_mode_floor(S: NDArray[Any], error: Floats) -> float:
     # The flanks of a fast flow's spectrum are real too, but they go on falling.
     is_flat = lower.real > MIN_FLATNESS * upper.real - 2 * noise
     is_signal = np.abs(S - level) > np.maximum(MIN_SIGNAL_RATIO * level.real, 4 * error)
+    # White fluctuations with a delay are real in a few bins, but are no stronger in the others.
+    is_signal &= np.abs(S) > MIN_SIGNAL_RATIO * level.real + 2 * error
     return float(level.real) if is_real and is_flat and is_signal.mean() > MIN_SIGNAL_SHARE else 0.0

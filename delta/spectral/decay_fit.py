@@ -91,7 +91,7 @@ class Profile:
             scatter = expected * max(1 - np.sqrt(level), MIN_NOISE_SHARE)
             covariances = [covariance + np.diag((each * scatter) ** 2) for each in spreads]
             fits = [self._fit_intercept(models, each, intercept) for each in covariances]
-            log_weight, levels, variances = np.moveaxis(fits, 1, 0)
+            log_weight, levels, variances = np.array(fits).swapaxes(0, 1)
             weight = np.exp(log_weight - log_weight.max()) * SHAPE_PRIOR[:, None]
             weight *= SPREAD_PRIOR[tried, None, None]
             weight /= weight.sum()

@@ -33,7 +33,10 @@ BEND_DEVIATIONS = 3.5
 MAX_TRIMS = 3
 # These shares of two corrections are added to the error: of trimming, and of the window's bias.
 TRIM_UNCERTAINTY = 0.5
-BIAS_UNCERTAINTY = 0.15
+BIAS_UNCERTAINTY = 0.06
+# In a single bin the bias is less sure, above all at a sharp edge of the spectrum.
+BIN_BIAS_UNCERTAINTY = 0.25
+MAX_LAG_SHARE = 0.28  # The bias is taken from lags of up to about this share of a segment.
 MIN_KEPT_WEIGHT = 0.5
 # For each bin on the line, at most this many coherent ones may lie off it.
 MAX_DISCORDANT = 0.6
@@ -66,11 +69,14 @@ class DelayFit:
     shared
         The autocorrelation of the STFT's window at lags of 0 to nfft samples. A delay lowers the
         coherence by this factor.
+    first_bin
+        The number of the FFT bin with which the spectra begin.
     """
 
     bin_hz: float
     segmenting: Segmenting
     shared: Floats
+    first_bin: int = 0
 
     def __call__(
         self,
@@ -79,6 +85,7 @@ class DelayFit:
         is_usable: Mask,
         n_effective: float,
         parts: NDArray[Any] | None = None,
+        is_broadband: Mask | None = None,
     ) -> Delay:
         """Return the delay of `cmp` behind `ref`, which is the phase's slope divided by 2 pi.
 
@@ -93,6 +100,9 @@ class DelayFit:
         parts
             What separate stretches of time added to S, as (part, frequency). If they disagree
             about the delay, as when one holds a burst, the error says so.
+        is_broadband
+            Which of the bins hold no line, usable or not. The window spreads all of those into
+            the fit, which is corrected. By default only the usable ones are known.
         """
         k = np.flatnonzero(is_usable)
         if len(k) < self._min_bins:
@@ -103,16 +113,19 @@ class DelayFit:
         is_along = (expected > 0) & (line.align(coherency).real > np.abs(coherency) / 2)
         if is_along.sum() < self._min_bins:
             return Delay(reason=NOT_COHERENT)
-        bias = self._window_bias(line, np.abs(S[k]), is_along)
-        line = _Line(k, line.slope, line.phase + bias)
         variance = np.maximum(1 - expected**2, MIN_INCOHERENCE) / (2 * n_effective)
+        line = line.refined(coherency, expected, is_along * expected**2 / variance, n_steps=1)
+        bias = self._window_bias(line, S, is_usable if is_broadband is None else is_broadband)
+        bias *= (expected > 0) / norm[k]
+        coherency = coherency - 1j * bias * np.exp(1j * line.phase)
+        variance += (BIN_BIAS_UNCERTAINTY * bias) ** 2
         fit = self._fit_robustly(line, coherency, expected, variance, smoothed_noise)
         if fit is None:
             return Delay(reason=NOT_COHERENT)
         line, is_kept, error, influence = fit
 
         aligned = line.align(coherency)
-        noise = np.sqrt(self._variance_of_sum(line, is_kept * 1.0) / (2 * n_effective))
+        noise = np.sqrt(self._variance_of_sum(line, is_kept.astype(float)) / (2 * n_effective))
         if aligned.real @ is_kept < FEATURE_DEVIATIONS * noise:
             return Delay(reason=NOT_COHERENT)
         off_line = np.abs(aligned - np.maximum(aligned.real, 0))
@@ -124,7 +137,7 @@ class DelayFit:
             return Delay(reason=TOO_LONG)
         if parts is not None and len(parts) > 1:
             error = _jackknife(line.align(parts[:, k] / norm[k]), influence, is_kept, error)
-        error = float(np.hypot(error, BIAS_UNCERTAINTY * influence @ (expected * bias)))
+        error = float(np.hypot(error, BIAS_UNCERTAINTY * influence @ bias))
         seconds_per_slope = 1 / (2 * np.pi * self.bin_hz)
         return Delay(line.slope * seconds_per_slope, error * seconds_per_slope)
 
@@ -163,19 +176,27 @@ class DelayFit:
         ceiling = min(peak_of(smoothed[is_in]), 1) if is_in.any() else 0
         return np.minimum(smoothed, ceiling) * is_in, float(noise)
 
-    def _window_bias(self, line: "_Line", magnitude: Floats, is_along: Mask) -> Floats:
-        """Return the phase that the window adds where the spectrum slopes, in rad.
+    def _window_bias(self, line: "_Line", S: NDArray[Any], is_broadband: Mask) -> Floats:
+        """Return what the window has added to the line's bins of S, in quadrature to the line.
 
-        The window tapers the cross-correlation, which moves its peak towards zero lag.
+        The true cross-correlation is even about the delay. The window tapers it, which adds an odd
+        part, and so moves its peak towards zero lag. That part follows from the even one.
         """
-        step = 2 * np.pi / self.segmenting.nfft
-        lower, upper = (self._shared_at(line.slope + each) for each in (-step, step))
-        taper = (upper - lower) / max(upper + lower, MIN_INCOHERENCE) / step
-        k = line.k[is_along]
-        level = running_median(np.log(magnitude[is_along]), 1)
-        return -taper * np.interp(
-            line.k, (k[1:] + k[:-1]) / 2, (level[1:] - level[:-1]) / (k[1:] - k[:-1])
+        nfft = self.segmenting.nfft
+        k = np.flatnonzero(is_broadband)
+        phase = line.phase[0] + line.slope * (k - line.k[0])
+        along = (S[k] * np.exp(-1j * phase)).real
+        even = np.fft.irfft(np.interp(np.arange(nfft // 2 + 1), self.first_bin + k, along), nfft)
+        lags = np.fft.fftfreq(nfft, 1 / nfft)
+        delay = line.slope / (2 * np.pi) * nfft
+        before, after = (
+            np.interp(np.abs(lags + each), np.arange(len(self.shared)), self.shared)
+            for each in (-delay, delay)
         )
+        # Long lags hold only noise, and would spread each bin's over all the others.
+        taper = np.exp(-((lags / (MAX_LAG_SHARE * nfft)) ** 4))
+        odd = even * taper * (before - after) / np.maximum(before + after, MIN_INCOHERENCE)
+        return np.fft.rfft(odd).imag[self.first_bin + line.k]
 
     def _fit_robustly(
         self,
@@ -205,15 +226,15 @@ class DelayFit:
             line = line.refined(coherency, expected, weight * is_kept)
 
         # A weak second feature at one end of the band bends the phase, and no single bin shows it.
-        redundancy = self._variance_of_sum(line, is_kept * 1.0) / is_kept.sum()
+        redundancy = self._variance_of_sum(line, is_kept.astype(float)) / is_kept.sum()
         untrimmed = line.slope
         for trims_left in range(MAX_TRIMS, -1, -1):
             residual = line.residual(coherency, expected)
             bend, is_beyond = _largest_bend(line.k, residual, weight * is_kept)
             bend /= np.sqrt(redundancy)
             rest = is_kept & ~is_beyond
-            is_enough = rest.sum() >= 2 * self._min_bins
-            is_enough &= weight @ rest > MIN_KEPT_WEIGHT * weight.sum()
+            is_heavy = weight @ rest > MIN_KEPT_WEIGHT * weight.sum()
+            is_enough = is_heavy and rest.sum() >= 2 * self._min_bins
             if bend < BEND_DEVIATIONS or not trims_left or not is_enough:
                 break
             is_kept = rest
@@ -266,16 +287,19 @@ class _Line(NamedTuple):
         """Return each bin's phase above the line, to first order."""
         return np.asarray(self.align(coherency).imag / np.where(expected > 0, expected, np.inf))
 
-    def refined(self, coherency: NDArray[Any], expected: Floats, weight: Floats) -> "_Line":
-        """Return the line after three Newton steps of weighted least squares."""
+    def refined(
+        self, coherency: NDArray[Any], expected: Floats, weight: Floats, n_steps: int = 3
+    ) -> "_Line":
+        """Return the line after some Newton steps of weighted least squares."""
         share = weight / weight.sum()
         from_centre = self.k - share @ self.k
         leverage = share * from_centre / (share @ from_centre**2)
         line = self
-        for _ in range(3):
+        for _ in range(n_steps):
             relative = line.align(coherency) / np.where(expected > 0, expected, np.inf)
             residual = relative.imag
-            tilt = float(leverage @ residual / max(leverage * from_centre @ relative.real, 0.7))
+            curvature = float(leverage * from_centre @ relative.real)
+            tilt = float(leverage @ residual) / max(curvature, 0.7)
             phase = line.phase + share @ residual + tilt * from_centre
             line = _Line(self.k, line.slope + tilt, phase)
         return line
@@ -302,7 +326,7 @@ def _jackknife(aligned: NDArray[Any], influence: Floats, is_kept: Mask, error: f
     shares = aligned.real @ is_kept
     pulls = aligned.imag @ influence
     pulls -= pulls.sum() * shares / shares.sum()
-    freedom = max(np.count_nonzero(shares) - 1, 1)
+    freedom = max(int(np.count_nonzero(shares)) - 1, 1)
     variance = pulls @ pulls * (freedom + 1) / freedom
     is_larger = variance > error**2 * (1 + np.sqrt(2 / freedom))
     return float(np.sqrt(variance)) if is_larger else error
