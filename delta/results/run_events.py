@@ -29,6 +29,7 @@ class EventMethods(ABC):
         A crash is a fall of the level that takes at most about 1 ms, and lasts. A sawtooth falls in
         the core and rises outside an inversion. An ELM falls at the edge. Any other is a "crash",
         as is every one if the channels have no positions. The run's filters play no part.
+        In signals that have no level, such as those of coils, a short broadband burst is a "crash".
 
         Parameters
         ----------
@@ -45,7 +46,7 @@ class EventMethods(ABC):
             - `time` in s, at which the crash starts, and its standard error `time_error`.
             - `kind`: "sawtooth", "elm" or "crash".
             - `size`: the largest fall of any channel, in the signal's unit. In dT/T it is a share
-              of the level just before.
+              of the level just before. For a burst it is the largest swing.
             - `channel`, which has that fall, with its `R` and `z` in m.
             - `inversion_R` in m: where a sawtooth changes its sign on the midplane, and otherwise
               NaN. If the view holds both inversions, it is the one on the low-field side.
@@ -71,7 +72,7 @@ class EventMethods(ABC):
         >>> sawteeth.time.values.round(4).tolist()
         [0.047, 0.094, 0.141, 0.188, 0.235]
         >>> round(sawteeth.inversion_R.mean().item(), 2), round(sawteeth["size"].mean().item(), 2)
-        (2.12, 0.03)
+        (1.81, 0.03)
         """
         from delta.results.detections import read_stored
         from delta.results.events import find_events, select_events

@@ -16,7 +16,7 @@ from delta.results.snapshot import RunSnapshot
 from delta.spectral.signal import block_means
 
 # A section of the trace has about this many values in all its channels together.
-SECTION_VALUES = 2_000_000
+SECTION_VALUES = 1_000_000
 MAX_SECTION_POINTS = 30_000
 # The samples are read instead, if the summary's steps are this many times too long.
 MAX_COARSENESS = 3
@@ -136,7 +136,8 @@ class TraceReader:
             means = means[:, : ceil(n_samples / block)].astype(float)
             whole = np.minimum(cuts // block, means.shape[1] - 1)
             before = (np.cumsum(means, axis=1) - means)[:, whole] * block
-            return np.diff(before + means[:, whole] * (cuts - whole * block)) / size
+            sums: NDArray[Any] = before + means[:, whole] * (cuts - whole * block)
+            return np.diff(sums) / size
 
     def _masked(self, chunk: int) -> list[int]:
         mask_bad = self._snapshot.settings.source.mask_bad

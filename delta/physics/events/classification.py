@@ -23,6 +23,8 @@ MIN_ELM_PER_SAWTOOTH = 0.3
 # The edge starts at this share of the minor radius, and no sawtooth inverts beyond the second.
 EDGE_FROM = 0.6
 MAX_INVERSION = 0.76
+# The magnetic axis may be this share of the minor radius from the nominal major radius.
+AXIS_WITHIN = 0.2
 # Levels tell where the core is if those at one end of the view are this many times the other's.
 MIN_LEVEL_RATIO = 2.0
 # The edge has less than this share of the core's temperature.
@@ -133,7 +135,7 @@ class _View:
             else:
                 falls.append(_Fall(point, point))
         least = 2 if len(self.changes.R) > FEW_CHANNELS else 1
-        return [each for each in falls if self.profile.count[_points(each)].sum() >= least]
+        return [each for each in falls if self.profile.n_channels[_points(each)].sum() >= least]
 
     def depth(self, fall: _Fall) -> float:
         """Return the most negative change in a stretch."""
@@ -228,14 +230,16 @@ class _View:
         if not len(changed) or self._signs[beyond[changed[0]]] < 0:
             return "quiet"
         rises = beyond[changed[0] :][:3]
-        n_rising = profile.count[rises[self._signs[rises] > 0]].sum()
+        n_rising = profile.n_channels[rises[self._signs[rises] > 0]].sum()
         gap = abs(profile.R[rises[0]] - profile.R[beyond[0]])
-        is_adjacent = changed[0] <= 1 or gap <= np.ptp(profile.R) / 5
+        is_adjacent = changed[0] <= 1 or gap <= np.ptp(profile.R) / 3
         return "rise" if is_adjacent and n_rising >= min(2, len(rises)) else "quiet"
 
     def _is_known(self, fall: _Fall) -> bool:
         """Return whether the machine or the levels tell which way is out."""
-        return self.machine is not None or self._outwards_by_level(fall) != 0
+        if self.machine:
+            return self.distance_outwards(fall) > AXIS_WITHIN * self.machine.minor_radius
+        return self._outwards_by_level(fall) != 0
 
     def _outwards(self, fall: _Fall) -> int:
         """Return the direction from the core to the edge at a fall, or 0 if nothing tells it."""

@@ -21,6 +21,10 @@ CONTEXT = 640
 SLOW_LENGTH = 7
 # This window averages a level over the periods of a precursor.
 MEAN_WINDOW = np.hanning(16)[1:-1] / np.hanning(16).sum()
+# This one averages over those of a slow mode. A crash moves that mean by this share of its size,
+# even if the level recovers within 1 ms.
+LEVEL_WINDOW = np.hanning(34)[1:-1] / np.hanning(34).sum()
+MIN_LASTING_SHARE = 0.15
 
 # At a known time, a channel's fall is significant from the first of these. Several channels that
 # reach the second can add up to a fall.
@@ -78,7 +82,7 @@ def _crashes_near(trace: Trace, candidates: Candidates, point: int) -> dict[floa
     quorum = candidates.quorum
     origin = max(point - NOISE_REACH, 0)
     around = slice(origin, point + NOISE_REACH + 1)
-    rows = np.flatnonzero(_is_usable(trace.values[:, around]))
+    rows = np.flatnonzero(_is_usable(trace.values[:, around].astype(float)))
     values = trace.values[rows, around].astype(float)
     # From here on, points count from the origin.
     first = max(point - origin - FIT_REACH - FILTER_ORDER, 0)
@@ -102,6 +106,7 @@ def _crashes_near(trace: Trace, candidates: Candidates, point: int) -> dict[floa
         if is_step.sum() >= quorum:
             start, length = first + fit.shapes.first[shape], fit.shapes.length[shape]
             swings = fit.swings_before(shape, height) | _swings_slowly(values, start, length)
+            swings |= _swings_on(values, start, length, height * white.noise)
             witnesses[shape] = is_step & ~swings
     steps = [shape for shape in witnesses if witnesses[shape].sum() >= quorum]
 
@@ -138,6 +143,20 @@ def _swings_slowly(values: Floats, start: int, length: int) -> Mask:
     smooth = earlier @ filter_matrix(window / window.sum(), earlier.shape[1]).T
     change = values[:, start + length : start + length + MARGIN].mean(axis=1) - smooth[:, -1]
     return np.asarray(np.ptp(smooth, axis=1) > abs(change) / 2)
+
+
+def _swings_on(values: Floats, start: int, length: int, change: Floats) -> Mask:
+    """Return the channels that oscillate by more than a step's change, about an unchanged mean.
+
+    A mode that slows quickly drifts out of the whitening filter's notch, and leaves such steps.
+    """
+    before = values[:, max(start - len(LEVEL_WINDOW), 0) : start]
+    after = values[:, start + length + 1 :][:, : len(LEVEL_WINDOW)]
+    if min(before.shape[1], after.shape[1]) < len(LEVEL_WINDOW):
+        return np.zeros(len(values), bool)
+    is_swinging = np.minimum(np.ptp(before, axis=1), np.ptp(after, axis=1)) > abs(change)
+    shift = np.sign(change) * ((after - before) @ LEVEL_WINDOW)
+    return np.asarray(is_swinging & (shift < MIN_LASTING_SHARE * abs(change)))
 
 
 def _through_precursor(

@@ -30,13 +30,13 @@ class Changes(NamedTuple):
 
 
 class Profile(NamedTuple):
-    """The same along the midplane, as means over `count` channels at each R, in rising order."""
+    """The same along the midplane, as means over `n_channels` at each R, in rising order."""
 
     R: Floats
     change: Floats
     error: Floats
     level: Floats
-    count: Floats
+    n_channels: Floats
 
 
 def midplane_profile(changes: Changes) -> Profile:

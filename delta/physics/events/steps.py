@@ -21,6 +21,9 @@ DEAD_TIME = 12
 # Further away, a step must still be this share of another, or it may be that one's recovery.
 MIN_SHARE_NEARBY = 0.25
 MAX_STEPS = 5
+# A step's time and length are chosen by up to this many of the channels that jump.
+MAX_ROWS = 48
+GOLDEN_RATIO = (1 + 5**0.5) / 2
 # An oscillation swings the other way first. A crash does so by less than this share of its height.
 MAX_SWING = 0.7
 SWING_REACH = 48
@@ -120,6 +123,7 @@ class StepFit:
         if not len(tried):
             return None
         rows = np.flatnonzero(may_count.any(axis=1))
+        rows = rows[_some_of(len(rows))]
         data = self._data[rows]
         basis, _ = np.linalg.qr(self._design(others))
         bend, step = self._bend[:, tried], self._step[:, tried]
@@ -171,6 +175,13 @@ class StepFit:
         within = self.shapes.is_within[:, chosen].any(axis=1)
         columns = [self._step[:, chosen], self._bend[:, chosen], self._spike[:, within]]
         return np.column_stack([self._slope, *columns])
+
+
+def _some_of(count: int) -> np.ndarray:
+    """Return up to `MAX_ROWS` rising numbers below a count, spread over a camera's columns too."""
+    if count <= MAX_ROWS:
+        return np.arange(count)
+    return np.unique((np.arange(MAX_ROWS) * GOLDEN_RATIO % 1 * count).astype(int))
 
 
 @lru_cache(maxsize=16)

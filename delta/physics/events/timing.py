@@ -20,6 +20,10 @@ MIN_POINTS = 8
 # The starts that are tried are this many to the window, and the lengths this many.
 N_STARTS = 256
 N_LENGTHS = 32
+# A slow mode that the channels cannot cancel bends the background. A polynomial of this degree
+# then takes the straight line's place, if it leaves less than this share of the noise power.
+CURVED_DEGREE = 5
+CURVED_SHARE = 0.25
 
 
 class Onset(NamedTuple):
@@ -59,19 +63,40 @@ def find_onset(crash: Crash, trace: Trace, change: Floats) -> Onset:
     start = (crash.start_s - trace.start_s) / trace.step_s
     signal = _combine(values, start, crash.length_s / trace.step_s)
 
-    ramps = _ramps(n_points)
-    signal -= ramps.line @ (ramps.line.T @ signal)
+    fit = _fit_ramps(signal, 1)
+    # Noise alone has this variance, and no curve can lower that.
+    is_bent = np.var(np.diff(signal, 2)) / 6 < CURVED_SHARE * fit.noise_power
+    if n_points >= 4 * MIN_POINTS and is_bent:
+        curved = _fit_ramps(signal, CURVED_DEGREE)
+        fit = curved if curved.noise_power < CURVED_SHARE * fit.noise_power else fit
+    return Onset(trace.start_s + fit.start * trace.step_s, fit.error * trace.step_s)
+
+
+class _Fit(NamedTuple):
+    """The start of a fall and its error, in points, and the noise power that the fit leaves."""
+
+    start: float
+    error: float
+    noise_power: float
+
+
+def _fit_ramps(signal: Floats, degree: int) -> _Fit:
+    """Try every ramp on a background that is a polynomial of this degree."""
+    n_points = len(signal)
+    ramps = _ramps(n_points, degree)
+    signal = signal - ramps.background @ (ramps.background.T @ signal)
     steps, bends = (ramps.shapes @ signal.astype(np.float32)).astype(float)
     explained = np.maximum(steps, 0) ** 2 + bends**2
     best = explained.argmax()
     residual = signal - steps[best] * ramps.shapes[0, best] - bends[best] * ramps.shapes[1, best]
-    likelihood = np.exp((explained - explained[best]) / (2 * _noise_power(residual)))
+    noise_power = _noise_power(residual, degree + 5)
+    likelihood = np.exp((explained - explained[best]) / (2 * noise_power))
     mean = np.average(ramps.starts, weights=likelihood)
     variance = np.average((ramps.starts - mean) ** 2, weights=likelihood)
     # The starts and the lengths that are tried are this coarse.
     variance += ((n_points / N_STARTS) ** 2 + (ramps.length_spacing[best] / 2) ** 2) / 12
     variance = max(variance, 1 / 12)  # A fall may lie anywhere between two samples.
-    return Onset(float(trace.start_s + mean * trace.step_s), float(variance**0.5 * trace.step_s))
+    return _Fit(float(mean), float(variance**0.5), noise_power)
 
 
 def _combine(values: Floats, start: float, length: float) -> Floats:
@@ -92,12 +117,12 @@ def _combine(values: Floats, start: float, length: float) -> Floats:
     return np.asarray(weights @ values / weights.sum())
 
 
-def _noise_power(residual: Floats) -> float:
+def _noise_power(residual: Floats, n_parameters: int) -> float:
     """Return the variance of the white noise that would move a fit as much as this residual."""
     n_points = len(residual)
-    variance = residual @ residual / (n_points - 6)
+    variance = residual @ residual / (n_points - n_parameters)
     smoothed = np.convolve(residual, np.ones(ceil(n_points / 24)), "valid")
-    return float(max(variance, np.mean(smoothed**2) / ceil(n_points / 24), 1e-10))
+    return max(float(variance), float(np.mean(smoothed**2)) / ceil(n_points / 24), 1e-10)
 
 
 class _Ramps(NamedTuple):
@@ -105,12 +130,12 @@ class _Ramps(NamedTuple):
 
     starts: Floats
     length_spacing: Floats
-    line: Floats  # This is an orthonormal basis of straight lines, (point, 2).
+    background: Floats  # This is an orthonormal basis of polynomials, (point, degree + 1).
     shapes: NDArray[np.float32]  # These are each fit's step and bend, orthonormal: (2, fit, point).
 
 
-@lru_cache(maxsize=8)
-def _ramps(n_points: int) -> _Ramps:
+@lru_cache(maxsize=16)
+def _ramps(n_points: int, degree: int) -> _Ramps:
     """Return the ramps that start in the middle of a window, as means over each of its points."""
     lengths = n_points / 2 * np.linspace(0.05, 1, N_LENGTHS) ** 2
     grid = np.meshgrid(np.arange(0.2, 0.65, 1 / N_STARTS) * n_points, lengths)
@@ -121,11 +146,11 @@ def _ramps(n_points: int) -> _Ramps:
     def rising_from(time: Floats) -> Floats:
         return np.diff(np.maximum(np.arange(n_points + 1) - time, 0) ** 2 / 2)
 
-    line, _ = np.linalg.qr(np.vander(np.arange(n_points, dtype=float), 2))
+    background, _ = np.linalg.qr(np.vander(np.linspace(-1, 1, n_points), degree + 1))
     bend = rising_from(start + length)
     step = (rising_from(start) - bend) / length
-    bend -= bend @ line @ line.T
+    bend -= bend @ background @ background.T
     bend /= np.linalg.norm(bend, axis=1, keepdims=True)
-    step -= step @ line @ line.T + bend * np.sum(bend * step, axis=1, keepdims=True)
+    step -= step @ background @ background.T + bend * np.sum(bend * step, axis=1, keepdims=True)
     step /= np.linalg.norm(step, axis=1, keepdims=True)
-    return _Ramps(start[:, 0], spacing[fits], line, np.array([step, bend], np.float32))
+    return _Ramps(start[:, 0], spacing[fits], background, np.array([step, bend], np.float32))

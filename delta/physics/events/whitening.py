@@ -66,7 +66,8 @@ def _fit_taps(differences: Floats, firsts: np.ndarray, least: Floats) -> Floats:
     runs = firsts[:, None] + np.arange(N_TAPS)
     used = differences[:, np.unique(runs)]
     scaled = (differences - used.mean(axis=1)[:, None]) / (used.std(axis=1) + least)[:, None]
-    covariance = (scaled.T @ scaled)[runs[:, :, None], runs[:, None, :]].mean(axis=0)
+    scaled = scaled.astype(np.float32)
+    covariance = (scaled.T @ scaled)[runs[:, :, None], runs[:, None, :]].mean(axis=0, dtype=float)
     # A little white noise keeps the solution regular, and the notch of a pure mode wide.
     white = 2 * np.eye(N_TAPS) - np.eye(N_TAPS, k=1) - np.eye(N_TAPS, k=-1)
     taps = np.linalg.inv(covariance + 1e-3 * len(differences) * white)[-1]
