@@ -28,10 +28,23 @@ def hard_run(
     cheap analysis. The shot's file is removed again. `report` is called after each chunk that is
     simulated, and after each that is stored.
     """
-    path = folder.absolute() / f"{run_id}.h5"
+    path = folder / f"{run_id}.h5"
+    write_hard_shot(path, truth, report=report)
+    return store_shot(path, folder, run_id, report=report, **settings)
+
+
+def store_shot(
+    path: Path,
+    folder: Path,
+    run_id: str = "run",
+    *,
+    report: ProgressCallback | None = None,
+    **settings: Any,
+) -> Run:
+    """Store a shot's file as `hard_run` does, and remove it."""
     store = folder.absolute() / "runs"
     defaults = {
-        "source": {"kind": "kstar_ecei", "path": str(path)},
+        "source": {"kind": "kstar_ecei", "path": str(path.absolute())},
         "storage": {"backend": "local", "path": str(store)},
         "analysis": [{"kind": "auto_power"}],
     }
@@ -41,9 +54,8 @@ def hard_run(
         for index, chunk_data in enumerate(read_chunks(source)):
             yield chunk_data
             if report:
-                report(index + 1, truth.n_chunks)
+                report(index + 1, source.header.timebase.n_chunks)
 
-    write_hard_shot(path, truth, report=report)
     try:
         with open_source(config) as source:
             run_inline(config, source.header, chunks(source), run_id)

@@ -5,6 +5,7 @@ Stores and readers need to know nothing else about an analysis.
 
 from functools import cached_property
 from math import ceil, prod
+from operator import sub
 from typing import Any, Literal
 
 import numpy as np
@@ -241,9 +242,12 @@ def run_length_encode(channels: Indices, rising: bool) -> list[tuple[int, int]]:
     Within a run the numbers rise by one if `rising`, and are equal otherwise. The 18,528 pairs of
     192 channels take 192 runs of each sort.
     """
-    starts = np.flatnonzero(np.diff(channels, prepend=-2) != int(rising))
-    counts = np.diff(starts, append=len(channels))
-    return list(zip(channels[starts].tolist(), counts.tolist(), strict=True))
+    if not len(channels):
+        return []
+    # Every read from a store comes here, and np.diff would take most of a small one's time.
+    starts = [0, *(np.flatnonzero(channels[1:] - channels[:-1] != int(rising)) + 1).tolist()]
+    counts = map(sub, [*starts[1:], len(channels)], starts)
+    return list(zip(channels[starts].tolist(), counts, strict=True))
 
 
 def _run_length_decode(runs: list[tuple[int, int]], rising: bool) -> Indices:

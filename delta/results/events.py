@@ -6,7 +6,6 @@ from itertools import chain
 from typing import TYPE_CHECKING
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from delta.errors import InputError, suggest
 from delta.physics.events.classification import Classified, Machine, classify
@@ -16,7 +15,8 @@ from delta.physics.events.timing import Onset, clearest_channels, find_onset, ti
 from delta.physics.events.trace import Trace
 from delta.results.arguments import Windows, validate_windows
 from delta.results.averages.window_parts import warn_of_missing_chunks
-from delta.results.parallel import map_in_threads
+from delta.results.burst_events import find_burst_events
+from delta.results.search_processes import map_in_processes, search_processes
 from delta.results.snapshot import RunSnapshot
 from delta.results.trace_reader import Section, TraceReader
 
@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     import xarray as xr
 
 KSTAR = Machine(major_radius=1.8, minor_radius=0.5)
+# A burst this near a fall of the level belongs to it.
+SAME_CRASH_S = 2e-3
 
 
 def find_events(snapshot: RunSnapshot) -> EventList:
@@ -33,9 +35,13 @@ def find_events(snapshot: RunSnapshot) -> EventList:
     """
     reader = TraceReader(snapshot.with_arrays(), STEP_S)
     search = partial(_search_section, snapshot, reader)
-    with threadpool_limits(1):  # The matrices are so small that BLAS's threads would only spin.
-        found = map_in_threads(search, list(reader.sections(CONTEXT)), "finding events")
-        events = sorted(chain.from_iterable(found), key=lambda event: event.time)
+    with search_processes(snapshot):
+        found = map_in_processes(search, list(reader.sections(CONTEXT)), "finding events")
+    falls = list(chain.from_iterable(found))
+    times = np.array([event.time for event in falls])
+    bursts = find_burst_events(snapshot, reader)
+    bursts = [each for each in bursts if not np.any(np.abs(times - each.time) < SAME_CRASH_S)]
+    events = sorted(falls + bursts, key=lambda event: event.time)
     return EventList(events, reader.screen.unit, "samples" if snapshot.has_samples else "summary")
 
 

@@ -64,6 +64,10 @@ class RunSnapshot:
     entries: dict[int, Entry]
     cache: SummaryCache = field(default_factory=SummaryCache)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        # What has been cached stays behind.
+        return RunSnapshot, (self.store, self.run_id, self.record, self.entries)
+
     @property
     def channels(self) -> Channels:
         """The channels that were streamed."""

@@ -44,7 +44,7 @@ def chunk_shards(run_folder: Path, key: PartKey, started: float | None) -> list[
             seed=part_seed(started, output.name, chunk, 0),
         ),
         ShardFile(
-            shards.group_path(run_folder, output) / LENGTH / f"c.{chunk}.0",
+            shards.group_path(run_folder, output) / f"{LENGTH}/c.{chunk}.0",
             length_bytes,
             length_bytes,
             n_indexed=1,
