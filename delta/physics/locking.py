@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from delta.physics.peaks import Floats
+from delta.physics.peaks import Floats, Points
 
 # A swing may be this much smaller than the last. A coil's signal shrinks with the frequency.
 MIN_SWING_SHARE = 0.4
@@ -18,8 +18,14 @@ MAX_SLOWING = 2.6
 MIN_SWINGS = 5
 # The slowing is measured over this many swings.
 FIT_SWINGS = 8
+# Swings that stray further from a steady slowing are those of noise, or of another mode.
+MAX_MISFIT_TURNS = 0.2
+# The swings' frequency may differ by this factor from that of the track which they continue.
+MAX_JUMP = 1.4
 # A mode has locked if, at that rate, it had no more than this many turns left when last seen.
 MAX_TURNS_LEFT = 1.5
+# By then it must be under this share of its highest frequency, unlike a chirp that ends in noise.
+SLOWEST = 0.35
 
 
 class Locking(NamedTuple):
@@ -30,18 +36,39 @@ class Locking(NamedTuple):
     frequency: Floats
     amplitude: Floats
 
+    def continues(self, track: Points) -> bool:
+        """Return whether a track ends with these swings' frequency, and well before they stop.
 
-def follow_to_lock(signal: Floats, fs: float, start_s: float, hz: float) -> Locking | None:
+        Otherwise the swings are another mode's, such as the fundamental of a harmonic.
+        """
+        time, hz = track["time"][-4:], track["frequency"][-4:]
+        # A long spectrum cannot follow the last of a slowing, so the trend before it counts too.
+        trend = np.polyfit(time[:-1] - time[-1], hz[:-1], 1)[1] if len(time) > 2 else hz[-1]
+        ratios = np.array([hz[-1], trend]) / np.interp(time[-1], self.time, self.frequency)
+        is_near = np.any((ratios > 1 / MAX_JUMP) & (ratios < MAX_JUMP))
+        return bool(is_near and self.locked_at > time[-1] + 1 / hz[-1])
+
+
+def follow_to_lock(
+    signal: Floats, fs: float, start_s: float, hz: float, highest_hz: float
+) -> Locking | None:
     """Return how a mode locks that has the frequency `hz` at the start of one channel's signal.
 
-    Return None if it fades while it still turns, or if the signal ends first.
+    Return None if it fades while it still turns, or if the signal ends or is masked first.
+    `highest_hz` is the highest frequency that it has ever had.
     """
+    signal = signal[: np.argmin(np.append(np.isfinite(signal), False))]
+    if not len(signal):
+        return None
     extremes, swings = _swings(signal, fs / hz / 2)
-    if len(swings) < MIN_SWINGS:
+    if len(swings) < MIN_SWINGS or fs / np.diff(extremes)[-2:].sum() > SLOWEST * highest_hz:
         return None
     # Under a steady slowing, the phase is a parabola in time whose top is the locking.
     last = extremes[-FIT_SWINGS - 1 :] - extremes[-1]
-    curvature, rate, turns = np.polyfit(last, np.arange(1 - len(last), 1) / 2, 2)
+    counted = np.arange(1 - len(last), 1) / 2
+    curvature, rate, turns = parabola = np.polyfit(last, counted, 2)
+    if np.std(counted - np.polyval(parabola, last)) > MAX_MISFIT_TURNS:
+        return None
     if curvature >= 0 or turns - rate**2 / (4 * curvature) > MAX_TURNS_LEFT:
         return None
     stop = extremes[-1] + max(-rate / (2 * curvature), 0)

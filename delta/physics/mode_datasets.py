@@ -17,7 +17,7 @@ def modes_dataset(
     modes = [found.modes[number] for number in numbers]
 
     def column(name: str, dtype: type, unit: str | None = None) -> xr.Variable:
-        values = np.array([getattr(mode, name) for mode in modes], dtype)
+        values: np.ndarray = np.array([getattr(mode, name) for mode in modes], dtype)
         return xr.Variable("mode", values, {"units": unit} if unit else {})
 
     units = {

@@ -45,13 +45,6 @@ def group_repeats(modes: list[Mode]) -> list[list[Mode]]:
     return groups
 
 
-def nominal_hz(mode: Mode) -> float:
-    """Return the one frequency by which a mode is named. If it locks, that is before it slows."""
-    if mode.locked_at is None:
-        return mode.frequency
-    return max(mode.track.frequency[0], mode.frequency)
-
-
 def is_sweeping(mode: Mode) -> bool:
     """Return whether a mode ends at a clearly different frequency from the one it starts at."""
     low_hz, high_hz = sorted((mode.track.frequency[0], mode.track.frequency[-1]))

@@ -6,13 +6,13 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
-from delta.physics.locking import Locking
+from delta.physics.locking import SLOWEST, Locking
 from delta.physics.patterns import Pattern
 from delta.physics.peaks import Floats, Points
 from delta.physics.tracks import MAX_POINTS, smooth
 
 # This rises whenever the search changes, so that a list that was kept can be told from a new one.
-METHOD_VERSION = 1
+METHOD_VERSION = 2
 
 Label = Literal["mode", "harmonic", "pickup"]
 Interval = tuple[float, float]
@@ -24,6 +24,10 @@ HARMONIC_TOLERANCE = 0.004
 HARMONIC_SHARE = 0.6
 # Pieces of pick-up are one line if their frequencies differ by less than this share.
 SAME_PICKUP = 0.01
+# A mode has not begun to slow while it has this share of its top frequency.
+BEFORE_SLOWING = 0.85
+# The sweep at an end of a track is measured over this many points.
+SWEEP_POINTS = 8
 
 
 class Track(Struct, frozen=True):
@@ -124,17 +128,22 @@ def describe_mode(
     if locking:
         end = locking.locked_at
         swings = [locking.time, locking.frequency, locking.frequency / 10, locking.amplitude]
-        tail = np.column_stack([swings, [end, 0, 0, locking.amplitude[-1]]])
+        tail = np.column_stack(
+            [swings, [end, 0, locking.frequency[-1] / 10, locking.amplitude[-1]]]
+        )
         tail[3] *= gains[clearest]
         columns = np.hstack([columns, tail[:, -MAX_POINTS // 2 + 1 :]])
     time, frequency, error, amplitude = columns
     seconds = np.diff([start, *(time[1:] + time[:-1]) / 2, end])
-    typical = _weighted_median(frequency, seconds * amplitude**2)
+    typical = _typical_hz(frequency, seconds * amplitude**2)
+    # A sweep goes on to the mode's start and end, where no spectrum is centred.
+    ends_hz = [typical, *_extrapolated(columns, start)]
+    ends_hz += [0.0] if locking else _extrapolated(columns[:, ::-1], end)
     return Mode(
         label=label,
         frequency=typical,
-        lowest_hz=min(float(np.min(frequency + 2 * error)), typical),
-        highest_hz=max(float(np.max(frequency - 2 * error)), typical),
+        lowest_hz=min(float(np.min(frequency + 2 * error)), *ends_hz),
+        highest_hz=max(float(np.max(frequency - 2 * error)), *ends_hz),
         start=float(start),
         end=float(end),
         locked_at=float(end) if locking else None,
@@ -147,11 +156,31 @@ def describe_mode(
     )
 
 
+def _extrapolated(columns: Floats, to_s: float) -> list[float]:
+    """Return the frequency just beyond the first points of a track, if these clearly sweep."""
+    time, frequency, error, _ = columns[:, :SWEEP_POINTS]
+    if len(time) < 3:
+        return []
+    weights = error**-2.0
+    mean_s, mean_hz = (np.average(each, weights=weights) for each in (time, frequency))
+    spread = np.sum(weights * (time - mean_s) ** 2)
+    slope = np.sum(weights * (time - mean_s) * frequency) / spread
+    is_clear = abs(slope) * np.sqrt(spread) > 4
+    return [max(float(mean_hz + slope * (to_s - mean_s)), 0.0)] if is_clear else []
+
+
 def clearest_channel(points: Points, pattern: Pattern) -> int:
     """Return the channel in which a track stands highest above the background."""
     if pattern.stands_out.any():
         return int(np.nanargmax(pattern.prominence))
     return int(points["channel"][np.argmax(points["prominence"])])
+
+
+def _typical_hz(frequency: Floats, weights: Floats) -> float:
+    """Return a track's median frequency, or that before its slowing if it all but stops."""
+    top_hz = np.quantile(frequency, 0.9)
+    is_used = frequency >= BEFORE_SLOWING * top_hz * (frequency[-1] < SLOWEST * top_hz)
+    return _weighted_median(frequency[is_used], weights[is_used])
 
 
 def _weighted_median(values: Floats, weights: Floats) -> float:
@@ -184,7 +213,8 @@ def labelled_and_ordered(modes: list[Mode]) -> list[Mode]:
                 lines.append(mode)
             groups.setdefault(("pickup", len(lines), 1), []).append(mode)
         else:
-            groups.setdefault(("harmonic" if options else "mode", base, multiple), []).append(mode)
+            label = "harmonic" if options else mode.label
+            groups.setdefault((label, base, multiple), []).append(mode)
     labelled = [_as_one(parts, label) for (label, _, _), parts in groups.items()]
     return sorted(labelled, key=lambda mode: (get_args(Label).index(mode.label), -mode.amplitude))
 
@@ -196,6 +226,8 @@ def _as_one(parts: list[Mode], label: Label) -> Mode:
     if len(parts) == 1:
         return mode
     columns = np.hstack([astuple(part.track) for part in parts])
+    is_beyond = (columns[0] < longest.start) | (longest.end < columns[0])
+    columns = np.hstack([astuple(longest.track), columns[:, is_beyond]])
     columns = columns[:, np.unique(columns[0], return_index=True)[1]]
     return replace(
         mode,

@@ -4,6 +4,8 @@ The shortest segments resolve a fast chirp, and the longest a mode of a few hund
 """
 
 from collections.abc import Iterator
+from itertools import zip_longest
+from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -12,11 +14,15 @@ from delta.physics.peaks import (
     FLANK_WORTH,
     POINT,
     Floats,
+    Integers,
+    Lines,
     Points,
     as_points,
     flank_level,
     highest_of_each_line,
+    joined,
     measure_lines,
+    median,
     running_median,
     surprise,
 )
@@ -39,38 +45,103 @@ POINTS_BY_CHANCE = 0.1
 INDEPENDENT_SHARE = 0.5
 # The steady background is measured in at most this many segments.
 BACKGROUND_SEGMENTS = 96
+# The chunks' spectra overstate the background up to this bin, where slow changes leak in.
+LEAKY_BINS = 16
 # Flanks that are this far above the steady background show a crash or a broadband burst.
 DISTURBED = 3.0
+# In this many octaves, a burst is told from a lasting line at the same frequency.
+BURST_OCTAVES = 2
+# Such a line's level is the median of this many segments, which span this many samples.
+LEVEL_SEGMENTS = 8
+LEVEL_SAMPLES = 2048
+# A line is there if that is this far above the background. A burst is this far above the line.
+LINE_LEVEL = 2.0
+BURST_LEVEL = 8.0
+
+
+class Excerpts(NamedTuple):
+    """Equally long pieces of some channels' signals.
+
+    Attributes
+    ----------
+    signal
+        The pieces as (row, time). They are NaN where a channel is masked.
+    channels
+        Each row's channel.
+    firsts
+        Each row's first sample, counted from a common origin. It is a multiple of the hop of the
+        last of the `octaves`.
+    background
+        Each row's usual density as (row, bin). With its finer bins, it tells a band of turbulence
+        from a line where the shortest segments cannot.
+    octaves
+        The spectrograms to search. In octave k, a segment lasts `NFFT` << k samples.
+    """
+
+    signal: Floats
+    channels: Integers
+    firsts: Integers
+    background: Floats
+    octaves: range
 
 
 def octave_peaks(
-    signal: Floats, fs: float, start_s: float, background: Floats, bin_hz: float
+    excerpts: list[Excerpts], fs: float, start_s: float, bin_hz: float, n_channels: int
 ) -> Iterator[Points]:
     """Yield the peaks of each spectrogram in order of time, beginning with the shortest segments.
 
-    `signal` is (channel, time) in single precision, and NaN where a channel is masked. `background`
-    is its usual density as (channel, bin). With its bins of `bin_hz`, it tells a band of turbulence
-    from a line where the shortest segments cannot.
+    `start_s` is the time of the excerpts' origin, and `bin_hz` the spacing of their background.
+    Noise gives as few peaks as it should if up to `n_channels` of them cover the same time.
     """
+    searches = (_peaks_of(each, fs, bin_hz, n_channels) for each in excerpts)
+    for found in zip_longest(*searches, fillvalue=joined([])):
+        points = joined(list(found))
+        # A burst in some channels and a line in others must not hide each other.
+        groups = 2 * np.rint(points["time"] / points["step"]).astype(int) + points["is_burst"]
+        centres = points["frequency"] / points["bin_hz"]
+        points = points[highest_of_each_line(groups, centres, points["prominence"])]
+        points["time"] += start_s
+        yield points
+
+
+def _peaks_of(excerpts: Excerpts, fs: float, bin_hz: float, n_channels: int) -> Iterator[Points]:
+    """Yield every row's peaks for each octave, with times from the origin."""
+    signal = excerpts.signal
     is_masked = np.isnan(signal)
     has_masks = is_masked.any()
     if has_masks:
-        signal = np.where(is_masked, np.float32(0), signal)
-    for octave in range(N_OCTAVES):
+        signal = np.where(is_masked, 0, signal)
+    # Single precision holds the squares of any signal once it is of order one.
+    scale = np.maximum(signal.max(axis=1), -signal.min(axis=1))
+    scale[scale == 0] = 1
+    signal = (signal / scale[:, None]).astype("f4", copy=False)
+    background = (excerpts.background / scale[:, None].astype(float) ** 2).astype("f4")
+    first_s = excerpts.firsts / fs
+    for octave in range(excerpts.octaves.stop):
         if octave:
             signal = _halve_rate(signal)
             is_masked = is_masked[:, ::2]
             fs /= 2
         if signal.shape[1] < NFFT:
             return
+        if octave not in excerpts.octaves:
+            yield joined([])
+            continue
         bins = range(1, 1 + (TOP_FLAT_BIN if octave else NFFT // 2))
         power = _spectrogram(signal, fs, bins)
         if has_masks:
             ends = sliding_window_view(is_masked, NFFT, axis=1)[:, ::HOP, :: HOP // 2 - 1]
             power[ends.any(axis=2)] = 0
         nearest = np.rint(np.array(bins) * fs / NFFT / bin_hz).astype(int)
-        least = background[:, nearest.clip(0, background.shape[1] - 1)] * (fs / NFFT > 1.5 * bin_hz)
-        yield _peaks(power, fs, start_s, least.astype("f4"))
+        is_known = (fs / NFFT > 1.5 * bin_hz) | (nearest > LEAKY_BINS)
+        least = background[:, nearest.clip(0, background.shape[1] - 1)] * is_known
+        stride = LEVEL_SAMPLES // LEVEL_SEGMENTS // (HOP << octave) * (octave < BURST_OCTAVES)
+        points = _peaks(power, fs, np.log(n_channels * len(bins) / POINTS_BY_CHANCE), least, stride)
+        rows = points["channel"]
+        points["time"] += first_s[rows]
+        points["amplitude"] *= scale[rows]
+        points["channel"] = excerpts.channels[rows]
+        yield points
 
 
 def _halve_rate(signal: Floats) -> Floats:
@@ -79,14 +150,12 @@ def _halve_rate(signal: Floats) -> Floats:
     reach = len(HALF_BAND)
     halved = signal[:, ::2] / 2
     odd = np.empty(count + 2 * reach, signal.dtype)
-    pair = np.empty(count, signal.dtype)
-    for row, out in zip(signal, halved, strict=True):  # One row at a time stays in cache.
+    windows = sliding_window_view(odd[:-1], count)
+    weights = np.append(HALF_BAND[::-1], HALF_BAND)
+    for row, out in zip(signal, halved, strict=True):
         odd[:reach], odd[count:] = row[0], row[-1]
         odd[reach : reach + len(row) // 2] = row[1::2]
-        for k, weight in enumerate(HALF_BAND):
-            np.add(odd[reach + k :][:count], odd[reach - 1 - k :][:count], out=pair)
-            pair *= weight
-            out += pair
+        out += np.einsum("kt,k->t", windows, weights)
     return halved
 
 
@@ -95,13 +164,17 @@ def _spectrogram(signal: Floats, fs: float, bins: range) -> Floats:
     rows = np.arange(len(signal), dtype=np.int32)
     stft = Stft(fs, np.hanning(NFFT + 1)[:-1], HOP, "constant", rows, bins, "single")
     spectra = stft(signal)
-    n_segments = spectra.layout.n_segments
-    power = np.empty((len(signal), n_segments, spectra.layout.n_blocks, spectra.layout.lanes), "f4")
-    np.einsum("cbskl,cbskl->csbl", spectra.coefficients, spectra.coefficients, out=power)
-    power = power.reshape(len(signal), n_segments, -1)[:, :, : len(bins)]
+    _, n_blocks, n_segments, _, lanes = spectra.coefficients.shape
     total = n_segments * (spectra.amplitude[:, : len(bins)] * spectra.scale[:, None]) ** 2
-    power *= total[:, None].astype("f4")
-    return np.ascontiguousarray(power)
+    power = np.empty((len(signal), n_segments, len(bins)), "f4")
+    sums = np.empty(spectra.coefficients[0].size, "f4")
+    # NumPy is slow over rows as short as a vector, so each vector is moved as a single item.
+    vectors = sums.view(f"V{4 * lanes}").reshape(n_blocks, n_segments, 2)[:, :, 0].T
+    for parts, scale, out in zip(spectra.coefficients, total.astype("f4"), power, strict=True):
+        squares = np.square(parts.ravel())
+        np.add(squares[:-lanes], squares[lanes:], out=sums[:-lanes])
+        np.multiply(vectors.copy().view("f4")[:, : len(bins)], scale, out=out)
+    return power
 
 
 def _steady_background(power: Floats) -> tuple[Floats, float]:
@@ -117,10 +190,32 @@ def _steady_background(power: Floats) -> tuple[Floats, float]:
     return np.where(smooth > 0, smooth, np.inf), 1.5 * some.shape[1]
 
 
-def _peaks(power: Floats, fs: float, start_s: float, least_background: Floats) -> Points:
-    """Return the peaks in a spectrogram that is (channel, segment, bin), from bin 1 on."""
+def _lasting_level(power: Floats, stride: int, at: tuple[Integers, Integers, Integers]) -> Floats:
+    """Return the power before or after some places in (channel, segment, bin), whichever is more.
+
+    It is a median of every `stride`th segment, so a burst does not count but a lasting line does.
+    """
+    rows, segments, bins = at
+    n_tiles = power.shape[1] // stride // LEVEL_SEGMENTS
+    if n_tiles < 3:
+        return np.zeros(len(rows))
+    some = power[:, : n_tiles * LEVEL_SEGMENTS * stride : stride]
+    tiles = median(some.reshape(len(power), n_tiles, LEVEL_SEGMENTS, -1).swapaxes(2, 3))
+    tiles[:, :, 1:-1] = np.maximum(np.maximum(tiles[:, :, :-2], tiles[:, :, 2:]), tiles[:, :, 1:-1])
+    own = segments // (stride * LEVEL_SEGMENTS)
+    before, after = (tiles[rows, (own + side).clip(0, n_tiles - 1), bins] for side in (-1, 1))
+    return np.asarray(np.maximum(before, after))
+
+
+def _peaks(
+    power: Floats, fs: float, floor: float, least_background: Floats, level_stride: int
+) -> Points:
+    """Return the peaks in a spectrogram that is (channel, segment, bin), from bin 1 on.
+
+    A peak must have a `surprise` above `floor`. Bursts are marked unless
+    `level_stride`, which is for `_lasting_level`, is zero.
+    """
     n_channels, n_segments, n_bins = power.shape
-    floor = np.log(n_channels * n_bins / POINTS_BY_CHANCE)
     steady, n_steady = _steady_background(power)
     steady = np.maximum(steady, least_background)
     limit = np.float32(floor) * steady
@@ -142,11 +237,21 @@ def _peaks(power: Floats, fs: float, start_s: float, least_background: Floats) -
     score = surprise(ratio, 1, worth) - floor
     found = np.flatnonzero(score > 0)
     lines = measure_lines(power, spectra[found], bins[found], background[found], LOBE)
+    # Noise on the skirt of a lower line makes peaks too, whose centre is drawn towards it.
+    is_line = 1 + lines.centre > LOWEST_BIN - 0.2
+    found, lines = found[is_line], Lines(*(column[is_line] for column in lines))
     points = as_points(lines, 1, fs / NFFT)
-    points["time"] = start_s + (segments[found] * HOP + NFFT / 2) / fs
+    points["time"] = (segments[found] * HOP + NFFT / 2) / fs
     points["step"] = HOP / fs
     points["window"] = NFFT / fs
     points["prominence"] = ratio[found]
     points["score"] = INDEPENDENT_SHARE * score[found]
     points["channel"] = rows[found]
-    return points[highest_of_each_line(segments[found], lines.centre, ratio[found])]
+    if level_stride and len(found):
+        at = rows[found], segments[found], bins[found]
+        level = _lasting_level(power.reshape(n_channels, n_segments, n_bins), level_stride, at)
+        is_on_line = level > LINE_LEVEL * steady[rows[found], bins[found]]
+        points["is_burst"] = ~is_on_line | (peak[found] > BURST_LEVEL * level)
+        on_line = is_on_line & points["is_burst"]  # The line is such a burst's background.
+        points["prominence"][on_line] = peak[found][on_line] / level[on_line]
+    return points

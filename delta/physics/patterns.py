@@ -19,8 +19,16 @@ EVERYWHERE = 0.85
 PHASE_TOLERANCE = 0.1
 # The background is measured this many bins from the line.
 OFFSETS = np.array([0, -6, -4.5, -3, 3, 4.5, 6])
+CENTRE = OFFSETS[:1]
+# A steady line's power in segments of this length has under this many times the variance that noise
+# gives it, apart from changes by this share.
+STEADY_SEGMENT = 512
+MAX_EXCESS_VARIANCE = 1.5
+STEADY_SHARE = 0.1
+LOWEST_STEADY = 8 / STEADY_SEGMENT  # A slower line, in turns a sample, has no flank on one side.
 # A line is made by crashes if it keeps less than this share of its amplitude without them.
 MIN_SHARE_WITHOUT_CRASHES = 0.4
+STEP_SEGMENT_PERIODS = 12
 
 
 class Pattern(NamedTuple):
@@ -56,22 +64,23 @@ def turns_along(track: Points, time: Floats) -> Floats:
     return np.asarray(np.cumsum(frequency) * (time[1] - time[0]))
 
 
-def demodulate(signal: Floats, turns: Floats, length: int) -> Complex:
+def demodulate(signal: Floats, turns: Floats, length: int, offsets: Floats = OFFSETS) -> Complex:
     """Return the complex amplitudes of a track and of its flanks, as (channel, segment, offset).
 
     `signal` is (channel, time), and `turns` the track's phase at those times. The segments have
-    `length` samples, and do not overlap.
+    `length` samples, and do not overlap. The `offsets` from the track are in bins.
     """
     n_segments = len(turns) // length
     window = np.hanning(length + 2)[1:-1]
-    shifts = np.exp(-2j * np.pi * np.outer(np.arange(length) / length, OFFSETS))
+    shifts = np.exp(-2j * np.pi * np.outer(np.arange(length) / length, offsets))
     carrier = np.exp(-2j * np.pi * turns[: n_segments * length]).reshape(n_segments, length, 1)
     kernel = carrier * (shifts * 2 * window[:, None] / window.sum())
     kernel -= kernel.sum(axis=1, keepdims=True) * window[:, None] / window.sum()  # Ignore the mean.
     segments = signal[:, : n_segments * length].reshape(len(signal), n_segments, length)
     # A matrix product would wake the threads of BLAS, which then spin.
     rows = np.ascontiguousarray(kernel.view(float).transpose(0, 2, 1), signal.dtype)
-    return np.einsum("cst,sot->cso", segments, rows).astype(float, order="C").view(complex)
+    parts = np.einsum("cst,sot->cso", segments, rows)
+    return np.ascontiguousarray(parts, float).view(complex)
 
 
 def pattern_of_amplitudes(amplitudes: Complex) -> Pattern:
@@ -96,6 +105,13 @@ def pattern_of_amplitudes(amplitudes: Complex) -> Pattern:
     return Pattern(amplitude, power[:, 0] / background, n_segments, is_in_phase)
 
 
+def in_phase_with(amplitudes: Complex, channel: int) -> Floats:
+    """Return the part of each channel's amplitude in what `demodulate` gives that follows one's."""
+    line = np.nan_to_num(amplitudes[:, :, 0])
+    cross = np.mean(line * line[channel].conj(), axis=1).real
+    return np.asarray(cross / np.sqrt(cross[channel] or 1))
+
+
 def _are_in_phase(cross: Complex, tolerance: float) -> bool:
     """Return whether nearly all values are real and positive. Their parts have errors of 1."""
     is_real = (cross.real > 1.5) & (np.abs(cross.imag) < 2.5 + tolerance * cross.real)
@@ -114,7 +130,7 @@ def line_in_spectra(spectra: NDArray[Any], bins: range, lobe: int) -> NDArray[An
 
 
 def pattern_of_spectra(
-    power: Floats, cross: Complex | None, pairs: NDArray[Any], n_effective: float
+    power: Floats, cross: NDArray[Any] | None, pairs: NDArray[Any], n_effective: float
 ) -> Pattern:
     """Return the pattern of a line, from the means of what `line_in_spectra` gives, times a bin.
 
@@ -137,6 +153,17 @@ def pattern_of_spectra(
     return Pattern(amplitude, prominence, n_effective, bool(is_in_phase))
 
 
+def is_steady(signal: Floats, turns_per_sample: float) -> bool:
+    """Return whether a line in one channel's signal varies no more than its noise explains."""
+    length = STEADY_SEGMENT
+    segments = signal[: len(signal) // length * length].reshape(-1, length)
+    turns = turns_per_sample * np.arange(length)
+    power = np.abs(demodulate(segments, turns, length, np.array([0, -4, 4]))[:, 0]) ** 2
+    line, noise = power[:, 0], np.median(power[:, 1:]) / np.log(2)
+    expected = noise * max(2 * line.mean() - noise, noise)
+    return bool(line.var() < MAX_EXCESS_VARIANCE * expected + (STEADY_SHARE * line.mean()) ** 2)
+
+
 def is_made_by_steps(signal: Floats, turns: Floats) -> bool:
     """Return whether a line in one channel's signal vanishes once its sudden steps are removed.
 
@@ -149,6 +176,8 @@ def is_made_by_steps(signal: Floats, turns: Floats) -> bool:
     steps -= np.median(steps)
     # This is 4 standard deviations of noise, and 4 amplitudes of a sine.
     is_sudden = np.abs(steps) > 6 * np.median(np.abs(steps))
-    carrier = np.exp(-2j * np.pi * turns[1:]) * np.hanning(count + 1)[1:-1]
-    remaining = abs(np.where(is_sudden, 0, steps) @ carrier)
-    return bool(remaining < MIN_SHARE_WITHOUT_CRASHES * abs(steps @ carrier))
+    # A track's phase drifts off the line's, so the powers of shorter segments are added.
+    length = len(steps) // max(int((turns[-1] - turns[0]) / STEP_SEGMENT_PERIODS), 1)
+    both = np.array([np.where(is_sudden, 0, steps), steps])
+    remaining, whole = np.linalg.norm(demodulate(both, turns[1:], length, CENTRE), axis=(1, 2))
+    return bool(remaining < MIN_SHARE_WITHOUT_CRASHES * whole)

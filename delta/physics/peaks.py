@@ -25,6 +25,7 @@ POINT = np.dtype(
         ("score", float),  # the log-likelihood that the point adds to its ridge
         ("channel", np.intp),
         ("is_blurred", bool),  # Whether shorter spectra show the same thing, and better.
+        ("is_burst", bool),  # Whether its channel has far less there just before and after.
     ]
 )
 
@@ -34,6 +35,7 @@ FLANK_BINS = 8
 FLANK_WORTH = 4
 # A peak must exceed the background by this factor, however well the background is known.
 MIN_PROMINENCE = 1.5
+MEASURED_CHANNELS = 4
 # The part of a frequency's error that no height of the peak removes, in bins.
 MIN_ERROR_BINS = 0.02
 
@@ -100,6 +102,20 @@ def flank_level(power: Floats, spectra: Integers, bins: Integers, lobe: int) -> 
     return np.asarray(median(power[spectra[:, None, None], flanks]).max(axis=1))
 
 
+def _hump(power: Floats, spectra: Integers, bins: Integers, lobe: int) -> Floats:
+    """Return how far the background at some peaks is above their flanks, as a factor from 1 up.
+
+    Without this, noise on the top of a narrow band of turbulence would look like lines.
+    """
+    feet = bins[:, None] + np.array([-lobe - 2, -lobe - 1, lobe + 1, lobe + 2])
+    near = median(power[spectra[:, None], feet.clip(0, power.shape[1] - 1)])
+    with np.errstate(divide="ignore", invalid="ignore"):
+        # The top of a parabola is higher again than the feet of the line.
+        return np.asarray(
+            np.fmin(np.fmax(near / flank_level(power, spectra, bins, lobe), 1), 2) ** 1.4
+        )
+
+
 def measure_lines(
     power: Floats, spectra: Integers, bins: Integers, background: Floats, lobe: int
 ) -> Lines:
@@ -120,44 +136,54 @@ def highest_of_each_line(spectra: Integers, centres: Floats, heights: Floats) ->
     """
     kept = np.lexsort((centres, spectra))
     while True:
-        is_close = (np.diff(spectra[kept]) == 0) & (np.diff(centres[kept]) < 1.5)
+        low, high = kept[:-1], kept[1:]
+        is_close = (spectra[low] == spectra[high]) & (centres[high] - centres[low] < 1.5)
         if not is_close.any():
             return kept
         first = np.flatnonzero(is_close)
-        kept = np.delete(kept, first + (np.diff(heights[kept])[first] <= 0))
+        kept = np.delete(kept, first + (heights[high[first]] <= heights[low[first]]))
 
 
 def peaks_in_mean_spectra(
-    power: Floats, n_effective: float, lobe: int, bin_hz: float, first_bin: int, chance: float
+    power: Floats,
+    usual: Floats,
+    n_effective: float,
+    lobe: int,
+    bin_hz: float,
+    first_bin: int,
+    chance: float,
 ) -> Points:
-    """Return one point for each line in the channels' mean spectra. Its times are left at zero.
+    """Return one point for each line in the channels' mean spectra.
+
+    Its `time` is the number of the spectrum.
 
     Parameters
     ----------
     power
-        The density as (channel, bin), from `first_bin` on. A channel that is NaN has no peaks.
+        The density as (spectrum, channel, bin), from `first_bin` on. A NaN row has no peaks.
+    usual
+        The same as (channel, bin) over a longer time, which shows the background better.
     n_effective
         The number of independent segments that the spectra are a mean of.
     lobe
         How many bins to either side the FFT window spreads a line.
     chance
-        The number of points that noise gives, on average.
+        The number of points that noise gives in one spectrum, on average.
     """
-    floor = np.log(power.size / chance)
+    floor = np.log(usual.size / chance)
+    power = power.reshape(-1, power.shape[2])
     n_background = 2 * FLANK_WORTH * n_effective
-    # A line stands above the bins on both sides of its lobe. Few others pass this quick test.
-    rise = max(1 + np.sqrt(floor / n_effective), MIN_PROMINENCE) ** 0.9
-    padded = _with_edges(power, lobe + 2)
-    lowest = np.minimum(padded[:, :-1], padded[:, 1:])
-    sides = np.maximum(lowest[:, : power.shape[1]], lowest[:, -power.shape[1] :])
-    is_high = power[:, 1:-1] > float(rise) * sides[:, 1:-1]
-    rows, bins = np.divmod(np.flatnonzero(is_high), is_high.shape[1])
-    bins += 1
+    rise = max(1 + 1.25 * np.sqrt(floor / n_effective), MIN_PROMINENCE**0.9)
+    rows, bins, height = _tops(power, lobe, float(rise))
+    # Of all the channels that have a line, only a few need to be measured.
+    places = rows // len(usual) * power.shape[1] + bins
+    order = np.lexsort((-height, places))
+    rank = np.arange(len(order)) - np.searchsorted(places[order], places[order])
+    rows, bins = (each[order[rank < MEASURED_CHANNELS]] for each in (rows, bins))
     peak = power[rows, bins]
-    is_top = (peak >= power[rows, bins - 1]) & (peak > power[rows, bins + 1])
-    rows, bins, peak = rows[is_top], bins[is_top], peak[is_top]
 
     background = flank_level(power, rows, bins, lobe) / median_over_mean(n_effective)
+    background *= _hump(usual, rows % len(usual), bins, lobe)
     ratio = np.divide(peak, background, np.zeros_like(peak), where=background > 0)
     score = surprise(ratio, n_effective, n_background) - floor
     found = np.flatnonzero((score > 0) & (ratio > MIN_PROMINENCE))
@@ -165,8 +191,34 @@ def peaks_in_mean_spectra(
     points = as_points(lines._replace(error=lines.error / np.sqrt(n_effective)), first_bin, bin_hz)
     points["prominence"] = ratio[found]
     points["score"] = score[found]
-    points["channel"] = rows[found]
-    return points[highest_of_each_line(np.zeros_like(found), lines.centre, ratio[found])]
+    spectra, points["channel"] = np.divmod(rows[found], len(usual))
+    points["time"] = spectra
+    return points[highest_of_each_line(spectra, lines.centre, ratio[found])]
+
+
+def _tops(power: Floats, lobe: int, rise: float) -> tuple[Integers, Integers, Floats]:
+    """Return the maxima in (row, bin) that are `rise` times the bins on both sides of their lobe.
+
+    A line passes this quick test, and little else does. The third array is that ratio.
+    """
+    n_bins, reach = power.shape[1], lobe + 2
+    # Single precision is twice as quick, and holds any power once each row is of order one.
+    padded = np.empty((len(power), n_bins + 2 * reach), "f4")
+    level = power[:, ::8].max(axis=1, keepdims=True)
+    np.divide(
+        power, np.where(level > 0, level, 1), out=padded[:, reach:-reach], casting="same_kind"
+    )
+    padded[:, :reach], padded[:, -reach:] = padded[:, reach, None], padded[:, -reach - 1, None]
+    flat = padded.ravel()
+    lowest = np.minimum(flat[:-1], flat[1:])
+    sides = np.maximum(lowest[: 1 - 2 * reach], lowest[2 * reach - 1 :])
+    at = np.flatnonzero(flat[reach:-reach] > rise * sides)
+    peak = flat[at + reach]
+    rows, bins = np.divmod(at, padded.shape[1])
+    is_top = (peak >= flat[at + reach - 1]) & (peak > flat[at + reach + 1])
+    is_top &= (bins > 0) & (bins < n_bins - 1)
+    with np.errstate(divide="ignore"):
+        return rows[is_top], bins[is_top], peak[is_top] / sides[at[is_top]]
 
 
 def as_points(lines: Lines, first_bin: int, bin_hz: float) -> Points:

@@ -1,13 +1,14 @@
 """Find the ridges in some chunks, from their spectra and a few channels' samples."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby
 
 import numpy as np
 
 from delta.model.segments import Segmenting
-from delta.physics.octaves import NFFT, octave_peaks
+from delta.physics.chunk_spectra import ChunkSpectra
+from delta.physics.octaves import Excerpts, octave_peaks
 from delta.physics.peaks import (
     FLANK_BINS,
     Floats,
@@ -30,33 +31,15 @@ WEAK_SCORE = 4.0
 POINTS_BY_CHANCE = 0.1
 # A line that is this many standard deviations high is found in every chunk that has it.
 CLEAR_LINE = 12.0
+# A chunk whose power is uneven in time, as on the plasma's ramps, has a rougher spectrum than its
+# segments promise. So a line that no other chunk has keeps only this share of its score.
+LONE_LINE_SHARE = 0.5
+# A hump that is this far above the median of so many lobes on either side is no background, but a
+# mode whose frequency wanders.
+MAX_HUMP = 3.0
+HUMP_LOBES = 10
 MAX_CHUNKS_MISSED = 2
 MAX_SEGMENTS_MISSED = 6
-# A channel's samples are worth reading if its power rises by this many standard deviations.
-MIN_RISE = 4.5
-# A rise is seen well enough in a channel that has this many, or this share of the best channel's.
-CLEAR_RISE = 20.0
-CLEAR_SHARE = 0.8
-
-
-@dataclass(frozen=True)
-class ChunkSpectra:
-    """The mean spectra of successive chunks.
-
-    Attributes
-    ----------
-    power
-        The density as (chunk, channel, bin), from zero frequency on. A masked channel is NaN.
-    start_s, end_s
-        Each chunk's times.
-    n_effective
-        The number of independent segments in each chunk.
-    """
-
-    power: Floats
-    start_s: Floats
-    end_s: Floats
-    n_effective: Floats
 
 
 @dataclass(frozen=True)
@@ -84,12 +67,21 @@ class RidgeSearch:
         edges = np.flatnonzero(np.diff(is_passed, prepend=False, append=False)).reshape(-1, 2)
         return [range(start, stop) for start, stop in edges if stop - start > FLANK_BINS]
 
-    def lines(self, spectra: ChunkSpectra, chunk: int) -> Points:
-        """Return the peaks in one chunk's spectra, in order of frequency."""
-        points = self._peaks(spectra.power[chunk], spectra.n_effective[chunk])
-        points["time"] = (spectra.start_s[chunk] + spectra.end_s[chunk]) / 2
-        points["step"] = points["window"] = spectra.end_s[chunk] - spectra.start_s[chunk]
-        return points
+    def lines(self, spectra: ChunkSpectra, chunks: slice) -> Points:
+        """Return the peaks in each of some chunks' spectra, in order of time and frequency."""
+        parts = []
+        # Only a stretch's last chunk can be shorter than the others.
+        for n_effective, group in groupby(
+            range(chunks.start, chunks.stop), spectra.n_effective.item
+        ):
+            first, *others = group
+            power = spectra.power[first : first + 1 + len(others)]
+            points = self._peaks(power, spectra.usual, n_effective)
+            chunk = first + points["time"].astype(int)
+            points["time"] = (spectra.start_s[chunk] + spectra.end_s[chunk]) / 2
+            points["step"] = points["window"] = spectra.end_s[chunk] - spectra.start_s[chunk]
+            parts.append(points[np.argsort(chunk, kind="stable")])
+        return joined(parts)
 
     def faint_lines(self, spectra: ChunkSpectra, chunks: slice) -> Points:
         """Return the peaks in the mean spectrum of several chunks, each with the time it lasts."""
@@ -107,7 +99,7 @@ class RidgeSearch:
         power = np.where(is_good[..., None], power, 0)
         with np.errstate(invalid="ignore"):
             mean = np.einsum("tc,tcb->cb", weights / weights.sum(axis=0), power)
-        points = self._peaks(mean, counts[is_good.any(axis=0)].min())
+        points = self._peaks(mean[None], mean, float(counts[is_good.any(axis=0)].min()))
         # A higher line shows in single chunks, which tell its times better.
         points = points[(points["prominence"] - 1) * np.sqrt(n_effective.max()) < CLEAR_LINE]
         for point in points:
@@ -122,13 +114,14 @@ class RidgeSearch:
             point["time"] = (start_s + end_s) / 2
             point["step"] = point["window"] = end_s - start_s
             point["amplitude"] /= np.sqrt(shares[first:stop].sum())
-        return points
+        return np.asarray(points)
 
-    def _peaks(self, power: Floats, n_effective: float) -> Points:
+    def _peaks(self, power: Floats, usual: Floats, n_effective: float) -> Points:
         return joined(
             [
                 peaks_in_mean_spectra(
-                    power[:, band.start : band.stop] / self.power_gain[band].astype(power.dtype),
+                    self._unfiltered(power[:, :, band.start : band.stop], band),
+                    usual[:, band.start : band.stop],
                     n_effective,
                     self.segmenting.lobe,
                     self.bin_hz,
@@ -139,104 +132,32 @@ class RidgeSearch:
             ]
         )
 
+    def _unfiltered(self, power: Floats, band: range) -> Floats:
+        gain = self.power_gain[band]
+        return power if (gain == 1).all() else power / gain
+
     def background(self, spectra: ChunkSpectra, channels: Integers) -> Floats:
         """Return the usual density of some channels without their lines, as (channel, bin)."""
-        power = spectra.power[:, channels] / np.maximum(self.power_gain, MIN_POWER_GAIN / 2)
-        ordered = np.sort(power, axis=0)  # A masked chunk's NaN comes last.
-        middle = np.maximum(np.isfinite(power[:, :, 0]).sum(axis=0) - 1, 0) // 2
-        usual = np.nan_to_num(ordered[middle, np.arange(len(channels))])
-        return running_median(usual, 2 * self.segmenting.lobe + 1)
-
-    def channels_to_read(self, spectra: ChunkSpectra, lines: Points, count: int) -> Integers:
-        """Return at most `count` channels that between them show all that stands out.
-
-        That is each of the `lines`, and each band in which a chunk has more power than the others.
-        """
-        is_good = np.isfinite(spectra.power[:, :, 0]).any(axis=0)
-        if is_good.sum() <= count // 2:
-            return np.flatnonzero(is_good)
-        rises = np.concatenate(list(self._rises(spectra)), axis=1)
-        rises = rises[:, rises.max(axis=0) > MIN_RISE]
-        wanted = np.minimum(CLEAR_SHARE * rises.max(axis=0, initial=0), CLEAR_RISE)
-        is_clear = rises >= wanted
-
-        chosen = [self._reddest(spectra)]
-        # Half of the places are kept for bursts.
-        lines = lines[lines["score"] > WEAK_SCORE]
-        seen: list[float] = []
-        for line in lines[np.argsort(-lines["prominence"])]:
-            is_new = all(abs(line["frequency"] - other) > 2 * self.bin_hz for other in seen)
-            if is_new and len(set(chosen)) < count // 2:
-                chosen.append(line["channel"])
-                seen.append(line["frequency"])
-        is_open = ~is_clear[chosen].any(axis=0)
-        while is_open.any() and len(set(chosen)) < count:
-            chosen.append(int(np.argmax(rises[:, np.argmax(wanted * is_open)])))
-            is_open &= ~is_clear[chosen[-1]]
-        return np.unique(chosen)
-
-    def _rises(self, spectra: ChunkSpectra) -> Iterator[Floats]:
-        """Yield by how many standard deviations bands of some widths exceed their usual power.
-
-        Each array is (channel, chunk and band).
-        """
-        for band in self.bands:
-            power = spectra.power[:, :, band.start : band.stop]
-            is_good = np.isfinite(power[:, :, :1])
-            power = np.where(is_good, power, 0)
-            with np.errstate(divide="ignore", invalid="ignore"):
-                if len(power) > 1:
-                    ratio = power / (power.sum(axis=0) - power) * (is_good.sum(axis=0) - 1)
-                else:
-                    shape = power / np.median(power, axis=2, keepdims=True)
-                    ratio = shape / np.median(shape[:, is_good[0, :, 0]], axis=1, keepdims=True)
-            ratio = ratio.astype("f4")
-            ratio[~np.isfinite(ratio)] = 0
-            # A change of a channel's gain or level is no burst.
-            typical = np.sort(ratio[:, :, ::4], axis=2)[:, :, [len(band) // 12]]
-            ratio /= np.maximum(typical, 1)
-            for octave in range(1, 6):
-                if ratio.shape[2] < 2:
-                    break
-                sums = (ratio[:, :, :-1] + ratio[:, :, 1:]) / 2
-                # The cube root of a mean power is nearly Gaussian.
-                n_powers = spectra.n_effective[:, None, None] * (2**octave + 1) / 2.2
-                if octave % 2:
-                    rises = (np.cbrt(sums) - 1) * (3 * np.sqrt(n_powers)).astype(sums.dtype)
-                    yield rises.transpose(1, 0, 2).reshape(rises.shape[1], -1)
-                ratio = sums[:, :, ::2]
-
-    def _reddest(self, spectra: ChunkSpectra) -> int:
-        """Return the best channel for a lasting mode that is too slow to be a line here."""
-        lobe = self.segmenting.lobe
-        low = spectra.power[:, :, 1 : lobe + 2].sum(axis=2)
-        higher = spectra.power[:, :, 2 * lobe + 2 : 2 * lobe + 2 + FLANK_BINS].sum(axis=2)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            ratio = np.nan_to_num(low / higher, posinf=0)
-        return int(np.argmax(np.median(ratio, axis=0)))
+        usual = spectra.usual[channels] / np.maximum(self.power_gain, MIN_POWER_GAIN / 2)
+        usual, lobe = np.nan_to_num(usual), self.segmenting.lobe
+        widely = running_median(usual[:, :: 2 * lobe], HUMP_LOBES // 2).repeat(2 * lobe, axis=1)
+        widely = widely[:, : usual.shape[1]]
+        return np.asarray(np.minimum(running_median(usual, 2 * lobe + 1), MAX_HUMP * widely))
 
     def ridges_in_samples(
-        self, signal: Floats, fs: float, start_s: float, channels: Integers, spectra: ChunkSpectra
+        self, excerpts: list[Excerpts], fs: float, start_s: float, n_channels: int
     ) -> list[Points]:
-        """Return the ridges in some channels' unfiltered `signal`, which is (channel, time)."""
-        if signal.shape[1] < NFFT or not len(channels):
-            return []
-        # Single precision holds the squares of any signal once it is of order one.
-        scale = np.fmax.reduce(np.abs(signal), axis=1, initial=0)
-        scale[scale == 0] = 1
+        """Return the ridges in unfiltered samples. The arguments are those of `octave_peaks`."""
         ridges: list[Points] = []
-        scaled = (signal / scale[:, None]).astype("f4", copy=False)
-        background = self.background(spectra, channels) / scale[:, None].astype(float) ** 2
-        for points in octave_peaks(scaled, fs, start_s, background, self.bin_hz):
-            points["amplitude"] *= scale[points["channel"]]
-            points["channel"] = channels[points["channel"]]
-            points = points[self._is_passed(points["frequency"])]
-            ridges += _ridges_of(
-                without_blurred_bursts(points, strong(ridges)), MAX_SEGMENTS_MISSED
-            )
+        for points in octave_peaks(excerpts, fs, start_s, self.bin_hz, n_channels):
+            points = points[self.is_passed(points["frequency"])]
+            points = without_blurred_bursts(points, strong(ridges))
+            for is_burst in (False, True):
+                ridges += _ridges_of(points[points["is_burst"] == is_burst], MAX_SEGMENTS_MISSED)
         return ridges
 
-    def _is_passed(self, frequency: Floats) -> np.ndarray:
+    def is_passed(self, frequency: Floats) -> np.ndarray:
+        """Return whether each frequency passes the filters, and is below the Nyquist frequency."""
         is_passed = np.zeros(len(self.power_gain) + 1, bool)
         for band in self.bands:
             is_passed[band] = True
@@ -253,7 +174,11 @@ def strong(ridges: list[Points]) -> list[Points]:
 
 def ridges_of_lines(lines: Points) -> list[Points]:
     """Return the ridges that the lines of successive chunks form."""
-    return _ridges_of(lines, MAX_CHUNKS_MISSED)
+    ridges = _ridges_of(lines, MAX_CHUNKS_MISSED)
+    for ridge in ridges:
+        if len(ridge) == 1:
+            ridge["score"] *= LONE_LINE_SHARE
+    return ridges
 
 
 def _ridges_of(points: Points, max_missed: int) -> list[Points]:

@@ -15,6 +15,12 @@ TOLERANCE_BINS = 1.2
 SLOPE_POINTS = 8
 # Most chains of points with less than this score are noise.
 NEGLIGIBLE_SCORE = 1.0
+# So is a detached end of a ridge that has less than this share of the score of an average point.
+STRAY_SHARE = 0.5
+# A spectrum grazes a mode if it has under this share of the amplitude half a spectrum further in.
+FRINGE_SHARE = 0.35
+# The least errors of the first and last points of a ridge, and of the next two, in bins.
+END_ERRORS = np.array([0.5, 0.5, 0.12, 0.12])
 
 
 @dataclass
@@ -72,12 +78,38 @@ def link(points: Points, max_missed: int) -> list[Points]:
             ridges.append([])
         ridges[number] += fragment
         active[number] = end_of(ridges[number][: -SLOPE_POINTS - 1 : -1])
-    return [points[ridge] for ridge in ridges]
+    return [_without_fringes(_without_strays(points[ridge], spectra[ridge])) for ridge in ridges]
+
+
+def _without_fringes(ridge: Points) -> Points:
+    """Drop the points at either end whose spectra only graze the mode, and misplace it."""
+    if len(ridge) < 5 or ridge["step"][0] == ridge["window"][0]:
+        return ridge
+    amplitude = ridge["amplitude"]
+    first, n_last = (
+        int(np.sum(ends[:2] < FRINGE_SHARE * ends[2:4])) for ends in (amplitude, amplitude[::-1])
+    )
+    ridge = ridge[first : len(ridge) - n_last]
+    if len(ridge) > 3:  # The mode may still fill only a part of the outermost spectra.
+        ends = [0, -1, 1, -2]
+        ridge["error"][ends] = np.maximum(ridge["error"][ends], END_ERRORS * ridge["bin_hz"][0])
+    return ridge
+
+
+def _without_strays(ridge: Points, spectra: Floats) -> Points:
+    """Drop the faint end that a gap parts from a clear ridge, since noise has put it there."""
+    if spectra[-1] - spectra[0] < len(ridge):
+        return ridge
+    gaps = np.flatnonzero(np.diff(spectra) > 2) + 1
+    least = STRAY_SHARE * ridge["score"].mean()
+    first = gaps[0] if len(gaps) and ridge["score"][: gaps[0]].sum() < least else 0
+    stop = gaps[-1] if len(gaps) and ridge["score"][gaps[-1] :].sum() < least else len(ridge)
+    return ridge[first:stop]
 
 
 def _fragments(spectra: Floats, centres: Floats, scores: Floats) -> list[list[int]]:
     """Return the chains of points whose links leave no doubt, in order of their first points."""
-    stride = centres.max() + 4 * MAX_STEP_BINS
+    stride = float(centres.max()) + 4 * MAX_STEP_BINS
     keys = spectra * stride + centres
 
     def only_neighbour(shift: float) -> Integers:
@@ -127,7 +159,7 @@ def without_blurred_bursts(points: Points, finer: list[Points]) -> Points:
     duty, power = np.sum(sums[:, stop] - sums[:, first], axis=1) / points["window"]
     points = points.copy()
     points["is_blurred"] = (power > 0.4 * points["amplitude"] ** 2) | (duty > 0.7)
-    return points[~points["is_blurred"] | (duty > 0.5)]
+    return np.asarray(points[~points["is_blurred"] | (duty > 0.5)])
 
 
 def without_smeared_sweeps(points: Points, finer: list[Points]) -> Points:

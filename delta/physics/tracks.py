@@ -5,17 +5,20 @@ from dataclasses import dataclass
 import numpy as np
 
 from delta.physics.peaks import Floats, Points, joined
+from delta.physics.riding_bursts import split_off_bursts
 
 MAX_POINTS = 1000
 # Points are averaged until their frequency is known to this share, if the track is long enough.
 PRECISION = 0.003
 MIN_POINTS = 8
-# A mode may be hidden, by a crash or by another mode, for this share of the time on one side.
+# Unless another mode crosses it, a mode may be hidden for only this share of the time on one side.
 MAX_GAP_SHARE = 0.25
-# It may also be hidden for this many of its longest spectra, but no more.
+# That may also be for no more than this many of its longest spectra.
 MAX_GAP_WINDOWS = 12
 # The amplitude of a point that is this far above the background owes nothing to noise.
 CLEAR_PROMINENCE = 40.0
+# Noise on a faint line passes for a burst more easily than noise alone, and needs this much more.
+BURST_SCORES = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,12 +71,19 @@ class _Outline:
         start, end = min(self.start, other.start), max(self.end, other.end)
         return _Outline(time, frequency, reach, start, end, max(self.window, other.window))
 
-    def misfit(self, later: "_Outline") -> float:
-        """Return how badly a later outline continues this one. Up to 1 it is the same mode."""
+    def misfit(self, later: "_Outline", others: list["_Outline"]) -> float:
+        """Return how badly a later outline continues this one. Up to 1 it is the same mode.
+
+        A longer gap is allowed if one of the `others` crosses it.
+        """
+        if later.end < self.end and self.agreement(later) > 0.5:
+            return 0.0  # It lies in a gap that has been bridged.
         gap = later.start - self.end
         lives = self.end - self.start, later.end - later.start
+        if not -min(lives) / 2 < gap <= min(lives):
+            return np.inf
         longest = min(MAX_GAP_SHARE * max(lives), MAX_GAP_WINDOWS * max(self.window, later.window))
-        if not -min(lives) / 2 < gap <= min(longest, 3 * min(lives)):
+        if gap > longest and not any(other._crosses(self, later) for other in others):
             return np.inf
         seconds = max(2 * gap, min(lives) / 4)
         before, slope_before = self._line_at_end(seconds, -1)
@@ -83,6 +93,13 @@ class _Outline:
         return float(
             abs(after - before - change) / (self.reach[-1] + later.reach[0] + abs(change) / 3)
         )
+
+    def _crosses(self, earlier: "_Outline", later: "_Outline") -> bool:
+        """Return whether the outline lasts through the gap between two others, and crosses it."""
+        if not self.start < earlier.end < later.start < self.end:
+            return False
+        own_hz, _ = self.at(np.array([earlier.end, later.start]))
+        return bool(np.prod(own_hz - [earlier.frequency[-1], later.frequency[0]]) < 0)
 
     def _line_at_end(self, seconds: float, side: int) -> tuple[float, float]:
         """Return the frequency and the slope at the start (0) or at the end (-1)."""
@@ -96,8 +113,17 @@ def merge_ridges(ridges: list[Points], min_score: float) -> list[Points]:
     """Return the points of each mode that the ridges of one unbroken recording show.
 
     A mode grows from the clearest ridge that is left, which must have a score of `min_score`. Each
-    ridge that lies on it is taken in, the clearest first, and may lengthen it.
+    ridge that lies on it is taken in, the clearest first, and may lengthen it. A burst on
+    a lasting line is a mode of its own.
     """
+    bursts, others = split_off_bursts(ridges, BURST_SCORES * min_score)
+    # Pieces that the first pass has joined may be long enough to bridge a wider gap.
+    modes = _grow(bursts, min_score) + _bridge_gaps(_bridge_gaps(_grow(others, min_score)))
+    return [_sharpest(*mode, min_score) for mode in modes]
+
+
+def _grow(ridges: list[Points], min_score: float) -> list[tuple[_Outline, list[Points]]]:
+    """Return the outline and the ridges of each mode."""
     ridges = sorted(ridges, key=lambda ridge: -_clarity(ridge))
     outlines = [_Outline.of(ridge) for ridge in ridges]
     boxes = np.array([_box(outline) for outline in outlines]).reshape(-1, 4).T
@@ -115,7 +141,9 @@ def merge_ridges(ridges: list[Points], min_score: float) -> list[Points]:
             for i in np.flatnonzero(is_untried & is_near):
                 other = outlines[i]
                 is_beyond = other.start < start or other.end > end
-                if outline.agreement(other) <= 0.5:
+                # A faint line that passes through a burst must not lengthen it.
+                is_passing = is_beyond and _is_faint_line(ridges[i], ridge, min_score)
+                if is_passing or outline.agreement(other) <= 0.5:
                     is_untried[i] = is_beyond  # A longer outline may agree with it.
                     continue
                 is_free[i] = is_untried[i] = False
@@ -126,7 +154,13 @@ def merge_ridges(ridges: list[Points], min_score: float) -> list[Points]:
             else:
                 break
         modes.append((outline, members))
-    return [_sharpest(*mode, min_score) for mode in _bridge_gaps(modes)]
+    return modes
+
+
+def _is_faint_line(ridge: Points, seed: Points, min_score: float) -> bool:
+    """Return whether the `seed` is a burst, and the other ridge a faint and lasting one."""
+    is_lasting = not ridge["is_burst"][0] and ridge["window"][0] <= seed["window"][0]
+    return bool(seed["is_burst"][0] and is_lasting and ridge["score"].sum() < min_score)
 
 
 def _clarity(ridge: Points) -> float:
@@ -143,11 +177,12 @@ def _box(outline: _Outline) -> tuple[float, float, float, float]:
 def _bridge_gaps(modes: list[tuple[_Outline, list[Points]]]) -> list[tuple[_Outline, list[Points]]]:
     """Join each mode to the earlier one that it continues, if there is one."""
     bridged: list[tuple[_Outline, list[Points]]] = []
+    outlines = [outline for outline, _ in modes]
     ends = np.zeros(len(modes))
     for outline, members in sorted(modes, key=lambda mode: mode[0].start):
-        earliest_s = outline.start - 3 * (outline.end - outline.start)
+        earliest_s = outline.start - (outline.end - outline.start)
         recent = np.flatnonzero(ends[: len(bridged)] >= earliest_s).tolist()
-        misfits = ((bridged[i][0].misfit(outline), i) for i in recent)
+        misfits = ((bridged[i][0].misfit(outline, outlines), i) for i in recent)
         misfit, i = min(misfits, default=(np.inf, 0))
         if misfit <= 1:
             bridged[i] = bridged[i][0].extended(outline), bridged[i][1] + members
@@ -175,30 +210,29 @@ def _sharpest(outline: _Outline, ridges: list[Points], min_score: float) -> Poin
     kept = joined([])
     for _, group in sorted(groups.items()):
         new = joined(group)
-        new = new[np.unique(new["time"], return_index=True)[1]]
+        steps = np.rint((new["time"] - new["time"][0]) / new["step"][0])
+        new = new[np.unique(steps, return_index=True)[1]]
         half = new["window"] / 2
         if len(kept):
             half = np.maximum(half, np.interp(new["time"], kept["time"], kept["step"]) / 2)
         before, after = np.searchsorted(kept["time"], [new["time"] - half, new["time"] + half])
         kept = joined([kept, new[before == after]])
         kept = kept[np.argsort(kept["time"])]
+    times = kept["time"].copy()  # NumPy would copy the field for each search.
     for ridge in sorted(on_line, key=lambda ridge: ridge["window"][0]):
-        _refine(kept, ridge)
+        half = ridge["window"][0] / 2
+        first, stop = np.searchsorted(times, [ridge["time"][0] + half, ridge["time"][-1] - half])
+        if first < stop:
+            _refine(kept[first:stop], ridge)
     return kept
 
 
-def _refine(points: Points, ridge: Points) -> None:
+def _refine(part: Points, ridge: Points) -> None:
     """Give points the values of a ridge from longer spectra, wherever its peaks are higher."""
     window = ridge["window"][0]
-    first, stop = np.searchsorted(
-        points["time"], ridge["time"][[0, -1]] + [window / 2, -window / 2]
-    )
-    part = points[first:stop]
-    if not len(part):
-        return
 
     def along(name: str) -> Floats:
-        return np.interp(part["time"], ridge["time"], ridge[name])
+        return np.asarray(np.interp(part["time"], ridge["time"], ridge[name]))
 
     # Single points are not compared, because keeping only the high ones would bias the amplitude.
     sums = np.append(0, np.cumsum(part["prominence"]))

@@ -13,8 +13,9 @@ from delta.analysis.summary import LEVEL
 from delta.model.chunkset import ChunkSet
 from delta.model.formatting import format_count, join_words
 from delta.physics.events.event_list import Event, EventList
-from delta.physics.mode_groups import find_precursors, group_repeats, is_sweeping, nominal_hz
+from delta.physics.mode_groups import find_precursors, group_repeats, is_sweeping
 from delta.physics.modes import Mode, ModeList
+from delta.physics.ridge_search import MIN_POWER_GAIN
 from delta.results.bad_channels import Fault, chunks_without_plasma, find_faults, spans_of
 from delta.results.detections import EVENT_NOUNS
 from delta.results.health import RunHealth
@@ -93,18 +94,13 @@ class _Writer:
         """Describe the modes that are no precursors. One that locks comes first."""
         if isinstance(self._mode_list, str):
             return f"Modes could not be looked for: {self._mode_list}."
-        precursors = {id(mode) for mode in self._precursors.values()}
-        groups = group_repeats([mode for mode in self._modes if id(mode) not in precursors])
-        if not groups:
-            if self._mode_list.remarks:
-                return f"No mode was found, but {'; '.join(self._mode_list.remarks)}."
-            return self._none_found("mode", ", apart from precursors" if precursors else "")
-        groups.sort(key=lambda group: group[0].locked_at is None)
-        first, *others = (self._mode_group(group) for group in groups[:MAX_MODE_GROUPS])
-        if n_left := sum(map(len, groups[MAX_MODE_GROUPS:])):
-            others.append(format_count(n_left, "weaker mode"))
-        text = f"There {'was' if len(groups[0]) == 1 else 'were'} {first}."
-        return f"{text} Also {'; and '.join(others)}." if others else text
+        text = self._mode_groups(self._mode_list)
+        passed = self._snapshot.record.passed
+        if passed and min(passed[1:-1]) < MIN_POWER_GAIN * max(passed):
+            text += " Only what passed the run's filters was searched."
+        if self._modes and self._mode_list.source != "samples":
+            text += " Without the samples, bursts that repeat look like one mode."
+        return text
 
     def sawteeth(self) -> str:
         """Describe the sawteeth, or say why none can be known."""
@@ -153,6 +149,20 @@ class _Writer:
         scope = "" if self._health.status == "complete" else " in what is stored"
         return f"No {noun} was found{scope}{exception}."
 
+    def _mode_groups(self, found: ModeList) -> str:
+        precursors = {id(mode) for mode in self._precursors.values()}
+        groups = group_repeats([mode for mode in self._modes if id(mode) not in precursors])
+        if not groups:
+            if found.remarks:
+                return f"No mode was found, but {'; '.join(found.remarks)}."
+            return self._none_found("mode", ", apart from precursors" if precursors else "")
+        groups.sort(key=lambda group: group[0].locked_at is None)
+        first, *others = (self._mode_group(group) for group in groups[:MAX_MODE_GROUPS])
+        if n_left := sum(map(len, groups[MAX_MODE_GROUPS:])):
+            others.append(format_count(n_left, "weaker mode"))
+        text = f"There {'was' if len(groups[0]) == 1 else 'were'} {first}."
+        return f"{text} Also {'; and '.join(others)}." if others else text
+
     def _mode_group(self, group: list[Mode]) -> str:
         mode = group[0]
         where = self._place(mode.channel)
@@ -162,7 +172,7 @@ class _Writer:
         when = self._span(mode.start, mode.end)
         frequencies = mode.track.frequency
         if mode.locked_at is not None:
-            before = _khz(nominal_hz(mode))
+            before = _khz(mode.frequency)
             start, end = self._time(mode.start), self._time(mode.locked_at)
             locking = f"which slowed and locked at {end} s"
             return f"a mode at {before} kHz from {start} s, {where}, {locking}"

@@ -9,12 +9,12 @@ from msgspec.structs import replace
 from delta.config.section import Interval
 from delta.errors import DamageError
 from delta.model.formatting import format_count, join_words
-from delta.physics.mode_groups import nominal_hz
 from delta.physics.modes import Mode
 from delta.results.detections import EVENT_NOUNS, ModesAndEvents, basis_of, count_events
 from delta.results.events import find_events
 from delta.results.health import RunHealth
 from delta.results.modes.search import find_modes
+from delta.results.search_processes import search_processes
 from delta.results.snapshot import RunSnapshot
 from delta.storage import Store, derived
 from delta.storage.damage import RunChecker
@@ -49,7 +49,8 @@ def derive_documents(store: Store, run_id: str, *, should_detect: bool) -> str |
     if found or not should_detect:
         return None
 
-    modes, events = find_modes(snapshot), find_events(snapshot)
+    with search_processes(snapshot):
+        modes, events = find_modes(snapshot), find_events(snapshot)
     encoded = (msgspec.Raw(msgspec.json.encode(each)) for each in (modes, events))
     detections = derived.Detections(record.started, basis, *encoded)
     # Decoding refuses a NaN now, and not whenever the run is read.
@@ -87,7 +88,7 @@ def _in_brief(found: ModesAndEvents, basis: Basis) -> Found:
         basis,
         n_modes=len(modes),
         bands_hz=_joined_bands(modes),
-        strongest_hz=nominal_hz(modes[0]) if modes else None,
+        strongest_hz=modes[0].frequency if modes else None,
         locked_at_s=min(locking_times, default=None),
         events={kind: counts[kind] for kind in EVENT_NOUNS},
     )

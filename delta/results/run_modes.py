@@ -64,6 +64,7 @@ class ModeMethods(ABC):
 
             - `label`: "mode", "harmonic" or "pickup".
             - `frequency` in Hz, as the median over its life, with `lowest_hz` and `highest_hz`.
+              If the mode slows to a standstill, or nearly, it is the frequency before that.
             - `start` and `end` in s.
             - `locked_at` in s, if the mode slows to a standstill, and otherwise NaN.
             - `channel`, where the mode is strongest, with its `R` and `z` in m.

@@ -1,4 +1,4 @@
-"""The events of real records, and of a hard simulated shot. The real ones are model-labelled."""
+"""Events and modes of real records, and of a hard shot. The real ones are model-labelled."""
 
 import json
 import subprocess
@@ -14,9 +14,13 @@ SETTINGS = {"stft": {"nfft": 64}, "analysis": [{"kind": "auto_power"}]}
 pytestmark = pytest.mark.slow
 
 
-def events_of(shared, folder, name, chunk_size):
+def run_of(shared, folder, name, chunk_size):
     source = {"kind": "array", "path": shared / "data" / f"{name}.npz", "chunk_size": chunk_size}
-    return stored_run(folder, source, **SETTINGS).events()
+    return stored_run(folder, source, **SETTINGS)
+
+
+def events_of(*arguments):
+    return run_of(*arguments).events()
 
 
 @pytest.mark.parametrize("chunk_size", [256, 500, 1664])
@@ -29,10 +33,29 @@ def test_the_two_sawteeth_of_the_ece_record(shared, tmp_path, chunk_size):
     assert (events.R < 1.82).all()
 
 
+@pytest.mark.parametrize("chunk_size", [500, 1664])
+def test_the_mode_of_the_ece_record_slows_to_2_3_khz_and_ends_at_a_crash(
+    shared, tmp_path, chunk_size
+):
+    modes = run_of(shared, tmp_path, "aug_25091_ece", chunk_size).modes()
+    first = modes.isel(mode=0)
+    assert (first.label, first.frequency) == ("mode", pytest.approx(2.3e3, abs=100))
+    assert first.highest_hz > 3.5e3
+    assert first.end == pytest.approx(2.483, abs=2e-3)
+    assert np.isnan(modes.locked_at).all()
+    assert (modes.label[abs(modes.frequency - 4.7e3) < 200] == "harmonic").values.tolist() == [True]
+
+
 @pytest.mark.parametrize("chunk_size", [700, 2500])
-@pytest.mark.parametrize("name", ["aug_30951_sxr", "aug_23418_mirnov"])
-def test_lines_and_bursts_are_no_crashes(shared, tmp_path, name, chunk_size):
-    assert events_of(shared, tmp_path, name, chunk_size).sizes["event"] == 0
+def test_the_lines_of_the_soft_x_ray_record_are_no_crashes(shared, tmp_path, chunk_size):
+    assert events_of(shared, tmp_path, "aug_30951_sxr", chunk_size).sizes["event"] == 0
+
+
+@pytest.mark.parametrize("chunk_size", [2500, 10_000])
+def test_the_burst_of_the_mirnov_record(shared, tmp_path, chunk_size):
+    events = events_of(shared, tmp_path, "aug_23418_mirnov", chunk_size)
+    assert events.kind.values.tolist() == ["crash"]
+    np.testing.assert_allclose(events.time, [3.3246], atol=1e-4)
 
 
 def test_the_hard_shot(shared, tmp_path):
@@ -40,7 +63,7 @@ def test_the_hard_shot(shared, tmp_path):
     subprocess.run([sys.executable, script, tmp_path, "--seed=2", "--tearing-hz=5300"], check=True)
     truth = json.loads((tmp_path / "truth.22289.json").read_text())
     source = {"kind": "kstar_ecei", "path": tmp_path / "ECEI.022289.GT.h5"}
-    run = stored_run(tmp_path, source, **SETTINGS)
+    run = stored_run(tmp_path, source, analysis=SETTINGS["analysis"])
     sawteeth, elms = run.events(kind="sawtooth"), run.events(kind=["elm", "crash"])
     np.testing.assert_allclose(sawteeth.time, truth["sawteeth"]["crash_s"], atol=2e-5)
     radius = truth["sawteeth"]["inversion_R_midplane"]
@@ -48,3 +71,8 @@ def test_the_hard_shot(shared, tmp_path):
     np.testing.assert_allclose(elms.time, truth["elms"]["crash_s"], atol=2e-5)
     np.testing.assert_allclose(elms["size"], truth["elms"]["drop"], rtol=0.1)
     assert (elms.kind == "elm").all()
+
+    modes = run.modes()
+    assert modes.label.values.tolist() == ["mode"] * (2 + len(elms.time)) + ["harmonic", "pickup"]
+    assert modes.frequency[0] == pytest.approx(5300, rel=0.01)
+    assert modes.locked_at[0] == pytest.approx(truth["tearing"]["locks_s"], abs=2e-3)

@@ -80,5 +80,7 @@ def test_the_2022_config_runs_as_it_is(shared, launch, shot_file, tmp_path):
     launch.role("processor", config, ranks=2).ends_with(0, "6 of 6 chunks stored")
     run = delta.open_run(tmp_path / "results")
     assert run["coherence"].shape == (6, 18_528, 251)
-    inside, outside = (run.power_map((-0.05, 0), band).mean() for band in ((5e3, 9e3), (2e4, 1e5)))
+    power = run.summary.auto_power.sel(time=slice(-0.05, 0)).mean(["time", "channel"])
+    inside, outside = (power.sel(frequency=slice(*hz)).sum() for hz in ((5e3, 9e3), (2e4, 1e5)))
     assert outside < 1e-4 * inside
+    assert "the filters removed this band" in run.power_map((-0.05, 0), (2e4, 1e5)).reason

@@ -85,6 +85,10 @@ def test_the_known_lines_are_found(shared, tmp_path, name, chunk_size, nfft, hz,
     source = {"kind": "array", "path": shared / "data" / f"{name}.npz", "chunk_size": chunk_size}
     modes = stored_run(tmp_path, source, stft={"nfft": nfft}, analysis=["band_rms"]).modes()
     near = modes.isel(mode=np.abs(modes.frequency - hz).argmin("mode"))
-    assert near.frequency == pytest.approx(hz, rel=0.03)
-    # The ECE's mode is its strongest. The soft X-ray's line lies among many from pick-up.
-    assert near.clearest in rows if rows else near.amplitude == modes.amplitude.max()
+    if rows:  # The soft X-ray's line is a chirp of about 1 ms, among many lines from pick-up.
+        assert near.clearest in rows
+        assert 0.9 * hz < near.lowest_hz < hz < near.highest_hz < 1.15 * hz
+        assert 0.637 < near.start < near.end - 1e-3 < 0.638
+    else:
+        assert near.frequency == pytest.approx(hz, rel=0.03)
+        assert near.amplitude == modes.amplitude.max()

@@ -28,8 +28,9 @@ def mode(start, end, *hz, label="mode"):
     hz = hz * 2 if len(hz) == 1 else hz
     track = Track([start, end], list(hz), [0, 0], [1, 1])
     locked_at = end if hz[-1] == 0 else None
+    frequency = sum(hz) / 2 if hz[-1] else hz[0]
     return Mode(
-        *(label, sum(hz) / 2, min(hz), max(hz), start, end, locked_at, 1, 10, 4, "b", "b"), track
+        *(label, frequency, min(hz), max(hz), start, end, locked_at, 1, 10, 4, "b", "b"), track
     )
 
 
@@ -110,3 +111,13 @@ def test_a_source_without_positions_and_with_bad_channels(tmp_path):
     assert text[4] == (
         "Do not trust channel a (constant); channel c (not finite from 0.04 to 0.06 s)."
     )
+
+
+def test_what_limited_the_search_for_modes_is_said(tmp_path):
+    source = array_source(tmp_path, planted_samples(), CHUNK, names=list("abcd"))
+    filters = [{"kind": "highpass", "cutoff_hz": 20e3}]
+    snapshot = snapshot_of(stored_run(tmp_path, source, preprocess=filters, **SETTINGS))
+    found = ModeList([mode(0.04, 0.1, 30e3)], "1", "summary"), EventList([], "1", "summary")
+    line = brief(snapshot, snapshot.read_health(), *found)[1]
+    assert "Only what passed the run's filters was searched." in line
+    assert "Without the samples" in line

@@ -8,6 +8,9 @@ import numpy as np
 from delta.analysis.summary import CROSS
 from delta.model.timebase import Span
 from delta.physics import patterns
+from delta.physics.beams import slow_beam
+from delta.physics.fragments import Footprint
+from delta.physics.harmonics import MULTIPLES, Visit, harmonics_of
 from delta.physics.locking import Locking, follow_to_lock
 from delta.physics.modes import Label, Mode, clearest_channel, describe_mode
 from delta.physics.patterns import Pattern
@@ -27,48 +30,72 @@ SLOWED = 0.7
 # It is followed from this many periods before the track's end, for up to this many after it.
 PERIODS_BEFORE = 6
 PERIODS_AFTER = 400
-MAX_FOLLOWED_SAMPLES = 2_000_000
+MAX_FOLLOWED_SAMPLES = 1_000_000
+# That is done in a sum of this many channels, whose weights are fitted to this many periods.
+LOCKING_CHANNELS = 16
+PERIODS_FITTED = 40
+# The samples are averaged down to this many in a period. The trace must have the second number.
+POINTS_IN_A_PERIOD = 48
+MIN_POINTS_IN_A_PERIOD = 3
 # Pick-up keeps its frequency to this share, beyond the errors.
 STEADY = 0.01
 
 
 class Measured(NamedTuple):
-    """A mode, and whether it consists of sudden steps, as crashes and some harmonics do."""
+    """A mode, the harmonics that keep its phase, and whether it consists of sudden steps.
 
-    mode: Mode
+    Crashes do, and some harmonics.
+    """
+
+    footprint: Footprint
+    harmonics: list[Mode]
     is_steps: bool
 
 
 def measure_mode(reader: ModeReader, stretch: range, points: Points) -> Measured:
     """Return the mode that has a track with these points."""
     track = smooth(points)
-    visits = _visits(reader, stretch, points)
-    is_steps = False
+    spans = _visits(reader, stretch, points)
+    following = locking_span(reader, stretch, points)
+    visits, is_steps = [], False
     if reader.has_samples:
-        signals = [
-            (reader.signal(span, reader.all_channels), _turns(reader, span, track))
-            for span in visits
-        ]
-        length = _segment_length(reader, visits, track)
-        amplitudes = [patterns.demodulate(signal, turns, length) for signal, turns in signals]
-        pattern = patterns.pattern_of_amplitudes(np.concatenate(amplitudes, axis=1))
+        visits = [_visit(reader, span, track) for span in spans]
+        length = _segment_length(reader, spans, track)
+        amplitudes = np.concatenate(
+            [patterns.demodulate(each.signal, each.turns, length) for each in visits], axis=1
+        )
+        pattern = patterns.pattern_of_amplitudes(amplitudes)
         clearest = clearest_channel(points, pattern)
-        verdicts = [patterns.is_made_by_steps(signal[clearest], turns) for signal, turns in signals]
+        verdicts = [patterns.is_made_by_steps(each.signal[clearest], each.turns) for each in visits]
         is_steps = sum(verdicts) > len(verdicts) / 2
+        locking = following and _locking_in_samples(
+            reader, following, track, clearest, patterns.in_phase_with(amplitudes, clearest)
+        )
     else:
-        pattern = _pattern_in_summary(reader, visits, track)
+        pattern = _pattern_in_summary(reader, spans, track)
         clearest = clearest_channel(points, pattern)
+        locking = following and _locking_in_trace(reader, following, track, clearest)
+    locking = locking if locking and locking.continues(track) else None
     spread = np.abs(track["frequency"] - np.median(track["frequency"])) - 3 * track["error"]
     is_steady = np.quantile(spread, 0.75) < STEADY * np.median(track["frequency"])
     label: Label = "mode"
     if is_steady and (
-        pattern.is_in_phase or _is_there_without_plasma(reader, visits, track, pattern)
+        pattern.is_in_phase or _is_there_without_plasma(reader, spans, track, pattern)
     ):
         label = "pickup"
-    locking = _locking(reader, locking_span(reader, stretch, points), track, clearest)
     names = reader.snapshot.channels.names
     mode = describe_mode(points, pattern, locking, names, label, reader.snapshot.span_s(stretch))
-    return Measured(mode, is_steps)
+    harmonics = []
+    if label == "mode" and len(visits) > 1 and not is_steps:
+        hz = np.array(MULTIPLES) * mode.frequency
+        multiples = np.array(MULTIPLES)[reader.search.is_passed(hz)].tolist()
+        harmonics = list(harmonics_of(mode, visits, pattern.prominence, names, multiples))
+    return Measured(Footprint.of(mode, points, pattern, names), harmonics, is_steps)
+
+
+def _visit(reader: ModeReader, span: Span, track: Points) -> Visit:
+    middle_s = (span.start_s + span.end_s(reader.fs)) / 2
+    return Visit(middle_s, reader.signal(span, reader.all_channels), reader.turns(span, track))
 
 
 def _visits(reader: ModeReader, stretch: range, points: Points) -> list[Span]:
@@ -87,10 +114,6 @@ def _visits(reader: ModeReader, stretch: range, points: Points) -> list[Span]:
             from_s = max(min(middle_s - length_s / 2, last_s - length_s), first_s)
             visits.append(whole.between(from_s, min(from_s + length_s, last_s), reader.fs))
     return visits
-
-
-def _turns(reader: ModeReader, span: Span, track: Points) -> Floats:
-    return patterns.turns_along(track, span.start_s + np.arange(span.n_samples) / reader.fs)
 
 
 def _segment_length(reader: ModeReader, visits: list[Span], track: Points) -> int:
@@ -161,14 +184,35 @@ def locking_span(reader: ModeReader, stretch: range, points: Points) -> Span | N
     return reader.span(stretch).between(from_s, from_s + length_s, reader.fs)
 
 
-def _locking(reader: ModeReader, span: Span | None, track: Points, channel: int) -> Locking | None:
-    if span is None:
-        return None
+def _locking_in_samples(
+    reader: ModeReader, span: Span, track: Points, clearest: int, in_phase: Floats
+) -> Locking | None:
+    """Follow a mode in a sum of the channels that have the most of it `in_phase` with one."""
     hz = float(np.interp(span.start_s, track["time"], track["frequency"]))
-    if reader.has_samples:
-        signal = reader.signal(span, np.array([channel]))[0].astype(float)
-        fs, start_s = reader.fs, span.start_s
-    else:
+    channels = np.union1d(np.argsort(-np.abs(in_phase))[:LOCKING_CHANNELS], clearest)
+    order = np.argsort(channels != clearest, kind="stable")
+    signal = reader.signal(span, channels)[order]
+    size = max(int(reader.fs / hz / POINTS_IN_A_PERIOD), 1)
+    signal = signal[:, : span.n_samples // size * size].reshape(len(signal), -1, size).mean(axis=2)
+    fs = reader.fs / size
+    summed = slow_beam(signal, in_phase[channels[order]], round(PERIODS_FITTED * fs / hz))
+    start_s = span.start_s + (size - 1) / 2 / reader.fs
+    return follow_to_lock(summed, fs, start_s, hz, track["frequency"].max())
+
+
+def _locking_in_trace(
+    reader: ModeReader, span: Span, track: Points, channel: int
+) -> Locking | None:
+    """Follow a mode in the summary's trace, if that has enough points in a period."""
+    from scipy.interpolate import CubicSpline
+
+    hz = float(np.interp(span.start_s, track["time"], track["frequency"]))
+    time, values = reader.trace(span, channel)
+    n_good = int(np.argmin(np.append(np.isfinite(values), False)))
+    if n_good < 2 or hz * (time[1] - time[0]) > 1 / MIN_POINTS_IN_A_PERIOD:
         return None
-    n_good = int(np.argmin(np.append(np.isfinite(signal), False)))
-    return follow_to_lock(signal[:n_good], fs, start_s, hz) if n_good else None
+    fs = POINTS_IN_A_PERIOD * hz
+    signal = CubicSpline(time[:n_good], values[:n_good])(
+        np.arange(time[0], time[n_good - 1], 1 / fs)
+    )
+    return follow_to_lock(signal, fs, time[0], hz, track["frequency"].max())

@@ -8,8 +8,10 @@ import numpy as np
 from delta.analysis.screening import LOW_SIGNAL, Screen
 from delta.analysis.summary import LEVEL, POWER, TRACE
 from delta.model.timebase import Span
-from delta.physics.peaks import Floats, Integers
-from delta.physics.ridge_search import ChunkSpectra, RidgeSearch
+from delta.physics.chunk_spectra import ChunkSpectra
+from delta.physics.patterns import turns_along
+from delta.physics.peaks import Floats, Integers, Points
+from delta.physics.ridge_search import RidgeSearch
 from delta.results.samples.windows import chunks_of
 from delta.results.snapshot import RunSnapshot
 
@@ -67,6 +69,10 @@ class ModeReader:
         """Return the chunks that hold a span."""
         return chunks_of(self.snapshot, span.first_sample, span.first_sample + span.n_samples)
 
+    def turns(self, span: Span, track: Points) -> Floats:
+        """Return the phase of a track in turns, at each sample of a span."""
+        return turns_along(track, span.start_s + np.arange(span.n_samples) / self.fs)
+
     def spectra(self, chunks: Sequence[int]) -> ChunkSpectra:
         """Read the summary's auto-power of some chunks."""
         snapshot = self.snapshot
@@ -80,16 +86,16 @@ class ModeReader:
             np.array([segmenting.effective(segmenting.count(span.n_samples)) for span in spans]),
         )
 
-    def gains(self, chunks: range) -> Floats:
+    def gains(self, chunks: range, like: range | None = None) -> Floats:
         """Return the signal for one count, as (chunk, channel). It is NaN for a masked channel.
 
-        A channel's gain is the same in all these chunks, so that its signal has no steps.
+        A channel's gain is the same in all these chunks, so that its signal has no steps. It is the
+        median over the chunks `like`, by default the same ones.
         """
-        gains = np.array([self._gain(chunk) for chunk in chunks])
-        is_good = np.isfinite(gains)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            level = np.where(is_good, 1 / gains, 0).sum(axis=0) / is_good.sum(axis=0)
-            return np.where(is_good & (level != 0), 1 / level, np.nan)
+        gains = np.array([self._gain(chunk) for chunk in like or chunks])
+        middle = (np.isfinite(gains).sum(axis=0) - 1) // 2
+        usual = np.sort(gains, axis=0)[middle, self.all_channels]  # NaN comes last.
+        return np.where(np.isfinite([self._gain(chunk) for chunk in chunks]), usual, np.nan)
 
     def _gain(self, chunk: int) -> Floats:
         if chunk not in self._gains:
@@ -110,12 +116,16 @@ class ModeReader:
         samples -= np.where(np.isfinite(first), first, 0)
         return samples
 
-    def signal(self, span: Span, channels: Integers) -> Floats:
-        """Read a span as (channel, time). It is NaN where a channel is masked."""
+    def signal(self, span: Span, channels: Integers, like: Span | None = None) -> Floats:
+        """Read a span as (channel, time). It is NaN where a channel is masked.
+
+        It is normalised `like` a span that contains it, if one is given.
+        """
         chunks = self.chunks_of(span)
         signal = self.counts(span, channels)
         starts = [self.snapshot.chunk_starts[chunk] - span.first_sample for chunk in chunks[1:]]
-        for part, gain in zip(np.split(signal, starts, axis=1), self.gains(chunks), strict=True):
+        gains = self.gains(chunks, self.chunks_of(like) if like else None)
+        for part, gain in zip(np.split(signal, starts, axis=1), gains, strict=True):
             part *= gain[channels, None].astype(signal.dtype)
         return signal
 

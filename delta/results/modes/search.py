@@ -7,21 +7,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from delta.physics.modes import ModeList, is_harmonic, labelled_and_ordered
+from delta.physics.fragments import are_fragments
+from delta.physics.modes import Mode, ModeList, is_harmonic, labelled_and_ordered
 from delta.physics.octaves import LONGEST_SEGMENT
 from delta.physics.peaks import Points, joined
-from delta.physics.ridge_search import MIN_SCORE, ridges_of_lines, strong
+from delta.physics.ridge_search import MIN_SCORE, WEAK_SCORE, ridges_of_lines, strong
 from delta.physics.ridges import without_blurred_bursts, without_smeared_sweeps
 from delta.physics.tracks import merge_ridges
+from delta.results.modes.closer_look import look_closer
+from delta.results.modes.excerpts import read_excerpts
 from delta.results.modes.measurement import Measured, locking_span, measure_mode
 from delta.results.modes.reader import ModeReader
-from delta.results.parallel import map_in_threads
+from delta.results.search_processes import map_in_processes, search_processes
 from delta.results.snapshot import RunSnapshot
 
 # A block has about this many samples of each channel, or one chunk if that is longer.
 BLOCK_SAMPLES = 80_000
-# A block's samples are read for this many channels at most, or for more if it is short.
-MAX_CHANNELS = 12
 # Ridges are followed this many steps beyond their block, so that those of two blocks overlap.
 OVERLAP_STEPS = 16
 LABEL = "finding modes"
@@ -48,7 +49,8 @@ class _Finds(NamedTuple):
 
 def find_modes(snapshot: RunSnapshot) -> ModeList:
     """Return all the modes of a run, with their tracks."""
-    return ModeSearch().update(snapshot)
+    with search_processes(snapshot):
+        return ModeSearch().update(snapshot)
 
 
 class ModeSearch:
@@ -78,7 +80,7 @@ class ModeSearch:
             block for block, n in zip(new, before, strict=False) if n < (max_new_chunks or np.inf)
         ]
         self.is_partial = len(due) < len(new)
-        finds = map_in_threads(partial(_search_block, reader), due, LABEL)
+        finds = map_in_processes(partial(_search_block, reader), due, LABEL)
         self._finds.update(zip(due, finds, strict=True))
 
         tracks = {
@@ -88,14 +90,26 @@ class ModeSearch:
             for points in _tracks([self._finds[block] for block in each if block in self._finds])
         }
         unknown = [key for key in tracks if key not in self._modes]
-        measured = map_in_threads(lambda key: measure_mode(reader, *tracks[key]), unknown, LABEL)
+        measured = map_in_processes(partial(_measure, reader), [tracks[k] for k in unknown], LABEL)
         self._modes.update(zip(unknown, measured, strict=True))
         self._modes = {key: self._modes[key] for key in tracks}
-        waves = [each.mode for each in self._modes.values() if not each.is_steps]
-        steps = [each.mode for each in self._modes.values() if each.is_steps]
-        modes = labelled_and_ordered(waves + [mode for mode in steps if is_harmonic(mode, waves)])
-        source = "samples" if reader.has_samples else "summary"
-        return ModeList(modes, snapshot.signal_unit, source, remarks)
+        modes = _listed(list(self._modes.values()))
+        unit = snapshot.signal_unit
+        return ModeList(modes, unit, "samples" if reader.has_samples else "summary", remarks)
+
+
+def _measure(reader: ModeReader, track: tuple[range, Points]) -> Measured:
+    return measure_mode(reader, *track)
+
+
+def _listed(measured: list[Measured]) -> list[Mode]:
+    """Return the modes without fragments, and without the lines that a train of crashes makes."""
+    is_fragment = are_fragments([each.footprint for each in measured])
+    whole = [each for each, is_left in zip(measured, is_fragment, strict=True) if not is_left]
+    waves = [each.footprint.mode for each in whole if not each.is_steps]
+    waves += [mode for each in whole for mode in each.harmonics]
+    steps = [each.footprint.mode for each in whole if each.is_steps]
+    return labelled_and_ordered(waves + [mode for mode in steps if is_harmonic(mode, waves)])
 
 
 def _blocks(reader: ModeReader, stretch: range) -> list[_Block]:
@@ -113,9 +127,10 @@ def _blocks(reader: ModeReader, stretch: range) -> list[_Block]:
 def _search_block(reader: ModeReader, block: _Block) -> _Finds:
     search = reader.search
     spectra = reader.spectra(block.with_margins)
-    own = [block.with_margins.index(chunk) for chunk in block.chunks]
-    lines = joined([search.lines(spectra, i) for i in own])
-    faint = search.faint_lines(spectra, slice(own[0], own[-1] + 1)) if len(own) > 1 else lines[:0]
+    first = block.with_margins.index(block.chunks[0])
+    own = slice(first, first + len(block.chunks))
+    lines = search.lines(spectra, own)
+    faint = search.faint_lines(spectra, own) if len(block.chunks) > 1 else lines[:0]
     ridges: list[Points] = []
     if reader.has_samples:
         core = reader.span(block.chunks)
@@ -124,11 +139,10 @@ def _search_block(reader: ModeReader, block: _Block) -> _Finds:
         span = reader.span(block.with_margins).between(
             start_s - margin_s, end_s + margin_s, reader.fs
         )
-        count = MAX_CHANNELS * max(BLOCK_SAMPLES // span.n_samples, 1)
-        channels = search.channels_to_read(spectra, joined([lines, faint]), count)
-        if len(channels):
-            signal = reader.signal(span, channels)
-            ridges = search.ridges_in_samples(signal, reader.fs, span.start_s, channels, spectra)
+        clear = joined([lines[lines["score"] > WEAK_SCORE], faint[faint["score"] > WEAK_SCORE]])
+        excerpts, n_channels = read_excerpts(reader, span, spectra, own, clear)
+        ridges = search.ridges_in_samples(excerpts, reader.fs, span.start_s, n_channels)
+        ridges += look_closer(reader, span, core, spectra, n_channels, ridges)
         lines = without_smeared_sweeps(
             without_blurred_bursts(lines, strong(ridges)), strong(ridges)
         )
