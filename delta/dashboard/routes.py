@@ -7,17 +7,19 @@ import msgspec
 from msgspec import structs
 
 from delta.config.spelling import TRUTH
+from delta.dashboard.findings import list_events, list_modes
 from delta.dashboard.plotly_figure import Json, plotly_figure
 from delta.dashboard.run_cache import RunCache
 from delta.errors import DamageError, InputError, suggest
+from delta.physics.events.event_list import EventList
 from delta.results.arguments import validate_arguments
+from delta.results.briefing import brief
 from delta.results.listing import ledger_rows
 from delta.results.throughput import bottleneck
-from delta.view.catalogue import VIEWS, panel_or_reason
+from delta.view.catalogue import VIEWS, found_or_reason, panel_or_reason
 from delta.view.context import ViewContext, ViewOptions
 from delta.view.movie import Movie, select_frames
 from delta.view.movie_frames import Frames
-from delta.view.overview import mode_band, mode_table
 from delta.view.run_progress import describe_progress
 from delta.view.time_series import shot_span
 
@@ -48,7 +50,7 @@ def get_run(run_cache: RunCache, query: Query) -> Json:
 
     The answer is small and quick, since the page asks twice a second. Its `version` changes
     whenever the results do. Its `unfit` says why any options were ignored, and `lacks` why the
-    run has no samples.
+    run has no samples. `has_findings` tells whether its modes and events are stored.
     """
     context, ignored = _context_ignoring_misfits(run_cache, query)
     snapshot = context.snapshot
@@ -79,6 +81,8 @@ def get_run(run_cache: RunCache, query: Query) -> Json:
         "fs": context.recorded_fs,
         "nyquist_hz": context.nyquist_hz,
         "lacks": context.why_no_samples,
+        "remarks": record.header.remarks,
+        "has_findings": not context.is_running and bool(context.cache.stored(snapshot)),
         "wants_preview": len(context.chunks) > 4 * PREVIEW_CHUNKS,
     }
 
@@ -101,26 +105,34 @@ def get_views(run_cache: RunCache, query: Query) -> Json:
 
 
 def get_modes(run_cache: RunCache, query: Query) -> Json:
-    """Return the table of the modes found so far, and the options that a click on each selects.
+    """Return the modes found so far: their table, their tracks, and what a click on each selects.
 
     While `is_partial` is true, another request searches more chunks.
     """
     context = _context(run_cache, query)
     try:
-        modes = context.cache.modes(
+        found, is_partial = context.cache.mode_list(
             context.snapshot_with_results,
             is_running=context.is_running,
             max_new_chunks=MODE_CHUNKS_PER_REQUEST,
         )
     except (InputError, DamageError) as error:
         return {"reason": str(error)}
-    headings, rows = mode_table(modes)
-    columns = (modes[name].to_numpy().tolist() for name in ("frequency", "start", "end", "channel"))
-    options = [
-        {"time_s": (start, end), "band_hz": mode_band(context, frequency), "channel": channel}
-        for frequency, start, end, channel in zip(*columns, strict=True)
-    ]
-    return {"heads": headings, "rows": rows, "choices": options, "is_partial": modes.is_partial}
+    return list_modes(context, found) | {"is_partial": is_partial}
+
+
+def get_events(run_cache: RunCache, query: Query) -> Json:
+    """Return the events of a run that has ended: their table, their marks, and their windows."""
+    context = _context(run_cache, query)
+    found = _events_or_reason(context)
+    return {"reason": found} if isinstance(found, str) else list_events(context, found)
+
+
+def get_briefing(run_cache: RunCache, query: Query) -> Json:
+    """Return the five `lines` on a run that the report opens with."""
+    context = _context(run_cache, query)
+    modes = found_or_reason(lambda: context.mode_list)
+    return {"lines": brief(context.snapshot, context.health, modes, _events_or_reason(context))}
 
 
 def get_frame(run_cache: RunCache, query: Query) -> Json:
@@ -151,8 +163,17 @@ ROUTES: dict[str, Handler] = {
     "/api/run": get_run,
     "/api/views": get_views,
     "/api/modes": get_modes,
+    "/api/events": get_events,
+    "/api/briefing": get_briefing,
     "/api/frame": get_frame,
 }
+
+
+def _events_or_reason(context: ViewContext) -> EventList | str:
+    # Each search reads the whole run. One for every new chunk would take a core from the processor.
+    if context.is_running:
+        return "events are found once the run has ended"
+    return found_or_reason(lambda: context.event_list)
 
 
 def _context(run_cache: RunCache, query: Query, *extra_keys: str) -> ViewContext:

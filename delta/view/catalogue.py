@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from delta.errors import DamageError, InputError
 from delta.view import analysis_result, maps, movie, overview, pair, spectrogram, timing, traces
-from delta.view.context import ViewContext
+from delta.view.context import Result, ViewContext
 from delta.view.panels import Panel
 
 # A view raises InputError if the run lacks what it needs.
@@ -46,7 +46,12 @@ def panel_or_reason(context: ViewContext, name: str) -> Panel | str:
 
     Where several views are shown together, one that fails should not hide the others.
     """
+    return found_or_reason(lambda: VIEWS[name](context))
+
+
+def found_or_reason(search: Callable[[], Result]) -> Result | str:
+    """Return what a view or a search gives, or the reason why the run cannot give it."""
     try:
-        return VIEWS[name](context)
+        return search()
     except (InputError, DamageError) as error:
         return str(error)

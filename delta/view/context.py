@@ -9,7 +9,6 @@ from math import ceil
 from typing import Annotated, Self, TypeVar
 
 import numpy as np
-import xarray as xr
 from msgspec import Meta, structs
 
 from delta.analysis.preprocessing import Preprocessing
@@ -337,13 +336,8 @@ class ViewContext:
         return self.channels.names[self.cmp]
 
     @cached_property
-    def modes(self) -> xr.Dataset:
-        """The modes of the whole shot, the strongest first."""
-        return self.cache.modes(self.snapshot_with_results, is_running=self.is_running)
-
-    @cached_property
     def mode_list(self) -> ModeList:
-        """The same modes as plain data, with their tracks."""
+        """The modes of the whole shot, the strongest first."""
         return self.cache.mode_list(self.snapshot_with_results, is_running=self.is_running)[0]
 
     @cached_property

@@ -53,28 +53,27 @@ def with_tracks(panel: Panel, context: ViewContext) -> Panel:
 def with_events(panel: Panel, context: ViewContext) -> Panel:
     """Return a panel of traces with a marker at each event in it.
 
-    The marker is on the trace of the event's own channel if that is shown, and else on the last.
+    The markers of one kind are on a trace in which such an event is deepest, or else on the last.
     """
     traces = {each.label: each for each in panel.layers if isinstance(each, Curve) and each.label}
     start_s, end_s = panel.x_range or (-np.inf, np.inf)
+    events = context.event_list.events
+    by_kind = {event.kind: event.channel for event in events if event.channel in traces}
     groups: dict[tuple[str, str], dict[int, Event]] = {}
-    for number, event in enumerate(context.event_list.events):
+    for number, event in enumerate(events):
         if start_s <= event.time <= end_s:
-            name = event.channel if event.channel in traces else list(traces)[-1]
+            name = by_kind.get(event.kind, list(traces)[-1])
             groups.setdefault((event.kind, name), {})[number] = event
     layers: list[Layer] = []
-    labelled = set()
-    for (kind, name), events in groups.items():
+    for (kind, name), group in groups.items():
         trace = traces[name]
-        times = np.array([event.time for event in events.values()])
+        times = np.array([event.time for event in group.values()])
         colour, style = EVENT_STYLES[kind]
-        label = "" if kind in labelled else EVENT_NOUNS[kind][0]
-        labelled.add(kind)
         layers.append(
             Curve(
-                *(times, _values_before(trace, times), label, colour, style),
-                tooltips=list(map(describe_event, events.values())),
-                targets=[f"event-{number}" for number in events],
+                *(times, _values_before(trace, times), EVENT_NOUNS[kind][0], colour, style),
+                tooltips=list(map(describe_event, group.values())),
+                targets=[f"event-{number}" for number in group],
                 y_axis=trace.y_axis,
             )
         )
@@ -119,6 +118,12 @@ def describe_event(event: Event) -> str:
     return f"{EVENT_NOUNS[event.kind][0]} at {event.time:.5f} s, deepest in {event.channel}"
 
 
+def whole_track(mode: Mode) -> tuple[list[float], list[float]]:
+    """Return the times and frequencies of a mode's track, extended to its start and its end."""
+    hz = mode.track.frequency
+    return [mode.start, *mode.track.time, mode.end], [hz[0], *hz, hz[-1]]
+
+
 def _tracks(modes: dict[int, Mode]) -> Curve:
     """Return one curve with all tracks from their starts to their ends, and a NaN after each."""
     x: list[float] = []
@@ -126,11 +131,11 @@ def _tracks(modes: dict[int, Mode]) -> Curve:
     tooltips = []
     targets = []
     for number, mode in modes.items():
-        hz = mode.track.frequency
-        x += [mode.start, *mode.track.time, mode.end, np.nan]
-        y += [hz[0], *hz, hz[-1], np.nan]
-        tooltips += [describe_mode(number, mode)] * (len(hz) + 3)
-        targets += [f"mode-{number}"] * (len(hz) + 3)
+        time_s, hz = whole_track(mode)
+        x += [*time_s, np.nan]
+        y += [*hz, np.nan]
+        tooltips += [describe_mode(number, mode)] * (len(hz) + 1)
+        targets += [f"mode-{number}"] * (len(hz) + 1)
     return Curve(np.array(x), np.array(y) / 1e3, tooltips=tooltips, targets=targets)
 
 

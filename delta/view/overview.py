@@ -8,9 +8,12 @@ import xarray as xr
 from delta.analysis.summary import POWER
 from delta.config.section import Interval
 from delta.model.chunkset import ChunkSet
+from delta.physics.events.event_list import EventList
 from delta.physics.modes import Mode
+from delta.results.detections import EVENT_NOUNS
 from delta.storage.ledger import Fate, format_counts
 from delta.view.context import ViewContext
+from delta.view.overlays import with_tracks
 from delta.view.panels import (
     FREQUENCY_LABEL,
     GREEN,
@@ -19,7 +22,6 @@ from delta.view.panels import (
     SKY_BLUE,
     TIME_LABEL,
     Bars,
-    Curve,
     Layer,
     Panel,
     axis_label,
@@ -27,6 +29,8 @@ from delta.view.panels import (
 )
 from delta.view.time_series import shot_span
 
+# Spectra from a quarter of a brief mode spread it this far, in units of 1 / its length.
+BLUR_CYCLES = 8
 FATE_COLOURS: dict[Fate, str] = {
     "stored": GREEN,
     "skipped": SKY_BLUE,
@@ -75,24 +79,19 @@ def chunk_fates(context: ViewContext) -> Panel:
 
 
 def modes(context: ViewContext) -> Panel:
-    """Plot each mode as a line at its frequency, from its start to its end."""
-    frequency_khz = context.modes["frequency"].to_numpy() / 1e3
-    start = context.modes["start"].to_numpy()
-    end = context.modes["end"].to_numpy()
-    # One curve holds all the lines, with a NaN after each to break it.
-    gap = np.full(len(start), np.nan)
-    x = np.column_stack([start, end, gap]).ravel()
-    y = np.column_stack([frequency_khz, frequency_khz, gap]).ravel()
-    return Panel(
+    """Plot each mode's track, and those of the harmonics and of pick-up."""
+    n_modes = sum(mode.label == "mode" for mode in context.mode_list.modes)
+    axes = Panel(
         title="Modes",
-        subtitle=f"{len(start)} found",
+        subtitle=f"{n_modes} found",
         x_label=TIME_LABEL,
         y_label=FREQUENCY_LABEL,
-        layers=[Curve(x, y), Curve((start + end) / 2, frequency_khz, style="dot")],
+        layers=[],
         x_range=context.time_range,
         y_range=in_khz(context.options.band_hz or (0, context.nyquist_hz)),
         shape="wide",
     )
+    return with_tracks(axes, context)
 
 
 def mode_table(modes: xr.Dataset) -> tuple[list[str], list[list[str]]]:
@@ -102,10 +101,10 @@ def mode_table(modes: xr.Dataset) -> tuple[list[str], list[list[str]]]:
         "kind": (modes["label"], "s"),
         "lowest": (modes["lowest_hz"] / 1e3, ".2f"),
         "highest": (modes["highest_hz"] / 1e3, ".2f"),
-        "from [s]": (modes["start"], ".6g"),
-        "to [s]": (modes["end"], ".6g"),
+        "from [s]": (modes["start"], ".4f"),
+        "to [s]": (modes["end"], ".4f"),
         "locks [s]": (modes["locked_at"], ".4f"),
-        axis_label("amplitude", modes["amplitude"].units): (modes["amplitude"], ".4g"),
+        axis_label("amplitude", modes["amplitude"].units): (modes["amplitude"], ".3g"),
         "height [dB]": (modes["prominence"], ".0f"),
         "channels": (modes["n_channels"], "d"),
         "strongest in": (modes["channel"], "s"),
@@ -119,6 +118,23 @@ def mode_table(modes: xr.Dataset) -> tuple[list[str], list[list[str]]]:
         for values, spec in columns.values()
     ]
     return list(columns), [list(row) for row in zip(*cells, strict=True)]
+
+
+def event_table(found: EventList) -> tuple[list[str], list[list[str]]]:
+    """Return the headings and the rows of a table of events, as text."""
+    events = found.events
+    columns = {
+        "kind": [EVENT_NOUNS[event.kind][0] for event in events],
+        "time [s]": [f"{event.time:.5f}" for event in events],
+        axis_label("size", found.unit): [f"{event.size:.2g}" for event in events],
+        "deepest in": [event.channel for event in events],
+    }
+    for name in ("R", "z", "inversion_R"):
+        places = [getattr(event, name) for event in events]
+        if any(place is not None for place in places):
+            heading = f"{name.replace('_', ' ')} [m]"
+            columns[heading] = ["" if place is None else f"{place:.3f}" for place in places]
+    return list(columns), [list(row) for row in zip(*columns.values(), strict=True)]
 
 
 def mode_band(context: ViewContext, frequency_hz: float) -> Interval:
@@ -137,7 +153,17 @@ def mode_selection(context: ViewContext, mode: Mode) -> dict[str, Interval]:
     time = np.array([mode.start, *mode.track.time[1:-1], mode.end])
     hz = np.interp(time, mode.track.time, mode.track.frequency)
     steady = time[(low_hz <= hz) & (hz <= high_hz)]
-    if len(steady) and np.ptp(steady) >= (mode.end - mode.start) / 2:
+    length_s = mode.end - mode.start
+    is_resolved = BLUR_CYCLES / length_s <= (high_hz - low_hz) / 2
+    if is_resolved and len(steady) and np.ptp(steady) >= length_s / 2:
         return {"time_s": (float(steady[0]), float(steady[-1])), "band_hz": (low_hz, high_hz)}
-    band_hz = mode_band(context, mode.lowest_hz)[0], mode_band(context, mode.highest_hz)[1]
-    return {"time_s": (mode.start, mode.end), "band_hz": band_hz}
+    return mode_extent(context, mode)
+
+
+def mode_extent(context: ViewContext, mode: Mode) -> dict[str, Interval]:
+    """Return the window and the band that hold all of a mode."""
+    blur_hz = BLUR_CYCLES / (mode.end - mode.start)
+    low_hz = min(mode_band(context, mode.lowest_hz)[0], round(mode.lowest_hz - blur_hz, 3))
+    high_hz = max(mode_band(context, mode.highest_hz)[1], round(mode.highest_hz + blur_hz, 3))
+    band_hz = max(low_hz, 0), min(high_hz, context.nyquist_hz)
+    return {"time_s": (round(mode.start, 9), round(mode.end, 9)), "band_hz": band_hz}

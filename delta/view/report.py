@@ -1,14 +1,12 @@
 """Write a report on a run as one HTML file, which has no script and fetches nothing."""
 
 import json
-from collections.abc import Callable
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import jinja2
 
-from delta.errors import DamageError, InputError
 from delta.model.version import __version__
 from delta.physics.modes import ModeList
 from delta.results.briefing import brief
@@ -17,14 +15,12 @@ from delta.results.provenance import provenance
 from delta.results.throughput import bottleneck
 from delta.runtime.files import atomic_output
 from delta.runtime.progress import ProgressCallback
-from delta.view.catalogue import GROUPS
+from delta.view.catalogue import GROUPS, found_or_reason
 from delta.view.context import ViewContext
 from delta.view.overview import mode_selection
 from delta.view.report_lists import channels_of_events, list_events, list_modes
 from delta.view.report_pictures import Picture, PictureRequest
 from delta.view.run_progress import describe_progress
-
-Found = TypeVar("Found")
 
 # These parts of the provenance are JSON, which the report indents.
 JSON_PROVENANCE = ("config", "source_attributes", "software")
@@ -49,8 +45,8 @@ def _template_values(context: ViewContext, on_progress: ProgressCallback) -> dic
     """Return all that report.html shows, by the names that it uses."""
     snapshot = context.snapshot
     origin = provenance(snapshot)
-    modes = _found_or_reason(lambda: context.mode_list)
-    events = _found_or_reason(lambda: context.event_list)
+    modes = found_or_reason(lambda: context.mode_list)
+    events = found_or_reason(lambda: context.event_list)
     mode_listing, event_listing = list_modes(context, modes), list_events(context, events)
     close_ups = mode_listing.close_ups | event_listing.close_ups
     focus, mode_heading = _focus_on_strongest_mode(context, modes)
@@ -100,13 +96,6 @@ def _template_values(context: ViewContext, on_progress: ProgressCallback) -> dic
         },
         "version": __version__,
     }
-
-
-def _found_or_reason(search: Callable[[], Found]) -> Found | str:
-    try:
-        return search()
-    except (InputError, DamageError) as error:
-        return str(error)
 
 
 def _focus_on_strongest_mode(

@@ -5,12 +5,11 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from delta.physics.events.event_list import KINDS, EventList
+from delta.physics.mode_datasets import modes_dataset
 from delta.physics.modes import ModeList
-from delta.results.detections import EVENT_NOUNS
 from delta.view.context import ViewContext
 from delta.view.overlays import describe_event, describe_mode, event_zoom, mode_zoom
-from delta.view.overview import mode_table
-from delta.view.panels import axis_label
+from delta.view.overview import event_table, mode_table
 from delta.view.report_pictures import PictureRequest
 
 MAX_MODE_CLOSE_UPS = 24
@@ -48,7 +47,7 @@ def list_modes(context: ViewContext, found: ModeList | str) -> Listing:
     """List a run's modes, or give the reason why they could not be looked for."""
     if isinstance(found, str) or not found.modes:
         return _empty(found)
-    headings, cells = mode_table(context.modes)
+    headings, cells = mode_table(modes_dataset(found, context.channels))
     rows = {f"mode-{i}": [str(i), *row] for i, row in enumerate(cells[:MAX_ROWS])}
     # A mode that locks matters most, however weak it is.
     by_interest = sorted(enumerate(found.modes), key=lambda each: each[1].locked_at is None)
@@ -68,16 +67,8 @@ def list_events(context: ViewContext, found: EventList | str) -> Listing:
     if isinstance(found, str) or not found.events:
         return _empty(found)
     events = found.events
-    headings = ["event", "kind", "time [s]", axis_label("size", found.unit), "deepest in"]
-    headings += ["R [m]", "z [m]", "inversion R [m]"]
-    rows = {
-        f"event-{number}": [
-            *(str(number), EVENT_NOUNS[event.kind][0], f"{event.time:.5f}", f"{event.size:.2g}"),
-            event.channel,
-            *("" if x is None else f"{x:.3f}" for x in (event.R, event.z, event.inversion_R)),
-        ]
-        for number, event in enumerate(events[:MAX_ROWS])
-    }
+    headings, cells = event_table(found)
+    rows = {f"event-{i}": [str(i), *row] for i, row in enumerate(cells[:MAX_ROWS])}
     by_size = sorted(range(len(events)), key=lambda number: -events[number].size)
     by_kind = ([i for i in by_size if events[i].kind == kind] for kind in KINDS)
     in_turn = [number for turn in zip_longest(*by_kind) for number in turn if number is not None]
@@ -89,7 +80,8 @@ def list_events(context: ViewContext, found: EventList | str) -> Listing:
         for number in sorted(in_turn[:MAX_EVENT_CLOSE_UPS])
     }
     which = f"{MAX_EVENT_CLOSE_UPS}, the largest of each kind,"
-    return Listing(headings, rows, close_ups, _note(len(events), which, len(close_ups), "events"))
+    note = _note(len(events), which, len(close_ups), "events")
+    return Listing(["event", *headings], rows, close_ups, note)
 
 
 def channels_of_events(found: EventList | str) -> dict[str, str]:

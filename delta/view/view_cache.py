@@ -9,11 +9,9 @@ from itertools import takewhile
 from typing import Any, TypeVar
 
 import numpy as np
-import xarray as xr
 
 from delta.analysis.summary import POWER
 from delta.physics.events.event_list import EventList
-from delta.physics.mode_datasets import modes_dataset
 from delta.physics.modes import ModeList
 from delta.results.detections import ModesAndEvents, basis_of, read_stored
 from delta.results.events import find_events
@@ -101,23 +99,14 @@ class ViewCache:
             cached[revisions[chunk]] = total / (is_used.sum() or np.nan)
         return {chunk: cached[key] for chunk, key in revisions.items() if key in cached}
 
-    def modes(
-        self, snapshot: RunSnapshot, *, is_running: bool, max_new_chunks: int | None = None
-    ) -> xr.Dataset:
-        """Return the stored modes, or else search the new chunks and return all found so far.
-
-        The result's attribute `is_partial` is true if `max_new_chunks` left some unsearched.
-        """
-        found, is_partial = self.mode_list(
-            snapshot, is_running=is_running, max_new_chunks=max_new_chunks
-        )
-        return modes_dataset(found, snapshot.channels).assign_attrs(is_partial=is_partial)
-
     def mode_list(
         self, snapshot: RunSnapshot, *, is_running: bool, max_new_chunks: int | None = None
     ) -> tuple[ModeList, bool]:
-        """Return the same modes as plain data, and whether some chunks are left unsearched."""
-        if stored := self._read_stored(snapshot):
+        """Return the stored modes, or else search the new chunks and return all found so far.
+
+        Also return whether `max_new_chunks` has left some chunks unsearched.
+        """
+        if stored := self.stored(snapshot):
             return stored.modes, False
         if is_running:
             # Chunks finish in any order, and one that is late must not break a mode in two.
@@ -129,7 +118,7 @@ class ViewCache:
 
     def event_list(self, snapshot: RunSnapshot) -> EventList:
         """Return the stored events, or else search the whole run unless it is unchanged."""
-        if stored := self._read_stored(snapshot):
+        if stored := self.stored(snapshot):
             return stored.events
         basis = basis_of(snapshot)
         with self._events_lock:
@@ -137,7 +126,8 @@ class ViewCache:
                 self._events = basis, find_events(snapshot)
             return self._events[1]
 
-    def _read_stored(self, snapshot: RunSnapshot) -> ModesAndEvents | None:
+    def stored(self, snapshot: RunSnapshot) -> ModesAndEvents | None:
+        """Return the modes and events that are stored with the run, if they are up to date."""
         basis = basis_of(snapshot)
         if (last := self._stored) and last[0] == basis:
             return last[1]

@@ -26,7 +26,7 @@ def assert_shows(shown, expected, unit=1):
     assert_allclose([R, z], [expected.R, expected.z], atol=5e-4)
 
 
-@pytest.mark.filterwarnings("ignore:run first has no samples")
+@pytest.mark.filterwarnings("ignore:run first has no samples", "ignore:the phase turns")
 @pytest.mark.parametrize(("backend", "samples"), [("local", False), ("mongo", True)])
 def test_a_run_in_progress(launch, visit, shot_file, tmp_path, request, backend, samples):
     (tmp_path / "runs").mkdir()
@@ -68,7 +68,7 @@ def test_a_run_in_progress(launch, visit, shot_file, tmp_path, request, backend,
     dashboard.click("power_map", power.R[9, 5], power.z[9, 5])
     assert dashboard.query_parameter("ref") == "1006"
     images = run.images("1006", time_s, band_hz)
-    assert_shows(dashboard.grid("coherence_image", "1006", window), images.coherence)
+    assert_shows(dashboard.grid("coherence_image", "1006", window), images.broadband_coherence)
     phase = images.cross_phase.where(images.coherence > images.significance)
     assert phase.notnull().sum() > 1
     assert_allclose(dashboard.grid("phase_image", "1006")[0], phase, atol=1e-9)
@@ -91,7 +91,7 @@ def test_a_run_in_progress(launch, visit, shot_file, tmp_path, request, backend,
     dashboard.wait_for_text("pair_power", "1503 with 1603")
     if samples:
         shown = dashboard.grid("coherence_image", "1503", window)
-        assert_shows(shown, run.images("1503", time_s, band_hz).coherence)
+        assert_shows(shown, run.images("1503", time_s, band_hz).broadband_coherence)
     else:
         dashboard.wait_for_text("coherence_image", '{"kind": "cross_spectrum", "ref": "1503"}')
         page.locator("header", has_text="was made with storage.samples false").wait_for()
@@ -117,7 +117,7 @@ def test_a_run_in_progress(launch, visit, shot_file, tmp_path, request, backend,
     assert expected.shape == ((65, 780) if samples else (257, 5))
     wait_for(lambda: np.shape(dashboard.traces("spectrogram")[0]["z"]) == expected.shape, "the end")
     assert_allclose(dashboard.traces("spectrogram")[0]["z"], expected, atol=1e-3)
-    page.locator(".modes td", has_text=f"{run.modes().frequency[0].item() / 1e3:.2f}").wait_for()
+    page.locator(".modes tr", has_text=f"{run.modes().frequency[0].item() / 1e3:.2f}").wait_for()
     run.close()
     server.signal(signal.SIGINT)
     server.ends_with(0)
@@ -144,7 +144,7 @@ def test_the_movie_two_shots_and_the_url(launch, visit, shot_file, tmp_path):
     flags = {t["name"]: t["customdata"] for t in dashboard.traces("bad_channels")[1:]}
     assert flags == {"low signal": ["0305", "1708"], "saturated signal": ["2102"]}
 
-    page.locator(".modes td", has_text="11.70").click()
+    page.locator(".modes tr", has_text="11.70").click()
     dashboard.wait_for_text("power_map", "9.766 to 12.7 kHz")
     assert dashboard.query_parameter("run") == "old"
     page.get_by_role("button", name="Follow the newest").click()

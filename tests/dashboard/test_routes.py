@@ -11,15 +11,27 @@ from numpy.testing import assert_allclose
 import delta
 from delta.dashboard import run_cache as run_cache_module
 from delta.dashboard.plotly_figure import plotly_figure
-from delta.dashboard.routes import get_frame, get_modes, get_run, get_runs, get_views
+from delta.dashboard.routes import (
+    get_briefing,
+    get_events,
+    get_frame,
+    get_modes,
+    get_run,
+    get_runs,
+    get_views,
+)
 from delta.dashboard.run_cache import MAX_OPEN_RUNS, RunCache
 from delta.errors import InputError, NoSuchRunError
+from delta.results.modes import search
 from delta.results.parallel import stopped_by
 from delta.runtime.stop import Stop
 from delta.storage import store_at
+from delta.view import view_cache
 from delta.view.catalogue import VIEWS
+from delta.view.context import ViewContext
 from delta.view.panels import Curve, Panel
 from tests.support.oracle import mixed_noise
+from tests.support.planted import CRASH_S, planted_run
 from tests.support.records import FS, array_source, stored_run
 
 TONE_HZ = 25e3
@@ -68,14 +80,34 @@ def test_the_status_ignores_and_names_the_options_that_do_not_fit(run_cache):
     assert list(status["unfit"]) == ["time_s"]
 
 
-def test_the_search_for_modes_goes_on_from_one_request_to_the_next(run_cache):
+def test_the_search_for_modes_goes_on_from_one_request_to_the_next(run_cache, monkeypatch):
+    monkeypatch.setattr(search, "BLOCK_SAMPLES", 5000)
     first, second = (get_modes(run_cache, {"run": "tone"}) for _ in range(2))
     assert (first["is_partial"], second["is_partial"]) == (True, False)
-    assert first["choices"][0]["time_s"] == pytest.approx((0, 0.25))
+    assert first["choices"][0]["time_s"] == pytest.approx((0, 0.25), abs=0.01)
     mode = second["choices"][0]
     assert mode["time_s"] == pytest.approx((0, 0.3))
     assert mode["band_hz"][0] < TONE_HZ < mode["band_hz"][1]
-    assert mode["channel"] == "0"
+    assert mode["ref"] == mode["channel"] == "0"
+
+
+@pytest.mark.parametrize("is_stored", [True, False])
+def test_events_are_read_or_else_found_once_the_run_has_ended(tmp_path, monkeypatch, is_stored):
+    planted_run(tmp_path, mode_hz=TONE_HZ, has_crash=True, detect=is_stored).close()
+    run_cache, query = RunCache(store_at(tmp_path / "runs")), {"run": "run"}
+    if is_stored:
+        monkeypatch.delattr(view_cache, "find_events")
+        monkeypatch.delattr(view_cache.ModeSearch, "update")
+    assert get_run(run_cache, query)["has_findings"] == is_stored
+    (event,) = get_events(run_cache, query)["choices"]
+    assert event["time_s"] == pytest.approx((CRASH_S - 2e-3, CRASH_S + 2e-3), abs=1e-4)
+    assert "one crash at 0.07 s" in get_briefing(run_cache, query)["lines"][3]
+
+    monkeypatch.setattr(ViewContext, "is_running", True)
+    assert "once the run has ended" in get_events(run_cache, query)["reason"]
+    lines = get_briefing(run_cache, query)["lines"]
+    assert "a mode at 25 kHz" in lines[1]
+    assert "once the run has ended" in lines[2]
 
 
 @pytest.mark.parametrize(

@@ -141,5 +141,6 @@ def test_the_commands_take_the_options(run, launch, tmp_path):
     assert any(text.startswith("nfft 32") for text in texts)
     start("plot", "b.png", "--colour-limits", -30, -70).ends_with(2, "the lower first")
     start("report", "r.html").ends_with(0)
-    # The report has the whole shot, and the selection.
-    assert (tmp_path / "r.html").read_text().count('<img alt="Spectrogram') == 2
+    # The report has the whole shot, the selection, and a close-up of each mode.
+    page = (tmp_path / "r.html").read_text()
+    assert page.count('<img alt="Spectrogram') == 2 + page.count('<figure id="mode-')

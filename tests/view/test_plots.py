@@ -206,11 +206,11 @@ def test_the_report_stands_alone_and_keeps_names_as_text(launch, tmp_path, keeps
     names_entry_for_images = "&#34;kind&#34;: &#34;cross_spectrum&#34;" in page
     assert names_entry_for_images != keeps_samples
     assert escape(MARKUP[-1]) in page
-    assert not re.search(r"<(script|link|a|i)\b", page)
-    # The shot has 2 pictures, the mode 2 (and images from the samples), the whole shot's maps 1,
+    assert not re.search(r'<(script|link|i)\b|<a\b(?![^>]* href="#[a-z0-9-]+")', page)
+    # The shot has 2 pictures, the mode 3 (and images from the samples), the whole shot's maps 1,
     # the analysis 1, the ledger 2 and the timing 2.
     embedded = re.findall(r'<img alt="[^"]+" src="data:image/png;base64,([^"]+)">', page)
-    assert len(embedded) == page.count("<img") == 10 + keeps_samples
+    assert len(embedded) == page.count("<img") == 11 + keeps_samples
     for text in embedded:
         with Image.open(io.BytesIO(base64.b64decode(text))) as picture:
             assert np.ptp(np.asarray(picture)), "the picture is blank"

@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import xarray as xr
 from numpy.testing import assert_allclose
 
+from delta.results.modes.search import find_modes
 from delta.results.run import snapshot_of
 from delta.view import view_cache
 from delta.view.view_cache import ViewCache
@@ -33,17 +33,17 @@ def with_chunks(snapshot, *chunks):
 def test_the_mode_search_waits_for_a_late_chunk(run):
     snapshot = snapshot_of(run)
     cache = ViewCache()
-    so_far = cache.modes(with_chunks(snapshot, 0, 1, 2, 4), is_running=True)
-    assert so_far["end"][0] == pytest.approx(0.03)
-    xr.testing.assert_equal(cache.modes(snapshot, is_running=False), run.modes())
+    so_far, _ = cache.mode_list(with_chunks(snapshot, 0, 1, 2, 4), is_running=True)
+    assert so_far.modes[0].end == pytest.approx(0.03)
+    assert cache.mode_list(snapshot, is_running=False) == (find_modes(snapshot), False)
 
 
 def test_the_mode_search_starts_again_when_a_resumed_run_fills_a_gap(run):
     snapshot = snapshot_of(run)
     cache = ViewCache()
-    with_gap = cache.modes(with_chunks(snapshot, 2, 3, 4, 5), is_running=False)
-    assert with_gap["start"][0] == pytest.approx(0.02)
-    xr.testing.assert_equal(cache.modes(snapshot, is_running=False), run.modes())
+    with_gap, _ = cache.mode_list(with_chunks(snapshot, 2, 3, 4, 5), is_running=False)
+    assert with_gap.modes[0].start == pytest.approx(0.02)
+    assert cache.mode_list(snapshot, is_running=False) == (find_modes(snapshot), False)
 
 
 def test_the_mean_power_of_the_good_channels_is_computed_once(run):

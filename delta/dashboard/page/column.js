@@ -2,12 +2,13 @@
 // the run's results have changed, or one of the options that the group depends on.
 
 import { createElement, createTable, showMessage, updateChildren } from "./dom.js";
+import { Findings } from "./findings.js";
 import { MoviePlayer } from "./movie.js";
 import { loadPlotly, Plot } from "./plot.js";
 import { coalesce, enqueue, fetchJson, PRIORITY } from "./requests.js";
 import { TimePlot } from "./time_plot.js";
 import { Updater } from "./updater.js";
-import { CHECKED_KEYS, getState, roundForUrl, setState } from "./url_state.js";
+import { CHECKED_KEYS, getState, setState } from "./url_state.js";
 
 const SIGNAL_KEYS = ["time_s", "preprocess"];
 const SPECTRA_KEYS = [...SIGNAL_KEYS, "band_hz", "nfft"];
@@ -53,12 +54,14 @@ export class RunColumn {
       this.timePlots.forEach((plot) => (plot.frameTime = at_s)));
     this.frameUpdater =
       new Updater(this, [this.plots.movie], MOVIE_KEYS, (request) => this.movie.showFrame(request));
+    this.modes = new Findings(this.find(".modes"), this.plots.spectrogram);
+    this.events = new Findings(this.find(".events"), this.plots.traces);
     this.updaters = [
       ...VIEW_GROUPS.map((group) => new Updater(
         this, group.views.map((view) => this.plots[view]), group.keys,
         (request) => this.showViews(group, request))),
       this.frameUpdater,
-      new Updater(this, [], [], (request) => this.showModes(request)),
+      new Updater(this, [this.modes, this.events], [], (request) => this.showFindings(request)),
     ];
     this.firstPicture = new Promise((resolve) => (this.onPicture = resolve));
     this.firstPicture.then(() => performance.mark("first picture"));
@@ -156,6 +159,7 @@ export class RunColumn {
     const ignored = Object.values(info.unfit).map((reason) => `not applied here: ${reason}`);
     showMessage(this.find(".error"), [info.reason, ...ignored].filter(Boolean).join(". "));
     showMessage(this.find(".lacks"), info.lacks);
+    showMessage(this.find(".remarks"), info.remarks.join(". "));
     this.find("h2").textContent = info.shot === null ? info.source : `Shot ${info.shot}`;
     this.find("h2").append(" ", createElement("small", {}, info.run_id));
     this.find(".status").textContent = info.status;
@@ -164,13 +168,19 @@ export class RunColumn {
     this.find(".progress-text").textContent = Object.values(info.progress).join(" · ");
   }
 
-  /** Fetch and show the table of modes. Return whether the server has searched every chunk. */
-  async showModes({ query, signal }) {
-    const modes = await enqueue(PRIORITY.slow, () => fetchJson("modes", query, signal), signal);
-    updateChildren(this.find(".modes div"), modes, () => [createModeTable(modes)]);
-    const hint = modes.is_partial ? "Searching..." : "Click one to look at it.";
-    this.find(".modes small").textContent = hint;
-    return !modes.is_partial;
+  /** Fetch and show the modes, the events and the five lines. Return whether the search is over. */
+  async showFindings({ query, signal }) {
+    // A search may take long, but what is stored comes at once and matters most between shots.
+    const priority = this.runInfo.has_findings ? PRIORITY.sharper : PRIORITY.slow;
+    const ask = (route) => enqueue(priority, () => fetchJson(route, query, signal), signal);
+    const modes = await ask("modes");
+    this.modes.show(modes);
+    if (modes.is_partial) return false;
+    this.events.show(await ask("events"));
+    const { lines } = await ask("briefing");
+    updateChildren(this.find(".briefing"), lines, () =>
+      lines.map((line) => createElement("p", {}, line)));
+    return true;
   }
 
   /** Remove the column from the page. Requests that are still under way are aborted. */
@@ -181,25 +191,4 @@ export class RunColumn {
     Object.values(this.plots).forEach((plot) => plot.close());
     this.root.remove();
   }
-}
-
-/** Return a table in which a click on a mode selects it, or a paragraph if there is no mode. */
-function createModeTable({ heads, rows, choices, reason }) {
-  if (!rows?.length) return createElement("p", { className: "reason" }, reason ?? "None found.");
-  const table = createTable(heads, rows);
-  choices.forEach(({ time_s, band_hz, channel }, i) => {
-    const onclick = () => {
-      setState({
-        time_s: time_s.map(roundForUrl).join(),
-        band_hz: band_hz.join(),
-        ref: channel,
-        cmp: null,
-        at_s: null,
-      });
-      scrollTo(0, 0);
-    };
-    const onkeydown = ({ key }) => key === "Enter" && onclick();
-    Object.assign(table.tBodies[0].rows[i], { onclick, onkeydown, tabIndex: 0 });
-  });
-  return table;
 }

@@ -41,6 +41,7 @@ export function showOptions() {
   if (!isListed) form.nfft.add(new Option(state.nfft));
   for (const key of TEXT_FIELDS.filter(hasChanged)) form[key].value = state[key] ?? "";
   if (hasChanged("preprocess")) showFilter(state.preprocess);
+  form.overlay.checked = state.overlay !== "false";
   stateInForm = state;
 }
 
@@ -104,7 +105,8 @@ function selectRange(key) {
   else if (!ends.some(Boolean)) setState({ [key]: null });
 }
 
-form.onchange = ({ target: { name, value } }) => {
+form.onchange = ({ target: { name, value, checked } }) => {
+  if (name === "overlay") return setState({ overlay: checked ? null : "false" });
   const rangeKey = Object.keys(RANGE_FIELDS)
     .find((key) => [RANGE_FIELDS[key].from, RANGE_FIELDS[key].to].includes(name));
   if (rangeKey) return selectRange(rangeKey);

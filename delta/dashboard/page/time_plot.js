@@ -1,9 +1,11 @@
 // The stacked plots against time, on which the user zooms and pans with the mouse.
 
-import { createElement, showMessage } from "./dom.js";
+import { createElement, showMessage, updateChildren } from "./dom.js";
+import { goTo } from "./findings.js";
+import { createKey, createMarks, shareOf } from "./marks.js";
 import { Plot } from "./plot.js";
 import { coalesce } from "./requests.js";
-import { setState } from "./url_state.js";
+import { getState, setState } from "./url_state.js";
 import { roundWithin, ZoomAxis } from "./zoom.js";
 
 // Fixed margins make the time axes line up, and tell where a pixel lies on them.
@@ -17,11 +19,12 @@ const WHEEL_REST_MS = 150;
 
 const clamp = (share) => Math.min(Math.max(share, 0), 1);
 const valueAt = ([from, to], share) => from + share * (to - from);
-const shareOf = ([from, to], value) => (value - from) / (to - from);
 const rising = (ends) => ends.toSorted((a, b) => a - b);
 
 /** The spectrogram, the traces, or the strip of fates, which always shows the whole shot. */
 export class TimePlot extends Plot {
+  #findings = [];
+
   /** `getRunInfo` returns the latest answer of /api/run. */
   constructor(figure, getRunInfo) {
     super(figure, getRunInfo);
@@ -30,11 +33,13 @@ export class TimePlot extends Plot {
     this.highlight = createElement("div", { className: "highlight", hidden: true });
     this.cursor = createElement("div", { className: "cursor", hidden: true });
     this.dragBox = createElement("div", { className: "drag-box", hidden: true });
+    this.marks = createElement("div", { className: "marks" });
+    this.key = createElement("p", { className: "key" });
     const { l, r, t, b } = MARGIN;
     // This covers the inside of the axes, so its children are placed in shares of them.
     this.overlay = createElement(
       "div", { className: "overlay", style: `inset: ${t}px ${r}px ${b}px ${l}px` },
-      this.highlight, this.cursor, this.dragBox);
+      this.highlight, this.cursor, this.key, this.marks, this.dragBox);
     this.body.append(this.overlay);
     this.body.onpointerdown = (event) => this.startDrag(event);
     this.body.addEventListener("wheel", (event) => this.turnWheel(event), { passive: false });
@@ -55,6 +60,7 @@ export class TimePlot extends Plot {
 
   async show(answer) {
     await super.show(answer);
+    this.previewedTimes = null;
     this.showMarks();
   }
 
@@ -76,9 +82,29 @@ export class TimePlot extends Plot {
     this.showMarks();
   }
 
+  /** Mark these modes or events. */
+  set findings(findings) {
+    this.#findings = findings;
+    this.marks.shownJson = null;
+    this.showFindings();
+  }
+
+  /** Draw the modes or events on the axes as they are now, unless the user has hidden them. */
+  showFindings() {
+    const isShown = Boolean(this.answer?.layout) && getState().overlay !== "false";
+    const findings = isShown ? this.#findings : [];
+    const { selected } = this.axis("time_s");
+    const axes = [this.previewedTimes ?? this.shownTimes, this.hasBand && this.shownBand, selected];
+    updateChildren(this.marks, [isShown, axes], () => {
+      this.key.replaceChildren(...createKey(findings));
+      return createMarks(findings, ...axes);
+    });
+  }
+
   /** Mark the movie's frame, the averages' window if the plot shows more, and any misfit. */
   showMarks() {
     if (!this.answer) return;
+    this.showFindings();
     const { time_s, unfit } = this.getRunInfo();
     const misfit = !this.isOverview && unfit.time_s && `${unfit.time_s}. The whole shot is shown.`;
     showMessage(this.warning, misfit || this.answer.warning);
@@ -100,6 +126,7 @@ export class TimePlot extends Plot {
   startDrag(event) {
     if (event.button !== 0 || !this.answer) return;
     const start = this.pointerAt(event);
+    const choice = event.target.closest(".leads")?.choice;
     const isPan = event.shiftKey && !this.isOverview;
     const boxTo = (end) => {
       const along = (key, pixels) => Math.abs(end[key] - start[key]) * pixels >= MIN_DRAG_PX
@@ -130,7 +157,7 @@ export class TimePlot extends Plot {
       const box = boxTo(end);
       if (isPan) times.select(times.panned(start.x - end.x));
       else if (box.x || box.y) this.selectBox(box);
-      else this.click(end, release.timeStamp);
+      else this.click(end, release.timeStamp, choice);
     });
     listen("pointercancel", finish);
     listen("keydown", ({ key }) => key === "Escape" && !isPan && finish());
@@ -146,14 +173,18 @@ export class TimePlot extends Plot {
     });
   }
 
-  /** Move the window or the movie's frame to a click. A double click shows the whole shot. */
-  click({ x, width }, atMs) {
+  /**
+   * Move the window or the movie's frame to a click, or go to the `choice` of the mode or event
+   * under it. A double click shows the whole shot.
+   */
+  click({ x, width }, atMs, choice) {
     // Plotly covers the page while a button is down, so the browser sees no double click itself.
     const last = this.lastClick;
     this.lastClick = { x, atMs };
     if (last && atMs - last.atMs < DOUBLE_CLICK_MS && Math.abs(x - last.x) * width < MIN_DRAG_PX) {
       return setState({ time_s: null, band_hz: null, at_s: null });
     }
+    if (choice) return goTo(choice);
     if (x !== clamp(x)) return;
     const time = valueAt(this.shownTimes, x);
     const times = this.axis("time_s");
@@ -182,7 +213,9 @@ export class TimePlot extends Plot {
   previewTimes(range) {
     this.previewedTimes = range;
     this.drawPreview ??= coalesce(async () => {
+      if (!this.previewedTimes) return;
       await Plotly.relayout(this.area, { "xaxis.range": this.previewedTimes });
+      this.showFindings();
       await new Promise(requestAnimationFrame);
     });
     if (this.isDrawn && !this.answer.reason) this.drawPreview();
