@@ -132,7 +132,8 @@ def analyze(
         Filters and other steps to apply first, written as in a config, such as
         ``[{"kind": "bandpass", "band_hz": [5e3, 9e3]}]``.
     R, z : array_like, optional
-        Each channel's major radius and height, in m. ``skw`` needs positions.
+        Each channel's major radius and height, in m. ``skw`` needs positions. By default they are
+        the coordinates of those names, if `samples` is a DataArray such as `Run.signal` gives.
     options : mapping, optional
         The keyword arguments for a function declared with `delta.output`.
 
@@ -168,6 +169,8 @@ def analyze(
     """
     array = _as_samples(samples)
     n_channels, n_samples = array.shape
+    if R is None and z is None:
+        R, z = (_position(samples, name) for name in "Rz")
     general = validate_arguments(
         _Options,
         fs=fs,
@@ -247,6 +250,16 @@ def _prepare(encoded_settings: bytes, n_samples: int) -> tuple[Preprocessing, Pl
     if any(analysis.spec.has_significance for analysis in analyses):
         template.coords["significance"] = segmenting.significance(n_segments)
     return preprocessing, plan, template
+
+
+def _position(samples: ArrayLike, name: str) -> NDArray[Any] | None:
+    """Return a DataArray's coordinate of this name, if it has a number for each channel."""
+    if not isinstance(samples, xr.DataArray) or name not in samples.coords:
+        return None
+    values = samples.coords[name]
+    is_complete = values.dims == samples.dims[:1] and values.dtype.kind in "iuf"
+    is_in_metres = values.attrs.get("units", "m") == "m"
+    return values.to_numpy() if is_complete and is_in_metres and values.notnull().all() else None
 
 
 def _as_samples(samples: ArrayLike) -> NDArray[Any]:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import xarray as xr
 
 import delta
 from delta.model.channels import Channels
@@ -144,3 +145,13 @@ def test_skw_warns_of_pairs_that_do_not_suit_it(choice, phrase):
 def test_skw_refuses_a_choice_without_a_usable_pair(choice, phrase):
     with pytest.raises(delta.InputError, match=phrase):
         skw_peak(**choice)
+
+
+def test_the_positions_of_a_data_array_give_the_neighbours():
+    R, z = (each.ravel() for each in np.meshgrid([2.2, 2.18], [0.0, 0.02, 0.04]))
+    samples = np.random.default_rng(0).normal(size=(6, 256))
+    placed = xr.DataArray(samples, {"R": ("channel", R), "z": ("channel", z)}, ("channel", "time"))
+    result = delta.analyze(placed, 1e3, 32, analyses="coherence", pairs="vertical")
+    assert list(zip(result.ref.values, result.cmp.values, strict=True)) == [
+        (str(i), str(i + 2)) for i in range(4)
+    ]
