@@ -173,9 +173,10 @@ def reasons_by_chunk(snapshot: RunSnapshot) -> dict[int, Reasons]:
             stretch = [chunk for _, chunk in group]
             before = previous.get(stretch[0])
             is_last = position[stretch[-1]] == len(position) - 1
+            is_seen = is_last and before == stretch[0] - 1
             if before is not None and (
                 DIES in by_chunk[before].get(name, ())
-                or (is_last and _dies_between(snapshot, name, before, stretch[0]))
+                or (is_seen and _dies_between(snapshot, name, before, stretch[0]))
             ):
                 for chunk in stretch:
                     others = [each for each in by_chunk[chunk][name] if each not in SILENT]

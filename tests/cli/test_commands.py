@@ -99,7 +99,7 @@ def test_a_supervised_command_leaves_its_error_to_the_supervisor(invoke, monkeyp
 def test_runs_and_status(invoke, store):
     heading, row = (line.split() for line in invoke("runs", store).stdout.splitlines())
     assert (heading[0], row[0]) == ("RUN", "noise")
-    assert row[-4:] == ["complete", "8/8", "yes", "coherence"]
+    assert row[-6:] == ["complete", "8/8", "yes", "?", "?", "coherence"]
     (summary,) = json.loads(invoke("runs", store, "--json").stdout)
     assert (summary["run_id"], summary["status"]) == ("noise", "complete")
     assert "chunks 0-7" in invoke("status", store).stdout

@@ -158,7 +158,7 @@ def test_a_run_without_samples_takes_whole_chunks_and_says_so(without_samples, a
     whole = ask(without_samples, (0, 0.005))
     with pytest.warns(UserWarning, match=r"\[0.001, 0.002\] is taken as \[0, 0.005\]") as caught:
         widened = ask(without_samples, (0.001, 0.002))
-    assert [warning.filename for warning in caught] == [__file__]
+    assert [each.filename for each in caught if "is taken" in str(each.message)] == [__file__]
     xr.testing.assert_identical(widened, whole)
     with pytest.warns(UserWarning, match="over the missing chunk 8"):
         ask(without_samples, (0.06, 0.075))

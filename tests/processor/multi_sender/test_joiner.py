@@ -165,7 +165,9 @@ def test_a_sender_that_leaves_out_a_chunk_holds_up_nothing(open_joiner, receiver
 
     first, *others = chunks_of("a")
     a = [is_b_full, first, lambda: receivers["a"].acked, *others]
-    joiner = open_joiner(a, [*chunks_of("b", range(1, N_CHUNKS)), end_without(0, "unreadable")])
+    # Nobody waits for a recorded shot's end once every chunk is stored, so here it comes earlier.
+    *b, last = chunks_of("b", range(1, N_CHUNKS))
+    joiner = open_joiner(a, [*b, end_without(0, "unreadable"), last])
     stored = receive(joiner)
     assert (len(stored), absences(stored)) == (N_CHUNKS, {0: {"b": "it left them out"}})
     early = "without the sender b: it left them out"

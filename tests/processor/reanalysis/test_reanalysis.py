@@ -5,6 +5,7 @@ import shutil
 import numpy as np
 import pytest
 import xarray as xr
+import zarr
 from msgspec.structs import replace
 
 import delta
@@ -129,9 +130,11 @@ def test_source_settings_give_what_streaming_gives(tmp_path, pulsed, changes):
             xr.testing.assert_equal(
                 run.signal(window_s, channels), streamed.signal(window_s, channels)
             )
-    copies, originals = map(sample_files, (tmp_path / "elsewhere/new", tmp_path / "runs/streamed"))
-    assert len(copies) == len(streamed.ledger)
-    assert [path.read_bytes() for path in copies] == [path.read_bytes() for path in originals]
+    folders = tmp_path / "elsewhere/new", tmp_path / "runs/streamed"
+    assert len(sample_files(folders[0])) == len(streamed.ledger)
+    # The files themselves differ, because their checksums depend on the run.
+    copy, original = (zarr.open_array(each / "samples.zarr/samples")[...] for each in folders)
+    np.testing.assert_array_equal(copy, original, strict=True)
 
 
 @pytest.mark.slow
@@ -306,7 +309,7 @@ def test_a_damaged_chunk_fails_with_those_that_filter_it(tmp_path, noise):
     shard = sample_files(tmp_path / "runs/run")[-1]
     sound = shard.read_bytes()
     shard.write_bytes(b"damage" + sound[6:])
-    with pytest.raises(DeltaError, match=r"2 of 5 chunks failed.*chunk 4 do not match their check"):
+    with pytest.raises(DeltaError, match=r"2 of 5 chunks failed.*chunk 4 of samples.*not match"):
         reanalyzed(tmp_path, **OTHER_SETTINGS)
     run = delta.open_run(tmp_path / "runs", "new")
     assert [entry.fate for entry in run.ledger] == ["stored"] * 3 + ["failed"] * 2

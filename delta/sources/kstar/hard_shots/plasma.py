@@ -174,4 +174,5 @@ def _crash_waveform(crash: Crash, t: Series) -> Series:
     """Return the share of a crash's change that is present at these times."""
     fall = ((t - crash.time_s) / crash.length_s).clip(0, 1)
     recoveries = (t - crash.time_s - crash.length_s).clip(0) / crash.recovery_s
-    return fall * ((1 - recoveries).clip(0) if crash.kind == "sawtooth" else np.exp(-recoveries))
+    left = (1 - recoveries).clip(0) if crash.kind == "sawtooth" else np.exp(-recoveries)
+    return np.asarray(fall * left)
