@@ -89,9 +89,9 @@ class _Child:
         self._connection, theirs = Pipe()
         with theirs:
             command = [*python_module(), __name__, str(theirs.fileno())]
-            self._process = spawn(
-                command, pass_fds=[theirs.fileno()], env=os.environ | {"OMP_NUM_THREADS": "1"}
-            )
+            # A notebook may have found Delta, or a store, by adding to sys.path.
+            variables = {"PYTHONPATH": os.pathsep.join(sys.path), "OMP_NUM_THREADS": "1"}
+            self._process = spawn(command, pass_fds=[theirs.fileno()], env=os.environ | variables)
         self._lock = threading.Lock()
         self._is_usable = True
 
