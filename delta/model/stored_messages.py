@@ -40,7 +40,9 @@ def decode_message(data: bytes, header: Header | None = None) -> Message:
         message = messages.decode(plain)
     except ChecksumError as error:
         raise MalformedError(str(error)) from None
-    except MalformedError:
+    except MalformedError as error:
+        if plain != data.rstrip():  # Its checksum holds, so this is what its sender wrote.
+            raise MalformedError(str(error).partition(": check what")[0]) from None
         raise MalformedError("it is not a message of Delta's") from None
     stream = message if isinstance(message, Header) else None
     if isinstance(message, End) and (stream := header) and not message.fits(stream.timebase):

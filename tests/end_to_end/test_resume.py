@@ -218,7 +218,5 @@ delta.cli.main()
     assert (run.status, run.ledger[3].failed_analyses) == ("failed", ["cross_phase"])
     assert run["coherence"].notnull().all()
 
-    generator = launch.role("generator", config)
-    launch.role("processor", config, *MINE).ends_with(0)
-    generator.ends_with(0, "sent 1 chunk")
+    launch.role("processor", config, *MINE).ends_with(0, "chunk 3 again from the kept samples")
     check_noise_run(run, noise[1])
