@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import fft
 
 from delta.physics.patterns import Complex, demodulate
 from delta.physics.peaks import Floats
@@ -58,9 +57,9 @@ def _shifted_sum(signal: Floats, weights: Complex) -> Floats:
     parts = np.einsum("pc,ct->pt", np.array([weights.real, weights.imag], signal.dtype), signal)
     # The shift would turn the step between the two ends into a peak.
     parts -= np.linspace(parts[:, 0], parts[:, -1], parts.shape[1], axis=1)
-    size = fft.next_fast_len(parts.shape[1], real=True)
-    real, imaginary = fft.rfft(parts, size)
-    return np.asarray(fft.irfft(real + 1j * imaginary, size)[: parts.shape[1]])
+    size = -(-parts.shape[1] // 512) * 512  # The FFT is slow for most other lengths.
+    real, imaginary = np.fft.rfft(parts, size)
+    return np.asarray(np.fft.irfft(real + 1j * imaginary, size)[: parts.shape[1]])
 
 
 def slow_beam(signal: Floats, pattern: Floats, n_fitted: int) -> Floats:

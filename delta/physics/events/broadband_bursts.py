@@ -4,7 +4,6 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy import fft
 
 from delta.physics.events.trace import Trace
 from delta.spectral.signal import Floats
@@ -73,7 +72,7 @@ def _loud_segments(signal: Floats) -> np.ndarray:
     if not is_known.any():
         return np.array([is_known, is_known])
     scale = np.abs(segments[is_known][:: NFFT // HOP]).max()
-    spectra = np.abs(fft.rfft((segments / scale).astype("f4") * WINDOW)[:, 1:])
+    spectra = np.abs(np.fft.rfft((segments / scale).astype("f4") * WINDOW)[:, 1:])
     usual = np.median(spectra[is_known][:: NFFT // HOP], axis=0)
     is_loud = np.mean(spectra > MIN_RISE**0.5 * usual, axis=1) >= MIN_SHARE_OF_BINS
     return np.array([is_loud & is_known, is_known])
