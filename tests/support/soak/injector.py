@@ -248,6 +248,9 @@ class Injector:
         key = self._role_of(fault)
         with self._striking(fault):
             _signal([victim], number)
+        if fault.target == "live sender":  # Only the producer's next chunk starts another.
+            site.wait_for(lambda: not _is_alive(victim), "the sender process to end")
+            site.move_gate(STEP)
         if key:
             if (key, number) == (PROCESSOR, signal.SIGTERM):  # It first finishes its chunks.
                 site.move_gate(AHEAD)
