@@ -1,6 +1,7 @@
 """The segments of a BP stream. Each sender that starts adds one, and never touches an old one."""
 
 import logging
+import time
 from collections.abc import Callable, Generator, Iterator
 from itertools import count
 from pathlib import Path
@@ -20,6 +21,8 @@ INDEX_FILE = "md.idx"
 SEGMENT_FILES = (INDEX_FILE, "md.0", "data.0")
 # Damage can make ADIOS2 take so much memory that the system kills it, every time.
 MAX_KILLS_IN_A_ROW = 5
+# ADIOS2 creates a segment's files one by one, so one is missing only after this long.
+CREATION_S = 3.0
 
 
 def segment_path(file: Path, number: int) -> Path:
@@ -77,9 +80,12 @@ class SegmentReader:
 
         A writer that is killed leaves no end, so `is_finished` says when to stop waiting for steps.
         """
-        if absent := [name for name in SEGMENT_FILES if not (self._path / name).exists()]:
-            self._note_fault(f"{self._path / absent[0]} is missing")
-            return
+        deadline = time.monotonic() + CREATION_S
+        while absent := [name for name in SEGMENT_FILES if not (self._path / name).exists()]:
+            if time.monotonic() > deadline:
+                self._note_fault(f"{self._path / absent[0]} is missing")
+                return
+            self._stop.wait(seconds=POLL_INTERVAL_S)
         n_kills = 0
         retried = skipped = None
         while True:
