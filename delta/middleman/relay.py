@@ -107,11 +107,19 @@ class Relay(ChunkSupplier):
 
     def put(self, chunk_data: ChunkData, stop: Stop) -> None:
         """Write a received chunk to the spool, waiting for room if the spool is full."""
+        self._when_there_is_room(lambda: self._spool.put(chunk_data), stop)
+        with self._lock:
+            # The downstream receiver may have reported this chunk while it was being written.
+            self._spool.discard(self._delivered)
+        self.wakeup.set()
+
+    def _when_there_is_room(self, write: Callable[[], None], stop: Stop) -> None:
+        """Write to the spool, and try again after each ack while it is full."""
         while True:
             self.receiver_wakeup.clear()
             was_empty = not self._spool.chunks
             try:
-                self._spool.put(chunk_data)
+                write()
                 break
             except SpoolFullError as error:
                 if was_empty:  # No ack will ever make room.
@@ -122,15 +130,11 @@ class Relay(ChunkSupplier):
                 self.is_full = True
                 stop.wait(self.receiver_wakeup, seconds=RETRY_FULL_SPOOL_S)
         self.is_full = False
-        with self._lock:
-            # The downstream receiver may have reported this chunk while it was being written.
-            self._spool.discard(self._delivered)
-        self.wakeup.set()
 
-    def put_end(self, end: End) -> None:
-        """Write the stream's end to the spool, and wake the sender."""
+    def put_end(self, end: End, stop: Stop) -> None:
+        """Write the stream's end to the spool once there is room, and wake the sender."""
         if end != self._spool.end:
-            self._spool.put_end(end)
+            self._when_there_is_room(lambda: self._spool.put_end(end), stop)
         self.wakeup.set()
 
     def next(self, covered: ChunkSet) -> ChunkData | End | None:

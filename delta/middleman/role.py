@@ -188,7 +188,7 @@ def _store(
         for chunk_data in receiver.chunks():
             relay.put(chunk_data, stop)
             receiver.ack(chunk_data.chunk.index)
-        relay.put_end(receiver.end or End.of(header.timebase, []))
+        relay.put_end(receiver.end or End.of(header.timebase, []), stop)
         receiver.finish()
         # A new downstream receiver may lack chunks that an earlier one has acked. The stream is
         # then incomplete again, and the outer loop receives them a second time.

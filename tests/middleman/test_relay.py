@@ -111,7 +111,7 @@ def test_the_limit_yields_to_a_receiver_that_needs_more_chunks_at_once(start):
 @pytest.mark.parametrize("can_ask_again", [False, True])
 def test_a_discarded_live_chunk_is_a_gap_unless_upstream_still_has_it(start, can_ask_again):
     relay, _, _ = start(0, 1, header=LIVE_HEADER, can_ask_again=can_ask_again)
-    relay.put_end(LIVE_END)
+    relay.put_end(LIVE_END, stop=None)
     relay.ack(0)
     relay.resume(NO_CHUNKS)
     step = relay.next(ChunkSet.of(1))
@@ -129,3 +129,15 @@ def test_the_placement_is_sent_on_but_not_spooled(start):
     relay.add_placement({"middleman.send": ["0-1"]})
     assert relay.header.placement == {"middleman.send": ["0-1"]}
     assert spool.header == HEADER
+
+
+def test_the_end_waits_for_room_on_a_full_disk(start, monkeypatch):
+    relay, _, _ = start(0, 1, header=LIVE_HEADER)
+
+    def refuse(*_):
+        raise SpoolFullError("no space")
+
+    with monkeypatch.context() as full:
+        full.setattr(Spool, "put_end", refuse)
+        relay.put_end(LIVE_END, SimpleNamespace(wait=lambda *_, **__: full.undo()))
+    assert relay.have() == ChunkSet.below(LIVE_END.n_chunks)
