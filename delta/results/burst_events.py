@@ -66,9 +66,9 @@ def _search_block(
     span, from_s, to_s = block
     margin_s = 2 * MAX_LENGTH_S + 8 * NFFT / snapshot.timebase.fs
     trace = reader.read_samples(span, rows, (from_s - margin_s, to_s + margin_s))
-    return [
-        Event(burst.time_s, burst.error_s, "crash", burst.size, None, each.name, each.R, each.z)
-        for burst in find_bursts(trace)
-        if from_s <= burst.time_s < to_s
-        for each in [snapshot.channels.streamed[rows[burst.row]]]
-    ]
+    events = []
+    for time_s, error_s, size, row in find_bursts(trace):
+        if from_s <= time_s < to_s:
+            where = snapshot.channels.streamed[rows[row]]
+            events.append(Event(time_s, error_s, "crash", size, None, where.name, where.R, where.z))
+    return events
