@@ -17,10 +17,10 @@ from delta.analysis.signal_info import bins_in_band
 from delta.model.channels import Channels, Indices
 from delta.model.segments import MIN_SEGMENTS, Segmenting, autocorrelation, significance
 from delta.physics.segment_counts import SegmentCounter, SegmentRun
-from delta.physics.usable_bins import NO_SPECTRUM, Mask, UsableBins
+from delta.physics.usable_bins import NO_SPECTRUM, UsableBins
 from delta.registry.analyses import DENSITY
 from delta.spectral.cross import all_lags
-from delta.spectral.signal import Floats
+from delta.spectral.signal import Floats, Mask
 from delta.spectral.stft import sidedness
 
 # The index of each pair's ref channel, and that of its cmp channel.

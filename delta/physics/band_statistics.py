@@ -9,8 +9,7 @@ from numpy.typing import NDArray
 
 from delta.model.segments import significance
 from delta.physics.averages import Average, coherence_of, phase_interval, phase_of
-from delta.physics.usable_bins import Mask
-from delta.spectral.signal import Floats
+from delta.spectral.signal import Floats, Mask
 
 NORMAL_95_PERCENT = 1.645
 # A phase turns if this share of the coherent power is in quadrature to the band's mean phase, if

@@ -10,11 +10,11 @@ from numpy.typing import NDArray
 from delta.model.channels import Channels, Indices
 from delta.physics.averages import Average
 from delta.physics.band_statistics import unbiased_square
-from delta.physics.usable_bins import NO_POWER, Mask
+from delta.physics.usable_bins import NO_POWER
 from delta.spectral.broadband import broadest_feature, in_lines, peak_of, running_median, widen
 from delta.spectral.decay_fit import Decay, Intercept, Profile
 from delta.spectral.phase_slope import TOO_LONG, DelayFit
-from delta.spectral.signal import Floats
+from delta.spectral.signal import Floats, Mask
 
 DIRECTIONS = ("vertical", "horizontal")
 NEAR_DISTANCES = 1.3  # The nearest channels lie within this many times the shortest distance.

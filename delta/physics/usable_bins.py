@@ -11,9 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from delta.model.channels import Indices
-from delta.spectral.signal import Floats
-
-Mask = NDArray[np.bool_]
+from delta.spectral.signal import Floats, Mask
 
 # A filter runs twice, so it passes a quarter of the power at its cut-off frequency.
 MIN_PASSED = 0.249

@@ -5,9 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from delta.spectral.signal import Floats
-
-Mask = NDArray[np.bool_]
+from delta.spectral.signal import Floats, Mask
 
 # A line is this many times as strong as the bins beside its main lobe, and far above their noise.
 MIN_LINE_RATIO = 2.5

@@ -13,13 +13,12 @@ from numpy.typing import NDArray
 from delta.model.segments import Segmenting
 from delta.spectral.broadband import (
     MIN_SHARE_OF_PEAK,
-    Mask,
     broadest_feature,
     peak_of,
     running_median,
     widen,
 )
-from delta.spectral.signal import Floats
+from delta.spectral.signal import Floats, Mask
 
 OVERSAMPLING = 8
 # The coherence that weights a bin is smoothed over about this many segments times bins.

@@ -10,6 +10,7 @@ from delta.spectral.builds import kernels
 from delta.spectral.stft import kernel_samples, moments
 
 Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)

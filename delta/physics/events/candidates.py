@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from delta.spectral.signal import Mask
+
 Values = NDArray[np.floating[Any]]
-Mask = NDArray[np.bool_]
 
 # A jump counts from this many standard deviations. Gaussian noise gets there once in 2 million.
 MIN_SIGMAS = 5.0

@@ -10,11 +10,11 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from delta.physics.events.candidates import FEW_CHANNELS, Mask
+from delta.physics.events.candidates import FEW_CHANNELS
 from delta.physics.events.crashes import MIN_FALL_SIGMAS, Crash
 from delta.physics.events.event_list import Kind
 from delta.physics.events.inversion import Changes, Profile, inversion_radius, midplane_profile
-from delta.spectral.signal import Floats
+from delta.spectral.signal import Floats, Mask
 
 # A change counts as a fall or a rise if it is significant, and this share of the deepest fall.
 MIN_SHARE = 0.05

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from delta.physics.events.candidates import MIN_SIGMAS, Candidates, Mask, find_candidates
+from delta.physics.events.candidates import MIN_SIGMAS, Candidates, find_candidates
 from delta.physics.events.steps import DEAD_TIME, MARGIN, SWING_REACH, StepFit
 from delta.physics.events.trace import Trace
 from delta.physics.events.whitening import FILTER_ORDER, filter_matrix, whiten
-from delta.spectral.signal import Floats
+from delta.spectral.signal import Floats, Mask
 
 # The method is made for a trace with points about this far apart. The lengths below count points.
 STEP_S = 80e-6

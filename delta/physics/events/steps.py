@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from delta.physics.events.candidates import MIN_SIGMAS, RESOLUTION, Mask
+from delta.physics.events.candidates import MIN_SIGMAS, RESOLUTION
 from delta.physics.events.whitening import FILTER_ORDER, N_TAPS, filter_matrix
-from delta.spectral.signal import Floats
+from delta.spectral.signal import Floats, Mask
 
 LENGTHS = (1, 2, 4, 7, 12)
 # A step needs this many points on either side of it.

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from delta.physics.events.candidates import RESOLUTION, Mask
-from delta.spectral.signal import Floats
+from delta.physics.events.candidates import RESOLUTION
+from delta.spectral.signal import Floats, Mask
 
 FILTER_ORDER = 11
 N_TAPS = FILTER_ORDER + 1
