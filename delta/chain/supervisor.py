@@ -27,8 +27,9 @@ SIGNAL_AFTER_S = 2.0
 LOG_STOPPING_AFTER_S = 2.0
 KILL_UNREADY_AFTER_S = 20.0
 KILL_AFTER_S = 26.0  # A role's own watchdog acts before this, unless the role is frozen.
-# A process that SIGKILL ends has one of these, by itself, under MPICH or under Open MPI.
-KILLED_STATUSES = (-signal.SIGKILL, signal.SIGKILL, 128 + signal.SIGKILL)
+# A process that SIGKILL ends has one of these, by itself or under Open MPI. MPICH's status 9 tells
+# nothing: after a crash its launcher kills the other ranks, and at times reports that kill.
+KILLED_STATUSES = (-signal.SIGKILL, 128 + signal.SIGKILL)
 # Rank 0 mostly waits, so it needs no core of its own. MPICH allows that; Open MPI has to be asked.
 OVERSUBSCRIBE_ENVIRONMENT = {
     "OMPI_MCA_rmaps_base_oversubscribe": "1",

@@ -87,7 +87,15 @@ def test_a_role_that_is_killed_is_named_before_those_that_only_noticed(stop):
         supervisor.supervise(commands, stop, print, print)
 
 
-@pytest.mark.parametrize(("death", "n_starts"), [("os._exit(3)", 2), ("signal.raise_signal(9)", 1)])
+@pytest.mark.parametrize(
+    ("death", "n_starts"),
+    [
+        ("os._exit(3)", 2),
+        ("os._exit(9)", 2),  # As MPICH's launcher may, when a rank has exited by itself.
+        ("os._exit(137)", 1),
+        ("signal.raise_signal(9)", 1),
+    ],
+)
 def test_a_processor_is_restarted_once_after_a_crash_and_not_after_a_kill(
     stop, monkeypatch, death, n_starts
 ):
