@@ -128,7 +128,7 @@ class Summary:
         scaled = spectra.with_unit_variance()
         scaled.auto_power(self.stft.channels, self.stft.bins, arrays[POWER])
         if self.neighbours:
-            cross = arrays[CROSS].astype(COMPLEX[self.stft.precision], copy=False)
+            cross = np.empty(arrays[CROSS].shape, COMPLEX[self.stft.precision])
             request = QuantityRequest("cross_spectrum", self.stft.bins, cross)
             cross_pass(scaled, self.neighbours, [request], threads)
             arrays[CROSS] = cross.astype(np.complex64, copy=False)
