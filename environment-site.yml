@@ -8,6 +8,7 @@ dependencies:
   - python=3.12
   - pip
   - adios2>=2.10=nompi*
+  - charset-normalizer>=3.3
   - click>=8.2
   - crc32c>=2.7
   - cryptography>=47
@@ -33,3 +34,5 @@ dependencies:
   - uvicorn>=0.30
   - xarray>=2025.1
   - zarr>=3.1.1
+  - pip:
+      - mdsthin>=1.7.1

@@ -9,6 +9,7 @@ dependencies:
   - pip
   # Run time
   - adios2>=2.10=nompi*
+  - charset-normalizer>=3.3
   - click>=8.2
   - crc32c>=2.7
   - cryptography>=47
@@ -42,6 +43,7 @@ dependencies:
   - cython>=3.0
   - setuptools>=77.0.1
   # Tests and checks
+  - asyncssh
   - ccache
   - cython-lint
   - hypothesis
@@ -49,6 +51,7 @@ dependencies:
   - jsonschema
   - mypy
   - nbclient
+  - nptdms>=1.10
   - pytest>=9
   - pytest-timeout
   - pytest-xdist
@@ -62,4 +65,5 @@ dependencies:
   - sphinx>=8
   - pip:
       - import-linter>=2.18
+      - mdsthin>=1.7.1
       - playwright

@@ -5,7 +5,7 @@ and every submodule is internal.
 
 - `open_run` opens stored results as a `Run`, and `plot` draws a view of one.
 - `list_runs` lists a store's runs, and finds those with a mode or an event.
-- `open_shot` opens a KSTAR ECEI shot file as a labelled array.
+- `open_shot` opens a shot's file, or any other source, as a labelled array.
 - `analyze` computes spectra, coherence and the other analyses of samples in memory.
 - `open_stream` returns a `Stream`, through which a running program sends its samples.
 - `output` declares an analysis of your own, which is a function of a `Chunk`.
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from delta.results.analyze import analyze
     from delta.results.run import Run, open_run
     from delta.results.run_list import list_runs
-    from delta.sources.kstar.lazy import open_shot
+    from delta.sources.open_shot import open_shot
     from delta.view.plot import plot
 
 __all__ = [
@@ -51,7 +51,7 @@ _LAZY_MODULES = {
     "analyze": "delta.results.analyze",
     "list_runs": "delta.results.run_list",
     "open_run": "delta.results.run",
-    "open_shot": "delta.sources.kstar.lazy",
+    "open_shot": "delta.sources.open_shot",
     "open_stream": "delta.live.open_stream",
     "output": "delta.analysis.plugins.declaration",
     "plot": "delta.view.plot",

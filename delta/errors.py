@@ -106,6 +106,10 @@ class PeerError(LinkError):
     """The role at the other end of a hop has stopped or failed, and it knows the cause."""
 
 
+class ServerError(DeltaError):
+    """The server that holds a source cannot be reached. Trying again later may help."""
+
+
 class StoreError(DeltaError):
     """A store could not be reached, written or read."""
 

@@ -157,7 +157,9 @@ def install(sandbox: Sandbox, environment: str, url: str) -> None:
     if environment == "oldest":
         project = PYPROJECT["project"]
         floors = PYPROJECT["build-system"]["requires"] + project["dependencies"]
-        floors += project["optional-dependencies"]["mpich"]
+        floors += (
+            project["optional-dependencies"]["mpich"] + project["optional-dependencies"]["tdms"]
+        )
         pins = [floor.replace(">=", "==") for floor in floors]
         sandbox.pip("install", "--no-compile", "--only-binary=:all:", *pins, *TEST_TOOLS)
     # With this environment's Cython, a compiler's cache has the kernels already.

@@ -13,6 +13,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import delta
+from delta.bench.mdsip.server import StandInServer
 from delta.results import analyze as in_memory
 from delta.runtime.stop import Stop
 from delta.sources.kstar.simulator import simulate
@@ -122,6 +123,13 @@ def mongo_server(tmp_path_factory):
 def mongo_uri(mongo_server):
     """Return the URI of a new, empty database."""
     return mongo_server.uri(f"test_{secrets.token_hex(4)}")
+
+
+@pytest.fixture
+def mdsip():
+    """Return an MDSplus server on loopback, with no trees yet."""
+    with StandInServer() as server:
+        yield server
 
 
 @pytest.fixture

@@ -41,7 +41,7 @@ def check_chain(config: Config, run_id: str | None, stop: Stop) -> list[Row]:
 
     If `run_id` names a run in the store, this also checks that the run can be resumed.
     """
-    header = read_source_header(config)
+    header = read_source_header(config, stop)
     shot_plan = plan_shot(config, header)
     with closing(store_for(config.storage)) as store:
         entries = []
@@ -124,20 +124,21 @@ def _describe_samples(header: Header, samples: Output | None, record: Record | N
         return f"not kept, since the run {record.why_no_samples}" if record else "not kept"
     total = format_bytes(sample_bytes(samples, header))
     kept = "kept, as when the run was begun" if record else "kept beside the results"
-    return f"{total} of {np.dtype(samples.dtype).name}, {kept}"
+    dtype = np.dtype(samples.dtype).name
+    return f"{dtype}, {kept}" if header.timebase.is_live else f"{total} of {dtype}, {kept}"
 
 
 def _describe_plan(shot_plan: ShotPlan) -> Iterator[Row]:
     """Yield rows for the source, its chunks, the preprocessing, each output and the summary."""
     header = shot_plan.header
     timebase = header.timebase
-    start_s, end_s = timebase.extent_s
-    channels = f"{len(header.channels)} channels at {timebase.fs / 1e3:g} kHz"
-    yield "source", f"{header.source}: {channels}, {start_s:g} to {end_s:g} s"
+    yield "source", f"{header.source}: {header.in_words()}"
+    yield "read as", header.details_in_words()
     yield from (("remark", remark) for remark in header.remarks)
 
     n_segments = shot_plan.segmenting.count(timebase.longest_chunk)
-    chunks = f"{timebase.n_chunks} of {timebase.longest_chunk} samples and {n_segments} segments"
+    count = "as they come," if timebase.is_live else timebase.n_chunks
+    chunks = f"{count} of {timebase.longest_chunk} samples and {n_segments} segments"
     if n_short := sum(map(shot_plan.is_too_short, timebase.chunks())):
         chunks += f"; {n_short} too short to analyse"
     yield "chunks", chunks

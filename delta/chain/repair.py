@@ -7,6 +7,7 @@ from contextlib import closing
 from delta.analysis.resume import find_run_to_resume
 from delta.config.senders import sender_configs
 from delta.config.settings import Config
+from delta.runtime.path_patterns import matching_paths
 from delta.runtime.stop import Stop
 from delta.storage import store_for
 
@@ -19,7 +20,7 @@ def repair_if_source_is_gone(config: Config, run_id: str, stop: Stop) -> bool:
     An interrupted run is left alone, because only its source can finish it.
     """
     paths = (sender_config.source.path for sender_config in sender_configs(config))
-    gone = next((path for path in paths if path and not os.path.lexists(path)), None)
+    gone = next((path for path in paths if path and not _is_there(path)), None)
     if gone is None:
         return False
     with closing(store_for(config.storage)) as store:
@@ -39,3 +40,7 @@ def repair_if_source_is_gone(config: Config, run_id: str, stop: Stop) -> bool:
             with detector.searching_after(config, run_id):
                 repair_run(config, workers, store, record, stop)
     return True
+
+
+def _is_there(path: str) -> bool:
+    return os.path.lexists(path) or bool(matching_paths(path))

@@ -93,7 +93,7 @@ def _is_left_out(value: Any, kind: inspect.Type) -> bool:
     return value == "" and any(isinstance(member, containers) for member in kinds)
 
 
-def _coerce_union(value: Any, kinds: Iterable[inspect.Type], key: str) -> Any:
+def _coerce_union(value: Any, kinds: tuple[inspect.Type, ...], key: str) -> Any:
     """Coerce a value that may have several types. Text stays text: it may name a channel."""
     for kind in kinds:
         match kind, value:
@@ -103,7 +103,11 @@ def _coerce_union(value: Any, kinds: Iterable[inspect.Type], key: str) -> Any:
                 return _int_if_whole(value)
             case inspect.LiteralType(), str():  # This is a number, or a word such as "auto".
                 return _int_if_whole(_parse_number(coerce(value, kind, key)))
-    return value
+            case inspect.BoolType(), str() if normalise_name(value) in ("true", "false"):
+                return TRUTH[normalise_name(value)]
+    is_number_allowed = any(isinstance(kind, inspect.IntType | inspect.FloatType) for kind in kinds)
+    is_text_allowed = any(isinstance(kind, inspect.StrType) for kind in kinds)
+    return str(value) if type(value) is int and is_text_allowed and not is_number_allowed else value
 
 
 def _parse_number(value: Any) -> Any:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from delta.config.hop_settings import PORTS_PER_HOP, SECRET_VARIABLE, HopParams
 from delta.config.hops import Hop
+from delta.config.source_settings import SourceSettings
 from delta.config.storage_settings import StorageSettings
 from delta.doctor.findings import Finding, gap_from_error, gap_or_note, try_check
 from delta.errors import DeltaError, InputError
@@ -14,6 +15,7 @@ from delta.model.formatting import format_bytes
 from delta.runtime.files import require_expanded, require_writable_folder
 from delta.runtime.machine import free_bytes
 from delta.runtime.stop import Stop
+from delta.sources.shot_server import open_server
 from delta.storage import store_for
 from delta.transport import addresses
 from delta.transport.accounting import shot_mismatch
@@ -83,6 +85,16 @@ def _diagnose_no_answer(topic: str, hop: Hop, *, is_watching: bool) -> Finding:
         f"{hop.port + PORTS_PER_HOP - 1} are open to this machine"
     )
     return Finding(topic, "gap", f"nobody answers on {hop} ({cause})", remedy)
+
+
+def check_server(topic: str, settings: SourceSettings, shot: int | None, stop: Stop) -> Finding:
+    """Check that a source's server answers, and has the signals of the shot if one is given."""
+
+    def check_signals() -> str:
+        with closing(open_server(settings, stop)) as server:
+            return server.check(None if shot == ANY_SHOT else shot)
+
+    return try_check(topic, check_signals)
 
 
 def check_folder(topic: str, path: Path, key: str) -> Finding:

@@ -45,6 +45,11 @@ def run_checks(config: Config | None, roles: Collection[str], stop: Stop) -> Ite
         yield machine.check_gpu(is_needed=config is not None and config.device == "gpu")
     if config is None:
         return
+    if not roles or "generator" in roles:
+        for each in _chosen_senders(config):
+            if each.source.server:
+                topic = f"source {each.sender}" if each.sender else "source"
+                yield access.check_server(topic, each.source, config.shot, stop)
     for topic, hop, sending_role, receiving_role in used_hops:
         if sending_role in roles:
             yield access.check_sending_end(topic, hop)
@@ -56,10 +61,13 @@ def run_checks(config: Config | None, roles: Collection[str], stop: Stop) -> Ite
         yield access.check_store(config.storage)
 
 
+def _chosen_senders(config: Config) -> list[Config]:
+    """Return the config of the chosen sender, or that of every sender if none is chosen."""
+    return [config_for_sender(config, config.sender)] if config.sender else sender_configs(config)
+
+
 def _hop_ends(config: Config) -> Iterator[_HopEnds]:
-    """Yield the hops of the chosen sender, or of every sender if none is chosen."""
-    chosen = [config_for_sender(config, config.sender)] if config.sender else sender_configs(config)
-    for sender_config in chosen:
+    for sender_config in _chosen_senders(config):
         roles = chain_roles(sender_config)
         for hop, ends in zip(hops(sender_config), pairwise(roles), strict=True):
             topic = f"{hop.key} {hop.sender}" if hop.sender else hop.key

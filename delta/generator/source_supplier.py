@@ -2,7 +2,6 @@
 
 import logging
 import time
-from collections import defaultdict
 from dataclasses import dataclass
 
 from delta.errors import InputError
@@ -64,6 +63,11 @@ class SourceSupplier(ChunkSupplier):
         # Adding this to a time in the recording gives a value of `time.monotonic`.
         self._clock_offset_s: float | None = None
 
+    @property
+    def n_chunks(self) -> int:
+        """The number of the source's chunks."""
+        return len(self._all_chunks)
+
     def resume(self, have: ChunkSet) -> None:
         """Note that a receiver has connected, and count the chunks that it has as acked."""
         self.started_at = self.started_at or time.monotonic()
@@ -72,7 +76,7 @@ class SourceSupplier(ChunkSupplier):
     def ack(self, index: int) -> None:
         """Count an acked chunk, and report the progress."""
         self._n_acked += 1
-        self._report(self._n_acked, len(self._all_chunks))
+        self._report(self._n_acked, self.n_chunks)
 
     def next(self, covered: ChunkSet) -> ChunkData | End | None:
         """Return the first chunk outside `covered`, None if it is not due yet, or else the end."""
@@ -98,7 +102,8 @@ class SourceSupplier(ChunkSupplier):
             delay_s = self._pacing.delay_s if chunk_data else POLL_INTERVAL_S
             self._next_due_at = time.monotonic() + delay_s
             return chunk_data
-        return End.of(timebase, self._gaps(covered))
+        reasons = {index: self.read_errors[index] for index in self._unreadable - covered}
+        return End.of(timebase, Gap.by_reason(reasons))
 
     def due_in_s(self) -> float:
         """Return the seconds until the pacing allows the next chunk, or 0 if it does now."""
@@ -107,10 +112,3 @@ class SourceSupplier(ChunkSupplier):
     def _leave_out(self, chunks: ChunkSet, error: InputError) -> None:
         self.read_errors |= dict.fromkeys(chunks - self._unreadable, str(error))
         self._unreadable |= chunks
-
-    def _gaps(self, covered: ChunkSet) -> list[Gap]:
-        """Return the unreadable chunks outside `covered`, as one gap for each error message."""
-        by_cause = defaultdict(list)
-        for index in self._unreadable - covered:
-            by_cause[self.read_errors[index]].append(index)
-        return [Gap(ChunkSet.of(*chunks).ranges(), cause) for cause, chunks in by_cause.items()]

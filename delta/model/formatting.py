@@ -24,3 +24,16 @@ def join_words(words: Sequence[str]) -> str:
 def format_chunk_count(n_chunks: int) -> str:
     """Return a count with its noun, such as "1 chunk" or "5 chunks"."""
     return format_count(n_chunks, "chunk")
+
+
+def format_rate(hz: float) -> str:
+    """Return a sample rate with its unit, such as "500 kHz"."""
+    for unit, size in (("GHz", 1e9), ("MHz", 1e6), ("kHz", 1e3)):
+        if hz >= size:
+            return f"{hz / size:.7g} {unit}"
+    return f"{hz:.7g} Hz"
+
+
+def format_duration(seconds: float) -> str:
+    """Return a duration in s or in ms, such as "4.096 ms"."""
+    return f"{seconds:.6g} s" if seconds >= 1 else f"{1e3 * seconds:.6g} ms"

@@ -4,7 +4,8 @@ docs/stream.md describes the format. The field names and tags are part of it.
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import takewhile, zip_longest
 from typing import Any, Literal, NamedTuple
 
@@ -18,7 +19,7 @@ from delta.errors import LinkError
 from delta.model.channels import MAX_CHANNELS, Channels, Indices
 from delta.model.checksums import CHECKSUM_PATTERN, checksum
 from delta.model.chunkset import MAX_CHUNKS, ChunkSet, Count, Index, Ranges
-from delta.model.formatting import format_bytes
+from delta.model.formatting import format_bytes, format_count, format_duration
 from delta.model.timebase import Timebase
 
 STREAM_VERSION = 2
@@ -89,6 +90,9 @@ class Header(Struct, frozen=True, tag="header", kw_only=True):
         too much room.
     remarks : list of str
         What is amiss with the source as a whole, such as missing channels, as sentences.
+    units : dict of str to str
+        The units in which the source's "samples", "time" and "positions" were read, in words, as
+        far as it has them. The header's own numbers are in s, Hz and m.
     """
 
     version: int = STREAM_VERSION
@@ -108,6 +112,7 @@ class Header(Struct, frozen=True, tag="header", kw_only=True):
     checksums: list[str | None] = []
     digest: str = ""
     remarks: list[str] = []
+    units: dict[str, str] = {}
 
     def chunk_bytes(self, n_samples: int) -> int:
         """Return the uncompressed size of a chunk with `n_samples` in each channel."""
@@ -117,6 +122,34 @@ class Header(Struct, frozen=True, tag="header", kw_only=True):
     def max_chunk_bytes(self) -> int:
         """The uncompressed size of the longest chunk."""
         return self.chunk_bytes(self.timebase.longest_chunk)
+
+    @property
+    def is_followed(self) -> bool:
+        """Whether this is a live stream whose sender can read any chunk again, from a server."""
+        return bool(self.settings.get("follow"))
+
+    def in_words(self) -> str:
+        """Describe the channels, the rate and the times, so that a user can see a misreading."""
+        timebase = self.timebase
+        text = f"{format_count(len(self.channels), 'channel')} at {timebase.fs / 1e3:g} kHz"
+        start_s, end_s = timebase.extent_s
+        return (
+            f"{text}, from {start_s:g} s"
+            if timebase.is_live
+            else f"{text}, {start_s:g} to {end_s:g} s"
+        )
+
+    def details_in_words(self) -> str:
+        """Describe the duration, the channels' names and the units of the source."""
+        timebase = self.timebase
+        names = self.channels.names
+        listed = ", ".join(names if len(names) <= 4 else [*names[:2], "...", names[-1]])
+        parts = [] if timebase.is_live else [format_duration(timebase.n_samples / timebase.fs)]
+        units = {"samples": "counts with a scale to V"} if self.calibration else {}
+        units |= self.units
+        parts += [f"channel{'s' * (len(names) > 1)} {listed}"]
+        parts += [] if "samples" in units else ["samples without a unit"]
+        return "; ".join([*parts, *(f"{key} in {unit}" for key, unit in units.items())])
 
     def samples_in(self, payload: NDArray[np.uint8]) -> NDArray[Any]:
         """Return a view of a chunk's uncompressed bytes as samples, shaped (channel, time)."""
@@ -190,7 +223,9 @@ class Header(Struct, frozen=True, tag="header", kw_only=True):
                 return f"of the sender {name}, {part.describe_difference(other.parts[name])}"
         if list(self.parts) != list(other.parts):
             return f"the senders {list(other.parts)}, not {list(self.parts)}"
-        if self.timebase.is_live or other.timebase.is_live:
+        if self.is_followed != other.is_followed:
+            return f"source.follow is {other.is_followed}, not {self.is_followed}"
+        if (self.timebase.is_live or other.timebase.is_live) and not self.is_followed:
             return "each live stream is a source of its own"
         if self.source != other.source:
             return f"{other.source}, not {self.source}"
@@ -236,6 +271,12 @@ class Header(Struct, frozen=True, tag="header", kw_only=True):
         if self.parts and sum(len(part.channels) for part in self.parts.values()) != n_channels:
             return "senders with another number of channels"
         return next(filter(None, map(Header.limit_violation, self.parts.values())), None)
+
+
+def join_units(parts: Sequence[dict[str, str]]) -> dict[str, str]:
+    """Return the `units` of a header that joins channels with these."""
+    keys = dict.fromkeys(key for units in parts for key in units)
+    return {key: " and ".join(dict.fromkeys(u[key] for u in parts if key in u)) for key in keys}
 
 
 class Compressed(Struct, frozen=True):
@@ -336,6 +377,14 @@ class Gap(Struct, frozen=True):
 
     chunks: Ranges
     reason: str
+
+    @classmethod
+    def by_reason(cls, reasons: Mapping[int, str]) -> list["Gap"]:
+        """Return one gap for each of the reasons that these chunks have."""
+        chunks = defaultdict(list)
+        for index, reason in reasons.items():
+            chunks[reason].append(index)
+        return [cls(ChunkSet.of(*each).ranges(), reason) for reason, each in chunks.items()]
 
 
 class End(Struct, frozen=True, tag="end"):

@@ -15,6 +15,8 @@ from delta.errors import InputError
 # holds them in single precision.
 EDGE_TOLERANCE = 1e-6
 INEXACT_EDGE_TOLERANCE = 1e-3
+# Two clocks count as one within this. At the Nyquist frequency, it shifts a phase by 0.03 rad.
+MAX_SHIFT_SAMPLES = 0.01
 # Within these limits, no arithmetic on positions and times overflows.
 MAX_SAMPLES = 2**62
 MIN_FS = 1e-30

@@ -9,6 +9,7 @@ from typing import Any
 
 from delta.config.loading import public_config
 from delta.config.settings import Config
+from delta.config.source_settings import CONNECTION_KEYS, with_later_keys
 from delta.model.messages import Header
 from delta.model.version import __version__
 from delta.processor.job import Job
@@ -54,7 +55,11 @@ def _config_as_run(config: Config, header: Header) -> dict[str, Any]:
             theirs = without_folder(theirs)
         if ours != theirs:
             log.warning("the stream was made with source.%s %s, not %s", key, theirs, ours)
-    document["source"] |= header.settings
+    if header.settings:
+        document["source"] |= with_later_keys(header.settings)
+    if not document["source"]["server"]:  # The generator has had a source of another kind.
+        for key in CONNECTION_KEYS:
+            del document["source"][key]
     return document
 
 

@@ -1,7 +1,6 @@
 """Finds the run that a processor works on, and begins or resumes it."""
 
 import logging
-import os
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -24,6 +23,7 @@ from delta.processor.job import Job
 from delta.processor.run_record import new_record
 from delta.results.parallel import stopped_by
 from delta.results.verify import read_everything
+from delta.runtime.path_patterns import matching_paths
 from delta.runtime.stop import Stop
 from delta.runtime.watchdog import WATCHDOG, Step
 from delta.sources import open_source
@@ -84,7 +84,7 @@ def check_before_connecting(
 
 def is_unrepeatable(header: Header, receiver: ChunkReceiver) -> bool:
     """Return whether acked chunks can never be had again, as with a live producer."""
-    return header.timebase.is_live and receiver.sender_drops_acked
+    return header.timebase.is_live and not header.is_followed and receiver.sender_drops_acked
 
 
 def with_default_shot(header: Header, config: Config) -> Header:
@@ -148,6 +148,8 @@ def create_run(job: Job, config: Config, record: Record | None = None) -> Record
         size += f" and {format_bytes(sample_bytes(job.samples, shot.header))} of samples"
     where = f"into {store}" if store.keeps_arrays else "discarded by the null store"
     log.info("run %s: %s, %s", job.run_id, "a live stream" if timebase.is_live else size, where)
+    header = shot.header
+    log.info("run %s: %s: %s", job.run_id, header.in_words(), header.details_in_words())
     for warning in (*shot.header.remarks, *shot.plan.warnings):
         log.warning("run %s: %s", job.run_id, warning)
     return record
@@ -238,7 +240,7 @@ def _read_joined_local_header(config: Config) -> Header | None:
 
 def read_local_header(config: Config) -> Header | None:
     """Return the header of the config's source file, or None if this machine cannot read it."""
-    if not os.path.isfile(config.source.path):  # noqa: PTH113  (often only the experiment has it)
+    if not (config.source.path and matching_paths(config.source.path)):  # It is often elsewhere.
         return None
     try:
         with open_source(config) as source:

@@ -3,9 +3,9 @@
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 from zipfile import BadZipFile
 from zlib import error as ZlibError
 
@@ -16,12 +16,35 @@ from numpy.typing import NDArray
 
 from delta.config.source_settings import SourceSettings
 from delta.errors import InputError
+from delta.model.channels import Indices
 from delta.model.checksums import checksum
 from delta.model.messages import STREAM_VERSION, Header
 from delta.model.timebase import Span, Timebase
 from delta.runtime.files import require_expanded
-from delta.sources.open_files import OpenFiles
+from delta.runtime.stop import Stop
+from delta.sources.open_files import OpenFiles, SourceFiles
 from delta.sources.position_overrides import override_positions
+
+
+class Growth(NamedTuple):
+    """How far a source has got that is still being written.
+
+    Attributes
+    ----------
+    n_samples
+        The number of the chosen samples that it has so far.
+    has_ended
+        Whether it will get no more.
+    fault
+        Why it has ended before the shot did, or None.
+    version
+        If the whole shot has ended, what `ShotServer.version` gives for it.
+    """
+
+    n_samples: int
+    has_ended: bool = False
+    fault: str | None = None
+    version: str | None = None
 
 
 class Source(ABC):
@@ -39,6 +62,8 @@ class Source(ABC):
         The config's section `source`.
     shot : int or None
         The config's shot number, if it has one.
+    stop : Stop, optional
+        This ends any wait, such as that for a server. A subclass has it as `_stop`.
 
     Attributes
     ----------
@@ -47,22 +72,24 @@ class Source(ABC):
     path : Path
         The value of `source.path`.
     name : str
-        What messages call the source: its path, or else its kind.
-    files : OpenFiles
-        The files that hold the samples, as far as they are known.
-    is_compressed : bool
-        Whether the samples lie compressed in `files`, which makes them slow to read. `_open` may
-        set it.
+        What messages call the source: its path or its server, or else its kind.
+    files : SourceFiles
+        The files that hold the samples, as far as they are known. `_open` may replace it.
+    is_slow : bool
+        Whether the samples are slow to read, since they lie compressed in `files` or on a server.
+        `_open` may set it.
     inherited_digest : str
         The `digest` of the stream that the source is a record of. `_open` may set it.
     """
 
-    is_compressed = False
+    is_slow = False
     inherited_digest = ""
 
-    def __init__(self, settings: SourceSettings, shot: int | None) -> None:
+    def __init__(
+        self, settings: SourceSettings, shot: int | None, stop: Stop | None = None
+    ) -> None:
         self.path = Path(settings.path)
-        self.name = settings.path or settings.kind
+        self.name = settings.path or settings.server or settings.kind
         require_expanded(self.path, "source.path")
         if settings.spec.needs_path and not self._exists():
             raise InputError(f"{self.path}: no such file: check source.path and the shot number")
@@ -70,7 +97,8 @@ class Source(ABC):
         self._resources = ExitStack()
         with ExitStack() as on_failure, self._reading():
             on_failure.callback(self.close)
-            self.files = OpenFiles(self._paths(), self._resources)
+            self._stop = stop or self._resources.enter_context(closing(Stop()))
+            self.files: SourceFiles = OpenFiles(self._paths(), self._resources)
             whole = self._open(settings, shot)
             timebase = whole.timebase.between(settings.time_s, "source.time_s")
             self.header = replace(
@@ -105,6 +133,26 @@ class Source(ABC):
         with self._reading():
             self._read(span.first_sample, samples)
         return samples
+
+    def read_rows(self, rows: Indices, span: Span) -> NDArray[Any]:
+        """Return the same for some of the header's channels. Override it to read only those."""
+        return self.read(span)[rows]
+
+    def expect(self, timebase: Timebase) -> None:  # noqa: B027  (an optional hook)
+        """Note that these samples are about to be read in order, if fetching ahead helps."""
+
+    def poll(self) -> Growth:
+        """Under `source.follow`, return how far the source has got."""
+        return Growth(self.header.timebase.n_samples, has_ended=True)
+
+    @property
+    def stream_header(self) -> Header:
+        """The header, which under `source.follow` is that of a live stream with no samples yet."""
+        if not self.header.is_followed:
+            return self.header
+        timebase = self.header.timebase
+        live = Timebase.live(timebase.fs, timebase.chunk_size, timebase.spans[0].start_s)
+        return replace(self.header, timebase=live)
 
     def header_with_identity(self) -> Header:
         """Return the header with its `identity`. `CheckedSource` adds the chunks' checksums.
@@ -182,9 +230,3 @@ def mean_over(window: Timebase, read: Callable[[Span], NDArray[Any]]) -> list[fl
 def finite_or_none(values: NDArray[Any]) -> list[float | None]:
     """Return the values as a list with None for each that is not finite, as JSON has no NaN."""
     return [float(value) if np.isfinite(value) else None for value in values]
-
-
-def as_text(value: Any) -> str:
-    """Return a value from a file as text, without surrounding spaces or null characters."""
-    text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
-    return text.strip("\0 \t\r\n")

@@ -7,7 +7,7 @@ later read can be checked, and a receiver can tell two versions apart without as
 import logging
 import time
 from collections.abc import Callable
-from typing import Self
+from typing import Any, Self
 
 import msgspec
 from msgspec.structs import replace
@@ -20,8 +20,8 @@ from delta.sources.base import Source, reading
 
 log = logging.getLogger(__name__)
 
-# Decompressing more than this in advance would delay the first chunk by too long. The bytes of the
-# files are checksummed instead, which is some twenty times quicker.
+# Decompressing or fetching more than this in advance would delay the first chunk by too long. The
+# files' bytes are checksummed instead, which is some twenty times quicker, or a server's dates.
 MAX_DECOMPRESSED_BYTES = 2**26
 MAX_SCANS = 3
 # A file that is being written may be getting the same samples again. It is judged once it has been
@@ -112,11 +112,12 @@ class CheckedSource:
     def _scan(self) -> Header:
         """Read the whole source, and return its header with what identifies its samples."""
         source = self._source
+        source.expect(source.header.timebase)
         header = source.header_with_identity()
         is_large = header.chunk_bytes(header.timebase.n_samples) > MAX_DECOMPRESSED_BYTES
         self._checksums = []
         self._files_checksum = ""
-        if is_large and source.is_compressed:
+        if is_large and source.is_slow:
             self._files_checksum = self._checksum_files()
             # Two datasets of one file are two sources.
             facts = [self._files_checksum, header.settings.get("dataset")]
@@ -162,7 +163,7 @@ class CheckedSource:
         """Return whether the files are as they were when their samples were last known."""
         return self._file_status() == self._status
 
-    def _file_status(self) -> list[tuple[int, int, int]]:
+    def _file_status(self) -> list[Any]:
         with reading(self._source.name):
             return self._source.files.status()
 

@@ -11,12 +11,14 @@ from delta.registry.sources import SOURCE_KINDS
 from delta.runtime.stop import Stop
 from delta.sources.base import Source
 from delta.sources.checked import CheckedSource
+from delta.sources.followed import FollowedSource
 
 
-def open_source(config: Config) -> Source:
+def open_source(config: Config, stop: Stop | None = None) -> Source:
     """Open the config's source, or raise InputError. The caller closes it.
 
-    A file that is one of Delta's archives is read as such, whatever the kind.
+    A file that is one of Delta's archives is read as such, whatever the kind. `stop` ends any
+    wait for a server.
     """
     from delta.sources.files.archive import ArchiveSource, is_archive  # h5py is slow to import.
 
@@ -31,21 +33,23 @@ def open_source(config: Config) -> Source:
     if is_archive(Path(settings.path)):
         source: Source = ArchiveSource(settings, config.shot)
     else:
-        source = resolve_name(settings.spec.source_class)(settings, config.shot)
+        source = resolve_name(settings.spec.source_class)(settings, config.shot, stop)
     if excess := source.header.limit_violation():
         source.close()
         raise InputError(f"the source gives {excess}: change source.chunk_size")
     return source
 
 
-def check_source(config: Config, source: Source, stop: Stop) -> CheckedSource:
-    """Read the config's open source once, so that any later change to it is noticed."""
-    return CheckedSource(source, partial(open_source, config), stop)
+def check_source(config: Config, source: Source, stop: Stop) -> CheckedSource | FollowedSource:
+    """Read what there is of an open source, so that any later change to it is noticed."""
+    if config.source.follow:
+        return FollowedSource(source)
+    return CheckedSource(source, partial(open_source, config, stop), stop)
 
 
 def scan_header(config: Config, stop: Stop) -> Header:
     """Read the config's whole source, and return the header that a generator would send."""
-    with check_source(config, open_source(config), stop) as checked:
+    with open_source(config, stop) as source, check_source(config, source, stop) as checked:
         return checked.header
 
 

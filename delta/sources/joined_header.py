@@ -15,20 +15,22 @@ from delta.config.settings import Config
 from delta.errors import InputError
 from delta.model.channels import Channel, Channels
 from delta.model.checksums import checksum
-from delta.model.messages import Calibration, Header
-from delta.model.timebase import Timebase
+from delta.model.messages import Calibration, Header, join_units
+from delta.model.timebase import MAX_SHIFT_SAMPLES, Timebase
 from delta.runtime.stop import Stop
 from delta.sources.base import stream_dtype
 from delta.sources.factory import open_source, scan_header
 
-MAX_SHIFT_SAMPLES = 0.01  # At the Nyquist frequency, this shifts the cross-phase by 0.03 rad.
 
-
-def read_source_header(config: Config) -> Header:
+def read_source_header(config: Config, stop: Stop) -> Header:
     """Return the header of the config's source, or the joined header of its senders' sources."""
     with ExitStack() as stack:
-        sources = {c.sender: stack.enter_context(open_source(c)) for c in sender_configs(config)}
-        headers = {name or "": source.header_with_identity() for name, source in sources.items()}
+        headers = {}
+        for each in sender_configs(config):
+            source = stack.enter_context(open_source(each, stop))
+            is_followed = each.source.follow
+            header = source.stream_header if is_followed else source.header_with_identity()
+            headers[each.sender or ""] = header
     return join_headers(headers) if config.senders else headers[""]
 
 
@@ -63,6 +65,7 @@ def join_headers(parts: Mapping[str, Header]) -> Header:
         reference=levels or None,
         attributes=_join_attributes(parts),
         remarks=list(dict.fromkeys(remark for h in headers for remark in h.remarks)),
+        units=join_units([header.units for header in headers]),
         placement={
             f"{role} {name}": cpu_sets
             for name, h in parts.items()

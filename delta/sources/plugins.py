@@ -12,9 +12,10 @@ import numpy as np
 from delta.config.source_settings import SourceSettings
 from delta.errors import DeltaError, InputError, describe
 from delta.model.names import match_name
-from delta.sources.files.array import METADATA_NAMES, ArraySource
+from delta.sources.conventions.roles import role_of
+from delta.sources.conventions.variables import Group
+from delta.sources.files.array import ArraySource
 from delta.sources.files.file_array import FileArray
-from delta.sources.files.formats.base import Arrays
 
 ENTRY_POINT_GROUP = "delta.sources"
 
@@ -33,7 +34,7 @@ def find_entry_point(kind: str) -> EntryPoint | None:
 class PluginSource(ArraySource):
     """A source whose named arrays come from another package's function, as if from a .npz file."""
 
-    def _open_arrays(self, settings: SourceSettings, shot: int | None) -> Arrays:
+    def _open_files(self, settings: SourceSettings, shot: int | None) -> dict[str, Group]:
         point = find_entry_point(settings.kind)
         assert point
         result = point.load()(self.path if settings.path else None, shot, **settings.options)
@@ -41,12 +42,13 @@ class PluginSource(ArraySource):
             result = self._resources.enter_context(result)
         if "data" not in result:
             raise InputError(f'{point.value} gave no "data": return the samples under that name')
-        arrays = {
-            key: self._as_sliceable(result[key])
-            for key in ("data", *METADATA_NAMES)
-            if key in result
-        }
-        return Arrays(arrays["data"], arrays)
+        used = [key for key in result if key in ("data", "mask", settings.time) or role_of(key)]
+        units = {key: result[key] for key in result if key.lower().endswith(("unit", "units"))}
+        return {self.name: Group.of({key: self._as_sliceable(result[key]) for key in used}, units)}
+
+    def _paths(self) -> list[Path]:
+        """Return the path if it is a file. A folder may hold every shot, and is not watched."""
+        return [self.path] if self.path.is_file() else []
 
     def _as_sliceable(self, value: Any) -> Any:
         """Return a value as an array. A whole memory map is read from its file instead."""
@@ -56,6 +58,8 @@ class PluginSource(ArraySource):
                 file = self._resources.enter_context(path.open("rb"))
                 is_fortran = not value.flags.c_contiguous
                 return FileArray(lambda: file, value.offset, value.shape, value.dtype, is_fortran)
+        if isinstance(value, np.ma.MaskedArray) and value.dtype.kind in "iuf":
+            return np.ma.filled(value.astype(np.result_type(value, np.float32)), np.nan)
         return value if hasattr(value, "shape") and hasattr(value, "dtype") else np.asarray(value)
 
     @contextmanager

@@ -11,11 +11,11 @@ from delta.config.documents import MAX_CONFIG_BYTES, read_text
 from delta.errors import InputError
 from delta.model.channels import Channels
 from delta.runtime.files import require_expanded
+from delta.sources.conventions.channels import MAX_POSITION_M
 
 Positions = Mapping[str, tuple[float, float]]
 
 KEY = "source.positions"
-MAX_POSITION_M = 20.0  # A larger value must be in millimetres or centimetres.
 MAX_COLUMNS = 99
 
 

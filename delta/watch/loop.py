@@ -171,7 +171,7 @@ def _delay_for_incomplete_file(pending: PendingShot, backoff: _Backoff, error: E
     backoff.retry_at = now + min(max(waited_s / 20, 0.2), FIRST_DELAY_S)
     if waited_s > WARN_OF_INCOMPLETE_FILE_AFTER_S and backoff.logged_error != str(error):
         backoff.logged_error = str(error)
-        log.warning("%s waits, as its file is not whole or is bad: %s", pending, error)
+        log.warning("%s waits, as its source is not whole or is bad: %s", pending, error)
 
 
 def _delay_after_failure(pending: PendingShot, backoff: _Backoff, error: Exception) -> None:

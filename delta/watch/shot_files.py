@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from delta.model.checksums import checksum
+from delta.runtime.path_patterns import as_glob
 
 # This placeholder is loaded as a config's shot number, to see where its paths have the number.
 ANY_SHOT = 987_654_321_012
@@ -21,17 +22,26 @@ def find_shots(template: str | Path, suffix_glob: str = "") -> dict[int, Path]:
     the template in a path.
     """
     pieces = str(template).split(str(ANY_SHOT))
-    path_glob = "[0-9]*".join(map(glob.escape, pieces)) + suffix_glob
+    path_glob = "[0-9]*".join(map(as_glob, pieces)) + suffix_glob
     path_regex = re.compile(
-        r"(\d{1,15})".join(map(re.escape, pieces)) + (".*" if suffix_glob else "")
+        r"(\d{1,15})".join(map(_as_regex, pieces)) + (".*" if suffix_glob else "")
     )
     found = []
     for path in glob.iglob(path_glob):  # noqa: PTH207  (Path.glob takes no absolute pattern)
         if match := path_regex.fullmatch(path):
             shots = {int(digits) for digits in match.groups()}
             if len(shots) == 1:  # A path may have the number several times, and they must agree.
-                found.append((shots.pop(), Path(path)))
+                # For a pattern, this is the pattern with the shot's number in it.
+                parts = zip(pieces, [*match.groups(), ""], strict=True)
+                stands_for = "".join(piece + digits for piece, digits in parts)
+                is_pattern = not suffix_glob and stands_for != path
+                found.append((shots.pop(), Path(stands_for if is_pattern else path)))
     return dict(sorted(found))
+
+
+def _as_regex(pattern: str) -> str:
+    # A shot's number has all the digits that are there, so * takes none from its start.
+    return re.escape(pattern).replace(r"\*", "[^/]*?").replace(r"\?", "[^/]")
 
 
 class FileStability:
@@ -44,12 +54,15 @@ class FileStability:
         # This has each group's fingerprint, and the time at which that was first seen.
         self._seen: dict[tuple[Path, ...], tuple[str, float]] = {}
 
-    def fingerprint(self, files: Sequence[Path], stable_for_s: float) -> str | None:
+    def fingerprint(
+        self, files: Sequence[Path], stable_for_s: float, group: tuple[Path, ...] = ()
+    ) -> str | None:
         """Return a checksum of the files' sizes and times, or None if it has changed too recently.
 
-        It must have been the same for `stable_for_s` seconds. A file may be missing.
+        It must have been the same for `stable_for_s` seconds. A file may be missing. `group`
+        identifies files whose list may change.
         """
-        group = tuple(files)
+        group = group or tuple(files)
         fingerprint = _fingerprint(files)
         now = time.monotonic()
         if len(self._seen) > MAX_TRACKED_GROUPS:

@@ -20,7 +20,9 @@ def check(folder, stop, **settings):
 def test_the_rows_describe_the_run_and_nothing_is_written(tmp_path, stop):
     relay = HDF5 | {"compression": "lz4", "delete_stored": True}
     rows = check(tmp_path, stop, relay=relay, analysis=["coherence"])
-    assert " ".join(rows) == "source chunks coherence summary transport relay samples results"
+    assert (
+        " ".join(rows) == "source read as chunks coherence summary transport relay samples results"
+    )
     assert rows["source"].endswith("5 channels at 100 kHz, 0 to 0.0201 s")
     assert rows["chunks"] == "3 of 1000 samples and 30 segments; 1 too short to analyse"
     assert " pairs x 33 frequencies, " in rows["coherence"]

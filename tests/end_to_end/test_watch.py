@@ -86,7 +86,7 @@ def test_edits_and_bad_shots_do_not_end_the_watch(launch):
     check_noise_run(watched.run(5), samples_of(5), nfft=32)
     assert all("'9' is neither a channel" in role.log for role in (generator, processor))
 
-    generator.wait_for_log("shot 2 waits, as its file is not whole or is bad")
+    generator.wait_for_log("shot 2 waits, as its source is not whole or is bad")
     watched.write_shot(2)
     check_noise_run(watched.run(2), samples_of(2), nfft=32)
     watched.write_shot(5, n_channels=3)  # the file is replaced

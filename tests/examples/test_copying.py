@@ -36,4 +36,4 @@ def test_a_file_in_place_of_the_folder(tmp_path):
 
 @pytest.mark.parametrize("path", CONFIGS, ids=lambda path: path.name)
 def test_each_example_config_is_valid(path):
-    assert ConfigFile(path, shot=22289).load().source.kind == "kstar_ecei"
+    assert ConfigFile(path, shot=22289).load().source.kind in ("kstar_ecei", "mdsplus")

@@ -77,7 +77,7 @@ def test_a_control_message_is_encoded_as_it_was(data):
 
 @pytest.mark.parametrize("data", recorded("steps"))
 def test_a_steps_message_is_encoded_as_it_was(data):
-    added_to_header = b',"checksums":[],"digest":"","remarks":[]'
+    added_to_header = b',"checksums":[],"digest":"","remarks":[],"units":{}'
     assert encode_step(decode_step(data)).replace(added_to_header, b"") == data
 
 

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from delta.sources.files.formats.base import ArrayFormat, Arrays, starts_with
+from delta.sources.conventions.variables import Group
+from delta.sources.files.formats.base import ArrayFormat, starts_with
 
 
 class TableFormat(ArrayFormat):
@@ -11,11 +12,11 @@ class TableFormat(ArrayFormat):
     def recognises(self, path):
         return starts_with(path, b"time ")
 
-    def open(self, path, dataset, resources):
+    def open(self, path, settings, resources):
         with path.open() as file:
             names = file.readline().split()[1:]
             columns = np.loadtxt(file, unpack=True)
-        return Arrays(columns[1:], {"time": columns[0], "names": np.array(names)})
+        return Group.of({"data": columns[1:], "time": columns[0], "names": np.array(names)})
 
 
 class FolderFormat(ArrayFormat):
@@ -24,6 +25,5 @@ class FolderFormat(ArrayFormat):
     def recognises(self, path):
         return (path / "fs.npy").is_file()
 
-    def open(self, path, dataset, resources):
-        arrays = {file.stem: np.load(file) for file in path.glob("*.npy")}
-        return Arrays(arrays[dataset], arrays)
+    def open(self, path, settings, resources):
+        return Group.of({file.stem: np.load(file) for file in path.glob("*.npy")})

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 import delta
 from delta.errors import InputError
 from delta.sources import open_source
-from delta.sources.files import time_axis
+from delta.sources.conventions import time_axis
 from tests.support.oracle import mixed_noise
 from tests.support.records import FS, check_noise_run, load
 
@@ -136,7 +136,10 @@ def test_what_lies_beside_the_samples_is_found_or_refused(tmp_path):
     assert [channel.z for channel in header.channels.streamed] == [1, 2, 3]
     with h5py.File(path, "r+") as file:
         file["Time"].attrs["units"] = "ms"
-    with pytest.raises(InputError, match="time is in 'ms'"):
+    assert read(tmp_path, path=path, dataset="shot/coils")[0].timebase.fs == 1e3 * FS
+    with h5py.File(path, "r+") as file:
+        file["Time"].attrs["units"] = "ticks"
+    with pytest.raises(InputError, match="Time is in 'ticks'"):
         read(tmp_path, path=path, dataset="shot/coils")
 
 

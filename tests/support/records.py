@@ -21,6 +21,13 @@ def load(folder, **settings):
     return ConfigFile(path).load()
 
 
+def read_array(path, **source):
+    """Return the header of a source of the kind "array", and all its samples, chunk by chunk."""
+    source = {"kind": "array", "path": path, "chunk_size": 700} | source
+    with open_source(load(path.parent, source=source, stft={"nfft": 64})) as opened:
+        return opened.header, np.hstack([*map(opened.read, opened.header.timebase.chunks())])
+
+
 def noise_source(folder, n_channels=5, n_samples=8000, chunk_size=1000):
     """Write correlated noise to a file, and return a config's `source` and the samples."""
     samples = mixed_noise(n_channels, n_samples).astype(np.float32)
@@ -72,7 +79,7 @@ def check_noise_run(run, samples, chunk_size=1000, nfft=64):
     assert run.status == "complete"
     assert [entry.fate for entry in run.ledger] == ["stored"] * n_chunks
     check_samples(run, samples)
-    names = [str(i) for i in range(len(samples))]
+    names = run.channels.channel.values.tolist()
     loaded = {name: run[name].load() for name in run}
     for chunk, part in enumerate(np.split(samples, n_chunks, axis=1)):
         check_chunk(loaded, chunk, part, names, FS, nfft)

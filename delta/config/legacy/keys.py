@@ -108,7 +108,8 @@ def is_switched_off(typed: str, known: list[str]) -> bool:
     """Return whether `typed` is a known name with a word or a punctuation mark joined on.
 
     A suffix of two letters does not count, because it may be a typing error for `_cy` or `_cu`.
+    The word `_no` does.
     """
     names = "|".join(map(re.escape, known))
-    pattern = rf"(.*[\W_]|no)({names})|({names})[\W_](?![a-z]{{2}}$|c[yu].$).*"
+    pattern = rf"(.*[\W_]|no)({names})|({names})[\W_](?!(?!no)[a-z]{{2}}$|c[yu].$).*"
     return bool(re.fullmatch(pattern, typed, re.IGNORECASE | re.DOTALL))

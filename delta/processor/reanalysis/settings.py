@@ -12,7 +12,7 @@ from delta.config.documents import Document
 from delta.config.hop_settings import HopSettings
 from delta.config.loading import config_from
 from delta.config.settings import Config
-from delta.config.source_settings import SourceSettings
+from delta.config.source_settings import SourceSettings, with_later_keys
 from delta.errors import InputError
 from delta.processor.run_record import without_folder
 from delta.registry.sources import PLUGIN_SOURCE, SOURCE_KINDS
@@ -22,7 +22,10 @@ from delta.storage.record import Record
 log = logging.getLogger(__name__)
 
 # These keys of `source` say how the recording was read, which cannot be done again.
-RECORDING_KEYS = ("kind", "fs", "dataset", "axes", "offset_window_s", "attributes", "options")
+RECORDING_KEYS = (
+    *("kind", "fs", "dataset", "axes", "offset_window_s", "attributes", "options"),
+    *("time", "time_unit", "length_unit", "diagnostic", "device", "tree", "nodes"),
+)
 # A config that does not name its source takes these keys from the stored run too.
 INHERITED_KEYS = ("chunk_size", "bad_channels", "mask_bad", "normalise", "reference_window_s")
 # This takes the place of the kind "live", which allows no choice of channels or times.
@@ -71,8 +74,8 @@ def _complete_source(origin: Record, given: Document) -> Document:
 
     A section with a kind or a path is that of a whole shot, so its defaults are the usual ones.
     """
-    recorded = origin.config["source"]
-    source = {key: recorded[key] for key in ("path", *RECORDING_KEYS)}
+    recorded = with_later_keys(origin.config["source"])
+    source = {key: recorded[key] for key in ("path", "server", *RECORDING_KEYS)}
     if not ("kind" in given or "path" in given):
         source |= {key: recorded[key] for key in INHERITED_KEYS}
         if given.get("normalise", "window") != "window":
@@ -96,8 +99,8 @@ def _joined_source(origin: Record, config: Config) -> Document:
             "remove senders"
         )
     for name, sender in config.senders.items():
-        ours = sender.source.as_streamed()
-        recorded = parts[name].settings
+        ours = with_later_keys(sender.source.as_streamed())
+        recorded = with_later_keys(parts[name].settings)
         common = config.source.as_streamed()
         for key in (*RECORDING_KEYS, "channels", "positions", "time_s", "max_chunks"):
             is_for_all = key in ("time_s", "max_chunks")
@@ -114,8 +117,8 @@ def _joined_source(origin: Record, config: Config) -> Document:
 def _require_same_recording(origin: Record, source: SourceSettings) -> None:
     """Refuse a setting that would have read the recording in another way than the run did."""
     header = origin.header
-    ours = _with_live_kind(source.as_streamed())
-    recorded = _with_live_kind(origin.config["source"])
+    ours = _with_live_kind(with_later_keys(source.as_streamed()))
+    recorded = _with_live_kind(with_later_keys(origin.config["source"]))
     found_in_file = {
         "fs": header.timebase.fs,
         "offset_window_s": header.calibration and list(header.calibration.offset_window_s),

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from math import prod
 from typing import IO, Any
 
@@ -11,6 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from delta.errors import InputError
+
+# A line of up to this size is read whole, since a call for each part of it would take longer.
+MAX_WHOLE_LINE_BYTES = 2**15
 
 
 @dataclass
@@ -27,65 +31,72 @@ class FileArray:
         The position of the first element in the file, in bytes.
     is_fortran
         Whether the first index varies fastest in the file.
+    record_bytes
+        The distance between the values of the slowest index, if other data lie between them.
     """
 
     open_file: Callable[[], IO[bytes]]
     offset: int
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
-    is_fortran: bool
+    is_fortran: bool = False
+    record_bytes: int | None = None
 
     def __getitem__(self, key: Any) -> Any:
         if self.dtype.hasobject:
             raise InputError("it holds pickled objects: save plain numbers and strings instead")
-        if key is ... or len(self.shape) not in (1, 2):
-            whole = self._read(0, np.empty(prod(self.shape), self.dtype))
-            return whole.reshape(self.shape, order="F" if self.is_fortran else "C")[key]
-        is_transposed = self.is_fortran and len(self.shape) == 2
-        if isinstance(key, tuple):
-            rows, columns = key
-            if is_transposed:
-                return self._read_lines(columns).T[rows]
-            return self._read_pieces(rows.tolist(), columns)
-        if not isinstance(key, slice):
-            index = range(self.shape[0])[key]
-            return self[index : index + 1][0]
-        if is_transposed:
-            return self._read_pieces(list(range(self.shape[1])), key).T
-        return self._read_lines(key)
+        if not self.shape:
+            return self._read_block([range(1)], (1,)).reshape(())
+        ranges = as_ranges(key, self.shape)
+        if self.is_fortran:
+            return self._read_block(ranges[::-1], self.shape[::-1]).T
+        return self._read_block(ranges, self.shape)
 
     @cached_property
-    def _file(self) -> IO[bytes]:
-        return self.open_file()
+    def _descriptor(self) -> int:
+        return self.open_file().fileno()
 
-    @property
-    def _stored_shape(self) -> tuple[int, ...]:
-        """The shape with the slowest index first. A line is what one value of that index has."""
-        return self.shape[::-1] if self.is_fortran else self.shape
+    def _read_block(self, ranges: list[range], shape: tuple[int, ...]) -> NDArray[Any]:
+        """Read these ranges of the array as it is stored, which is with the slowest index first."""
+        if not all(ranges) or not self.dtype.itemsize:
+            return np.zeros(tuple(map(len, ranges)), self.dtype)
+        strides = [prod(shape[axis + 1 :]) * self.dtype.itemsize for axis in range(len(shape))]
+        strides[0] = self.record_bytes or strides[0]
+        # One read takes a stretch of this axis, with all of the later ones.
+        axis = next(
+            axis
+            for axis, stride in enumerate(strides)
+            if stride <= MAX_WHOLE_LINE_BYTES
+            or tuple(map(len, ranges[axis + 1 :])) == shape[axis + 1 :]
+        )
+        outer, along = ranges[:axis], ranges[axis]
+        nbytes = (len(along) - 1) * strides[axis] + prod(shape[axis + 1 :]) * self.dtype.itemsize
+        pieces = np.empty((*map(len, outer), nbytes), np.uint8)
+        starts = product(
+            *(range(r.start * n, r.stop * n, n) for r, n in zip(outer, strides, strict=False))
+        )
+        base = self.offset + along.start * strides[axis]
+        for piece, start in zip(pieces.reshape(-1, nbytes), starts, strict=True):
+            self._read(base + sum(start), piece.data)
+        block: NDArray[Any] = np.ndarray(
+            (*pieces.shape[:-1], len(along), *shape[axis + 1 :]),
+            self.dtype,
+            pieces,
+            strides=(*pieces.strides[:-1], *strides[axis:]),
+        )
+        inner: Any = (..., *(slice(r.start, r.stop) for r in ranges[axis + 1 :]))
+        return np.asarray(block[inner])
 
-    def _read_lines(self, lines: slice) -> NDArray[Any]:
-        """Read a slice of whole lines."""
-        n_lines, *line_shape = self._stored_shape
-        start, stop, step = lines.indices(n_lines)
-        out = np.empty((max(stop - start, 0), *line_shape), self.dtype)
-        return self._read(start * prod(line_shape), out)[::step]
-
-    def _read_pieces(self, lines: list[int], part: slice) -> NDArray[Any]:
-        """Read the same slice of each of these lines."""
-        length = self._stored_shape[1]
-        start, stop, step = part.indices(length)
-        pieces = np.empty((len(lines), max(stop - start, 0)), self.dtype)
-        for piece, line in zip(pieces, lines, strict=True):
-            self._read(line * length + start, piece)
-        return pieces[:, ::step]
-
-    def _read(self, first: int, out: NDArray[Any]) -> NDArray[Any]:
-        """Fill the contiguous array `out` with the elements from number `first` on."""
-        unread = out.reshape(-1).view(np.uint8).data
-        position = self.offset + first * self.dtype.itemsize
-        while len(unread):
-            if not (nbytes := os.preadv(self._file.fileno(), [unread], position)):
+    def _read(self, position: int, unread: memoryview) -> None:
+        while (nbytes := os.preadv(self._descriptor, [unread], position)) < len(unread):
+            if not nbytes:
                 raise EOFError("it is cut short")
             unread = unread[nbytes:]
             position += nbytes
-        return out
+
+
+def as_ranges(key: Any, shape: tuple[int, ...]) -> list[range]:
+    """Return the index of a `Sliceable` as a range for each axis."""
+    slices = () if key is ... else key if isinstance(key, tuple) else (key,)
+    slices += (slice(None),) * (len(shape) - len(slices))
+    return [range(n)[part] for n, part in zip(shape, slices, strict=True)]

@@ -15,7 +15,7 @@ import numpy as np
 
 from delta.errors import InputError, suggest
 from delta.model.names import match_name
-from delta.sources.base import as_text
+from delta.sources.conventions.units import as_text
 
 log = logging.getLogger(__name__)
 

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from delta.errors import InputError
 from delta.model.timebase import Span, Timebase, first_samples
-from delta.sources.files import time_axis
+from delta.sources.conventions import time_axis
 from delta.sources.kstar.attributes import Attributes
 from delta.sources.kstar.file import EceiFile
 from delta.sources.kstar.grid import COLUMNS, ROWS, channel_name

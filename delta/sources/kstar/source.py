@@ -23,6 +23,7 @@ from delta.sources.kstar.exported import TIME, ExportedFile
 from delta.sources.kstar.file import EceiFile, open_hdf5
 from delta.sources.kstar.recorded import GROUP, RecordedFile, linked_files
 from delta.sources.kstar.remarks import remark_on_lengths, remark_on_missing_channels
+from delta.sources.open_files import OpenFiles
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +62,8 @@ class KstarSource(Source):
         voltages = file.voltages(channels.names)
         dtype = stream_dtype(*(voltage.dtype for voltage in voltages))
         self._readers = [ChannelReader(voltage, dtype) for voltage in voltages]
-        self.is_compressed = all(v.compression and v.file.filename in self.files for v in voltages)
+        assert isinstance(self.files, OpenFiles)
+        self.is_slow = all(v.compression and v.file.filename in self.files for v in voltages)
         lengths = [len(voltage) for voltage in voltages]
 
         # One channel of another length must not move the others' offset window.

@@ -5,7 +5,7 @@ from itertools import islice
 
 from delta.errors import InputError
 from delta.model.timebase import Span, Timebase
-from delta.sources.files.time_axis import MAX_SPANS
+from delta.sources.conventions.time_axis import MAX_SPANS
 from delta.sources.kstar.attributes import RATE_RANGE_HZ, Attributes
 
 MAX_DURATION_S = 1e6

@@ -1,62 +1,107 @@
-"""HDF5 files in which one dataset holds the samples of all channels."""
+"""HDF5 files, with dimension scales or without."""
 
-from contextlib import ExitStack
-from pathlib import Path, PurePosixPath
+from collections.abc import Mapping
+from contextlib import ExitStack, suppress
+from pathlib import Path
 from typing import Any
 
 import h5py
-import numpy as np
 
-from delta.errors import InputError
-from delta.runtime.hdf5 import read_hdf5
-from delta.sources.files.formats.base import ArrayFormat, Arrays, no_dataset_error
+from delta.config.source_settings import SourceSettings
+from delta.runtime.hdf5 import H5PY_ERRORS, read_hdf5
+from delta.sources.conventions.variables import Group, Members, Variable
+from delta.sources.files.formats.base import ArrayFormat
 from delta.sources.virtual_datasets import require_virtual_sources
 
-SECOND_UNITS = ("", "s", "sec", "second", "seconds")
+# These hold references, and no facts about the values.
+SCALE_ATTRIBUTES = ("DIMENSION_LIST", "REFERENCE_LIST", "DIMENSION_LABELS")
 
 
 class Hdf5Format(ArrayFormat):
-    """The HDF5 format, with metadata in attributes or datasets beside or above the samples."""
+    """The HDF5 format. A group is listed only when it is looked into."""
 
     def recognises(self, path: Path) -> bool:
         """Return whether the file has HDF5's signature."""
         return bool(h5py.is_hdf5(path))
 
-    def open(self, path: Path, dataset: str, resources: ExitStack) -> Arrays:
-        """Open the samples at the path `dataset` inside the file, and find their metadata."""
+    def open(self, path: Path, settings: SourceSettings, resources: ExitStack) -> Group:
+        """Open the file, and return its root group."""
         read_hdf5(path).close()  # This fails while a writer has the file open.
         # The files that this one links to inherit its locking, and may lie where there is none.
         file = resources.enter_context(read_hdf5(path, lock=False))
-        samples = file.get(dataset)
-        if not isinstance(samples, h5py.Dataset):
-            names: list[str] = []
-            file.visit(names.append)
-            raise no_dataset_error(dataset, [n for n in names if isinstance(file[n], h5py.Dataset)])
-        require_virtual_sources(samples)
-        metadata = _find_metadata(file, samples)
-        unit = np.ravel(getattr(metadata.get("time"), "attrs", {}).get("units", "s"))[0]
-        unit = unit.decode(errors="replace") if isinstance(unit, bytes) else str(unit)
-        if unit.lower() not in SECOND_UNITS:
-            raise InputError(f"its time is in {unit!r}: store it in seconds")
-        return Arrays(samples, metadata, bool(samples.compression) and samples.file == file)
+        return self._group(file, file)
+
+    def _group(self, group: h5py.Group, file: h5py.File) -> Group:
+        broken_links: dict[str, str] = {}
+
+        def members() -> Members:
+            found: dict[str, Variable | Group] = {}
+            for name, item in group.items():
+                if item is None:
+                    broken_links[name] = _target(group.get(name, getlink=True))
+                elif member := self._member(name, item, file):
+                    found[name] = member
+            return found
+
+        return Group(members, read_attributes(group.attrs), broken_links=broken_links)
+
+    def _member(self, name: str, item: Any, file: h5py.File) -> Variable | Group | None:
+        if isinstance(item, h5py.Group):
+            return self._group(item, file)
+        has_values = isinstance(item, h5py.Dataset) and item.shape is not None
+        return self._variable(name, item, file) if has_values else None
+
+    def _variable(self, name: str, dataset: h5py.Dataset, file: h5py.File) -> Variable:
+        attrs = read_attributes(dataset.attrs)
+        # HDF5 gives this for what was never written. Its default of 0 is also a valid sample.
+        if dataset.dtype.kind in "iuf" and dataset.fillvalue:
+            attrs.setdefault("_FillValue", dataset.fillvalue)
+        has_dims = any(key in dataset.attrs for key in ("DIMENSION_LIST", "DIMENSION_LABELS"))
+        # Among hundreds of datasets, a call for each channel and chunk would take too long.
+        chunks = dataset.chunks or ((1,) if dataset.ndim == 1 else None)
+        return Variable(
+            name,
+            _CheckedVirtual(dataset) if dataset.is_virtual else dataset,
+            tuple(map(_dimension_name, dataset.dims)) if has_dims else (),
+            attrs,
+            chunks,
+            is_compressed=bool(dataset.compression) and dataset.file == file,
+        )
 
 
-def _find_metadata(file: h5py.File, samples: h5py.Dataset) -> dict[str, Any]:
-    """Collect the attributes and datasets from the root down to the samples. The nearest wins."""
-    groups = [file[str(parent)] for parent in reversed(PurePosixPath(samples.name).parents)]
-    fitting_sizes = (1, *(samples.shape or ()))
-    metadata: dict[str, Any] = {}
-    for node in (*groups, samples):
-        items = {key: np.asarray(v) for key, v in node.attrs.items() if _is_usable(key, v)}
-        if node is not samples:
-            items |= {key: item for key, item in node.items() if isinstance(item, h5py.Dataset)}
-        for key, item in items.items():
-            # Above the samples' group, an item whose size does not fit is of another record.
-            if node is samples or node is groups[-1] or item.size in fitting_sizes:
-                metadata[key.lower()] = item
-    return metadata
+def read_attributes(attrs: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the attributes that have a value, and a type that h5py can read."""
+    found = {}
+    for key in attrs:
+        with suppress(*H5PY_ERRORS):
+            if key not in SCALE_ATTRIBUTES and not isinstance(value := attrs[key], h5py.Empty):
+                found[key] = value
+    return found
 
 
-def _is_usable(key: str, value: Any) -> bool:
-    """Return False for an empty attribute, and for a single `time`, which is often the date."""
-    return not (isinstance(value, h5py.Empty) or (key.lower() == "time" and np.size(value) == 1))
+def _target(link: Any) -> str:
+    return f"{link.path} in {link.filename}" if isinstance(link, h5py.ExternalLink) else link.path
+
+
+def _dimension_name(dimension: Any) -> str:
+    """Return the path of an axis's scale, or else its label."""
+    with suppress(*H5PY_ERRORS):  # A copied dataset may refer to a scale in another file.
+        if len(dimension) and dimension[0].name:
+            return str(dimension[0].name)
+    return str(dimension.label)
+
+
+class _CheckedVirtual:
+    """A virtual dataset whose sources are looked for before it is first read."""
+
+    def __init__(self, dataset: h5py.Dataset) -> None:
+        self._dataset = dataset
+        self._is_checked = False
+        self.shape = dataset.shape
+        self.dtype = dataset.dtype
+
+    def __getitem__(self, key: Any) -> Any:
+        if not self._is_checked:
+            require_virtual_sources(self._dataset)
+            self._is_checked = True
+        return self._dataset[key]

@@ -7,8 +7,10 @@ from typing import IO
 
 from numpy.lib import format as npy
 
+from delta.config.source_settings import SourceSettings
+from delta.sources.conventions.variables import Group
 from delta.sources.files.file_array import FileArray
-from delta.sources.files.formats.base import ArrayFormat, Arrays, starts_with
+from delta.sources.files.formats.base import ArrayFormat, starts_with
 
 
 class NpyFormat(ArrayFormat):
@@ -18,10 +20,11 @@ class NpyFormat(ArrayFormat):
         """Return whether the file begins with NumPy's magic bytes."""
         return starts_with(path, npy.MAGIC_PREFIX)
 
-    def open(self, path: Path, dataset: str, resources: ExitStack) -> Arrays:
-        """Open the file's only array as the samples."""
+    def open(self, path: Path, settings: SourceSettings, resources: ExitStack) -> Group:
+        """Open the file's only array as the samples, whatever they are called in the config."""
         file = resources.enter_context(path.open("rb"))
-        return Arrays(NpyArray(file, lambda: file), {})
+        name = settings.dataset if isinstance(settings.dataset, str) else "data"
+        return Group.of({name: NpyArray(file, lambda: file)})
 
 
 class NpyArray(FileArray):

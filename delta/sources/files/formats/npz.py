@@ -7,7 +7,10 @@ from pathlib import Path
 from typing import IO
 from zipfile import ZipFile
 
-from delta.sources.files.formats.base import ArrayFormat, Arrays, no_dataset_error, starts_with
+from delta.config.source_settings import SourceSettings
+from delta.errors import InputError
+from delta.sources.conventions.variables import Group
+from delta.sources.files.formats.base import ArrayFormat, starts_with
 from delta.sources.files.formats.npy import NpyArray
 
 
@@ -18,14 +21,16 @@ class NpzFormat(ArrayFormat):
         """Return whether the file begins as a zip archive does."""
         return starts_with(path, b"PK")
 
-    def open(self, path: Path, dataset: str, resources: ExitStack) -> Arrays:
-        """Open the member `dataset` as the samples, with all members as the metadata."""
+    def open(self, path: Path, settings: SourceSettings, resources: ExitStack) -> Group:
+        """List the archive's arrays."""
         archive = resources.enter_context(ZipFile(path))
         members = [name for name in archive.namelist() if name.endswith(".npy")]
         arrays = {name.removesuffix(".npy"): _member(archive, name, resources) for name in members}
-        if dataset not in arrays:
-            raise no_dataset_error(dataset, list(arrays))
-        return Arrays(arrays[dataset], arrays)
+        if members:
+            return Group.of(arrays)
+        raise InputError(
+            "it is a zip archive without NumPy's arrays: unpack it, or save a spreadsheet as CSV"
+        )
 
 
 def _member(archive: ZipFile, name: str, resources: ExitStack) -> NpyArray:
@@ -35,7 +40,7 @@ def _member(archive: ZipFile, name: str, resources: ExitStack) -> NpyArray:
         # A chunk is a piece of every row, which a compressed stream cannot seek to.
         copy = resources.enter_context(tempfile.TemporaryFile())  # noqa: SIM115
         with archive.open(name) as member:
-            shutil.copyfileobj(member, copy)
+            shutil.copyfileobj(member, copy, 2**20)
         copy.flush()
         return copy
 

@@ -8,8 +8,9 @@ import pytest
 
 from delta.config.loading import ConfigFile
 from delta.errors import InputError
+from delta.generator.pollers import N_RECHECKED_SHOTS, FilePoller
 from delta.generator.source_supplier import Pacing
-from delta.generator.watch import N_RECHECKED_SHOTS, SourcePoller, watch_generator
+from delta.generator.watch import watch_generator
 from delta.model.checksums import checksum
 from delta.watch import shot_files
 from delta.watch.config_watcher import ConfigWatcher
@@ -28,7 +29,7 @@ class Folder:
         config.write_text(json.dumps({"source": source, "watch": {"still_s": 1}}))
         configs = ConfigWatcher(ConfigFile(config), lambda _: None, may_be_live=False)
         self.journal = Journal(configs.template, "generator")
-        self.poller = SourcePoller(configs, self.journal, first_shot=2)
+        self.poller = FilePoller(configs, self.journal, first_shot=2)
 
     def ready(self):
         return {pending.shot: pending.version for pending in self.poller.poll()}

@@ -1,0 +1,1 @@
+"""The source kind "mdsplus": signals on an MDSplus server, read through mdsthin."""
