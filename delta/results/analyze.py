@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 import numpy as np
 import xarray as xr
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from delta.analysis.entries import resolve_entry
 from delta.analysis.plan import Plan, make_plan, trim_stft
@@ -19,15 +19,17 @@ from delta.config.section import Rate, Section
 from delta.config.settings import Device, StftSettings, Threads
 from delta.config.steps import StepSettings
 from delta.errors import InputError
-from delta.model.channels import MAX_CHANNELS, Channels, PairRule, Selection
+from delta.model.channels import Channels, PairRule, Selection
 from delta.model.segments import Segmenting
 from delta.registry.analyses import PAPER_ANALYSES
 from delta.results.analysis_call import empty_result, make_entries
+from delta.results.analyze_input import as_names, as_scalar, as_vector, read_input
 from delta.results.arguments import validate_arguments
 from delta.results.buffer_pool import BufferPool
 from delta.results.user_warnings import warn_user
 from delta.spectral.builds import Precision
 from delta.spectral.signal import Signal
+from delta.spectral.windows import is_list_of_values
 
 # This pool and the cache of `_prepare` are process-wide. `analyze` is a plain function that users
 # call for chunk after chunk, so there is no object of theirs in which either could be kept.
@@ -37,7 +39,7 @@ _buffer_pool = BufferPool()
 class _Options(Section, frozen=True, kw_only=True):
     """The arguments of `analyze` that belong neither to the STFT nor to an analysis."""
 
-    fs: Rate
+    fs: Rate | None
     threads: Threads
     precision: Precision
     device: Device
@@ -48,11 +50,11 @@ class _Options(Section, frozen=True, kw_only=True):
 
 def analyze(
     samples: ArrayLike,
-    fs: float,
-    nfft: int = 512,
+    fs: float | None = None,
+    nfft: int | None = None,
     *,
     overlap: float = 0.5,
-    window: str | Sequence[str | float] = "hann",
+    window: str | Sequence[str | float] | ArrayLike = "hann",
     detrend: str = "constant",
     analyses: str | Sequence[str] = PAPER_ANALYSES,
     names: Sequence[str] | None = None,
@@ -91,22 +93,26 @@ def analyze(
     Parameters
     ----------
     samples : array_like
-        Real numbers of shape (channel, time), in any unit. A NaN or a masked value makes the
-        results of its own channel NaN.
-    fs : float
-        The sample rate, in Hz.
-    nfft : int, default 512
-        The length of a segment, in samples. At least two segments must fit.
+        Real numbers in any unit: an array of (channel, time), a list of rows, or one channel. A NaN
+        or a masked value makes the results of its own channel NaN. A DataArray, such as `open_shot`
+        and `Run.signal` give, brings its own order of dimensions, names, positions and rate. It may
+        also be a camera's (row, column, time).
+    fs : float, optional
+        The sample rate, in Hz. By default it follows from a DataArray's times or attributes.
+    nfft : int, optional
+        The length of a segment, in samples. At least two segments must fit. By default it is 512,
+        or the length of a `window` that is an array.
     overlap : float, default 0.5
         The share of a segment that overlaps the next one.
-    window : str or sequence, default "hann"
-        The name of a window, or a name and its parameter, such as ``("tukey", 0.25)``.
+    window : str, sequence or array_like, default "hann"
+        The name of a window, a name and its parameter such as ``("tukey", 0.25)``, or its values.
     detrend : {"constant", "linear", "none"}, default "constant"
         What is subtracted from each segment: its mean, a fitted line, or nothing.
     analyses : str or sequence of str, default the four above
         The kinds to compute. A function declared with `delta.output` is named "module:function".
     names : sequence of str, optional
-        The name of each channel. By default they are "0", "1" and so on.
+        The name of each channel. By default they are a DataArray's own, or else "0", "1" and so on.
+        They are also those numbers if `ref`, `cmp` or `channels` choose by them.
     ref, cmp : str, int or list, optional
         The channels to pair, by name or as a range such as "0-3". Each of `ref` is paired with each
         of `cmp`, and either defaults to all channels. A pair is computed in one order only.
@@ -133,7 +139,7 @@ def analyze(
         ``[{"kind": "bandpass", "band_hz": [5e3, 9e3]}]``.
     R, z : array_like, optional
         Each channel's major radius and height, in m. ``skw`` needs positions. By default they are
-        the coordinates of those names, if `samples` is a DataArray such as `Run.signal` gives.
+        a DataArray's coordinates of those names.
     options : mapping, optional
         The keyword arguments for a function declared with `delta.output`.
 
@@ -167,30 +173,31 @@ def analyze(
     >>> round(float(at_wave["coherence"]), 2), round(float(at_wave["cross_phase"]), 2)
     (1.0, 0.5)
     """
-    array = _as_samples(samples)
-    n_channels, n_samples = array.shape
-    if R is None and z is None:
-        R, z = (_position(samples, name) for name in "Rz")
     general = validate_arguments(
         _Options,
-        fs=fs,
+        fs=as_scalar(fs),
         threads=threads,
         precision=precision,
         device=device,
         preprocess=preprocess,
-        R=R,
-        z=z,
+        R=as_vector(R),
+        z=as_vector(z),
     )
+    labels = None if names is None else as_names(names)
+    array, fs, own_channels, is_order_stated = read_input(samples, general.fs)
+    n_channels, n_samples = array.shape
+    window = as_vector(window)
+    if nfft is None:
+        nfft = int(np.size(window)) if is_list_of_values(window) else StftSettings().nfft
     stft = validate_arguments(
-        StftSettings, nfft=nfft, overlap=overlap, window=window, detrend=detrend
+        StftSettings, nfft=as_scalar(nfft), overlap=overlap, window=window, detrend=detrend
     )
     stft.require_two_segments(n_samples, f"the {n_samples} samples of each channel", n_channels)
-    per_channel = {"names": names, "values of R": general.R, "values of z": general.z}
-    for description, values in per_channel.items():
-        if values is not None and len(values) != n_channels:
-            raise InputError(
-                f"{len(values)} {description} do not fit {n_channels} channels: give one for each"
-            )
+    if n_channels > n_samples and not (is_order_stated or labels or general.R or general.z):
+        warn_user(
+            f"the samples are taken as {n_channels} channels of {n_samples} samples: transpose "
+            "them if they are (time, channel), or else confirm this by giving the channels' names"
+        )
     entries = make_entries(
         analyses,
         ref=ref,
@@ -201,8 +208,11 @@ def analyze(
         max_lag_s=max_lag_s,
         options=dict(options or {}),
     )
-    labels = [str(name) for name in (range(n_channels) if names is None else names)]
-    encoded_settings = msgspec.msgpack.encode((general, stft, entries, labels))
+    selections = [getattr(entry, key) for entry in entries for key in ("ref", "cmp", "channels")]
+    if own_channels and labels is None and _are_chosen_by_row(own_channels, selections):
+        labels = [str(row) for row in range(n_channels)]
+    described = _with_arguments(own_channels, labels, general, n_channels)
+    encoded_settings = msgspec.msgpack.encode((fs, general, stft, entries, described))
     preprocessing, plan, template = _prepare(encoded_settings, n_samples)
     for warning in plan.warnings:
         warn_user(warning)
@@ -228,16 +238,16 @@ def _prepare(encoded_settings: bytes, n_samples: int) -> tuple[Preprocessing, Pl
     They are cached, because a caller usually analyses chunk after chunk in the same way. The
     settings come encoded so that they can be hashed.
     """
-    general, stft, entries, names = msgspec.msgpack.decode(
-        encoded_settings, type=tuple[_Options, StftSettings, list[AnalysisSettings], list[str]]
+    fs, general, stft, entries, channels = msgspec.msgpack.decode(
+        encoded_settings,
+        type=tuple[float, _Options, StftSettings, list[AnalysisSettings], Channels],
     )
-    preprocessing = Preprocessing.of(general.preprocess, general.fs, n_samples, general.precision)
+    preprocessing = Preprocessing.of(general.preprocess, fs, n_samples, general.precision)
     decimation = preprocessing.decimation
-    channels = Channels.in_a_line(names, general.R, general.z)
     n_decimated = ceil(n_samples / decimation)
     stft.require_two_segments(n_decimated, f"the {n_decimated} samples that the decimation leaves")
     signal_info = SignalInfo(
-        channels, general.fs / decimation, n_decimated, stft.nfft, general.precision, "a.u."
+        channels, fs / decimation, n_decimated, stft.nfft, general.precision, "a.u."
     )
     analyses = [analysis for entry in entries for analysis in resolve_entry(entry, "", signal_info)]
     plan = make_plan(analyses, trim_stft(signal_info.full_stft(stft), analyses))
@@ -252,31 +262,45 @@ def _prepare(encoded_settings: bytes, n_samples: int) -> tuple[Preprocessing, Pl
     return preprocessing, plan, template
 
 
-def _position(samples: ArrayLike, name: str) -> NDArray[Any] | None:
-    """Return a DataArray's coordinate of this name, if it has a number for each channel."""
-    if not isinstance(samples, xr.DataArray) or name not in samples.coords:
-        return None
-    values = samples.coords[name]
-    is_complete = values.dims == samples.dims[:1] and values.dtype.kind in "iuf"
-    is_in_metres = values.attrs.get("units", "m") == "m"
-    return values.to_numpy() if is_complete and is_in_metres and values.notnull().all() else None
+def _with_arguments(
+    own: Channels | None, names: list[str] | None, general: _Options, count: int
+) -> Channels:
+    """Return an array's own channels, with the names and positions that the user has given."""
+    per_channel = {"names": names, "values of R": general.R, "values of z": general.z}
+    for description, values in per_channel.items():
+        if values is not None and len(values) != count:
+            raise InputError(
+                f"{len(values)} {description} do not fit {count} channels: give one for each"
+            )
+    if own is None:
+        return Channels.in_a_line(names or [str(row) for row in range(count)], general.R, general.z)
+    if general.R is None and general.z is None:
+        if names is None:
+            return own
+        R, z = ([getattr(channel, key) for channel in own.streamed] for key in "Rz")
+        return Channels.in_a_line(names, R, z)
+    return Channels.in_a_line(names or own.names, general.R, general.z)
 
 
-def _as_samples(samples: ArrayLike) -> NDArray[Any]:
-    """Return the samples as a real array of (channel, time), with NaN for masked values."""
-    if isinstance(samples, np.ma.MaskedArray):
-        samples = np.ma.filled(samples.astype(float), np.nan)
-    try:
-        array = np.asarray(samples)
-    except ValueError:
-        raise InputError("the channels differ in length: cut them to the shortest") from None
-    if array.ndim != 2 or not array.size or array.dtype.kind not in "iuf":
-        raise InputError(
-            f"samples are {array.dtype} of shape {array.shape}: give real numbers, (channel, time)"
+def _are_chosen_by_row(own: Channels, selections: list[Selection | None]) -> bool:
+    """Return whether the selections fit an array's row numbers, and do not fit its own names."""
+
+    def fit(channels: Channels) -> bool:
+        try:
+            for selection in selections:
+                channels.select(selection, "")
+        except InputError:
+            return False
+        return True
+
+    if fit(own):
+        return False
+    numbers = [str(row) for row in range(len(own))]
+    if not fit(Channels.in_a_line(numbers)):
+        return False
+    if own.name_set & set(numbers):
+        warn_user(
+            f"the channels are named {own.names[0]} to {own.names[-1]}, which ref, cmp and "
+            "channels do not fit, so those are taken as row numbers from 0: give names to confirm"
         )
-    if len(array) > MAX_CHANNELS:
-        raise InputError(
-            f"samples of shape {array.shape} have over {MAX_CHANNELS} channels: "
-            "give them as (channel, time)"
-        )
-    return array
+    return True

@@ -34,8 +34,10 @@ def make_window(spec: str | Sequence[str | float], nfft: int) -> NDArray[np.floa
     """Return a window of `nfft` samples, or raise InputError if `spec` gives no usable one.
 
     `spec` is a name such as "hann", or a name and its parameters such as ["kaiser", 14]. The
-    window is periodic unless the name ends in `_symmetric`.
+    window is periodic unless the name ends in `_symmetric`. It may also be the window's values.
     """
+    if is_list_of_values(spec):
+        return _checked_values(np.array(spec, np.float64), nfft)
     if spec == "hann":  # The default must not cost every role the import of scipy.signal.
         return 0.5 - 0.5 * np.cos(2 * np.pi * np.arange(nfft) / nfft)
 
@@ -65,6 +67,20 @@ def make_window(spec: str | Sequence[str | float], nfft: int) -> NDArray[np.floa
             f"({shorten(str(error), 120)}): {remedy}"
         ) from None
     return np.asarray(window, np.float64)
+
+
+def is_list_of_values(spec: Any) -> bool:
+    """Return whether a window is given by its values, and not by a name."""
+    is_list = isinstance(spec, list | tuple | np.ndarray) and len(spec) > 1
+    return is_list and not any(isinstance(value, str) for value in spec)
+
+
+def _checked_values(window: NDArray[np.float64], nfft: int) -> NDArray[np.float64]:
+    if len(window) != nfft:
+        raise InputError(f"stft.window has {len(window)} values: give {nfft}, or change stft.nfft")
+    if not np.isfinite(window).all() or not window.any():
+        raise InputError("stft.window has values that are all zero or not finite: correct them")
+    return window
 
 
 def _parse_number(parameter: str | float) -> float:

@@ -32,7 +32,7 @@ def test_masked_samples_count_as_nan():
 @pytest.mark.parametrize(
     ("samples", "options", "message"),
     [
-        (SAMPLES[0], {}, r"shape \(2000,\).*\(channel, time\)"),
+        (SAMPLES[None], {}, r"shape \(1, 3, 2000\).*\(channel, time\)"),
         (SAMPLES * 1j, {}, "complex128.*real numbers"),
         ([[1, 2, 3], [1]], {}, "differ in length"),
         (np.zeros((5000, 3)), {}, r"over 4096 channels.*\(channel, time\)"),
