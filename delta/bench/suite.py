@@ -11,6 +11,7 @@ from delta.bench.live import stream_overhead
 from delta.bench.many_shots import many_shots
 from delta.bench.run_list import list_many_runs
 from delta.bench.samples import between_shots
+from delta.bench.sources import time_sources
 from delta.bench.table import Table
 from delta.bench.validation.parts import scan_amplitudes, validate
 from delta.bench.validation.timing import time_finding
@@ -31,6 +32,7 @@ SHOT_PARTS = {
     "finding": time_finding,
     "day": many_shots,
     "runs": list_many_runs,
+    "sources": time_sources,
 }
 FAMILY_PARTS = {"validation": validate, "sensitivity": scan_amplitudes}
 

@@ -10,7 +10,7 @@ from delta.cli.common import command, json_option, print_table
 PARTS = (
     *("kernels", "threads", "shapes", "steps", "bicoherence"),
     *("chain", "ranks", "stores", "scale", "live", "adaptive", "physics", "samples"),
-    *("link", "compression", "engines", "day", "runs", "checksums"),
+    *("link", "compression", "engines", "day", "runs", "checksums", "sources"),
     *("validation", "sensitivity", "finding"),
 )
 DEFAULT_PARTS = ("kernels", "threads")
@@ -82,6 +82,7 @@ def bench(
     engines      each engine's time to solution and memory
     day          30 shots with --watch: the time to a first result, and what piles up
     runs         listing 1,000 runs, and finding them by mode and event
+    sources      each file format beside its library, and MDSplus beside a bare client
     validation   modes, events, bad channels and error bars, scored on hard shots
     sensitivity  how weak a mode or a crash can be, and still be found
     finding      the time to find the modes and events of a long, busy shot
