@@ -12,6 +12,7 @@ dependencies:
   - click>=8.2
   - crc32c>=2.7
   - cryptography>=47
+  - freeqdsk>=0.5.1
   - h5netcdf>=1.3
   - h5py>=3.12.1=nompi*
   - jinja2>=3.1

@@ -28,10 +28,9 @@ def positions(
     number = attributes.number
     harmonic = attributes.harmonic
     frequency_hz = (number("LoFreq") + FIRST_BAND_GHZ + BAND_STEP_GHZ * np.arange(COLUMNS)) * 1e9
-    current_a = abs(number("TFcurrent")) * 1e3  # The field may run either way.
-    field_times_radius = MU_0 * TF_TURNS * current_a / (2 * pi)
+    F = field_times_radius(number("TFcurrent"))
     with np.errstate(all="ignore"):
-        R = harmonic * ELECTRON_CHARGE_TO_MASS * field_times_radius / (2 * pi * frequency_hz)
+        R = harmonic * ELECTRON_CHARGE_TO_MASS * F / (2 * pi * frequency_hz)
     R[~is_plausible(R)] = np.nan
 
     z = np.full((ROWS, COLUMNS), np.nan)
@@ -41,6 +40,11 @@ def positions(
             magnification = _magnification(optics, R, number("LensFocus"), number("LensZoom"))
             z = np.outer(heights_mm / 1e3, magnification)
     return np.broadcast_to(R, z.shape), z
+
+
+def field_times_radius(current_ka: float) -> float:
+    """Return the vacuum field times R in T m, for a TF current in kA that may run either way."""
+    return MU_0 * TF_TURNS * abs(current_ka) * 1e3 / (2 * pi)
 
 
 def is_plausible(R: Any) -> Any:

@@ -24,7 +24,13 @@ CHUNK_SIZE = 10_000
 START_S = -CHUNK_SIZE / FS  # One chunk comes before the plasma, for the offsets.
 DEVICE = "GT"
 DEFAULT_SHOT = 22289
-OPTICS = {"TFcurrent": 18.0, "LoFreq": 94.0, "LensFocus": 500.0, "LensZoom": 200.0, "Mode": "X"}
+OPTICS: dict[str, Any] = {
+    "TFcurrent": 18.0,
+    "LoFreq": 94.0,
+    "LensFocus": 500.0,
+    "LensZoom": 200.0,
+    "Mode": "X",
+}
 TRUTH_ATTRIBUTE = "delta_simulation"
 
 # Each chunk's turbulence is filtered with this many of its neighbours' samples on either side.
@@ -75,7 +81,7 @@ class Physics:
 class Plasma:
     """A simulated plasma as an ECEI device sees it. Each chunk can be computed alone."""
 
-    def __init__(self, physics: Physics, seed: int) -> None:
+    def __init__(self, physics: Physics, seed: int, optics: Mapping[str, Any] = OPTICS) -> None:
         self.physics = physics
         self.seed = seed
         rng = np.random.default_rng([seed, 0])
@@ -84,7 +90,7 @@ class Plasma:
         self.level_v[channel_mask(physics.dead_channels)] = 0
         self.stuck = channel_mask(physics.stuck_channels)
 
-        z = positions(DEVICE, DEFAULT_SHOT, Attributes(OPTICS))[1][..., None]
+        z = positions(DEVICE, DEFAULT_SHOT, Attributes(optics))[1][..., None]
         column = np.arange(1, COLUMNS + 1)[:, None]
         envelope = physics.mode_amplitude * np.exp(-(((column - physics.mode_column) / 2.5) ** 2))
         self.mode = (envelope * np.exp(-1j * physics.mode_wavenumber_per_m * z)).astype("c8")
@@ -109,14 +115,14 @@ class Plasma:
         volts *= self.physics.noise_v
         volts += self.offset_v
         if index > 0:
-            volts += self.level_v * (1 + self._fluctuation(index))
+            volts += self.level_v * (1 + self.fluctuation(index))
         counts = np.rint(volts / VOLTS_PER_COUNT).clip(-32768, 32767).astype(np.int16)
         counts[self.stuck] = 32767
         return counts
 
-    def _fluctuation(self, index: int) -> NDArray[np.float32]:
+    def fluctuation(self, index: int) -> NDArray[np.float32]:
         """Return one chunk's relative temperature fluctuation, as (row, column, time)."""
-        t = START_S + (index * CHUNK_SIZE + np.arange(CHUNK_SIZE)) / FS
+        t = times_of(index)
         before, now, after = (
             np.random.default_rng([self.seed, 2, i]).standard_normal((COLUMNS, CHUNK_SIZE), "f4")
             for i in (index - 1, index, index + 1)
@@ -145,6 +151,11 @@ class Plasma:
         waves = zip((*physics.triad_hz, sum(physics.triad_hz)), (first, second, third), strict=True)
         total = sum(np.cos(2 * np.pi * hz * t + wander) for hz, wander in waves)
         return np.asarray(physics.triad_amplitude * total, np.float32)
+
+
+def times_of(index: int) -> NDArray[np.float64]:
+    """Return the times of a chunk's samples, in s."""
+    return START_S + (index * CHUNK_SIZE + np.arange(CHUNK_SIZE)) / FS
 
 
 def channel_mask(names: tuple[str, ...]) -> NDArray[np.bool_]:

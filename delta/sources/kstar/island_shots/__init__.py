@@ -1,0 +1,1 @@
+"""Simulated shots with a magnetic island, and their equilibrium, coils and D-alpha."""
