@@ -6,6 +6,7 @@ and every submodule is internal.
 - `open_run` opens stored results as a `Run`, and `plot` draws a view of one.
 - `list_runs` lists a store's runs, and finds those with a mode or an event.
 - `open_shot` opens a shot's file, or any other source, as a labelled array.
+- `open_equilibrium` reads the flux surfaces of a shot, as an `Equilibrium`.
 - `analyze` computes spectra, coherence and the other analyses of samples in memory.
 - `open_stream` returns a `Stream`, through which a running program sends its samples.
 - `output` declares an analysis of your own, which is a function of a `Chunk`.
@@ -24,7 +25,9 @@ if TYPE_CHECKING:
     from delta.analysis.plugins.declaration import output
     from delta.live.open_stream import open_stream
     from delta.live.stream import Stream
+    from delta.physics.equilibrium.series import Equilibrium
     from delta.results.analyze import analyze
+    from delta.results.open_equilibrium import open_equilibrium
     from delta.results.run import Run, open_run
     from delta.results.run_list import list_runs
     from delta.sources.open_shot import open_shot
@@ -33,11 +36,13 @@ if TYPE_CHECKING:
 __all__ = [
     "Chunk",
     "DeltaError",
+    "Equilibrium",
     "InputError",
     "Run",
     "Stream",
     "analyze",
     "list_runs",
+    "open_equilibrium",
     "open_run",
     "open_shot",
     "open_stream",
@@ -50,6 +55,8 @@ __all__ = [
 _LAZY_MODULES = {
     "analyze": "delta.results.analyze",
     "list_runs": "delta.results.run_list",
+    "open_equilibrium": "delta.results.open_equilibrium",
+    "Equilibrium": "delta.physics.equilibrium.series",
     "open_run": "delta.results.run",
     "open_shot": "delta.sources.open_shot",
     "open_stream": "delta.live.open_stream",

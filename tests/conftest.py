@@ -113,6 +113,16 @@ def shot_file(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def island_folder(tmp_path_factory):
+    """A folder with the files of a shot with a 2/1 island, and its three runs in `runs`."""
+    from tests.support.islands import store_island_shot
+
+    folder = tmp_path_factory.mktemp("island")
+    store_island_shot(folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
 def mongo_server(tmp_path_factory):
     """Start one MongoDB server for all tests."""
     with mongod.small_server(tmp_path_factory.mktemp("mongod")) as server:

@@ -4,7 +4,9 @@ An example runs in a working folder of its own, which holds:
 
 - `ECEI.022289.GT.h5`: 14 simulated chunks of 20 ms, from -0.02 to 0.26 s;
 - `runs/`: the complete run `example` of that shot, with the paper's four analyses of channel 1204
-  against each of the 192 channels.
+  against each of the 192 channels;
+- `g022290.000050` and `island/`: the equilibrium and the runs `ecei`, `mirnov` and `dalpha` of a
+  simulated shot with a 2/1 island.
 
 It starts with the names `delta`, `np` and `run`, which is that run. In its output, `...` stands for
 any text, and all white space counts as equal.
@@ -58,7 +60,7 @@ def all_examples():
 
 
 @pytest.fixture(scope="module")
-def example_folder(tmp_path_factory):
+def example_folder(tmp_path_factory, island_folder):
     folder = tmp_path_factory.mktemp("examples")
     simulate(folder / SHOT_FILE, 14)
     source = {"kind": "kstar_ecei", "path": folder / SHOT_FILE}
@@ -66,6 +68,8 @@ def example_folder(tmp_path_factory):
     stored_run(folder, source, "example", analysis=analysis).close()
     derive_documents(store_at(folder / "runs"), "example", should_detect=True)
     (folder / "config.json").unlink()
+    shutil.copytree(island_folder / "runs", folder / "island")
+    shutil.copy(island_folder / "g022290.000050", folder)
     return folder
 
 

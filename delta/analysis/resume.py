@@ -201,12 +201,16 @@ def _first_difference(key: str, old: Any, new: Any) -> str | None:
     return next(filter(None, (_first_difference(*each) for each in inner)), None)
 
 
-def find_run_for_shot(store: Store, header: Header) -> tuple[str, Record | None]:
+def find_run_for_shot(
+    store: Store, header: Header, diagnostic: str | None = None
+) -> tuple[str, Record | None]:
     """Return the id and the record of the run that holds this stream, or a free id and None.
 
-    The ids that are tried are the shot number, and then that number with -2, -3 and so on.
+    The ids that are tried are the shot number, and then that number with -2, -3 and so on. The name
+    of a further `diagnostic` follows the number.
     """
     stem = "live" if header.shot is None else str(header.shot)
+    stem += f"-{diagnostic}" if diagnostic else ""
     run_ids = store.run_ids()
     for run_id in chain([stem], (f"{stem}-{number}" for number in count(2))):
         if not store.has(run_id):

@@ -13,6 +13,7 @@ from delta.bench.run_list import list_many_runs
 from delta.bench.samples import between_shots
 from delta.bench.sources import time_sources
 from delta.bench.table import Table
+from delta.bench.validation.islands import validate_islands
 from delta.bench.validation.parts import scan_amplitudes, validate
 from delta.bench.validation.timing import time_finding
 from delta.runtime.files import require_writable_folder
@@ -34,7 +35,7 @@ SHOT_PARTS = {
     "runs": list_many_runs,
     "sources": time_sources,
 }
-FAMILY_PARTS = {"validation": validate, "sensitivity": scan_amplitudes}
+FAMILY_PARTS = {"validation": validate, "sensitivity": scan_amplitudes, "islands": validate_islands}
 
 
 def run_parts(

@@ -7,10 +7,13 @@ import numpy as np
 
 from delta.analysis.resume import find_run_to_resume, require_same_source, wait_until_free
 from delta.analysis.shot_plan import ShotPlan, check_config, plan_shot
+from delta.chain.diagnostics import files_of, of_diagnostic
 from delta.config.hop_settings import HopSettings
 from delta.config.hops import Hop, hops
+from delta.config.loading import ConfigFile
 from delta.config.senders import sender_configs
 from delta.config.settings import Config
+from delta.errors import DeltaError
 from delta.model.formatting import format_bytes
 from delta.model.messages import Header
 from delta.model.output import Output
@@ -64,7 +67,8 @@ def check_chain(config: Config, run_id: str | None, stop: Stop) -> list[Row]:
     else:
         results += f" into {store}, which has {format_bytes(free)} free"
     kept = _describe_samples(header, samples, record)
-    return [*_describe_plan(shot_plan), *hop_rows, ("samples", kept), ("results", results)]
+    rows = [*_describe_plan(shot_plan), *_check_equilibrium(config, header), *hop_rows]
+    return [*rows, ("samples", kept), ("results", results)]
 
 
 def check_live_chain(config: Config, stop: Stop) -> list[Row]:
@@ -82,6 +86,31 @@ def check_live_chain(config: Config, stop: Stop) -> list[Row]:
         ("samples", "kept" if config.storage.keeps_samples else "not kept"),
         ("results", f"into {store}"),
     ]
+
+
+def check_diagnostics(file: ConfigFile, config: Config, stop: Stop) -> list[Row]:
+    """Check each of a config's further `diagnostics`, and return the rows about its source."""
+    rows = []
+    for name, other in files_of(file, config).items():
+        try:
+            own = check_chain(other.load(), None, stop)
+        except DeltaError as error:
+            raise of_diagnostic(name, error) from None
+        rows += [(name, text) for label, text in own if label in ("source", "read as", "remark")]
+    return rows
+
+
+def _check_equilibrium(config: Config, header: Header) -> list[Row]:
+    """Return a row about the config's equilibrium. It may come later, so nothing is refused."""
+    if not config.equilibrium:
+        return []
+    from delta.physics.equilibrium.series import describe
+    from delta.results.open_equilibrium import read_equilibrium
+
+    try:
+        return [("equilibrium", describe(read_equilibrium(config.equilibrium, header.shot)))]
+    except DeltaError as error:
+        return [("equilibrium", f"none so far, since {error}")]
 
 
 def require_dataman(stop: Stop) -> None:

@@ -3,12 +3,14 @@
 import json
 import logging
 import shutil
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from delta.chain.check import check_chain
+from delta.chain.diagnostics import files_of, of_diagnostic, run_side_by_side
 from delta.chain.ports import free_port
 from delta.chain.repair import repair_if_source_is_gone
 from delta.chain.supervisor import supervise
@@ -16,6 +18,7 @@ from delta.config.hops import Hop, chain_roles, hops
 from delta.config.loading import ConfigFile
 from delta.config.senders import sender_configs
 from delta.config.settings import Config
+from delta.errors import DeltaError
 from delta.runtime.child_processes import python_module
 from delta.runtime.files import locked, make_folder, remove_if_empty, require_writable_folder
 from delta.runtime.machine import find_program, workers_that_fit
@@ -59,13 +62,43 @@ def run_chain(
         return run_id
     check_chain(config, run_id, stop)
     run_id = run_id or new_run_id(config.shot)
-    _run_roles(file, config, run_id, ranks, pacing, stop)
+    others: dict[str, Callable[[Stop], None]] = {}
+    for name, other in files_of(file, config).items():
+        try:
+            theirs = other.load()
+            check_chain(theirs, f"{run_id}-{name}", stop)
+        except DeltaError as error:
+            raise of_diagnostic(name, error) from None
+        others[name] = partial(_run_diagnostic, other, theirs, f"{run_id}-{name}", pacing)
+    main = partial(_run_roles, file, config, run_id, ranks, pacing)
+    run_side_by_side(main, others, stop, is_endless=False)
     return run_id
 
 
 def watch_chain(file: ConfigFile, stop: Stop, *, ranks: int | None, pacing: Sequence[str]) -> None:
     """Run the roles with `--watch`, until a signal comes or a role fails. See `run_chain`."""
-    _run_roles(file, replace(file, shot=ANY_SHOT).load(), None, ranks, pacing, stop)
+    config = replace(file, shot=ANY_SHOT).load()
+    others: dict[str, Callable[[Stop], None]] = {
+        name: partial(_run_diagnostic, other, replace(other, shot=ANY_SHOT).load(), None, pacing)
+        for name, other in files_of(file, config).items()
+    }
+    main = partial(_run_roles, file, config, None, ranks, pacing)
+    run_side_by_side(main, others, stop, is_endless=True)
+
+
+def _run_diagnostic(
+    file: ConfigFile, config: Config, run_id: str | None, pacing: Sequence[str], stop: Stop
+) -> None:
+    """Run a further diagnostic's roles, with one worker, and with its name before their lines."""
+    with role_commands(file, config, run_id, ranks=2) as commands:
+        commands["generator"].extend(pacing)
+        supervise(
+            commands,
+            stop,
+            lambda _done, _total: None,
+            lambda line: print_line(f"{config.diagnostic}: {line}"),
+            is_endless=run_id is None,
+        )
 
 
 def _run_roles(
@@ -115,8 +148,9 @@ def role_commands(
 
 def _hops_by_key(config: Config) -> dict[str, Hop]:
     """Return the hops of all senders, each under the dotted key of its section in the config."""
+    prefix = f"diagnostics.{config.diagnostic}." if config.diagnostic else ""
     return {
-        f"senders.{hop.sender}.{hop.key}" if hop.sender else hop.key: hop
+        f"senders.{hop.sender}.{hop.key}" if hop.sender else prefix + hop.key: hop
         for sender_config in sender_configs(config)
         for hop in hops(sender_config)
     }

@@ -206,7 +206,7 @@ def _wait_for_roles(
             readable = never_stopped.wait(*pollables, seconds=POLL_INTERVAL_S if running else 0)
             for child in children:
                 child.read(readable, report, show)
-            if not stop.reason and time.monotonic() < signal_at:
+            if not stop.cause and time.monotonic() < signal_at:
                 for child in children:
                     if child.has_ended and not set(child.pollables) & set(readable):
                         child.restart_if_crashed()
@@ -215,7 +215,7 @@ def _wait_for_roles(
                 return
 
             now = time.monotonic()
-            if stop.reason:
+            if stop.cause:
                 signal_at = min(signal_at, now)
             elif _has_broken_hop(children) or (is_endless and running != children):
                 signal_at = min(signal_at, now + SIGNAL_AFTER_S)
@@ -256,5 +256,5 @@ def _hops(children: list[RoleProcess]) -> Iterator[tuple[RoleProcess, RoleProces
 
 def _signal_for(stop: Stop) -> signal.Signals:
     """Return SIGINT if Ctrl-C was the reason to stop, and otherwise SIGTERM."""
-    is_ctrl_c = isinstance(stop.reason, StoppedError) and stop.reason.by == signal.SIGINT
+    is_ctrl_c = isinstance(stop.cause, StoppedError) and stop.cause.by == signal.SIGINT
     return signal.SIGINT if is_ctrl_c else signal.SIGTERM

@@ -2,7 +2,19 @@
 
 import click
 
-from delta.cli import bench, configs, doctor, export, local, reanalyze, results, roles, tune, views
+from delta.cli import (
+    attach,
+    bench,
+    configs,
+    doctor,
+    export,
+    local,
+    reanalyze,
+    results,
+    roles,
+    tune,
+    views,
+)
 from delta.model.version import __version__
 
 
@@ -16,7 +28,19 @@ def main() -> None:
 
 
 # Every command in these modules becomes a subcommand.
-for _module in (bench, configs, doctor, export, local, reanalyze, results, roles, tune, views):
+for _module in (
+    attach,
+    bench,
+    configs,
+    doctor,
+    export,
+    local,
+    reanalyze,
+    results,
+    roles,
+    tune,
+    views,
+):
     for _member in vars(_module).values():
         if isinstance(_member, click.Command):
             main.add_command(_member)

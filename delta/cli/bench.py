@@ -11,7 +11,7 @@ PARTS = (
     *("kernels", "threads", "shapes", "steps", "bicoherence"),
     *("chain", "ranks", "stores", "scale", "live", "adaptive", "physics", "samples"),
     *("link", "compression", "engines", "day", "runs", "checksums", "sources"),
-    *("validation", "sensitivity", "finding"),
+    *("validation", "sensitivity", "islands", "finding"),
 )
 DEFAULT_PARTS = ("kernels", "threads")
 
@@ -85,6 +85,7 @@ def bench(
     sources      each file format beside its library, and MDSplus beside a bare client
     validation   modes, events, bad channels and error bars, scored on hard shots
     sensitivity  how weak a mode or a crash can be, and still be found
+    islands      the fitted m and n of simulated islands
     finding      the time to find the modes and events of a long, busy shot
     all          all of these, which takes 30 to 80 minutes on two cores
     """

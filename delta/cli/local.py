@@ -1,5 +1,6 @@
 """The commands that work on this machine alone: `run`, `demo`, `simulate` and `check`."""
 
+import json
 from pathlib import Path
 
 import click
@@ -15,6 +16,7 @@ from delta.cli.common import (
     watch_option,
 )
 from delta.config.loading import ConfigFile
+from delta.errors import InputError
 from delta.model.formatting import format_bytes
 from delta.runtime.progress import progress
 from delta.runtime.stop import stop_on_signals
@@ -59,7 +61,7 @@ def run(
     "--out", type=Path, default="delta-demo", show_default=True, metavar="DIR", help="The store."
 )
 def demo(out: Path) -> None:
-    """Simulate a shot, run it through the chain, and find its mode."""
+    """Simulate two shots, run them through the chain, and find their modes."""
     with stop_on_signals() as stop:
         from delta.chain.demo import run_demo
 
@@ -80,11 +82,50 @@ def demo(out: Path) -> None:
 @click.option(
     "--hard", is_flag=True, help="Let the seed also draw the modes, crashes and broken channels."
 )
-def simulate(file: Path, chunks: int, shot: int | None, seed: int, hard: bool) -> None:
+@click.option(
+    "--island",
+    metavar="M/N",
+    help="Plant this island instead, and also write its equilibrium, coils and D-alpha. With "
+    "--hard, the seed draws its size, the plasma's shape, the view and the coils.",
+)
+def simulate(
+    file: Path, chunks: int, shot: int | None, seed: int, hard: bool, island: str | None
+) -> None:
     """Write a KSTAR-layout file with known physics."""
-    planted = (_simulate_hard if hard else _simulate_plain)(file, chunks, shot, seed)
+    if island is None:
+        planted = (_simulate_hard if hard else _simulate_plain)(file, chunks, shot, seed)
+    else:
+        planted = _simulate_island(file, chunks, shot, seed, island, is_drawn=hard)
     size = format_bytes(file.stat().st_size)
     print_table([("file", f"{file}: {chunks} chunks, {size}"), *planted])
+
+
+def _simulate_island(
+    file: Path, chunks: int, shot: int | None, seed: int, numbers: str, *, is_drawn: bool
+) -> list[tuple[str, str]]:
+    """Write the files of a shot with an island, and return the rows that describe it."""
+    from delta.sources.kstar.island_shots.files import write_island_shot
+    from delta.sources.kstar.island_shots.signals import coil_angles
+    from delta.sources.kstar.island_shots.surfaces import midplane_R
+    from delta.sources.kstar.island_shots.truth import Island, draw_island
+
+    try:
+        m, n = map(int, numbers.split("/"))
+    except ValueError:
+        raise InputError(f"--island cannot be {numbers!r}: write it as in 2/1") from None
+    island = draw_island(m, n, seed) if is_drawn else Island(m, n)
+    with stop_on_signals() as stop, progress("simulated") as report:
+        files = write_island_shot(
+            file, chunks, island, shot=shot, seed=seed, report=stop.checking(report)
+        )
+    R = midplane_R(island, island.radius)
+    return [
+        ("island", f"{m}/{n} at {island.frequency_hz / 1e3:.3g} kHz and R = {R:.3f} m"),
+        ("equilibrium", str(files.equilibrium)),
+        ("coils", str(files.mirnov)),
+        ("their phi", json.dumps(coil_angles(island))),
+        ("D-alpha", str(files.dalpha)),
+    ]
 
 
 def _simulate_hard(file: Path, chunks: int, shot: int | None, seed: int) -> list[tuple[str, str]]:
@@ -126,8 +167,9 @@ def _simulate_plain(file: Path, chunks: int, shot: int | None, seed: int) -> lis
 def check(file: ConfigFile) -> None:
     """Validate a config, and say what a run would store."""
     with stop_on_signals() as stop:
-        from delta.chain.check import check_chain, check_live_chain
+        from delta.chain.check import check_chain, check_diagnostics, check_live_chain
 
         config = file.load()
         is_live = config.source.is_live
-        print_table(check_live_chain(config, stop) if is_live else check_chain(config, None, stop))
+        rows = check_live_chain(config, stop) if is_live else check_chain(config, None, stop)
+        print_table(rows + check_diagnostics(file, config, stop))

@@ -119,6 +119,7 @@ def report(where: str, run: str | None, out: Path, **options: Any) -> None:
 @click.option("--every", type=click.IntRange(1), metavar="N", help="Samples to a frame.")
 @click.option("--fill", is_flag=True, help="Fill in the movie's bad channels.")
 @click.option("--overlay", is_flag=True, help="Draw the tracks of the modes, or the events.")
+@click.option("--psi-n", is_flag=True, help="Draw a map as a profile against psi_n.")
 @click.option("--nfft", type=int, metavar="N", help="Samples in a segment; by default, what suits.")
 @preprocess_option
 @click.option(
@@ -144,6 +145,7 @@ def plot(
     \b
     A view is the name of one of the run's analyses, or:
       spectrogram, traces, window_traces, modes, fates, bad_channels, movie, result
+      mode_structure, n_spectrogram, other_runs
       maps: power_map, coherence_map, velocity_map,
             coherence_image, phase_image, correlation_image
       pair: pair_power, pair_coherence, pair_phase, pair_correlation

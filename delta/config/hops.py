@@ -103,7 +103,7 @@ def stream_name_prefix(config: Config) -> str:
     """Return the first part of the names of a stream's files and spools."""
     source_stem = Path(config.source.path).stem or "live"
     stem = source_stem if config.shot is None else f"shot-{config.shot}"
-    return f"{stem}.{config.sender}" if config.sender else stem
+    return ".".join(filter(None, [stem, config.diagnostic, config.sender]))
 
 
 def chain_roles(config: Config) -> list[str]:

@@ -15,6 +15,7 @@ import msgspec
 from msgspec.structs import replace
 
 from delta.config import senders
+from delta.config.diagnostics import choose_diagnostic
 from delta.config.documents import Document, apply_override, check_size_limits, read_document
 from delta.config.hops import hops
 from delta.config.legacy.loading import (
@@ -130,7 +131,7 @@ def config_from(document: Document, folder: Path, *, may_be_live: bool = False) 
     Relative paths start at `folder`. With `may_be_live`, a source without a path is a live one.
     """
     check_size_limits(document)
-    document = _normalise(document)
+    document = _normalise(choose_diagnostic(_normalise(document)))
     senders.expand_senders(document)
     if may_be_live:
         for parent in _source_parents(document):

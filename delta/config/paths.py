@@ -62,6 +62,10 @@ def with_absolute_paths(config: Config, folder: Path) -> Config:
 
     storage = config.storage
     frames = config.frames
+    equilibrium = config.equilibrium
+    if equilibrium and isinstance(equilibrium, str | list):
+        patterns = [equilibrium] if isinstance(equilibrium, str) else equilibrium
+        equilibrium = [absolute("equilibrium", pattern) for pattern in patterns]
     if storage.path is not None or storage.spec.default_path:
         folder_name = storage.path or storage.spec.default_path or "runs"
         storage = replace(storage, path=absolute("storage.path", folder_name))
@@ -74,6 +78,8 @@ def with_absolute_paths(config: Config, folder: Path) -> Config:
         },
         spool=replace(config.spool, path=absolute("spool.path", config.spool.path)),
         storage=storage,
+        equilibrium=equilibrium,
+        te_profile=config.te_profile and absolute("te_profile", config.te_profile),
         frames=frames and replace(frames, path=absolute("frames.path", frames.path)),
         import_path=absolute("import_path", config.import_path),
     )

@@ -56,13 +56,13 @@ def expand_senders(document: Document) -> None:
         if not SENDER_NAME.fullmatch(name):
             raise InputError(f"senders has {name!r:.40}: use up to 32 letters, digits and '_'")
         if isinstance(sender, dict):
-            senders[name] = sender | _merge_sections(document, sender, name, number)
+            senders[name] = sender | merge_sections(document, sender, name, number)
     first = next(iter(senders.values()))
     if isinstance(first, dict):  # The processor takes the common keys from the top level.
         document["source"] = first["source"]
 
 
-def _merge_sections(shared: Document, sender: Document, name: str, number: int) -> Document:
+def merge_sections(shared: Document, sender: Document, name: str, number: int) -> Document:
     """Return a sender's `source`, `transport` and `relay`, merged with the shared ones."""
     for key in COMMON_KEYS:
         if isinstance(sender.get("source"), dict) and key in sender["source"]:
@@ -131,4 +131,7 @@ def sender_number(config: Config) -> int:
 
 def default_port(config: Config, key: str) -> int:
     """Return the chosen sender's default port for the hop `key`, "transport" or "relay"."""
-    return FIRST_PORTS[key] + sender_number(config) * PORTS_PER_SENDER
+    number = sender_number(config)
+    if config.diagnostic:
+        number = MAX_SENDERS + list(config.diagnostics).index(config.diagnostic)
+    return FIRST_PORTS[key] + number * PORTS_PER_SENDER

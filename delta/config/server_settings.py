@@ -61,12 +61,18 @@ def node_path(name: str) -> str:
     return ("\\TOP" if name[0] in ".:" else "\\TOP:") + name.upper()
 
 
+def require_tree(tree: str) -> None:
+    """Raise ValueError unless this is the name of a tree."""
+    if not _TREE.fullmatch(tree):
+        raise ValueError(f"tree {tree!r} is not a tree's name: write one such as KSTAR")
+
+
 def require_signals(
     diagnostic: Diagnostic | None, device: str | None, tree: str | None, nodes: Sequence[str]
 ) -> None:
     """Raise ValueError unless the keys name either a diagnostic's device or a tree's nodes."""
-    if tree is not None and not _TREE.fullmatch(tree):
-        raise ValueError(f"tree {tree!r} is not a tree's name: write one such as KSTAR")
+    if tree is not None:
+        require_tree(tree)
     if diagnostic and nodes:
         raise ValueError("nodes conflicts with diagnostic: choose its channels with channels")
     if diagnostic == "kstar_ecei" and not _KSTAR_DEVICE.fullmatch(device or ""):

@@ -1,10 +1,11 @@
 """The config file as frozen structs. Whatever can be checked without data is checked here."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta, field
 
 from delta.config.analyses import AnalysisSettings
+from delta.config.equilibrium import EquilibriumSource
 from delta.config.hop_settings import HopSettings
 from delta.config.placement import PlacementSettings
 from delta.config.section import Seconds, Section
@@ -24,6 +25,7 @@ MAX_ANALYSES = 256
 DEFAULT_TASK_TIMEOUT_S = 1800.0
 MAX_STEPS = 32
 MAX_SENDERS = 64
+MAX_DIAGNOSTICS = 8
 
 
 class SenderSettings(Section, frozen=True, kw_only=True):
@@ -115,6 +117,11 @@ class Config(Section, frozen=True, kw_only=True):
     relay: HopSettings | None = None
     senders: dict[str, SenderSettings] = {}
     sender: str | None = None  # This names the entry of `senders` that this role serves.
+    diagnostics: dict[str, dict[str, Any]] = {}  # Each is checked as a config of its own.
+    diagnostic: str | None = None  # This names the entry of `diagnostics` that this config is for.
+    equilibrium: EquilibriumSource | None = None
+    correct_positions: bool = False
+    te_profile: str | None = None
     spool: SpoolSettings = SpoolSettings()
     preprocess: list[StepSettings] = []
     stft: StftSettings = StftSettings()
@@ -133,6 +140,10 @@ class Config(Section, frozen=True, kw_only=True):
     def __post_init__(self) -> None:
         size = self.source.chunk_size
         self.stft.require_two_segments(size, f"source.chunk_size {size}")
+        if self.correct_positions and not self.equilibrium:
+            raise ValueError("correct_positions needs an equilibrium: add that key")
+        if self.te_profile and not self.correct_positions:
+            raise ValueError("te_profile is for correcting positions: add correct_positions: true")
         if len(self.preprocess) > MAX_STEPS:
             raise ValueError(f"preprocess lists over {MAX_STEPS} steps: remove some")
         if len(self.analysis) > MAX_ANALYSES:

@@ -17,11 +17,12 @@ SCREENING_KEYS = ("bad_channels", "mask_bad", "normalise")
 # These keys apply to any samples, whatever holds them, and so also to those of a stored run.
 SELECTING_KEYS = (
     *("chunk_size", "channels", "time_s", "max_chunks", "positions", "reference_window_s"),
+    "phi",
 )
 # Format 1 lacks these keys. A header has them only if they are set, so that a stream keeps the
 # settings, and its spool the name, that it had then.
 SIGNAL_KEYS = ("server", "diagnostic", "device", "tree", "nodes", "follow")
-LATER_KEYS = ("time", "time_unit", "length_unit", *SIGNAL_KEYS)
+LATER_KEYS = ("time", "time_unit", "length_unit", "phi", *SIGNAL_KEYS)
 # These keys say how a server is reached, and have no bearing on the samples.
 CONNECTION_KEYS = ("connections", "timeout_s", "redial_s", "idle_s")
 SERVER_KEYS = (*SIGNAL_KEYS, *CONNECTION_KEYS)
@@ -49,6 +50,7 @@ class SourceSettings(Section, frozen=True, kw_only=True):
     time_unit: str | None = None
     length_unit: str | None = None
     positions: str | dict[str, tuple[float, float]] | None = None  # A file, or (R, z) by channel.
+    phi: dict[str, Annotated[float, msgspec.Meta(ge=-720, le=720)]] = {}  # Degrees, by channel.
     attributes: dict[str, Any] = {}
     options: dict[str, Any] = {}
     server: str | None = None

@@ -1,7 +1,7 @@
 """A diagnostic's channels, and how users pick channels and pairs by name."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Literal
 
@@ -25,7 +25,7 @@ Indices = NDArray[np.int32]
 class Channel(Struct, frozen=True, omit_defaults=True):
     """One channel: its name, its place in the diagnostic's grid, and its position if known.
 
-    `R` is the major radius and `z` the height, both in m.
+    `R` is the major radius and `z` the height, both in m. `phi` is the toroidal angle in degrees.
     """
 
     name: str
@@ -33,6 +33,7 @@ class Channel(Struct, frozen=True, omit_defaults=True):
     column: int = 0
     R: float | None = None
     z: float | None = None
+    phi: float | None = None
 
 
 class Channels(Struct, frozen=True, dict=True):
@@ -74,6 +75,19 @@ class Channels(Struct, frozen=True, dict=True):
     def names(self) -> list[str]:
         """The names of the streamed channels."""
         return [channel.name for channel in self.streamed]
+
+    @property
+    def phi(self) -> NDArray[np.float64]:
+        """The streamed channels' toroidal angles in degrees, with NaN for unknown ones."""
+        return np.array([channel.phi for channel in self.streamed], float)
+
+    def with_changes(self, changes: Mapping[str, Mapping[str, float]]) -> "Channels":
+        """Return the channels with new values of some fields, given by the channels' names."""
+        streamed, omitted = (
+            [replace(channel, **changes.get(channel.name, {})) for channel in part]
+            for part in (self.streamed, self.omitted)
+        )
+        return Channels(streamed, omitted, self.prefixes)
 
     @cached_property
     def name_set(self) -> frozenset[str]:

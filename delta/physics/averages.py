@@ -193,12 +193,17 @@ class Average:
         with np.errstate(invalid="ignore", divide="ignore"):
             return np.asarray(self.correlation / deviations[:, None])
 
-    def to_dataset(self, unit: str) -> xr.Dataset:
-        """Return the spectra and all that follows from them, for signals that are in `unit`."""
+    def to_dataset(self, unit: str, ref_unit: str | None = None) -> xr.Dataset:
+        """Return the spectra and all that follows from them, for signals that are in `unit`.
+
+        `ref_unit` is that of a reference from outside the run, which has no position either.
+        """
         dims = ("pair", "frequency")
-        density = {"units": DENSITY.format(unit)}
+        product = f"({unit})^2" if ref_unit is None else f"({ref_unit})({unit})"
+        density = {"units": f"{product}/Hz"}
         names = np.array(self.channels.names)
-        R, z = (self.channels.positions[:, self.ref] + self.channels.positions[:, self.cmp]) / 2
+        first = self.ref if ref_unit is None else self.cmp
+        R, z = (self.channels.positions[:, first] + self.channels.positions[:, self.cmp]) / 2
         return xr.Dataset(
             {
                 "cross_spectrum": (dims, self.S, density),
@@ -206,9 +211,9 @@ class Average:
                 "coherence": (dims, self.coherence, {"units": "1"}),
                 "cross_phase": (dims, self.phase, {"units": "rad"}),
                 "phase_error": (dims, self.phase_error, {"units": "rad"}),
-                "cross_correlation": (("pair", "lag"), self.correlation, {"units": f"({unit})^2"}),
-                "ref_power": (dims, self.Sxx, density),
-                "cmp_power": (dims, self.Syy, density),
+                "cross_correlation": (("pair", "lag"), self.correlation, {"units": product}),
+                "ref_power": (dims, self.Sxx, {"units": DENSITY.format(ref_unit or unit)}),
+                "cmp_power": (dims, self.Syy, {"units": DENSITY.format(unit)}),
             },
             {
                 "frequency": ("frequency", self.frequency, {"units": "Hz"}),

@@ -30,6 +30,10 @@ def modes_dataset(
         "amplitude": found.unit,
         "prominence": "dB",
     }
+    if found.has_surfaces:
+        units |= {"psi_n": "1", "q": "1", "m": "1", "m_error": "1", "inversion_R": "m"}
+    if any(mode.n is not None for mode in found.modes):
+        units["n"] = "1"
     R, z = channels.positions[:, [channels.names.index(mode.channel) for mode in modes]]
     return xr.Dataset(
         {

@@ -39,7 +39,7 @@ class Track(Struct, frozen=True):
     amplitude: list[float]
 
 
-class Mode(Struct, frozen=True):
+class Mode(Struct, frozen=True, omit_defaults=True):
     """One row of `Run.modes`, which describes the fields, with its track."""
 
     label: Label
@@ -55,6 +55,12 @@ class Mode(Struct, frozen=True):
     channel: str
     clearest: str
     track: Track
+    psi_n: float | None = None
+    q: float | None = None
+    m: float | None = None
+    m_error: float | None = None
+    inversion_R: float | None = None
+    n: int | None = None  # This comes from a run of coils, and is not stored.
 
     def range_hz(self, time_s: Interval | None) -> Interval | None:
         """Return the range of frequencies within a window, or None if the mode is not there."""
@@ -82,12 +88,15 @@ class ModeList(Struct, frozen=True):
         Whether the samples were searched, or only the summary.
     remarks
         What limited the search, for the user to be warned of.
+    has_surfaces
+        Whether the run had an equilibrium, in which the modes have been placed.
     """
 
     modes: list[Mode]
     unit: str
     source: Literal["samples", "summary"]
     remarks: list[str] = []
+    has_surfaces: bool = False
 
 
 def select_modes(found: ModeList, time_s: Interval | None, band_hz: Interval | None) -> list[int]:

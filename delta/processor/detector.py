@@ -10,6 +10,7 @@ from typing import Self
 
 from delta.config.settings import Config
 from delta.errors import DeltaError, InputError, MachineError, StoppedError, StoreError, describe
+from delta.processor.equilibrium import attach_configured
 from delta.results.derive import derive_documents
 from delta.results.parallel import stopped_by
 from delta.runtime.stop import Stop, WakeEvent
@@ -96,6 +97,7 @@ class Detector:
 def _search(config: Config, run_id: str, stop: Stop, outcome: Future[str | None]) -> None:
     try:
         with closing(store_for(config.storage)) as store, stopped_by(stop):
+            attach_configured(config, store, run_id)
             found = derive_documents(store, run_id, should_detect=config.processor.detect)
     except Exception as error:  # noqa: BLE001  (The waiting thread reports it.)
         outcome.set_exception(error)

@@ -18,6 +18,7 @@ from delta.errors import DeltaError, StoppedError
 from delta.model.messages import Header
 from delta.processor.damage_poller import DamagedRun, DamagePoller
 from delta.processor.detector import Detector
+from delta.processor.equilibrium import EquilibriumPoller
 from delta.processor.role import analyse_stream, open_input, repair_run
 from delta.processor.run_setup import with_default_shot
 from delta.processor.worker_pools import WorkerPools, start_worker_pools
@@ -56,7 +57,7 @@ def watch_processor(file: ConfigFile, finish: RunCallback, stop: Stop) -> None:
             ):
                 workers.require_device(config)
                 header = with_default_shot(receiver.connect(), config)
-                run_id, record = find_run_for_shot(store, header)
+                run_id, record = find_run_for_shot(store, header, config.diagnostic)
                 if record:
                     config = copy_result_settings(record.settings, config)
                 else:
@@ -75,9 +76,11 @@ def watch_processor(file: ConfigFile, finish: RunCallback, stop: Stop) -> None:
         damaged = DamagePoller(configs, detector, stop)
 
         def poll() -> list[PendingShot]:
+            equilibria.poll()
             return list(upstream.poll()) or list(damaged.poll())
 
-        WatchLoop(configs, _input_hops, stop).serve(poll, analyse)
+        with closing(EquilibriumPoller(configs, detector.search)) as equilibria:
+            WatchLoop(configs, _input_hops, stop).serve(poll, analyse)
 
 
 def _repair(

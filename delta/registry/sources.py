@@ -97,7 +97,7 @@ SOURCE_KINDS = {
         refused_keys=(
             "path", "channels", "time_s", "max_chunks", "offset_window_s", "fs", "dataset", "axes",
             "positions", "attributes", "options", "reference_window_s", "time", "time_unit",
-            "length_unit",
+            "length_unit", "phi",
         ),
         needs_path=False,
     ),

@@ -14,6 +14,7 @@ from delta.model.chunkset import ChunkSet
 from delta.model.formatting import format_count, join_words
 from delta.physics.events.event_list import Event, EventList
 from delta.physics.mode_groups import find_precursors, group_repeats, is_sweeping
+from delta.physics.mode_names import name_of_numbers
 from delta.physics.modes import Mode, ModeList
 from delta.physics.ridge_search import MIN_POWER_GAIN
 from delta.results.bad_channels import Fault, chunks_without_plasma, find_faults, spans_of
@@ -166,6 +167,12 @@ class _Writer:
     def _mode_group(self, group: list[Mode]) -> str:
         mode = group[0]
         where = self._place(mode.channel)
+        if mode.q is not None:
+            R = mode.inversion_R
+            where = f"{where if R is None else f'inverting at R = {R:.2f} m'} on q = {mode.q:.1f}"
+        a_mode = "a mode"
+        if numbers := name_of_numbers(mode.m, mode.m_error, mode.n):
+            a_mode = f"{'an' if numbers.startswith(('m', 'n', '8', '11/')) else 'a'} {numbers} mode"
         if len(group) > 1:
             when = self._span(min(each.start for each in group), max(each.end for each in group))
             return f"{len(group)} bursts at {_typical_frequency(group)} {when}, strongest {where}"
@@ -175,11 +182,11 @@ class _Writer:
             before = _khz(mode.frequency)
             start, end = self._time(mode.start), self._time(mode.locked_at)
             locking = f"which slowed and locked at {end} s"
-            return f"a mode at {before} kHz from {start} s, {where}, {locking}"
+            return f"{a_mode} at {before} kHz from {start} s, {where}, {locking}"
         if is_sweeping(mode):
             sweep = f"from {_khz(frequencies[0])} to {_khz(frequencies[-1])} kHz"
-            return f"a mode that swept {sweep} {when}, {where}"
-        return f"a mode at {_khz(mode.frequency)} kHz {when}, {where}"
+            return f"{a_mode} that swept {sweep} {when}, {where}"
+        return f"{a_mode} at {_khz(mode.frequency)} kHz {when}, {where}"
 
     def _event_group(self, kind: str) -> str:
         """Return a sentence, without its full stop, on all events of a kind, or "" for none."""

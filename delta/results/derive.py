@@ -24,7 +24,7 @@ from delta.storage.overview import Basis, Found, Overview
 
 
 def derive_documents(store: Store, run_id: str, *, should_detect: bool) -> str | None:
-    """Bring the documents of a run that has ended up to date. Only a processor may call this.
+    """Bring the documents of a run that has ended up to date. No reader may call this.
 
     Return what was found, in words, or None if no search was made. Nothing is written to a run of
     format 1, which must stay as its release wrote it.

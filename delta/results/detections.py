@@ -40,7 +40,10 @@ class ModesAndEvents(NamedTuple):
 
 def basis_of(snapshot: RunSnapshot) -> Basis:
     """Return what a search of this snapshot would rest on."""
-    return Basis(METHOD, ledger_checksum(snapshot.record, snapshot.entries.values()))
+    ledger = ledger_checksum(snapshot.record, snapshot.entries.values())
+    return Basis(
+        METHOD, f"{ledger} {snapshot.attachment.identity}" if snapshot.attachment else ledger
+    )
 
 
 def read_stored(snapshot: RunSnapshot) -> ModesAndEvents | None:

@@ -6,8 +6,12 @@ from itertools import chain
 from typing import TYPE_CHECKING
 
 import numpy as np
+from msgspec.structs import replace
 
+from delta.config.server_settings import DIIID_DEVICES
 from delta.errors import InputError, suggest
+from delta.physics.equilibrium.series import surfaces_at
+from delta.physics.events.by_flux import by_flux, machine_of
 from delta.physics.events.classification import Classified, Machine, classify
 from delta.physics.events.crashes import CONTEXT, MIN_FALL_SIGMAS, STEP_S, Crash, find_crashes
 from delta.physics.events.event_list import KINDS, Event, EventList
@@ -42,7 +46,11 @@ def find_events(snapshot: RunSnapshot) -> EventList:
     bursts = find_burst_events(snapshot, reader)
     bursts = [each for each in bursts if not np.any(np.abs(times - each.time) < SAME_CRASH_S)]
     events = sorted(falls + bursts, key=lambda event: event.time)
-    return EventList(events, reader.screen.unit, "samples" if snapshot.has_samples else "summary")
+    source = "samples" if snapshot.has_samples else "summary"
+    if snapshot.attachment is None:
+        return EventList(events, reader.screen.unit, source)
+    placed = [_with_surface(event, snapshot) for event in events]
+    return EventList(placed, reader.screen.unit, source, has_surfaces=True)
 
 
 def select_events(
@@ -76,6 +84,7 @@ def select_events(
         "channel": None,
         "R": "m",
         "z": "m",
+        **({"psi_n": "1", "q": "1"} if found.has_surfaces else {}),
     }
     return xr.Dataset({name: column(name, unit) for name, unit in units.items()}, attrs=attributes)
 
@@ -95,8 +104,16 @@ def _search_section(snapshot: RunSnapshot, reader: TraceReader, section: Section
     """Return the events that start in one section of the recording."""
     trace = reader.read(section, CONTEXT)
     from_s, to_s = (reader.time_of(section.span, point) for point in (section.first, section.stop))
-    # Only KSTAR's radiometers come with a calibration.
-    machine = KSTAR if reader.screen.calibration else None
+    device = snapshot.record.header.attributes.get("device")
+    is_kstars = reader.screen.calibration and device not in DIIID_DEVICES
+    positions = snapshot.channels.positions
+
+    def classified(crash: Crash) -> list[Classified]:
+        if snapshot.equilibrium is None:
+            return classify(crash, positions, KSTAR if is_kstars else None)
+        surfaces = surfaces_at(snapshot.equilibrium, crash.start_s)
+        found = classify(crash, positions, machine_of(surfaces, positions[0]))
+        return [by_flux(each, surfaces.psi_n(*positions)) for each in found]
 
     def onset_of(crash: Crash) -> Onset:
         rows = clearest_channels(crash)
@@ -112,8 +129,20 @@ def _search_section(snapshot: RunSnapshot, reader: TraceReader, section: Section
         _describe(snapshot, each, onset_of(each.crash), reader.screen.normalise != "none")
         for crash in find_crashes(trace)
         if from_s <= crash.start_s < to_s
-        for each in classify(crash, snapshot.channels.positions, machine)
+        for each in classified(crash)
     ]
+
+
+def _with_surface(event: Event, snapshot: RunSnapshot) -> Event:
+    """Return an event with the surface of its inversion, or else of its deepest fall."""
+    assert snapshot.equilibrium
+    surfaces = surfaces_at(snapshot.equilibrium, event.time)
+    R, z = np.array([event.R, event.z], float)
+    if event.inversion_R is not None and not np.isnan(z):
+        heights = snapshot.channels.positions[1]
+        R, z = event.inversion_R, heights[np.nanargmin(abs(heights))]
+    psi_n, q, _ = (float(each) for each in surfaces.coordinates(np.array(R), np.array(z)))
+    return replace(event, psi_n=None if np.isnan(psi_n) else psi_n, q=None if np.isnan(q) else q)
 
 
 def _describe(snapshot: RunSnapshot, found: Classified, onset: Onset, is_relative: bool) -> Event:

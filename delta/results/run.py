@@ -21,6 +21,7 @@ from delta.results.run_averages import AverageMethods
 from delta.results.run_events import EventMethods
 from delta.results.run_modes import ModeMethods
 from delta.results.run_samples import SampleMethods
+from delta.results.run_surfaces import SurfaceMethods
 from delta.results.snapshot import RunSnapshot
 from delta.storage import Store, is_run_folder, store_at
 from delta.storage.ledger import Entry, Fate, format_counts
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 
-class Run(SampleMethods, AverageMethods, ModeMethods, EventMethods):
+class Run(SampleMethods, AverageMethods, ModeMethods, EventMethods, SurfaceMethods):
     """The stored results of one shot. Get one from `delta.open_run`.
 
     ``run[name]`` gives the result of an analysis, and iterating gives the analyses' names. The
@@ -434,7 +435,8 @@ def open_run(where: str | os.PathLike[str], run_id: str | None = None) -> Run:
         The config's `storage.path`, or its `storage.uri` that begins with "mongodb://". With no
         `run_id`, it may also be the run's own folder.
     run_id : str, optional
-        The run to open, by default the one that started last.
+        The run to open, by default the one that started last. A run of one of a config's further
+        `diagnostics` is opened only by its id.
 
     Returns
     -------
@@ -458,16 +460,17 @@ def open_run(where: str | os.PathLike[str], run_id: str | None = None) -> Run:
     store = store_at(where)
     try:
         run_ids = require_runs(store, run_id)
-        return Run(store, run_id or max(run_ids, key=partial(_start_time, store)))
+        return Run(store, run_id or max(run_ids, key=partial(_recency, store)))
     except BaseException:
         store.close()
         raise
 
 
-def _start_time(store: Store, run_id: str) -> float:
-    """Return when a run started, in Unix time. For an unreadable run, warn and return 0."""
+def _recency(store: Store, run_id: str) -> tuple[bool, float]:
+    """Return whether a run is no further diagnostic's, and when it started. Warn if unreadable."""
     try:
-        return store.record(run_id).started
+        record = store.record(run_id)
+        return not record.config.get("diagnostic"), record.started
     except StoreError as error:
         warnings.warn(f"a run that may be the latest is passed over: {error}", stacklevel=3)
-        return 0.0
+        return False, 0.0

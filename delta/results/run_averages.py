@@ -1,7 +1,7 @@
 """The methods of `delta.Run` that average spectra over time: `average`, the maps and `images`."""
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from delta.model.channels import PairRule, Selection
 from delta.results.arguments import Range, Steps, StftChanges, Windows, validate_selection
@@ -10,6 +10,10 @@ from delta.results.user_warnings import warn_user
 
 if TYPE_CHECKING:
     import xarray as xr
+
+    from delta.results.samples.question import Question
+
+Map = TypeVar("Map", "xr.DataArray", "xr.Dataset")
 
 
 class AverageMethods(ABC):
@@ -24,7 +28,7 @@ class AverageMethods(ABC):
         time_s: Windows = None,
         band_hz: Range = None,
         *,
-        ref: Selection | None = None,
+        ref: "Selection | xr.DataArray | None" = None,
         cmp: Selection | None = None,
         pairs: PairRule | None = None,
         analysis: str | None = None,
@@ -47,7 +51,8 @@ class AverageMethods(ABC):
             The band (from, to) in Hz with both ends included, by default all frequencies.
         ref, cmp : str, int or list, optional
             Each channel in `ref` is paired with each in `cmp`. Give a name such as "1204", a range
-            such as "1203-1405", or a list of these. Each defaults to all channels.
+            such as "1203-1405", or a list of these. Each defaults to all channels. `ref` may also
+            be a signal along time, as for `images`.
         pairs : {"all", "vertical", "horizontal", "self"}, optional
             A rule for pairs, as in a config. With no `ref`, `cmp` or `pairs`, the pairs of the
             stored cross-spectra are taken, or else the vertical neighbours.
@@ -108,11 +113,20 @@ class AverageMethods(ABC):
         (18, 'samples')
         """
         from delta.results.averages.averaging import average_selection
+        from delta.results.geometry import with_flux_coordinates
         from delta.results.samples.question import Question
+        from delta.results.samples.reference_signal import is_signal
 
-        selection = validate_selection(None, None, ref=ref, cmp=cmp, pairs=pairs)
+        signal: Any = ref if is_signal(ref) else None
+        names = ref if signal is None else None
+        selection = validate_selection(None, None, ref=names, cmp=cmp, pairs=pairs)
         question = Question.of(self._refresh(), time_s, band_hz, stft, preprocess, analysis)
-        return average_selection(question, selection).to_dataset(question.snapshot.signal_unit)
+        if signal is not None:
+            question = question.against(signal)
+        ref_unit = question.reference.unit if question.reference else None
+        average = average_selection(question, selection)
+        result = average.to_dataset(question.snapshot.signal_unit, ref_unit)
+        return with_flux_coordinates(result, question.snapshot, question.windows_s)
 
     def power_map(
         self,
@@ -164,11 +178,10 @@ class AverageMethods(ABC):
         '1806'
         """
         from delta.results.averages.auto_power import read_power_map
-        from delta.results.averages.map_flags import with_bad_channels
         from delta.results.samples.question import Question
 
         question = Question.of(self._refresh(), time_s, band_hz, stft, preprocess)
-        return with_bad_channels(read_power_map(question), question)
+        return _as_map(read_power_map(question), question)
 
     def coherence_map(
         self,
@@ -230,11 +243,10 @@ class AverageMethods(ABC):
         """
         from delta.physics.maps import coherence_map
         from delta.results.averages.averaging import average_neighbours
-        from delta.results.averages.map_flags import with_bad_channels
         from delta.results.samples.question import Question
 
         question = Question.of(self._refresh(), time_s, band_hz, stft, preprocess, analysis)
-        return with_bad_channels(coherence_map(average_neighbours(question)), question)
+        return _as_map(coherence_map(average_neighbours(question)), question)
 
     def velocity_map(
         self,
@@ -298,16 +310,15 @@ class AverageMethods(ABC):
         """
         from delta.physics.maps import velocity_map
         from delta.results.averages.averaging import average_neighbours
-        from delta.results.averages.map_flags import with_bad_channels
         from delta.results.samples.question import Question
 
         question = Question.of(self._refresh(), time_s, band_hz, stft, preprocess, analysis)
         neighbours = average_neighbours(question, for_delays=True)
-        return with_bad_channels(velocity_map(neighbours), question)
+        return _as_map(velocity_map(neighbours), question)
 
     def images(
         self,
-        ref: str | int,
+        ref: "str | int | xr.DataArray",
         time_s: Windows = None,
         band_hz: Range = None,
         *,
@@ -323,8 +334,10 @@ class AverageMethods(ABC):
 
         Parameters
         ----------
-        ref : str or int
-            The name of the reference channel.
+        ref : str, int or xarray.DataArray
+            The name of the reference channel, or any signal along time in s, such as the `signal`
+            of a coil in another run. That may have any rate. It is resampled at this run's times
+            without aliasing or a delay, and does not pass this run's filters.
         time_s : (float, float) or list of them, optional
             The time window (from, to) in s, which holds the samples with from <= t < to. By default
             it is the whole run. The windows of a list or an (n, 2) array are averaged together. A
@@ -378,17 +391,19 @@ class AverageMethods(ABC):
         """
         from delta.physics.maps import images
         from delta.results.averages.averaging import average_against
-        from delta.results.averages.map_flags import with_bad_channels
         from delta.results.samples.question import Question
+        from delta.results.samples.reference_signal import is_signal
 
         question = Question.of(self._refresh(), time_s, band_hz, stft, preprocess, analysis)
+        if is_signal(ref):
+            question = question.against(cast("xr.DataArray", ref))
         result = images(average_against(question, ref))
         if result.phase_turns_in:
             warn_user(
                 f"the phase turns across this band in {result.phase_turns_in} channels, so their "
                 "coherence is too low: use broadband_coherence, or narrow band_hz"
             )
-        return with_bad_channels(result, question)
+        return _as_map(result, question)
 
     def correlation_length(
         self,
@@ -460,3 +475,12 @@ class AverageMethods(ABC):
         question = Question.of(self._refresh(), time_s, band_hz, stft, preprocess, analysis)
         lengths = correlation_lengths(average_against(question, ref, for_lengths=True))
         return with_bad_reference(lengths, question)
+
+
+def _as_map(result: Map, question: "Question") -> Map:
+    """Return a map with its bad channels, and with flux coordinates if there is an equilibrium."""
+    from delta.results.averages.map_flags import with_bad_channels
+    from delta.results.geometry import with_flux_coordinates
+
+    flagged = with_bad_channels(result, question)
+    return with_flux_coordinates(flagged, question.snapshot, question.windows_s)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from numpy.typing import ArrayLike
 
 from delta.model.channels import Selection
-from delta.results.arguments import Steps, Windows
+from delta.results.arguments import Range, Steps, Windows
 from delta.results.snapshot import RunSnapshot
 
 if TYPE_CHECKING:
@@ -50,6 +50,7 @@ class EventMethods(ABC):
             - `channel`, which has that fall, with its `R` and `z` in m.
             - `inversion_R` in m: where a sawtooth changes its sign on the midplane, and otherwise
               NaN. If the view holds both inversions, it is the one on the low-field side.
+            - If the run has an equilibrium: `psi_n` and `q` at the inversion, or else at `channel`.
 
             The attribute `source` is "samples", or "summary" for a run without them, whose times
             come from the summary's trace.
@@ -81,6 +82,52 @@ class EventMethods(ABC):
         stored = read_stored(snapshot)
         found = stored.events if stored else find_events(snapshot)
         return select_events(snapshot, found, time_s, kind)
+
+    def peaks(
+        self,
+        channel: str | int | None = None,
+        time_s: Range = None,
+        *,
+        min_height: float | None = None,
+    ) -> "xr.Dataset":
+        """List the peaks of one channel, such as those that ELMs make in D-alpha.
+
+        Their times can be the events of another run's `conditional_average`. The signal is taken
+        without the run's filters, and is smoothed over 0.1 ms. Peaks are at least 1 ms apart.
+
+        Parameters
+        ----------
+        channel : str or int, optional
+            The channel's name. A run of one channel needs none.
+        time_s : (float, float), optional
+            The time window (from, to) in s, by default the whole run.
+        min_height : float, optional
+            The least height above the surroundings, in the signal's unit. By default it is ten
+            times the noise, and 15 % of the height of a usual peak.
+
+        Returns
+        -------
+        xarray.Dataset
+            Along the dimension `event`: the `time` of each peak in s, its `onset`, at which it has
+            risen by a tenth, and its `height`.
+
+        Raises
+        ------
+        InputError
+            If the run keeps no samples, or has several channels and none is named.
+
+        Examples
+        --------
+        >>> elms = delta.open_run("island", "dalpha").peaks()
+        >>> elms.onset.values.round(3).tolist()
+        [0.021, 0.045, 0.064, 0.096]
+        >>> mean = delta.open_run("island", "ecei").conditional_average(elms.onset, (-1e-3, 2e-3))
+        >>> mean.n_events.max().item()
+        4
+        """
+        from delta.results.samples.peaks import find_channel_peaks
+
+        return find_channel_peaks(self._refresh(), channel, time_s, min_height)
 
     def conditional_average(
         self,

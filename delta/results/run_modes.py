@@ -31,10 +31,10 @@ class ModeMethods(ABC):
 
     def _modes(self, snapshot: RunSnapshot) -> "ModeList":
         """Return all the run's modes: the stored ones, or else those of its last search."""
-        from delta.results.detections import read_stored
+        from delta.results.detections import basis_of, read_stored
         from delta.results.modes.search import find_modes
 
-        key = tuple(map(snapshot.revision, sorted(snapshot.entries)))
+        key = basis_of(snapshot), tuple(map(snapshot.revision, sorted(snapshot.entries)))
         if self._last_modes is None or self._last_modes[0] != key:
             stored = read_stored(snapshot)
             self._last_modes = key, stored.modes if stored else find_modes(snapshot)
@@ -73,6 +73,9 @@ class ModeMethods(ABC):
             - `prominence` in dB above the background, in the channel `clearest`, where it is
               greatest.
             - `n_channels`, the number of channels in which the mode stands out.
+            - If the run has an equilibrium: `psi_n` and `q` of the mode's surface, `m`, `m_error`
+              and `inversion_R`, as from `mode_numbers`. Only the eight strongest are fitted, and
+              the others' surface is that of their `channel`.
 
             The attribute `source` is "samples", or "summary" for a run without them.
 

@@ -87,9 +87,14 @@ class SampleMethods(ABC):
         >>> round(mode.std("time").max().item() * 2**0.5, 2)
         0.02
         """
+        from delta.results.arguments import validate_windows
+        from delta.results.geometry import with_flux_coordinates
         from delta.results.samples.time_series import SignalSeries
 
-        return SignalSeries(self._refresh(), time_s, channels, preprocess).load()
+        snapshot = self._refresh()
+        windows_s = validate_windows(time_s)
+        signal = SignalSeries(snapshot, windows_s, channels, preprocess).load()
+        return with_flux_coordinates(signal, snapshot, windows_s)
 
     def spectrogram(
         self,

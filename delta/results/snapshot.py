@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from msgspec import structs
@@ -20,13 +20,18 @@ from delta.model.output import Output
 from delta.model.timebase import Timebase
 from delta.results.cache import SummaryCache
 from delta.results.health import RunHealth
+from delta.results.user_warnings import warn_user
 from delta.storage import PartKey, Store
 from delta.storage.damage import RunChecker
+from delta.storage.equilibrium import Attachment, read_attachment, read_maps
 from delta.storage.holder import BorrowedSamples, find_holder, open_holder, read_if_same
 from delta.storage.ledger import Entry
 from delta.storage.record import Record, State
 from delta.storage.samples import StoredSamples
 from delta.storage.selection import SampleSelection
+
+if TYPE_CHECKING:
+    from delta.physics.equilibrium.series import Equilibrium
 
 # Indices of the rows of a result. A row holds the values of one pair or of one channel.
 Rows = NDArray[np.integer[Any]]
@@ -56,6 +61,8 @@ class RunSnapshot:
         The ledger's entries, by chunk. A chunk that has no entry yet is absent.
     cache
         The summary's arrays that were read last. Later snapshots of the run share it.
+    equilibria
+        The equilibrium that was read last, by its maps' checksums. They share this too.
     """
 
     store: Store
@@ -63,15 +70,52 @@ class RunSnapshot:
     record: Record
     entries: dict[int, Entry]
     cache: SummaryCache = field(default_factory=SummaryCache)
+    equilibria: "dict[tuple[str, ...], Equilibrium]" = field(default_factory=dict)
 
     def __reduce__(self) -> tuple[Any, ...]:
         # What has been cached stays behind.
         return RunSnapshot, (self.store, self.run_id, self.record, self.entries)
 
-    @property
+    @cached_property
     def channels(self) -> Channels:
-        """The channels that were streamed."""
-        return self.record.header.channels
+        """The channels that were streamed, with any positions that an equilibrium corrects."""
+        channels = self.record.header.channels
+        if self.attachment is None or not self.attachment.positions:
+            return channels
+        return channels.with_changes(
+            {name: {"R": R} for name, R in self.attachment.positions.items()}
+        )
+
+    @cached_property
+    def attachment(self) -> Attachment | None:
+        """What is stored of the run's equilibrium, short of its flux maps, or None."""
+        try:
+            return read_attachment(self.store, self.run_id, self.record)
+        except DamageError as error:
+            warn_user(f"the run's equilibrium is not used, because {error}")
+            return None
+
+    @cached_property
+    def equilibrium(self) -> "Equilibrium | None":
+        """The run's equilibrium, or None. A damaged flux map raises DamageError."""
+        from delta.physics.equilibrium.series import Equilibrium
+
+        if self.attachment is None:
+            return None
+        if (key := self.attachment.maps) not in self.equilibria:
+            self.equilibria.clear()
+            self.equilibria[key] = Equilibrium(read_maps(self.store, self.run_id, self.attachment))
+        return self.equilibria[key]
+
+    @property
+    def analysis_ref(self) -> int | None:
+        """The index of the reference channel of the first analysis that has only one, if any."""
+        for output in self.record.outputs:
+            if output.over == "pair":
+                refs = output.row_channels()[0]
+                if (refs == refs[0]).all():
+                    return int(refs[0])
+        return None
 
     @property
     def timebase(self) -> Timebase:

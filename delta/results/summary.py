@@ -25,6 +25,7 @@ def channels_dataset(snapshot: RunSnapshot) -> xr.Dataset:
                 faults[chunk, columns[name]] = ", ".join(reasons)
     R, z = snapshot.channels.positions.copy()
     dims = ("time", "channel")
+    phi = snapshot.channels.phi
     return xr.Dataset(
         {"bad": (dims, faults != ""), "reason": (dims, faults)},
         {
@@ -32,6 +33,7 @@ def channels_dataset(snapshot: RunSnapshot) -> xr.Dataset:
             "channel": names,
             "R": ("channel", R, {"units": "m"}),
             "z": ("channel", z, {"units": "m"}),
+            **({} if np.isnan(phi).all() else {"phi": ("channel", phi, {"units": "degree"})}),
         },
     )
 

@@ -11,7 +11,7 @@ from delta.model.chunkset import ChunkSet
 from delta.model.formatting import format_bytes
 from delta.model.output import Output
 from delta.results.parallel import map_in_threads
-from delta.storage import Store
+from delta.storage import Store, equilibrium
 from delta.storage.damage import DAMAGED, Findings, RunChecker, reports_damage
 from delta.storage.holder import find_holder, open_holder
 from delta.storage.ledger import count_fates, format_counts
@@ -76,6 +76,9 @@ def _verify_readable_run(store: Store, run_id: str) -> Verdict:
 
     lines += _unrepaired_damage(checker)
     remedies = [_remedy(checker, findings)] if lines else []
+    if in_equilibrium := equilibrium.find_damage(store, run_id, checker.record):
+        lines += map(str, in_equilibrium)
+        remedies.append("give it its equilibrium again, with the command attach")
     if holder := checker.record.holder:
         try:
             in_holder = list(_damage_in_holder(checker))

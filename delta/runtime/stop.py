@@ -80,11 +80,15 @@ class Stop:
             self.reason = reason
             self._wake.set()
 
+    @property
+    def cause(self) -> BaseException | None:
+        """The reason that `check` would raise, which may be a parent's, or None."""
+        return next((stop.reason for stop in self._lineage if stop.reason is not None), None)
+
     def check(self) -> None:
         """Raise the reason if a stop has been requested, here or in a parent."""
-        for stop in self._lineage:
-            if stop.reason is not None:
-                raise stop.reason
+        if (cause := self.cause) is not None:
+            raise cause
 
     def checking(self, report: Callable[[int, int], None]) -> Callable[[int, int], None]:
         """Wrap a progress callback so that it calls `check` first, for work that never waits."""

@@ -23,7 +23,7 @@ from delta.model.timebase import Span, Timebase
 from delta.runtime.files import require_expanded
 from delta.runtime.stop import Stop
 from delta.sources.open_files import OpenFiles, SourceFiles
-from delta.sources.position_overrides import override_positions
+from delta.sources.position_overrides import override_positions, with_toroidal_angles
 
 
 class Growth(NamedTuple):
@@ -101,10 +101,11 @@ class Source(ABC):
             self.files: SourceFiles = OpenFiles(self._paths(), self._resources)
             whole = self._open(settings, shot)
             timebase = whole.timebase.between(settings.time_s, "source.time_s")
+            placed = override_positions(whole.channels, settings.positions)
             self.header = replace(
                 whole,
                 version=STREAM_VERSION,
-                channels=override_positions(whole.channels, settings.positions),
+                channels=with_toroidal_angles(placed, settings.phi),
                 timebase=timebase.first_chunks(settings.max_chunks),
                 settings=settings.as_streamed(),
                 reference=None,

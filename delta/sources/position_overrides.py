@@ -46,6 +46,20 @@ def override_positions(channels: Channels, positions: str | Positions | None) ->
     return replace(channels, streamed=streamed)
 
 
+def with_toroidal_angles(channels: Channels, phi: Mapping[str, float]) -> Channels:
+    """Return the channels with the toroidal angles in degrees that `source.phi` gives them."""
+    all_channels = Channels(channels.streamed + channels.omitted, [], channels.prefixes)
+    angles = {}
+    for name, angle in phi.items():
+        for row in all_channels.select(name, "source.phi"):
+            if (channel := all_channels.names[row]) in angles:
+                raise InputError(f"source.phi has {channel} twice: list each channel once")
+            angles[channel] = {"phi": angle}
+    if len(phi) > 2 and 0 < max(map(abs, phi.values())) <= 2 * math.pi + 0.01:
+        raise InputError("source.phi has no angle above 2 pi: give degrees, and not radians")
+    return channels.with_changes(angles) if angles else channels
+
+
 def _position_fields(R: float, z: float) -> dict[str, float | None]:
     return {key: None if math.isnan(value) else value for key, value in (("R", R), ("z", z))}
 

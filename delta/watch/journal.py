@@ -41,6 +41,7 @@ class Journal:
     def __init__(self, config: Config, role: str, kind: str = "finished") -> None:
         """Read the role's journal. A `kind` other than "finished" names another list of shots."""
         owner = f"{role}.{config.sender}" if config.sender else role
+        owner = f"{owner}.{config.diagnostic}" if config.diagnostic else owner
         self.path = Path(config.spool.path, f"{owner}.{kind}.json")
         self.shots: dict[int, str] = {}
         require_writable_folder(self.path.parent, "spool.path")

@@ -63,7 +63,7 @@ class FileStability:
         identifies files whose list may change.
         """
         group = group or tuple(files)
-        fingerprint = _fingerprint(files)
+        fingerprint = fingerprint_of(files)
         now = time.monotonic()
         if len(self._seen) > MAX_TRACKED_GROUPS:
             self._seen.clear()
@@ -79,7 +79,7 @@ def is_same_version(recorded: str | None, fingerprint: str) -> bool:
     return recorded in (fingerprint, fingerprint.partition("-")[0])
 
 
-def _fingerprint(files: Sequence[Path]) -> str:
+def fingerprint_of(files: Sequence[Path]) -> str:
     """Return a checksum of the files' sizes and modification times, and one of their change times.
 
     `cp -p` and rsync restore the modification time, but no program can set the change time.

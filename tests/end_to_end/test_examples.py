@@ -16,7 +16,8 @@ from tests.support.processes import hop
 from tests.support.records import check_noise_run
 
 CONFIGS = sorted(Path(__file__).parents[2].glob("configs/*.[jy]*"))
-CONFIGS = [path for path in CONFIGS if "schema" not in path.name]
+# test_diagnostics.py runs the one with coils, which reads another shot.
+CONFIGS = [path for path in CONFIGS if path.name not in ("delta.schema.json", "with_coils.yaml")]
 
 
 @pytest.mark.parametrize("config", CONFIGS, ids=lambda path: path.name)

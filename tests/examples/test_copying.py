@@ -7,8 +7,11 @@ from delta.errors import InputError
 from delta.examples import copy_examples
 
 ROOT = Path(__file__).parents[2]
-# The README's commands leave a shot and folders of runs and streams beside the configs.
-IN_CONFIGS = [path for path in ROOT.glob("configs/*") if path.is_file() and path.suffix != ".h5"]
+# The manual's commands leave shots' files and folders of runs and streams beside the configs.
+SHOT_FILES = {
+    path for name in ("*.h5", "*.npz", "g[0-9]*") for path in ROOT.glob(f"configs/{name}")
+}
+IN_CONFIGS = [path for path in ROOT.glob("configs/*") if path.is_file() and path not in SHOT_FILES]
 CONFIGS = sorted(set(IN_CONFIGS) - {ROOT / "configs/delta.schema.json"})
 
 

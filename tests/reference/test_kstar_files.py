@@ -2,14 +2,13 @@
 
 import json
 import shutil
-from pathlib import PurePosixPath
 
 import h5py
 import numpy as np
 import pytest
 
 import delta
-from tests.support.ecei_files import write_ecei_file
+from tests.support.ecei_files import write_ecei_file, write_siblings
 
 
 @pytest.mark.slow
@@ -17,13 +16,7 @@ def test_the_real_master_file_opens_through_its_siblings(shared, launch, tmp_pat
     master = shutil.copy(shared / "data/ECEI.013728.GFS.h5", tmp_path)
     with pytest.raises(delta.InputError, match=r"acq132_125\.h5, with 0101-0408; .*2101-2408\)"):
         delta.open_shot(master)
-    counts = np.random.default_rng(0).integers(0, 100, (192, 60_000), "i2")
-    counts[:, 50_000:] += 10_000
-    with h5py.File(master) as file:
-        for key, row in zip(sorted(file["ECEI"]), counts, strict=True):
-            link = file["ECEI"].get(key, getlink=True)
-            with h5py.File(tmp_path / PurePosixPath(link.filename).name, "a") as sibling:
-                sibling[f"{link.path}/Voltage"] = row
+    counts = write_siblings(master)
     with delta.open_shot(master) as shot:
         assert (shot.shot, shot.device, shot.fs, shot.time[0]) == (13728, "G", 5e5, -0.1)
         np.testing.assert_array_equal(shot, counts * 1e-4)

@@ -1,5 +1,7 @@
 """ECEI files written with h5py alone, in every form that KSTAR's come in."""
 
+from pathlib import Path, PurePosixPath
+
 import h5py
 import numpy as np
 
@@ -51,3 +53,15 @@ def write_exported_ecei_file(path, time=TIME, places=None, **changes):
             if places is not None:
                 dataset.attrs["RPOS"], dataset.attrs["ZPOS"] = places[i]
     return path
+
+
+def write_siblings(master):
+    """Write the files that a real master file links to, and return their counts."""
+    counts = np.random.default_rng(0).integers(0, 100, (192, 60_000), "i2")
+    counts[:, 50_000:] += 10_000
+    with h5py.File(master) as file:
+        for key, row in zip(sorted(file["ECEI"]), counts, strict=True):
+            link = file["ECEI"].get(key, getlink=True)
+            with h5py.File(Path(master).parent / PurePosixPath(link.filename).name, "a") as sibling:
+                sibling[f"{link.path}/Voltage"] = row
+    return counts

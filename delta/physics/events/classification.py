@@ -1,8 +1,8 @@
 """Tells a sawtooth from an ELM by where the level falls and where it rises.
 
 A sawtooth flattens the core, so the level falls inside an inversion and rises outside it. An ELM
-lowers the edge and leaves the core alone. No equilibrium is used, so the edge is the outer end of
-the view, and `_outwards` decides which end that is.
+lowers the edge and leaves the core alone. Here the edge is the outer end of the view, and
+`_outwards` decides which end that is. With an equilibrium, `by_flux` has the last word.
 """
 
 from dataclasses import dataclass, replace

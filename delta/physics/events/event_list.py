@@ -11,7 +11,7 @@ Kind = Literal["sawtooth", "elm", "crash"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 
 
-class Event(Struct, frozen=True):
+class Event(Struct, frozen=True, omit_defaults=True):
     """One crash. `Run.events` describes the fields, which are None here where they are unknown."""
 
     time: float
@@ -22,6 +22,8 @@ class Event(Struct, frozen=True):
     channel: str
     R: float | None
     z: float | None
+    psi_n: float | None = None
+    q: float | None = None
 
 
 class EventList(Struct, frozen=True):
@@ -35,8 +37,11 @@ class EventList(Struct, frozen=True):
         The unit of their sizes.
     source
         Whether they were timed by the "samples", or by the trace of the "summary".
+    has_surfaces
+        Whether the run had an equilibrium, in which the events have been placed.
     """
 
     events: list[Event]
     unit: str
     source: str
+    has_surfaces: bool = False

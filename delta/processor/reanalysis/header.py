@@ -11,7 +11,7 @@ from delta.errors import InputError
 from delta.model.messages import Header
 from delta.model.timebase import Span, Timebase
 from delta.sources.base import mean_over
-from delta.sources.position_overrides import override_positions
+from delta.sources.position_overrides import override_positions, with_toroidal_angles
 from delta.storage.record import Record
 from delta.storage.samples import StoredSamples
 from delta.storage.selection import SampleSelection
@@ -35,7 +35,9 @@ def select_header(origin: Record, held: StoredSamples, source: SourceSettings) -
     header = header.with_channels(header.channels.select(source.channels, "source.channels"))
     header = replace(
         header,
-        channels=override_positions(header.channels, source.positions),
+        channels=with_toroidal_angles(
+            override_positions(header.channels, source.positions), source.phi
+        ),
         timebase=_select_times(origin, header.timebase, held, source),
         settings=source.as_streamed(),
     )

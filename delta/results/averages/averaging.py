@@ -11,6 +11,7 @@ import numpy as np
 from delta.analysis.summary import SUMMARY
 from delta.config.analyses import AnalysisSettings
 from delta.errors import InputError
+from delta.model.channels import Indices
 from delta.physics.averages import Average, BlockSpectra, Pairs, average_spectra
 from delta.physics.bursts import without_bursts
 from delta.physics.correlation_length import lines_through
@@ -39,6 +40,10 @@ ALL_FREQUENCIES = (0.0, np.inf)
 def average_selection(question: Question, selection: AnalysisSettings) -> Average:
     """Average the pairs that a user has selected, or the stored pairs if none are named."""
     snapshot = question.snapshot
+    if question.reference:
+        if selection.pairs:
+            raise InputError("pairs does not apply to an outside signal: choose channels with cmp")
+        return _average_against_signal(question, snapshot.channels.select(selection.cmp, "cmp"))
     if selection.names_pairs:
         pairs = snapshot.channels.pairs(selection.pairs or "all", selection.ref, selection.cmp)
         if warning := snapshot.channels.direction_warning(selection.pairs, "pairs"):
@@ -85,12 +90,15 @@ def average_neighbours(question: Question, *, for_delays: bool = False) -> Avera
     return _average(question, pairs, source, for_delays=for_delays)
 
 
-def average_against(question: Question, ref: str | int, *, for_lengths: bool = False) -> Average:
+def average_against(question: Question, ref: Any, *, for_lengths: bool = False) -> Average:
     """Average the pairs of one reference channel with every channel.
 
     With `for_lengths`, only its column and its row are taken, and only the times without a burst.
+    If the question has an outside `reference`, that stands for `ref`.
     """
     channels = question.snapshot.channels
+    if question.reference:
+        return _average_against_signal(question, channels.select(None, ""))
     ref_index = channels.index(validate_channel("ref", ref), "ref")
     cmp = np.arange(len(channels), dtype=np.int32)
     if for_lengths:
@@ -107,6 +115,10 @@ def average_against(question: Question, ref: str | int, *, for_lengths: bool = F
         name = channels.names[ref_index]
         raise _missing_spectra_error(question, f"against {name}", ref=name)
     return _average(question, pairs, source, for_lengths=for_lengths)
+
+
+def _average_against_signal(question: Question, cmp: Indices) -> Average:
+    return _average(question, (np.full_like(cmp, len(question.snapshot.channels)), cmp), None)
 
 
 def _named_source(question: Question) -> str | None:
@@ -235,7 +247,7 @@ def _average(
         blocks = without_bursts(blocks, pairs[0][0], columns)
     average = average_spectra(
         blocks if len(order) else [],
-        snapshot.channels,
+        question.channels,
         pairs,
         bins,
         question.bin_hz,

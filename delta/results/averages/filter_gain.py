@@ -27,8 +27,14 @@ def filter_gain(question: Question, bins: range, power: Floats) -> Floats:
     """
     gain = _linear_gain(question, bins)[None]
     if any(step.kind == "wavelet" for step in question.preprocess):
-        return gain * _wavelet_gain(question, bins, power)
-    return gain
+        own = len(question.snapshot.channels)
+        gain = gain * _wavelet_gain(replace(question, reference=None), bins, power[:own])
+    if question.reference is None:
+        return gain
+    # An outside signal passes none of the run's filters, but has no more than its rate allows.
+    highest_hz = question.reference.highest_hz(question.bin_hz * question.stft.nfft)
+    is_there = np.array(bins) * question.bin_hz <= highest_hz
+    return np.vstack([np.broadcast_to(gain, (len(power) - 1, len(bins))), is_there])
 
 
 def _linear_gain(question: Question, bins: range) -> Floats:

@@ -1,6 +1,5 @@
 """Marks the bad channels of a map, an image or a correlation length, with their reasons."""
 
-from collections.abc import Iterator
 from typing import TypeVar
 
 import numpy as np
@@ -20,7 +19,7 @@ def with_bad_channels(result: Map, question: Question) -> Map:
     The reason of a pair names its bad channels, as in "1005: clipped". The map's own reason for a
     NaN follows, unless it says no more than that.
     """
-    bad = BadChannels(question.snapshot).during(_touched_chunks(question))
+    bad = BadChannels(question.snapshot).during(question.touched_chunks())
     ends = [result[end] for end in (["channel"] if "channel" in result.coords else ["ref", "cmp"])]
     cells = zip(*(end.to_numpy().ravel() for end in ends), strict=True)
     reason = np.reshape([describe_cell(names, bad) for names in cells], ends[0].shape)
@@ -39,7 +38,7 @@ def with_bad_reference(lengths: xr.Dataset, question: Question) -> xr.Dataset:
     names = [f"{direction}_reason" for direction in DIRECTIONS]
     if any(lengths[name] != NO_SPECTRUM for name in names):
         return lengths
-    bad = BadChannels(question.snapshot).during(_touched_chunks(question))
+    bad = BadChannels(question.snapshot).during(question.touched_chunks())
     return lengths.assign(dict.fromkeys(names, _blame_reference(lengths, bad)))
 
 
@@ -47,17 +46,3 @@ def _blame_reference(result: xr.DataArray | xr.Dataset, bad: Reasons) -> str:
     """Return why a result has no spectra at all against its reference channel."""
     ref = result["ref"].item()
     return f"the reference {ref} is bad: {', '.join(bad[ref])}" if ref in bad else NO_SPECTRUM
-
-
-def _touched_chunks(question: Question) -> Iterator[int]:
-    """Yield each chunk that has a sample in one of the windows."""
-    timebase = question.snapshot.timebase
-    if question.windows_s is None:
-        yield from range(timebase.n_chunks)
-        return
-    from_s, to_s = np.transpose(question.windows_s)
-    for chunk, span in enumerate(timebase.chunks()):
-        is_near = (from_s < span.end_s(timebase.fs)) & (to_s > span.start_s)
-        near = zip(from_s[is_near], to_s[is_near], strict=True)
-        if any(span.between(*window_s, timebase.fs).n_samples for window_s in near):
-            yield chunk

@@ -3,8 +3,9 @@
 from collections.abc import Hashable
 from functools import partial
 from math import ceil
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
+import msgspec
 import numpy as np
 
 from delta.physics.fragments import are_fragments
@@ -66,6 +67,7 @@ class ModeSearch:
         self.is_partial = False
         self._finds: dict[_Block, _Finds] = {}
         self._modes: dict[Hashable, Measured] = {}
+        self._surfaces: dict[Hashable, Mode] = {}
 
     def update(self, snapshot: RunSnapshot, max_new_chunks: int | None = None) -> ModeList:
         """Search the chunks that are new, or about `max_new_chunks` of them, and list all modes."""
@@ -95,7 +97,25 @@ class ModeSearch:
         self._modes = {key: self._modes[key] for key in tracks}
         modes = _listed(list(self._modes.values()))
         unit = snapshot.signal_unit
-        return ModeList(modes, unit, "samples" if reader.has_samples else "summary", remarks)
+        source: Literal["samples", "summary"] = "samples" if reader.has_samples else "summary"
+        if snapshot.attachment is None:
+            return ModeList(modes, unit, source, remarks)
+        return ModeList(self._placed(modes, snapshot), unit, source, remarks, has_surfaces=True)
+
+    def _placed(self, modes: list[Mode], snapshot: RunSnapshot) -> list[Mode]:
+        """Return the modes with their surfaces. One that has not changed is not fitted again."""
+        from delta.results.modes.surfaces import N_FITTED_MODES, with_surface
+
+        assert snapshot.attachment
+        equilibrium = snapshot.attachment.identity
+        keys = [
+            (equilibrium, msgspec.json.encode(m), i < N_FITTED_MODES) for i, m in enumerate(modes)
+        ]
+        self._surfaces = {
+            key: self._surfaces.get(key) or with_surface(mode, snapshot, should_fit=key[-1])
+            for key, mode in zip(keys, modes, strict=True)
+        }
+        return [self._surfaces[key] for key in keys]
 
 
 def _measure(reader: ModeReader, track: tuple[range, Points]) -> Measured:

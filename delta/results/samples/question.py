@@ -1,9 +1,11 @@
 """What a user asks of a run's spectra: the time windows, the band, the STFT and the filters."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
+import numpy as np
 from msgspec import structs
 
 from delta.analysis.preprocessing import Preprocessing
@@ -11,6 +13,8 @@ from delta.analysis.signal_info import bins_in_band
 from delta.config.section import Interval
 from delta.config.settings import StftSettings
 from delta.config.steps import StepSettings
+from delta.errors import InputError
+from delta.model.channels import Channel, Channels
 from delta.model.segments import Segmenting
 from delta.physics.segment_counts import SegmentRun
 from delta.results.arguments import (
@@ -23,11 +27,15 @@ from delta.results.arguments import (
     validate_stft,
     validate_windows,
 )
+from delta.results.samples.reference_signal import ReferenceSignal
 from delta.results.samples.windows import Window, find_windows
 from delta.results.snapshot import RunSnapshot
 from delta.spectral.cross import all_bins
 from delta.spectral.signal import Floats
 from delta.spectral.windows import make_window
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 # The name of the stored samples as a source of spectra, in `analysis=` and in `attrs`.
 SAMPLES = "samples"
@@ -51,6 +59,8 @@ class Question:
         The name of the stored result to read, "samples" to read none, or None to let Delta choose.
     names_nfft
         Whether the user gave `nfft`. If not, a coarser summary may answer for whole chunks.
+    reference
+        A signal from outside the run. It counts as one more channel, after the run's own.
     """
 
     snapshot: RunSnapshot
@@ -60,6 +70,7 @@ class Question:
     preprocess: list[StepSettings]
     analysis: str | None = None
     names_nfft: bool = False
+    reference: ReferenceSignal | None = None
 
     @classmethod
     def of(
@@ -84,6 +95,41 @@ class Question:
             analysis,
             names_nfft=stft is not None and "nfft" in stft,
         )
+
+    def against(self, signal: "xr.DataArray") -> Self:
+        """Return the question for the times that an outside signal shares, or raise InputError."""
+        reference = ReferenceSignal.of(signal)
+        self.snapshot.require_samples()
+        if self.analysis not in (None, SAMPLES):
+            raise InputError("analysis holds nothing against an outside signal: leave it out")
+        highest_hz = reference.highest_hz(self.bin_hz * self.stft.nfft)
+        if self.bins()[0] * self.bin_hz > highest_hz:
+            raise InputError(
+                f"the reference {reference.name} has nothing above {highest_hz:g} Hz: lower band_hz"
+            )
+        windows_s = reference.shared_windows(self.windows_s, self.snapshot.timebase)
+        return replace(self, windows_s=windows_s, reference=reference)
+
+    @cached_property
+    def channels(self) -> Channels:
+        """The run's channels, followed by the `reference` if there is one."""
+        channels = self.snapshot.channels
+        if self.reference is None:
+            return channels
+        return Channels([*channels.streamed, Channel(self.reference.name, -1)], channels.omitted)
+
+    def touched_chunks(self) -> Iterator[int]:
+        """Yield each chunk that has a sample in one of the windows."""
+        timebase = self.snapshot.timebase
+        if self.windows_s is None:
+            yield from range(timebase.n_chunks)
+            return
+        from_s, to_s = np.transpose(self.windows_s)
+        for chunk, span in enumerate(timebase.chunks()):
+            is_near = (from_s < span.end_s(timebase.fs)) & (to_s > span.start_s)
+            near = zip(from_s[is_near], to_s[is_near], strict=True)
+            if any(span.between(*window_s, timebase.fs).n_samples for window_s in near):
+                yield chunk
 
     @property
     def has_own_settings(self) -> bool:

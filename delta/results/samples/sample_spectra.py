@@ -17,7 +17,7 @@ from delta.results.samples.window_reader import BLOCK_SAMPLES, Block, Scaling, W
 from delta.results.samples.windows import Window
 from delta.spectral.builds import COMPLEX
 from delta.spectral.cross import QuantityRequest, cross_pass
-from delta.spectral.signal import Floats
+from delta.spectral.signal import Floats, Signal
 from delta.spectral.spectra import Spectra
 from delta.spectral.stft import Stft
 from delta.spectral.tiling import Tiling, tile_pairs
@@ -118,8 +118,11 @@ class _Transform:
             n_samples = sum(window.n_samples for window in windows) // SHORT_BLOCKS
             n_segments = question.segmenting.count(min(n_samples, snapshot.timebase.chunk_size))
             self._max_segments = min(max(n_segments + 1, MIN_SHORT_SEGMENTS), MAX_SUMMED_SEGMENTS)
-        self._n_channels = len(snapshot.channels)
-        self._reader = WindowReader(snapshot, channels, question.preprocess)
+        self._n_channels = len(question.channels)
+        self._channels = channels
+        is_own = channels < len(snapshot.channels)
+        self._reference = None if is_own.all() else question.reference
+        self._reader = WindowReader(snapshot, channels[is_own], question.preprocess)
         self.stft = Stft(
             fs=self._reader.fs,
             window=question.stft_window,
@@ -140,6 +143,10 @@ class _Transform:
     def __call__(self, task: _Task) -> Spectra:
         """Return the segment spectra of a block."""
         signal = self._reader.read(task.block, task.scaling())
+        if self._reference:
+            fs = self._reader.fs
+            times_s = task.block.span.start_s + np.arange(len(signal.core)) / fs
+            signal = Signal.of(np.vstack([signal.values(), self._reference.at(times_s, fs)]))
         return self.stft(signal.inner, origin=signal.origin, gain=signal.gain)
 
     def auto_power(self, spectra: Spectra) -> Floats:
@@ -147,7 +154,7 @@ class _Transform:
         n_bins = len(self.stft.bins)
         amplitude = spectra.amplitude[:, :n_bins] * spectra.scale[:, None]
         power = np.full((self._n_channels, n_bins), np.nan)
-        power[self._reader.channels] = amplitude**2
+        power[self._channels] = amplitude**2
         return power
 
     def _tasks_of(self, window: Window) -> list[_Task]:

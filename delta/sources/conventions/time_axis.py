@@ -1,13 +1,14 @@
 """The sample rate and the gaps of a record, found from a time axis that may have been rounded."""
 
 from math import ceil, inf, isfinite, isnan
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from delta.errors import InputError
 from delta.model.timebase import Span
-from delta.sources.conventions.rounding import Rounding
+from delta.sources.conventions.rounding import SINGLE_ERROR, Rounding
 from delta.sources.conventions.variables import Sliceable
 
 MAX_BLOCK_SAMPLES = 2**18
@@ -49,6 +50,31 @@ def fit_rate_and_start(
         f"{name} is not evenly spaced at {rate_hz:.9g} Hz: resample the record, cut it at its "
         "gaps, or correct the rate"
     )
+
+
+def fit_with_pauses(
+    times: NDArray[Any], fs: float | None, name: str, per_second: float
+) -> tuple[float, list[Span]]:
+    """Do as `fit_rate_and_start` for an axis that may have pauses. Return its rate and spans."""
+    try:
+        rate, start_s = fit_rate_and_start(times, fs, name, per_second)
+        return rate, [Span(0, len(times), start_s)]
+    except InputError as error:
+        uneven = InputError(f"{str(error).partition(': ')[0]}: check those times")
+    steps = np.diff(times)
+    rising = steps[steps > 0]
+    if not len(rising):
+        raise uneven
+    rounding = 2 * SINGLE_ERROR * np.abs(times).max() if times.dtype == "f4" else 0
+    pauses = np.flatnonzero(steps > 1.5 * np.median(rising) + rounding)
+    longest = max(np.split(times, pauses[:MAX_SPANS] + 1), key=len)
+    try:
+        rate, _ = fit_rate_and_start(longest, fs, name, per_second)
+    except InputError:
+        raise uneven from None
+    if not (spans := split_at_pauses(times, rate / per_second)):
+        raise uneven
+    return rate, [Span(s.first_sample, s.n_samples, s.start_s / per_second) for s in spans]
 
 
 def _hides_rate(head: NDArray[np.float64], rounding: Rounding, first: float, last: float) -> bool:

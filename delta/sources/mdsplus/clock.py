@@ -18,8 +18,7 @@ from delta.sources.conventions.rounding import SINGLE_ERROR
 from delta.sources.conventions.time_axis import (
     MAX_JITTER_SAMPLES,
     MAX_SPANS,
-    fit_rate_and_start,
-    split_at_pauses,
+    fit_with_pauses,
 )
 from delta.sources.mdsplus.signals import DTYPES, Piece
 
@@ -105,7 +104,7 @@ def fit_clock(
         What messages call the signal.
     """
     if len(times) > 1:
-        first = _fit_axis(times, fs, per_second, name)
+        first = Clock(*fit_with_pauses(times, fs, f"the time of {name}", per_second))
     elif fs or len(ends) > 1:
         steps = [(b.time_s - a.time_s) / (b.sample - a.sample) for (a, _), (b, _) in pairwise(ends)]
         step_s = 1 / fs if fs else float(np.median(steps))
@@ -122,30 +121,6 @@ def fit_clock(
         except InputError as error:
             faults.append(error)
     raise faults[0]
-
-
-def _fit_axis(times: NDArray[Any], fs: float | None, per_second: float, name: str) -> Clock:
-    """Return the clock of a whole time axis, which may have pauses."""
-    label = f"the time of {name}"
-    try:
-        rate, start_s = fit_rate_and_start(times, fs, label, per_second)
-        return Clock(rate, [Span(0, len(times), start_s)])
-    except InputError as error:
-        uneven = InputError(f"{str(error).partition(': ')[0]}: check the node's dimension")
-    steps = np.diff(times)
-    rising = steps[steps > 0]
-    if not len(rising):
-        raise uneven
-    rounding = 2 * SINGLE_ERROR * np.abs(times).max() if times.dtype == "f4" else 0
-    pauses = np.flatnonzero(steps > 1.5 * np.median(rising) + rounding)
-    longest = max(np.split(times, pauses[:MAX_SPANS] + 1), key=len)
-    try:
-        rate, _ = fit_rate_and_start(longest, fs, label, per_second)
-    except InputError:
-        raise uneven from None
-    if not (spans := split_at_pauses(times, rate / per_second)):
-        raise uneven
-    return Clock(rate, [Span(s.first_sample, s.n_samples, s.start_s / per_second) for s in spans])
 
 
 def _likely_rates(first_fs: float, ends: Sequence[Ends], *, is_rough: bool) -> Iterator[float]:

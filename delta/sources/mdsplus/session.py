@@ -137,8 +137,8 @@ class Session:
         self.round_trip_s = min(self.round_trip_s, time.monotonic() - started)
         return reply.data()
 
-    def open(self, pulse: Pulse) -> None:
-        """Open a tree for reading, or raise InputError."""
+    def open(self, pulse: Pulse, section: str = "source") -> None:
+        """Open a tree for reading, or raise InputError, which names the config's `section`."""
         try:
             status = int(self.get("TreeShr->TreeOpen($,val($),val(1))", *pulse))
             if not status & 1:
@@ -147,11 +147,11 @@ class Session:
             if error.code in ("TreeFOPENR", "TreeFILE_NOT_FOUND"):
                 raise NoSuchShotError(
                     f"the tree {pulse.tree} has no shot {pulse.shot}: check the shot number, and "
-                    "source.tree"
+                    f"{section}.tree"
                 ) from None
             if error.code == "TreeNOPATH":
                 raise InputError(
-                    f"there is no tree {pulse.tree}: check source.tree and source.server"
+                    f"there is no tree {pulse.tree}: check {section}.tree and {section}.server"
                 ) from None
             raise InputError(
                 f"shot {pulse.shot} of the tree {pulse.tree} does not open ({error}): ask those "
