@@ -1,4 +1,4 @@
-"""The `demo` command: simulates a shot, runs all three roles on it, and finds the known mode."""
+"""The `demo` command: simulates two shots, streams them, and finds what was planted."""
 
 import json
 import logging
@@ -13,17 +13,24 @@ from delta.config.loading import ConfigFile
 from delta.errors import InputError
 from delta.model.formatting import format_bytes
 from delta.results.run import Run, open_run, snapshot_of
-from delta.runtime.files import require_writable_folder
+from delta.runtime.files import atomic_output, require_writable_folder
 from delta.runtime.progress import progress
 from delta.runtime.stop import Stop
+from delta.sources.kstar.island_shots.files import ISLAND_SHOT, diagnostics_of, write_island_shot
+from delta.sources.kstar.island_shots.truth import Island
 from delta.sources.kstar.simulator import DEFAULT_SHOT, Physics, simulate
 from delta.storage.ledger import format_counts
 from delta.view.context import ViewContext, ViewOptions
+from delta.view.image_files import encode_figure
+from delta.view.matplotlib_figure import draw_figure
+from delta.view.mode_structure import mode_structure
 from delta.view.report import write_report
 
 log = logging.getLogger(__name__)
 
 N_CHUNKS = 20
+N_ISLAND_CHUNKS = 6
+PICTURE_DPI = 110
 BAND_HZ = [0, 60e3]
 MAX_LAG_S = 32e-6
 # These two channels are vertical neighbours, where the mode is strongest.
@@ -39,8 +46,11 @@ def run_demo(out: Path, stop: Stop) -> list[str]:
     require_writable_folder(out.absolute(), "--out")
     with tempfile.TemporaryDirectory(prefix="delta-demo-") as scratch:
         source = Path(scratch, f"ECEI.{DEFAULT_SHOT:06d}.GT.h5")
+        engine = _choose_engine(stop)
+        # This comes first, so that the other shot is the store's latest run.
+        island_id = _run_island_shot(Path(scratch), out, engine, stop)
         config_path = Path(scratch, "demo.json")
-        config_path.write_text(json.dumps(_demo_config(source, out, _choose_engine(stop))))
+        config_path.write_text(json.dumps(_demo_config(source, out, engine)))
         log.info("simulating %d chunks of shot %d", N_CHUNKS, DEFAULT_SHOT)
         with progress("simulated") as report:
             simulate(source, N_CHUNKS, report=stop.checking(report))
@@ -62,6 +72,39 @@ def run_demo(out: Path, stop: Stop) -> list[str]:
         f"    delta.open_run({str(out)!r}).pair('coherence', {REF_CHANNEL!r}, {CMP_CHANNEL!r})",
         f"To explore them in a browser: python -m delta serve {shlex.quote(str(out))}",
         f"The report is {report_file}",
+        *_draw_island(open_run(out, island_id), out / f"{island_id}.png"),
+    ]
+
+
+def _run_island_shot(scratch: Path, out: Path, engine: str, stop: Stop) -> str:
+    """Stream ECEI, coils and D-alpha of a shot with an island, and return the ECEI run's id."""
+    island = Island()
+    log.info("simulating %d chunks of shot %d, with an island", N_ISLAND_CHUNKS, ISLAND_SHOT)
+    files = write_island_shot(scratch / f"ECEI.{ISLAND_SHOT:06d}.GT.h5", N_ISLAND_CHUNKS, island)
+    config = {
+        "shot": ISLAND_SHOT,
+        "source": {"kind": "kstar_ecei", "path": str(files.ecei)},
+        "transport": {"engine": engine},
+        "analysis": [{"kind": "coherence", "pairs": "vertical"}],
+        "equilibrium": str(files.equilibrium),
+        "diagnostics": diagnostics_of(files, island),
+        "storage": {"backend": "local", "path": str(out.absolute())},
+    }
+    config_path = scratch / "island.json"
+    config_path.write_text(json.dumps(config))
+    return run_chain(ConfigFile(config_path), stop, ranks=2)
+
+
+def _draw_island(run: Run, path: Path) -> list[str]:
+    """Write the picture of a run's island, and return lines that name it."""
+    panel = mode_structure(ViewContext(snapshot_of(run), ViewOptions()))
+    with atomic_output(path) as partial:
+        partial.write_bytes(encode_figure(draw_figure([panel]), "png", PICTURE_DPI))
+    planted = Island()
+    return [
+        f"Run {run.id} has coils, D-alpha and an equilibrium too: {panel.title} "
+        f"(planted: {planted.m}/{planted.n} at {planted.frequency_hz / 1e3:g} kHz).",
+        f"Its picture is {path}",
     ]
 
 

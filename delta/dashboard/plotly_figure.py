@@ -35,6 +35,7 @@ MARKER_STYLES: dict[str, Json] = {
 }
 # These characters stand for the markers in the legend that the page writes under a map.
 MARKER_CHARACTERS = {"dot": "•", "cross": "✕", "ring": "○", "square": "■", "triangle": "▼"}
+KEY_CHARACTERS = MARKER_CHARACTERS | {"line": "―", "dashed": "╌"}
 PHASE_AXIS = {"tickvals": list(PHASE_TICKS), "ticktext": list(PHASE_TICKS.values())}
 N_COLOUR_STOPS = 33
 # Stacked axes are this share of the plot's height apart.
@@ -66,9 +67,10 @@ def plotly_figure(panel: Panel) -> Json:
         "shape": panel.shape,
         "marked": {"x": panel.x_highlight, "y": panel.y_highlight},
         "key": [
-            {"mark": MARKER_CHARACTERS[layer.style], "colour": layer.colour, "label": layer.label}
+            {"mark": KEY_CHARACTERS[layer.style], "colour": layer.colour, "label": layer.label}
             for layer in panel.layers
-            if isinstance(layer, Curve) and layer.label and layer.style in MARKER_CHARACTERS
+            if isinstance(layer, Curve) and layer.label
+            if layer.style in MARKER_CHARACTERS or layer.is_guide
         ],
         "data": [_trace(layer) for layer in panel.layers],
         "layout": layout,
@@ -152,6 +154,8 @@ def _trace(layer: Layer) -> Json:
     hover = {"hovertext": tooltips, "hoverinfo": "text"} if tooltips else {"hoverinfo": "x+y"}
     if isinstance(layer, Scatter):
         return _scatter_trace(layer) | hover
+    if isinstance(layer, Curve) and layer.is_guide:
+        hover = {"hoverinfo": "skip"}
     trace = _curve_trace(layer) if isinstance(layer, Curve) else _bar_trace(layer)
     return trace | hover | {"name": _escape(layer.label), "showlegend": bool(layer.label)}
 

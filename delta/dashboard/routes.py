@@ -16,7 +16,7 @@ from delta.results.arguments import validate_arguments
 from delta.results.briefing import brief
 from delta.results.listing import ledger_rows
 from delta.results.throughput import bottleneck
-from delta.view.catalogue import VIEWS, found_or_reason, panel_or_reason
+from delta.view.catalogue import VIEWS, applies, found_or_reason, panel_or_reason
 from delta.view.context import ViewContext, ViewOptions
 from delta.view.movie import Movie, select_frames
 from delta.view.movie_frames import Frames
@@ -33,7 +33,7 @@ PREVIEW_CHUNKS = 12
 # One request searches at most this many chunks for modes, so that a click never waits long.
 MODE_CHUNKS_PER_REQUEST = 25
 # These views show all of a run in progress, and not only its latest chunks.
-WHOLE_RUN_VIEWS = ("spectrogram", "traces", "modes")
+WHOLE_RUN_VIEWS = ("spectrogram", "traces", "modes", "other_runs", "n_spectrogram")
 # These options are written in JSON, as in a config.
 JSON_EXAMPLES = {"nfft": "128", "preprocess": '[{"kind":"highpass","cutoff_hz":5000}]'}
 OPTION_KEYS = [field.name for field in structs.fields(ViewOptions)]
@@ -49,8 +49,9 @@ def get_run(run_cache: RunCache, query: Query) -> Json:
     """Return a run's status, and the defaults of the options that the query leaves open.
 
     The answer is small and quick, since the page asks twice a second. Its `version` changes
-    whenever the results do. Its `unfit` says why any options were ignored, and `lacks` why the
-    run has no samples. `has_findings` tells whether its modes and events are stored.
+    whenever the results do, and `others_version` when the shot's other runs do. Its `unfit` says
+    why any options were ignored, and `lacks` why the run has no samples. `has_findings` tells
+    whether its modes and events are stored.
     """
     context, ignored = _context_ignoring_misfits(run_cache, query)
     snapshot = context.snapshot
@@ -59,6 +60,7 @@ def get_run(run_cache: RunCache, query: Query) -> Json:
     entries = list(snapshot.entries.values())
     fates = tuple((entry.fate, *entry.absent_senders) for entry in health.ledger)
     slowest = bottleneck(entries)
+    contents = hash((fates, snapshot.attachment and snapshot.attachment.identity))
     return {
         "run_id": snapshot.run_id,
         "shot": record.header.shot,
@@ -66,7 +68,8 @@ def get_run(run_cache: RunCache, query: Query) -> Json:
         "status": health.status,
         "reason": health.reason,
         "unfit": ignored,
-        "version": f"{record.started} {context.state.attempt} {health.status} {hash(fates)}",
+        "version": f"{record.started} {context.state.attempt} {health.status} {contents}",
+        "others_version": run_cache.others_version(snapshot),
         "done": sum(entry.fate != "missing" for entry in entries),
         "n_chunks": record.n_chunks,
         "progress": describe_progress(context),
@@ -97,8 +100,11 @@ def get_views(run_cache: RunCache, query: Query) -> Json:
     if TRUTH.get(query.get("preview", "")):
         context = replace(context, preview_chunks=PREVIEW_CHUNKS)
     as_selected = context if "time_s" in query else context.with_options(time_s=None)
-    figures = {}
+    figures: Json = {}
     for name in dict.fromkeys(names):
+        if not applies(context, name):
+            figures[name] = {"reason": "the shot lacks what this view needs", "is_absent": True}
+            continue
         panel = panel_or_reason(as_selected if name in WHOLE_RUN_VIEWS else context, name)
         figures[name] = {"reason": panel} if isinstance(panel, str) else plotly_figure(panel)
     return figures
@@ -118,6 +124,7 @@ def get_modes(run_cache: RunCache, query: Query) -> Json:
         )
     except (InputError, DamageError) as error:
         return {"reason": str(error)}
+    found = found if is_partial else context.with_toroidal_numbers(found)
     return list_modes(context, found) | {"is_partial": is_partial}
 
 
@@ -221,7 +228,7 @@ def _parse_options(query: Query, *extra_keys: str) -> ViewOptions:
 
 def _parse_value(key: str, text: str) -> object:
     """Convert a query parameter to a flag, a number, a list or a name, by its key."""
-    if key in ("fill", "overlay"):
+    if key in ("fill", "overlay", "psi_n"):
         return TRUTH.get(text, text)
     if key in JSON_EXAMPLES:
         try:

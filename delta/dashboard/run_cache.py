@@ -3,6 +3,7 @@
 import threading
 import time
 from collections import OrderedDict
+from dataclasses import replace
 from typing import NamedTuple
 
 from delta.errors import NoSuchRunError, StoreError
@@ -43,7 +44,7 @@ class RunCache:
         self._listed: dict[str, _ListedRun] = {}
         self._listed_lock = threading.Lock()
         # The key includes the run's start time, so that a run that is replaced gets new caches.
-        self._caches: OrderedDict[tuple[str, float], tuple[SummaryCache, ViewCache]] = OrderedDict()
+        self._caches: OrderedDict[tuple[str, float], tuple[RunSnapshot, ViewCache]] = OrderedDict()
         self._caches_lock = threading.Lock()
 
     def summaries(self) -> list[Summary]:
@@ -71,17 +72,31 @@ class RunCache:
         key = run_id, record.started
         with self._caches_lock:
             if key not in self._caches:
-                self._caches[key] = SummaryCache(CACHE_BYTES_PER_RUN), ViewCache()
-            summary_cache, view_cache = self._caches[key]
+                summary_cache = SummaryCache(CACHE_BYTES_PER_RUN)
+                self._caches[key] = (
+                    RunSnapshot(self.store, run_id, record, {}, summary_cache),
+                    ViewCache(),
+                )
+            first, view_cache = self._caches[key]
             self._caches.move_to_end(key)
             if len(self._caches) > MAX_OPEN_RUNS:
                 self._caches.popitem(last=False)
-        return RunSnapshot(self.store, run_id, record, {}, summary_cache).refreshed(), view_cache
+        return replace(first, record=record, entries={}).refreshed(), view_cache
+
+    def others_version(self, snapshot: RunSnapshot) -> str:
+        """Return a text that changes when another run of the shot is listed, or when it ends."""
+        shot = snapshot.record.header.shot
+        return " ".join(
+            f"{run_id} {run.summary['status']}"
+            for run_id, run in self._listed.items()
+            if shot is not None and run.summary.get("shot") == shot and run_id != snapshot.run_id
+        )
 
     def _check_run(self, run_id: str) -> _ListedRun:
         """Summarise a run as it is now."""
         try:
             run = Run(self.store, run_id)
-            return _ListedRun(summarise(run), run.started.timestamp(), time.monotonic())
+            summary = summarise(run) | {"diagnostic": run.config.get("diagnostic")}
+            return _ListedRun(summary, run.started.timestamp(), time.monotonic())
         except StoreError as error:
             return _ListedRun(summarise_unreadable(run_id, error), 0, time.monotonic())

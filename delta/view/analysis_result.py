@@ -14,6 +14,7 @@ from delta.registry.analyses import kind_spec
 from delta.view.averages import describe_chunks
 from delta.view.channel_layout import ChannelLayout, with_reasons
 from delta.view.context import ViewContext
+from delta.view.flux_surfaces import chosen_layout, with_surfaces
 from delta.view.panels import (
     PALETTE,
     TIME_LABEL,
@@ -139,10 +140,13 @@ def _channel_map(context: ViewContext, output: Output) -> Panel:
     """Map a result that has one number for each channel, as its mean over the time window."""
     mean, subtitle = _mean_over_window(context, output, lambda i: context.snapshot.read(output, i))
     layout, values = ChannelLayout.arrange(context.channels, output.row_channels()[0], mean)
+    layout = chosen_layout(context, layout)
     bad = context.bad_channels
     markers = layout.bad_markers(np.isnan(values) | np.isin(layout.names, list(bad)), bad)
     scale = _colour_scale(output, values)
-    return layout.panel(output.name, values, scale, [markers], subtitle=with_reasons(subtitle, bad))
+    panel = layout.panel(output.name, values, scale, [markers])
+    panel = replace(panel, subtitle=with_reasons(subtitle, bad))
+    return with_surfaces(panel, layout, context.geometry)
 
 
 def _with_points(

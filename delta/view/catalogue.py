@@ -5,6 +5,9 @@ from collections.abc import Callable
 from delta.errors import DamageError, InputError
 from delta.view import analysis_result, maps, movie, overview, pair, spectrogram, timing, traces
 from delta.view.context import Result, ViewContext
+from delta.view.mode_structure import mode_structure
+from delta.view.n_spectrogram import n_spectrogram
+from delta.view.other_runs import other_runs
 from delta.view.panels import Panel
 
 # A view raises InputError if the run lacks what it needs.
@@ -37,8 +40,22 @@ VIEWS: dict[str, View] = {
     "bad_channels": maps.bad_channels,
     "movie": movie.movie_frame,
     "result": analysis_result.analysis_result,
+    "mode_structure": mode_structure,
+    "n_spectrogram": n_spectrogram,
+    "other_runs": other_runs,
     **{name: view for group in GROUPS.values() for name, view in group.items()},
 }
+# The dashboard and the report have these views only if the shot has what they need.
+NEEDS: dict[str, Callable[[ViewContext], object]] = {
+    "mode_structure": lambda context: context.snapshot.attachment,
+    "n_spectrogram": lambda context: context.coils,
+    "other_runs": lambda context: context.other_runs,
+}
+
+
+def applies(context: ViewContext, name: str) -> bool:
+    """Return whether a view belongs on the dashboard and in the report of a run."""
+    return name not in NEEDS or bool(NEEDS[name](context))
 
 
 def panel_or_reason(context: ViewContext, name: str) -> Panel | str:

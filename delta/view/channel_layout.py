@@ -52,6 +52,8 @@ class ChannelLayout:
     names
         The channels' names, which are empty where the grid has no channel. The two names of a pair
         are on two lines.
+    R, z
+        The positions in m, with NaN where they are unknown.
     """
 
     x: Floats
@@ -61,6 +63,8 @@ class ChannelLayout:
     kind: Literal["cells", "dots", "line"]
     shape: PanelShape
     names: NDArray[Any]
+    R: NDArray[np.float64]
+    z: NDArray[np.float64]
 
     @classmethod
     def from_grid(cls, grid: xr.DataArray | xr.Dataset, channels: Channels) -> Self:
@@ -84,16 +88,16 @@ class ChannelLayout:
 
         if min(R.shape) > 1:
             if np.isfinite(R + z).all() and np.ptp(R) and np.ptp(z):
-                return cls(R, z, "R [m]", "z [m]", "cells", "true", names)
+                return cls(R, z, "R [m]", "z [m]", "cells", "true", names, R, z)
             column = np.broadcast_to(np.nanmax(column, axis=0), R.shape)
-            return cls(column + 1, row + 1, "column", "row", "cells", "plain", names)
+            return cls(column + 1, row + 1, "column", "row", "cells", "plain", names, R, z)
         if _covers_plane(channels.positions) and _covers_plane(np.stack([R.ravel(), z.ravel()])):
-            return cls(R, z, "R [m]", "z [m]", "dots", "true", names)
+            return cls(R, z, "R [m]", "z [m]", "dots", "true", names, R, z)
         if _extent(R) or _extent(z):
             x, label = (R, "R [m]") if _extent(R) >= _extent(z) else (z, "z [m]")
-            return cls(x, x, label, "", "line", "plain", names)
+            return cls(x, x, label, "", "line", "plain", names, R, z)
         x = row if R.shape[1] == 1 else column
-        return cls(x, x, "channel number", "", "line", "plain", names)
+        return cls(x, x, "channel number", "", "line", "plain", names, R, z)
 
     @classmethod
     def arrange(cls, channels: Channels, indices: Indices, values: Floats) -> tuple[Self, Floats]:
@@ -149,7 +153,6 @@ class ChannelLayout:
             y_label=scale.label,
             layers=[points, *markers],
             is_y_phase=scale.kind == "cyclic",
-            is_profile=True,
         )
         return with_profile_range(panel, scale.low, scale.high)
 
@@ -209,7 +212,8 @@ def with_profile_range(panel: Panel, low: float, high: float) -> Panel:
     points, *markers = (layer for layer in panel.layers if isinstance(layer, Curve))
     margin = 0.06 * (high - low)
     markers = [replace(curve, y=np.full(len(curve.x), low - margin)) for curve in markers]
-    return replace(panel, layers=[points, *markers], y_range=(low - 2 * margin, high + margin))
+    y_range = low - 2 * margin, high + margin
+    return replace(panel, layers=[points, *markers], y_range=y_range, profile_range=(low, high))
 
 
 def _covers_plane(positions: Floats) -> bool:

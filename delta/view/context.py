@@ -23,8 +23,12 @@ from delta.model.chunkset import ChunkSet
 from delta.physics.events.event_list import EventList
 from delta.physics.modes import ModeList
 from delta.results.bad_channels import BadChannels, Reasons
+from delta.results.detections import basis_of
+from delta.results.geometry import Geometry
 from delta.results.health import RunHealth
+from delta.results.modes.surfaces import with_toroidal_numbers
 from delta.results.samples.windows import Window, find_windows
+from delta.results.shot_runs import other_runs, run_of_coils
 from delta.results.snapshot import RunSnapshot
 from delta.storage.record import State
 from delta.view.time_series import shot_span
@@ -57,6 +61,8 @@ class ViewOptions(Section, frozen=True, kw_only=True):
         The filters and other steps, in place of the run's. An empty list means none.
     overlay
         Whether the spectrogram shows the modes' tracks, and the traces show the events.
+    psi_n
+        Whether a map is drawn as a profile against the normalised flux.
     """
 
     time_s: Interval | None = None
@@ -70,6 +76,7 @@ class ViewOptions(Section, frozen=True, kw_only=True):
     nfft: Annotated[int, Meta(ge=MIN_NFFT, le=MAX_NFFT)] | None = None
     preprocess: list[StepSettings] | None = None
     overlay: bool = False
+    psi_n: bool = False
 
     def __post_init__(self) -> None:
         require_rising("time_s", self.time_s)
@@ -292,22 +299,13 @@ class ViewContext:
         """Return whether any channel of a processed chunk is good. Before the plasma, none is."""
         return len(self.snapshot.entries[chunk].bad_channels) < len(self.channels)
 
-    @property
-    def analysis_ref(self) -> int | None:
-        """The index of the reference channel of the first analysis that has only one, if any."""
-        for output in self.snapshot.record.outputs:
-            if output.over == "pair":
-                refs = output.row_channels()[0]
-                if (refs == refs[0]).all():
-                    return int(refs[0])
-        return None
-
     @cached_property
     def ref(self) -> int:
         """The index of the reference channel: the user's, an analysis's, or a central good one."""
         if self.options.ref is not None:
             return self.channels.index(self.options.ref)
-        return self._central_good_channel() if self.analysis_ref is None else self.analysis_ref
+        stored = self.snapshot.analysis_ref
+        return self._central_good_channel() if stored is None else stored
 
     @cached_property
     def cmp(self) -> int:
@@ -338,7 +336,31 @@ class ViewContext:
     @cached_property
     def mode_list(self) -> ModeList:
         """The modes of the whole shot, the strongest first."""
-        return self.cache.mode_list(self.snapshot_with_results, is_running=self.is_running)[0]
+        found = self.cache.mode_list(self.snapshot_with_results, is_running=self.is_running)[0]
+        return self.with_toroidal_numbers(found)
+
+    def with_toroidal_numbers(self, found: ModeList) -> ModeList:
+        """Return the run's modes with their n, once it has ended and if the shot has coils."""
+        if self.is_running or not found.modes or (coils := self.coils) is None:
+            return found
+        key = "n", basis_of(self.snapshot), coils.run_id, basis_of(coils)
+        return self.cache.remember(key, lambda: with_toroidal_numbers(found, self.snapshot, coils))
+
+    @cached_property
+    def geometry(self) -> Geometry | None:
+        """The channels in the run's equilibrium at the time of the window, if it has one."""
+        time_s = self.options.time_s
+        return Geometry.of(self.snapshot, [time_s] if time_s else None)
+
+    @cached_property
+    def other_runs(self) -> list[RunSnapshot]:
+        """The runs of the shot's other diagnostics."""
+        return other_runs(self.snapshot)
+
+    @cached_property
+    def coils(self) -> RunSnapshot | None:
+        """The run with toroidal angles: this one, or else another of the shot, or None."""
+        return run_of_coils([self.snapshot]) or run_of_coils(self.other_runs)
 
     @cached_property
     def event_list(self) -> EventList:
@@ -357,7 +379,9 @@ class ViewContext:
         entries = map(snapshot.entries.get, range(chunks[0] - n_around, chunks[-1] + n_around + 1))
         stored = hash(tuple((each.fate, snapshot.revision(each.chunk)) for each in entries if each))
         preview = self.is_preview and self.preview_chunks
-        key = name, options.time_s, options.nfft, repr(options.preprocess), preview, stored
+        attached = snapshot.attachment and snapshot.attachment.identity
+        selected = options.time_s, options.nfft, repr(options.preprocess)
+        key = name, selected, preview, stored, attached
         return self.cache.remember(key, compute)
 
     @cached_property

@@ -16,6 +16,7 @@ from delta.spectral.phase_slope import NOT_COHERENT
 from delta.view import averages
 from delta.view.channel_layout import ChannelLayout, Mask, with_reasons
 from delta.view.context import ViewContext
+from delta.view.flux_surfaces import chosen_layout, with_surfaces
 from delta.view.panels import (
     LIGHT_GREY,
     PALETTE,
@@ -131,7 +132,7 @@ def bad_channels(context: ViewContext) -> Panel:
         # Each fault gets a row of its own.
         markers = [replace(curve, y=np.full(len(curve.x), -i)) for i, curve in enumerate(markers)]
         panel = replace(panel, y_range=(-len(markers), 1))
-    return replace(panel, layers=[*markers])
+    return with_surfaces(replace(panel, layers=[*markers]), layout, context.geometry)
 
 
 def _map_from_zero(context: ViewContext, title: str, grid: xr.DataArray, label: str) -> Panel:
@@ -173,7 +174,7 @@ def _map_panel(
 
     A cell that has a spectrum but no value has too little coherence for one.
     """
-    layout = ChannelLayout.from_grid(grid, context.channels)
+    layout = chosen_layout(context, ChannelLayout.from_grid(grid, context.channels))
     values = grid.to_numpy()
     bad = context.bad_channels
     has_no_spectrum = _has_no_spectrum(grid)
@@ -188,7 +189,8 @@ def _map_panel(
     causes = Counter(grid["reason"].to_numpy()[~has_no_spectrum].tolist())
     if causes and np.isnan(values).all() and (cause := causes.most_common(1)[0][0]):
         subtitle += f". {cause.capitalize()}"
-    return layout.panel(title, values, scale, markers, subtitle=subtitle, error=error)
+    panel = layout.panel(title, values, scale, markers, subtitle=subtitle, error=error)
+    return with_surfaces(panel, layout, context.geometry)
 
 
 def _has_no_spectrum(grid: xr.DataArray) -> Mask:

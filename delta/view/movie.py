@@ -13,9 +13,11 @@ from delta.errors import InputError
 from delta.model.output import Output
 from delta.registry.analyses import kind_spec
 from delta.results.bad_channels import BadChannels, Reasons
+from delta.results.geometry import Geometry
 from delta.view.channel_layout import ChannelLayout, with_reasons
 from delta.view.colour_limits import limit_scale
 from delta.view.context import ViewContext
+from delta.view.flux_surfaces import chosen_layout, with_surfaces
 from delta.view.movie_frames import AnalysisFrames, Frames
 from delta.view.movie_samples import SampleFrames
 from delta.view.panels import (
@@ -162,7 +164,7 @@ class Movie:
         channels = self.frames.channels
         rows = np.arange(len(channels), dtype=float)
         layout, grid = ChannelLayout.arrange(self.context.channels, channels, rows)
-        return layout, np.nan_to_num(grid, nan=-1).astype(int)
+        return chosen_layout(self.context, layout), np.nan_to_num(grid, nan=-1).astype(int)
 
     def _panel(self, frame: int, by_channel: Floats, bad: Reasons) -> Panel:
         layout, rows = self._layout
@@ -178,7 +180,9 @@ class Movie:
         decimals = max(ceil(-np.log10(self.frames.step_s)), 0)
         title = f"{self.frames.name} at {self.frames.time(frame):.{decimals}f} s"
         panel = layout.panel(title, values, self._colour_scale, [markers])
-        return replace(panel, subtitle=with_reasons(self.frames.note, bad), warning=self._warning)
+        panel = replace(panel, subtitle=with_reasons(self.frames.note, bad), warning=self._warning)
+        time_s = self.frames.time(frame)
+        return with_surfaces(panel, layout, Geometry.of(self.context.snapshot, [(time_s, time_s)]))
 
 
 def fill_from_neighbours(values: Floats) -> Floats:

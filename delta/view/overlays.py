@@ -8,6 +8,7 @@ import numpy as np
 from delta.analysis.summary import POWER
 from delta.config.section import Interval
 from delta.physics.events.event_list import Event
+from delta.physics.mode_names import name_of_numbers
 from delta.physics.modes import Mode, select_modes
 from delta.results.detections import EVENT_NOUNS
 from delta.view.context import ViewContext
@@ -107,6 +108,8 @@ def describe_mode(number: int, mode: Mode) -> str:
     """Return a mode's number, frequency and times as one line."""
     name = TRACK_STYLES[mode.label][0]
     kind = "" if mode.label == "mode" else f" ({name})"
+    if numbers := name_of_numbers(mode.m, mode.m_error, mode.n):
+        kind += f" ({numbers})"
     end = (
         f"to {mode.end:.6g} s" if mode.locked_at is None else f"until it locks at {mode.end:.6g} s"
     )

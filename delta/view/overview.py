@@ -110,6 +110,10 @@ def mode_table(modes: xr.Dataset) -> tuple[list[str], list[list[str]]]:
         "strongest in": (modes["channel"], "s"),
         **{f"{name} [m]": (modes[name], ".3f") for name in "Rz" if modes[name].notnull().any()},
     }
+    specs = {"m": ".1f", "m_error": ".2f", "n": ".0f", "q": ".2f", "psi_n": ".2f"}
+    for name, spec in specs.items():
+        if name in modes and modes[name].notnull().any():
+            columns[name.replace("_error", " error")] = modes[name], spec
     cells = [
         [
             format(value, spec) if is_known else ""
@@ -129,10 +133,10 @@ def event_table(found: EventList) -> tuple[list[str], list[list[str]]]:
         axis_label("size", found.unit): [f"{event.size:.2g}" for event in events],
         "deepest in": [event.channel for event in events],
     }
-    for name in ("R", "z", "inversion_R"):
+    for name in ("R", "z", "inversion_R", "psi_n", "q"):
         places = [getattr(event, name) for event in events]
         if any(place is not None for place in places):
-            heading = f"{name.replace('_', ' ')} [m]"
+            heading = name if name in ("psi_n", "q") else f"{name.replace('_', ' ')} [m]"
             columns[heading] = ["" if place is None else f"{place:.3f}" for place in places]
     return list(columns), [list(row) for row in zip(*columns.values(), strict=True)]
 

@@ -92,6 +92,8 @@ class Curve:
         The dashboard gives each number a y axis of its own, stacked from the bottom.
     targets
         For each point, the mode or the event that a click leads to, such as "mode-0" or "event-3".
+    is_guide
+        Whether the pointer passes through it, as through a flux surface to the cell below.
     """
 
     x: Floats
@@ -104,6 +106,7 @@ class Curve:
     channels: list[str] | None = None
     y_axis: int = 0
     targets: list[str] | None = None
+    is_guide: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -174,8 +177,8 @@ class Panel:
         low, and "true" is true to scale, with equal units on both axes.
     is_y_log, is_y_integer, is_y_phase
         Whether the y axis is logarithmic, has ticks only at integers, or at multiples of π/2.
-    is_profile
-        Whether this is a map of channels along a line, with a y axis in place of a colour scale.
+    profile_range
+        For a map of channels along a line, the values that its y axis has in place of colours.
     """
 
     title: str
@@ -194,7 +197,12 @@ class Panel:
     is_y_log: bool = False
     is_y_integer: bool = False
     is_y_phase: bool = False
-    is_profile: bool = False
+    profile_range: Interval | None = None
+
+    @property
+    def is_profile(self) -> bool:
+        """Whether this is a map of channels along a line."""
+        return self.profile_range is not None
 
 
 def axis_label(quantity: str, unit: str) -> str:

@@ -39,6 +39,7 @@ def plot(
     preprocess: Steps = None,
     colour_limits: Range = None,
     overlay: bool = False,
+    psi_n: bool = False,
 ) -> Any:
     """Draw a view of a run, a group of views, or the result of an analysis.
 
@@ -51,6 +52,8 @@ def plot(
 
         - ``spectrogram``, ``traces``, ``window_traces``, ``modes`` or ``fates``, over time;
         - ``bad_channels``, a frame of the ``movie``, or the ``result`` of `analysis`;
+        - ``mode_structure``, a mode's pattern with its m/n; the ``n_spectrogram`` of the shot's
+          coils; and the traces of its ``other_runs``;
         - the group ``maps``, or its ``power_map``, ``coherence_map``, ``velocity_map``,
           ``coherence_image``, ``phase_image`` or ``correlation_image``;
         - the group ``pair``, or its ``pair_power``, ``pair_coherence``, ``pair_phase`` or
@@ -89,6 +92,8 @@ def plot(
         a profile they set the y axis. By default, the colours fit what is shown.
     overlay : bool
         Whether to draw the modes' tracks over the spectrogram, and the events on the traces.
+    psi_n : bool
+        Whether to draw a map as a profile against psi_n. The run must have an equilibrium.
 
     Returns
     -------
@@ -129,7 +134,7 @@ def plot(
     names = {"ref": ref, "cmp": cmp, "channel": channel, "analysis": analysis}
     settings = {"fill": fill, "nfft": nfft, "preprocess": preprocess, "overlay": overlay}
     options = validate_arguments(
-        ViewOptions, time_s=time_s, band_hz=band_hz, at_s=at_s, **names, **settings
+        ViewOptions, time_s=time_s, band_hz=band_hz, at_s=at_s, psi_n=psi_n, **names, **settings
     )
     panels = make_panels(ViewContext(snapshot_of(run), options), view, colour_limits)
     if ax is None:

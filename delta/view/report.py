@@ -15,7 +15,7 @@ from delta.results.provenance import provenance
 from delta.results.throughput import bottleneck
 from delta.runtime.files import atomic_output
 from delta.runtime.progress import ProgressCallback
-from delta.view.catalogue import GROUPS, found_or_reason
+from delta.view.catalogue import GROUPS, applies, found_or_reason
 from delta.view.context import ViewContext
 from delta.view.overview import mode_selection
 from delta.view.report_lists import channels_of_events, list_events, list_modes
@@ -60,6 +60,8 @@ def _template_values(context: ViewContext, on_progress: ProgressCallback) -> dic
     sections: dict[str, list[PictureRequest]] = {
         "modes": [PictureRequest(with_tracks, ["spectrogram"], focus.options, close_ups)],
         "events": [PictureRequest(with_events, ["traces"], context.options, close_ups)],
+        "structure": _if_it_applies(context, "mode_structure"),
+        "others": _if_it_applies(context, "other_runs") + _if_it_applies(context, "n_spectrogram"),
         "focus": [
             *(PictureRequest(context, [view]) for view in TIME_VIEWS if is_zoomed),
             PictureRequest(focus, MAP_VIEWS),
@@ -98,6 +100,10 @@ def _template_values(context: ViewContext, on_progress: ProgressCallback) -> dic
     }
 
 
+def _if_it_applies(context: ViewContext, view: str) -> list[PictureRequest]:
+    return [PictureRequest(context, [view])] if applies(context, view) else []
+
+
 def _focus_on_strongest_mode(
     context: ViewContext, found: ModeList | str
 ) -> tuple[ViewContext, str | None]:
@@ -112,6 +118,6 @@ def _focus_on_strongest_mode(
     if options.time_s or options.band_hz or mode is None:
         return context, None
     focus = context.with_options(**mode_selection(context, mode))
-    if options.ref is None and context.analysis_ref is None:
+    if options.ref is None and context.snapshot.analysis_ref is None:
         focus = focus.with_options(ref=mode.channel)
     return focus, f"The strongest mode, at {mode.frequency / 1e3:.2f} kHz"

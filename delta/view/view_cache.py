@@ -138,5 +138,7 @@ class ViewCache:
 
 def _size_of(result: Any) -> int:
     """Return a result's `nbytes`, or else the bytes of the arrays among its attributes."""
-    parts = [result] if hasattr(result, "nbytes") else list(vars(result).values())
+    parts = (
+        [result] if hasattr(result, "nbytes") else list(getattr(result, "__dict__", {}).values())
+    )
     return sum(getattr(part, "nbytes", 0) for part in parts)

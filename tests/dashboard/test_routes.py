@@ -27,7 +27,7 @@ from delta.results.parallel import stopped_by
 from delta.runtime.stop import Stop
 from delta.storage import store_at
 from delta.view import view_cache
-from delta.view.catalogue import VIEWS
+from delta.view.catalogue import NEEDS, VIEWS
 from delta.view.context import ViewContext
 from delta.view.panels import Curve, Panel
 from tests.support.oracle import mixed_noise
@@ -61,7 +61,9 @@ def decode(typed_array):
 
 def test_every_view_becomes_a_figure(run_cache):
     figures = get_views(run_cache, {"run": "tone", "views": ",".join(VIEWS)})
-    assert [name for name, figure in figures.items() if figure.get("data")] == list(VIEWS)
+    # test_other_runs.py draws those that need an equilibrium or other runs.
+    assert [name for name, figure in figures.items() if figure.get("is_absent")] == list(NEEDS)
+    assert all(figures[name]["data"] for name in set(VIEWS) - set(NEEDS))
 
 
 def test_a_figure_holds_the_runs_numbers(run_cache, runs):

@@ -184,11 +184,14 @@ def test_the_demo(launch, tmp_path):
     )
     run = delta.open_run(tmp_path / "found")
     assert [run[name].sizes["pair"] for name in run.analyses[:4]] == [18_528] * 4
-    assert demo.out.endswith(f"The report is found/{run.id}.html\n")
+    assert f"The report is found/{run.id}.html\n" in demo.out
+    assert "2/1 island at 8 kHz, on q = 2.0 (planted: 2/1 at 8 kHz)" in demo.out
+    assert (tmp_path / demo.out.split()[-1]).read_bytes().startswith(b"\x89PNG")
     assert "set the pace" in (tmp_path / f"found/{run.id}.html").read_text()
     assert sum(path.stat().st_size for path in (tmp_path / "found").rglob("*")) < 500e6
 
-    (listed,) = json.loads(launch.delta("runs", "found", "--json").ends_with(0).out)
+    *of_island, listed = json.loads(launch.delta("runs", "found", "--json").ends_with(0).out)
+    assert [(each["shot"], each["status"]) for each in of_island] == [(22290, "complete")] * 3
     assert (listed["run_id"], listed["status"]) == (run.id, "complete")
     assert "20/20" in launch.delta("runs", "found").ends_with(0).out
     status = launch.delta("status", "found", run.id).ends_with(0).out

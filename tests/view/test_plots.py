@@ -19,7 +19,7 @@ from delta.model.chunkset import ChunkSet
 from delta.model.messages import Header
 from delta.model.timebase import Span, Timebase
 from delta.sources.files.archive import write_archive
-from delta.view.catalogue import GROUPS, VIEWS
+from delta.view.catalogue import GROUPS, NEEDS, VIEWS
 from tests.support.oracle import mixed_noise
 from tests.support.plots import colours, drawn, store_folder
 from tests.support.records import FS, MARKUP, array_source, stored_run
@@ -62,8 +62,12 @@ def shows_data(ax):
     return any(np.isfinite(np.asarray(values, float)).any() for values in arrays)
 
 
-@pytest.mark.parametrize("view", VIEWS)
-def test_every_view_has_units_and_is_in_the_help(run, view):
+@pytest.mark.parametrize(
+    "view", [pytest.param(view, marks=[pytest.mark.slow] * (view in NEEDS)) for view in VIEWS]
+)
+def test_every_view_has_units_and_is_in_the_help(run, view, request):
+    if view in NEEDS:
+        run = delta.open_run(request.getfixturevalue("island_folder") / "runs", "ecei")
     ax = drawn(run, view)
     assert re.search(r"\[(s|m|kHz|µs)\]", ax.get_xlabel())
     assert shows_data(ax)

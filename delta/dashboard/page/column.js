@@ -12,22 +12,25 @@ import { CHECKED_KEYS, getState, setState } from "./url_state.js";
 
 const SIGNAL_KEYS = ["time_s", "preprocess"];
 const SPECTRA_KEYS = [...SIGNAL_KEYS, "band_hz", "nfft"];
+const MAP_KEYS = [...SPECTRA_KEYS, "psi_n"];
 const PAIR_VIEWS = ["pair_power", "pair_coherence", "pair_phase", "pair_correlation"];
 // The views of a group come in one request, and `keys` are the options that they depend on. The
 // groups are in the order in which they matter after a click. On a new page, the first is drawn
-// before the others are fetched.
+// before the others are fetched. With `usesOthers`, a group also depends on the shot's other runs.
 const VIEW_GROUPS = [
   { views: ["spectrogram"], keys: [...SPECTRA_KEYS, "channel"], kind: "picture" },
   { views: ["traces"], keys: [...SIGNAL_KEYS, "ref", "cmp"], kind: "picture" },
-  { views: ["coherence_image", "phase_image"], keys: [...SPECTRA_KEYS, "ref"], kind: "average" },
+  { views: ["coherence_image", "phase_image"], keys: [...MAP_KEYS, "ref"], kind: "average" },
   { views: PAIR_VIEWS, keys: [...SPECTRA_KEYS, "ref", "cmp"], kind: "average" },
-  { views: ["power_map"], keys: [...SPECTRA_KEYS, "ref"], kind: "average" },
-  { views: ["coherence_map", "velocity_map"], keys: SPECTRA_KEYS, kind: "average" },
+  { views: ["power_map"], keys: [...MAP_KEYS, "ref"], kind: "average" },
+  { views: ["coherence_map", "velocity_map"], keys: MAP_KEYS, kind: "average" },
   { views: ["fates"], keys: [], kind: "picture" },
   { views: ["bad_channels"], keys: ["time_s"], kind: "other" },
-  { views: ["result"], keys: ["time_s", "ref", "cmp", "analysis"], kind: "other" },
+  { views: ["result"], keys: ["time_s", "ref", "cmp", "analysis", "psi_n"], kind: "other" },
+  { views: ["other_runs"], keys: ["time_s"], kind: "other", usesOthers: true },
+  { views: ["mode_structure", "n_spectrogram"], keys: MAP_KEYS, kind: "other", usesOthers: true },
 ];
-const MOVIE_KEYS = [...SIGNAL_KEYS, "analysis", "at_s", "fill"];
+const MOVIE_KEYS = [...SIGNAL_KEYS, "analysis", "at_s", "fill", "psi_n"];
 
 /** Return an object with those of the `keys` for which `source` has a value. */
 function pick(source, keys) {
@@ -59,9 +62,9 @@ export class RunColumn {
     this.updaters = [
       ...VIEW_GROUPS.map((group) => new Updater(
         this, group.views.map((view) => this.plots[view]), group.keys,
-        (request) => this.showViews(group, request))),
+        (request) => this.showViews(group, request), group.usesOthers)),
       this.frameUpdater,
-      new Updater(this, [this.modes, this.events], [], (request) => this.showFindings(request)),
+      new Updater(this, [this.modes, this.events], [], (request) => this.showFindings(request), true),
     ];
     this.firstPicture = new Promise((resolve) => (this.onPicture = resolve));
     this.firstPicture.then(() => performance.mark("first picture"));

@@ -42,6 +42,7 @@ export function showOptions() {
   for (const key of TEXT_FIELDS.filter(hasChanged)) form[key].value = state[key] ?? "";
   if (hasChanged("preprocess")) showFilter(state.preprocess);
   form.overlay.checked = state.overlay !== "false";
+  form.psi_n.checked = state.psi_n === "true";
   stateInForm = state;
 }
 
@@ -107,6 +108,7 @@ function selectRange(key) {
 
 form.onchange = ({ target: { name, value, checked } }) => {
   if (name === "overlay") return setState({ overlay: checked ? null : "false" });
+  if (name === "psi_n") return setState({ psi_n: checked ? "true" : null });
   const rangeKey = Object.keys(RANGE_FIELDS)
     .find((key) => [RANGE_FIELDS[key].from, RANGE_FIELDS[key].to].includes(name));
   if (rangeKey) return selectRange(rangeKey);

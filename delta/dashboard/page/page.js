@@ -18,7 +18,10 @@ let shownUrl; // The URL that the page shows, without the movie's frame.
 /** Show the selected run, or else the newest, and any run beside it. Then refresh them. */
 function showColumns() {
   const { run, beside } = getState();
-  const newest = runs?.find(({ status }) => status !== "unreadable")?.run_id;
+  const latest = runs?.find(({ status }) => status !== "unreadable");
+  // The runs of one config start together, and the main one shows the others.
+  const main = latest?.diagnostic && runs.find((each) => each.shot === latest.shot && !each.diagnostic);
+  const newest = (main || latest)?.run_id;
   setShownRun(run ?? newest);
   const runIds = [...new Set([run ?? newest, beside])].filter(Boolean);
   if (runIds.join("/") !== columns.map((column) => column.runId).join("/")) {

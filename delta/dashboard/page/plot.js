@@ -64,6 +64,8 @@ export class Plot {
 
   /** Show an answer from the server. */
   async show(answer) {
+    this.figure.hidden = Boolean(answer.is_absent);
+    if (answer.is_absent) return;
     await loadPlotly();
     this.answer = answer;
     this.title.textContent = answer.title ?? this.figure.dataset.title ?? "";

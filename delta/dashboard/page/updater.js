@@ -15,9 +15,11 @@ export class Updater {
    *
    * `fetchAndShow` gets the `query`, whether its options differ from those shown (`isNew`), and a
    * `signal` that aborts it. It returns true when it is done, and false to be called again.
+   *
+   * With `usesOthers`, the plots are also out of date when another run of the shot has changed.
    */
-  constructor(column, plots, keys, fetchAndShow) {
-    Object.assign(this, { column, plots, keys, fetchAndShow });
+  constructor(column, plots, keys, fetchAndShow, usesOthers = false) {
+    Object.assign(this, { column, plots, keys, fetchAndShow, usesOthers });
   }
 
   /** The options that are selected now, as text. */
@@ -39,7 +41,8 @@ export class Updater {
   /** Fetch and show the plots, if they are out of date. */
   update = coalesce(async () => {
     const { column, options } = this;
-    const wanted = options + column.runInfo.version;
+    const { version, others_version } = column.runInfo;
+    const wanted = options + version + (this.usesOthers ? others_version : "");
     if (column.isClosed || !column.hasCheckedOptions) return;
     if (wanted === this.requested) {
       this.isBusy = false;

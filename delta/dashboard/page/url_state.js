@@ -4,7 +4,7 @@
 // The server checks these options against a run, and names those that do not fit it.
 export const CHECKED_KEYS =
   ["time_s", "band_hz", "ref", "cmp", "channel", "analysis", "nfft", "preprocess"];
-const KNOWN_KEYS = ["run", "beside", ...CHECKED_KEYS, "at_s", "fill", "overlay"];
+const KNOWN_KEYS = ["run", "beside", ...CHECKED_KEYS, "at_s", "fill", "overlay", "psi_n"];
 
 let shownRun = null;
 const listeners = [];
