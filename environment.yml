@@ -52,7 +52,6 @@ dependencies:
   - jsonschema
   - mypy
   - nbclient
-  - nptdms>=1.10
   - pytest>=9
   - pytest-timeout
   - pytest-xdist
@@ -67,4 +66,5 @@ dependencies:
   - pip:
       - import-linter>=2.18
       - mdsthin>=1.7.1
+      - nptdms>=1.11
       - playwright

@@ -11,5 +11,8 @@ find_conda() {
 
 # create_with_conda PROGRAM FOLDER FILE
 create_with_conda() {
-    CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true "$1" env create --quiet --prefix "$2" --file "$3"
+    CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true "$1" env create --quiet --prefix "$2" --file "$3" && return
+    # With --quiet, micromamba keeps its errors to itself too.
+    echo "$1 could not create the environment. For the cause: $1 env create --prefix $2 --file $3" >&2
+    return 1
 }
