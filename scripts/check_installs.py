@@ -50,7 +50,15 @@ WHOLE_TESTS = (
     "storage/test_stores.py",
     "end_to_end/test_without_locks.py::test_links_into_it_are_followed_from_inside_and_outside",
 )
-TEST_TOOLS = ("hypothesis", "jsonschema", "playwright", "pytest", "pytest-timeout", "scikit-image")
+TEST_TOOLS = (
+    "asyncssh",
+    "hypothesis",
+    "jsonschema",
+    "playwright",
+    "pytest",
+    "pytest-timeout",
+    "scikit-image",
+)
 N_PARALLEL_CASES = 2  # One case downloads while the other compiles.
 CHECKOUT_BIN = Path(sys.prefix, "bin")
 # The checkout's environment is left out, since its MPI and compiler would hide what installs lack.
