@@ -7,7 +7,7 @@ channels:
 dependencies:
   - python=3.12
   - pip
-  - adios2>=2.10=nompi*
+  - adios2>=2.10.1=nompi*
   - charset-normalizer>=3.3
   - click>=8.2
   - crc32c>=2.7
@@ -33,7 +33,7 @@ dependencies:
   - starlette>=0.40
   - threadpoolctl>=3
   - uvicorn>=0.30
-  - xarray>=2025.1
+  - xarray>=2025.7.1
   - zarr>=3.1.1
   - pip:
       - mdsthin>=1.7.1

@@ -8,7 +8,7 @@ dependencies:
   - python=3.12
   - pip
   # Run time
-  - adios2>=2.10=nompi*
+  - adios2>=2.10.1=nompi*
   - charset-normalizer>=3.3
   - click>=8.2
   - crc32c>=2.7
@@ -37,7 +37,7 @@ dependencies:
   - starlette>=0.40
   - threadpoolctl>=3
   - uvicorn>=0.30
-  - xarray>=2025.1
+  - xarray>=2025.7.1
   - zarr>=3.1.1
   # Building the kernels
   - c-compiler

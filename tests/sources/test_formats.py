@@ -16,6 +16,7 @@ from delta.registry.sources import ARRAY_FORMATS
 from delta.runtime.path_patterns import files_in
 from delta.sources.files.formats import find_format
 from tests.support.mdsplus import SHOT, coil_source, write_coils
+from tests.support.parts import has_dataman
 from tests.support.records import FS, check_noise_run, read_array, stored_run
 
 # Each value has a short decimal form, so that text holds it exactly.
@@ -149,6 +150,8 @@ def test_matlabs_structures_cells_and_column_vectors(tmp_path):
 
 @pytest.mark.parametrize("operator", [None, "bzip2"])
 def test_adios2_steps_that_are_blocks_of_time(tmp_path, operator):
+    if operator and not has_dataman():
+        pytest.skip("this is PyPI's ADIOS2, whose writer crashes for want of bzip2")
     with adios2.Stream(str(path := tmp_path / "a.bp"), "w") as file:
         for block in np.split(np.arange(3000), 3):
             file.begin_step()
