@@ -21,6 +21,7 @@ from delta.bench.shots import looped_shot
 from delta.bench.table import Row, Table
 from delta.config.hop_settings import HopSettings
 from delta.errors import DeltaError
+from delta.registry.engines import BUILT_IN_ENGINE, ENGINES
 from delta.runtime.child_processes import python_module, spawn_bound
 from delta.runtime.stop import Stop
 from delta.transport.addresses import USUAL_TCP_BUFFER_BYTES
@@ -32,7 +33,7 @@ USUAL_CAP_MB_S = 100.0
 # The processor still screens every channel and keeps its summary.
 LIGHT_WORK = {"analysis": [{"kind": "coherence", "pairs": "vertical"}]}
 ENGINE_CASES: dict[str, dict[str, Any]] = {
-    **{name: {"transport": {"engine": name}} for name in ("DataMan", "SST", "BP5", "BP4", "HDF5")},
+    **{name: {"transport": {"engine": name}} for name in ENGINES},
     "HDF5, deleted": {
         "transport": {"engine": "HDF5", "delete_stored": True},
         "spool": {"max_gb": 0.1},
@@ -60,6 +61,7 @@ class LinkBench:
         usual = replace(tuned, window_bytes=USUAL_TCP_BUFFER_BYTES)
         (secret := self.folder / "secret").write_text(secrets.token_hex(32))
         secret.chmod(0o600)
+        tcp: dict[str, Any] = {"engine": BUILT_IN_ENGINE}
         cases: list[tuple[str, Line, dict[str, Any], float]] = [
             ("streams auto", tuned, {}, 1),
             ("streams 1", tuned, {"streams": 1}, 1),
@@ -69,6 +71,14 @@ class LinkBench:
             ("streams 1", usual, {"streams": 1}, 0.1),
             ("streams 4", usual, {"streams": 4}, 0.4),
             ("streams 16", usual, {"streams": 16}, 1),
+            ("TCP, streams auto", usual, tcp, 1),
+            ("TCP, streams 1", tuned, tcp | {"streams": 1}, 1),
+            (
+                "TCP, streams 1, encrypted",
+                tuned,
+                tcp | {"streams": 1, "secret_file": str(secret)},
+                1,
+            ),
         ]
         rows = []
         for case, line, transport, share in cases:

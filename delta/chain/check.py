@@ -8,7 +8,6 @@ import numpy as np
 from delta.analysis.resume import find_run_to_resume, require_same_source, wait_until_free
 from delta.analysis.shot_plan import ShotPlan, check_config, plan_shot
 from delta.chain.diagnostics import files_of, of_diagnostic
-from delta.config.hop_settings import HopSettings
 from delta.config.hops import Hop, hops
 from delta.config.loading import ConfigFile
 from delta.config.senders import sender_configs
@@ -113,11 +112,6 @@ def _check_equilibrium(config: Config, header: Header) -> list[Row]:
         return [("equilibrium", f"none so far, since {error}")]
 
 
-def require_dataman(stop: Stop) -> None:
-    """Raise InputError if this build of ADIOS2 lacks DataMan, which is the default engine."""
-    open_receiver(Hop("transport", HopSettings()), stop, None).close()
-
-
 def _check_hops(config: Config, header: Header | None, stop: Stop) -> list[Row]:
     """Check each hop's secret, engine and archive, and return a row for each hop."""
     rows = []
@@ -138,7 +132,8 @@ def _describe_options(hop: Hop) -> Iterator[str]:
     """Yield a phrase for each property of a hop that its user should know of."""
     settings = hop.settings
     if hop.is_network and hop.min_streams > 1:
-        yield f"{hop.min_streams} streams on the ports up to {hop.ports()[-1]}"
+        ports = f" on the ports up to {hop.ports()[-1]}" if len(hop.ports()) > 1 else ""
+        yield f"{hop.min_streams} streams{ports}"
     if settings.compression != "none":
         yield f"compression {settings.compression}"
     if hop.spec.listens_everywhere:

@@ -7,7 +7,6 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from delta.chain.check import require_dataman
 from delta.chain.run import run_chain
 from delta.config.loading import ConfigFile
 from delta.errors import InputError
@@ -46,11 +45,10 @@ def run_demo(out: Path, stop: Stop) -> list[str]:
     require_writable_folder(out.absolute(), "--out")
     with tempfile.TemporaryDirectory(prefix="delta-demo-") as scratch:
         source = Path(scratch, f"ECEI.{DEFAULT_SHOT:06d}.GT.h5")
-        engine = _choose_engine(stop)
         # This comes first, so that the other shot is the store's latest run.
-        island_id = _run_island_shot(Path(scratch), out, engine, stop)
+        island_id = _run_island_shot(Path(scratch), out, stop)
         config_path = Path(scratch, "demo.json")
-        config_path.write_text(json.dumps(_demo_config(source, out, engine)))
+        config_path.write_text(json.dumps(_demo_config(source, out)))
         log.info("simulating %d chunks of shot %d", N_CHUNKS, DEFAULT_SHOT)
         with progress("simulated") as report:
             simulate(source, N_CHUNKS, report=stop.checking(report))
@@ -76,7 +74,7 @@ def run_demo(out: Path, stop: Stop) -> list[str]:
     ]
 
 
-def _run_island_shot(scratch: Path, out: Path, engine: str, stop: Stop) -> str:
+def _run_island_shot(scratch: Path, out: Path, stop: Stop) -> str:
     """Stream ECEI, coils and D-alpha of a shot with an island, and return the ECEI run's id."""
     island = Island()
     log.info("simulating %d chunks of shot %d, with an island", N_ISLAND_CHUNKS, ISLAND_SHOT)
@@ -84,7 +82,6 @@ def _run_island_shot(scratch: Path, out: Path, engine: str, stop: Stop) -> str:
     config = {
         "shot": ISLAND_SHOT,
         "source": {"kind": "kstar_ecei", "path": str(files.ecei)},
-        "transport": {"engine": engine},
         "analysis": [{"kind": "coherence", "pairs": "vertical"}],
         "equilibrium": str(files.equilibrium),
         "diagnostics": diagnostics_of(files, island),
@@ -108,27 +105,13 @@ def _draw_island(run: Run, path: Path) -> list[str]:
     ]
 
 
-def _choose_engine(stop: Stop) -> str:
-    """Return the network engine if this ADIOS2 has it, and otherwise a file engine."""
-    try:
-        require_dataman(stop)
-    except InputError:
-        log.warning(
-            "streaming through BP5 files, because this ADIOS2 has no DataMan: "
-            "PyPI's lacks it, and conda-forge's has it"
-        )
-        return "BP5"
-    return "DataMan"
-
-
-def _demo_config(source: Path, out: Path, engine: str) -> dict[str, Any]:
+def _demo_config(source: Path, out: Path) -> dict[str, Any]:
     """Return a config with a middleman, which analyses all pairs and also keeps the signal."""
     spectra = ("cross_power", "coherence", "cross_phase")
     return {
         "shot": DEFAULT_SHOT,
         "source": {"kind": "kstar_ecei", "path": source.name},
-        "transport": {"engine": engine},
-        "relay": {"engine": engine},
+        "relay": {},
         "analysis": [
             *({"kind": kind, "band_hz": BAND_HZ} for kind in spectra),
             {"kind": "cross_correlation", "max_lag_s": MAX_LAG_S},

@@ -19,6 +19,7 @@ from delta.config.loading import ConfigFile
 from delta.config.senders import sender_configs
 from delta.config.settings import Config
 from delta.errors import DeltaError
+from delta.registry.engines import BUILT_IN_ENGINE
 from delta.runtime.child_processes import python_module
 from delta.runtime.files import locked, make_folder, remove_if_empty, require_writable_folder
 from delta.runtime.machine import find_program, workers_that_fit
@@ -26,6 +27,8 @@ from delta.runtime.progress import print_line, progress
 from delta.runtime.stop import Stop
 from delta.storage.record import new_run_id
 from delta.transport.addresses import listen
+from delta.transport.adios.engine import MissingEngineError
+from delta.transport.endpoints import open_receiver
 from delta.transport.network.window import MAX_AUTO_STREAMS
 from delta.watch.shot_files import ANY_SHOT
 
@@ -60,7 +63,12 @@ def run_chain(
     config = file.load()
     if run_id and repair_if_source_is_gone(config, run_id, stop):
         return run_id
-    check_chain(config, run_id, stop)
+    try:
+        check_chain(config, run_id, stop)
+    except MissingEngineError:
+        file = _with_engines_at_hand(file, config, stop)
+        config = file.load()
+        check_chain(config, run_id, stop)
     run_id = run_id or new_run_id(config.shot)
     others: dict[str, Callable[[Stop], None]] = {}
     for name, other in files_of(file, config).items():
@@ -77,6 +85,7 @@ def run_chain(
 
 def watch_chain(file: ConfigFile, stop: Stop, *, ranks: int | None, pacing: Sequence[str]) -> None:
     """Run the roles with `--watch`, until a signal comes or a role fails. See `run_chain`."""
+    file = _with_engines_at_hand(file, replace(file, shot=ANY_SHOT).load(), stop)
     config = replace(file, shot=ANY_SHOT).load()
     others: dict[str, Callable[[Stop], None]] = {
         name: partial(_run_diagnostic, other, replace(other, shot=ANY_SHOT).load(), None, pacing)
@@ -84,6 +93,26 @@ def watch_chain(file: ConfigFile, stop: Stop, *, ranks: int | None, pacing: Sequ
     }
     main = partial(_run_roles, file, config, None, ranks, pacing)
     run_side_by_side(main, others, stop, is_endless=True)
+
+
+def _with_engines_at_hand(file: ConfigFile, config: Config, stop: Stop) -> ConfigFile:
+    """Return the file with the built-in engine on each hop whose engine ADIOS2 lacks.
+
+    Both ends of every hop are started here, so no peer expects the other engine.
+    """
+    overrides = []
+    for key, hop in _hops_by_key(config).items():
+        if hop.spec.needs_build_check and hop.spec.has_control_connection:
+            try:
+                open_receiver(hop, stop, None).close()
+            except MissingEngineError:
+                log.warning(
+                    "%s uses the engine %s, because this ADIOS2 has no %s: PyPI's lacks it, and "
+                    "conda-forge's has it",
+                    *(key, BUILT_IN_ENGINE, hop.engine),
+                )
+                overrides.append(f"{key}.engine={BUILT_IN_ENGINE}")
+    return replace(file, overrides=[*file.overrides, *overrides])
 
 
 def _run_diagnostic(

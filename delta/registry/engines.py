@@ -28,6 +28,9 @@ class EngineSpec:
         Whether the ends meet at an address and a port, and not in a folder. The sender must then
         answer on that port with a `delta.transport.network.listener.Listener`, which `doctor`
         and `--watch` ask for the shot.
+    streams
+        For the shared sender and receiver of the network engines, the subclass of
+        `delta.transport.network.streams.DataStreams` that carries the steps, as "module:Class".
     ports_per_stream
         How many ports each parallel stream takes, besides the control port.
     picks_ports
@@ -53,6 +56,7 @@ class EngineSpec:
     file_suffix: str = "stream"
     can_delete_stored: bool = False
     is_network: bool = False
+    streams: str = ""
     ports_per_stream: int = 0
     picks_ports: bool = False
     listens_everywhere: bool = False
@@ -68,10 +72,14 @@ class EngineSpec:
         return self.is_network and self.has_header
 
 
-_ADIOS_NETWORK = EngineSpec(
+_NETWORK = EngineSpec(
     sender="delta.transport.network.sender:NetworkSender",
     receiver="delta.transport.network.receiver:NetworkReceiver",
     is_network=True,
+)
+_ADIOS_NETWORK = replace(
+    _NETWORK,
+    streams="delta.transport.network.adios_streams:AdiosStreams",
     helper="delta.transport.adios.engine:Engine",
 )
 _ADIOS_FILE = EngineSpec(
@@ -82,6 +90,9 @@ _ADIOS_FILE = EngineSpec(
     helper=_ADIOS_NETWORK.helper,
     adios_parameters="delta.transport.adios.parameters:bp",
 )
+
+# This engine needs no ADIOS2, and can replace any other on a hop between Delta's own roles.
+BUILT_IN_ENGINE = "TCP"
 
 ENGINES: dict[str, EngineSpec] = {
     "DataMan": replace(
@@ -98,6 +109,7 @@ ENGINES: dict[str, EngineSpec] = {
         adios_parameters="delta.transport.adios.parameters:sst",
         contact_suffix=".sst",
     ),
+    BUILT_IN_ENGINE: replace(_NETWORK, streams="delta.transport.network.tcp_streams:TcpStreams"),
     "BP5": _ADIOS_FILE,
     "BP4": _ADIOS_FILE,
     "HDF5": EngineSpec(

@@ -74,6 +74,28 @@ class Wire:
             cause = ascii(str(error)[:100])
             raise ProtocolError(f"it does not speak Delta's protocol: {cause}") from None
 
+    def remove_timeout(self) -> None:
+        """Let `write_bytes` and `read_into` wait until they are done, or until `shutdown`."""
+        self._socket.settimeout(None)
+
+    def write_bytes(self, data: bytes | memoryview) -> None:
+        """Send bytes that are no message, or raise WireError. Only one thread may send then."""
+        try:
+            self._write(data)
+        except OSError as error:
+            raise WireError(error.strerror or str(error)) from None
+
+    def read_into(self, buffer: memoryview) -> None:
+        """Fill a buffer with bytes that are no message, or raise WireError."""
+        while buffer:
+            try:
+                nbytes = self._read_some_into(buffer)
+            except OSError as error:
+                raise WireError(error.strerror or str(error)) from None
+            if not nbytes:
+                raise WireError("the connection closed")
+            buffer = buffer[nbytes:]
+
     def shutdown(self, how: int = socket.SHUT_RDWR) -> None:
         """Shut the socket down, which wakes a thread that waits in `receive`."""
         with suppress(OSError):  # It may be down already.
@@ -83,9 +105,12 @@ class Wire:
         """Close the socket."""
         self._socket.close()
 
-    def _write(self, data: bytes) -> None:
+    def _write(self, data: bytes | memoryview) -> None:
         self.last_sent_at = time.monotonic()
         self._socket.sendall(data)
+
+    def _read_some_into(self, buffer: memoryview) -> int:
+        return self._socket.recv_into(buffer, 0, socket.MSG_WAITALL)
 
     def _read(self, size: int, stop: Stop, deadline: float | None) -> bytearray:
         data = bytearray()

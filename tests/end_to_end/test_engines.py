@@ -20,7 +20,7 @@ def counts(tmp_path, noise):
     return array_source(tmp_path, samples, 1000), samples
 
 
-@pytest.mark.parametrize("engine", ["DataMan", "SST", "BP5", "HDF5"])
+@pytest.mark.parametrize("engine", ["DataMan", "SST", "TCP", "BP5", "HDF5"])
 def test_a_middleman_forwards_what_is_compressed_and_kills_lose_nothing(
     launch, configure, gate, counts, tmp_path, engine
 ):
@@ -52,7 +52,7 @@ def test_a_middleman_forwards_what_is_compressed_and_kills_lose_nothing(
     assert not list(tmp_path.rglob("chunk-*.h5"))
 
 
-@pytest.mark.parametrize("engine", ["SST", "HDF5"])
+@pytest.mark.parametrize("engine", ["SST", "TCP", "HDF5"])
 def test_a_live_producer(launch, configure, counts, tmp_path, engine):
     config = configure(source={"chunk_size": 1000}, transport=hop(engine, compression="lz4"))
     processor = launch.role("processor", config)

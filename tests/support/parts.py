@@ -7,10 +7,12 @@ from functools import cache
 import pytest
 
 from delta.bench.isolated import is_isolated
-from delta.chain.check import require_dataman
+from delta.config.hop_settings import HopSettings
+from delta.config.hops import Hop
 from delta.errors import InputError
 from delta.runtime.machine import find_program
 from delta.runtime.stop import Stop
+from delta.transport.endpoints import open_receiver
 
 
 def skip_or_fail(part):
@@ -30,7 +32,7 @@ def has_dataman():
     """Return whether this build of ADIOS2 has the DataMan engine."""
     try:
         with closing(Stop()) as stop:
-            require_dataman(stop)
+            open_receiver(Hop("transport", HopSettings()), stop, None).close()
     except InputError:
         return False
     return True

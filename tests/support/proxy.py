@@ -19,8 +19,9 @@ class Proxy:
     With `keeps_traffic`, every byte that passes is kept in `traffic`.
     """
 
-    def __init__(self, senders_port, *, keeps_traffic=False, n_streams=1):
+    def __init__(self, senders_port, *, keeps_traffic=False, n_streams=1, engine="DataMan"):
         self.port = free_port(n_streams)
+        self._has_one_port = engine == "TCP"
         self._senders_port = senders_port
         self.traffic = bytearray() if keeps_traffic else None
         self.n_flips = 0
@@ -81,7 +82,6 @@ class Proxy:
 
     def _accept(self, listener, offset):
         """Connect each receiver that dials this port to the same port of the sender."""
-        which = DATA if offset else CONTROL
         with listener, suppress(OSError):
             while True:
                 receiver, sender = listener.accept()[0], socket.socket()
@@ -89,6 +89,9 @@ class Proxy:
                     receiver.close()
                     sender.close()
                     continue
+                # With the engine TCP, those that follow an open control connection are for data.
+                is_data = offset or (self._has_one_port and self._open[CONTROL])
+                which = DATA if is_data else CONTROL
                 self._open[which] |= {receiver, sender}
                 self._start(self._forward, receiver, sender, which, offset)
 

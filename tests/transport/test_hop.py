@@ -20,8 +20,10 @@ from tests.support.hops import ALL, HEADER, Consumer, Samples, chunk_data, with_
 from tests.support.processes import wait_for
 from tests.support.proxy import CONTROL, DATA, Proxy
 
-every_engine = pytest.mark.parametrize("engine", ["DataMan", "SST", "BP5", "BP4", "HDF5"])
-networks = pytest.mark.parametrize("engine", ["DataMan", "SST"])
+every_engine = pytest.mark.parametrize("engine", ["DataMan", "SST", "TCP", "BP5", "BP4", "HDF5"])
+networks = pytest.mark.parametrize("engine", ["DataMan", "SST", "TCP"])
+# SST chooses its own ports, so no proxy can stand between its ends.
+proxied = pytest.mark.parametrize("engine", ["DataMan", "TCP"])
 
 
 @every_engine
@@ -75,12 +77,13 @@ def test_a_wrong_chunk_is_noticed_and_the_right_one_sent(hop, producer, stop, wr
     ],
     ids=["cut", "bit", "control-bit", "data-stalls", "control-stalls"],
 )
+@proxied
 def test_a_bad_link_is_ridden_out(hop, producer, stop, caplog, monkeypatch, harm, cause, secret):
     if secret:
         monkeypatch.setenv("DELTA_SECRET", secret)
     hop = with_settings(hop, dead_after_s=1.5, window_mb=0)
     sending = producer.start(with_settings(hop, dead_after_s=30))
-    with Proxy(hop.port) as proxy:
+    with Proxy(hop.port, engine=hop.engine) as proxy:
         # The outage lasts until the receiver has noticed it.
         monkeypatch.setattr(caplog.handler, "filter", lambda record: proxy.mend() or record)
 
@@ -96,6 +99,7 @@ def test_a_bad_link_is_ridden_out(hop, producer, stop, caplog, monkeypatch, harm
 
 
 @pytest.mark.slow
+@proxied
 def test_a_lost_goodbye_does_not_keep_the_receiver(hop, producer, stop, monkeypatch):
     send = Link.send
     monkeypatch.setattr(Link, "send", lambda link, word: isinstance(word, Bye) or send(link, word))
@@ -106,6 +110,7 @@ def test_a_lost_goodbye_does_not_keep_the_receiver(hop, producer, stop, monkeypa
 
 
 @pytest.mark.slow
+@proxied
 def test_both_ends_give_up_after_the_time_set(hop, producer, stop):
     hop = with_settings(hop, redial_s=0.5)
     sending = producer.start(hop)

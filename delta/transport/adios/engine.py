@@ -17,6 +17,7 @@ from delta.config.hops import Hop
 from delta.errors import InputError
 from delta.model.messages import MAX_CHUNK_BYTES, Header, Message
 from delta.placement.affinity import AffinityGroup
+from delta.registry.engines import BUILT_IN_ENGINE
 from delta.runtime.child_processes import python_module, spawn
 from delta.runtime.machine import anonymous_memory
 from delta.runtime.stop import Stop
@@ -43,6 +44,10 @@ HELPER_ENVIRONMENT = {
 
 Bytes = NDArray[np.uint8]
 Step = tuple[Message, Bytes]
+
+
+class MissingEngineError(InputError):
+    """ADIOS2 was built without a hop's engine."""
 
 
 class EndOfFileError(TransferError):
@@ -86,9 +91,9 @@ class Engine:
                 "ADIOS2 cannot be loaded (the cause is above): install conda-forge's adios2"
             ) from None
         if reply.error:
-            raise InputError(
+            raise MissingEngineError(
                 f"{self.hop.key}.engine: {reply.error}: install conda-forge's adios2 (PyPI's lacks "
-                f"it), or stream through files with --set {self.hop.key}.engine=BP5"
+                f"it), or give both ends --set {self.hop.key}.engine={BUILT_IN_ENGINE}"
             )
         self._has_started = True
 

@@ -14,9 +14,10 @@ from delta.runtime.stop import Stop
 from delta.transport import addresses
 from delta.transport.network import control
 from delta.transport.network.certificates import tls_contexts
-from delta.transport.network.control import Abort, Hello, Inquiry, Offer, Request, Welcome
+from delta.transport.network.control import Abort, Hello, Inquiry, Join, Offer, Request, Welcome
 from delta.transport.network.link import Link
 from delta.transport.network.tls import TlsWire, UntrustedByPeerError, UntrustedPeerError
+from delta.transport.outages import TransferError
 from delta.transport.secret import Cipher, read_secret
 from delta.transport.wire import ProtocolError, Wire, WireError
 
@@ -44,6 +45,23 @@ def dial(hop: Hop, address: str, secret: bytes | None, request: Request, stop: S
     return Link(wire, step_cipher, "sender", control.FromSender, hop.settings.dead_after_s)
 
 
+def join_stream(hop: Hop, join: Join, stop: Stop) -> Wire:
+    """Open one of the engine TCP's data streams, or raise TransferError."""
+    with ExitStack() as close_on_failure:
+        connection = close_on_failure.enter_context(socket.socket())
+        try:
+            result = _handshake(
+                connection, hop, addresses.resolve(hop), read_secret(hop), join, stop
+            )
+        except (InputError, NotDeltaError) as error:
+            stop.check()
+            raise TransferError(f"a stream could not be opened: {error}") from None
+        if result is None:
+            raise TransferError("a stream could not be opened")
+        close_on_failure.pop_all()
+    return result[0]
+
+
 def ask_offer(hop: Hop, stop: Stop, wanted: Iterable[int] = ()) -> Offer | None:
     """Ask the sender which shot it has, or return None if none is there.
 
@@ -62,7 +80,7 @@ def _handshake(
     hop: Hop,
     address: str,
     secret: bytes | None,
-    message: Request | Inquiry,
+    message: Request | Inquiry | Join,
     stop: Stop,
 ) -> tuple[Wire, Any] | None:
     """Connect, authenticate and send `message`. Return the wire and the reply."""

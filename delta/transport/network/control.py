@@ -71,7 +71,7 @@ class Offer(Struct, frozen=True, tag="offer"):
 
 
 class Welcome(Struct, frozen=True, tag="welcome", omit_defaults=True):
-    """The sender's acceptance of a `Request`, which ends the handshake."""
+    """The sender's acceptance of a `Request` or a `Join`, which ends the handshake."""
 
     # Under TLS, this new random key encrypts the connection's steps.
     step_key: Annotated[bytes, Meta(min_length=KEY_BYTES, max_length=KEY_BYTES)] | None = None
@@ -89,12 +89,21 @@ class Echo(Struct, frozen=True, tag="echo"):
     at: float
 
 
-class Streams(Struct, frozen=True, tag="streams"):
+class Streams(Struct, frozen=True, tag="streams", omit_defaults=True):
     """The sender's choice of how many parallel data streams carry the steps, in turn."""
 
     count: Annotated[int, Meta(ge=1, le=MAX_STREAMS)]
     # This is the size of the longest chunk.
     chunk_bytes: Annotated[int, Meta(ge=0, le=MAX_CHUNK_BYTES)]
+    # For the engine TCP, this random text admits the streams' connections.
+    token: Annotated[str, Meta(max_length=64)] = ""
+
+
+class Join(Struct, frozen=True, tag="join"):
+    """The request, in place of a `Request`, that a connection be a stream of the engine TCP."""
+
+    token: Annotated[str, Meta(max_length=64)]
+    stream: Annotated[int, Meta(ge=0, lt=MAX_STREAMS)]
 
 
 class Contact(Struct, frozen=True, tag="contact"):
@@ -104,7 +113,7 @@ class Contact(Struct, frozen=True, tag="contact"):
 
 
 class StreamsReady(Struct, frozen=True, tag="tuned"):
-    """The receiver's report that a probe step has arrived on every data stream."""
+    """The receiver's report that every data stream is connected and works."""
 
 
 class Sent(Struct, frozen=True, tag="sent"):

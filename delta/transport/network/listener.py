@@ -6,7 +6,8 @@ import socket
 import threading
 import time
 from collections import Counter
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import NamedTuple
 
 from delta.config.hops import Hop
@@ -17,7 +18,16 @@ from delta.transport import addresses
 from delta.transport.accounting import shot_mismatch
 from delta.transport.network import control
 from delta.transport.network.certificates import tls_contexts
-from delta.transport.network.control import Abort, Hello, Inquiry, Offer, Request, Welcome
+from delta.transport.network.control import (
+    Abort,
+    Hello,
+    Inquiry,
+    Join,
+    Offer,
+    Request,
+    Streams,
+    Welcome,
+)
 from delta.transport.network.link import Link
 from delta.transport.network.tls import TlsWire
 from delta.transport.secret import KEY_BYTES, Cipher
@@ -74,6 +84,7 @@ class Listener:
         self._handshakes: dict[socket.socket, _Handshake] = {}
         self._peer: Peer | None = None  # This is the receiver that was admitted last.
         self._is_handed_over = True
+        self._joining: tuple[Streams, dict[int, Wire]] | None = None
         self._logged: set[str] = set()
         self._accept_thread = threading.Thread(
             target=self._accept_connections, name="listener", daemon=True
@@ -95,6 +106,23 @@ class Listener:
         with self._lock:
             wanted, self._wanted = self._wanted, []
         return wanted
+
+    @contextmanager
+    def admitting(self, streams: Streams, resources: ExitStack) -> Iterator[dict[int, Wire]]:
+        """Collect the connections that join with the streams' token, by number, during the block.
+
+        `resources` closes them.
+        """
+        joined: dict[int, Wire] = {}
+        with self._lock:
+            self._joining = streams, joined
+        try:
+            yield joined
+        finally:
+            with self._lock:
+                self._joining = None
+            for wire in joined.values():
+                resources.callback(wire.close)
 
     def close(self) -> None:
         """Stop listening, and end the handshakes that are under way."""
@@ -152,7 +180,7 @@ class Listener:
             if self._tls_context:
                 wire = TlsWire(connection, self._tls_context, control.MAX_HANDSHAKE_BYTES)
                 wire.handshake(self._closing, HANDSHAKE_TIMEOUT_S)
-            request = wire.receive(Request | Inquiry, self._closing, HANDSHAKE_TIMEOUT_S)
+            request = wire.receive(Request | Inquiry | Join, self._closing, HANDSHAKE_TIMEOUT_S)
             if isinstance(request, Inquiry) and request.wanted:
                 with self._lock:
                     self._wanted = request.wanted
@@ -164,7 +192,10 @@ class Listener:
                 is_busy = peer is not None and peer.link.lost.reason is None
                 wire.send(Offer(self._shot, self._hop.engine, is_busy))
                 return
-            self._admit(wire, request, time.monotonic() - wire.last_sent_at)
+            if isinstance(request, Join):
+                self._admit_stream(wire, request)
+            else:
+                self._admit(wire, request, time.monotonic() - wire.last_sent_at)
             is_admitted = True
         except RejectionError as error:
             self._log_rejection(address, error)
@@ -218,6 +249,18 @@ class Listener:
             self._peer = Peer(link, request)
             self._is_handed_over = False
         self._wakeup.set()
+
+    def _admit_stream(self, wire: Wire, join: Join) -> None:
+        """Make the client's connection a data stream, or raise RejectionError."""
+        with self._lock:
+            if self._joining:
+                streams, joined = self._joining
+                is_free = join.stream < streams.count and join.stream not in joined
+                if is_free and secrets.compare_digest(join.token.encode(), streams.token.encode()):
+                    wire.send(Welcome())
+                    joined[join.stream] = wire
+                    return
+        raise RejectionError("it joins a stream that is not open")
 
     def _log_rejection(self, address: str, reason: Exception) -> None:
         """Log each distinct rejection once, up to a limit, so that no client can fill the log."""

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from enum import Enum, auto
 from math import inf
+from pkgutil import resolve_name
 
 from delta.errors import InputError, PeerError
 from delta.model import messages
@@ -14,11 +15,10 @@ from delta.model.messages import ChunkData, ChunkMeta, End, Gap, Header, Malform
 from delta.runtime.stop import Stop
 from delta.transport.addresses import resolve, tcp_window_bytes
 from delta.transport.adios.engine import Step, step_timeout_s
-from delta.transport.adios.pool import EnginePool
 from delta.transport.network.connect import BusyError, NotDeltaError, dial
 from delta.transport.network.control import Abort, Ack, Done, Request, Streams, Taken
 from delta.transport.network.link import Link
-from delta.transport.network.streams import MAX_DOUBLINGS, StripedReader
+from delta.transport.network.streams import MAX_DOUBLINGS, DataStreams, StripedReader
 from delta.transport.outages import OutageError, PeerLeftError, ResyncError, TransferError
 from delta.transport.receiver import OtherSourceError, Receiver, WrongStreamError
 from delta.transport.secret import read_secret
@@ -48,12 +48,12 @@ class ReceiverConnection:
         self._stop = stop
         self.has_resumed = False
 
-    def open(self, engines: EnginePool, resources: ExitStack, timeout_s: float) -> int:
+    def open(self, data_streams: DataStreams, resources: ExitStack, timeout_s: float) -> int:
         """Open as many data streams as the sender asks for, and return their number."""
         streams: Streams = self.link.next(Streams, self._stop)
-        acquired = resources.enter_context(engines.acquire_many(streams.count))
-        self._reader = StripedReader(self.link, acquired, self._stop)
-        self._reader.open(streams.chunk_bytes, timeout_s)
+        self._reader = data_streams.open_reader(
+            self.link, streams, timeout_s, self._stop, resources
+        )
         return streams.count
 
     def read_step(self, timeout_s: float) -> Step:
@@ -70,7 +70,7 @@ class ReceiverConnection:
 
 
 class NetworkReceiver(Receiver):
-    """The receiver of the engines DataMan and SST. It is the end that opens the connection."""
+    """The receiver of the engines DataMan, SST and TCP. It is the end that opens the connection."""
 
     _connection: ReceiverConnection | None = None
     _busy_since: float | None = None
@@ -97,8 +97,9 @@ class NetworkReceiver(Receiver):
             tcp_window_bytes(sending=False),
         )
         self._connection_resources = ExitStack()
-        engines = EnginePool(self.hop, self._stop, self._affinity, self._policy.helper_pool)
-        self._engines = self._resources.enter_context(closing(engines))
+        kind: type[DataStreams] = resolve_name(self.hop.spec.streams)
+        streams = kind(self.hop, self._stop, self._affinity, self._policy.helper_pool)
+        self._streams = self._resources.enter_context(closing(streams))
 
     def _receive(self) -> ChunkData | None:
         if self._sender_state is SenderState.RELEASED:
@@ -225,7 +226,7 @@ class NetworkReceiver(Receiver):
     def _dial(self) -> None:
         """Try once to connect. On success, open the data streams and read the header."""
         self.reconnect.check()
-        self._engines.ensure_ready(self.hop.min_streams)
+        self._streams.ensure_ready()
         if not (link := self._try_to_connect()):
             self._stop.wait(seconds=REDIAL_AFTER_S)
             return
@@ -233,7 +234,7 @@ class NetworkReceiver(Receiver):
         connection = ReceiverConnection(link, stop)
         self._connection = connection
         self.n_streams = connection.open(
-            self._engines, self._connection_resources, self._timeout_s()
+            self._streams, self._connection_resources, self._timeout_s()
         )
         message, _ = connection.read_step(self._timeout_s())
         self._accept_header(message)

@@ -3,6 +3,7 @@
 import logging
 import time
 from contextlib import ExitStack, closing, suppress
+from pkgutil import resolve_name
 
 from delta.errors import DeltaError, StoppedError
 from delta.model import messages
@@ -12,11 +13,10 @@ from delta.runtime.stop import Stop
 from delta.transport.accounting import MAX_WINDOW, Resume, SenderAccount
 from delta.transport.addresses import tcp_window_bytes
 from delta.transport.adios.engine import step_timeout_s
-from delta.transport.adios.pool import EnginePool
 from delta.transport.compression.packer import Packer
 from delta.transport.network.control import Ack, Bye, Done, Streams, Taken, printable
 from delta.transport.network.listener import Listener, Peer
-from delta.transport.network.streams import StripedWriter
+from delta.transport.network.streams import DataStreams
 from delta.transport.network.window import ExtraWindow, streams_to_fill
 from delta.transport.outages import (
     GaveUpError,
@@ -35,11 +35,12 @@ HELD_WARNING_S = 30.0
 
 
 class NetworkSender(Sender):
-    """The sender of the engines DataMan and SST. It listens, and the receiver connects."""
+    """The sender of the engines DataMan, SST and TCP. It listens, and the receiver connects."""
 
     def _open(self) -> None:
-        engines = EnginePool(self.hop, self._stop, self._affinity, self._helper_pool)
-        self._engines = self._resources.enter_context(closing(engines))
+        kind: type[DataStreams] = resolve_name(self.hop.spec.streams)
+        streams = kind(self.hop, self._stop, self._affinity, self._helper_pool)
+        self._streams = self._resources.enter_context(closing(streams))
         self._listener = self._resources.enter_context(closing(Listener(self.hop, self._shot)))
         if self.hop.spec.listens_everywhere and not self.hop.settings.insecure:
             log.warning(
@@ -52,7 +53,7 @@ class NetworkSender(Sender):
     def _deliver(self, supplier: ChunkSupplier) -> None:
         log.info("waiting for a receiver on %s", self.hop)
         while True:
-            self._engines.ensure_ready(self.hop.min_streams)
+            self._streams.ensure_ready()
             while not (peer := self._listener.next_peer(self._stop, POLL_INTERVAL_S)):
                 self.on_wanted(self._listener.take_wanted())
                 try:
@@ -77,7 +78,13 @@ class NetworkSender(Sender):
         try:
             with closing(Stop(self._stop, peer.link.lost)) as stop:
                 connection = SenderConnection(
-                    peer, self._engines, self._packer, supplier, self.delivery, self.reconnect
+                    peer,
+                    self._listener,
+                    self._streams,
+                    self._packer,
+                    supplier,
+                    self.delivery,
+                    self.reconnect,
                 )
                 connection.serve(stop)
         except BaseException as raised:
@@ -102,15 +109,17 @@ class SenderConnection:
     def __init__(
         self,
         peer: Peer,
-        engines: EnginePool,
+        listener: Listener,
+        streams: DataStreams,
         packer: Packer,
         supplier: ChunkSupplier,
         delivery: DeliveryStats,
         reconnect: ReconnectPolicy,
     ) -> None:
         self._link, self._request = peer
-        self._hop = engines.hop
-        self._engines = engines
+        self._hop = streams.hop
+        self._listener = listener
+        self._streams = streams
         self._supplier = supplier
         self._packer = packer
         self._delivery = delivery
@@ -142,11 +151,10 @@ class SenderConnection:
         header = wait_for_header(self._supplier, stop)
         count = self._choose_stream_count(header, stop)
         nbytes = min(header.max_chunk_bytes, messages.MAX_CHUNK_BYTES)
-        # This comes first, so that both ends start their helpers at the same time.
-        self._link.send(Streams(count, nbytes))
-        engines = resources.enter_context(self._engines.acquire_many(count))
-        self._writer = StripedWriter(self._link, engines, step_timeout_s(self._hop, header))
-        self._writer.open(stop)
+        timeout_s = step_timeout_s(self._hop, header)
+        self._writer = self._streams.open_writer(
+            self._link, self._listener, Streams(count, nbytes), timeout_s, stop, resources
+        )
         self._writer.put(messages.encode(header))
         self._packer.restart(count)
         max_bytes = min(self._hop.settings.window_mb * 1e6, self._request.window_bytes)
@@ -189,11 +197,9 @@ class SenderConnection:
         else:
             seconds = self._warn_if_held()
         ready = stop.wait(
-            self._link.wakeup, self._supplier.wakeup, *writer.engines, seconds=seconds
+            self._link.wakeup, self._supplier.wakeup, *writer.wakeups, seconds=seconds
         )
-        for engine in writer.engines:
-            if engine in ready:
-                writer.finish_put(engine)
+        writer.note_ready(ready)
 
     def _note_progress(self) -> None:
         """Note that the receiver is not holding the stream back."""

@@ -1,15 +1,18 @@
-"""A control connection's messages under TLS 1.3."""
+"""A connection's messages and bytes under TLS 1.3."""
 
 import socket
 import ssl
 import threading
 import time
 from contextlib import suppress
+from typing import cast
 
 from delta.runtime.stop import Stop
 from delta.transport.wire import ProtocolError, Wire, WireError
 
 RECEIVE_BYTES = 2**16
+# Bulk data passes through TLS in pieces that stay in the cache.
+PIECE_BYTES = 2**18
 
 
 class UntrustedPeerError(ProtocolError):
@@ -66,11 +69,24 @@ class TlsWire(Wire):
                     super()._write(records)
         return True
 
-    def _write(self, data: bytes) -> None:
-        with self._tls_lock:
-            self._tls.write(data)
-            records = self._outgoing.read()
-        super()._write(records)
+    def _write(self, data: bytes | memoryview) -> None:
+        for start in range(0, len(data), PIECE_BYTES):
+            with self._tls_lock:
+                self._tls.write(data[start : start + PIECE_BYTES])
+                records = self._outgoing.read()
+            super()._write(records)
+
+    def _read_some_into(self, buffer: memoryview) -> int:
+        while True:
+            try:
+                # Given any writable buffer, this returns a count.
+                return cast(int, self._tls.read(len(buffer), cast(bytearray, buffer)))
+            except ssl.SSLWantReadError:
+                if not (records := self._socket.recv(PIECE_BYTES)):
+                    return 0
+                self._incoming.write(records)
+            except ssl.SSLError:
+                raise ProtocolError("a step is corrupt or forged") from None
 
     def _read_some(self, size: int, stop: Stop, deadline: float | None) -> bytes:
         while True:

@@ -187,8 +187,8 @@ class Deployment:
         if engine in NETWORK_ENGINES:
             settings |= {"streams": self.setup.streams, "window_mb": 0}
         self._hops[key, sender] = settings = hop(engine, **settings)
-        if engine == "DataMan":
-            proxy = Proxy(settings["params"]["Port"], n_streams=self.setup.streams)
+        if engine in ("DataMan", "TCP"):
+            proxy = Proxy(settings["params"]["Port"], n_streams=self.setup.streams, engine=engine)
             self.proxies[key, sender] = self._resources.enter_context(proxy)
 
     def _write_config(self, role, sender):

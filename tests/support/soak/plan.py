@@ -7,7 +7,7 @@ N_CHUNKS = 92
 # Starting the roles costs as much as several faults, so most rounds are long.
 FAULTS_A_ROUND = (10, 26, 28, 30, 32, 32)
 DEAD_AFTER_S = 1.5
-NETWORK_ENGINES = ("DataMan", "SST")
+NETWORK_ENGINES = ("DataMan", "SST", "TCP")
 
 
 @dataclass(frozen=True)
@@ -113,7 +113,7 @@ def draw_plan(seed):
 
 def _draw_setup(draw):
     is_live = draw.random() < 0.3
-    engines = ["DataMan"] * 10 + ["SST"] + ([] if is_live else ["BP4", "BP5", "HDF5"])
+    engines = ["DataMan"] * 6 + ["TCP"] * 4 + ["SST"] + ([] if is_live else ["BP4", "BP5", "HDF5"])
     return Setup(
         store=draw.choice(["local", "local", "gridfs", "files"]),
         engines=tuple(draw.choices(engines, k=draw.choice([1, 2]))),

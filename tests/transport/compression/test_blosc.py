@@ -96,7 +96,7 @@ def test_a_spool_keeps_chunks_compressed_across_a_restart(compressor, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("engine", ["DataMan", "SST", "BP5", "BP4", "HDF5"])
+@pytest.mark.parametrize("engine", ["DataMan", "SST", "TCP", "BP5", "BP4", "HDF5"])
 def test_every_engine_carries_it(hop, producer, stop):
     sending = producer.start(with_settings(hop, compression="zstd"))
     Consumer().receive(hop, stop).has_it_all()

@@ -34,6 +34,7 @@ def with_secret(hop, tmp_path):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("is_sealed", [False, True])
+@pytest.mark.parametrize("engine", ["DataMan", "TCP"])
 def test_strangers_are_refused_in_mid_run_and_disturb_nothing(
     hop, with_secret, producer, stop, monkeypatch, is_sealed
 ):
@@ -86,6 +87,7 @@ def test_silent_callers_do_not_keep_the_receiver_out(hop, producer, stop):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("is_sealed", [False, True])
+@pytest.mark.parametrize("engine", ["DataMan", "TCP"])
 def test_only_a_secret_hides_the_stream(hop, with_secret, producer, stop, is_sealed):
     hop = with_secret() if is_sealed else hop
     sending = producer.start(hop)

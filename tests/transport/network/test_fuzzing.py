@@ -53,6 +53,7 @@ IN_HANDSHAKE = [
     control.Hello(STREAM_VERSION, has_secret=True),
     REQUEST,
     control.Inquiry(),
+    control.Join("token", 0),
     control.Offer(7, "DataMan"),
     control.Welcome(),
     control.Welcome(bytes(32)),
@@ -119,6 +120,7 @@ def assert_is_one_line(text):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("engine", ["DataMan", "TCP"])
 def test_no_client_disturbs_a_run(hop, producer, stop, secret, caplog):
     @settings(max_examples=200)
     @given(stages, wild_bytes())
@@ -232,6 +234,7 @@ def test_a_sender_outlasts_receivers_that_speak_before_the_streams_are_open(hop,
 
 @pytest.mark.slow
 @pytest.mark.parametrize("end", ["sender", "receiver"])
+@pytest.mark.parametrize("engine", ["DataMan", "TCP"])
 def test_a_run_survives_wild_messages_in_its_midst(hop, producer, stop, monkeypatch, end):
     """One real end sends them among its own, and the run must still arrive whole."""
     peer, examples = {

@@ -16,6 +16,7 @@ from tests.support.processes import wait_for
 pytestmark = pytest.mark.slow
 
 
+@pytest.mark.parametrize("engine", ["DataMan", "TCP"])
 def test_a_full_window_is_logged_and_the_stream_then_goes_on(
     hop, producer, stop, caplog, monkeypatch
 ):
@@ -29,13 +30,14 @@ def test_a_full_window_is_logged_and_the_stream_then_goes_on(
     assert (sending.result().have, producer.supply.resumed) == (ALL, [NO_CHUNKS])
 
 
+@pytest.mark.parametrize("engine", ["DataMan", "TCP"])
 def test_a_receiver_that_only_beats_makes_way_for_the_next(
     hop, producer, stop, caplog, monkeypatch
 ):
     sending = producer.start(hop)
     with monkeypatch.context() as patch:
         patch.setattr(streams, "MAX_DOUBLINGS", -6)
-        with closing(dial(hop, hop.address, None, Request(7, 3, "idle"), stop)):
+        with closing(dial(hop, hop.address, None, Request(7, 3, "idle", hop.engine), stop)):
             wait_for(lambda: "no step got through" in caplog.text, "the sender to drop it")
     Consumer().receive(hop, stop).has_it_all()
     assert sending.result().have == ALL

@@ -27,7 +27,7 @@ def striped(hop, n_streams, **changes):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("engine", ["DataMan", "SST"])
+@pytest.mark.parametrize("engine", ["DataMan", "SST", "TCP"])
 def test_streams_keep_the_order_under_one_seal(hop, producer, stop, monkeypatch):
     monkeypatch.setenv("DELTA_SECRET", "correct horse battery staple")
     hop = striped(hop, 3)
@@ -53,6 +53,7 @@ def test_each_stream_carries_its_share_and_one_that_breaks_loses_nothing(hop, pr
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("window_mb", "n_ahead"), [(1000, 21), (0.031, 3 + 5)])
+@pytest.mark.parametrize("engine", ["DataMan", "TCP"])
 def test_a_long_link_is_filled_as_far_as_the_receiver_allows(
     hop, producer, stop, monkeypatch, window_mb, n_ahead
 ):
