@@ -11,13 +11,15 @@ import pytest
 import delta
 from delta.bench.questions import QUESTIONS
 from delta.cli import main
+from tests.support.mdsplus import write_ecei
 from tests.support.parts import need_engine, program
 from tests.support.processes import hop
 from tests.support.records import check_noise_run
 
 CONFIGS = sorted(Path(__file__).parents[2].glob("configs/*.[jy]*"))
-# test_diagnostics.py runs the one with coils, which reads another shot.
-CONFIGS = [path for path in CONFIGS if path.name not in ("delta.schema.json", "with_coils.yaml")]
+# Those that read no plain simulated shot have tests of their own, here and in test_diagnostics.py.
+OTHERS = ("delta.schema.json", "mdsplus.yaml", "with_coils.yaml")
+CONFIGS = [path for path in CONFIGS if path.name not in OTHERS]
 
 
 @pytest.mark.parametrize("config", CONFIGS, ids=lambda path: path.name)
@@ -35,6 +37,19 @@ def test_each_example_config_runs(launch, shot_file, tmp_path, config, request):
     if "paper" in config.name:
         free_ports += ["--set", "relay.params.Port=null"]
     launch.run(config.name, *briefly, *free_ports).ends_with(0, "1 of 1 chunks")
+
+
+@pytest.mark.slow
+def test_the_example_for_mdsplus_runs(launch, shot_file, tmp_path, mdsip):
+    need_engine("DataMan")
+    config = shutil.copy(CONFIGS[0].with_name("mdsplus.yaml"), tmp_path)
+    names = [f"{row:02}{column:02}" for row in range(1, 25) for column in range(1, 9)]
+    write_ecei(mdsip, shot_file, names, -0.04, shot=35123, segment=30_000)
+    words = ["--set", f"source.server={mdsip.address}", "--set", "source.idle_s=1"]
+    launch.run(config, *words).ends_with(0)
+    run = delta.open_run(tmp_path / "runs")
+    assert (run.shot, run.status, run["coherence"].sizes["pair"]) == (35123, "complete", 184)
+    assert run.modes().frequency[0] == pytest.approx(11_700, abs=50)
 
 
 @pytest.mark.slow
