@@ -1,6 +1,6 @@
 """The settings of the section `source`."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 import msgspec
 
@@ -11,6 +11,11 @@ from delta.model.channels import Selection
 from delta.registry.sources import PLUGIN_SOURCE, SOURCE_KINDS, SourceSpec
 
 Axis = Literal["channel", "row", "column", "time"]
+# The schema names the first two places, which every source has.
+Axes = Annotated[
+    list[Axis],
+    msgspec.Meta(extra_json_schema={"prefixItems": [{"enum": list(get_args(Axis))}] * 2}),
+]
 Normalisation = Literal["chunk", "window", "none"]
 # The processor applies these keys, and the sender applies all others.
 SCREENING_KEYS = ("bad_channels", "mask_bad", "normalise")
@@ -45,7 +50,7 @@ class SourceSettings(Section, frozen=True, kw_only=True):
     mask_bad: bool = True
     fs: Rate | None = None
     dataset: str | list[str] | None = None
-    axes: list[Axis] | None = None
+    axes: Axes | None = None
     time: str | bool | None = None  # The name of the time axis, or false to ignore the file's.
     time_unit: str | None = None
     length_unit: str | None = None

@@ -48,10 +48,17 @@ class _Options(Section, frozen=True, kw_only=True):
     z: list[float] | None
 
 
+class _Default(int):
+    """A default value, which can be told from the same number if a caller gives that."""
+
+
+DEFAULT_NFFT = _Default(StftSettings().nfft)
+
+
 def analyze(
     samples: ArrayLike,
     fs: float | None = None,
-    nfft: int | None = None,
+    nfft: int | None = DEFAULT_NFFT,
     *,
     overlap: float = 0.5,
     window: str | Sequence[str | float] | ArrayLike = "hann",
@@ -99,9 +106,9 @@ def analyze(
         also be a camera's (row, column, time).
     fs : float, optional
         The sample rate, in Hz. By default it follows from a DataArray's times or attributes.
-    nfft : int, optional
-        The length of a segment, in samples. At least two segments must fit. By default it is 512,
-        or the length of a `window` that is an array.
+    nfft : int, default 512
+        The length of a segment, in samples. At least two segments must fit. If `window` is an
+        array, the default is its length.
     overlap : float, default 0.5
         The share of a segment that overlaps the next one.
     window : str, sequence or array_like, default "hann"
@@ -187,8 +194,8 @@ def analyze(
     array, fs, own_channels, is_order_stated = read_input(samples, general.fs)
     n_channels, n_samples = array.shape
     window = as_vector(window)
-    if nfft is None:
-        nfft = int(np.size(window)) if is_list_of_values(window) else StftSettings().nfft
+    if nfft is None or nfft is DEFAULT_NFFT:
+        nfft = int(np.size(window) if is_list_of_values(window) else DEFAULT_NFFT)
     stft = validate_arguments(
         StftSettings, nfft=as_scalar(nfft), overlap=overlap, window=window, detrend=detrend
     )
