@@ -118,24 +118,28 @@ cdef void sum_tile(
     const CrossPass* job, const int32_t* quads, Py_ssize_t n_quads, real* sums
 ) noexcept nogil:
     """Compute the coherency of every pair in a tile, into `sums`."""
-    cdef Py_ssize_t per_channel = job.n_blocks * job.n_segments, block, run, q
+    cdef Py_ssize_t per_channel = job.n_blocks * job.n_segments, block, run, q, channel
     cdef const cvec* x
     cdef const int32_t* quad
     # Each quad prefetches one channel's next block, so that together they prefetch all.
     cdef int32_t ahead[4 * MAX_QUADS_PER_TILE]
     cdef Py_ssize_t n_ahead = list_channels(quads, n_quads, ahead)
-    for block in range(job.first_block, job.stop_block):
-        x = job.coefficients + block * job.n_segments
-        for run in range(ceil_div(job.n_segments, SUM_BLOCK)):
-            for q in range(n_quads):
-                quad = quads + 4 * q
-                sum_quad(
-                    x + quad[0] * per_channel, x + quad[1] * per_channel,
-                    x + quad[2] * per_channel, x + quad[3] * per_channel,
-                    x + ahead[q % n_ahead] * per_channel + job.n_segments,
-                    run * SUM_BLOCK, min((run + 1) * SUM_BLOCK, job.n_segments),
-                    sums + 8 * q * job.stride + block * LANES, job.stride,
-                )
+    # Scattered pairs share few channels. Then it is best to read each channel from start to end.
+    cdef Py_ssize_t group, group_size = 1 if 2 * n_ahead > 3 * n_quads else n_quads
+    for group in range(n_quads // group_size):
+        for block in range(job.first_block, job.stop_block):
+            x = job.coefficients + block * job.n_segments
+            for run in range(ceil_div(job.n_segments, SUM_BLOCK)):
+                for q in range(group * group_size, (group + 1) * group_size):
+                    quad = quads + 4 * q
+                    channel = quad[3] if group_size == 1 else ahead[q % n_ahead]
+                    sum_quad(
+                        x + quad[0] * per_channel, x + quad[1] * per_channel,
+                        x + quad[2] * per_channel, x + quad[3] * per_channel,
+                        x + channel * per_channel + job.n_segments,
+                        run * SUM_BLOCK, min((run + 1) * SUM_BLOCK, job.n_segments),
+                        sums + 8 * q * job.stride + block * LANES, job.stride,
+                    )
 
 
 cdef void write_tile(

@@ -14,11 +14,12 @@ import numpy as np
 
 from cython.parallel cimport prange, threadid
 from libc.math cimport M_PI, NAN, fabs, isfinite, round, sqrt
-from libc.stdint cimport int32_t, int64_t
+from libc.stdint cimport int16_t, int32_t, int64_t
 from libc.string cimport memset
 from vector cimport (
-    LANES, REGISTERS, absolute, if_greater, load, prefetch, real, splat, square_root, store,
-    store_first, transpose, vec,
+    LANES, REGISTERS, WIDE_LANES, absolute, if_greater, larger, load, load_wide, prefetch, real,
+    smaller, splat, splat_wide, square_root, store, store_first, sum_lanes, transpose, vec,
+    wide_vec,
 )
 
 cdef extern from *:

@@ -6,8 +6,12 @@ ctypedef fused sample:
     double
 
 cdef enum:
-    # Independent partial sums let the compiler vectorise without reordering the arithmetic.
-    PARTIALS = 16
+    PARTIALS = 4  # This many vectors of partial sums keep the CPU's adders busy.
+    # The products of this many 16-bit samples with bytes add up to under 2**31.
+    INTEGER_RUN = 256
+
+cdef double FIRST_INDICES[8]
+FIRST_INDICES[:] = range(8)
 
 # A Weight says what is summed: x, x squared, or x times its index.
 cdef enum Weight:
@@ -16,29 +20,30 @@ cdef enum Weight:
     RAMP
 
 
-cdef inline double weighted(double x, double i, Weight weight) noexcept nogil:
-    return x * x if weight == SQUARED else x * i if weight == RAMP else x
-
-
 cdef inline double sum_about(
     const sample* x, Py_ssize_t n, double origin, Weight weight
 ) noexcept nogil:
     """Return the sum of (x - origin), of its square, or of its product with the index."""
-    cdef double partial[PARTIALS]
-    cdef double total = 0
-    cdef Py_ssize_t block, i, n_full = n // PARTIALS
+    cdef wide_vec partial[PARTIALS]
+    cdef wide_vec value, index = load_wide(&FIRST_INDICES[0])
+    cdef double total = 0, rest
+    cdef Py_ssize_t block, i, n_full = n // (PARTIALS * WIDE_LANES)
     cdef int j
     for j in range(PARTIALS):
-        partial[j] = 0
+        partial[j] = splat_wide(0)
     for block in range(n_full):
         for j in range(PARTIALS):
-            i = block * PARTIALS + j
-            partial[j] += weighted(x[i] - origin, i, weight)
-    for i in range(n_full * PARTIALS, n):
-        total += weighted(x[i] - origin, i, weight)
-    for j in range(PARTIALS // 4):
-        total += (partial[j] + partial[j + 4]) + (partial[j + 8] + partial[j + 12])
-    return total
+            value = load_wide(x + (block * PARTIALS + j) * WIDE_LANES) - splat_wide(origin)
+            if weight == SQUARED:
+                value *= value
+            elif weight == RAMP:
+                value *= index
+                index += splat_wide(WIDE_LANES)
+            partial[j] += value
+    for i in range(n_full * PARTIALS * WIDE_LANES, n):
+        rest = x[i] - origin
+        total += rest * rest if weight == SQUARED else rest * i if weight == RAMP else rest
+    return total + sum_lanes((partial[0] + partial[1]) + (partial[2] + partial[3]))
 
 
 cdef inline double mean_of(const sample* x, Py_ssize_t n) noexcept nogil:
@@ -54,19 +59,34 @@ cdef inline double mean_of(const sample* x, Py_ssize_t n) noexcept nogil:
     return x[0] + sum_about(x, n, x[0], PLAIN) / n
 
 
+cdef inline void add_integer_sums(
+    const short* x, int n, int64_t* total, int64_t* squares
+) noexcept nogil:
+    """Add up to INTEGER_RUN samples to `total`, and their squares to `squares`, exactly.
+
+    A square is taken in two parts, because CPUs add up products of 16 bits only in 32.
+    """
+    cdef int32_t plain = 0, by_high_byte = 0, by_low_byte = 0
+    cdef int i
+    for i in range(n):
+        plain += x[i]
+        by_high_byte += x[i] * <int16_t>(x[i] >> 8)
+        by_low_byte += x[i] * <int16_t>(x[i] & 255)
+    total[0] += plain
+    squares[0] += 256 * <int64_t>by_high_byte + by_low_byte
+
+
 cdef inline double squares_about(const sample* x, Py_ssize_t n, double origin) noexcept nogil:
     """Return the sum of the squares of (x - origin)."""
     cdef int64_t total = 0, squares = 0, whole
-    cdef int32_t count
-    cdef Py_ssize_t i
+    cdef Py_ssize_t run
     cdef double rest
     if sample is short:
         # Sums of integers are exact in any order, so the compiler vectorises them well.
         if n <= 2**28 and fabs(origin) <= 2**15:  # Then no term overflows.
-            for i in range(n):
-                count = x[i]
-                total += count
-                squares += count * count
+            for run in range(n // INTEGER_RUN):
+                add_integer_sums(x + run * INTEGER_RUN, INTEGER_RUN, &total, &squares)
+            add_integer_sums(x + n - n % INTEGER_RUN, n % INTEGER_RUN, &total, &squares)
             # Moving the sums to the nearest integer is exact too, so nothing is lost to cancelling.
             whole = <int64_t>round(origin)
             squares += whole * (n * whole - 2 * total)
@@ -83,6 +103,20 @@ def moments(const sample[:, ::1] samples, double[::1] mean, double[::1] deviatio
         for channel in range(samples.shape[0]):
             mean[channel] = mean_of(&samples[channel, 0], n)
             deviation[channel] = sqrt(squares_about(&samples[channel, 0], n, mean[channel]) / n)
+
+
+def count_equal(const sample[:, ::1] samples, const sample[::1] values, int32_t[::1] counts):
+    """Fill `counts` with the number of each channel's samples that equal its entry in `values`."""
+    cdef Py_ssize_t channel, i
+    cdef const sample* x
+    cdef sample value
+    cdef int32_t count
+    with nogil:
+        for channel in range(samples.shape[0]):
+            x, value, count = &samples[channel, 0], values[channel], 0
+            for i in range(samples.shape[1]):
+                count += x[i] == value
+            counts[channel] = count
 
 
 def block_means(const sample[:, ::1] samples, Py_ssize_t size, double[:, ::1] out):

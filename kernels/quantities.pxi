@@ -30,7 +30,7 @@ cdef struct Pair:
 cdef inline vec arctan2(vec y, vec x) noexcept nogil:
     """Return the angle of x + iy in each lane, in rad. It is NaN where both are zero."""
     cdef vec zero = splat(0), ax = absolute(x), ay = absolute(y)
-    cdef vec small = if_greater(ay, ax, ax, ay), large = if_greater(ay, ax, ay, ax)
+    cdef vec small = smaller(ax, ay), large = larger(ay, ax)
     # Past pi/8, measure from pi/4 instead; then the series converges to rounding in few terms.
     cdef vec limit = large * splat(sqrt(2) - 1)
     cdef vec t = (
@@ -55,10 +55,7 @@ cdef inline vec amplitudes_at(const Pair* pair, Py_ssize_t k) noexcept nogil:
 cdef inline void write_bins(
     const Pair* pair, const Output* output, Py_ssize_t i, Py_ssize_t count
 ) noexcept nogil:
-    """Write `count` bins, at most one vector, of each quantity of `output`, from its column i.
-
-    They share one loop so that the CPU can overlap the square root, the division and the series.
-    """
+    """Write `count` bins, at most one vector, of all of `output` but the phase, from column i."""
     cdef Py_ssize_t k = output.first + i, offset = pair.row * output.count + i, lane
     cdef vec re = load(pair.re + k), im = load(pair.im + k), amplitudes = amplitudes_at(pair, k)
     cdef vec coherence = square_root(re * re + im * im)
@@ -68,18 +65,32 @@ cdef inline void write_bins(
     if output.values[<int>CROSS_POWER]:
         store_first(output.values[<int>CROSS_POWER] + offset, coherence * norm, count)
     if output.values[<int>COHERENCE]:
-        coherence = if_greater(coherence, splat(1), splat(1), coherence)  # Rounding can exceed 1.
+        coherence = smaller(splat(1), coherence)  # Rounding can exceed 1.
         coherence = if_greater(amplitudes, splat(0), coherence, splat(NAN))
         store_first(output.values[<int>COHERENCE] + offset, coherence, count)
-    if output.values[<int>CROSS_PHASE]:
-        # Where S is zero, as for a channel without power, 0 / 0 makes this NaN.
-        store_first(output.values[<int>CROSS_PHASE] + offset, arctan2(im, re), count)
     if output.values[<int>CROSS_SPECTRUM]:
         store(parts[0], re * norm)
         store(parts[1], im * norm)
         for lane in range(count):
             output.values[<int>CROSS_SPECTRUM][2 * (offset + lane)] = parts[0][lane]
             output.values[<int>CROSS_SPECTRUM][2 * (offset + lane) + 1] = parts[1][lane]
+
+
+cdef inline void write_phases(
+    const real* re, const real* im, Py_ssize_t count, real* out
+) noexcept nogil:
+    """Write the angles of `count` bins. Where S is zero, 0 / 0 makes the angle NaN."""
+    cdef Py_ssize_t block, i
+    cdef vec first, second
+    for block in range(count // (2 * LANES)):
+        i = 2 * block * LANES
+        first = arctan2(load(im + i), load(re + i))
+        second = arctan2(load(im + i + LANES), load(re + i + LANES))
+        store(out + i, first)
+        store(out + i + LANES, second)
+    for block in range(count // (2 * LANES) * 2, ceil_div(count, LANES)):
+        i = block * LANES
+        store_first(out + i, arctan2(load(im + i), load(re + i)), count - i)
 
 
 cdef void write_spectral(Pair pair, Output output) noexcept nogil:
@@ -89,3 +100,8 @@ cdef void write_spectral(Pair pair, Output output) noexcept nogil:
         write_bins(&pair, &output, block * LANES, LANES)
     if output.count % LANES:
         write_bins(&pair, &output, n_full * LANES, output.count % LANES)
+    if output.values[<int>CROSS_PHASE]:
+        write_phases(
+            pair.re + output.first, pair.im + output.first, output.count,
+            output.values[<int>CROSS_PHASE] + pair.row * output.count,
+        )

@@ -13,6 +13,7 @@ cdef enum:
 cdef struct StftJob:
     Fft fft
     const double* window
+    const real* rounded_window
     Detrend detrend
     Py_ssize_t count         # segments in a channel
     Py_ssize_t hop
@@ -32,6 +33,7 @@ cdef inline void taper(
     """
     cdef int i, n = job.fft.nfft
     cdef double slope
+    cdef real high, low, factor = gain
     if job.detrend != NO_DETREND:
         origin = mean_of(x, n)
     if job.detrend == LINEAR:
@@ -39,6 +41,13 @@ cdef inline void taper(
         origin -= slope * (n - 1) / 2
         for i in range(n):
             out[i] = (x[i] - origin - slope * i) * gain * job.window[i]
+    elif sizeof(sample) <= sizeof(real) and 1e-30 < fabs(gain) < 1e30 and fabs(origin) < 1e30:
+        # A `real` holds each sample exactly, and two hold the origin. So only the small difference
+        # is rounded, and doubles are not needed.
+        high = origin
+        low = origin - high
+        for i in range(n):
+            out[i] = (<real>x[i] - high - low) * factor * job.rounded_window[i]
     else:
         for i in range(n):
             out[i] = (x[i] - origin) * gain * job.window[i]
@@ -201,9 +210,10 @@ def stft(
     """
     # The stride is an odd multiple, since rows a power of two apart evict each other from cache.
     cdef Py_ssize_t stride = (ceil_div(window.shape[0], MAX_LANES) | 1) * MAX_LANES, group, i
+    cdef const real[::1] rounded_window = np.asarray(window, f"f{sizeof(real)}")
     cdef StftJob job = StftJob(
-        fft_plan(fft_tables), &window[0], <Detrend>detrend, coefficients.shape[2], hop, stride,
-        first_bin, n_bins, coefficients.shape[1], &sidedness[0],
+        fft_plan(fft_tables), &window[0], &rounded_window[0], <Detrend>detrend,
+        coefficients.shape[2], hop, stride, first_bin, n_bins, coefficients.shape[1], &sidedness[0],
     )
     cdef Scratch tapered = Scratch(threads, 2 * LANES * stride * sizeof(real))
     cdef Scratch z = Scratch(threads, fft_bytes(&job.fft))

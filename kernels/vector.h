@@ -38,6 +38,9 @@ typedef int64_t real_bits;
 /* A vec is aligned only like a scalar, because rows of 257 results start anywhere. */
 typedef real vec __attribute__((vector_size(VECTOR_BYTES), aligned(REAL_BYTES), may_alias));
 typedef real_bits mask __attribute__((vector_size(VECTOR_BYTES)));
+/* A wide_vec is one native register of doubles, in every build. */
+typedef double wide_vec __attribute__((vector_size(VECTOR_BYTES)));
+#define WIDE_LANES (VECTOR_BYTES / 8)
 
 #define PRIMITIVE static inline __attribute__((always_inline))
 
@@ -46,6 +49,16 @@ PRIMITIVE void prefetch(const void *address) { __builtin_prefetch(address, 0, 2)
 PRIMITIVE vec splat(real x) { return x - (vec){0}; }
 PRIMITIVE vec load(const real *from) { return *(const vec *)from; }
 PRIMITIVE void store(real *to, vec x) { *(vec *)to = x; }
+
+/* Return WIDE_LANES values of any real type, from this address on, as doubles. */
+#define load_wide(from) ((wide_vec){FOR_WIDE_LANES(ELEMENT, (from), 0)})
+#define ELEMENT(array, i) array[i]
+PRIMITIVE wide_vec splat_wide(double x) { return x - (wide_vec){0}; }
+PRIMITIVE double sum_lanes(wide_vec x) {
+    double total = 0;
+    for (int lane = 0; lane < WIDE_LANES; lane++) total += x[lane];
+    return total;
+}
 
 /* Store at most `count` lanes: the end of a row must not spill into the next. */
 PRIMITIVE void store_first(real *to, vec x, long count) {
@@ -71,16 +84,28 @@ PRIMITIVE vec if_greater(vec a, vec b, vec yes, vec no) {
 #endif
 }
 
+/* Return, lane by lane, a < b ? a : b, and a > b ? a : b. A NaN in either gives b. */
+#if defined(__x86_64__)
+#if defined(__AVX512F__)
+#define X86(operation) BY_PRECISION(_mm512_##operation##_ps, _mm512_##operation##_pd)
+#elif defined(__AVX2__)
+#define X86(operation) BY_PRECISION(_mm256_##operation##_ps, _mm256_##operation##_pd)
+#else
+#define X86(operation) BY_PRECISION(_mm_##operation##_ps, _mm_##operation##_pd)
+#endif
+PRIMITIVE vec smaller(vec a, vec b) { return X86(min)(a, b); }
+PRIMITIVE vec larger(vec a, vec b) { return X86(max)(a, b); }
+#else
+PRIMITIVE vec smaller(vec a, vec b) { return if_greater(b, a, a, b); }
+PRIMITIVE vec larger(vec a, vec b) { return if_greater(a, b, a, b); }
+#endif
+
 /* Return the absolute value of each lane, by clearing its sign bit. */
 PRIMITIVE vec absolute(vec x) { return (vec)((mask)x & ~(mask)splat(-0.0)); }
 
 PRIMITIVE vec square_root(vec x) {
-#if defined(__AVX512F__)
-    return BY_PRECISION(_mm512_sqrt_ps, _mm512_sqrt_pd)(x);
-#elif defined(__AVX2__)
-    return BY_PRECISION(_mm256_sqrt_ps, _mm256_sqrt_pd)(x);
-#elif defined(__x86_64__)
-    return BY_PRECISION(_mm_sqrt_ps, _mm_sqrt_pd)(x);
+#if defined(__x86_64__)
+    return X86(sqrt)(x);
 #elif defined(__aarch64__)
     return BY_PRECISION(vsqrtq_f32, vsqrtq_f64)(x);
 #else
@@ -109,15 +134,27 @@ PRIMITIVE vec square_root(vec x) {
 #else
 #define FOR_LANES FOR_2
 #endif
+#if WIDE_LANES == 8
+#define FOR_WIDE_LANES FOR_8
+#elif WIDE_LANES == 4
+#define FOR_WIDE_LANES FOR_4
+#else
+#define FOR_WIDE_LANES FOR_2
+#endif
 
 /* In every two rows `step` apart, swap the off-diagonal blocks of `step` lanes. */
 #define LOW(step, lane) (lane & step ? LANES + lane - step : lane)
 #define HIGH(step, lane) (lane & step ? LANES + lane : lane + step)
-#define EXCHANGE(step)                                                       \
+#define EXCHANGE(step) SHUFFLE_ROWS(step, LOW, HIGH)
+/* In every two rows `step` apart, interleave each four lanes: one instruction for floats. */
+#define ZIP_LOW(step, lane) ((lane & 1) * LANES + (lane & ~3) + (lane & 3) / 2)
+#define ZIP_HIGH(step, lane) (ZIP_LOW(step, lane) + 2)
+#define INTERLEAVE(step) SHUFFLE_ROWS(step, ZIP_LOW, ZIP_HIGH)
+#define SHUFFLE_ROWS(step, low, high)                                           \
     _Pragma("GCC unroll 16") for (int i = 0; i < LANES; i++) if (!(i & step)) { \
-        vec a = rows[i], b = rows[i + step];                                 \
-        rows[i] = SHUFFLE(a, b, FOR_LANES(LOW, step, 0));                    \
-        rows[i + step] = SHUFFLE(a, b, FOR_LANES(HIGH, step, 0));            \
+        vec a = rows[i], b = rows[i + step];                                    \
+        rows[i] = SHUFFLE(a, b, FOR_LANES(low, step, 0));                       \
+        rows[i + step] = SHUFFLE(a, b, FOR_LANES(high, step, 0));               \
     }
 
 /* Transpose, in place, the square matrix whose rows are these LANES vectors. */
@@ -128,10 +165,15 @@ PRIMITIVE void transpose(vec *rows) {
 #if LANES > 4
     EXCHANGE(4)
 #endif
+#if REAL_BYTES == 4
+    INTERLEAVE(2)
+    INTERLEAVE(1)
+#else
 #if LANES > 2
     EXCHANGE(2)
 #endif
     EXCHANGE(1)
+#endif
 }
 
 #endif

@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from delta.spectral.signal import count_equal
+
 # Less than this changes the power of Gaussian noise by under 2 %.
 MIN_SHARE = 0.005
 MIN_COUNT = 8
@@ -33,7 +35,7 @@ def find_clipped(
     min_count = max(MIN_SHARE * samples.shape[1], MIN_COUNT)
     is_clipped = np.zeros(len(samples), bool)
     for extreme, order in ((lowest, 1), (highest, -1)):
-        is_frequent = _count_in_rows(samples == extreme[:, None]) >= min_count
+        is_frequent = count_equal(samples, extreme) >= min_count
         for channel in np.flatnonzero(is_frequent & (lowest < highest) & ~is_clipped):
             values, counts = np.unique(samples[channel], return_counts=True)
             is_clipped[channel] = _is_pile_up(samples[channel], values[::order], counts[::order])
@@ -87,8 +89,3 @@ def _ends_a_tail(values: NDArray[Any], counts: NDArray[np.intp], step: int) -> b
     at_rail, beside = counts[:2]
     is_jump = at_rail - beside > JUMP_DEVIATIONS * np.sqrt(at_rail + beside)
     return bool(is_jump and at_rail > MIN_JUMP * beside and beside < counts[2 : last + 1].min())
-
-
-def _count_in_rows(is_true: NDArray[np.bool_]) -> NDArray[np.intp]:
-    """Count each row's true values, several times faster than NumPy does along an axis."""
-    return np.fromiter(map(np.count_nonzero, is_true), np.intp, len(is_true))

@@ -87,6 +87,14 @@ def block_means(samples: NDArray[Any], size: int) -> Floats:
     return means
 
 
+def count_equal(samples: NDArray[Any], values: NDArray[Any]) -> NDArray[np.int32]:
+    """Return how many samples in each row of `samples` equal that row's entry in `values`."""
+    rows = kernel_samples(samples)
+    counts = np.empty(len(rows), np.int32)
+    kernels("double").count_equal(rows, np.ascontiguousarray(values, rows.dtype), counts)
+    return counts
+
+
 def standard_moment(signal: Signal, order: int) -> Floats:
     """Return each channel's mean of ((x - mean) / deviation) ** order, for order 3 or 4.
 
