@@ -22,6 +22,7 @@ from delta.config.legacy.flags import generator_flags, middleman_flags, processo
 from delta.config.legacy.transport import HopSections
 from delta.config.loading import ConfigFile
 from delta.config.settings import Config
+from delta.runtime.machine import reuse_freed_memory
 from delta.runtime.metrics import serve_metrics
 from delta.runtime.status_channel import announce
 from delta.runtime.status_events import Delivered, Ready
@@ -43,6 +44,7 @@ def _with_sender(file: ConfigFile, sender: str | None) -> ConfigFile:
 def running_role(metrics: str | None = None) -> Iterator[Stop]:
     """Handle signals, serve the metrics, and then tell the supervisor that the role is ready."""
     role = click.get_current_context().command.name or "role"
+    reuse_freed_memory()
     with (
         # A second signal exits at once. An exception would wait for the workers on its way out.
         stop_on_signals(quit_at_once=lambda: os._exit(1)) as stop,

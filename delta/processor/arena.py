@@ -2,10 +2,13 @@
 
 import mmap
 import os
+import threading
+import weakref
+from collections import deque
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from typing import IO, NamedTuple, Protocol
+from typing import IO, Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +16,9 @@ from numpy.typing import NDArray
 from delta.runtime.machine import anonymous_memory, pid_namespace
 
 Bytes = NDArray[np.uint8]
+
+# Every process maps the memory anew when it has grown. Only the pages that are used take room.
+GROWTH_BYTES = 2**27
 
 
 class Handle(NamedTuple):
@@ -42,7 +48,8 @@ class SharedMemory(Protocol):
 class Arena:
     """A growing block of shared memory, from which regions are allocated one after another.
 
-    It has no name in the file system, so it is freed with the last process that has it open, even
+    A region from `lend` is used again once its array has been collected. The memory has
+    no name in the file system, so it is freed with the last process that has it open, even
     if that process is killed. `generation` counts the calls of `rewind`.
     """
 
@@ -51,6 +58,10 @@ class Arena:
         self._mapped: Bytes = np.empty(0, np.uint8)
         self._used = 0
         self.generation = 0
+        self._lock = threading.RLock()
+        # The garbage collector could not safely take the lock, but single changes are atomic.
+        self._lent: dict[int, Handle] = {}  # By the id of the array.
+        self._returned: deque[Handle] = deque()
 
     @property
     def address(self) -> Address:
@@ -82,15 +93,52 @@ class Arena:
 
     def allocate(self, nbytes: int) -> Handle:
         """Reserve a region that starts on a memory page, and enlarge the memory if necessary."""
-        offset = -(-self._used // mmap.PAGESIZE) * mmap.PAGESIZE
-        self._used = offset + nbytes
-        self._file.truncate(max(self._used, self._size()))
+        with self._lock:
+            offset = -(-self._used // mmap.PAGESIZE) * mmap.PAGESIZE
+            self._used = offset + nbytes
+            if self._used > self._size():
+                self._file.truncate(-(-self._used // GROWTH_BYTES) * GROWTH_BYTES)
         return Handle(offset, nbytes)
 
+    def lend(self, nbytes: int) -> Bytes:
+        """Return uninitialised bytes of this memory, which stay reserved while they are in use."""
+        with self._lock:
+            returned = self._returned
+            # The latest is the likeliest to be in cache.
+            region = next((r for r in reversed(returned.copy()) if r.nbytes >= nbytes), None)
+            if region:
+                returned.remove(region)
+            # Compressed chunks differ in size, and would otherwise leave many small regions.
+            region = region or self.allocate(1 << max(nbytes - 1, 0).bit_length())
+            # An array made from a memoryview is the base of all its views.
+            array = np.frombuffer(self.read(region)[:nbytes].data, np.uint8)
+            self._lent[id(array)] = region
+        key = id(array)
+        weakref.finalize(array, lambda: returned.append(self._lent.pop(key)))
+        return array
+
+    def find(self, samples: NDArray[Any]) -> Handle | None:
+        """Return the region of an array that is the whole of one from `lend`, or else None."""
+        base = samples.base
+        region = self._lent.get(id(base))
+        if region is None or not (isinstance(base, np.ndarray) and samples.flags.c_contiguous):
+            return None
+        return Handle(region.offset, base.nbytes) if base.nbytes == samples.nbytes else None
+
+    def hold(self, samples: NDArray[Any]) -> NDArray[Any]:
+        """Return the samples in memory from `lend`. They are copied unless they are there."""
+        if self.find(samples):
+            return samples
+        held = self.lend(samples.nbytes).view(samples.dtype).reshape(samples.shape)
+        held[...] = samples
+        return held
+
     def rewind(self) -> None:
-        """Free all regions, so that the next shot reuses the same pages."""
-        self._used = 0
-        self.generation += 1
+        """Free all regions beyond those that are lent, so that the next shot reuses the pages."""
+        with self._lock:
+            self._returned = deque()
+            self._used = max(map(sum, self._lent.copy().values()), default=0)
+            self.generation += 1
 
     def read(self, handle: Handle) -> Bytes:
         """Return a writable view of a region, without copying it."""

@@ -111,7 +111,7 @@ class ChunkRunner:
             unstored = [*wanted, self._job.samples] if self._job.samples else wanted
             return [*outcomes, _failed_outcome(unstored, self.fatal_error)]
 
-        task_args = self._copy_to_slot(queued.padded, slot)
+        task_args = self._share(queued.padded, slot)
         waited_s = time.time() - queued.queued_at
         outcomes[0].timings.append(
             Timing("queue", task_args.worker.rank, queued.queued_at, waited_s)
@@ -180,19 +180,22 @@ class ChunkRunner:
         rank = self._workers.local_worker.rank
         return Outcome([Timing("store", rank, start, time.time() - start)], checksums=checksums)
 
-    def _copy_to_slot(self, padded: PaddedChunk, slot: tuple[Handle, ...]) -> TaskArgs:
-        """Copy a chunk with its margins into the shared memory, and return its tasks' arguments."""
+    def _share(self, padded: PaddedChunk, slot: tuple[Handle, ...]) -> TaskArgs:
+        """Put a chunk with its margins in the shared memory, and return its tasks' arguments."""
         chunk = padded.chunk
         n_margin_samples = sum(piece.shape[1] for piece in padded.pieces) - chunk.n_samples
         sizes = self._job.slot_bytes(chunk.n_samples, n_margin_samples)
-        handles = (Handle(region.offset, size) for region, size in zip(slot, sizes, strict=True))
+        handles = [Handle(region.offset, size) for region, size in zip(slot, sizes, strict=True)]
+        arena = self._workers.arena
+        if not n_margin_samples and (in_place := arena.find(padded.data.samples)):
+            handles[0] = in_place
+        else:
+            samples = self._job.shot.header.samples_in(arena.read(handles[0]))
+            np.concatenate(padded.pieces, axis=1, out=samples)
         worker = self._workers.local_worker
-        task_args = TaskArgs(
+        return TaskArgs(
             worker, self._job_number, self._job_handle, chunk, padded.n_before, *handles
         )
-        samples = self._job.shot.header.samples_in(self._workers.arena.read(task_args.samples))
-        np.concatenate(padded.pieces, axis=1, out=samples)
-        return task_args
 
     def _make_entry(self, padded: PaddedChunk, outcomes: list[Outcome]) -> Entry:
         """Return the ledger entry that sums up the outcomes of a chunk's tasks."""

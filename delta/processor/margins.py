@@ -16,7 +16,6 @@ from numpy.typing import NDArray
 from delta.model.chunkset import NO_CHUNKS, ChunkSet
 from delta.model.messages import ChunkData, ChunkMeta
 from delta.model.timebase import Timebase
-from delta.spectral.spectra import aligned_bytes
 
 SPARE_WAITING = 8
 
@@ -88,10 +87,10 @@ class MarginBuffer:
         return 6 * self._margin_chunks + SPARE_WAITING if self._margin_chunks else 0
 
     def put(self, chunk_data: ChunkData) -> list[PaddedChunk]:
-        """Add a chunk that has arrived, and return the chunks that can now be worked on."""
+        """Keep a chunk, without a copy, and return the chunks that can now be worked on."""
         index = chunk_data.chunk.index
         with self._lock:
-            self._buffered[index] = ChunkData(chunk_data.chunk, _aligned_copy(chunk_data.samples))
+            self._buffered[index] = chunk_data
             self._given_up -= ChunkSet.of(index)
             ready = self._take_ready()
             # Senders send the lowest first, so a hole that many have passed will not be filled.
@@ -198,10 +197,3 @@ def pad_chunk(
     return PaddedChunk(
         chunk, [*before[::-1], samples, *after], n_before, missing_before | missing_after
     )
-
-
-def _aligned_copy(samples: NDArray[Any]) -> NDArray[Any]:
-    """Return a copy that starts on a page boundary, which a store can write without another."""
-    copy = aligned_bytes(samples.nbytes).view(samples.dtype).reshape(samples.shape)
-    copy[...] = samples
-    return copy

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Self
 
+from delta.model.messages import ChunkData
 from delta.processor.arena import Handle
 from delta.processor.chunk_runner import ChunkRunner, QueuedChunk
 from delta.processor.faults import FailureStreak
@@ -54,6 +55,7 @@ class Pipeline:
         earlier_entries: Mapping[int, Entry] | None = None,
     ) -> None:
         self._runner = ChunkRunner(job, workers, earlier_entries or {}, stop.trip)
+        self._arena = workers.arena
         self._settle = settle
         self._failures = FailureStreak(job.shot, earlier_entries or {})
         if workers.monitor:  # Under --watch, the limit may change from shot to shot.
@@ -64,6 +66,10 @@ class Pipeline:
             threading.Thread(target=self._serve, args=self._runner.allocate_slot())
             for _ in range(n_threads)
         ]
+
+    def hold(self, chunk_data: ChunkData) -> ChunkData:
+        """Return a received chunk in the workers' memory, where the next cannot overwrite it."""
+        return ChunkData(chunk_data.chunk, self._arena.hold(chunk_data.samples))
 
     def put(self, chunks: list[PaddedChunk]) -> None:
         """Add chunks to the queue, waiting while it is full."""

@@ -63,7 +63,7 @@ def open_input(
     Under `--watch`, `helper_pool` holds the idle helper processes.
     """
     window = workers.in_flight(config) + QUEUE_LENGTH
-    policy = ReceiverPolicy(helper_pool=helper_pool)
+    policy = ReceiverPolicy(helper_pool=helper_pool, allocate=workers.arena.lend)
     if config.senders:
         local_header = partial(run_setup.scan_local_header, stop=stop)
         return Joiner(config, stop, window, local_header, policy)
@@ -211,7 +211,7 @@ def _feed_pipeline(
     try:
         for chunk_data in receiver.chunks():
             ledger_writer.note_chunk(chunk_data.chunk)
-            pipeline.put(margin_buffer.put(chunk_data))
+            pipeline.put(margin_buffer.put(pipeline.hold(chunk_data)))
     except (LinkError, StoppedError):
         # Chunks that still wait for their neighbours would be lost if they are not sent again.
         if not receiver.sender_keeps_unacked:

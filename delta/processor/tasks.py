@@ -81,6 +81,7 @@ def transform(task_args: TaskArgs) -> Outcome:
     task.begin(COMPUTING)
     with task.timed("stft"):
         samples = shot.header.samples_in(task_args.worker.memory.read(task_args.samples))
+        samples.flags.writeable = False  # Rank 0 may be storing these very bytes.
         prepared = shot.prepare_chunk(
             task_args.chunk, samples, task_args.n_before, task.job.threads
         )

@@ -20,6 +20,7 @@ from delta.processor.job import Job
 from delta.processor.lost_tasks import LostTasks
 from delta.processor.plugin_thread import PluginThread
 from delta.processor.scratch import Scratch
+from delta.runtime.machine import reuse_freed_memory
 from delta.runtime.progress import start_logging
 from delta.runtime.watchdog import WATCHDOG, Step
 from delta.spectral.gpu import worker_gpu
@@ -175,6 +176,7 @@ def start_worker_rank(affinity: AffinitySettings, address: Address | None) -> No
     from delta.processor.mpi.roll_call import answer_roll_calls
 
     set_up_worker_rank(affinity)
+    reuse_freed_memory()
     start_logging(f"worker {MPI.COMM_WORLD.rank}")
     arena = Arena.attach(address) if address else None
     set_rank_worker(Worker(arena or RemoteArena(), MPI.COMM_WORLD.rank))

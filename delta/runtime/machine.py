@@ -16,6 +16,8 @@ from typing import IO
 from msgspec import Struct
 
 MFD_CLOEXEC = 1
+M_TRIM_THRESHOLD = -1
+M_MMAP_THRESHOLD = -3
 # MPI launchers give a rank's number within its node in one of these variables.
 LOCAL_RANK_VARIABLES = ("MPI_LOCALRANKID", "OMPI_COMM_WORLD_LOCAL_RANK", "SLURM_LOCALID")
 PAGE_BYTES = 4096  # A direct write must start on a page boundary.
@@ -108,6 +110,16 @@ def anonymous_memory() -> IO[bytes]:
     if descriptor < 0:
         return tempfile.TemporaryFile(buffering=0)
     return os.fdopen(descriptor, "r+b", 0)
+
+
+def reuse_freed_memory() -> None:
+    """Make glibc keep this process's freed memory for its next arrays. Other libraries lack this.
+
+    Otherwise each chunk's arrays get fresh pages, which cost more than copying the samples does.
+    """
+    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+        mallopt(M_MMAP_THRESHOLD, 2**25)  # It allows no more.
+        mallopt(M_TRIM_THRESHOLD, 2**27)
 
 
 def nearest_existing(path: Path) -> Path:

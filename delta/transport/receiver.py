@@ -19,6 +19,7 @@ from delta.errors import InputError, StoppedError, describe
 from delta.model.messages import ChunkData, ChunkMeta, End, Header, Message
 from delta.placement.affinity import AffinityGroup
 from delta.runtime import metrics
+from delta.runtime.buffers import Allocator, new_bytes
 from delta.runtime.stop import Stop
 from delta.transport.accounting import DurableChunks, ReceiverAccount, shot_mismatch
 from delta.transport.archiver import Archiver
@@ -53,6 +54,8 @@ class ReceiverPolicy:
         Under `--watch`, returns whether the shot fails if its sender has gone on to another.
     keep_waiting
         While this returns True, a lost sender is awaited beyond the hop's `redial_s`.
+    allocate
+        Returns new memory of a given size. An engine that can choose receives each chunk into it.
     """
 
     helper_pool: HelperPool | None = None
@@ -60,6 +63,7 @@ class ReceiverPolicy:
     wrong_stream_remedy: str = "give the processor a new --run-id"
     needs_sender: Callable[[], bool] = lambda: True
     keep_waiting: Callable[[], bool] | None = None
+    allocate: Allocator = new_bytes
 
     @property
     def is_watching(self) -> bool:
@@ -284,7 +288,7 @@ class Receiver(ABC):
     def _decompress(self, chunk_data: ChunkData) -> ChunkData | None:
         if not self._policy.decompresses:
             return chunk_data
-        return self._compressor.decompress(self._account.header, chunk_data)
+        return self._compressor.decompress(self._account.header, chunk_data, self._policy.allocate)
 
     def _yield_if_new(self, chunk_data: ChunkData) -> Iterator[ChunkData]:
         """Yield the chunk if it is new. Ack it again if it is durable already."""

@@ -42,7 +42,7 @@ class ChunkSupplier(ABC):
         """Return a chunk that is not in `covered`, the end if there will be none, or else None.
 
         `covered` holds the chunks that the receiver has or that are in flight. None means that
-        nothing is ready yet.
+        nothing is ready yet. The chunk's samples must not change afterwards, since no copy is made.
         """
 
     @abstractmethod

@@ -10,14 +10,13 @@ from functools import reduce
 from operator import or_
 from typing import Self
 
-import numpy as np
-
 from delta.config.senders import sender_configs
 from delta.config.settings import Config
 from delta.errors import PeerError, StoppedError
 from delta.model.chunkset import NO_CHUNKS, ChunkSet
 from delta.model.messages import ChunkData, ChunkMeta, End, Gap, Header, SenderSamples
 from delta.processor.multi_sender.sender_reader import LEFT_OUT, SenderReader
+from delta.runtime.buffers import new_bytes
 from delta.runtime.stop import Stop, WakeEvent
 from delta.sources.joined_header import join_headers
 from delta.transport.accounting import DurableChunks
@@ -53,7 +52,8 @@ class Joiner:
         self._stop = stop
         self._local_header = local_header
         self._wakeup = WakeEvent()
-        self._policy = replace(policy, keep_waiting=self._is_any_sender_active)
+        self._allocate = policy.allocate
+        self._policy = replace(policy, keep_waiting=self._is_any_sender_active, allocate=new_bytes)
         self.end: End | None = None
         self._has_warned_of_skipping = False
         self._error: BaseException | None = None
@@ -119,12 +119,11 @@ class Joiner:
         self._header = header
         self._have = have
         self._n_samples = header.timebase.n_samples
-        self._buffer = np.empty(header.max_chunk_bytes, np.uint8)
         for reader in self._readers:
             reader.expect(header.parts[reader.name], have, end, waiting, is_strict)
 
     def chunks(self) -> Iterator[ChunkData]:
-        """Yield each missing chunk once, the lowest first. The next overwrites its samples."""
+        """Yield each missing chunk once, the lowest first."""
         waiting_since = None
         while True:
             # This is checked before the buffers, so that no chunk is missed.
@@ -196,7 +195,7 @@ class Joiner:
         }
         header = self._header
         n_samples = max(part.chunk.n_samples for part in parts.values())
-        samples = header.samples_in(self._buffer[: header.chunk_bytes(n_samples)])
+        samples = header.samples_in(self._allocate(header.chunk_bytes(n_samples)))
         absent = {}
         for reader in self._readers:
             part = parts.get(reader)

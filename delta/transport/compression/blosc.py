@@ -15,6 +15,7 @@ from delta.config.placement import AffinitySettings
 from delta.model.checksums import checksum
 from delta.model.messages import ChunkData, Codec, Compressed, Header
 from delta.placement.affinity import AffinityGroup
+from delta.runtime.buffers import Allocator, new_bytes
 
 PIECE_BYTES = 2**18  # A piece stays in a core's cache between the shuffle and the codec.
 LEVELS = {"lz4": 9, "zstd": 1}  # On noisy samples, higher levels only take longer.
@@ -36,7 +37,6 @@ class Compressor:
         self._pool = ThreadPoolExecutor(
             self._affinity.count, "compression", self._affinity.bind_next
         )
-        self._buffer: Bytes = np.empty(0, np.uint8)
 
     def compress(self, chunk_data: ChunkData, codec: Codec) -> ChunkData:
         """Return the chunk compressed, or unchanged if it would not shrink."""
@@ -60,27 +60,22 @@ class Compressor:
             replace(chunk_data.chunk, compressed=compressed), np.frombuffer(payload, np.uint8)
         )
 
-    def decompress(self, header: Header, chunk_data: ChunkData) -> ChunkData | None:
-        """Return the chunk's samples, or None if they are corrupt.
-
-        They are in a buffer that the next call overwrites.
-        """
+    def decompress(
+        self, header: Header, chunk_data: ChunkData, allocate: Allocator = new_bytes
+    ) -> ChunkData | None:
+        """Return the chunk's samples, in memory from `allocate`, or None if they are corrupt."""
         if chunk_data.chunk.compressed is None:
             return chunk_data
         from numcodecs import blosc
 
         # The header fixes the size, whatever the frames claim.
-        nbytes = header.chunk_bytes(chunk_data.chunk.n_samples)
-        if len(self._buffer) < nbytes:
-            self._buffer = np.empty(nbytes, np.uint8)
+        out = allocate(header.chunk_bytes(chunk_data.chunk.n_samples))
         try:
-            frames = list(_split_frames(chunk_data.payload, self._buffer[:nbytes]))
+            frames = list(_split_frames(chunk_data.payload, out))
             self._map(lambda frame: blosc.decompress(*frame), frames)
         except (ValueError, RuntimeError):
             return None
-        return ChunkData.unpack(
-            header, replace(chunk_data.chunk, compressed=None), self._buffer[:nbytes]
-        )
+        return ChunkData.unpack(header, replace(chunk_data.chunk, compressed=None), out)
 
     def close(self) -> None:
         """End the threads."""

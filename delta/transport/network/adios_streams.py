@@ -4,14 +4,12 @@ import tempfile
 import time
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
-from delta.config.hops import Hop
-from delta.placement.affinity import AffinityGroup
 from delta.runtime.stop import Pollable, Stop
 from delta.transport.adios.engine import Bytes, Engine
 from delta.transport.adios.pool import EnginePool
-from delta.transport.helper_pool import HelperPool
 from delta.transport.network.control import Contact, Streams, StreamsReady
 from delta.transport.network.link import Link
 from delta.transport.network.listener import Listener
@@ -27,14 +25,12 @@ from delta.transport.outages import TransferError, unexpected_message
 PROBE_INTERVAL_S = 0.02
 
 
+@dataclass
 class AdiosStreams(DataStreams):
     """Opens ADIOS2's streams, with helpers that are started ahead."""
 
-    def __init__(
-        self, hop: Hop, stop: Stop, affinity: AffinityGroup, helper_pool: HelperPool | None
-    ) -> None:
-        super().__init__(hop, stop, affinity, helper_pool)
-        self._engines = EnginePool(hop, stop, affinity, helper_pool)
+    def __post_init__(self) -> None:
+        self._engines = EnginePool(self.hop, self.stop, self.affinity, self.helper_pool)
 
     def ensure_ready(self) -> None:
         """Start the helpers."""

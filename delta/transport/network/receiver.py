@@ -98,7 +98,8 @@ class NetworkReceiver(Receiver):
         )
         self._connection_resources = ExitStack()
         kind: type[DataStreams] = resolve_name(self.hop.spec.streams)
-        streams = kind(self.hop, self._stop, self._affinity, self._policy.helper_pool)
+        policy = self._policy
+        streams = kind(self.hop, self._stop, self._affinity, policy.helper_pool, policy.allocate)
         self._streams = self._resources.enter_context(closing(streams))
 
     def _receive(self) -> ChunkData | None:

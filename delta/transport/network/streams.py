@@ -8,10 +8,12 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass
 
 from delta.config.hops import Hop
 from delta.model.checksums import checksum
 from delta.placement.affinity import AffinityGroup
+from delta.runtime.buffers import Allocator, new_bytes
 from delta.runtime.stop import Pollable, Stop
 from delta.transport.adios.engine import Bytes
 from delta.transport.helper_pool import HelperPool
@@ -64,7 +66,7 @@ class StripedWriter(ABC):
 
     @abstractmethod
     def _start_put(self, stream: int, message: bytes, payload: Bytes | None) -> None:
-        """Start to write a step. The payload's buffer may be reused afterwards."""
+        """Start to write a step. The payload does not change afterwards."""
 
 
 class StripedReader(ABC):
@@ -130,16 +132,18 @@ class StripedReader(ABC):
             raise unexpected_message(message)
 
 
+@dataclass
 class DataStreams(ABC):
     """What one end of a hop needs to open the data streams of one connection after another.
 
     `resources` ends a connection's streams, and `stop` has its `Link.lost` as a parent.
     """
 
-    def __init__(
-        self, hop: Hop, stop: Stop, affinity: AffinityGroup, helper_pool: HelperPool | None
-    ) -> None:
-        self.hop = hop
+    hop: Hop
+    stop: Stop
+    affinity: AffinityGroup
+    helper_pool: HelperPool | None
+    allocate: Allocator = new_bytes  # A reader that can choose receives each payload into this.
 
     def ensure_ready(self) -> None:  # noqa: B027  (only some engines have work to do)
         """Do what is slow before a connection, so that the peer need not wait for it."""

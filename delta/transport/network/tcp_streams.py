@@ -12,14 +12,12 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
-import numpy as np
 from msgspec.structs import replace
 
-from delta.config.hops import Hop
 from delta.placement.affinity import AffinityGroup
+from delta.runtime.buffers import Allocator, new_bytes
 from delta.runtime.stop import Pollable, Stop, WakeEvent
 from delta.transport.adios.engine import Bytes
-from delta.transport.helper_pool import HelperPool
 from delta.transport.network.connect import join_stream
 from delta.transport.network.control import Join, Streams, StreamsReady
 from delta.transport.network.link import Link
@@ -43,12 +41,6 @@ LAST_WORDS_S = 1.0
 
 class TcpStreams(DataStreams):
     """Opens plain or TLS connections for the steps."""
-
-    def __init__(
-        self, hop: Hop, stop: Stop, affinity: AffinityGroup, helper_pool: HelperPool | None
-    ) -> None:
-        super().__init__(hop, stop, affinity, helper_pool)
-        self._affinity = affinity
 
     def open_writer(
         self,
@@ -82,7 +74,9 @@ class TcpStreams(DataStreams):
             if not future.exception():
                 resources.callback(future.result().close)
         wakeup = resources.enter_context(closing(WakeEvent()))
-        incoming = [_Incoming(each.result(), wakeup, streams.chunk_bytes) for each in dialled]
+        incoming = [
+            _Incoming(each.result(), wakeup, streams.chunk_bytes, self.allocate) for each in dialled
+        ]
         self._start(incoming, resources)
         link.send(StreamsReady())
         return _Reader(link, incoming, wakeup, stop)
@@ -90,7 +84,7 @@ class TcpStreams(DataStreams):
     def _start(self, streams: "Sequence[_Stream]", resources: ExitStack) -> None:
         for member, stream in enumerate(streams, self.hop.sender_number * len(streams)):
             thread = threading.Thread(
-                target=stream.run, args=(self._affinity, member), name="stream", daemon=True
+                target=stream.run, args=(self.affinity, member), name="stream", daemon=True
             )
             thread.start()
             resources.callback(thread.join)
@@ -156,18 +150,22 @@ class _Outgoing(_Stream):
 
 
 class _Incoming(_Stream):
-    def __init__(self, wire: Wire, wakeup: WakeEvent, max_bytes: int) -> None:
+    def __init__(self, wire: Wire, wakeup: WakeEvent, max_bytes: int, allocate: Allocator) -> None:
         super().__init__(wire, wakeup, STEPS_PER_STREAM)
         self._max_bytes = max_bytes
+        self._allocate = allocate
 
     def _move(self) -> None:
         n_message, n_payload = LENGTHS.unpack(self._read(LENGTHS.size).data)
         if n_message > MAX_MESSAGE_BYTES or n_payload > self._max_bytes:
             raise WireError("a step is corrupt")
-        self.steps.append((self._read(n_message).tobytes(), self._read(n_payload)))
+        message = self._read(n_message).tobytes()
+        self.steps.append(
+            (message, self._read(n_payload, self._allocate if n_payload else new_bytes))
+        )
 
-    def _read(self, nbytes: int) -> Bytes:
-        data = np.empty(nbytes, np.uint8)
+    def _read(self, nbytes: int, allocate: Allocator = new_bytes) -> Bytes:
+        data = allocate(nbytes)
         self._wire.read_into(data.data)
         return data
 
@@ -193,8 +191,7 @@ class _Writer(StripedWriter):
                 raise stream.failure
 
     def _start_put(self, stream: int, message: bytes, payload: Bytes | None) -> None:
-        own = np.empty(0, np.uint8) if payload is None else payload.copy()
-        self._streams[stream].steps.append((message, own))
+        self._streams[stream].steps.append((message, new_bytes(0) if payload is None else payload))
         self._streams[stream].give_turn()
 
 
