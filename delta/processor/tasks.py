@@ -172,16 +172,15 @@ class _Task:
         self.store(succeeded, batch.part, arrays)
 
     def store(self, outputs: Sequence[Output], part: int, arrays: Arrays) -> None:
-        """Store one part of each output. Once the store has failed, the rest fail without a try."""
+        """Store one part of each output. Once the store has failed, they fail without a try."""
         outcome = self.outcome
         self.begin("writing to the store")
+        keys = [PartKey(self.job.run_id, each, self._args.chunk.index, part) for each in outputs]
         with self.timed("store"):
-            for output in outputs:
-                if outcome.store_error is None:
-                    key = PartKey(self.job.run_id, output, self._args.chunk.index, part)
-                    try:
-                        self.job.store.put(key, arrays[output.name])
-                    except StoreError as error:
-                        outcome.store_error = error
-                if outcome.store_error is not None:
-                    outcome.failures[output.name] = describe(outcome.store_error)
+            if keys and outcome.store_error is None:
+                try:
+                    self.job.store.put_many([(key, arrays[key.output.name]) for key in keys])
+                except StoreError as error:
+                    outcome.store_error = error
+        if outcome.store_error is not None:
+            outcome.failures |= {each.name: describe(outcome.store_error) for each in outputs}

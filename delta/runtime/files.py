@@ -27,6 +27,8 @@ MIN_DIRECT_BYTES = 2**20
 # A direct write needs its addresses, its lengths and its place in the file to be multiples of this.
 DIRECT_ALIGNMENT = 4096
 MAX_BUFFERS_PER_WRITE = 1024
+# A durable write waits for the disk three times. Writes that run together share those waits.
+MAX_OPEN_WRITES = 4
 
 
 def sync(path: Path) -> None:

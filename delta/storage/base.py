@@ -1,7 +1,7 @@
 """The base class of all stores, which is the contract that a new store must fulfil."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -216,6 +216,14 @@ class Store(ABC):
             that is neither by pair nor by channel is one row, and may lack the first axis. The
             caller reuses this memory after the call.
         """
+
+    def put_many(self, arrays: Sequence[tuple[PartKey, NDArray[Any]]]) -> None:
+        """Store several arrays of one run, each as `put` does. After an error, any may be absent.
+
+        Override this if they can share requests, or the waits for the disk.
+        """
+        for key, values in arrays:
+            self.put(key, values)
 
     def put_samples(self, key: PartKey, samples: NDArray[Any], lengths: NDArray[np.int32]) -> None:
         """Store a chunk's samples, as `put` does. Override this to lay them out in another way.

@@ -3,7 +3,7 @@
 import errno
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -18,6 +18,7 @@ from delta.model.output import Output
 from delta.runtime import files
 from delta.runtime.files import require_writable_folder, write_durably
 from delta.runtime.machine import free_bytes
+from delta.runtime.threads import call_together
 from delta.storage import derived
 from delta.storage.base import Damage, PartKey, Store, reading, writing
 from delta.storage.ledger import Entry
@@ -146,6 +147,11 @@ class LocalStore(Store):
         if self.keeps_arrays:
             shard = self._shards(key)[0]
             self._write(key.run_id, shard.path, *shard.buffers(values, key.output.fill_value))
+
+    def put_many(self, arrays: Sequence[tuple[PartKey, NDArray[Any]]]) -> None:
+        """Write the shards together, so that the disk works while checksums are computed."""
+        if self.keeps_arrays:
+            call_together(lambda each: self.put(*each), arrays, files.MAX_OPEN_WRITES)
 
     def put_samples(self, key: PartKey, samples: NDArray[Any], lengths: NDArray[np.int32]) -> None:
         """Write a chunk's samples as a Zarr shard, and then their lengths."""

@@ -15,16 +15,20 @@ from numpy.typing import NDArray
 
 from delta.model.checksums import ChecksumError
 from delta.runtime import files
+from delta.runtime.files import MAX_OPEN_WRITES
 from delta.runtime.machine import PAGE_BYTES
+from delta.runtime.threads import call_together
 from delta.storage.base import PartKey, reading, writing
 from delta.storage.mongo import gridfs_files
 from delta.storage.mongo.connection import Connection
-from delta.storage.mongo.gridfs_files import GridFile
+from delta.storage.mongo.gridfs_files import GridFile, Upload
 from delta.storage.rows import Rows, as_bytes, byte_ranges, read_rows
 from delta.storage.sectors import Sectors
 
 # The .npy header is padded to a page, so that the values suit direct I/O.
 HEADER_BYTES = PAGE_BYTES
+# A writer prepares one request while the server works on the other.
+MAX_REQUESTS = 2
 
 
 class Part(NamedTuple):
@@ -62,6 +66,9 @@ class Part(NamedTuple):
             raise ChecksumError("its .npy header has changed")
 
 
+Arrays = list[tuple[Part, NDArray[Any]]]
+
+
 class DamagedPartError(Exception):
     """An array is not as it was written. The store turns this into a DamageError."""
 
@@ -73,8 +80,8 @@ class Datastore(ABC):
     """The place that holds one run's arrays. Reading a damaged one raises DamagedPartError."""
 
     @abstractmethod
-    def write(self, part: Part, values: NDArray[Any], before_replacing: Callable[[], None]) -> None:
-        """Store an array durably. If it exists, first call `before_replacing`, which may raise."""
+    def write(self, arrays: Arrays, before_replacing: Callable[[], None]) -> None:
+        """Store arrays durably. If one exists, first call `before_replacing`, which may raise."""
 
     @abstractmethod
     def read(self, parts: list[Part], rows: Rows, columns: range | None) -> list[NDArray[Any]]:
@@ -95,13 +102,19 @@ class GridFsDatastore(Datastore):
 
     server: Connection
 
-    def write(self, part: Part, values: NDArray[Any], before_replacing: Callable[[], None]) -> None:
-        """Upload the array's pieces."""
-        content = _npy_header(values.dtype, values.shape), as_bytes(values)
-        file = _grid_file(part)
-        self.server.execute(
-            lambda db: gridfs_files.write_file(db, file, *content, before_replacing)
-        )
+    def write(self, arrays: Arrays, before_replacing: Callable[[], None]) -> None:
+        """Upload the arrays' pieces in a few requests at a time, and then describe the files."""
+        uploads = [
+            Upload(_grid_file(part), _npy_header(values.dtype, values.shape), as_bytes(values))
+            for part, values in arrays
+        ]
+
+        def write_batch(batch: list[tuple[Upload, int]]) -> None:
+            self.server.execute(lambda db: gridfs_files.write_pieces(db, batch, before_replacing))
+
+        call_together(write_batch, gridfs_files.batch_pieces(uploads), MAX_REQUESTS)
+        written = [upload.file for upload in uploads]
+        self.server.execute(lambda db: gridfs_files.describe_files(db, written))
 
     def read(self, parts: list[Part], rows: Rows, columns: range | None) -> list[NDArray[Any]]:
         """Fetch the pieces that hold the rows, with one query."""
@@ -156,8 +169,13 @@ class FolderDatastore(Datastore):
         paths = [root / f"{name}.npy" for root in (self.root, self.other_roots.get(name)) if root]
         return next(filter(os.path.exists, paths), paths[0]) if len(paths) > 1 else paths[0]
 
-    def write(self, part: Part, values: NDArray[Any], before_replacing: Callable[[], None]) -> None:
-        """Write the array's file under the root."""
+    def write(self, arrays: Arrays, before_replacing: Callable[[], None]) -> None:
+        """Write each array's file under the root."""
+        call_together(lambda each: self._write(*each, before_replacing), arrays, MAX_OPEN_WRITES)
+
+    def _write(
+        self, part: Part, values: NDArray[Any], before_replacing: Callable[[], None]
+    ) -> None:
         path = self.root / f"{part.name}.npy"
         data = as_bytes(values)
         sectors = _sectors(part)

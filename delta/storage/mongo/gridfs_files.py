@@ -10,13 +10,14 @@ is therefore valid at every moment, even after a kill.
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from datetime import UTC, datetime
 from math import ceil
 from typing import NamedTuple
 
 from bson import Int64
 from pymongo import ReplaceOne
-from pymongo.errors import BulkWriteError
+from pymongo.errors import BulkWriteError, OperationFailure
 
 from delta.model.checksums import ChecksumError, checksum
 from delta.storage.mongo.connection import Db
@@ -27,7 +28,10 @@ RESULT_PIECE_BYTES = 2**20
 # Both sizes are part of the stored format. Pieces are fetched whole, and one channel of a chunk
 # is only some tens of kilobytes.
 SAMPLE_PIECE_BYTES = 2**15
+# Both ends copy a request several times. Up to this size, the copies reuse the same memory.
+REQUEST_BYTES = 2**23
 DUPLICATE_KEY = 11000
+UNCOMPRESSED = {"wiredTiger": {"configString": "block_compressor=none"}}
 
 
 class GridFile(NamedTuple):
@@ -97,38 +101,74 @@ class SparseFile:
         return self._checked[number]
 
 
+class Upload(NamedTuple):
+    """A .npy file to write, whose header must fit in one piece."""
+
+    file: GridFile
+    header: bytes
+    data: memoryview
+
+    def piece(self, number: int) -> Document:
+        """Return the document of one of its pieces."""
+        stop = (number + 1) * self.file.piece_bytes - len(self.header)
+        if number == 0:
+            return self.file.piece(0, self.header + self.data[:stop])
+        return self.file.piece(number, bytes(self.data[stop - self.file.piece_bytes : stop]))
+
+
 def create_indexes(db: Db) -> None:
-    """Create the indexes that the GridFS standard asks for. `write_file` relies on the first."""
+    """Create the indexes that the GridFS standard asks for. `write_pieces` relies on the first."""
+    # Noisy samples do not shrink. This fails if the collection exists, or is not ours to set up.
+    with suppress(OperationFailure):
+        db.command("create", db[BUCKET].chunks.name, storageEngine=UNCOMPRESSED)
     db[BUCKET].chunks.create_index([("files_id", 1), ("n", 1)], unique=True)
     db[BUCKET].files.create_index([("filename", 1), ("uploadDate", 1)])
 
 
-def write_file(
-    db: Db, file: GridFile, header: bytes, data: memoryview, before_replacing: Callable[[], None]
-) -> None:
-    """Write a .npy file, whose header must fit in one piece.
+def batch_pieces(uploads: Iterable[Upload]) -> list[list[tuple[Upload, int]]]:
+    """Divide the pieces of some files among requests. Each is given by its file and its number."""
+    batches = defaultdict(list)
+    position = 0
+    for upload in uploads:
+        file = upload.file
+        for number in range(file.n_pieces):
+            batches[(position + number * file.piece_bytes) // REQUEST_BYTES].append(
+                (upload, number)
+            )
+        position += file.nbytes
+    return list(batches.values())
 
-    An existing file is replaced a piece at a time, unless `before_replacing` raises an error.
-    """
-    size = file.piece_bytes
-    in_first = size - len(header)
-    contents = [header + data[:in_first]]
-    contents += (bytes(data[i : i + size]) for i in range(in_first, len(data), size))
-    pieces = [file.piece(number, content) for number, content in enumerate(contents)]
+
+def write_pieces(
+    db: Db, batch: list[tuple[Upload, int]], before_replacing: Callable[[], None]
+) -> None:
+    """Write pieces. Those that exist are replaced, unless `before_replacing` raises an error."""
+    pieces = [upload.piece(number) for upload, number in batch]
     try:
         db[BUCKET].chunks.insert_many(map(dict, pieces))  # It adds an id to what it is given.
     except BulkWriteError as error:
-        if [each["code"] for each in error.details["writeErrors"]] != [DUPLICATE_KEY]:
+        if not is_duplicate(error):
             raise
         before_replacing()
         db[BUCKET].chunks.bulk_write(
             [
-                ReplaceOne({"files_id": file.name, "n": number}, piece, upsert=True)
-                for number, piece in enumerate(pieces)
+                ReplaceOne({"files_id": piece["files_id"], "n": piece["n"]}, piece, upsert=True)
+                for piece in pieces
             ]
         )
-    description = file.description | {"uploadDate": datetime.now(UTC)}
-    db[BUCKET].files.replace_one({"_id": file.name}, description, upsert=True)
+
+
+def is_duplicate(error: BulkWriteError) -> bool:
+    """Return whether a list of writes has stopped at a document whose key is taken."""
+    return [each["code"] for each in error.details["writeErrors"]] == [DUPLICATE_KEY]
+
+
+def describe_files(db: Db, files: Iterable[GridFile]) -> None:
+    """Write the descriptions of files whose pieces are all written."""
+    date = {"uploadDate": datetime.now(UTC)}
+    db[BUCKET].files.bulk_write(
+        [ReplaceOne({"_id": file.name}, file.description | date, upsert=True) for file in files]
+    )
 
 
 def fetch_ranges(

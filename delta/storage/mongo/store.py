@@ -1,14 +1,15 @@
 """The store that keeps runs in MongoDB, with each array as a .npy file in GridFS or a folder."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
-from pymongo.errors import DuplicateKeyError, OperationFailure
+from pymongo import ReplaceOne
+from pymongo.errors import BulkWriteError, OperationFailure
 
 from delta.config.storage_settings import StorageSettings
 from delta.model.output import Output
@@ -175,23 +176,22 @@ class MongoStore(Store):
 
     def put(self, key: PartKey, values: NDArray[Any]) -> None:
         """Write one array as a .npy file, and then the document that makes it visible."""
-        datastore = self._datastore([key], {})
-        datastore.write(self._part(key), values, partial(self._require_latest, key.run_id))
-        result = _result_document(key)
+        self.put_many([(key, values)])
+
+    def put_many(self, arrays: Sequence[tuple[PartKey, NDArray[Any]]]) -> None:
+        """Write arrays as .npy files, and then, in one request, the documents that show them."""
+        keys = [key for key, _ in arrays]
+        run_id = keys[0].run_id
+        datastore = self._datastore(keys, {})
+        parts = [(self._part(key), values) for key, values in arrays]
+        datastore.write(parts, partial(self._require_latest, run_id))
+        results = list(map(_result_document, keys))
         if isinstance(datastore, FolderDatastore):
-            path = f"{result['_id']}.npy"
-            is_format_1 = not self._runs.layout(key.run_id).has_checksums
-            result["path"] = str(datastore.root / path) if is_format_1 else path
-
-        def register(db: Db) -> None:
-            try:
-                db.results.replace_one({"_id": result["_id"]}, result, upsert=True)
-            except DuplicateKeyError:  # A damaged document has this one's key under another id.
-                same_key = {field: result[field] for field in RESULT_KEY}
-                db.results.delete_many(same_key | {"_id": {"$ne": result["_id"]}})
-                db.results.replace_one({"_id": result["_id"]}, result, upsert=True)
-
-        self._server.execute(register)
+            is_format_1 = not self._runs.layout(run_id).has_checksums
+            for result in results:
+                path = f"{result['_id']}.npy"
+                result["path"] = str(datastore.root / path) if is_format_1 else path
+        self._server.execute(lambda db: _register(db, results))
 
     def run_ids(self) -> list[str]:
         """Return the sorted ids of the collection `runs`."""
@@ -353,12 +353,13 @@ class MongoStore(Store):
         return Part(key, seed if layout.has_checksums else None, piece_bytes)
 
     def _datastore(self, keys: list[PartKey], results: dict[str, Document]) -> Datastore:
-        """Return the place of these arrays of one output, given their documents in `results`."""
-        run_id, output, *_ = keys[0]
+        """Return the place of these arrays of one run, given their documents in `results`."""
+        run_id = keys[0].run_id
         root = self._root(run_id)
         if root is None:
             return GridFsDatastore(self._server)
-        require_plain_name(output.name, run_id)
+        for name in {key.output.name for key in keys}:
+            require_plain_name(name, run_id)
         if self._given_root or self._runs.layout(run_id).has_checksums:
             return FolderDatastore(root, {})
         paths = {name: result.get("path") for name, result in results.items()}
@@ -400,6 +401,20 @@ def _result_document(key: PartKey) -> Document:
     values = key.run_id, key.output.name, key.chunk, key.part
     fields = dict(zip(RESULT_KEY, values, strict=True))
     return {"_id": part_name(key), **fields, "offset": HEADER_BYTES}
+
+
+def _register(db: Db, results: list[Document]) -> None:
+    """Insert or replace documents of the collection `results`."""
+    requests = [ReplaceOne({"_id": result["_id"]}, result, upsert=True) for result in results]
+    try:
+        db.results.bulk_write(requests)
+    except BulkWriteError as error:
+        if not gridfs_files.is_duplicate(error):
+            raise
+        for result in results:  # A damaged document has this one's key under another id.
+            same_key = {field: result[field] for field in RESULT_KEY}
+            db.results.delete_many(same_key | {"_id": {"$ne": result["_id"]}})
+        db.results.bulk_write(requests)
 
 
 def _is_result_of(key: PartKey, result: Document) -> bool:
