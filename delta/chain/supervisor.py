@@ -30,8 +30,12 @@ KILL_AFTER_S = 26.0  # A role's own watchdog acts before this, unless the role i
 # A process that SIGKILL ends has one of these, by itself or under Open MPI. MPICH's status 9 tells
 # nothing: after a crash its launcher kills the other ranks, and at times reports that kill.
 KILLED_STATUSES = (-signal.SIGKILL, 128 + signal.SIGKILL)
-# Rank 0 mostly waits, so it needs no core of its own. MPICH allows that; Open MPI has to be asked.
-OVERSUBSCRIBE_ENVIRONMENT = {
+ONE_MACHINE_ENVIRONMENT = {
+    # Each rank would spin for 0.3 s while UCX hooks memory calls, which only RDMA needs. Each
+    # process would spin for 0.1 s in OpenBLAS's idle threads.
+    "UCX_MEM_EVENTS": "no",
+    "OPENBLAS_THREAD_TIMEOUT": "4",
+    # Rank 0 mostly waits, so it needs no core of its own. Open MPI has to be asked to allow that.
     "OMPI_MCA_rmaps_base_oversubscribe": "1",
     "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
 }
@@ -56,7 +60,7 @@ class RoleProcess:
             self._command,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            env={**OVERSUBSCRIBE_ENVIRONMENT, **os.environ, **self._channel.environment},
+            env={**ONE_MACHINE_ENVIRONMENT, **os.environ, **self._channel.environment},
         )
         assert self.process.stdout
         self._output = self.process.stdout

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, wait
 from dataclasses import replace
 from functools import partial
@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from delta.analysis.families.base import InputForm
 from delta.errors import DeltaError, MachineError, StoppedError, StoreError, describe
 from delta.model.output import Output
 from delta.processor import tasks
@@ -125,25 +124,24 @@ class ChunkRunner:
             outcomes.append(_failed_outcome(wanted, self.fatal_error))
 
         left_out = {name for outcome in outcomes for name in (*outcome.skipped, *outcome.failures)}
+        batches = shot.plan.batches
         running = [
-            (self._submit(task_args, number), batch.outputs)
-            for number, batch in enumerate(shot.plan.batches)
-            if batch.input_form is not InputForm.SIGNAL_WITH_MARGINS
-            and batch.outputs[0].name not in left_out
+            (self._submit(task_args, numbers), [o for n in numbers for o in batches[n].outputs])
+            for numbers in self._job.kernel_tasks(left_out)
         ]
         wait([future for future, _ in running])  # No task may still use the slot after an error.
         return outcomes + [self._wait_for(future, outputs) for future, outputs in running]
 
-    def _submit(self, task_args: TaskArgs, batch_number: int | None = None) -> Future[Outcome]:
-        """Start the task of a batch, or else the STFT task, unless it is known to crash or hang."""
+    def _submit(self, task_args: TaskArgs, numbers: Sequence[int] = ()) -> Future[Outcome]:
+        """Start the task of some batches, or else the STFT's, unless it is known to crash or hang."""
         chunk = task_args.chunk.index
         pools = self._workers.pools
-        if batch_number is None:
-            pool, task, batch = pools.stft, partial(tasks.transform, task_args), None
+        batches = [self._job.shot.plan.batches[number] for number in numbers]
+        if batches:
+            pool, task = pools.kernels, partial(tasks.analyse, task_args, *numbers)
         else:
-            pool, task = pools.kernels, partial(tasks.analyse, task_args, batch_number)
-            batch = self._job.shot.plan.batches[batch_number]
-        output = batch.outputs[0].name if batch else "the STFT"
+            pool, task = pools.stft, partial(tasks.transform, task_args)
+        output = batches[0].outputs[0].name if batches else "the STFT"
         if error := self._lost_tasks.find(self._job, chunk, output):
             failed: Future[Outcome] = Future()
             failed.set_exception(error)
@@ -154,7 +152,7 @@ class ChunkRunner:
                 log.error("%s", error)
                 self._lost_tasks.add(self._job, chunk, output, error)
 
-        name = tasks.task_name(chunk, batch)
+        name = tasks.task_name(chunk, *batches)
         future: Future[Outcome] = pool.submit(NamedTask(name, tasks.run), name, task, task_args)
         future.add_done_callback(note_if_lost)
         return future

@@ -1,12 +1,13 @@
 """Everything about a run that the workers need and that is the same for every chunk."""
 
+from collections.abc import Container
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from delta.analysis.families.base import InputForm
+from delta.analysis.families.base import Batch, InputForm
 from delta.analysis.shot_plan import ShotPlan
 from delta.config.settings import DEFAULT_TASK_TIMEOUT_S, Config, Device
 from delta.model.messages import ChunkMeta
@@ -76,6 +77,26 @@ class Job:
         if self.device == "cpu" and not needs_signal:
             return None
         return np.dtype(float if self.shot.preprocessing.steps else self.shot.header.dtype)
+
+    def is_on_gpu(self, batch: Batch) -> bool:
+        """Return whether a batch is computed on a GPU."""
+        return self.device == "gpu" and batch.uses_gpu
+
+    def kernel_tasks(self, left_out: Container[str]) -> list[list[int]]:
+        """Return the numbers of the batches in each of a chunk's tasks for the kernel pool.
+
+        The GPU's batches are one task, so that the chunk is uploaded and transformed only once.
+        `left_out` has the names of the outputs that the chunk does not get.
+        """
+        due = {
+            number: self.is_on_gpu(batch)
+            for number, batch in enumerate(self.shot.plan.batches)
+            if batch.input_form is not InputForm.SIGNAL_WITH_MARGINS
+            and batch.outputs[0].name not in left_out
+        }
+        tasks = [[number for number in due if due[number]]]
+        tasks += [[number] for number in due if not due[number]]
+        return list(filter(None, tasks))
 
     def span(self, chunk: ChunkMeta) -> Span:
         """Return a chunk's first sample, length and start time."""

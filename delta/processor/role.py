@@ -44,6 +44,7 @@ def run_processor(config: Config, run_id: str | None, stop: Stop) -> str:
     ):
         record, local_header = run_setup.check_before_connecting(config, store, run_id, stop)
         workers.require_device(config)
+        store.preload()
         with open_input(config, workers, stop) as receiver:
             if record is None:
                 header = run_setup.with_default_shot(receiver.connect(), config)

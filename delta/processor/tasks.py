@@ -40,11 +40,10 @@ class Outcome:
     checksums: Checksums | None = None  # This is set once the chunk's samples are stored.
 
 
-def task_name(chunk: int, batch: Batch | None = None) -> str:
-    """Return the name in messages of a chunk's task for a batch, or else of its STFT task."""
-    if batch is None:
-        return f"chunk {chunk}, STFT"
-    return f"chunk {chunk}, analysis {', '.join(output.name for output in batch.outputs)}"
+def task_name(chunk: int, *batches: Batch) -> str:
+    """Return the name in messages of a chunk's task for some batches, or else of its STFT task."""
+    names = dict.fromkeys(output.name for batch in batches for output in batch.outputs)
+    return f"chunk {chunk}, analysis {', '.join(names)}" if names else f"chunk {chunk}, STFT"
 
 
 def run(name: str, task: Callable[[], Outcome], task_args: TaskArgs) -> Outcome:
@@ -100,11 +99,12 @@ def transform(task_args: TaskArgs) -> Outcome:
     return task.outcome
 
 
-def analyse(task_args: TaskArgs, batch_number: int) -> Outcome:
-    """Compute one batch of analyses on a chunk that has been transformed, and store the results."""
+def analyse(task_args: TaskArgs, *batch_numbers: int) -> Outcome:
+    """Compute batches of analyses on a chunk that has been transformed, and store the results."""
     task = _Task(task_args)
-    batch = task.job.shot.plan.batches[batch_number]
-    task.compute_and_store(batch, task_args.worker.batch_inputs(task.job, task_args))
+    inputs = task_args.worker.batch_inputs(task.job, task_args)
+    for number in batch_numbers:
+        task.compute_and_store(task.job.shot.plan.batches[number], inputs)
     return task.outcome
 
 

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
-from importlib import import_module
 
 from msgspec.structs import replace
 
@@ -39,7 +38,8 @@ def watch_processor(file: ConfigFile, finish: RunCallback, stop: Stop) -> None:
     configs = ConfigWatcher(file, _check_config, may_be_live=True)
     first_config = configs.template
     with Detector(stop) as detector, start_worker_pools(first_config) as workers:
-        import_module("zarr")  # Importing this later would delay the first shot by a second.
+        with closing(store_for(first_config.storage)) as store:
+            store.preload()
         workers.require_device(first_config)
 
         def analyse(pending: PendingShot, shot_stop: Stop, helper_pool: HelperPool) -> None:

@@ -5,7 +5,7 @@ import pickle
 import threading
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from itertools import accumulate
 from typing import Any, NamedTuple, Protocol
 
@@ -125,8 +125,9 @@ class Worker:
         def read_spectra() -> Spectra:
             return Spectra(stft.layout(n_samples), self.memory.read(task_args.spectra))
 
+        @cache
         def transform_on_gpu() -> GpuSpectra:
-            # The STFT is repeated, because spectra cannot pass from one rank's GPU to another's.
+            # The STFT is repeated, because the samples are a quarter of the spectra's size.
             signal = read_signal()
             return GpuSpectra(worker_gpu(), stft, signal.samples, signal.origin, signal.gain)
 
@@ -140,7 +141,7 @@ class Worker:
 
     def result_arrays(self, job: Job, batch: Batch) -> Arrays:
         """Return an uninitialised array for each output, valid until this thread's next batch."""
-        if job.device == "gpu" and batch.uses_gpu:
+        if job.is_on_gpu(batch):
             return {
                 output.name: worker_gpu().host_array(batch.shape(output), output.dtype)
                 for output in batch.outputs

@@ -134,6 +134,9 @@ class Store(ABC):
         the store, for example by creating tables or indexes.
         """
 
+    def preload(self) -> None:  # noqa: B027  (most stores need not)
+        """Load what `create` needs, while the processor would only wait for its sender."""
+
     def free_bytes(self) -> int | None:
         """Return the free space for arrays in bytes, or None if it is not known."""
         return None

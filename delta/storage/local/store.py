@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -62,6 +63,11 @@ class LocalStore(Store):
     def require_writable(self) -> None:
         """Raise InputError unless the store's folder can be written."""
         require_writable_folder(self._folder, "storage.path")
+
+    def preload(self) -> None:
+        """Import zarr, which writes a new run's metadata."""
+        if self.keeps_arrays:
+            import_module("zarr")
 
     def free_bytes(self) -> int:
         """Return the free space on the folder's file system, in bytes."""
