@@ -16,6 +16,7 @@ from delta.errors import DeltaError
 from delta.model.formatting import format_bytes
 from delta.model.messages import Header
 from delta.model.output import Output
+from delta.processor.multi_receiver.shares import require_shareable
 from delta.runtime.stop import Stop
 from delta.sources.joined_header import read_source_header, scan_source_header
 from delta.spectral.gpu import require_gpu
@@ -46,6 +47,7 @@ def check_chain(config: Config, run_id: str | None, stop: Stop) -> list[Row]:
     header = read_source_header(config, stop)
     shot_plan = plan_shot(config, header)
     with closing(store_for(config.storage)) as store:
+        require_shareable(config, store, needs_number=False)
         entries = []
         if record := find_run_to_resume(store, run_id, config):
             require_same_source(store, record, scan_source_header(config, stop))
@@ -134,6 +136,8 @@ def _describe_options(hop: Hop) -> Iterator[str]:
     if hop.is_network and hop.min_streams > 1:
         ports = f" on the ports up to {hop.ports()[-1]}" if len(hop.ports()) > 1 else ""
         yield f"{hop.min_streams} streams{ports}"
+    if hop.n_receivers > 1:
+        yield f"shared among {hop.n_receivers} receivers"
     if settings.compression != "none":
         yield f"compression {settings.compression}"
     if hop.spec.listens_everywhere:

@@ -151,8 +151,9 @@ def role_commands(
 ) -> Iterator[dict[str, list[str]]]:
     """Yield each role's command line, with ports and temporary folders for this run alone.
 
-    With several senders, a role's name ends with that of its sender, as in "generator GT". Without
-    a `run_id`, the roles get `--watch` and keep the config's folders, which a restart needs.
+    With several senders, a role's name ends with that of its sender, as in "generator GT", and
+    with several receivers a processor's ends with its number. Without a `run_id`, the roles get
+    `--watch` and keep the config's folders, which a restart needs.
     """
     python = python_module()
     with ExitStack() as folders:
@@ -171,7 +172,12 @@ def role_commands(
                     commands[role] = command
         launcher = _mpi_launcher(python, ranks or _default_ranks(config), config)
         processor = [*launcher, "delta.processor", *file.arguments("processor"), *common]
-        commands["processor"] = [*processor, f"--run-id={run_id}"] if run_id else processor
+        processor += [f"--run-id={run_id}"] if run_id else []
+        if config.receivers == 1:
+            commands["processor"] = processor
+        else:
+            for number in range(config.receivers):
+                commands[f"processor {number}"] = [*processor, f"--receiver={number}"]
         yield commands
 
 
@@ -212,7 +218,7 @@ def _port_overrides(config: Config) -> Iterator[str]:
 
 
 def _default_ranks(config: Config) -> int:
-    """Return the number of MPI ranks for the processor: one that receives, and the workers."""
+    """Return the number of MPI ranks for a processor: one that receives, and the workers."""
     n_stft = config.processor.stft_workers
     n_kernel = config.processor.kernel_workers
     if n_stft and n_kernel:
@@ -222,6 +228,7 @@ def _default_ranks(config: Config) -> int:
     # A worker that waits for the store leaves its core to a second one.
     per_core = 2 if config.storage.spec.keeps_arrays else 1
     n_workers = min(per_core * workers_that_fit(config.processor.threads), MAX_DEFAULT_WORKERS)
+    n_workers //= config.receivers
     # If one pool's size is given, the other pool needs at least one more worker.
     min_workers = (n_stft or n_kernel or 0) + 1
     return 1 + max(n_workers, min_workers)

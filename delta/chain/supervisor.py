@@ -8,7 +8,6 @@ import subprocess
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, suppress
-from itertools import pairwise
 
 from delta.errors import DeltaError, StoppedError
 from delta.runtime.child_processes import spawn_bound
@@ -50,7 +49,9 @@ class RoleProcess:
         self.role = role
         self._command = command
         self._channel = channel
-        self._may_restart = role == "processor"
+        self.is_processor = role.partition(" ")[0] == "processor"
+        self._may_restart = self.is_processor
+        self.progress = 0, 0
         self._most_done = 0
         self._start()
 
@@ -71,7 +72,9 @@ class RoleProcess:
         self.has_delivered = False
         self._pid_to_signal: int | None = None
 
-    def read(self, readable: list[Pollable], report: ProgressCallback, show: LineCallback) -> None:
+    def read(
+        self, readable: list[Pollable], report: Callable[[], None], show: LineCallback
+    ) -> None:
         """Take in the output and the events that have arrived, without waiting for more."""
         if self._output in readable:
             self._read_output(show)
@@ -80,11 +83,12 @@ class RoleProcess:
                 case Ready(pid):
                     self.is_ready = True
                     self._pid_to_signal = pid
-                case Progressed(done, total) if self.role == "processor":
+                case Progressed(done, total) if self.is_processor:
                     # Without a ledger a restart begins again, which is no progress.
                     self._may_restart |= done > self._most_done or done == total
                     self._most_done = max(self._most_done, done)
-                    report(done, total)
+                    self.progress = done, total
+                    report()
                 case Delivered():
                     self.has_delivered = True
                 case Failed():
@@ -174,12 +178,15 @@ def supervise(
             children.append(stack.enter_context(closing(RoleProcess(role, command, channel))))
         _wait_for_roles(children, stop, report, show, is_endless)
 
+    # One of several receivers succeeds only if the run is complete, whatever became of the others.
+    is_complete = any(child.is_processor and not child.process.returncode for child in children)
     failed = [child for child in children if child.process.returncode]
+    if is_complete and not is_endless:
+        failed = [child for child in failed if not child.is_processor]
     for child in failed:
         if child.failure and not child.failure.is_secondary:
             raise child.failure.as_error(f"the {child.role} failed: ")
-    processor = next((child for child in children if child.role == "processor"), None)
-    if failed and (is_endless or processor is None or processor in failed):
+    if failed and (is_endless or not is_complete):
         stop.check()
         # Each reported failure only follows from another, so a silent role was the first to end.
         child = next((child for child in failed if child.failure is None), failed[-1])
@@ -201,6 +208,11 @@ def _wait_for_roles(
     """Pass on output and progress until all roles have ended, and stop them when that is due."""
     signal_at = math.inf
     has_logged = False
+
+    def report_total() -> None:
+        shares = [child.progress for child in children]
+        report(sum(done for done, _ in shares), sum(total for _, total in shares))
+
     # `stop.wait` raises once `stop` has a reason, but the roles must be followed to their end.
     with closing(Stop()) as never_stopped:
         while True:
@@ -209,7 +221,7 @@ def _wait_for_roles(
             pollables = [pollable for child in children for pollable in child.pollables]
             readable = never_stopped.wait(*pollables, seconds=POLL_INTERVAL_S if running else 0)
             for child in children:
-                child.read(readable, report, show)
+                child.read(readable, report_total, show)
             if not stop.cause and time.monotonic() < signal_at:
                 for child in children:
                     if child.has_ended and not set(child.pollables) & set(readable):
@@ -245,17 +257,18 @@ def _time_to_stop(child: RoleProcess, stop: Stop) -> float:
 def _has_broken_hop(children: list[RoleProcess]) -> bool:
     """Return whether a role at either end of a hop has ended before the stream was delivered."""
     return any(
-        not sender.has_delivered and (sender.has_ended or receiver.has_ended)
-        for sender, receiver in _hops(children)
+        not sender.has_delivered and (sender.has_ended or all(each.has_ended for each in receivers))
+        for sender, receivers in _hops(children)
     )
 
 
-def _hops(children: list[RoleProcess]) -> Iterator[tuple[RoleProcess, RoleProcess]]:
+def _hops(children: list[RoleProcess]) -> Iterator[tuple[RoleProcess, list[RoleProcess]]]:
     """Yield the two ends of each hop. Each sender has its own chain of roles to the last role."""
-    *upstream, last = children
+    last = [child for child in children if child.is_processor] or children[-1:]
+    upstream = [child for child in children if child not in last]
     for sender in {child.role.partition(" ")[2] for child in upstream}:
         chain = [child for child in upstream if child.role.partition(" ")[2] == sender]
-        yield from pairwise([*chain, last])
+        yield from zip(chain, [*([child] for child in chain[1:]), last], strict=True)
 
 
 def _signal_for(stop: Stop) -> signal.Signals:

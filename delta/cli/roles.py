@@ -24,6 +24,7 @@ from delta.config.loading import ConfigFile
 from delta.config.settings import Config
 from delta.runtime.machine import reuse_freed_memory
 from delta.runtime.metrics import serve_metrics
+from delta.runtime.progress import start_logging
 from delta.runtime.status_channel import announce
 from delta.runtime.status_events import Delivered, Ready
 from delta.runtime.stop import Stop, stop_on_signals
@@ -113,12 +114,19 @@ def middleman(
 @watch_option
 @metrics_option
 @run_id_option
+@click.option(
+    "--receiver",
+    type=click.IntRange(0),
+    metavar="K",
+    help="Which of the config's receivers this is, from 0.",
+)
 @processor_flags
 def processor(
     file: ConfigFile,
     watch: bool,
     metrics: str | None,
     run_id: str | None,
+    receiver: int | None,
     sections: HopSections,
     overrides: list[str],
 ) -> None:
@@ -128,12 +136,23 @@ def processor(
     Under MPI, rank 0 reads and the others work, for both pools or each for one:
       mpiexec -n 9 python -m mpi4py.futures -m delta.processor --config FILE
       mpiexec -n 9 python -m delta.processor --config FILE
+    Without --receiver, the second form divides its ranks among the config's receivers.
     """
-    from delta.processor.mpi.launch import join_launch
+    from delta.processor.mpi.launch import join_launch, launched_receiver
 
-    if not join_launch():
-        return
     file = replace(file, overrides=[*overrides, *file.overrides], sections=sections)
+
+    def count_receivers() -> int:
+        from delta.watch.shot_files import ANY_SHOT
+
+        config = (replace(file, shot=ANY_SHOT) if watch else file).load(may_be_live=True)
+        return config.receivers if receiver is None and config.receiver is None else 1
+
+    if not join_launch(count_receivers):
+        return
+    if (number := launched_receiver() if receiver is None else receiver) is not None:
+        start_logging(f"processor {number}")
+        file = replace(file, overrides=[*file.overrides, f"receiver={number}"])
     with running_role(metrics) as stop:
         from delta.processor.role import run_processor
 
@@ -151,7 +170,7 @@ def processor(
 
 def draw_frames(config: Config, run_id: str, stop: Stop) -> None:
     """Write the image files that the config's `frames` asks for, if any."""
-    if config.frames:
+    if config.frames and not config.receiver:
         from delta.view.image_files import write_frames
 
         write_frames(config, run_id, stop)

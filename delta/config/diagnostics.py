@@ -10,7 +10,10 @@ from delta.model.names import match_name
 OWN_KEYS = ("source", "preprocess", "stft", "analysis")
 HOP_KEYS = ("transport", "relay")
 # These are for the top level's channels alone.
-LEFT_OUT_KEYS = ("senders", "sender", "frames", "equilibrium", "correct_positions", "te_profile")
+LEFT_OUT_KEYS = (
+    *("senders", "sender", "receivers", "receiver", "triage"),
+    *("frames", "equilibrium", "correct_positions", "te_profile"),
+)
 
 
 def choose_diagnostic(document: Document) -> Document:

@@ -15,6 +15,7 @@ else:  # A Literal gives the error messages and the schema their list of choices
 SECRET_VARIABLE = "DELTA_SECRET"
 PORTS_PER_HOP = 100
 MAX_STREAMS = 48  # Each stream takes two of the hop's ports.
+MAX_RECEIVERS = MAX_STREAMS
 
 
 class HopParams(Section, frozen=True, kw_only=True):

@@ -5,8 +5,9 @@ from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from delta.config.hop_settings import PORTS_PER_HOP, HopSettings
+from delta.config.hop_settings import MAX_STREAMS, PORTS_PER_HOP, HopSettings
 from delta.config.placement import RolePlacement
 from delta.config.senders import FIRST_PORTS, default_port, sender_number
 from delta.config.settings import Config
@@ -33,6 +34,8 @@ class Hop(Struct, frozen=True):
         The size limit of a file engine's folder under `delete_stored`.
     sender, sender_number
         The sender's name and position, if the config has several senders.
+    n_receivers, receiver_number
+        How many receivers share the stream, and which of them this end is or serves.
     sender_placement, receiver_placement
         The CPU placement of the roles at the two ends.
     """
@@ -46,6 +49,8 @@ class Hop(Struct, frozen=True):
     max_bytes: float = 20e9
     sender: str | None = None
     sender_number: int = 0
+    n_receivers: int = 1
+    receiver_number: int = 0
     sender_placement: RolePlacement = RolePlacement()
     receiver_placement: RolePlacement = RolePlacement()
 
@@ -72,7 +77,13 @@ class Hop(Struct, frozen=True):
     @property
     def data_port(self) -> int:
         """The first port for data. A control connection, if there is one, takes `port` itself."""
-        return self.port + 1 if self.spec.has_control_connection else self.port
+        first = self.port + 1 if self.spec.has_control_connection else self.port
+        return first + self.spec.ports_per_stream * self.max_streams * self.receiver_number
+
+    @property
+    def max_streams(self) -> int:
+        """The number of parallel streams for which each receiver has ports."""
+        return MAX_STREAMS // self.n_receivers
 
     @property
     def min_streams(self) -> int:
@@ -83,8 +94,9 @@ class Hop(Struct, frozen=True):
         """Return the ports that the hop may take, by default with `min_streams` streams."""
         if self.spec.picks_ports:
             return range(self.port, self.port + PORTS_PER_HOP)
-        n_data_ports = self.spec.ports_per_stream * (n_streams or self.min_streams)
-        return range(self.port, self.data_port + n_data_ports)
+        last = replace(self, receiver_number=self.n_receivers - 1)
+        n_streams = min(n_streams or self.min_streams, self.max_streams)
+        return range(self.port, last.data_port + self.spec.ports_per_stream * n_streams)
 
     @property
     def folder(self) -> Path:
@@ -145,4 +157,6 @@ def hops(config: Config) -> list[Hop]:
                 receiver_placement=placement.processor,
             )
         )
+    number = config.receiver or 0
+    result[-1] = replace(result[-1], n_receivers=config.receivers, receiver_number=number)
     return result

@@ -6,7 +6,7 @@ from msgspec import Meta, field
 
 from delta.config.analyses import AnalysisSettings
 from delta.config.equilibrium import EquilibriumSource
-from delta.config.hop_settings import HopSettings
+from delta.config.hop_settings import MAX_RECEIVERS, MAX_STREAMS, HopSettings
 from delta.config.placement import PlacementSettings
 from delta.config.section import Seconds, Section
 from delta.config.source_settings import SourceSettings
@@ -117,6 +117,8 @@ class Config(Section, frozen=True, kw_only=True):
     relay: HopSettings | None = None
     senders: dict[str, SenderSettings] = {}
     sender: str | None = None  # This names the entry of `senders` that this role serves.
+    receivers: Annotated[int, Meta(ge=1, le=MAX_RECEIVERS)] = 1
+    receiver: Annotated[int, Meta(ge=0)] | None = None  # This is the processor's number among them.
     diagnostics: dict[str, dict[str, Any]] = {}  # Each is checked as a config of its own.
     diagnostic: str | None = None  # This names the entry of `diagnostics` that this config is for.
     equilibrium: EquilibriumSource | None = None
@@ -152,3 +154,29 @@ class Config(Section, frozen=True, kw_only=True):
             )
         if not self.analysis:
             raise ValueError("analysis is empty: list one, or leave the key out for the usual four")
+        if (self.receiver or 0) >= self.receivers:
+            raise ValueError(
+                f"receiver {self.receiver} is not among the {self.receivers} of receivers, which "
+                "count from 0: raise receivers, or choose a lower number"
+            )
+        if self.receivers > 1:
+            for sender in self.senders.values() or [self]:
+                _require_divisible(sender.source, sender.relay or sender.transport, self.receivers)
+
+
+def _require_divisible(source: SourceSettings, last_hop: HopSettings, n_receivers: int) -> None:
+    """Refuse settings with which a stream cannot be shared among several receivers."""
+    obstacles = {
+        "source.follow": source.follow,
+        'protocol "plain"': last_hop.protocol == "plain",
+        "an archive on the last hop": last_hop.archive,
+        "delete_stored": last_hop.delete_stored and not last_hop.spec.is_network,
+    }
+    for name, is_present in obstacles.items():
+        if is_present:
+            raise ValueError(f"receivers cannot be over 1 with {name}: remove one of them")
+    if last_hop.streams != "auto" and last_hop.streams * n_receivers > MAX_STREAMS:
+        raise ValueError(
+            f"receivers with {last_hop.streams} streams each need over {MAX_STREAMS} in all: "
+            f"lower streams to {MAX_STREAMS // n_receivers}"
+        )

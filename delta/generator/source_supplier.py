@@ -59,7 +59,8 @@ class SourceSupplier(ChunkSupplier):
         self._all_chunks = ChunkSet.below(header.timebase.n_chunks)
         self._unreadable = NO_CHUNKS
         self._n_acked = 0
-        self._next_due_at = 0.0
+        self._paused_until = 0.0
+        self._recorded_at = 0.0
         # Adding this to a time in the recording gives a value of `time.monotonic`.
         self._clock_offset_s: float | None = None
 
@@ -86,8 +87,7 @@ class SourceSupplier(ChunkSupplier):
             span = timebase.chunk(index)
             if self._pacing.realtime:  # A chunk exists once its last sample has been taken.
                 self._clock_offset_s = self._clock_offset_s or time.monotonic() - span.start_s
-                recorded_at = self._clock_offset_s + span.end_s(timebase.fs)
-                self._next_due_at = max(self._next_due_at, recorded_at)
+                self._recorded_at = self._clock_offset_s + span.end_s(timebase.fs)
             if self.due_in_s():
                 return None
             try:
@@ -100,14 +100,14 @@ class SourceSupplier(ChunkSupplier):
                 self._leave_out(ChunkSet.of(index), error)
                 continue
             delay_s = self._pacing.delay_s if chunk_data else POLL_INTERVAL_S
-            self._next_due_at = time.monotonic() + delay_s
+            self._paused_until = time.monotonic() + delay_s
             return chunk_data
         reasons = {index: self.read_errors[index] for index in self._unreadable - covered}
         return End.of(timebase, Gap.by_reason(reasons))
 
     def due_in_s(self) -> float:
         """Return the seconds until the pacing allows the next chunk, or 0 if it does now."""
-        return max(self._next_due_at - time.monotonic(), 0.0)
+        return max(max(self._paused_until, self._recorded_at) - time.monotonic(), 0.0)
 
     def _leave_out(self, chunks: ChunkSet, error: InputError) -> None:
         self.read_errors |= dict.fromkeys(chunks - self._unreadable, str(error))

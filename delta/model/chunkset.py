@@ -61,6 +61,13 @@ class ChunkSet:
         """The highest chunk number plus one, or 0 if the set is empty."""
         return self.bits.bit_length()
 
+    def widened(self, reach: int) -> "ChunkSet":
+        """Return the set with every chunk added that is at most `reach` away from one in it."""
+        bits = self.bits
+        for _ in range(reach):
+            bits |= bits << 1 | bits >> 1
+        return ChunkSet(bits)
+
     def in_words(self, max_ranges: int = 6) -> str:
         """Return the set as text, such as "chunks 0-3, 7", cut off after `max_ranges` ranges."""
         texts = [f"{a}-{b}" if b > a else f"{a}" for a, b in self.ranges()]

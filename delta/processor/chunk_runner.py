@@ -133,7 +133,7 @@ class ChunkRunner:
         return outcomes + [self._wait_for(future, outputs) for future, outputs in running]
 
     def _submit(self, task_args: TaskArgs, numbers: Sequence[int] = ()) -> Future[Outcome]:
-        """Start the task of some batches, or else the STFT's, unless it is known to crash or hang."""
+        """Start the task of some batches, or else the STFT's, unless it would crash or hang."""
         chunk = task_args.chunk.index
         pools = self._workers.pools
         batches = [self._job.shot.plan.batches[number] for number in numbers]

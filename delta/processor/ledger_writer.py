@@ -60,6 +60,8 @@ class LedgerWriter:
     ----------
     settled : ChunkSet
         The chunks that need not be sent again. An earlier attempt's failures are not among them.
+    started : float
+        When the work began, on the monotonic clock.
     """
 
     def __init__(
@@ -70,7 +72,7 @@ class LedgerWriter:
         self._attempt = attempt
         self._report = report
         self._stop = stop
-        entries = job.store.entries(job.run_id) if attempt else []
+        entries = job.store.entries(job.run_id) if job.store.keeps_ledger else []
         self._chunks_by_fate = {
             fate: ChunkSet.of(*(entry.chunk for entry in entries if entry.fate == fate))
             for fate in FINAL_FATES
@@ -89,12 +91,12 @@ class LedgerWriter:
         # The channels that were bad in every chunk that this attempt has stored, with the reasons.
         self._always_bad: dict[str, list[str]] | None = None
         self._store_error: StoreError | None = None
+        self.started = time.monotonic()
         self._write_lock = threading.RLock()
         self._stop_heartbeat = threading.Event()
         self._heartbeat_thread = threading.Thread(target=self._send_heartbeats, name="heartbeat")
 
     def __enter__(self) -> Self:
-        self._started = time.monotonic()
         self._heartbeat_thread.start()
         return self
 
@@ -107,6 +109,11 @@ class LedgerWriter:
     def unsettled(self) -> ChunkSet:
         """The chunks that are not settled, of those that the run is known to have."""
         return ChunkSet.below(self._n_chunks) - self.settled
+
+    @property
+    def missing(self) -> ChunkSet:
+        """The chunks that the run is known to have, and that have not been processed."""
+        return self.unsettled - ChunkSet.of(*self.unfinished_entries)
 
     def add_entry(self, entry: Entry, *, settles: bool) -> None:
         """Write a chunk's entry, and return once it is durable. Any thread may call this.
@@ -125,6 +132,16 @@ class LedgerWriter:
             if settles:
                 self.settled |= ChunkSet.of(entry.chunk)
             self._report(len(self.settled), self._n_chunks)
+
+    def settle_tried(self) -> None:
+        """Count as settled the chunks that this attempt has stored in part, or failed at."""
+        self.settled |= ChunkSet.of(
+            *(
+                entry.chunk
+                for entry in self.unfinished_entries.values()
+                if entry.attempt == self._attempt and not reports_damage(entry)
+            )
+        )
 
     def note_chunk(self, chunk: ChunkMeta) -> None:
         """Store a live stream's length if this chunk is short, which only the last one is."""
@@ -175,7 +192,7 @@ class LedgerWriter:
             self._heartbeat_thread.join()
         status, reason = self._final_status(error)
         job = self._job
-        seconds = time.monotonic() - self._started
+        seconds = time.monotonic() - self.started
         try:
             with WATCHDOG.during(STATUS_STEP):
                 self._put_state(status, reason)
@@ -191,7 +208,7 @@ class LedgerWriter:
         if isinstance(self._store_error, SupersededError):
             # The new processor removes half-written files, so a write may have failed first.
             raise self._store_error from None
-        self._log_bad_channels()
+        self.log_bad_channels()
         counts = format_counts(self._count_fates()) + (
             "" if job.store.keeps_arrays else " (null store)"
         )
@@ -244,8 +261,7 @@ class LedgerWriter:
     @property
     def _missing_reason(self) -> str | None:
         """A message that names the missing chunks and gives the first's reason, or None."""
-        missing = self.unsettled - ChunkSet.of(*self.unfinished_entries)
-        if not missing:
+        if not (missing := self.missing):
             return None
         reason = self._missing_reasons.get(missing.first) or "it has not been received"
         return f"the run lacks {missing}; chunk {missing.first}: {reason}"
@@ -342,7 +358,7 @@ class LedgerWriter:
                 self._job.store.publish_growth(replace(record, header=header))
                 self._n_published = self._n_chunks
 
-    def _log_bad_channels(self) -> None:
+    def log_bad_channels(self) -> None:
         """Log the channels that were bad in every chunk that this attempt stored."""
         bad = self._always_bad or {}
         names = self._job.shot.header.channels.names

@@ -2,34 +2,26 @@
 
 import logging
 from contextlib import closing
-from functools import partial
 
 from msgspec.structs import replace
 
-from delta.analysis.resume import header_with_ledger_checksums
 from delta.analysis.shot_plan import plan_shot
-from delta.config.hops import hops
 from delta.config.settings import Config
-from delta.errors import LinkError, StoppedError
 from delta.model.messages import Header
 from delta.processor import run_setup
 from delta.processor.detector import Detector
+from delta.processor.intake import open_input, pipeline_factory, receive
 from delta.processor.job import Job
 from delta.processor.ledger_writer import LedgerWriter
-from delta.processor.margins import MarginBuffer
-from delta.processor.multi_sender.joiner import Joiner
-from delta.processor.pipeline import QUEUE_LENGTH, Pipeline
-from delta.processor.repair import PipelineFactory, Rebuilder
+from delta.processor.multi_receiver.shared_run import SharedRun, read_header
+from delta.processor.multi_receiver.shares import require_shareable
+from delta.processor.repair import Rebuilder
 from delta.processor.worker_pools import WorkerPools, start_worker_pools
 from delta.runtime.progress import progress
 from delta.runtime.stop import Stop
 from delta.storage import Store, store_for
-from delta.storage.ledger import Entry
 from delta.storage.record import Record, new_run_id
 from delta.transport.chunk_receiver import ChunkReceiver
-from delta.transport.endpoints import open_receiver
-from delta.transport.helper_pool import HelperPool
-from delta.transport.receiver import ReceiverPolicy
 
 log = logging.getLogger(__name__)
 
@@ -42,9 +34,14 @@ def run_processor(config: Config, run_id: str | None, stop: Stop) -> str:
         start_worker_pools(config) as workers,
         closing(store_for(config.storage)) as store,
     ):
+        require_shareable(config, store)
         record, local_header = run_setup.check_before_connecting(config, store, run_id, stop)
         workers.require_device(config)
         store.preload()
+        if config.receivers > 1:
+            header = record.header if record else read_header(config, workers, stop)
+            run_setup.warn_if_source_differs(header, None if record else local_header)
+            return SharedRun(config, workers, store, detector, stop).take_part(header, run_id)
         with open_input(config, workers, stop) as receiver:
             if record is None:
                 header = run_setup.with_default_shot(receiver.connect(), config)
@@ -54,21 +51,6 @@ def run_processor(config: Config, run_id: str | None, stop: Stop) -> str:
             with detector.searching_after(config, run_id):
                 analyse_stream(config, workers, store, receiver, run_id, record or header, stop)
     return run_id
-
-
-def open_input(
-    config: Config, workers: WorkerPools, stop: Stop, helper_pool: HelperPool | None = None
-) -> ChunkReceiver:
-    """Open the hop into the processor, or join those of several senders.
-
-    Under `--watch`, `helper_pool` holds the idle helper processes.
-    """
-    window = workers.in_flight(config) + QUEUE_LENGTH
-    policy = ReceiverPolicy(helper_pool=helper_pool, allocate=workers.arena.lend)
-    if config.senders:
-        local_header = partial(run_setup.scan_local_header, stop=stop)
-        return Joiner(config, stop, window, local_header, policy)
-    return open_receiver(hops(config)[-1], stop, config.shot, window, policy)
 
 
 def analyse_stream(
@@ -92,8 +74,8 @@ def analyse_stream(
     receiver.require_archivable(job.shot.header)
     record = run_setup.create_run(job, config)
     with progress("stored") as report, LedgerWriter(job, record, 0, report, stop) as ledger_writer:
-        new_pipeline = _pipeline_factory(job, config, workers, stop)
-        _receive(job, receiver, ledger_writer, new_pipeline)
+        new_pipeline = pipeline_factory(job, config, workers, stop)
+        receive(job, receiver, ledger_writer, new_pipeline)
         Rebuilder(job, ledger_writer, new_pipeline, has_lost_state=False, stop=stop).refilter()
     # This comes after the ledger is closed, so a sender that has left means a closed run.
     receiver.finish(ledger_writer.failure)
@@ -128,7 +110,7 @@ def _resume_run(
         receiver.require_archivable(job.shot.header)
     record, attempt = run_setup.take_over_run(job, checked, stop)
     run_setup.warn_if_samples_differ(record, config)
-    new_pipeline = _pipeline_factory(job, config, workers, stop)
+    new_pipeline = pipeline_factory(job, config, workers, stop)
     # `flush` may offer an older stream first, and goes on to the next if it is turned away.
     is_strict = not (receiver and run_setup.is_unrepeatable(record.header, receiver))
 
@@ -142,7 +124,7 @@ def _resume_run(
         if receiver and _can_gain_from(receiver, ledger_writer):
             if checked.findings and ledger_writer.unsettled:
                 log.info("run %s needs %s from its source", run_id, ledger_writer.unsettled)
-            _receive(job, receiver, ledger_writer, new_pipeline, is_strict=is_strict)
+            receive(job, receiver, ledger_writer, new_pipeline, is_strict=is_strict)
             has_received = True
         if ledger_writer.unsettled:  # These may have lacked only a neighbour for their margins.
             rebuilder.rebuild(may_gaps_fill=False)
@@ -160,62 +142,3 @@ def _can_gain_from(receiver: ChunkReceiver, ledger_writer: LedgerWriter) -> bool
     if record.header.timebase.is_live and record.end is None:
         return True
     return bool(ledger_writer.unsettled) and not run_setup.is_unrepeatable(record.header, receiver)
-
-
-def _pipeline_factory(
-    job: Job, config: Config, workers: WorkerPools, stop: Stop
-) -> PipelineFactory:
-    return partial(Pipeline, job, workers, workers.in_flight(config), stop)
-
-
-def _receive(
-    job: Job,
-    receiver: ChunkReceiver,
-    ledger_writer: LedgerWriter,
-    new_pipeline: PipelineFactory,
-    *,
-    is_strict: bool = True,
-) -> None:
-    """Receive, analyse and store the chunks that are not settled, until the stream ends."""
-    record = ledger_writer.record
-    timebase = record.header.timebase
-    margin_buffer = MarginBuffer(timebase, job.shot.margin, ledger_writer.settled, receiver.ack)
-
-    def settle(entry: Entry, may_ack: bool) -> None:
-        ledger_writer.add_entry(entry, settles=may_ack)
-        if may_ack:
-            margin_buffer.settle(entry.chunk)
-
-    receiver.expect(
-        header_with_ledger_checksums(job.store, record),
-        lambda: margin_buffer.have,
-        record.end,
-        margin_buffer.max_waiting,
-        is_strict=is_strict,
-        stored_without=ledger_writer.absent_senders,
-    )
-    with new_pipeline(settle, ledger_writer.unfinished_entries) as pipeline:
-        _feed_pipeline(receiver, margin_buffer, pipeline, ledger_writer)
-    if isinstance(receiver, Joiner):
-        ledger_writer.amend_absences(receiver.with_causes)
-    if receiver.end:
-        ledger_writer.note_end(receiver.end)
-
-
-def _feed_pipeline(
-    receiver: ChunkReceiver,
-    margin_buffer: MarginBuffer,
-    pipeline: Pipeline,
-    ledger_writer: LedgerWriter,
-) -> None:
-    """Pass each chunk through the margin buffer to the pipeline, until the stream ends."""
-    try:
-        for chunk_data in receiver.chunks():
-            ledger_writer.note_chunk(chunk_data.chunk)
-            pipeline.put(margin_buffer.put(pipeline.hold(chunk_data)))
-    except (LinkError, StoppedError):
-        # Chunks that still wait for their neighbours would be lost if they are not sent again.
-        if not receiver.sender_keeps_unacked:
-            pipeline.put(margin_buffer.finish(None))
-        raise
-    pipeline.put(margin_buffer.finish(receiver.end.n_chunks if receiver.end else None))

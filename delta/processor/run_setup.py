@@ -15,9 +15,9 @@ from delta.analysis.shot_plan import check_config, plan_shot
 from delta.config.senders import sender_configs
 from delta.config.settings import Config
 from delta.errors import InputError
-from delta.model.chunkset import ChunkSet
+from delta.model.chunkset import NO_CHUNKS, ChunkSet
 from delta.model.formatting import format_bytes, format_chunk_count
-from delta.model.messages import Header
+from delta.model.messages import End, Gap, Header
 from delta.processor.isolation import START_UP_S
 from delta.processor.job import Job
 from delta.processor.run_record import new_record
@@ -216,11 +216,20 @@ def warn_if_samples_differ(record: Record, config: Config) -> None:
 
 
 def release_sender(
-    record: Record, receiver: ChunkReceiver, failure: str | None = None, *, is_strict: bool = True
+    record: Record,
+    receiver: ChunkReceiver,
+    failure: str | None = None,
+    *,
+    is_strict: bool = True,
+    lacking: ChunkSet = NO_CHUNKS,
 ) -> None:
-    """Tell a sender that the run needs nothing from it. One that is not there gets a moment."""
-    everything = ChunkSet.below(record.n_chunks)
-    receiver.expect(record.header, lambda: everything, record.end, is_strict=is_strict)
+    """Tell a sender that the run needs nothing from it. One that is not there gets a moment.
+
+    `lacking` are chunks that it has been asked for, and could not give.
+    """
+    have = ChunkSet.below(record.n_chunks) - lacking
+    end = End.of(record.header.timebase, [Gap(lacking.ranges(), "")]) if lacking else record.end
+    receiver.expect(record.header, lambda: have, end, is_strict=is_strict and not lacking)
     # No chunk is missing from the run, but an archive may still take some.
     for _ in receiver.chunks():
         pass

@@ -18,11 +18,15 @@ from delta.model.messages import Header
 from delta.processor.damage_poller import DamagedRun, DamagePoller
 from delta.processor.detector import Detector
 from delta.processor.equilibrium import EquilibriumPoller
-from delta.processor.role import analyse_stream, open_input, repair_run
+from delta.processor.intake import open_input
+from delta.processor.multi_receiver.shared_run import SharedRun, read_header
+from delta.processor.multi_receiver.shares import require_shareable
+from delta.processor.role import analyse_stream, repair_run
 from delta.processor.run_setup import with_default_shot
 from delta.processor.worker_pools import WorkerPools, start_worker_pools
 from delta.runtime.stop import Stop
-from delta.storage import store_for
+from delta.storage import Store, store_for
+from delta.storage.record import Record
 from delta.transport.helper_pool import HelperPool
 from delta.watch.config_watcher import ConfigWatcher
 from delta.watch.loop import PendingShot, WatchLoop
@@ -51,31 +55,51 @@ def watch_processor(file: ConfigFile, finish: RunCallback, stop: Stop) -> None:
                 log.warning(
                     "the pools' sizes and placement change only when the processor restarts"
                 )
-            with (
-                closing(store_for(config.storage)) as store,
-                open_input(config, workers, shot_stop, helper_pool) as receiver,
-            ):
-                workers.require_device(config)
-                header = with_default_shot(receiver.connect(), config)
-                run_id, record = find_run_for_shot(store, header, config.diagnostic)
-                if record:
-                    config = copy_result_settings(record.settings, config)
-                else:
-                    config = copy_result_settings(
-                        configs.prepare_shot(pending.shot, partial(_require_plannable, header)),
-                        config,
-                    )
-                with detector.searching_after(config, run_id):
-                    analyse_stream(
-                        config, workers, store, receiver, run_id, record or header, shot_stop
-                    )
+            workers.require_device(config)
+            with closing(store_for(config.storage)) as store:
+                serve = analyse_share if config.receivers > 1 else analyse_whole
+                config, run_id = serve(pending, config, store, shot_stop, helper_pool)
             upstream.note_finished(pending)
             finish(config, run_id, shot_stop)
+
+        def find_run(
+            pending: PendingShot, config: Config, store: Store, header: Header
+        ) -> tuple[Config, str, Record | None]:
+            """Return the config for a stream, its run's id, and that run's record if it exists."""
+            run_id, record = find_run_for_shot(store, header, config.diagnostic)
+            if record:
+                return copy_result_settings(record.settings, config), run_id, record
+            prepared = configs.prepare_shot(pending.shot, partial(_require_plannable, header))
+            return copy_result_settings(prepared, config), run_id, None
+
+        def analyse_whole(
+            pending: PendingShot, config: Config, store: Store, stop: Stop, helper_pool: HelperPool
+        ) -> tuple[Config, str]:
+            with open_input(config, workers, stop, helper_pool) as receiver:
+                header = with_default_shot(receiver.connect(), config)
+                config, run_id, record = find_run(pending, config, store, header)
+                with detector.searching_after(config, run_id):
+                    analyse_stream(config, workers, store, receiver, run_id, record or header, stop)
+            return config, run_id
+
+        def analyse_share(
+            pending: PendingShot, config: Config, store: Store, stop: Stop, helper_pool: HelperPool
+        ) -> tuple[Config, str]:
+            header = read_header(config, workers, stop, helper_pool)
+            config, run_id, _ = find_run(pending, config, store, header)
+
+            def is_offered() -> bool:
+                return pending.is_offered and pending in upstream.poll()
+
+            run = SharedRun(config, workers, store, detector, stop, helper_pool, is_offered)
+            return config, run.take_part(header, run_id)
 
         upstream = UpstreamPoller(configs, _input_hops, "processor", stop)
         damaged = DamagePoller(configs, detector, stop)
 
         def poll() -> list[PendingShot]:
+            if first_config.receiver:  # The first receiver looks after the store.
+                return list(upstream.poll())
             equilibria.poll()
             return list(upstream.poll()) or list(damaged.poll())
 
@@ -102,6 +126,7 @@ def _check_config(config: Config) -> None:
     check_config(config)
     with closing(store_for(config.storage)) as store:
         store.require_writable()
+        require_shareable(config, store)
 
 
 def _require_plannable(header: Header, config: Config) -> Config:

@@ -170,17 +170,16 @@ _rank_worker: Worker | None = None
 
 def start_worker_rank(affinity: AffinitySettings, address: Address | None) -> None:
     """Set up an MPI worker rank before any task, and map the memory at `address` if it can."""
-    from mpi4py import MPI
-
     from delta.processor.mpi.ranks import set_up_worker_rank
     from delta.processor.mpi.remote_arena import RemoteArena
     from delta.processor.mpi.roll_call import answer_roll_calls
+    from delta.processor.mpi.world import world
 
     set_up_worker_rank(affinity)
     reuse_freed_memory()
-    start_logging(f"worker {MPI.COMM_WORLD.rank}")
+    start_logging(f"worker {world().rank}")
     arena = Arena.attach(address) if address else None
-    set_rank_worker(Worker(arena or RemoteArena(), MPI.COMM_WORLD.rank))
+    set_rank_worker(Worker(arena or RemoteArena(), world().rank))
     answer_roll_calls()
     faulthandler.enable(all_threads=False)
 

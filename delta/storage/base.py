@@ -105,11 +105,14 @@ class Store(ABC):
         False if the record, the state and the ledger are discarded as well.
     keeps_documents : bool
         False if `put_document` discards the documents.
+    can_be_shared : bool
+        Whether several receivers can write one run, as `join` describes.
     """
 
     keeps_arrays = True
     keeps_ledger = True
     keeps_documents = False
+    can_be_shared = False
 
     def __init__(self, location: str = "") -> None:
         self.location = location
@@ -180,6 +183,15 @@ class Store(ABC):
             Whether the attempt is the caller's. Of two processes that race for one attempt,
             exactly one gets True.
         """
+
+    def join(self, run_id: str, attempt: int, receiver: int) -> None:  # noqa: B027
+        """Begin to write as one of several receivers of an attempt that has begun.
+
+        Each of them calls `put_entry`. They also need `put_document`, to hear of each other.
+        """
+
+    def merge_ledgers(self, run_id: str) -> None:  # noqa: B027  (most stores keep only one)
+        """Gather the entries of several receivers, which have finished. The caller writes on."""
 
     def is_latest(self, run_id: str, attempt: int) -> bool:
         """Return whether no later attempt than this one has taken over the run."""

@@ -1,9 +1,10 @@
 """Tracks which chunks each end of a hop has sent, received and stored. It does no I/O."""
 
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from msgspec import Meta, Struct, field
+from msgspec.structs import replace
 
 from delta.model.chunkset import NO_CHUNKS, ChunkSet, Ranges
 from delta.model.messages import End, Header, expected_chunks
@@ -15,6 +16,21 @@ MAX_WINDOW = 2048
 DurableChunks = Callable[[], ChunkSet]
 
 
+class Sharing(NamedTuple):
+    """How one of several receivers shares a stream with the others.
+
+    Attributes
+    ----------
+    others
+        A function that returns the chunks that other receivers have yet to store.
+    reach
+        How many chunks on either side of its own a receiver needs, for their margins.
+    """
+
+    others: Callable[[], ChunkSet]
+    reach: int
+
+
 class Resume(Struct, frozen=True, tag="resume"):
     """The receiver's reply to a header: the chunks that it has stored, and those in progress."""
 
@@ -22,6 +38,9 @@ class Resume(Struct, frozen=True, tag="resume"):
     pending: Ranges = field(name="in_hand")
     # This many chunks beyond the window may stay unacked until other chunks have come.
     waiting: Annotated[int, Meta(ge=0, le=MAX_WINDOW)] = 0
+    # These are the fields of `Sharing`. For these chunks, `have` and acks say only "not for me".
+    others: Ranges | None = None
+    reach: Annotated[int, Meta(ge=0, le=MAX_WINDOW)] = 0
 
 
 class SenderAccount:
@@ -64,8 +83,14 @@ class ReceiverAccount:
     """
 
     def __init__(
-        self, header: Header, end: End | None, have: DurableChunks, waiting: int = 0
+        self,
+        header: Header,
+        end: End | None,
+        have: DurableChunks,
+        waiting: int = 0,
+        sharing: Sharing | None = None,
     ) -> None:
+        self._sharing = sharing
         self.header = header
         self.end = end
         self._have = have
@@ -90,7 +115,14 @@ class ReceiverAccount:
 
     def resume(self) -> Resume:
         """Return the message that tells a sender which chunks to leave out."""
-        return Resume((self._have() - self.pending).ranges(), self.pending.ranges(), self._waiting)
+        resume = Resume(
+            (self._have() - self.pending).ranges(), self.pending.ranges(), self._waiting
+        )
+        if self._sharing:
+            return replace(
+                resume, others=self._sharing.others().ranges(), reach=self._sharing.reach
+            )
+        return resume
 
     def accept(self, index: int) -> bool:
         """Mark a chunk as pending and return True, or return False if it is a duplicate."""

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Protocol, Self
 
 from delta.model.messages import ChunkData, End, Header
-from delta.transport.accounting import DurableChunks
+from delta.transport.accounting import DurableChunks, Sharing
 
 
 class ChunkReceiver(Protocol):
@@ -41,6 +41,7 @@ class ChunkReceiver(Protocol):
         *,
         is_strict: bool = True,
         stored_without: Mapping[int, list[str]] | None = None,
+        sharing: Sharing | None = None,
     ) -> None:
         """Say which stream is wanted, and how much of it is here already.
 
@@ -59,6 +60,8 @@ class ChunkReceiver(Protocol):
             looked for again. If false, that sender is turned away like any later one.
         stored_without
             For each chunk that is stored without some of several senders, their names.
+        sharing
+            What the other receivers do, if there are any. `have` includes their chunks.
         """
 
     def chunks(self) -> Iterator[ChunkData]:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 
 from delta.config.hops import Hop
-from delta.errors import LinkError, PeerError
+from delta.errors import DeltaError, LinkError, PeerError
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +37,10 @@ class PeerLeftError(OutageError):
 
 class ResyncError(OutageError):
     """The receiver is reconnecting, because it needs other chunks than it has asked for."""
+
+
+class ReopenError(DeltaError):
+    """The role closes its receiver in order to open another, which asks for other chunks."""
 
 
 class GaveUpError(PeerError):

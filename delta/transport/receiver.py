@@ -21,11 +21,11 @@ from delta.placement.affinity import AffinityGroup
 from delta.runtime import metrics
 from delta.runtime.buffers import Allocator, new_bytes
 from delta.runtime.stop import Stop
-from delta.transport.accounting import DurableChunks, ReceiverAccount, shot_mismatch
+from delta.transport.accounting import DurableChunks, ReceiverAccount, Sharing, shot_mismatch
 from delta.transport.archiver import Archiver
 from delta.transport.compression.blosc import Compressor
 from delta.transport.helper_pool import HelperPool
-from delta.transport.outages import GaveUpError, ReconnectPolicy
+from delta.transport.outages import GaveUpError, ReconnectPolicy, ReopenError, ResyncError
 
 log = logging.getLogger(__name__)
 
@@ -54,6 +54,8 @@ class ReceiverPolicy:
         Under `--watch`, returns whether the shot fails if its sender has gone on to another.
     keep_waiting
         While this returns True, a lost sender is awaited beyond the hop's `redial_s`.
+    has_met_sender
+        Whether an earlier receiver has heard from the sender. Then even the first wait is bounded.
     allocate
         Returns new memory of a given size. An engine that can choose receives each chunk into it.
     """
@@ -63,6 +65,7 @@ class ReceiverPolicy:
     wrong_stream_remedy: str = "give the processor a new --run-id"
     needs_sender: Callable[[], bool] = lambda: True
     keep_waiting: Callable[[], bool] | None = None
+    has_met_sender: bool = False
     allocate: Allocator = new_bytes
 
     @property
@@ -110,6 +113,8 @@ class Receiver(ABC):
         self._window = window
         self._policy = policy
         self.reconnect = ReconnectPolicy(hop, "sender", policy.keep_waiting)
+        if policy.has_met_sender and hop.is_network:
+            self.reconnect.note_outage(ResyncError("it does not answer any more"))
         self._account_lock = threading.RLock()
         self._affinity = AffinityGroup(hop.receiver_placement.receive)
         with ExitStack() as self._resources:
@@ -179,6 +184,7 @@ class Receiver(ABC):
         *,
         is_strict: bool = True,
         stored_without: Mapping[int, list[str]] | None = None,
+        sharing: Sharing | None = None,
     ) -> None:
         """Say which stream is wanted, and how much of it is here already."""
         if is_strict and end and end.gaps and not self.hop.spec.has_control_connection:
@@ -189,8 +195,8 @@ class Receiver(ABC):
         self.require_archivable(header)
         archiver = self._archiver
         durable = (lambda: have() & archiver.chunks) if archiver else have
-        self._account = ReceiverAccount(header, end, durable, waiting)
-        if not (has_connected or self.is_complete):
+        self._account = ReceiverAccount(header, end, durable, waiting, sharing)
+        if not (has_connected or self.is_complete or self._policy.has_met_sender):
             log.info("waiting for the rest of the stream on %s", self.hop)
 
     @property
@@ -244,7 +250,7 @@ class Receiver(ABC):
 
     def close(self, error: BaseException | None = None) -> None:
         """Close the receiver, and tell the sender of the error if there is one."""
-        if self._policy.is_watching and error and not isinstance(error, StoppedError):
+        if self._policy.is_watching and error and not isinstance(error, StoppedError | ReopenError):
             error = GaveUpError(describe(error))
         with self._resources:
             self._disconnect(error)

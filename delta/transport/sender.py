@@ -56,6 +56,9 @@ class ChunkSupplier(ABC):
     def make_room_for(self, waiting: int) -> None:
         """Note that the receiver may need `waiting` + 1 chunks before it acks any of them."""
 
+    def share(self, others: ChunkSet, reach: int) -> None:
+        """Note, before `resume`, that the receiver is one of several. See `accounting.Sharing`."""
+
     def pause(self) -> None:
         """Note that the receiver has gone."""
 
@@ -116,6 +119,14 @@ class DeliveryStats:
         self.sent_bytes += packed.samples.nbytes
         metrics.CHUNKS.inc("sent")
         metrics.BYTES.inc("sent", chunk_data.samples.nbytes)
+
+    def add(self, other: "DeliveryStats") -> None:
+        """Add the totals of a connection to one of several receivers."""
+        self.n_sent += other.n_sent
+        self.n_compressed += other.n_compressed
+        self.nbytes += other.nbytes
+        self.sent_bytes += other.sent_bytes
+        self.failure = other.failure or self.failure
 
     def require_no_failure(self) -> None:
         """Raise PeerError if the receiver has reported chunks that it could not process."""

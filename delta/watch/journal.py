@@ -42,6 +42,7 @@ class Journal:
         """Read the role's journal. A `kind` other than "finished" names another list of shots."""
         owner = f"{role}.{config.sender}" if config.sender else role
         owner = f"{owner}.{config.diagnostic}" if config.diagnostic else owner
+        owner = f"{owner}.{config.receiver}" if config.receiver else owner
         self.path = Path(config.spool.path, f"{owner}.{kind}.json")
         self.shots: dict[int, str] = {}
         require_writable_folder(self.path.parent, "spool.path")

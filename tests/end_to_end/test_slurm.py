@@ -88,6 +88,21 @@ def test_a_whole_shot_on_two_hosts(launch, submit, send, far_hop, shot_file, tmp
         check_chunk(run, chunk, relative_fluctuation(shot_file, names, chunk), names, 5e5, 512)
 
 
+def test_a_receiver_on_each_host(launch, submit, send, far_hop, configure, noise, tmp_path):
+    config = configure(transport=far_hop | {"engine": "TCP"})
+    job = submit("receivers", "--ntasks-per-node=2", config)
+    generator = send("generator", config)
+    job.ends_as(
+        "COMPLETED",
+        "processor 0: the pools share rank 1 on node1",
+        "processor 1: the pools share rank 1 on node2",
+        "processor 1: worker ranks: 1 by shared memory, 0 by MPI",
+        "receiver 1 has finished its share",
+    )
+    generator.ends_with(0, "sent 8 chunks")
+    check_noise_run(delta.open_run(tmp_path / "runs", "shot"), noise[1])
+
+
 @pytest.mark.parametrize(
     ("cluster", "fault"), [(TIMEOUT_S, "scancel"), (1, "a killed worker")], indirect=["cluster"]
 )

@@ -2,6 +2,7 @@
 
 import atexit
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from delta.config.placement import AffinitySettings
@@ -37,18 +38,36 @@ def is_under_mpi4py_futures() -> bool:
     return any(word.removeprefix("-m") == "mpi4py.futures" for word in sys.orig_argv)
 
 
-def join_launch() -> bool:
+def join_launch(count_receivers: Callable[[], int] = lambda: 1) -> bool:
     """Return True on rank 0. On a worker rank, serve tasks until the end, and then return False.
 
-    Every rank must call this before it does anything else.
+    Every rank must call this before it does anything else. A plain launch is divided into as many
+    processors as `count_receivers` says, each with a rank 0 of its own.
     """
     if is_under_mpi4py_futures():  # Its worker ranks never run the main program.
         _exit_without_abort()
-    elif _world_size() > 1:
+    elif (n_ranks := _world_size()) > 1:
         from delta.processor.mpi import ranks
 
-        return ranks.join()
+        def count_checked() -> int:
+            if (count := count_receivers()) > n_ranks:
+                raise InputError(
+                    f"receivers is {count}, and {n_ranks} ranks were started: start at least one "
+                    "for each, or give each launch its --receiver"
+                )
+            return count
+
+        return ranks.join(count_checked)
     return True
+
+
+def launched_receiver() -> int | None:
+    """Return this processor's number if `join_launch` has divided the launch, or else None."""
+    if is_under_mpi4py_futures() or launcher_number(SIZE_VARIABLES, default=1) == 1:
+        return None
+    from delta.processor.mpi.world import receiver_number
+
+    return receiver_number()
 
 
 def detect_launch(config: Config, *, as_one_pool: bool = False) -> Launch:
@@ -98,7 +117,9 @@ def _world_size() -> int:
             f"{started} ranks were started, but MPI sees each alone: give srun --mpi=pmi2 "
             "(or pmix), or use the mpiexec that belongs to mpi4py's MPI"
         )
-    return MPI.COMM_WORLD.size
+    from delta.processor.mpi.world import world
+
+    return world().size
 
 
 def _require_thread_support() -> None:

@@ -6,7 +6,7 @@ import re
 import signal
 import socket
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,6 +18,7 @@ from mpi4py.run import set_abort_status
 from delta.config.placement import AffinitySettings
 from delta.placement.affinity import AffinityGroup, current_cpus
 from delta.processor.mpi.remote_arena import ROOT
+from delta.processor.mpi.world import split_world, world
 from delta.runtime.machine import LOCAL_RANK_VARIABLES, launcher_number
 from delta.runtime.stop import STOP_SIGNALS
 
@@ -36,21 +37,31 @@ class RankPlacement(NamedTuple):
     cpus: str
 
 
-def join() -> bool:
-    """Return True on rank 0. On any other rank, serve pools until rank 0 exits, and return False.
+def join(count_receivers: Callable[[], int]) -> bool:
+    """Return True on a processor's rank 0. On any other, serve pools until that exits.
 
-    This is for a launch without `-m mpi4py.futures`. A worker rank reads no config, so that a fault
-    in the config is reported only once.
+    This is for a launch without `-m mpi4py.futures`. Only the launch's first rank reads the config,
+    and calls `count_receivers`, so that a fault in the config is reported once.
     """
-    world = MPI.COMM_WORLD
-    if world.rank == ROOT:
-        atexit.register(_tell_workers_to_exit)
+    if world().rank == ROOT:
+        atexit.register(_send_to_workers, None)
+        if (n_receivers := count_receivers()) > 1:
+            _send_to_workers(n_receivers)
+            split_world(n_receivers)
         return True
+    handlers = {number: signal.getsignal(number) for number in STOP_SIGNALS}
     _ignore_stop_signals()
     try:
-        while (group := _wait_for_pool()) is not None:
-            with _communicator(group) as pool, MPICommExecutor(pool):
-                pass  # The rank gets here once rank 0 has shut the pool down.
+        while (order := _wait_for_order()) is not None:
+            if isinstance(order, range):
+                with _communicator(order) as pool, MPICommExecutor(pool):
+                    pass  # The rank gets here once rank 0 has shut the pool down.
+                continue
+            split_world(order)
+            if world().rank == ROOT:
+                for number, handler in handlers.items():
+                    signal.signal(number, handler)
+                return join(lambda: 1)
     except BaseException:
         set_abort_status(1)  # Otherwise the other ranks would wait for this one for ever.
         raise
@@ -64,7 +75,7 @@ def start_executors(groups: Sequence[range], **setup: Any) -> Iterator[list[MPIP
         executors: list[Any] = []  # mpi4py's stubs give them the wrong type.
         for group in groups:
             for rank in group:
-                MPI.COMM_WORLD.send(group, rank, POOL_TAG)
+                world().send(group, rank, POOL_TAG)
             pool = stack.enter_context(_communicator(group))
             executors.append(stack.enter_context(MPICommExecutor(pool, **setup)))
         yield [executor.bootup() for executor in executors]
@@ -75,22 +86,22 @@ def set_up_worker_rank(affinity: AffinitySettings) -> None:
 
     Call this before OpenMP starts its threads, because they inherit the CPUs.
     """
-    world = MPI.COMM_WORLD
     _ignore_stop_signals()
     _unlink_mpich_memory()
     if affinity.cores:
-        local_rank = launcher_number(LOCAL_RANK_VARIABLES, default=world.rank)
+        local_rank = launcher_number(LOCAL_RANK_VARIABLES, default=world().rank)
         AffinityGroup(affinity).bind(local_rank - 1)
     # Rank 0 receives only once all have started, so the send must not block.
-    request = world.isend(RankPlacement(socket.gethostname(), current_cpus()), ROOT, PLACEMENT_TAG)
+    request = world().isend(
+        RankPlacement(socket.gethostname(), current_cpus()), ROOT, PLACEMENT_TAG
+    )
     atexit.register(request.wait)
 
 
 def receive_placements() -> dict[int, RankPlacement]:
     """Return each worker rank's placement. Call this once, on rank 0, after the pools start."""
-    world = MPI.COMM_WORLD
     _unlink_mpich_memory()  # Rank 0's node may have no worker rank to do this.
-    return {rank: world.recv(None, rank, PLACEMENT_TAG) for rank in range(1, world.size)}
+    return {rank: world().recv(None, rank, PLACEMENT_TAG) for rank in range(1, world().size)}
 
 
 def abort() -> None:
@@ -116,23 +127,22 @@ def _ignore_stop_signals() -> None:
         signal.signal(number, signal.SIG_IGN)
 
 
-def _wait_for_pool() -> range | None:
-    """Wait for rank 0 to name the ranks of this rank's pool. None means that it is exiting."""
-    while not MPI.COMM_WORLD.iprobe(ROOT, POOL_TAG):
+def _wait_for_order() -> range | int | None:
+    """Wait for the ranks of this rank's pool, or a number of receivers. None means to exit."""
+    while not world().iprobe(ROOT, POOL_TAG):
         time.sleep(POLL_EVERY_S)  # A blocking receive would busy-wait.
-    group: range | None = MPI.COMM_WORLD.recv(None, ROOT, POOL_TAG)
-    return group
+    order: range | int | None = world().recv(None, ROOT, POOL_TAG)
+    return order
 
 
-def _tell_workers_to_exit() -> None:
-    for rank in range(1, MPI.COMM_WORLD.size):
-        MPI.COMM_WORLD.send(None, rank, POOL_TAG)
+def _send_to_workers(order: int | None) -> None:
+    for rank in range(1, world().size):
+        world().send(order, rank, POOL_TAG)
 
 
 @contextmanager
 def _communicator(group: range) -> Iterator[MPI.Intracomm]:
     """Create the communicator of rank 0 and a group of ranks, all of which must call this."""
-    world = MPI.COMM_WORLD
-    communicator = world.Create_group(world.group.Incl([ROOT, *group]), COMMUNICATOR_TAG)
+    communicator = world().Create_group(world().group.Incl([ROOT, *group]), COMMUNICATOR_TAG)
     yield communicator
     communicator.Free()

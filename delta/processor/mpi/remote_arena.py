@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from mpi4py import MPI
 
 from delta.processor.arena import Arena, Bytes, Handle
+from delta.processor.mpi.world import world
 from delta.processor.scratch import Scratch
 
 log = logging.getLogger(__name__)
@@ -38,9 +39,9 @@ class RemoteArena:
     def read(self, handle: Handle) -> Bytes:
         """Fetch a copy of a region. The next call overwrites it."""
         data = self._incoming.take(handle.nbytes)
-        MPI.COMM_WORLD.ssend((handle, False), ROOT, REQUEST_TAG)
+        world().ssend((handle, False), ROOT, REQUEST_TAG)
         for piece in _pieces(data):
-            MPI.COMM_WORLD.Recv(piece, ROOT, DATA_TAG)
+            world().Recv(piece, ROOT, DATA_TAG)
         return data
 
     @contextmanager
@@ -48,11 +49,11 @@ class RemoteArena:
         """Give a buffer to fill, and send it to the region when the context ends."""
         data = self._outgoing.take(handle.nbytes)
         yield data
-        MPI.COMM_WORLD.ssend((handle, True), ROOT, REQUEST_TAG)
+        world().ssend((handle, True), ROOT, REQUEST_TAG)
         for piece in _pieces(data):
-            MPI.COMM_WORLD.Send(piece, ROOT, DATA_TAG)
+            world().Send(piece, ROOT, DATA_TAG)
         # The task must not end before its data are in place.
-        MPI.COMM_WORLD.recv(None, ROOT, RECEIPT_TAG)
+        world().recv(None, ROOT, RECEIPT_TAG)
 
 
 @contextmanager
@@ -80,17 +81,16 @@ def serve_arena(arena: Arena) -> Iterator[None]:
 
 def _serve_one(arena: Arena) -> bool:
     """Answer one request to read or write, and return whether there was one."""
-    world = MPI.COMM_WORLD
     status = MPI.Status()
-    if not world.iprobe(MPI.ANY_SOURCE, REQUEST_TAG, status):
+    if not world().iprobe(MPI.ANY_SOURCE, REQUEST_TAG, status):
         return False
     worker = status.source
-    handle, is_write = world.recv(None, worker, REQUEST_TAG)
+    handle, is_write = world().recv(None, worker, REQUEST_TAG)
     for piece in _pieces(arena.read(handle)):
         if is_write:
-            world.Recv(piece, worker, DATA_TAG)
+            world().Recv(piece, worker, DATA_TAG)
         else:
-            world.Send(piece, worker, DATA_TAG)
+            world().Send(piece, worker, DATA_TAG)
     if is_write:
-        world.send(None, worker, RECEIPT_TAG)
+        world().send(None, worker, RECEIPT_TAG)
     return True

@@ -7,6 +7,7 @@ import time
 from mpi4py import MPI
 
 from delta.processor.mpi.remote_arena import ROOT
+from delta.processor.mpi.world import world
 from delta.runtime.watchdog import WATCHDOG, Step
 from delta.runtime.watchdog_process import TICK_S
 
@@ -18,14 +19,13 @@ ANSWER_WITHIN_S = 2.0
 
 def answer_roll_calls() -> None:
     """On a worker rank, answer rank 0 from a thread until the process exits."""
-    world = MPI.COMM_WORLD
     done = threading.Event()
 
     def answer() -> None:
         while not done.wait(TICK_S):
-            if question := world.improbe(ROOT, QUESTION_TAG):
+            if question := world().improbe(ROOT, QUESTION_TAG):
                 question.recv()
-                world.send(WATCHDOG.steps(), ROOT, ANSWER_TAG)
+                world().send(WATCHDOG.steps(), ROOT, ANSWER_TAG)
 
     thread = threading.Thread(target=answer, name="roll call", daemon=True)
     thread.start()
@@ -42,15 +42,15 @@ class RollCall:
 
     def ask(self, now: float) -> None:
         """Ask every rank that has answered its last question."""
-        for rank in range(1, MPI.COMM_WORLD.size):
+        for rank in range(1, world().size):
             if rank not in self._questions:
-                request = MPI.COMM_WORLD.isend(None, rank, QUESTION_TAG)
+                request = world().isend(None, rank, QUESTION_TAG)
                 self._questions[rank] = now, request
 
     def answers(self) -> dict[int, dict[int, Step]]:
         """Return the steps that each rank has last reported, without waiting."""
         status = MPI.Status()
-        while answer := MPI.COMM_WORLD.improbe(MPI.ANY_SOURCE, ANSWER_TAG, status):
+        while answer := world().improbe(MPI.ANY_SOURCE, ANSWER_TAG, status):
             self._answers[status.source] = answer.recv()
             self._questions.pop(status.source)[1].wait()
         return self._answers

@@ -19,7 +19,7 @@ from delta.processor.multi_sender.sender_reader import LEFT_OUT, SenderReader
 from delta.runtime.buffers import new_bytes
 from delta.runtime.stop import Stop, WakeEvent
 from delta.sources.joined_header import join_headers
-from delta.transport.accounting import DurableChunks
+from delta.transport.accounting import DurableChunks, Sharing
 from delta.transport.outages import GaveUpError
 from delta.transport.receiver import DEFAULT_POLICY, ReceiverPolicy
 
@@ -112,6 +112,7 @@ class Joiner:
         *,
         is_strict: bool = True,
         stored_without: Mapping[int, list[str]] | None = None,
+        sharing: Sharing | None = None,
     ) -> None:
         """Say which stream is wanted, and start to read every sender's part of it."""
         self._stored_without = stored_without or {}
@@ -120,7 +121,7 @@ class Joiner:
         self._have = have
         self._n_samples = header.timebase.n_samples
         for reader in self._readers:
-            reader.expect(header.parts[reader.name], have, end, waiting, is_strict)
+            reader.expect(header.parts[reader.name], have, end, waiting, is_strict, sharing)
 
     def chunks(self) -> Iterator[ChunkData]:
         """Yield each missing chunk once, the lowest first."""

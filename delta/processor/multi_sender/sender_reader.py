@@ -11,7 +11,7 @@ from delta.errors import InputError, PeerError, describe
 from delta.model.chunkset import NO_CHUNKS, ChunkSet
 from delta.model.messages import ChunkData, End, Header
 from delta.runtime.stop import Stop, WakeEvent
-from delta.transport.accounting import DurableChunks
+from delta.transport.accounting import DurableChunks, Sharing
 from delta.transport.endpoints import open_receiver
 from delta.transport.receiver import Receiver, ReceiverPolicy
 
@@ -60,10 +60,18 @@ class SenderReader:
         self.task = self._submit(self.receiver.connect)
 
     def expect(
-        self, header: Header, have: DurableChunks, end: End | None, waiting: int, is_strict: bool
+        self,
+        header: Header,
+        have: DurableChunks,
+        end: End | None,
+        waiting: int,
+        is_strict: bool,
+        sharing: Sharing | None,
     ) -> None:
         """Start to receive the missing chunks into the buffer. See `ChunkReceiver.expect`."""
-        self.task = self._submit(self._read, self.task, header, have, end, waiting, is_strict)
+        self.task = self._submit(
+            self._read, self.task, header, have, end, waiting, is_strict, sharing
+        )
 
     def finish(self, failure: str | None) -> None:
         """Start to tell the sender that it may leave."""
@@ -166,6 +174,7 @@ class SenderReader:
         end: End | None,
         waiting: int,
         is_strict: bool,
+        sharing: Sharing | None,
     ) -> None:
         """Receive chunks into the buffer, and wait whenever that is full."""
         # The sender may have connected only after the run began without it.
@@ -181,6 +190,7 @@ class SenderReader:
             end,
             waiting + MAX_BUFFERED,
             is_strict=is_strict,
+            sharing=sharing,
         )
         for chunk, samples in receiver.chunks():
             copy = ChunkData(chunk, samples.copy())

@@ -21,6 +21,7 @@ RECORD = "run.json"
 RECORD_COPY = "run.copy.json"
 LEDGER = "ledger.jsonl"
 STATE_NAME = re.compile(r"state(?:\.([1-9][0-9]*))?\.json")
+RECEIVER_LEDGER_NAME = re.compile(r"ledger\.[0-9]+\.jsonl")
 UNREADABLE = (FileNotFoundError, msgspec.DecodeError)
 
 
@@ -103,8 +104,24 @@ class RunFolder:
         return State.lost(attempt)
 
     def ledger(self, record: Record, attempt: int) -> LedgerLines:
-        """Read the ledger, to which no later attempt than this one has written."""
-        with reading(self.path / LEDGER) as path, suppress(FileNotFoundError):
+        """Read the ledger, to which no later attempt than this one has written.
+
+        The entries in the receivers' own files follow. Only the main file's faults are listed.
+        """
+        # These are read first, because they are deleted once they are in the main file.
+        theirs = [self.ledger_file(name, record, attempt) for name in self.receiver_ledgers()]
+        ledger = self.ledger_file(LEDGER, record, attempt)
+        ledger.valid += [line for each in theirs for line in each.valid]
+        return ledger
+
+    def receiver_ledgers(self) -> list[str]:
+        """Return the names of the files to which several receivers append, until the run ends."""
+        with reading(self.path):
+            return sorted(filter(RECEIVER_LEDGER_NAME.fullmatch, os.listdir(self.path)))  # noqa: PTH208
+
+    def ledger_file(self, name: str, record: Record, attempt: int) -> LedgerLines:
+        """Read one file of the ledger."""
+        with reading(self.path / name) as path, suppress(FileNotFoundError):
             return LedgerLines.parse(path.read_bytes(), record, attempt)
         return LedgerLines()
 
@@ -128,7 +145,14 @@ class RunFolder:
         # In any other run, a kill or a full disk may have cut it, before its chunk was confirmed.
         if ledger.unended and state.status == "complete":
             faults[ledger.unended] = "its end is missing"
-        return damage + [Damage(f"{LEDGER}, line {n}", fault) for n, fault in faults.items()]
+        by_file = {LEDGER: faults}
+        for name in self.receiver_ledgers():
+            by_file[name] = self.ledger_file(name, record, state.attempt).faults
+        return damage + [
+            Damage(f"{name}, line {n}", fault)
+            for name, each in by_file.items()
+            for n, fault in each.items()
+        ]
 
     def damaged_states(self, *, is_checked: bool) -> dict[int, str]:
         """Return what is wrong with each damaged state file, by its attempt."""
@@ -153,6 +177,11 @@ class RunFolder:
         if state.attempt != attempt:
             raise msgspec.ValidationError(f"it holds the state of attempt {state.attempt}")
         return state
+
+
+def receiver_ledger(receiver: int) -> str:
+    """Return the name of the ledger file of one of several receivers."""
+    return f"ledger.{receiver}.jsonl"
 
 
 def _describe(error: Exception) -> str:

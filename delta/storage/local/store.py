@@ -26,7 +26,7 @@ from delta.storage.ledger import Entry
 from delta.storage.local import metadata, sample_group, shards
 from delta.storage.local.inventory import agrees_with, take_inventory
 from delta.storage.local.ledger_file import json_line
-from delta.storage.local.run_folder import LEDGER, RECORD, RECORD_COPY, RunFolder
+from delta.storage.local.run_folder import LEDGER, RECORD, RECORD_COPY, RunFolder, receiver_ledger
 from delta.storage.local.shard_file import ShardFile
 from delta.storage.overview import Inventory, Overview
 from delta.storage.record import Record, State
@@ -49,6 +49,8 @@ class LocalStore(Store):
     either seen by the new attempt or lost.
     """
 
+    can_be_shared = True
+
     def __init__(self, location: str, *, keeps_arrays: bool = True) -> None:
         super().__init__(location)
         self._folder = Path(location)
@@ -56,6 +58,7 @@ class LocalStore(Store):
         self.keeps_documents = keeps_arrays
         self._own_attempts: dict[str, int] = {}
         self._starts: dict[str, float | None] = {}
+        self._own_ledgers: dict[str, str] = {}
 
     def __str__(self) -> str:
         return str(self._folder)
@@ -96,6 +99,7 @@ class LocalStore(Store):
             for leftover in files.partial_paths(run):
                 shutil.rmtree(leftover, ignore_errors=True)
         self._own_attempts[record.run_id] = 0
+        self._own_ledgers.pop(record.run_id, None)
         self._remember(record.run_id, record)
 
     def take_over(self, run_id: str, state: State) -> bool:
@@ -104,7 +108,8 @@ class LocalStore(Store):
         The ledger becomes a new file, without the lines that are damaged or cut short. Appends
         from two nodes to one file could overwrite each other.
         """
-        run, record = self._run(run_id), self.record(run_id)
+        run = self._run(run_id)
+        self.record(run_id)  # Nothing is claimed of a run that cannot be read.
         with writing(run.state_file(state.attempt)):
             try:
                 write_durably(run.state_file(state.attempt), json_line(state), replace=False)
@@ -113,9 +118,23 @@ class LocalStore(Store):
                 return False
             files.remove_partial_files(run.path)
         self._own_attempts[run_id] = state.attempt
-        ledger = run.ledger(record, state.attempt - 1)
-        self._write(run_id, run.path / LEDGER, ledger.rewritten(state.attempt))
+        self._merge_ledgers(run_id, written_by=state.attempt - 1)
         return True
+
+    def join(self, run_id: str, attempt: int, receiver: int) -> None:
+        """Give this receiver a ledger file of its own, since appends from two nodes may collide.
+
+        If it was killed earlier in the attempt, its file may end in half a line, which is removed.
+        """
+        self._own_attempts[run_id] = attempt
+        name = self._own_ledgers[run_id] = receiver_ledger(receiver)
+        run = self._run(run_id)
+        lines = run.ledger_file(name, self.record(run_id), attempt)
+        self._write(run_id, run.path / name, lines.rewritten(attempt))
+
+    def merge_ledgers(self, run_id: str) -> None:
+        """Make one file of the receivers' ledgers, as every other run has."""
+        self._merge_ledgers(run_id, written_by=self._own_attempts[run_id])
 
     def is_latest(self, run_id: str, attempt: int) -> bool:
         """Return whether no later attempt has a state file."""
@@ -140,7 +159,7 @@ class LocalStore(Store):
 
     def put_entry(self, run_id: str, entry: Entry) -> None:
         """Append the entry to the ledger as one line."""
-        path = self._folder / run_id / LEDGER
+        path = self._folder / run_id / self._own_ledgers.get(run_id, LEDGER)
         with writing(path), path.open("ab") as ledger:
             self._require_own_attempt(run_id)
             ledger.write(json_line(entry))
@@ -283,6 +302,19 @@ class LocalStore(Store):
 
     def _run(self, run_id: str) -> RunFolder:
         return RunFolder(self._folder / run_id)
+
+    def _merge_ledgers(self, run_id: str, written_by: int) -> None:
+        """Replace all ledger files by a new one with their valid lines, to append to."""
+        run = self._run(run_id)
+        names = run.receiver_ledgers()
+        ledger = run.ledger(self.record(run_id), written_by)
+        self._write(run_id, run.path / LEDGER, ledger.rewritten(self._own_attempts[run_id]))
+        self._own_ledgers.pop(run_id, None)
+        with writing(run.path):
+            for name in names:
+                (run.path / name).unlink(missing_ok=True)
+            if names:
+                files.sync(run.path)
 
     def _remember(self, run_id: str, record: Record) -> float | None:
         """Keep and return what `_start` gives for this record."""

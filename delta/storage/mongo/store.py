@@ -66,6 +66,7 @@ class MongoStore(Store):
     """
 
     keeps_documents = True
+    can_be_shared = True
 
     def __init__(
         self,
@@ -158,6 +159,10 @@ class MongoStore(Store):
             with writing(root):
                 files.remove_partial_files(root / run_id)
         return True
+
+    def join(self, run_id: str, attempt: int, receiver: int) -> None:
+        """Note the attempt. All receivers write into the same collections."""
+        self._attempts[run_id] = attempt
 
     def put_record(self, record: Record) -> None:
         """Replace the record in the run's document, unless a later attempt has begun."""

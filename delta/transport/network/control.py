@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from delta.config.hop_settings import MAX_STREAMS
+from delta.config.hop_settings import MAX_RECEIVERS, MAX_STREAMS
 from delta.model.chunkset import Index, Ranges
 from delta.model.messages import MAX_CHUNK_BYTES
 from delta.transport.accounting import MAX_WINDOW, Resume
@@ -54,6 +54,9 @@ class Request(Struct, frozen=True, tag="request"):
     window_bytes: Annotated[float, Meta(ge=0)] = 0
     # This is the largest TCP window that its kernel allows.
     tcp_window_bytes: Annotated[int, Meta(ge=1)] | None = None
+    # Several receivers may share the stream. This one has the given number among them.
+    n_receivers: Annotated[int, Meta(ge=1, le=MAX_RECEIVERS)] = 1
+    number: Annotated[int, Meta(ge=0, lt=MAX_RECEIVERS)] = 0
 
 
 class Inquiry(Struct, frozen=True, tag="inquiry", omit_defaults=True):
@@ -137,6 +140,8 @@ class Done(Struct, frozen=True, tag="done"):
 
     have: Ranges
     failure: str | None = None
+    # This is as in `Resume`. Unless it is None, only one receiver's share is done.
+    others: Ranges | None = None
 
 
 class Bye(Struct, frozen=True, tag="bye"):

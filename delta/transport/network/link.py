@@ -5,7 +5,7 @@ import threading
 import time
 from collections import deque
 from math import inf
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 
@@ -17,6 +17,7 @@ from delta.transport.outages import (
     GaveUpError,
     OutageError,
     PeerLeftError,
+    ReopenError,
     ResyncError,
     unexpected_message,
 )
@@ -26,6 +27,7 @@ from delta.transport.wire import MAX_MESSAGE_BYTES, Wire, WireError
 HEARTBEAT_INTERVAL_S = 0.25
 CLOSE_TIMEOUT_S = 1.0
 MAX_UNREAD = 4 * MAX_WINDOW
+ABORT_KINDS: dict[type, Literal["gone", "again"]] = {GaveUpError: "gone", ReopenError: "again"}
 
 
 class Link:
@@ -99,7 +101,7 @@ class Link:
     def close(self, error: BaseException | None = None) -> None:
         """Close the connection, and tell the peer of the error unless it came from there."""
         if error is not None and self.lost.reason is None:
-            self.send(Abort(describe(error), "gone" if isinstance(error, GaveUpError) else "away"))
+            self.send(Abort(describe(error), ABORT_KINDS.get(type(error), "away")))
         # Closing with unread data would reset the connection, and lose our last message.
         self._wire.shutdown(socket.SHUT_WR)
         self._thread.join(CLOSE_TIMEOUT_S)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from delta.config.hops import Hop
 from delta.errors import LinkError, describe
 from delta.model.messages import STREAM_VERSION
-from delta.runtime.stop import Stop, WakeEvent
+from delta.runtime.stop import Pollable, Stop, WakeEvent
 from delta.transport import addresses
 from delta.transport.accounting import shot_mismatch
 from delta.transport.network import control
@@ -45,6 +45,16 @@ class Peer(NamedTuple):
 
     link: Link
     request: Request
+
+    def is_rival_of(self, request: Request | None) -> bool:
+        """Return whether this receiver is connected, and so keeps another from being admitted."""
+        own = self.request
+        if self.link.lost.reason is not None:
+            return False
+        if request is None:
+            return own.n_receivers == 1
+        shares_with_it = own.n_receivers == request.n_receivers and own.number != request.number
+        return not (shares_with_it or own.receiver == request.receiver)
 
 
 class _Handshake(NamedTuple):
@@ -82,24 +92,26 @@ class Listener:
         self._wakeup = WakeEvent()
         self._lock = threading.Lock()
         self._handshakes: dict[socket.socket, _Handshake] = {}
-        self._peer: Peer | None = None  # This is the receiver that was admitted last.
-        self._is_handed_over = True
-        self._joining: tuple[Streams, dict[int, Wire]] | None = None
+        # Under each receiver's number, these have the one that was admitted last.
+        self._peers: dict[int, Peer] = {}
+        self._arrivals: dict[int, Peer] = {}  # These have not been handed over yet.
+        self._joining: dict[Streams, dict[int, Wire]] = {}
         self._logged: set[str] = set()
         self._accept_thread = threading.Thread(
             target=self._accept_connections, name="listener", daemon=True
         )
         self._accept_thread.start()
 
-    def next_peer(self, stop: Stop, seconds: float) -> Peer | None:
-        """Wait up to `seconds` for a new receiver, or return None. The caller closes its link."""
-        stop.wait(self._wakeup, seconds=seconds)
+    def next_peer(self, stop: Stop, seconds: float, *others: Pollable) -> Peer | None:
+        """Wait for a new receiver, whose link the caller closes.
+
+        Return None after `seconds`, or once one of the `others` is ready.
+        """
+        stop.wait(self._wakeup, *others, seconds=0 if self._arrivals else seconds)
         self._wakeup.clear()
         self._closing.check()
         with self._lock:
-            peer = None if self._is_handed_over else self._peer
-            self._is_handed_over = True
-        return peer
+            return self._arrivals.popitem()[1] if self._arrivals else None
 
     def take_wanted(self) -> list[int]:
         """Return the shots that the latest inquiry has asked for, and forget them."""
@@ -115,12 +127,12 @@ class Listener:
         """
         joined: dict[int, Wire] = {}
         with self._lock:
-            self._joining = streams, joined
+            self._joining[streams] = joined
         try:
             yield joined
         finally:
             with self._lock:
-                self._joining = None
+                del self._joining[streams]
             for wire in joined.values():
                 resources.callback(wire.close)
 
@@ -133,8 +145,8 @@ class Listener:
             threads = [handshake.thread for handshake in self._handshakes.values()]
         for thread in threads:
             thread.join()
-        if self._peer and not self._is_handed_over:
-            self._peer.link.close()
+        for peer in self._arrivals.values():
+            peer.link.close()
         self._closing.close()
         self._wakeup.close()
 
@@ -188,8 +200,7 @@ class Listener:
                 wire.send(Abort("it has no shot now"))
                 return
             if isinstance(request, Inquiry):
-                peer = self._peer
-                is_busy = peer is not None and peer.link.lost.reason is None
+                is_busy = any(peer.is_rival_of(None) for peer in self._peers.copy().values())
                 wire.send(Offer(self._shot, self._hop.engine, is_busy))
                 return
             if isinstance(request, Join):
@@ -221,40 +232,37 @@ class Listener:
         wire.send(ours)
 
     def _admit(self, wire: Wire, request: Request, round_trip_s: float) -> None:
-        """Make the client the current receiver, or raise RejectionError."""
+        """Make the client the receiver of its number, or raise RejectionError."""
         if mismatch := shot_mismatch(request.shot, self._shot):
             raise RejectionError(mismatch)
+        if request.number >= request.n_receivers:
+            raise RejectionError("its number is not among those of its receivers")
         if request.engine != self._hop.engine:
             raise RejectionError(
                 f"{request.engine!a:.20} was asked for, and it sends with {self._hop.engine}: "
                 f"give both ends the same {self._hop.key}.engine"
             )
         with self._lock:
-            if (previous := self._peer) is not None:
-                if (
-                    previous.link.lost.reason is None
-                    and previous.request.receiver != request.receiver
-                ):
-                    reason = "it has a receiver already: end that one first"
-                    raise RejectionError(reason, Abort(reason, "busy"))
+            if any(peer.is_rival_of(request) for peer in self._peers.values()):
+                reason = "it has a receiver already: end that one first"
+                raise RejectionError(reason, Abort(reason, "busy"))
+            if previous := self._peers.get(request.number):
                 previous.link.drop("it has called again")
-                if not self._is_handed_over:
-                    previous.link.close()
+            if unserved := self._arrivals.pop(request.number, None):
+                unserved.link.close()
             step_key = secrets.token_bytes(KEY_BYTES) if self._tls_context else None
             wire.send(Welcome(step_key))
             step_cipher = Cipher(step_key) if step_key else None
             dead_after_s = self._hop.settings.dead_after_s
             link = Link(wire, step_cipher, "receiver", control.FromReceiver, dead_after_s)
             link.note_round_trip(round_trip_s)
-            self._peer = Peer(link, request)
-            self._is_handed_over = False
+            self._peers[request.number] = self._arrivals[request.number] = Peer(link, request)
         self._wakeup.set()
 
     def _admit_stream(self, wire: Wire, join: Join) -> None:
         """Make the client's connection a data stream, or raise RejectionError."""
         with self._lock:
-            if self._joining:
-                streams, joined = self._joining
+            for streams, joined in self._joining.items():
                 is_free = join.stream < streams.count and join.stream not in joined
                 if is_free and secrets.compare_digest(join.token.encode(), streams.token.encode()):
                     wire.send(Welcome())

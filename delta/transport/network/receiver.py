@@ -95,6 +95,8 @@ class NetworkReceiver(Receiver):
             self.hop.engine,
             self.hop.settings.window_mb * 1e6,
             tcp_window_bytes(sending=False),
+            self.hop.n_receivers,
+            self.hop.receiver_number,
         )
         self._connection_resources = ExitStack()
         kind: type[DataStreams] = resolve_name(self.hop.spec.streams)
@@ -134,7 +136,8 @@ class NetworkReceiver(Receiver):
 
     def _send_done(self, failure: str | None) -> None:
         """Tell the sender that the stream is complete, and reconnect for that if necessary."""
-        done = Done(self._account.resume().have, failure)
+        resume = self._account.resume()
+        done = Done(resume.have, failure, resume.others)
         started_at = time.monotonic()
         done_sent_at = inf
         dead_after_s = self.hop.settings.dead_after_s

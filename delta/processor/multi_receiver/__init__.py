@@ -1,0 +1,1 @@
+"""Several processors that share the chunks of one stream, and make one run."""
