@@ -33,6 +33,7 @@ dependencies:
   - pywavelets>=1.6
   - pyyaml>=6
   - rich>=13
+  - scikit-learn>=1.5
   - scipy>=1.13
   - starlette>=0.40
   - threadpoolctl>=3

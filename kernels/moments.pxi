@@ -105,18 +105,28 @@ def moments(const sample[:, ::1] samples, double[::1] mean, double[::1] deviatio
             deviation[channel] = sqrt(squares_about(&samples[channel, 0], n, mean[channel]) / n)
 
 
-def count_equal(const sample[:, ::1] samples, const sample[::1] values, int32_t[::1] counts):
-    """Fill `counts` with the number of each channel's samples that equal its entry in `values`."""
-    cdef Py_ssize_t channel, i
-    cdef const sample* x
-    cdef sample value
-    cdef int32_t count
+def extremes(const short[:, ::1] samples, short[:, ::1] values, int64_t[:, ::1] counts):
+    """Fill `values` (2, channel) with the lowest and highest sample, and `counts` with how many."""
+    cdef Py_ssize_t channel, run, i, n = samples.shape[1]
+    cdef const short* x
+    cdef short lowest, highest, n_lowest, n_highest
     with nogil:
         for channel in range(samples.shape[0]):
-            x, value, count = &samples[channel, 0], values[channel], 0
-            for i in range(samples.shape[1]):
-                count += x[i] == value
-            counts[channel] = count
+            x = &samples[channel, 0]
+            lowest = highest = x[0]
+            for i in range(n):
+                lowest = min(lowest, x[i])
+                highest = max(highest, x[i])
+            values[0, channel], values[1, channel] = lowest, highest
+            counts[0, channel] = counts[1, channel] = 0
+            # Counters of the samples' own size vectorise best, and last for such a run.
+            for run in range(ceil_div(n, 2**14)):
+                n_lowest = n_highest = 0
+                for i in range(run * 2**14, min((run + 1) * 2**14, n)):
+                    n_lowest += x[i] == lowest
+                    n_highest += x[i] == highest
+                counts[0, channel] += n_lowest
+                counts[1, channel] += n_highest
 
 
 def block_means(const sample[:, ::1] samples, Py_ssize_t size, double[:, ::1] out):

@@ -5,8 +5,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from delta.spectral.signal import count_equal
-
 # Less than this changes the power of Gaussian noise by under 2 %.
 MIN_SHARE = 0.005
 MIN_COUNT = 8
@@ -25,17 +23,17 @@ MIN_VISITS = 3
 
 
 def find_clipped(
-    samples: NDArray[Any], lowest: NDArray[Any], highest: NDArray[Any]
+    samples: NDArray[Any], extremes: NDArray[Any], n_extreme: NDArray[np.int64]
 ) -> NDArray[np.bool_]:
-    """Return for each channel whether it is clipped, given its lowest and highest sample.
+    """Return for each channel whether it is clipped, given what `signal.extremes` returns.
 
     `samples` are integers, (channel, time). The rails need not be known: a 12-bit digitiser may
     fill either end of an int16, and an export may have scaled its counts.
     """
     min_count = max(MIN_SHARE * samples.shape[1], MIN_COUNT)
     is_clipped = np.zeros(len(samples), bool)
-    for extreme, order in ((lowest, 1), (highest, -1)):
-        is_frequent = count_equal(samples, extreme) >= min_count
+    lowest, highest = extremes
+    for is_frequent, order in zip(n_extreme >= min_count, (1, -1), strict=True):
         for channel in np.flatnonzero(is_frequent & (lowest < highest) & ~is_clipped):
             values, counts = np.unique(samples[channel], return_counts=True)
             is_clipped[channel] = _is_pile_up(samples[channel], values[::order], counts[::order])

@@ -12,7 +12,7 @@ from delta.config.source_settings import Normalisation, SourceSettings
 from delta.errors import InputError
 from delta.model.channels import Indices
 from delta.model.messages import Calibration, Header
-from delta.spectral.signal import Floats, block_means
+from delta.spectral.signal import Floats, block_means, extremes
 from delta.spectral.stft import moments
 
 # The limits within which a radiometer's channel counts as working.
@@ -175,16 +175,15 @@ class Screen:
         flags = {} if self.calibration else {CONSTANT: deviation == 0}
         if not (is_integer or self.calibration):
             return flags
-        lowest = samples.min(axis=1)
-        highest = samples.max(axis=1)
+        limits, n_at_limits = extremes(samples)
         # A channel that is absent must not count as one that has, or lacks, a signal.
-        statistics = np.where(is_present, [mean, lowest, highest], np.nan).T
+        statistics = np.where(is_present, [mean, *limits], np.nan).T
         if self.calibration:
             flags = self._radiometer_flags(samples, statistics, deviation, self.calibration)
         elif self.normalise != "none":
             flags |= _level_flags(samples, statistics, deviation, is_present)
         if is_integer:
-            flags[CLIPPED] = find_clipped(samples, lowest, highest)
+            flags[CLIPPED] = find_clipped(samples, limits, n_at_limits)
             is_frozen = dead_channels.find_frozen(samples, (deviation > 0) & is_present)
             flags[DIES] = flags.get(DIES, False) | (is_frozen & ~flags[CLIPPED])
         if self.calibration:

@@ -231,6 +231,12 @@ def plan_shot(config: Config, header: Header, *, is_sender: bool = False) -> Sho
     preprocessing = dataclasses.replace(preprocessing, output_margin=plan.margin)
     _require_spectra_within_limit(stft.layout(signal_info.n_samples).nbytes)
     _require_margin_within_limit(header, preprocessing.margin)
+    storage = config.storage
+    if config.triage and preprocessing.margin and storage.spec.keeps_arrays and not storage.samples:
+        raise InputError(
+            "triage sends chunks out of order, so the filters take their margins from the kept "
+            "samples: set storage.samples to true, or remove triage"
+        )
     _require_spectra_within_limit(summary.stft.layout(signal_info.n_samples).nbytes)
     return ShotPlan(
         header=header,

@@ -13,6 +13,7 @@ from delta.bench.run_list import list_many_runs
 from delta.bench.samples import between_shots
 from delta.bench.sources import time_sources
 from delta.bench.table import Table
+from delta.bench.triage.parts import compare_tolerances, rank_rare_events, time_first_picture
 from delta.bench.validation.islands import validate_islands
 from delta.bench.validation.parts import scan_amplitudes, validate
 from delta.bench.validation.timing import time_finding
@@ -34,8 +35,15 @@ SHOT_PARTS = {
     "day": many_shots,
     "runs": list_many_runs,
     "sources": time_sources,
+    "picture": time_first_picture,
+    "tolerance": compare_tolerances,
 }
-FAMILY_PARTS = {"validation": validate, "sensitivity": scan_amplitudes, "islands": validate_islands}
+FAMILY_PARTS = {
+    "validation": validate,
+    "sensitivity": scan_amplitudes,
+    "islands": validate_islands,
+    "triage": rank_rare_events,
+}
 
 
 def run_parts(

@@ -69,6 +69,7 @@ def check_chain(config: Config, run_id: str | None, stop: Stop) -> list[Row]:
         results += f" into {store}, which has {format_bytes(free)} free"
     kept = _describe_samples(header, samples, record)
     rows = [*_describe_plan(shot_plan), *_check_equilibrium(config, header), *hop_rows]
+    rows += _check_triage(config, header)
     return [*rows, ("samples", kept), ("results", results)]
 
 
@@ -114,6 +115,18 @@ def _check_equilibrium(config: Config, header: Header) -> list[Row]:
         return [("equilibrium", f"none so far, since {error}")]
 
 
+def _check_triage(config: Config, header: Header) -> list[Row]:
+    """Check that the config's score suits the source, and return a row about it."""
+    if not config.triage:
+        return []
+    from delta.triage.ranking import open_scorer
+
+    with closing(open_scorer(config, header)) as scorer:
+        n_chunks = header.timebase.n_chunks
+        share = f"the best {config.triage.n_sent(n_chunks)}" if config.triage.send < 1 else "all"
+        return [("triage", f"by {scorer.name}; {share} chunks go")]
+
+
 def _check_hops(config: Config, header: Header | None, stop: Stop) -> list[Row]:
     """Check each hop's secret, engine and archive, and return a row for each hop."""
     rows = []
@@ -136,6 +149,8 @@ def _describe_options(hop: Hop) -> Iterator[str]:
     if hop.is_network and hop.min_streams > 1:
         ports = f" on the ports up to {hop.ports()[-1]}" if len(hop.ports()) > 1 else ""
         yield f"{hop.min_streams} streams{ports}"
+    if settings.tolerance:
+        yield f"lossy, within {settings.tolerance:g} of the noise"
     if hop.n_receivers > 1:
         yield f"shared among {hop.n_receivers} receivers"
     if settings.compression != "none":
@@ -162,7 +177,7 @@ def _describe_plan(shot_plan: ShotPlan) -> Iterator[Row]:
     timebase = header.timebase
     yield "source", f"{header.source}: {header.in_words()}"
     yield "read as", header.details_in_words()
-    yield from (("remark", remark) for remark in header.remarks)
+    yield from (("remark", remark) for remark in header.caveats)
 
     n_segments = shot_plan.segmenting.count(timebase.longest_chunk)
     count = "as they come," if timebase.is_live else timebase.n_chunks

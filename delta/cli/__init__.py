@@ -12,6 +12,7 @@ from delta.cli import (
     reanalyze,
     results,
     roles,
+    train,
     tune,
     views,
 )
@@ -38,6 +39,7 @@ for _module in (
     reanalyze,
     results,
     roles,
+    train,
     tune,
     views,
 ):

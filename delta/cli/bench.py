@@ -12,6 +12,7 @@ PARTS = (
     *("chain", "ranks", "stores", "scale", "live", "adaptive", "physics", "samples"),
     *("link", "compression", "engines", "day", "runs", "checksums", "sources"),
     *("validation", "sensitivity", "islands", "finding"),
+    *("triage", "picture", "tolerance", "targets", "receivers"),
 )
 DEFAULT_PARTS = ("kernels", "threads")
 
@@ -87,6 +88,11 @@ def bench(
     sensitivity  how weak a mode or a crash can be, and still be found
     islands      the fitted m and n of simulated islands
     finding      the time to find the modes and events of a long, busy shot
+    triage       how many rare events each score sends first, and what scoring costs
+    picture      the time to the first picture of a burst through a slow link
+    tolerance    what rounding gains over lossless compression, and does to coherence
+    targets      the light workload into each store, at its true pace, and the start of a run
+    receivers    each receiver's CPU time, with 1, 2 and 4 of them
     all          all of these, which takes 30 to 80 minutes on two cores
     """
     from delta.bench.suite import run_parts

@@ -145,7 +145,7 @@ def plot(
     \b
     A view is the name of one of the run's analyses, or:
       spectrogram, traces, window_traces, modes, fates, bad_channels, movie, result
-      mode_structure, n_spectrogram, other_runs
+      mode_structure, n_spectrogram, other_runs, scores
       maps: power_map, coherence_map, velocity_map,
             coherence_image, phase_image, correlation_image
       pair: pair_power, pair_coherence, pair_phase, pair_correlation

@@ -36,6 +36,7 @@ class HopSettings(Section, frozen=True, kw_only=True):
     path: str | None = None
     streams: Annotated[int, Meta(ge=1, le=MAX_STREAMS)] | Literal["auto"] = "auto"
     compression: Literal["none", "lz4", "zstd", "auto"] = "none"
+    tolerance: Annotated[float, Meta(ge=0, le=10)] = 0.0  # This is a share of each channel's noise.
     window_mb: Annotated[float, Meta(ge=0, le=1e6)] = 1000.0
     dead_after_s: Annotated[float, Meta(ge=1, le=1e5)] = 10.0
     redial_s: Seconds | None = 600.0  # None means that a lost peer is awaited for ever.
@@ -58,5 +59,7 @@ class HopSettings(Section, frozen=True, kw_only=True):
             raise ValueError('streams cannot stripe protocol "plain": remove one of them')
         if self.protocol == "plain" and self.compression != "none":
             raise ValueError('compression cannot apply to protocol "plain": remove one of them')
+        if self.protocol == "plain" and self.tolerance:
+            raise ValueError('tolerance cannot apply to protocol "plain": remove one of them')
         if self.delete_stored and not (self.spec.is_network or self.spec.can_delete_stored):
             raise ValueError(f'delete_stored cannot apply to {self.engine}: use the engine "HDF5"')

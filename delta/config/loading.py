@@ -28,6 +28,7 @@ from delta.config.legacy.transport import HopSections
 from delta.config.paths import with_absolute_paths
 from delta.config.settings import Config
 from delta.config.spelling import coerce
+from delta.config.triage import ACTIVITY
 from delta.config.validation import convert, type_info
 from delta.errors import InputError
 from delta.model.names import match_name, normalise_name
@@ -189,6 +190,9 @@ def _normalise(typed: Document) -> Document:
     if isinstance(document.get("analysis"), list):
         for analysis in document["analysis"]:
             _normalise_kind(analysis, analysis_kinds())
+    triage = document.get("triage")
+    if isinstance(triage, dict) and isinstance(triage.get("score"), str):
+        triage["score"] = match_name(triage["score"].strip(), [ACTIVITY])
     stft = document.get("stft")
     if isinstance(stft, dict) and isinstance(stft.get("window"), str):
         stft["window"] = stft["window"].strip().lower()

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from delta.config.hop_settings import HopSettings
 from delta.config.settings import Config, SenderSettings
+from delta.config.triage import ModelFile
 from delta.errors import InputError
 from delta.runtime.files import VARIABLE
 
@@ -66,6 +67,10 @@ def with_absolute_paths(config: Config, folder: Path) -> Config:
     if equilibrium and isinstance(equilibrium, str | list):
         patterns = [equilibrium] if isinstance(equilibrium, str) else equilibrium
         equilibrium = [absolute("equilibrium", pattern) for pattern in patterns]
+    triage = config.triage
+    if triage and isinstance(triage.score, ModelFile):
+        model = absolute("triage.score.model", triage.score.model)
+        triage = replace(triage, score=ModelFile(model=model))
     if storage.path is not None or storage.spec.default_path:
         folder_name = storage.path or storage.spec.default_path or "runs"
         storage = replace(storage, path=absolute("storage.path", folder_name))
@@ -79,6 +84,7 @@ def with_absolute_paths(config: Config, folder: Path) -> Config:
         spool=replace(config.spool, path=absolute("spool.path", config.spool.path)),
         storage=storage,
         equilibrium=equilibrium,
+        triage=triage,
         te_profile=config.te_profile and absolute("te_profile", config.te_profile),
         frames=frames and replace(frames, path=absolute("frames.path", frames.path)),
         import_path=absolute("import_path", config.import_path),

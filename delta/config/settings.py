@@ -12,6 +12,7 @@ from delta.config.section import Seconds, Section
 from delta.config.source_settings import SourceSettings
 from delta.config.steps import StepSettings
 from delta.config.storage_settings import StorageSettings
+from delta.config.triage import TriageSettings
 from delta.errors import InputError
 from delta.registry.analyses import PAPER_ANALYSES
 
@@ -124,6 +125,7 @@ class Config(Section, frozen=True, kw_only=True):
     equilibrium: EquilibriumSource | None = None
     correct_positions: bool = False
     te_profile: str | None = None
+    triage: TriageSettings | None = None
     spool: SpoolSettings = SpoolSettings()
     preprocess: list[StepSettings] = []
     stft: StftSettings = StftSettings()
@@ -159,9 +161,37 @@ class Config(Section, frozen=True, kw_only=True):
                 f"receiver {self.receiver} is not among the {self.receivers} of receivers, which "
                 "count from 0: raise receivers, or choose a lower number"
             )
-        if self.receivers > 1:
-            for sender in self.senders.values() or [self]:
+        if self.triage:
+            self._require_rankable(self.triage)
+        for sender in self.senders.values() or [self]:
+            _require_roundable(sender)
+            if self.receivers > 1:
                 _require_divisible(sender.source, sender.relay or sender.transport, self.receivers)
+
+    def _require_rankable(self, triage: TriageSettings) -> None:
+        if self.senders:
+            raise ValueError(
+                "triage cannot rank the chunks of several senders, since each sees only its own "
+                "channels: remove one of the two keys"
+            )
+        if any(hop and hop.protocol == "plain" for hop in (self.transport, self.relay)):
+            raise ValueError('triage cannot reorder protocol "plain": remove one of them')
+        if triage.send < 1 and self.source.follow:
+            raise ValueError(
+                "triage.send cannot be a share of a shot that has not ended: remove it, or "
+                "source.follow"
+            )
+
+
+def _require_roundable(sender: Config | SenderSettings) -> None:
+    if sender.relay and sender.relay.tolerance:
+        raise ValueError("relay.tolerance cannot round the samples again: put it in transport")
+    if sender.transport.tolerance and sender.relay and sender.relay.protocol == "plain":
+        raise ValueError('transport.tolerance cannot pass protocol "plain": remove one of them')
+    if sender.transport.tolerance and sender.source.follow:
+        raise ValueError(
+            "transport.tolerance needs the noise of the whole shot: remove it, or source.follow"
+        )
 
 
 def _require_divisible(source: SourceSettings, last_hop: HopSettings, n_receivers: int) -> None:

@@ -33,7 +33,7 @@ PREVIEW_CHUNKS = 12
 # One request searches at most this many chunks for modes, so that a click never waits long.
 MODE_CHUNKS_PER_REQUEST = 25
 # These views show all of a run in progress, and not only its latest chunks.
-WHOLE_RUN_VIEWS = ("spectrogram", "traces", "modes", "other_runs", "n_spectrogram")
+WHOLE_RUN_VIEWS = ("spectrogram", "traces", "modes", "other_runs", "n_spectrogram", "scores")
 # These options are written in JSON, as in a config.
 JSON_EXAMPLES = {"nfft": "128", "preprocess": '[{"kind":"highpass","cutoff_hz":5000}]'}
 OPTION_KEYS = [field.name for field in structs.fields(ViewOptions)]
@@ -84,7 +84,7 @@ def get_run(run_cache: RunCache, query: Query) -> Json:
         "fs": context.recorded_fs,
         "nyquist_hz": context.nyquist_hz,
         "lacks": context.why_no_samples,
-        "remarks": record.header.remarks,
+        "remarks": record.header.caveats,
         "has_findings": not context.is_running and bool(context.cache.stored(snapshot)),
         "wants_preview": len(context.chunks) > 4 * PREVIEW_CHUNKS,
     }

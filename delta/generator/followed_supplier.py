@@ -4,11 +4,12 @@ import logging
 import time
 
 from delta.errors import InputError
-from delta.model.chunkset import ChunkSet
+from delta.model.chunkset import NO_CHUNKS, ChunkSet
 from delta.model.messages import ChunkData, End, Gap, Header
 from delta.runtime.progress import ProgressCallback
 from delta.sources.followed import FollowedSource
 from delta.transport.sender import ChunkSupplier
+from delta.triage.ranking import LiveRanking
 
 log = logging.getLogger(__name__)
 
@@ -16,7 +17,7 @@ POLL_INTERVAL_S = 0.05
 
 
 class FollowedSupplier(ChunkSupplier):
-    """Supplies a sender with the chunks of a followed source, in order.
+    """Supplies a sender with the chunks of a followed source, in order or as `ranking` picks them.
 
     Attributes
     ----------
@@ -28,13 +29,21 @@ class FollowedSupplier(ChunkSupplier):
 
     header: Header
 
-    def __init__(self, source: FollowedSource, header: Header, report: ProgressCallback) -> None:
+    def __init__(
+        self,
+        source: FollowedSource,
+        header: Header,
+        report: ProgressCallback,
+        ranking: LiveRanking | None = None,
+    ) -> None:
         super().__init__()
         self.header = header
         self.read_errors: dict[int, str] = {}
         self.started_at: float | None = None
         self._source = source
         self._report = report
+        self._ranking = ranking
+        self.withheld = NO_CHUNKS
         self._n_acked = 0
         self._poll_at = 0.0
 
@@ -55,15 +64,17 @@ class FollowedSupplier(ChunkSupplier):
 
     def next(self, covered: ChunkSet) -> ChunkData | End | None:
         """Return the first chunk outside `covered`, None if none is whole yet, or else the end."""
-        if not self._unsent(covered) and not self.due_in_s():
+        if (self._ranking or not self._unsent(covered)) and not self.due_in_s():
             self._source.poll()
             self._poll_at = time.monotonic() + POLL_INTERVAL_S
         while unsent := self._unsent(covered):
-            try:
-                return self._source.read(unsent.first)
-            except InputError as error:
-                log.warning("chunk %d is left out: %s", unsent.first, error)
-                self.read_errors[unsent.first] = str(error)
+            ranking = self._ranking
+            if (
+                chunk_data := ranking.pick(unsent, self._read)
+                if ranking
+                else self._read(unsent.first)
+            ):
+                return chunk_data
         growth = self._source.growth
         if not growth.has_ended:
             return None
@@ -73,6 +84,14 @@ class FollowedSupplier(ChunkSupplier):
     def due_in_s(self) -> float:
         """Return the seconds until the source is asked again."""
         return max(self._poll_at - time.monotonic(), 0.0)
+
+    def _read(self, index: int) -> ChunkData | None:
+        try:
+            return self._source.read(index)
+        except InputError as error:
+            log.warning("chunk %d is left out: %s", index, error)
+            self.read_errors[index] = str(error)
+            return None
 
     def _unsent(self, covered: ChunkSet) -> ChunkSet:
         return ChunkSet.below(self.n_chunks) - covered - ChunkSet.of(*self.read_errors)

@@ -3,6 +3,7 @@
 import logging
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
@@ -15,6 +16,9 @@ from delta.model.stored_messages import decode_stored
 from delta.transport.message_files import read_small_file
 from delta.transport.sender import ChunkSupplier
 from delta.transport.spool import Spool
+
+if TYPE_CHECKING:
+    from delta.triage.ranking import LiveRanking
 
 log = logging.getLogger(__name__)
 
@@ -107,8 +111,11 @@ class Backlog(ChunkSupplier):
         The chunks that the receiver has, by its latest message.
     """
 
-    def __init__(self, spool: Spool, end: End | None) -> None:
+    def __init__(self, spool: Spool, end: End | None, triaged: Config | None = None) -> None:
+        """Take the spool. `triaged` is a config with `triage`, which ranks the chunks that wait."""
         super().__init__()
+        self._triaged = triaged
+        self._ranking: LiveRanking | None = None
         self._spool = spool
         self.header = spool.header
         self.end = end
@@ -116,7 +123,7 @@ class Backlog(ChunkSupplier):
         self._gone_reason = CHUNK_GONE_REASON
 
     def next(self, covered: ChunkSet) -> ChunkData | End | None:
-        """Return the oldest chunk that is not in `covered`, else the end, or None before the end.
+        """Return the next chunk that is not in `covered`, else the end, or None before the end.
 
         `covered` holds the chunks that the receiver has or that are in flight. The end lists every
         other chunk as a gap.
@@ -142,10 +149,31 @@ class Backlog(ChunkSupplier):
         """Record that the receiver has one more chunk, and delete it from the spool."""
         self.resume(self.acked | ChunkSet.of(index))
 
+    def close(self) -> None:
+        """Close the score, and the `wakeup` event."""
+        if self._ranking:
+            self._ranking.close()
+        super().close()
+
     def _next_chunk(self, covered: ChunkSet) -> ChunkData | None:
-        """Read the oldest intact chunk that is not in `covered`, or return None."""
-        while unsent := self._spool.chunks - covered:
-            # The spool discards a chunk that it finds corrupt, so the loop moves on.
-            if chunk_data := self._spool.get(unsent.first):
+        """Read the oldest or the best intact chunk that is not in `covered`, or return None."""
+        if self._triaged and self.header and not self._ranking:
+            from delta.triage.ranking import LiveRanking
+
+            self._ranking = LiveRanking(self._triaged, self.header)
+        while unsent := self._waiting() - covered:
+            # A chunk that turns out to be corrupt waits no longer, so the loop moves on.
+            ranking = self._ranking
+            if (
+                chunk_data := ranking.pick(unsent, self._read)
+                if ranking
+                else self._read(unsent.first)
+            ):
                 return chunk_data
         return None
+
+    def _waiting(self) -> ChunkSet:
+        return self._spool.chunks
+
+    def _read(self, index: int) -> ChunkData | None:
+        return self._spool.get(index)

@@ -5,6 +5,7 @@ import threading
 
 from msgspec.structs import replace
 
+from delta.config.settings import Config
 from delta.errors import StoreError
 from delta.live.backlog import ACKED_OR, Backlog, record_length
 from delta.live.ring import Ring, encode_text_field
@@ -33,6 +34,8 @@ class RingDrainer(Backlog):
     provisional_header : Header
         The stream's header, except for the sample type, which comes from the ring with the first
         sample.
+    triaged : Config, optional
+        A config with `triage`, which ranks the chunks that wait.
 
     Attributes
     ----------
@@ -40,8 +43,10 @@ class RingDrainer(Backlog):
         Whether every chunk is spooled at once, because the ring's memory may soon be lost.
     """
 
-    def __init__(self, ring: Ring, spool: Spool, provisional_header: Header) -> None:
-        super().__init__(spool, None)
+    def __init__(
+        self, ring: Ring, spool: Spool, provisional_header: Header, triaged: Config | None = None
+    ) -> None:
+        super().__init__(spool, None, triaged)
         self.header = None
         self.must_spool = False
         self._ring = ring
@@ -127,19 +132,19 @@ class RingDrainer(Backlog):
         if self._spool.header is None and self.header:
             self._spool.begin(self.header)
 
-    def _next_chunk(self, covered: ChunkSet) -> ChunkData | None:
-        """Return the oldest chunk that is not in `covered`, from the spool or else the ring."""
+    def _waiting(self) -> ChunkSet:
         # Without the lock, a chunk that moves from the ring to the spool could be missed in both.
         with self._release_lock:
-            if chunk_data := super()._next_chunk(covered):
-                return chunk_data
             in_ring = ChunkSet.below(self._n_chunks) - ChunkSet.below(self._state.n_released)
-            unsent = in_ring - covered
-            if not unsent:
-                return None
-            chunk, samples = self._chunk_in_ring(unsent.first)
-            # The slot may be written again while the chunk is in flight, so it is copied.
-            return ChunkData(chunk, samples.copy())
+            return self._spool.chunks | in_ring
+
+    def _read(self, index: int) -> ChunkData | None:
+        with self._release_lock:
+            if index >= self._state.n_released:
+                chunk, samples = self._chunk_in_ring(index)
+                # The slot may be written again while the chunk is in flight, so it is copied.
+                return ChunkData(chunk, samples.copy())
+        return self._spool.get(index)
 
     def _chunk_in_ring(self, index: int) -> ChunkData:
         """Return a chunk with its checksum. Its samples may be a view of the slot."""

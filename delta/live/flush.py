@@ -55,7 +55,9 @@ def _send_spool(folder: Path, config: Config, stop: Stop) -> None:
             return
         log.info("sending %s, which holds %s", folder, format_chunk_count(len(spool.chunks)))
         with (
-            closing(Backlog(spool, spool.end or infer_end(spool))) as backlog,
+            closing(
+                Backlog(spool, spool.end or infer_end(spool), config if config.triage else None)
+            ) as backlog,
             open_sender(hops(config)[0], stop, spool.header.shot) as sender,
         ):
             delivery = sender.deliver(backlog)

@@ -134,6 +134,12 @@ def open_stream(
         placement=report_placement("generator", settings.placement.generator),
     )
     check_at_sender(settings, header)
+    if settings.transport.tolerance:
+        raise InputError("transport.tolerance needs the noise of a whole shot: remove it")
+    if settings.triage:
+        from delta.triage.ranking import open_scorer
+
+        open_scorer(settings, header).close()
     require_writable_folder(Path(settings.spool.path), "spool.path")
     for folder in find_spools(settings):
         log.warning("%s holds an earlier stream: send it with the command flush", folder)
@@ -151,6 +157,7 @@ def open_stream(
         spool_folder=str(spool_folder(settings, stream_id)),
         max_spool_bytes=settings.spool.max_gb * 1e9,
         linger_s=None if linger_s is None else float(linger_s),
+        triaged=settings if settings.triage else None,
     )
     config_path = os.fspath(config) if isinstance(config, str | os.PathLike) else "FILE"
     flush_command = f"python -m delta flush --config {shlex.quote(config_path)}"

@@ -17,6 +17,7 @@ import msgspec
 from msgspec import Struct
 
 from delta.config.hops import Hop
+from delta.config.settings import Config
 from delta.errors import DeltaError, StoppedError, describe
 from delta.live.backlog import NOT_CLOSED_REASON
 from delta.live.drainer import RingDrainer
@@ -66,6 +67,8 @@ class SenderConfig(Struct, frozen=True):
         The limit on that folder's size.
     linger_s : float or None
         How long to go on sending after the stream's end. None means until it is delivered.
+    triaged : Config or None
+        The config, if it has `triage`.
     """
 
     producer_pid: int
@@ -74,6 +77,7 @@ class SenderConfig(Struct, frozen=True):
     spool_folder: str
     max_spool_bytes: float
     linger_s: float | None
+    triaged: Config | None = None
 
 
 class SenderProcess:
@@ -84,7 +88,7 @@ class SenderProcess:
         self._ring = ring
         self._state = ring.state
         self._spool = spool
-        self._drainer = RingDrainer(ring, spool, config.header)
+        self._drainer = RingDrainer(ring, spool, config.header, config.triaged)
         self._stop = Stop()
         self._drain_error: Exception | None = None
         self._got_signal = False

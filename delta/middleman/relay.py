@@ -144,7 +144,7 @@ class Relay(ChunkSupplier):
         final_end = self._final_end()
         end = self._spool.end
         while unsent := self._spool.chunks - covered:
-            if chunk_data := self._spool.get(unsent.first):
+            if chunk_data := self._spool.get(self._spool.first_of(unsent)):
                 return chunk_data
             self._request_missing()  # The spool has found the chunk corrupt, and discarded it.
         if final_end:

@@ -20,6 +20,7 @@ from delta.model.channels import MAX_CHANNELS, Channels, Indices
 from delta.model.checksums import CHECKSUM_PATTERN, checksum
 from delta.model.chunkset import MAX_CHUNKS, ChunkSet, Count, Index, Ranges
 from delta.model.formatting import format_bytes, format_count, format_duration
+from delta.model.reduction import Ranking, Rounding
 from delta.model.timebase import Timebase
 
 STREAM_VERSION = 2
@@ -32,7 +33,7 @@ MAX_CHUNK_BYTES = 120 * 2**20
 MAX_LISTED_CHECKSUMS = 20_000
 SAMPLE_DTYPE_PATTERN = re.compile(r"\|[iu]1|<[iuf][248]")
 
-Codec = Literal["lz4", "zstd"]
+Codec = Literal["lz4", "zstd", "rounded"]
 # For each role and each of its affinity groups: the CPU list of each thread or process.
 CpuSets = dict[str, dict[str, list[str]]]
 
@@ -93,6 +94,10 @@ class Header(Struct, frozen=True, tag="header", kw_only=True):
     units : dict of str to str
         The units in which the source's "samples", "time" and "positions" were read, in words, as
         far as it has them. The header's own numbers are in s, Hz and m.
+    ranking : Ranking or None
+        The chunks' scores and their order, if a recorded shot is sent under `triage`.
+    rounding : Rounding or None
+        How the samples have been rounded, if they are lossy. Each of `parts` has its own.
     """
 
     version: int = STREAM_VERSION
@@ -113,6 +118,8 @@ class Header(Struct, frozen=True, tag="header", kw_only=True):
     digest: str = ""
     remarks: list[str] = []
     units: dict[str, str] = {}
+    ranking: Ranking | None = None
+    rounding: Rounding | None = None
 
     def chunk_bytes(self, n_samples: int) -> int:
         """Return the uncompressed size of a chunk with `n_samples` in each channel."""
@@ -127,6 +134,21 @@ class Header(Struct, frozen=True, tag="header", kw_only=True):
     def is_followed(self) -> bool:
         """Whether this is a live stream whose sender can read any chunk again, from a server."""
         return bool(self.settings.get("follow"))
+
+    @property
+    def caveats(self) -> list[str]:
+        """All that a user must know before trusting the samples: the remarks, and any rounding."""
+        lossy = [
+            f"from the sender {name}, {p.rounding}" for name, p in self.parts.items() if p.rounding
+        ]
+        return [*self.remarks, *([str(self.rounding)] if self.rounding else lossy)]
+
+    @property
+    def steps(self) -> list[float]:
+        """Each channel's step of rounding, which is 0 if its samples are exact."""
+        if self.parts:
+            return [step for part in self.parts.values() for step in part.steps]
+        return self.rounding.steps if self.rounding else [0.0] * len(self.channels)
 
     def in_words(self) -> str:
         """Describe the channels, the rate and the times, so that a user can see a misreading."""
@@ -182,6 +204,9 @@ class Header(Struct, frozen=True, tag="header", kw_only=True):
             reference=self.reference and [self.reference[row] for row in rows],
             checksums=[],
             digest="",
+            ranking=None,
+            rounding=self.rounding
+            and replace(self.rounding, steps=[self.rounding.steps[row] for row in rows]),
         )
 
     def with_length(self, n_samples: int) -> "Header":
@@ -223,6 +248,9 @@ class Header(Struct, frozen=True, tag="header", kw_only=True):
                 return f"of the sender {name}, {part.describe_difference(other.parts[name])}"
         if list(self.parts) != list(other.parts):
             return f"the senders {list(other.parts)}, not {list(self.parts)}"
+        ours, theirs = (h.rounding.tolerance if h.rounding else 0 for h in (self, other))
+        if ours != theirs:
+            return f"transport.tolerance is {theirs:g}, not {ours:g}"
         if self.is_followed != other.is_followed:
             return f"source.follow is {other.is_followed}, not {self.is_followed}"
         if (self.timebase.is_live or other.timebase.is_live) and not self.is_followed:
@@ -268,6 +296,12 @@ class Header(Struct, frozen=True, tag="header", kw_only=True):
             return "offsets for another number of channels"
         if self.reference is not None and len(self.reference) != n_channels:
             return "reference levels for another number of channels"
+        if self.rounding and len(self.rounding.steps) != n_channels:
+            return "steps for another number of channels"
+        if (ranking := self.ranking) and not (
+            max(ranking.order, default=0) < len(ranking.scores) == timebase.n_chunks
+        ):
+            return "scores for another number of chunks"
         if self.parts and sum(len(part.channels) for part in self.parts.values()) != n_channels:
             return "senders with another number of channels"
         return next(filter(None, map(Header.limit_violation, self.parts.values())), None)
@@ -314,6 +348,8 @@ class ChunkMeta(Struct, frozen=True, tag="chunk", omit_defaults=True):
         In a joined chunk, the senders that kept it waiting, and for how many seconds.
     senders : dict of str to SenderSamples
         In a joined chunk, the senders that gave samples. One that gave too few is also absent.
+    score : float or None
+        The chunk's score, under `triage`.
     """
 
     index: Index
@@ -324,6 +360,7 @@ class ChunkMeta(Struct, frozen=True, tag="chunk", omit_defaults=True):
     absent: dict[str, str] = {}
     late_s: dict[str, int] = {}
     senders: dict[str, SenderSamples] = {}
+    score: float | None = None
 
 
 class ChunkData(NamedTuple):
@@ -339,6 +376,10 @@ class ChunkData(NamedTuple):
     def payload(self) -> NDArray[np.uint8]:
         """The samples as a flat array of bytes, without a copy."""
         return self.samples.reshape(-1).view(np.uint8)
+
+    def with_score(self, score: float | None) -> "ChunkData":
+        """Return this chunk with a score in its description."""
+        return ChunkData(replace(self.chunk, score=score), self.samples)
 
     @classmethod
     def pack(cls, header: Header, index: int, samples: NDArray[Any]) -> "ChunkData":
@@ -372,11 +413,12 @@ class ChunkData(NamedTuple):
         return cls(chunk, header.samples_in(payload)) if is_valid else None
 
 
-class Gap(Struct, frozen=True):
-    """Chunks that will never be sent, and the reason."""
+class Gap(Struct, frozen=True, omit_defaults=True):
+    """Chunks that will not be sent, and the reason. With `scores`, triage has left them out."""
 
     chunks: Ranges
     reason: str
+    scores: dict[Index, float] = {}
 
     @classmethod
     def by_reason(cls, reasons: Mapping[int, str]) -> list["Gap"]:
@@ -407,8 +449,9 @@ class End(Struct, frozen=True, tag="end"):
 
     def without_gaps_at(self, chunks: ChunkSet) -> "End":
         """Return the end with these chunks taken out of its gaps."""
-        rests = ((ChunkSet.from_ranges(gap.chunks) - chunks, gap.reason) for gap in self.gaps)
-        return replace(self, gaps=[Gap(rest.ranges(), reason) for rest, reason in rests if rest])
+        rests = ((ChunkSet.from_ranges(gap.chunks) - chunks, gap) for gap in self.gaps)
+        gaps = [replace(gap, chunks=rest.ranges()) for rest, gap in rests if rest]
+        return replace(self, gaps=gaps)
 
     def fits(self, timebase: Timebase) -> bool:
         """Return whether the counts of chunks and samples agree with the header's time base."""

@@ -228,6 +228,7 @@ class ChunkRunner:
             timings=total.timings,
             skipped_analyses=list(total.skipped),
             absent_senders=list(chunk.absent),
+            score=chunk.score,
             **(total.checksums._asdict() if total.checksums else {}),
         )
 

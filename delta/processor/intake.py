@@ -14,6 +14,7 @@ from delta.processor.margins import MarginBuffer
 from delta.processor.multi_sender.joiner import Joiner
 from delta.processor.pipeline import QUEUE_LENGTH, Pipeline
 from delta.processor.repair import PipelineFactory
+from delta.processor.stored_chunks import StoredNeighbours
 from delta.processor.worker_pools import WorkerPools
 from delta.runtime.stop import Stop
 from delta.storage.ledger import Entry
@@ -67,11 +68,13 @@ def receive(
     """
     record = ledger_writer.record
     timebase = record.header.timebase
-    settled = ledger_writer.settled | left_out
-    margin_buffer = MarginBuffer(timebase, job.shot.margin, settled, receiver.ack)
+    neighbours = StoredNeighbours(job, lambda: ledger_writer.record)
+    settled = ledger_writer.not_needed | left_out
+    margin_buffer = MarginBuffer(timebase, job.shot.margin, settled, receiver.ack, neighbours.read)
 
     def settle(entry: Entry, may_ack: bool) -> None:
         ledger_writer.add_entry(entry, settles=may_ack)
+        neighbours.note(entry)
         if may_ack:
             margin_buffer.settle(entry.chunk)
 

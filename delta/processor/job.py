@@ -18,6 +18,7 @@ from delta.processor.faults import needs_isolation
 from delta.storage import Store
 from delta.storage.record import Record
 from delta.storage.samples import samples_to_keep
+from delta.storage.withheld import asks_for_withheld
 
 # In shared memory, each channel's origin and gain come before the signal's samples, as two doubles.
 SCALING_BYTES = 16
@@ -45,6 +46,8 @@ class Job:
         How long one task may take.
     is_isolated : bool
         Whether the workers run their tasks in child processes, because one may crash or hang.
+    asks_for_withheld : bool
+        Whether a resumed run asks again for the chunks that triage has left at the site.
     """
 
     run_id: str
@@ -55,6 +58,7 @@ class Job:
     samples: Output | None = None
     timeout_s: float = DEFAULT_TASK_TIMEOUT_S
     is_isolated: bool = False
+    asks_for_withheld: bool = False
 
     @classmethod
     def of(
@@ -64,7 +68,10 @@ class Job:
         samples = samples_to_keep(shot.header, shot.outputs, config.storage, record)
         threads, timeout_s = config.processor.threads, config.processor.task_timeout_s
         is_isolated = record is not None and needs_isolation(store, run_id)
-        return cls(run_id, shot, store, threads, config.device, samples, timeout_s, is_isolated)
+        asks = record is not None and asks_for_withheld(config, store.entries(run_id))
+        return cls(
+            run_id, shot, store, threads, config.device, samples, timeout_s, is_isolated, asks
+        )
 
     def close(self) -> None:
         """Close this process's connection to the store."""

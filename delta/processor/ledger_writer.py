@@ -27,7 +27,7 @@ from delta.runtime.progress import ProgressCallback
 from delta.runtime.stop import Stop
 from delta.runtime.watchdog import WATCHDOG, Step
 from delta.storage.damage import reports_damage
-from delta.storage.ledger import FINAL_FATES, Entry, Fate, format_counts
+from delta.storage.ledger import FINAL_FATES, Entry, Fate, format_counts, is_withheld
 from delta.storage.record import HEARTBEAT_EVERY_S, Record, State, Status
 
 log = logging.getLogger(__name__)
@@ -60,6 +60,8 @@ class LedgerWriter:
     ----------
     settled : ChunkSet
         The chunks that need not be sent again. An earlier attempt's failures are not among them.
+    withheld : ChunkSet
+        Those of them that an earlier attempt's triage has left at the site.
     started : float
         When the work began, on the monotonic clock.
     """
@@ -79,6 +81,8 @@ class LedgerWriter:
         }
         self._failed_entries = {entry.chunk: entry for entry in entries if entry.fate == "failed"}
         self._missing_reasons = {e.chunk: e.reason for e in entries if e.fate == "missing"}
+        self._scores = {entry.chunk: entry.score for entry in entries}
+        self.withheld = ChunkSet.of(*(entry.chunk for entry in entries if is_withheld(entry)))
         self._entered = ChunkSet.of(*(entry.chunk for entry in entries))
         self.settled = self._chunks_by_fate["stored"] | self._chunks_by_fate["skipped"]
         # These chunks were stored without the channels of some of their senders.
@@ -115,12 +119,21 @@ class LedgerWriter:
         """The chunks that the run is known to have, and that have not been processed."""
         return self.unsettled - ChunkSet.of(*self.unfinished_entries)
 
+    @property
+    def not_needed(self) -> ChunkSet:
+        """The settled chunks, without those that were left at the site if the job asks for more."""
+        return self.settled - self.withheld if self._job.asks_for_withheld else self.settled
+
     def add_entry(self, entry: Entry, *, settles: bool) -> None:
         """Write a chunk's entry, and return once it is durable. Any thread may call this.
 
         With `settles`, the chunk is added to `settled`.
         """
         with self._write_lock:
+            if entry.score is None:  # A chunk that is computed again keeps its score.
+                entry = replace(entry, score=self._scores.get(entry.chunk))
+            self._scores[entry.chunk] = entry.score
+            self.withheld -= ChunkSet.of(entry.chunk)
             earlier_failure = self._failed_entries.get(entry.chunk)
             earlier = earlier_failure or self._partial_entries.get(entry.chunk)
             if earlier and earlier.checksum and not entry.checksum:
@@ -169,12 +182,17 @@ class LedgerWriter:
             self.note_length(n_samples, end)
 
     def note_gaps(self, end: End) -> None:
-        """Write a "missing" entry for each chunk in the gaps, and leave the run incomplete."""
+        """Enter each chunk in the gaps as missing, or as skipped if triage has left it out."""
         entered = self.settled | ChunkSet.of(*self._failed_entries, *self._partial_entries)
         for gap in end.gaps:
             lost = ChunkSet.from_ranges(gap.chunks) & ChunkSet.below(end.n_chunks)
             for chunk in lost - entered:
-                self._write_entry(Entry(chunk, "missing", gap.reason))
+                if chunk in gap.scores:
+                    outputs = [output.name for output in self._job.shot.outputs]
+                    entry = Entry(chunk, "skipped", gap.reason, skipped_analyses=outputs)
+                    self.add_entry(replace(entry, score=gap.scores[chunk]), settles=True)
+                else:
+                    self._write_entry(Entry(chunk, "missing", gap.reason))
         self._gap_reasons = _describe_gaps(end, self.settled)
 
     def amend_absences(self, amend: Callable[[int, str], str]) -> None:

@@ -51,6 +51,9 @@ class MarginBuffer:
         The chunks that an earlier attempt has finished.
     ack : callable
         It is called with the number of each chunk that the sender may forget.
+    read_stored : callable, optional
+        It returns a settled chunk from the store, or None. Triage sends chunks out of order, so a
+        neighbour may have come and gone long before.
 
     Attributes
     ----------
@@ -59,11 +62,17 @@ class MarginBuffer:
     """
 
     def __init__(
-        self, timebase: Timebase, margin: int, settled: ChunkSet, ack: Callable[[int], None]
+        self,
+        timebase: Timebase,
+        margin: int,
+        settled: ChunkSet,
+        ack: Callable[[int], None],
+        read_stored: Callable[[int], ChunkData | None] = lambda _index: None,
     ) -> None:
         self._timebase = timebase
         self._margin = margin
         self._ack = ack
+        self._read_stored = read_stored
         self._margin_chunks = -(-margin // timebase.chunk_size)
         self._settled = settled
         self._started = settled
@@ -93,7 +102,8 @@ class MarginBuffer:
             self._buffered[index] = chunk_data
             self._given_up -= ChunkSet.of(index)
             ready = self._take_ready()
-            # Senders send the lowest first, so a hole that many have passed will not be filled.
+            # A hole that many have passed is not filled soon. If it ever is, the chunks beside it
+            # are filtered again at the end.
             while len(waiting := self._waiting()) > self.max_waiting:
                 self._give_up_around(waiting[0])
                 ready += self._take_ready()
@@ -163,7 +173,10 @@ class MarginBuffer:
 
     def _pad(self, index: int) -> PaddedChunk:
         near = self._neighbourhood(index)
-        return pad_chunk(index, near, self._buffered, self._margin, self._timebase.chunk_size)
+        chunks = {i: self._buffered[i] for i in near if i in self._buffered}
+        if chunks[index].chunk.score is not None:
+            chunks |= {i: data for i in near if i not in chunks and (data := self._read_stored(i))}
+        return pad_chunk(index, near, chunks, self._margin, self._timebase.chunk_size)
 
 
 def pad_chunk(

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from delta.analysis.shot_plan import plan_shot
 from delta.config.settings import Config
+from delta.model.chunkset import ChunkSet
 from delta.model.messages import Header
 from delta.processor import run_setup
 from delta.processor.detector import Detector
@@ -100,8 +101,7 @@ def _resume_run(
     """Find a run's damage, rebuild what its samples allow, and receive what it then lacks."""
     run_id = record.run_id
     checked = run_setup.check_run(store, run_id, stop)
-    if checked.is_complete:
-        log.info("run %s is complete already", run_id)
+    if checked.is_done(config):
         if receiver:  # An earlier processor may have died before it told the sender.
             run_setup.release_sender(record, receiver)
         return
@@ -141,4 +141,7 @@ def _can_gain_from(receiver: ChunkReceiver, ledger_writer: LedgerWriter) -> bool
     record = ledger_writer.record
     if record.header.timebase.is_live and record.end is None:
         return True
-    return bool(ledger_writer.unsettled) and not run_setup.is_unrepeatable(record.header, receiver)
+    is_lacking = (
+        ChunkSet.below(record.n_chunks) - ledger_writer.not_needed or ledger_writer.unsettled
+    )
+    return bool(is_lacking) and not run_setup.is_unrepeatable(record.header, receiver)

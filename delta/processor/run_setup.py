@@ -31,9 +31,10 @@ from delta.sources.factory import scan_header
 from delta.sources.joined_header import join_headers, scan_source_header
 from delta.storage import Store
 from delta.storage.damage import Findings, RunChecker
-from delta.storage.ledger import Entry
+from delta.storage.ledger import Entry, is_withheld
 from delta.storage.record import Record, State
 from delta.storage.samples import sample_bytes, samples_to_keep
+from delta.storage.withheld import asks_for_withheld
 from delta.transport.chunk_receiver import ChunkReceiver
 from delta.transport.legacy.identity import identifies_samples
 
@@ -54,8 +55,18 @@ class CheckedRun(NamedTuple):
 
     @property
     def is_complete(self) -> bool:
-        """Whether a resume has nothing to do."""
+        """Whether the run is complete and undamaged."""
         return self.checker.state.status == "complete" and not self.findings
+
+    def is_done(self, config: Config) -> bool:
+        """Return whether a resume from a stream with this config has nothing to do, and log it."""
+        entries = self.checker.entries.values()
+        if not self.is_complete or asks_for_withheld(config, entries):
+            return False
+        n_withheld = sum(map(is_withheld, entries))
+        rest = f"; a larger triage.send fetches {n_withheld} more chunks" if n_withheld else ""
+        log.info("run %s is complete already%s", self.checker.run_id, rest)
+        return True
 
 
 def check_before_connecting(
@@ -99,6 +110,7 @@ def warn_if_source_differs(header: Header, local_header: Header | None) -> None:
             warn_if_source_differs(part, local_header.parts[name])
     elif (
         local_header
+        and not header.rounding  # That changes the identity.
         and header.settings == local_header.settings
         and header.identity != local_header.identity
     ):
@@ -150,7 +162,7 @@ def create_run(job: Job, config: Config, record: Record | None = None) -> Record
     log.info("run %s: %s, %s", job.run_id, "a live stream" if timebase.is_live else size, where)
     header = shot.header
     log.info("run %s: %s: %s", job.run_id, header.in_words(), header.details_in_words())
-    for warning in (*shot.header.remarks, *shot.plan.warnings):
+    for warning in (*shot.header.caveats, *shot.plan.warnings):
         log.warning("run %s: %s", job.run_id, warning)
     return record
 

@@ -12,13 +12,13 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from delta.analysis.families.base import Arrays, Batch, BatchInputs, Failures
+from delta.analysis.plugins.thread import PluginThread
 from delta.config.placement import AffinitySettings
 from delta.model.messages import ChunkMeta
 from delta.processor.arena import Address, Arena, Handle, SharedMemory
 from delta.processor.isolation import Isolation
 from delta.processor.job import Job
 from delta.processor.lost_tasks import LostTasks
-from delta.processor.plugin_thread import PluginThread
 from delta.processor.scratch import Scratch
 from delta.runtime.machine import reuse_freed_memory
 from delta.runtime.progress import start_logging

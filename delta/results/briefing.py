@@ -21,6 +21,7 @@ from delta.results.bad_channels import Fault, chunks_without_plasma, find_faults
 from delta.results.detections import EVENT_NOUNS
 from delta.results.health import RunHealth
 from delta.results.snapshot import RunSnapshot
+from delta.storage.ledger import is_withheld
 
 MAX_MODE_GROUPS = 3
 MAX_FAULTS = 4
@@ -66,6 +67,7 @@ class _Writer:
         self._events = [] if isinstance(events, str) else events.events
         self._precursors = find_precursors(self._modes, self._events)
         self._analysed = [entry.chunk for entry in health.ledger if entry.has(LEVEL)]
+        self._n_withheld = sum(map(is_withheld, health.ledger))
         self._with_signal = sorted(set(self._analysed) - set(chunks_without_plasma(snapshot)))
         self._extent_s = snapshot.span_s(range(snapshot.record.n_chunks))
         length_s = self._extent_s[1] - self._extent_s[0]
@@ -81,7 +83,11 @@ class _Writer:
         extent = f"{format_count(len(header.channels), 'channel')} {self._span(*self._extent_s)}"
         if health.status == "complete":
             caveat = ", but the file is not the whole shot" if header.remarks else ""
-            return f"{subject} has {extent}{caveat}."
+            left = (
+                f" Triage left {self._n_withheld} of its {len(health.ledger)} chunks at the site, "
+                "and nothing is known of those."
+            )
+            return f"{subject} has {extent}{caveat}.{left if self._n_withheld else ''}"
         state = "is still running" if health.status == "running" else "is incomplete"
         if lacking := [e.chunk for e in health.ledger if e.fate != "skipped" and not e.has(LEVEL)]:
             gaps = spans_of(self._snapshot, lacking)
@@ -147,7 +153,8 @@ class _Writer:
     def _none_found(self, noun: str, exception: str = "") -> str:
         if not self._with_signal:
             return f"There is no signal in which to look for any {noun}."
-        scope = "" if self._health.status == "complete" else " in what is stored"
+        is_whole = self._health.status == "complete" and not self._n_withheld
+        scope = "" if is_whole else " in what is stored"
         return f"No {noun} was found{scope}{exception}."
 
     def _mode_groups(self, found: ModeList) -> str:

@@ -39,7 +39,7 @@ def summarise(run: Run, *, with_ledger: bool = False) -> Summary:
     if not with_ledger:
         return summary
     return summary | {
-        "remarks": snapshot.record.header.remarks,
+        "remarks": snapshot.record.header.caveats,
         "bad_channels": [
             {"channel": name, "reason": fault.reason, "time_s": fault.spans_s}
             for fault in find_faults(snapshot)
@@ -114,7 +114,7 @@ def ledger_rows(snapshot: RunSnapshot, ledger: list[Entry]) -> list[tuple[str, s
     for (fate, reason), chunks in chunks_by_fate.items():
         text = ChunkSet.of(*chunks).in_words(len(chunks))
         rows.append((fate, f"{text}: {reason}" if reason else text))
-    rows += [("remark", remark) for remark in snapshot.record.header.remarks]
+    rows += [("remark", remark) for remark in snapshot.record.header.caveats]
     rows += _bad_channel_rows(snapshot)
     means = [f"{stage} {1e3 * seconds:.0f} ms" for stage, seconds in stage_seconds(ledger).items()]
     if means:

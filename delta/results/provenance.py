@@ -12,12 +12,14 @@ def provenance(snapshot: RunSnapshot) -> dict[str, str]:
     record = snapshot.record
     header = record.header
     health = snapshot.read_health()
+    steps = dict(zip(header.channels.names, header.steps, strict=True))
     return {
         "run_id": snapshot.run_id,
         **({} if header.shot is None else {"shot": str(header.shot)}),
         "source": header.source,
         **({"origin": str(record.origin)} if record.origin else {}),
-        **({"remarks": "; ".join(header.remarks)} if header.remarks else {}),
+        **({"remarks": "; ".join(header.caveats)} if header.caveats else {}),
+        **({"rounding_steps": json.dumps(steps)} if any(header.steps) else {}),
         "started": datetime.fromtimestamp(record.started, UTC).isoformat(timespec="seconds"),
         "status": health.describe(),
         "ledger": format_counts(health.counts),

@@ -26,6 +26,7 @@ def channels_dataset(snapshot: RunSnapshot) -> xr.Dataset:
     R, z = snapshot.channels.positions.copy()
     dims = ("time", "channel")
     phi = snapshot.channels.phi
+    steps = snapshot.record.header.steps
     return xr.Dataset(
         {"bad": (dims, faults != ""), "reason": (dims, faults)},
         {
@@ -33,6 +34,7 @@ def channels_dataset(snapshot: RunSnapshot) -> xr.Dataset:
             "channel": names,
             "R": ("channel", R, {"units": "m"}),
             "z": ("channel", z, {"units": "m"}),
+            **({"step": ("channel", steps)} if any(steps) else {}),
             **({} if np.isnan(phi).all() else {"phi": ("channel", phi, {"units": "degree"})}),
         },
     )

@@ -17,6 +17,7 @@ from delta.model.checksums import checksum
 from delta.model.messages import MAX_LISTED_CHECKSUMS, ChunkData, Header
 from delta.runtime.stop import Stop
 from delta.sources.base import Source, reading
+from delta.sources.noise import as_lossy
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +48,8 @@ class CheckedSource:
         A function that opens the source again, after its files have been written.
     stop
         This ends the reading of the whole source.
+    tolerance
+        With a value above 0, the header is that of a lossy stream. `read` is still exact.
 
     Attributes
     ----------
@@ -54,7 +57,9 @@ class CheckedSource:
         The header to send, with its `identity`, and its `checksums` or its `digest`.
     """
 
-    def __init__(self, source: Source, reopen: Callable[[], Source], stop: Stop) -> None:
+    def __init__(
+        self, source: Source, reopen: Callable[[], Source], stop: Stop, tolerance: float = 0.0
+    ) -> None:
         self._source = source
         self._reopen = reopen
         self._stop = stop
@@ -65,6 +70,9 @@ class CheckedSource:
         self._seen_status: object = None
         try:
             self.header = self._scan_until_steady()
+            self._identity = self.header.identity
+            if tolerance:
+                self.header = as_lossy(self.header, self._source, tolerance)
         except BaseException:
             self._source.close()
             raise
@@ -186,7 +194,7 @@ class CheckedSource:
             if self._files_checksum:
                 self._status = status
                 return self._checksum_files() == self._files_checksum
-            return self._source.header_with_identity().identity == self.header.identity
+            return self._source.header_with_identity().identity == self._identity
         except InputError:
             return False
 

@@ -44,7 +44,9 @@ def check_source(config: Config, source: Source, stop: Stop) -> CheckedSource | 
     """Read what there is of an open source, so that any later change to it is noticed."""
     if config.source.follow:
         return FollowedSource(source)
-    return CheckedSource(source, partial(open_source, config, stop), stop)
+    return CheckedSource(
+        source, partial(open_source, config, stop), stop, config.transport.tolerance
+    )
 
 
 def scan_header(config: Config, stop: Stop) -> Header:

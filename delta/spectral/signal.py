@@ -87,12 +87,16 @@ def block_means(samples: NDArray[Any], size: int) -> Floats:
     return means
 
 
-def count_equal(samples: NDArray[Any], values: NDArray[Any]) -> NDArray[np.int32]:
-    """Return how many samples in each row of `samples` equal that row's entry in `values`."""
-    rows = kernel_samples(samples)
-    counts = np.empty(len(rows), np.int32)
-    kernels("double").count_equal(rows, np.ascontiguousarray(values, rows.dtype), counts)
-    return counts
+def extremes(samples: NDArray[Any]) -> tuple[NDArray[Any], NDArray[np.int64]]:
+    """Return each row's lowest and highest sample, as (2, channel), and how often each occurs."""
+    if samples.dtype != np.int16:  # Only a digitiser's counts come fast enough to need a kernel.
+        values = np.stack([samples.min(axis=1), samples.max(axis=1)])
+        equal = (samples == each[:, None] for each in values)
+        return values, np.array([list(map(np.count_nonzero, each)) for each in equal], np.int64)
+    values = np.empty((2, len(samples)), np.int16)
+    counts = np.empty(values.shape, np.int64)
+    kernels("double").extremes(kernel_samples(samples), values, counts)
+    return values, counts
 
 
 def standard_moment(signal: Signal, order: int) -> Floats:

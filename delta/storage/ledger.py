@@ -7,6 +7,7 @@ from msgspec import Struct, ValidationError
 
 from delta.model.chunkset import MAX_CHUNKS
 from delta.model.messages import Header, SenderSamples
+from delta.model.reduction import LEFT_AT_SITE
 from delta.storage.documents import decode_document
 
 Fate = Literal["stored", "skipped", "failed", "missing"]
@@ -84,6 +85,8 @@ class Entry(Struct, frozen=True):
     attempt : int
         How often the run had been resumed when this was written. Of several entries for one chunk,
         that of the highest attempt stands.
+    score : float or None
+        The score that `triage` has given the chunk, or None if the run has none.
 
     Examples
     --------
@@ -105,6 +108,7 @@ class Entry(Struct, frozen=True):
     checksum: str | None = None
     sender_samples: dict[str, SenderSamples] = {}
     attempt: int = 0
+    score: float | None = None
 
     def has(self, analysis: str) -> bool:
         """Return whether an analysis has a result for this chunk.
@@ -127,6 +131,11 @@ class Entry(Struct, frozen=True):
         """
         is_left_out = analysis in self.failed_analyses or analysis in self.skipped_analyses
         return self.fate != "missing" and not is_left_out
+
+
+def is_withheld(entry: Entry) -> bool:
+    """Return whether an entry is that of a chunk that triage has left at the site."""
+    return entry.fate == "skipped" and (entry.reason or "").startswith(LEFT_AT_SITE)
 
 
 def decode_entry(data: bytes, header: Header, *, is_checked: bool = False) -> Entry:

@@ -16,7 +16,7 @@ from delta.errors import InputError, LinkError, StoreError
 from delta.model import messages
 from delta.model.chunkset import NO_CHUNKS, ChunkSet
 from delta.model.formatting import format_bytes
-from delta.model.messages import ChunkData, End, Gap, Header, MalformedError
+from delta.model.messages import ChunkData, ChunkMeta, End, Gap, Header, MalformedError
 from delta.runtime.files import (
     locked,
     make_folder,
@@ -27,6 +27,7 @@ from delta.runtime.files import (
 )
 from delta.transport.compression.blosc import Compressor
 from delta.transport.message_files import read_small_file
+from delta.transport.sending_order import SendingOrder
 from delta.transport.spool_files import (
     CHUNK_FILE,
     CORRUPT_FILE,
@@ -79,6 +80,7 @@ class Spool:
         self.vanished = NO_CHUNKS
         self.nbytes = 0
         self._files: dict[int, tuple[str, int]] = {}  # It has each chunk's file name and size.
+        self._scores: dict[int, float] = {}
         self._found = NO_CHUNKS  # These were here already, so their names may be damaged too.
         self._is_locked = False
         self._lock = threading.Lock()
@@ -119,7 +121,7 @@ class Spool:
         with self._translating_errors():
             write_durably(self.folder / name, chunk_data.payload.data)
         with self._lock:
-            self._files[index] = name, nbytes
+            self._note_file(chunk_data.chunk, name, nbytes)
             self.chunks = self.chunks | ChunkSet.of(index)
             self.nbytes = self.nbytes + nbytes
             self._found -= ChunkSet.of(index)
@@ -127,6 +129,10 @@ class Spool:
             self.corrupt -= ChunkSet.of(index)
             with self._translating_errors():
                 self._corrupt_path(index).unlink(missing_ok=True)
+
+    def first_of(self, waiting: ChunkSet) -> int:
+        """Return which of some chunks is to be sent first."""
+        return self._order.first_of(waiting, self._scores)
 
     def get(self, index: int) -> ChunkData | None:
         """Read a chunk. Return None if it is absent, or is corrupt and has now been discarded."""
@@ -184,6 +190,7 @@ class Spool:
         with self._lock, self._translating_errors():
             for index in self.chunks & chunks:
                 name, nbytes = self._files.pop(index)
+                self._scores.pop(index, None)
                 self.chunks = self.chunks - ChunkSet.of(index)
                 self.nbytes = self.nbytes - nbytes
                 (self.folder / name).unlink(missing_ok=True)
@@ -246,14 +253,20 @@ class Spool:
                 log.warning("%s is passed over, since it is not named as a chunk is", path)
             # If damage has given two files the same number, the intact one counts.
             elif chunk.index not in self._files or self._read_chunk(header, path.name, nbytes):
-                self._files[chunk.index] = path.name, nbytes
+                self._note_file(chunk, path.name, nbytes)
         self.chunks = self._found = ChunkSet.of(*self._files)
         self.nbytes = sum(nbytes for _, nbytes in self._files.values())
         marks = (CORRUPT_FILE.fullmatch(path.name) for path in self.folder.iterdir())
         marked = ChunkSet.of(*(int(mark[1]) for mark in marks if mark))
         self.corrupt = marked & ChunkSet.below(chunk_limit(header)) - self.chunks
+        self._order = SendingOrder(header)
         self.header = header
         self.header_damage = None
+
+    def _note_file(self, chunk: ChunkMeta, name: str, nbytes: int) -> None:
+        self._files[chunk.index] = name, nbytes
+        if chunk.score is not None:
+            self._scores[chunk.index] = chunk.score
 
     def _read_chunk(self, header: Header, name: str, nbytes: int) -> ChunkData | None:
         """Read and check a chunk's file. Return None if it is damaged or has gone."""

@@ -22,7 +22,9 @@ log = logging.getLogger(__name__)
 HEADER_FILES = (HEADER, "header.copy.json")
 END_FILES = (END, "end.copy.json")
 CHUNK_FILE = re.compile(
-    r"(\d{6})-([0-9a-f]{16})(?:-(\d{1,9})-(lz4|zstd)-([0-9a-f]{16}))?\.samples", re.ASCII
+    r"(\d{6})-([0-9a-f]{16})(?:-(\d{1,9})-(lz4|zstd|rounded)-([0-9a-f]{16}))?"
+    r"(?:_(-?\d+(?:\.\d+)?(?:e[-+]\d{1,3})?))?\.samples",
+    re.ASCII,
 )
 # Such an empty file stands for a corrupt chunk, so that a restart knows what became of it.
 CORRUPT_FILE = re.compile(r"(\d{6})\.corrupt", re.ASCII)
@@ -32,6 +34,7 @@ def chunk_file_name(chunk: ChunkMeta) -> str:
     """Return the name of a chunk's file, which has all that is needed to check its content."""
     compressed = chunk.compressed
     suffix = f"-{chunk.n_samples}-{compressed.codec}-{compressed.checksum}" if compressed else ""
+    suffix += "" if chunk.score is None else f"_{chunk.score!r}"
     return f"{chunk.index:06d}-{chunk.checksum}{suffix}.samples"
 
 
@@ -42,8 +45,9 @@ def parse_chunk_file_name(name: str, nbytes: int, header: Header) -> ChunkMeta |
         return None
     compressed = Compressed(cast(Codec, match[4]), match[5]) if match[4] else None
     n_samples = int(match[3]) if compressed else nbytes // header.chunk_bytes(1)
+    score = float(match[6]) if match[6] else None
     first_sample = header.timebase.chunk(index).first_sample
-    return ChunkMeta(index, first_sample, n_samples, match[2], compressed)
+    return ChunkMeta(index, first_sample, n_samples, match[2], compressed, score=score)
 
 
 def chunk_limit(header: Header) -> int:

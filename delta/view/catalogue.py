@@ -9,6 +9,7 @@ from delta.view.mode_structure import mode_structure
 from delta.view.n_spectrogram import n_spectrogram
 from delta.view.other_runs import other_runs
 from delta.view.panels import Panel
+from delta.view.scores import scores, scores_of
 
 # A view raises InputError if the run lacks what it needs.
 View = Callable[[ViewContext], Panel]
@@ -43,6 +44,7 @@ VIEWS: dict[str, View] = {
     "mode_structure": mode_structure,
     "n_spectrogram": n_spectrogram,
     "other_runs": other_runs,
+    "scores": scores,
     **{name: view for group in GROUPS.values() for name, view in group.items()},
 }
 # The dashboard and the report have these views only if the shot has what they need.
@@ -50,6 +52,7 @@ NEEDS: dict[str, Callable[[ViewContext], object]] = {
     "mode_structure": lambda context: context.snapshot.attachment,
     "n_spectrogram": lambda context: context.coils,
     "other_runs": lambda context: context.other_runs,
+    "scores": lambda context: scores_of(context.snapshot),
 }
 
 

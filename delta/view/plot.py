@@ -50,7 +50,8 @@ def plot(
     view : str
         The name of one of the run's analyses, or one of these:
 
-        - ``spectrogram``, ``traces``, ``window_traces``, ``modes`` or ``fates``, over time;
+        - ``spectrogram``, ``traces``, ``window_traces``, ``modes``, ``fates`` or triage's
+          ``scores``, over time;
         - ``bad_channels``, a frame of the ``movie``, or the ``result`` of `analysis`;
         - ``mode_structure``, a mode's pattern with its m/n; the ``n_spectrogram`` of the shot's
           coils; and the traces of its ``other_runs``;

@@ -62,6 +62,7 @@ def _template_values(context: ViewContext, on_progress: ProgressCallback) -> dic
         "events": [PictureRequest(with_events, ["traces"], context.options, close_ups)],
         "structure": _if_it_applies(context, "mode_structure"),
         "others": _if_it_applies(context, "other_runs") + _if_it_applies(context, "n_spectrogram"),
+        "scores": _if_it_applies(context, "scores"),
         "focus": [
             *(PictureRequest(context, [view]) for view in TIME_VIEWS if is_zoomed),
             PictureRequest(focus, MAP_VIEWS),
@@ -85,7 +86,7 @@ def _template_values(context: ViewContext, on_progress: ProgressCallback) -> dic
         "progress": describe_progress(context),
         "briefing": brief(snapshot, context.health, modes, events),
         "is_complete": context.health.status == "complete",
-        "remarks": snapshot.record.header.remarks,
+        "remarks": snapshot.record.header.caveats,
         "modes": mode_listing,
         "events": event_listing,
         "mode_heading": mode_heading,

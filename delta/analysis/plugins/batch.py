@@ -4,7 +4,7 @@ import dataclasses
 import traceback
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,17 +12,31 @@ from threadpoolctl import threadpool_limits
 
 from delta.analysis.families.base import Analysis, Arrays, Batch, BatchInputs, Failures, InputForm
 from delta.analysis.plugins.declaration import load_plugin, plugin_axes
+from delta.analysis.signal_info import SignalInfo
 from delta.errors import DeltaError, describe
 from delta.model.channels import Indices
 from delta.model.output import Axis
 from delta.spectral.signal import Floats, Signal
+from delta.spectral.stft import Stft
+
+PACKAGE = f"{Path(__file__).parents[2]}/"
+
+
+class ChunkLayout(Protocol):
+    """What a `Chunk` needs to know besides its samples. `PluginBatch` describes the attributes."""
+
+    signal_info: SignalInfo
+    channels: Indices
+    ref_rows: Indices
+    cmp_rows: Indices
+    band_stft: Stft
 
 
 class Chunk:
     """One preprocessed chunk of the chosen channels, as a user's analysis function receives it.
 
-    Delta makes it, and passes it to each function that is declared with `delta.output`. A bad
-    channel's rows of `signal` and `spectra` are NaN.
+    Delta makes it, and passes it to each function that is declared with `delta.output`, or that
+    is named in ``triage.score``. A bad channel's rows of `signal` and `spectra` are NaN.
 
     Attributes
     ----------
@@ -61,11 +75,11 @@ class Chunk:
     [1.0, 3.0]
     """
 
-    def __init__(self, batch: "PluginBatch", signal: Signal, start_s: float) -> None:
+    def __init__(self, batch: ChunkLayout, signal: Signal, start_s: float) -> None:
         self._signal = signal
         self._stft = batch.band_stft
         self._start_s = start_s
-        signal_info = batch.analyses[0].signal_info
+        signal_info = batch.signal_info
         self.fs: float = signal_info.fs
         self.unit: str = signal_info.unit
         self.channels: list[str] = np.array(signal_info.channels.names)[batch.channels].tolist()
@@ -105,6 +119,8 @@ class PluginBatch(Batch):
 
     Attributes
     ----------
+    signal_info : SignalInfo
+        The facts about the signal of all channels.
     channels : ndarray of int
         The numbers of the channels that the function gets.
     ref_rows, cmp_rows : ndarray of int
@@ -120,6 +136,7 @@ class PluginBatch(Batch):
     def __post_init__(self) -> None:
         """Find the row that each chosen channel has in what the function gets."""
         (analysis,) = self.analyses
+        self.signal_info = analysis.signal_info
         self.channels = np.union1d(self.ref, self.cmp) if len(self.cmp) else self.ref
         row_of_channel = np.zeros(len(analysis.signal_info.channels), np.int32)
         row_of_channel[self.channels] = np.arange(len(self.channels))
@@ -150,7 +167,7 @@ class PluginBatch(Batch):
                 result = function(Chunk(self, signal, inputs.start_s), **analysis.settings.options)
             self._copy_result(result, out)
         except (Exception, SystemExit) as error:  # noqa: BLE001  (A user's code may raise anything.)
-            failure = DeltaError(f"{analysis.kind}: {describe(error)}{_location_of(error)}")
+            failure = DeltaError(f"{analysis.kind}: {describe(error)}{location_of(error)}")
             failure.__cause__ = error
             return {analysis.name: failure}
         if analysis.output.over:
@@ -181,13 +198,13 @@ class PluginBatch(Batch):
             ) from None
 
 
-def _location_of(error: BaseException) -> str:
+def location_of(error: BaseException) -> str:
     """Return text such as " (mine.py, line 20)" for where in the user's file an error arose.
 
-    The user's file is the outermost one in the traceback that is not this file.
+    The user's file is the outermost one in the traceback that is not Delta's.
     """
     traceback_frames = traceback.extract_tb(error.__traceback__)
-    frames = [frame for frame in traceback_frames if frame.filename != __file__]
+    frames = [frame for frame in traceback_frames if not frame.filename.startswith(PACKAGE)]
     if not frames or isinstance(error, DeltaError):
         return ""
     last = [frame for frame in frames if frame.filename == frames[0].filename][-1]

@@ -127,21 +127,26 @@ def load_plugin(kind: str, import_path: str | None, key: str = "kind") -> Plugin
         remedy = suggest(kind, known, most=30)
         plugin_hint = "" if nearest(kind, known) else ', or "package.module:function"'
         raise InputError(f"{key} cannot be {kind!r}: {remedy}{plugin_hint}")
-    if import_path and import_path not in sys.path:
-        sys.path.append(import_path)  # It comes last, so that it hides no installed package.
-    try:
-        function = entry_point.load()
-    except (Exception, SystemExit) as error:  # noqa: BLE001  (A user's code may raise anything.)
-        raise InputError(
-            f"{key}: {entry_point.value} cannot be imported ({describe(error)}): mend it, "
-            "install it, or put it beside the config"
-        ) from None
+    function = import_function(entry_point.value, import_path, key)
     declared = getattr(function, PLUGIN_ATTRIBUTE, None)
     if not isinstance(declared, Plugin):
         raise InputError(
             f"{key}: {entry_point.value} declares no output: put @delta.output(...) above it"
         )
     return Plugin(function, declared.spec, declared.axes)
+
+
+def import_function(name: str, import_path: str | None, key: str) -> Any:
+    """Import a user's "module:function", or raise InputError that names the config `key`."""
+    if import_path and import_path not in sys.path:
+        sys.path.append(import_path)  # It comes last, so that it hides no installed package.
+    try:
+        return EntryPoint(name, name, ENTRY_POINT_GROUP).load()
+    except (Exception, SystemExit) as error:  # noqa: BLE001  (A user's code may raise anything.)
+        raise InputError(
+            f"{key}: {name} cannot be imported ({describe(error)}): mend it, "
+            "install it, or put it beside the config"
+        ) from None
 
 
 def plugin_axes(analysis: Analysis) -> list[Axis]:

@@ -25,6 +25,7 @@ const VIEW_GROUPS = [
   { views: ["power_map"], keys: [...MAP_KEYS, "ref"], kind: "average" },
   { views: ["coherence_map", "velocity_map"], keys: MAP_KEYS, kind: "average" },
   { views: ["fates"], keys: [], kind: "picture" },
+  { views: ["scores"], keys: ["time_s"], kind: "other" },
   { views: ["bad_channels"], keys: ["time_s"], kind: "other" },
   { views: ["result"], keys: ["time_s", "ref", "cmp", "analysis", "psi_n"], kind: "other" },
   { views: ["other_runs"], keys: ["time_s"], kind: "other", usesOthers: true },

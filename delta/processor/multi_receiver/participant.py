@@ -111,9 +111,9 @@ class Participant:
             if self._has_worked:
                 ledger_writer.settle_tried()
             self._has_worked = True
-            if not share - ledger_writer.settled:
+            if not share - ledger_writer.not_needed:
                 return
-            unsettled = left_out - ledger_writer.settled
+            unsettled = left_out - ledger_writer.not_needed
             sharing = Sharing(lambda: unsettled - roster.settled, reach)
             new_pipeline = pipeline_factory(job, self.config, self.workers, stop)
             n_before = len(ledger_writer.settled)

@@ -24,7 +24,7 @@ from delta.runtime.machine import Process
 from delta.runtime.stop import Stop
 from delta.storage import Store
 from delta.storage.documents import decode_document, encode_document
-from delta.storage.ledger import FINAL_FATES
+from delta.storage.ledger import FINAL_FATES, Entry, is_withheld
 from delta.storage.record import HEARTBEAT_EVERY_S, State
 
 log = logging.getLogger(__name__)
@@ -195,8 +195,7 @@ class Roster:
             present = {n: presences[n] for n in others - absent if n in presences}
             if _finished(present) - _finished(self.present):
                 entries = self._store.entries(self._run_id)
-                final = (e.chunk for e in entries if e.fate in FINAL_FATES and not e.absent_senders)
-                self.settled = ChunkSet.of(*final)
+                self.settled = ChunkSet.of(*(entry.chunk for entry in entries if _is_final(entry)))
             self.present = present
             has_changed, self.absent = absent != self.absent, absent
             if has_changed or self.is_closed:
@@ -245,6 +244,10 @@ class Roster:
         ):
             state = replace(self.state, updated=now, processor=self._own.process)
             self._store.put_state(self._run_id, state)
+
+
+def _is_final(entry: Entry) -> bool:
+    return entry.fate in FINAL_FATES and not (entry.absent_senders or is_withheld(entry))
 
 
 def _finished(presences: dict[int, Presence]) -> set[int]:

@@ -25,6 +25,7 @@ from delta.runtime.progress import progress
 from delta.runtime.stop import Stop
 from delta.storage import Store
 from delta.storage.record import Record, new_run_id
+from delta.storage.withheld import asks_for_withheld
 from delta.transport.helper_pool import HelperPool
 
 log = logging.getLogger(__name__)
@@ -103,7 +104,9 @@ class SharedRun:
         """Return whether a run is complete, and no sender waits to hear of that."""
         store = self.store
         is_complete = store.has(run_id) and store.state(run_id).status == "complete"
-        return is_complete and not self.is_offered()
+        if not is_complete or asks_for_withheld(self.config, store.entries(run_id)):
+            return False
+        return not self.is_offered()
 
     def _join(self, attempt: OpenAttempt) -> None:
         config, store, run_id = self.config, self.store, attempt.run_id
@@ -128,8 +131,7 @@ class SharedRun:
             if record is None:
                 stage: Stage = "waiting"
                 record, attempt = run_setup.create_run(job, config), 0
-            elif (checked := run_setup.check_run(store, run_id, self.stop)).is_complete:
-                log.info("run %s is complete already", run_id)
+            elif (checked := run_setup.check_run(store, run_id, self.stop)).is_done(config):
                 self._release_sender(record)
                 self.detector.search(config, run_id)
                 return

@@ -18,6 +18,7 @@ from delta.config.settings import Config
 from delta.errors import DamageError, InputError, suggest
 from delta.model.chunkset import ChunkSet
 from delta.model.messages import End, Gap, Header
+from delta.model.reduction import LEFT_AT_SITE
 from delta.processor import run_setup
 from delta.processor.chunk_runner import FILTERED_WITHOUT
 from delta.processor.detector import Detector
@@ -34,6 +35,7 @@ from delta.runtime.stop import Stop
 from delta.runtime.watchdog import WATCHDOG, Step
 from delta.storage import Store, store_at, store_for
 from delta.storage.holder import find_holder, open_holder, read_if_same
+from delta.storage.ledger import Entry, is_withheld
 from delta.storage.record import Record, RunReference, new_run_id
 from delta.storage.samples import StoredSamples
 from delta.storage.selection import SampleSelection
@@ -205,14 +207,22 @@ def _end_of(selection: SampleSelection) -> End:
     is_running = state.status == "running" and not state.is_abandoned
     why_no_entry = "it is in progress" if is_running else state.reason
     by_reason: dict[str, ChunkSet] = defaultdict(ChunkSet)
+    withheld: dict[int, Entry] = {}
     for chunk in range(timebase.n_chunks):
         if not selection.has(chunk):
             lacking = (held.entries.get(i) for i in selection.held_chunks(chunk) if not held.has(i))
             entry = next(lacking, None)
+            if entry and is_withheld(entry):
+                withheld[chunk] = entry
+                continue
             cause = entry.reason if entry else why_no_entry
             reason = f"run {held.run_id} lacks the samples" + (f" ({cause})" if cause else "")
             by_reason[reason] |= ChunkSet.of(chunk)
     gaps = [Gap(chunks.ranges(), reason) for reason, chunks in by_reason.items()]
+    if withheld:
+        scores = {chunk: entry.score or 0.0 for chunk, entry in withheld.items()}
+        reason = f"{LEFT_AT_SITE}, in run {held.run_id}"
+        gaps.append(Gap(ChunkSet.of(*withheld).ranges(), reason, scores))
 
     end = held.record.end
     early_end = None

@@ -24,6 +24,7 @@ from delta.results.samples.window_reader import THREADS_BYTES
 from delta.results.samples.windows import Window, stft_attributes, window_attributes
 from delta.results.snapshot import RunSnapshot
 from delta.results.user_warnings import warn_user
+from delta.storage.ledger import is_withheld
 
 MAX_EXACT_CHUNKS = 2
 # One request to the store is for this many chunks, or fewer if they would exceed the bytes.
@@ -198,7 +199,8 @@ def _was_processed(snapshot: RunSnapshot, chunk: int) -> bool:
     """Return whether a chunk has its summary, or was skipped because it is too short for one."""
     if snapshot.has(snapshot.summary[LEVEL], chunk):
         return True
-    return chunk in snapshot.entries and snapshot.entries[chunk].fate == "skipped"
+    entry = snapshot.entries.get(chunk)
+    return entry is not None and entry.fate == "skipped" and not is_withheld(entry)
 
 
 def _is_exactly(snapshot: RunSnapshot, time_s: Interval, chunks: list[int]) -> bool:

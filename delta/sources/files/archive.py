@@ -57,7 +57,7 @@ def write_archive(
     in the time base, and never zeros.
     """
     timebase = _compact_timebase(header.timebase, chunks)
-    header = replace(header, timebase=timebase)
+    header = replace(header, timebase=timebase, ranking=None)
     partial = partial_path(path)
     try:
         with create_hdf5(partial, libver=HDF5_FORMAT) as file:

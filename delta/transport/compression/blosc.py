@@ -1,4 +1,4 @@
-"""Lossless compression of a chunk as bit-shuffled Blosc frames, on a pool of threads."""
+"""Compression of a chunk as shuffled Blosc frames, on a pool of threads."""
 
 import struct
 from collections.abc import Callable, Iterator, Sequence
@@ -16,7 +16,9 @@ from delta.model.checksums import checksum
 from delta.model.messages import ChunkData, Codec, Compressed, Header
 from delta.placement.affinity import AffinityGroup
 from delta.runtime.buffers import Allocator, new_bytes
+from delta.transport.compression.quantiser import Quantised, code_type
 
+TABLE_ROW_BYTES = 16  # A rounded chunk begins with two doubles for each channel.
 PIECE_BYTES = 2**18  # A piece stays in a core's cache between the shuffle and the codec.
 LEVELS = {"lz4": 9, "zstd": 1}  # On noisy samples, higher levels only take longer.
 SHUFFLE_MULTIPLE = 8  # Blosc shuffles a frame only if its number of samples is a multiple of this.
@@ -42,44 +44,65 @@ class Compressor:
         """Return the chunk compressed, or unchanged if it would not shrink."""
         from numcodecs import blosc
 
-        def compress_piece(piece: NDArray[Any]) -> bytes:
-            name = codec.encode()
-            level = LEVELS[codec]
-            return bytes(blosc.compress(piece, name, level, blosc.BITSHUFFLE, PIECE_BYTES))
+        return _if_smaller(
+            chunk_data, codec, self._frames(chunk_data.samples, codec, blosc.BITSHUFFLE)
+        )
 
-        samples = chunk_data.samples.reshape(-1)
-        n_shuffled = len(samples) - len(samples) % SHUFFLE_MULTIPLE
-        edges = sorted(
-            {*range(0, n_shuffled, PIECE_BYTES // samples.itemsize), n_shuffled, len(samples)}
-        )
-        payload = b"".join(self._map(compress_piece, [samples[a:b] for a, b in pairwise(edges)]))
-        if len(payload) >= samples.nbytes:
-            return chunk_data
-        compressed = Compressed(codec, checksum(payload, chunk_data.chunk.index))
-        return ChunkData(
-            replace(chunk_data.chunk, compressed=compressed), np.frombuffer(payload, np.uint8)
-        )
+    def compress_rounded(self, chunk_data: ChunkData, quantised: Quantised) -> ChunkData:
+        """Do the same for a chunk that is restored from `quantised`, which travels in its place."""
+        from numcodecs import blosc
+
+        # The codes are small numbers, which zstd packs best as whole bytes.
+        frames = self._frames(quantised.codes, "zstd", blosc.SHUFFLE)
+        return _if_smaller(chunk_data, "rounded", quantised.table.astype("<f8").tobytes() + frames)
 
     def decompress(
         self, header: Header, chunk_data: ChunkData, allocate: Allocator = new_bytes
     ) -> ChunkData | None:
         """Return the chunk's samples, in memory from `allocate`, or None if they are corrupt."""
-        if chunk_data.chunk.compressed is None:
+        chunk, payload = chunk_data.chunk, chunk_data.payload
+        if chunk.compressed is None:
             return chunk_data
-        from numcodecs import blosc
-
         # The header fixes the size, whatever the frames claim.
-        out = allocate(header.chunk_bytes(chunk_data.chunk.n_samples))
+        out = allocate(header.chunk_bytes(chunk.n_samples))
         try:
-            frames = list(_split_frames(chunk_data.payload, out))
-            self._map(lambda frame: blosc.decompress(*frame), frames)
+            if chunk.compressed.codec == "rounded":
+                table, frames = np.split(payload, [TABLE_ROW_BYTES * len(header.channels)])
+                codes = header.samples_in(self._expand(frames, new_bytes(len(out))))
+                quantised = Quantised(
+                    table.view("<f8").reshape(2, -1), codes.view(code_type(header.dtype))
+                )
+                quantised.restore(header.dtype, header.samples_in(out))
+            else:
+                self._expand(payload, out)
         except (ValueError, RuntimeError):
             return None
-        return ChunkData.unpack(header, replace(chunk_data.chunk, compressed=None), out)
+        return ChunkData.unpack(header, replace(chunk, compressed=None), out)
 
     def close(self) -> None:
         """End the threads."""
         self._pool.shutdown()
+
+    def _frames(self, values: NDArray[Any], codec: str, shuffle: int) -> bytes:
+        """Return an array as one Blosc frame after another."""
+        from numcodecs import blosc
+
+        def compress_piece(piece: NDArray[Any]) -> bytes:
+            return bytes(blosc.compress(piece, codec.encode(), LEVELS[codec], shuffle, PIECE_BYTES))
+
+        values = values.reshape(-1)
+        n_shuffled = len(values) - len(values) % SHUFFLE_MULTIPLE
+        edges = sorted(
+            {*range(0, n_shuffled, PIECE_BYTES // values.itemsize), n_shuffled, len(values)}
+        )
+        return b"".join(self._map(compress_piece, [values[a:b] for a, b in pairwise(edges)]))
+
+    def _expand(self, frames: Bytes, out: Bytes) -> Bytes:
+        """Fill `out` from frames and return it, or raise ValueError or RuntimeError."""
+        from numcodecs import blosc
+
+        self._map(lambda frame: blosc.decompress(*frame), list(_split_frames(frames, out)))
+        return out
 
     def _map(self, work: Callable[[Any], Any], pieces: Sequence[Any]) -> list[Any]:
         """Apply `work` to each piece, in one task a thread, because each task waits for the GIL."""
@@ -89,6 +112,16 @@ class Compressor:
         for task in tasks:  # No task may still write to the buffer when an error is raised.
             task.exception()
         return [result for task in tasks for result in task.result()]
+
+
+def _if_smaller(chunk_data: ChunkData, codec: Codec, payload: bytes) -> ChunkData:
+    """Return the chunk with this payload in place of its samples, unless that is no smaller."""
+    if len(payload) >= chunk_data.samples.nbytes:
+        return chunk_data
+    compressed = Compressed(codec, checksum(payload, chunk_data.chunk.index))
+    return ChunkData(
+        replace(chunk_data.chunk, compressed=compressed), np.frombuffer(payload, np.uint8)
+    )
 
 
 def _split_frames(payload: Bytes, out: Bytes) -> Iterator[tuple[Bytes, Bytes]]:

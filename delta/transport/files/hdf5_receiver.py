@@ -13,6 +13,7 @@ from delta.transport.files.copies import MessageCopies, infer_end
 from delta.transport.files.hdf5_folder import END_FILE, HEADER_FILE, Receipt, StepFolder
 from delta.transport.files.manifest import HeartbeatMonitor, read_manifest
 from delta.transport.receiver import Receiver
+from delta.transport.sending_order import SendingOrder
 
 log = logging.getLogger(__name__)
 
@@ -58,7 +59,7 @@ class Hdf5Receiver(Receiver):
         if self._folder.chunk_path(self._next_index).exists():
             self._listed |= ChunkSet.of(self._next_index)
         if unread := self._unread():
-            return self._read_chunk(unread.first)
+            return self._read_chunk(self._order.first_of(unread))
         if self._has_end():
             self._read_end()
         else:
@@ -69,6 +70,7 @@ class Hdf5Receiver(Receiver):
         """Accept the header if it is there, and return whether it is."""
         if message := self._read_header():
             self._accept_header(message)
+            self._order = SendingOrder(message)
             log.info("reading %s", self._folder.path)
             self._monitor.note_step()
             self._has_header = True
