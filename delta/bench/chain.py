@@ -11,24 +11,24 @@ from typing import Any
 
 import msgspec
 import numpy as np
-import yaml
 
 from delta.bench import kernels
 from delta.bench.agreement import require_agreement
 from delta.bench.baseline import baseline
 from delta.bench.disk import disk_rate
 from delta.bench.measurement import Measurement, measure
-from delta.bench.mongod import Mongod
+from delta.bench.mongod import storage_settings
 from delta.bench.samples import CONFIG as BETWEEN_SHOTS
+from delta.bench.samples import light_workload
 from delta.bench.shots import looped_shot, noise_shot
 from delta.bench.table import Row, Table
 from delta.bench.timed_checksums import total_seconds
-from delta.chain.ports import free_port
 from delta.config.settings import Config
 from delta.errors import InputError
 from delta.model.formatting import format_bytes
+from delta.registry.engines import BUILT_IN_ENGINE
 from delta.results.run import Run
-from delta.runtime.machine import find_program, free_bytes, usable_cores
+from delta.runtime.machine import free_bytes, usable_cores
 from delta.runtime.stop import Stop
 from delta.sources import open_source
 
@@ -45,6 +45,8 @@ SCENARIOS: dict[str, dict[str, Any]] = {
     "three roles": THREE_ROLES,
     "three roles, encrypted": THREE_ROLES
     | {hop: {"secret_file": "../secret"} for hop in ("transport", "relay")},
+    "three roles, TCP": THREE_ROLES
+    | {hop: {"engine": BUILT_IN_ENGINE} for hop in ("transport", "relay")},
 }
 
 
@@ -115,7 +117,7 @@ class ChainBench:
         source = looped_shot(self.folder, n_chunks)
         rows = []
         with ExitStack() as stack:
-            for name, storage in self._storage_settings(stack).items():
+            for name, storage in storage_settings(self.folder, stack).items():
                 log.info("measuring the disk, and the store %s", name)
                 disk_mb_s = None
                 if name != "null":
@@ -138,12 +140,11 @@ class ChainBench:
         """
         n_paper_chunks = max(self.n_chunks // 5, 10)
         self._require_room(n_paper_chunks)
-        example = yaml.safe_load(BETWEEN_SHOTS.read_text())
-        example["source"] = looped_shot(self.folder, self.n_chunks)
+        example = light_workload(self.folder, self.n_chunks)
         paper = {"source": looped_shot(self.folder, n_paper_chunks)}
         local = {"storage": {"backend": "local"}}
         with ExitStack() as stack:
-            stores = self._storage_settings(stack)
+            stores = storage_settings(self.folder, stack)
             del stores["null"]
             cases = {
                 (workload, store): settings | {"storage": storage}
@@ -210,19 +211,6 @@ class ChainBench:
             raise InputError(
                 f"the stores need {format_bytes(needed_bytes)}: give --dir a larger disk"
             )
-
-    def _storage_settings(self, stack: ExitStack) -> dict[str, dict[str, str]]:
-        """Return each store's `storage` section. A MongoDB server runs until `stack` closes."""
-        storages = {"null": {"backend": "null"}, "local": {"backend": "local"}}
-        if program := find_program("mongod"):
-            folder = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=self.folder)))
-            server = stack.enter_context(Mongod(program, folder, free_port()))
-            for datastore in ("files", "gridfs"):
-                mongo = {"backend": "mongo", "datastore": datastore, "uri": server.uri(datastore)}
-                storages[f"mongo, {datastore}"] = mongo
-        else:
-            log.warning("mongod is not installed, so the mongo store is left out")
-        return storages
 
 
 def _rate_columns(measured: Measurement) -> Row:

@@ -3,6 +3,7 @@
 import json
 import logging
 import tempfile
+import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -17,6 +18,7 @@ from delta.chain.run import role_commands
 from delta.chain.supervisor import supervise
 from delta.config.hops import hops
 from delta.config.loading import ConfigFile
+from delta.errors import DeltaError
 from delta.results.run import Run, open_run
 from delta.runtime.stop import Stop
 
@@ -151,7 +153,8 @@ def measure(
         sampler = UsageSampler(Path(scratch, "streams"))
         config = file.load()
         with role_commands(file, config, run_id, ranks) as commands:
-            commands["processor"] += processor_args
+            if processor_args:
+                commands["processor"] += processor_args
             if checksum_times:
                 for role, command in commands.items():
                     commands[role] = with_timed_checksums(command, checksum_times)
@@ -175,6 +178,19 @@ def processing_s(run: Run) -> float:
     """Return the time from the start of the work on a run's first chunk to the end of the last."""
     timings = [timing for entry in run.ledger for timing in entry.timings]
     return max(t.start + t.seconds for t in timings) - min(t.start for t in timings)
+
+
+def time_command(name: str, command: list[str], stop: Stop) -> tuple[float, list[str]]:
+    """Run a command, and return its time in s and its lines of output. A failure logs those."""
+    lines: list[str] = []
+    start = time.perf_counter()
+    try:
+        supervise({name: command}, stop, lambda _done, _total: None, lines.append)
+    except DeltaError:
+        stop.check()
+        log.error("%s", "\n".join(lines))
+        raise
+    return time.perf_counter() - start, lines
 
 
 def _file_sizes(folder: Path) -> Iterator[int]:

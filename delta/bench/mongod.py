@@ -1,13 +1,20 @@
 """A private MongoDB server on loopback, so that a benchmark never fills someone's database."""
 
+import logging
 import socket
 import subprocess
+import tempfile
 import time
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
+from delta.chain.ports import free_port
 from delta.errors import StoreError
 from delta.runtime.child_processes import spawn_bound
+from delta.runtime.machine import find_program
+
+log = logging.getLogger(__name__)
 
 START_TIMEOUT_S = 60.0
 
@@ -70,3 +77,17 @@ class Mongod:
     def _is_listening(self) -> bool:
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", self.port)) == 0
+
+
+def storage_settings(folder: Path, stack: ExitStack) -> dict[str, dict[str, str]]:
+    """Return each store's `storage` section. A server in `folder` runs until `stack` closes."""
+    storages = {"null": {"backend": "null"}, "local": {"backend": "local"}}
+    if program := find_program("mongod"):
+        data = Path(stack.enter_context(tempfile.TemporaryDirectory(dir=folder)))
+        server = stack.enter_context(Mongod(program, data, free_port()))
+        for datastore in ("files", "gridfs"):
+            mongo = {"backend": "mongo", "datastore": datastore, "uri": server.uri(datastore)}
+            storages[f"mongo, {datastore}"] = mongo
+    else:
+        log.warning("mongod is not installed, so the mongo store is left out")
+    return storages

@@ -3,7 +3,6 @@
 import json
 import logging
 import shutil
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack
 from importlib.resources import files
@@ -14,12 +13,11 @@ from typing import Any
 import yaml
 
 from delta.bench import kernels
-from delta.bench.measurement import measure, processing_s
+from delta.bench.measurement import measure, processing_s, time_command
 from delta.bench.questions import QUESTIONS
 from delta.bench.shots import looped_shot
 from delta.bench.table import Row, Table
-from delta.chain.supervisor import supervise
-from delta.errors import DeltaError, InputError
+from delta.errors import InputError
 from delta.model.formatting import format_bytes
 from delta.results.run import open_run, snapshot_of
 from delta.runtime.child_processes import python_module
@@ -38,14 +36,20 @@ CHUNK_BYTES = 11e6
 MAX_COPIED_CHUNKS = 1000
 
 
-def between_shots(folder: Path, n_chunks: int, repeats: int, stop: Stop) -> Iterator[Table]:
-    """Yield tables of the config's runs with and without samples, of questions, and of ranks."""
+def light_workload(folder: Path, n_chunks: int) -> dict[str, Any]:
+    """Write a shot in `folder`, and return the settings of between_shots.yaml for it."""
     if n_chunks * CHUNK_BYTES > free_bytes(folder):
         raise InputError(
             f"the samples need {format_bytes(n_chunks * CHUNK_BYTES)}: give --dir a larger disk"
         )
     settings: dict[str, Any] = yaml.safe_load(CONFIG.read_text())
     settings["source"] = looped_shot(folder, n_chunks, by_reference=n_chunks > MAX_COPIED_CHUNKS)
+    return settings
+
+
+def between_shots(folder: Path, n_chunks: int, repeats: int, stop: Stop) -> Iterator[Table]:
+    """Yield tables of the config's runs with and without samples, of questions, and of ranks."""
+    settings = light_workload(folder, n_chunks)
     baseline_ms = [kernels.time_baseline_ms(repeats)]
     chunk_ms: dict[bool, list[float]] = {False: [], True: []}
     rows: dict[bool, Row] = {}
@@ -89,7 +93,7 @@ def _ask_questions(store: Path, run_id: str, repeats: int, stop: Stop) -> Iterat
     for question in QUESTIONS:
         log.info("asking for %s", question)
         arguments = ["delta.bench.questions", question, str(store), run_id, str(repeats)]
-        seconds, lines = _time_command("question", [*python_module(), *arguments], stop)
+        seconds, lines = time_command("question", [*python_module(), *arguments], stop)
         yield {"question": question, "s": seconds} | json.loads(lines[-1])
 
 
@@ -106,23 +110,10 @@ def _reanalyze(store: Path, run_id: str, config: dict[str, Any], stop: Stop) -> 
     for n_ranks in REANALYSIS_RANKS:
         log.info("measuring reanalyze on %d ranks", n_ranks)
         command = [mpiexec, "-n", str(n_ranks), *python_module(), *arguments]
-        seconds, _ = _time_command("reanalysis", command, stop)
+        seconds, _ = time_command("reanalysis", command, stop)
         with open_run(store, "again") as run:
             n_stored = run.counts["stored"]
             ms = 1e3 * processing_s(run) / n_stored
         shutil.rmtree(store / "again")
         first_ms = first_ms or ms
         yield {"ranks": n_ranks, "stored": n_stored, "s": seconds, "ms": ms, "gain": first_ms / ms}
-
-
-def _time_command(name: str, command: list[str], stop: Stop) -> tuple[float, list[str]]:
-    """Run a command, and return its time in s and its lines of output. A failure logs those."""
-    lines: list[str] = []
-    start = time.perf_counter()
-    try:
-        supervise({name: command}, stop, lambda _done, _total: None, lines.append)
-    except DeltaError:
-        stop.check()
-        log.error("%s", "\n".join(lines))
-        raise
-    return time.perf_counter() - start, lines

@@ -9,6 +9,7 @@ from delta.bench.chain import ChainBench
 from delta.bench.link import LinkBench
 from delta.bench.live import stream_overhead
 from delta.bench.many_shots import many_shots
+from delta.bench.real_time import compare_light_runs, compare_receivers, time_delays
 from delta.bench.run_list import list_many_runs
 from delta.bench.samples import between_shots
 from delta.bench.sources import time_sources
@@ -35,6 +36,9 @@ SHOT_PARTS = {
     "day": many_shots,
     "runs": list_many_runs,
     "sources": time_sources,
+    "light": compare_light_runs,
+    "delay": time_delays,
+    "receivers": compare_receivers,
     "picture": time_first_picture,
     "tolerance": compare_tolerances,
 }

@@ -12,7 +12,7 @@ PARTS = (
     *("chain", "ranks", "stores", "scale", "live", "adaptive", "physics", "samples"),
     *("link", "compression", "engines", "day", "runs", "checksums", "sources"),
     *("validation", "sensitivity", "islands", "finding"),
-    *("triage", "picture", "tolerance", "targets", "receivers"),
+    *("triage", "picture", "tolerance", "light", "delay", "receivers"),
 )
 DEFAULT_PARTS = ("kernels", "threads")
 
@@ -91,7 +91,8 @@ def bench(
     triage       how many rare events each score sends first, and what scoring costs
     picture      the time to the first picture of a burst through a slow link
     tolerance    what rounding gains over lossless compression, and does to coherence
-    targets      the light workload into each store, at its true pace, and the start of a run
+    light        between_shots.yaml over each engine and into each store
+    delay        the start of a run, and the wait for the report after a shot at its true pace
     receivers    each receiver's CPU time, with 1, 2 and 4 of them
     all          all of these, which takes 30 to 80 minutes on two cores
     """

@@ -105,6 +105,8 @@ class _Writer:
         passed = self._snapshot.record.passed
         if passed and min(passed[1:-1]) < MIN_POWER_GAIN * max(passed):
             text += " Only what passed the run's filters was searched."
+        if self._modes and self._n_withheld:
+            text += " A mode may go on in the chunks that were left."
         if self._modes and self._mode_list.source != "samples":
             text += " Without the samples, bursts that repeat look like one mode."
         return text
@@ -182,7 +184,9 @@ class _Writer:
             a_mode = f"{'an' if numbers.startswith(('m', 'n', '8', '11/')) else 'a'} {numbers} mode"
         if len(group) > 1:
             when = self._span(min(each.start for each in group), max(each.end for each in group))
-            return f"{len(group)} bursts at {_typical_frequency(group)} {when}, strongest {where}"
+            # Across chunks that were not sent, one steady mode would pass for many bursts.
+            noun = "stretches of a mode" if self._n_withheld else "bursts"
+            return f"{len(group)} {noun} at {_typical_frequency(group)} {when}, strongest {where}"
         when = self._span(mode.start, mode.end)
         frequencies = mode.track.frequency
         if mode.locked_at is not None:

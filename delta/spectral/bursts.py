@@ -36,4 +36,6 @@ def excess_power(
     spectra.kernels.excess_power(spectra.coefficients, weight, *limits, total, largest)
     if n_channels > 2:
         total -= largest
-    return total.transpose(1, 0, 3, 2).reshape(len(widths), -1, n_segments)[:, :n_bins].astype(float)
+    return (
+        total.transpose(1, 0, 3, 2).reshape(len(widths), -1, n_segments)[:, :n_bins].astype(float)
+    )

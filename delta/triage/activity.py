@@ -78,7 +78,9 @@ class Activity(Scorer):
         crashes = steps.sum(axis=0) - (steps.max(axis=0) if len(steps) > 2 else 0)
         if not is_usable.any():
             return 0.0
-        at_crash = (np.flatnonzero(crashes > CRASH_EXCESS) - self._steps.delay) // POINTS_PER_SEGMENT
+        at_crash = (
+            np.flatnonzero(crashes > CRASH_EXCESS) - self._steps.delay
+        ) // POINTS_PER_SEGMENT
         for runs, width in zip(bursts, widths, strict=True):
             for segment in np.unique(at_crash):
                 first = segment - CRASH_SEGMENTS - width + 1

@@ -108,7 +108,7 @@ class NoveltyModel(NamedTuple):
         try:
             if path.stat().st_size > MAX_FILE_BYTES:
                 raise ValueError("it is too large")
-            with np.load(path, allow_pickle=False) as file:
+            with path.open("rb") as raw, np.load(raw, allow_pickle=False) as file:
                 training = msgspec.json.decode(str(file["fitted_to"]), type=Training)
                 weights, means, deviations = (file[name].astype(float) for name in cls._fields[1:])
             model = cls(training, weights, means, deviations)

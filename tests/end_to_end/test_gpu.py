@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import delta
-from tests.support.records import check_chunk, check_noise_run, relative_fluctuation
+from tests.support.records import check_chunk, check_noise_run, relative_fluctuation, stored_run
 
 
 @pytest.mark.parametrize("arrays", ["auto", "mpi"])
@@ -68,3 +68,9 @@ def test_samples_go_up_as_recorded(stand_in_gpu):
     delta.analyze(np.ones((3, 2000), np.int16), 1e3, device="gpu")
     large = [(dtype, shape) for dtype, shape in stand_in_gpu.uploaded if np.prod(shape) > 600]
     assert large == [(np.int16, (3, 2000))]
+
+
+def test_a_chunk_goes_up_once_for_all_its_batches(stand_in_gpu, noise, tmp_path):
+    settings = {"device": "gpu", "stft": {"nfft": 64}, "processor": {"batch_mb": 0.002}}
+    check_noise_run(stored_run(tmp_path, noise[0], **settings), noise[1])
+    assert [shape for _, shape in stand_in_gpu.uploaded if 1000 in shape] == [(5, 1000)] * 8

@@ -322,3 +322,21 @@ def test_what_a_killed_upload_left_does_not_block_the_next(case):
         client.get_default_database()["arrays.chunks"].insert_one(orphan)
     values = case.put("coherence", 0)
     np.testing.assert_array_equal(delta.open_run(case.where)["coherence"][0], values)
+
+
+@with_arrays
+def test_arrays_that_are_put_together_may_replace_some_and_add_others(case):
+    expected = {name: case.put(name, 1) for name in ("coherence", "cross_spectrum", "auto_power")}
+    case.store.put_many(
+        [
+            (PartKey("first", output, chunk, part), 2 * expected[name][output.rows(part)])
+            for chunk in (0, 1)
+            for name, output in case.outputs.items()
+            if name in expected
+            for part in range(output.n_parts)
+        ]
+    )
+    case.store.put_entry("first", Entry(0, "stored"))
+    run = delta.open_run(case.where)
+    for name, values in expected.items():
+        np.testing.assert_array_equal(run[name][:2], [2 * values] * 2)
