@@ -43,7 +43,7 @@ ALL_CASES = (
 # The tests for the oldest dependencies are chosen to use each of them, in about a minute.
 QUICK_TESTS = (
     "analysis", "cli", "config", "formats", "registry", "results", "runtime", "sources", "spectral",
-    "view", "transport/compression", "transport/files",
+    "view", "transport/compression", "transport/files", "triage/test_novelty.py",
 )  # fmt: skip
 WHOLE_TESTS = (
     "dashboard/test_routes.py",
@@ -165,9 +165,8 @@ def install(sandbox: Sandbox, environment: str, url: str) -> None:
     if environment == "oldest":
         project = PYPROJECT["project"]
         floors = PYPROJECT["build-system"]["requires"] + project["dependencies"]
-        floors += (
-            project["optional-dependencies"]["mpich"] + project["optional-dependencies"]["tdms"]
-        )
+        for extra in ("mpich", "tdms", "train"):
+            floors += project["optional-dependencies"][extra]
         pins = [floor.replace(">=", "==") for floor in floors]
         sandbox.pip("install", "--no-compile", "--only-binary=:all:", *pins, *TEST_TOOLS)
     # With this environment's Cython, a compiler's cache has the kernels already.

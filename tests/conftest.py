@@ -1,5 +1,6 @@
 """Fixtures and settings that all tests share. The helpers are in tests/support/."""
 
+import gc
 import importlib
 import os
 import runpy
@@ -45,6 +46,11 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.function_scoped_fixture],
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector the modules and the tests, which last to the end."""
+    gc.freeze()
 
 
 def pytest_itemcollected(item):

@@ -79,7 +79,7 @@ def test_bench_runs_the_papers_scenarios_and_cleans_up(launch, tmp_path):
     report = json.loads(launch.delta("bench", *words).ends_with(0).out)
     stored = {row["scenario"]: row["stored"] for row in report["chain"]}
     assert stored == dict.fromkeys(
-        ["file", "two roles", "three roles", "three roles, encrypted"], 10
+        ["file", "two roles", "three roles", "three roles, encrypted", "three roles, TCP"], 10
     )
     assert [(row["link"], row["chunks"] > 8) for row in report["live"]] == [
         ("up", True),

@@ -59,7 +59,9 @@ def test_every_write_is_journaled(launch, configure, mongo_uri):
         config = configure(storage={"backend": "mongo", "uri": mongo_uri})
         launch.run(config).ends_with(0)
         inserts = list(db.system.profile.find({"op": "insert"}))
-    assert len(inserts) > 32
+    written = {each["command"]["insert"] for each in inserts}
+    assert {"runs", "arrays.chunks"} <= written
+    assert len(inserts) > 3 * 8  # A chunk's arrays share their requests.
     assert all(each["command"]["writeConcern"] == {"w": 1, "j": True} for each in inserts)
 
 

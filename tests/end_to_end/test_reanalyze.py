@@ -46,6 +46,7 @@ def test_a_run_that_ends_with_a_chunk_in_flight_resumes(launch, noise, gate, tmp
     if fault == "kill":
         gate.kill(first)
         gate.wait_until_workers_died()
+        launch.leaves_nothing()  # Rank 0 may outlive the workers by a moment.
         gate.open()
     else:
         first.signal(signal.SIGTERM)

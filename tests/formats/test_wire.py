@@ -72,12 +72,16 @@ def certificate_and_key(common_name, seed):
 
 @pytest.mark.parametrize("data", recorded("control"))
 def test_a_control_message_is_encoded_as_it_was(data):
-    assert msgspec.json.encode(msgspec.json.decode(data, type=ControlMessage)) == data
+    encoded = msgspec.json.encode(msgspec.json.decode(data, type=ControlMessage))
+    for added in b',"n_receivers":1,"number":0', b',"others":null', b',"reach":0':
+        encoded = encoded.replace(added, b"")
+    assert encoded == data
 
 
 @pytest.mark.parametrize("data", recorded("steps"))
 def test_a_steps_message_is_encoded_as_it_was(data):
     added_to_header = b',"checksums":[],"digest":"","remarks":[],"units":{}'
+    added_to_header += b',"ranking":null,"rounding":null'
     assert encode_step(decode_step(data)).replace(added_to_header, b"") == data
 
 

@@ -2,7 +2,6 @@
 
 import math
 import tempfile
-import threading
 from contextlib import ExitStack, closing
 from pathlib import Path
 
@@ -10,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from delta.live.backlog import Backlog, infer_end
+from delta.live.backlog import infer_end
 from delta.live.drainer import RingDrainer
 from delta.model.chunkset import NO_CHUNKS, ChunkSet
 from delta.model.messages import End
@@ -177,33 +176,15 @@ def test_a_chunk_that_moves_to_the_spool_during_a_search_is_found(live, monkeypa
     live.drainer.resume(NO_CHUNKS)
     live.write_chunks(1)
     live.drainer.pause()
-    blocked_or_done = threading.Event()
-    lock = threading.Lock()
+    search = live.drainer._waiting
 
-    class ReportingLock:
-        def __enter__(self):
-            if not lock.acquire(blocking=False):
-                blocked_or_done.set()
-                lock.acquire()
+    def drain_after_the_search():
+        waiting = search()
+        live.drain()
+        return waiting
 
-        def __exit__(self, *_):
-            lock.release()
-
-    def drain():
-        try:
-            live.drain()
-        finally:
-            blocked_or_done.set()
-
-    def drain_after_searching_the_empty_spool(*_):
-        drain_thread.start()
-        blocked_or_done.wait()
-
-    drain_thread = threading.Thread(target=drain)
-    monkeypatch.setattr(live.drainer, "_release_lock", ReportingLock())
-    monkeypatch.setattr(Backlog, "_next_chunk", drain_after_searching_the_empty_spool)
+    monkeypatch.setattr(live.drainer, "_waiting", drain_after_the_search)
     found = live.drainer.next(NO_CHUNKS)
-    drain_thread.join()
     assert found
     assert found.chunk == chunk(0).chunk
     assert list(live.spool.chunks) == [0]

@@ -9,20 +9,24 @@ import numpy as np
 import pytest
 from matplotlib.collections import QuadMesh
 from matplotlib.figure import Figure
+from msgspec.structs import replace
 from numpy.testing import assert_allclose
 from PIL import Image
 
 import delta
+from delta.bench.inline import read_chunks, run_inline
 from delta.cli.views import plot as plot_command
 from delta.model.channels import Channels
 from delta.model.chunkset import ChunkSet
 from delta.model.messages import Header
 from delta.model.timebase import Span, Timebase
+from delta.sources import open_source
 from delta.sources.files.archive import write_archive
 from delta.view.catalogue import GROUPS, NEEDS, VIEWS
 from tests.support.oracle import mixed_noise
 from tests.support.plots import colours, drawn, store_folder
-from tests.support.records import FS, MARKUP, array_source, stored_run
+from tests.support.records import FS, MARKUP, array_source, load, stored_run
+from tests.support.triage import CHUNK_SIZE, quiet_samples, rank_source
 
 PLUGIN = """
 import numpy as np, delta
@@ -51,6 +55,16 @@ def run(shot_file, tmp_path_factory):
         yield run
 
 
+@pytest.fixture
+def ranked_run(tmp_path):
+    source = array_source(tmp_path, quiet_samples(), CHUNK_SIZE) | {"max_chunks": 4}
+    config = load(tmp_path, source=source, triage={}, analysis=["band_rms"])
+    with open_source(config) as opened:
+        header = replace(opened.header, ranking=rank_source(config))
+        run_inline(config, header, read_chunks(opened), "ranked")
+    return delta.open_run(tmp_path / "runs")
+
+
 def shows_data(ax):
     """Return whether there is any finite point, cell or bar. An empty curve does not count."""
     arrays = [line.get_ydata() for line in ax.lines]
@@ -68,6 +82,8 @@ def shows_data(ax):
 def test_every_view_has_units_and_is_in_the_help(run, view, request):
     if view in NEEDS:
         run = delta.open_run(request.getfixturevalue("island_folder") / "runs", "ecei")
+    if view == "scores":
+        run = request.getfixturevalue("ranked_run")
     ax = drawn(run, view)
     assert re.search(r"\[(s|m|kHz|µs)\]", ax.get_xlabel())
     assert shows_data(ax)

@@ -7,7 +7,7 @@ import pytest
 from delta.errors import PeerError
 from delta.model.chunkset import NO_CHUNKS
 from delta.transport.endpoints import open_receiver
-from delta.transport.network import sender, streams
+from delta.transport.network import sender_connection, streams
 from delta.transport.network.connect import dial
 from delta.transport.network.control import Request
 from tests.support.hops import ALL, Consumer
@@ -24,7 +24,7 @@ def test_a_full_window_is_logged_and_the_stream_then_goes_on(
         if index == 5:
             wait_for(lambda: "is alive, but has not acked chunks 6-" in caplog.text, "the warning")
 
-    monkeypatch.setattr(sender, "HELD_WARNING_S", 0.1)
+    monkeypatch.setattr(sender_connection, "HELD_WARNING_S", 0.1)
     sending = producer.start(hop)
     Consumer().receive(hop, stop, after_chunk=hold_back).has_it_all()
     assert (sending.result().have, producer.supply.resumed) == (ALL, [NO_CHUNKS])

@@ -11,8 +11,7 @@ from delta.bench.one_hop import measure_hop
 from delta.errors import InputError
 from delta.model.chunkset import NO_CHUNKS, ChunkSet
 from delta.transport.endpoints import open_receiver, open_sender
-from delta.transport.network import sender as network_sender
-from delta.transport.network import streams
+from delta.transport.network import sender_connection, streams
 from delta.transport.network.window import MAX_AUTO_STREAMS
 from tests.support.hops import ALL, HEADER, Consumer, Samples, with_settings
 from tests.support.parts import need_engine
@@ -58,7 +57,7 @@ def test_a_long_link_is_filled_as_far_as_the_receiver_allows(
     hop, producer, stop, monkeypatch, window_mb, n_ahead
 ):
     # 0.6 MB/s for 0.1 s need several connections with so small a window.
-    monkeypatch.setattr(network_sender, "tcp_window_bytes", lambda sending: 80_000)
+    monkeypatch.setattr(sender_connection, "tcp_window_bytes", lambda sending: 80_000)
     hop = replace(hop, port=free_port(MAX_AUTO_STREAMS))
     sending, have = producer.start(hop, Samples(FAST)), NO_CHUNKS
     n_ports = len(hop.ports(MAX_AUTO_STREAMS))

@@ -68,20 +68,18 @@ def test_a_stream_that_is_cut_alone_loses_nothing(hop, producer, stop, caplog):
 
 
 class LargeChunks(Samples):
-    """Twelve chunks of 12 MB, which no socket's buffer holds, made in one reused array."""
+    """Twelve chunks of 12 MB, which no socket's buffer holds."""
 
     def __init__(self):
         timebase = Timebase(1e6, 2_000_000, [Span(0, 24_000_000, 0.0)])
         super().__init__(replace(HEADER, timebase=timebase))
-        self._samples = np.empty((3, 2_000_000), "<i2")
 
     def next(self, covered):
         index = len(covered)
         if index == 12:
             return End.of(self.header.timebase, [])
-        self._samples[:] = index
         self.sent.append(index)
-        return ChunkData.pack(self.header, index, self._samples)
+        return ChunkData.pack(self.header, index, np.full((3, 2_000_000), index, "<i2"))
 
 
 @pytest.mark.slow
