@@ -40,8 +40,7 @@ class Rounder:
         steps = np.minimum(self._steps, steps_for(samples, self._tolerance))
         steps[[name in bad for name in names]] = 0
         while True:
-            quantised = quantise(samples, steps)
-            rounded = quantised.restore(samples.dtype)
+            quantised, rounded = quantise(samples, steps)
             after = self._screen(rounded).bad_channels
             if after == bad:
                 break

@@ -66,7 +66,9 @@ def test_the_bound_holds_and_the_flags_stay(
 def test_samples_at_the_ends_of_their_type_do_not_wrap_round(dtype):
     limits = (np.finfo if dtype[0] == "f" else np.iinfo)(dtype)
     samples = np.array([[limits.min, 0, limits.max], [limits.max] * 3, [0, 3, 99]], dtype)
-    restored = quantise(samples, np.full(3, 7.0)).restore(dtype)
+    quantised, rounded = quantise(samples, np.full(3, 7.0))
+    restored = quantised.restore(dtype)
+    assert restored.tobytes() == rounded.tobytes()
     changes = [int(a) - int(b) for a, b in zip(restored.flat, samples.flat, strict=True)]
     assert max(map(abs, changes)) <= 3
     assert restored[2].tolist() == [0, 0, 98]

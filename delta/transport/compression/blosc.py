@@ -16,9 +16,9 @@ from delta.model.checksums import checksum
 from delta.model.messages import ChunkData, Codec, Compressed, Header
 from delta.placement.affinity import AffinityGroup
 from delta.runtime.buffers import Allocator, new_bytes
-from delta.transport.compression.quantiser import Quantised, code_type
+from delta.transport.compression.quantiser import TABLE_ROWS, Quantised, code_type
 
-TABLE_ROW_BYTES = 16  # A rounded chunk begins with two doubles for each channel.
+TABLE_BYTES_PER_CHANNEL = 8 * TABLE_ROWS  # A rounded chunk begins with a table of doubles.
 PIECE_BYTES = 2**18  # A piece stays in a core's cache between the shuffle and the codec.
 LEVELS = {"lz4": 9, "zstd": 1}  # On noisy samples, higher levels only take longer.
 SHUFFLE_MULTIPLE = 8  # Blosc shuffles a frame only if its number of samples is a multiple of this.
@@ -67,10 +67,10 @@ class Compressor:
         out = allocate(header.chunk_bytes(chunk.n_samples))
         try:
             if chunk.compressed.codec == "rounded":
-                table, frames = np.split(payload, [TABLE_ROW_BYTES * len(header.channels)])
+                table, frames = np.split(payload, [TABLE_BYTES_PER_CHANNEL * len(header.channels)])
                 codes = header.samples_in(self._expand(frames, new_bytes(len(out))))
                 quantised = Quantised(
-                    table.view("<f8").reshape(2, -1), codes.view(code_type(header.dtype))
+                    table.view("<f8").reshape(TABLE_ROWS, -1), codes.view(code_type(header.dtype))
                 )
                 quantised.restore(header.dtype, header.samples_in(out))
             else:
