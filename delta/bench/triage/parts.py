@@ -11,6 +11,7 @@ from statistics import median
 from typing import Any
 
 import numpy as np
+from matplotlib.figure import Figure
 from numpy.typing import NDArray
 from threadpoolctl import threadpool_limits
 
@@ -106,7 +107,9 @@ def _seconds_to_picture(settings: dict[str, Any], chunk: int, folder: Path, stop
             stored_at = max(t.start + t.seconds for t in result.run.ledger[chunk].timings)
             drawing_from = time.time()
             window_s = snapshot_of(result.run).span_s([chunk])
-            plot(result.run, "spectrogram", time_s=window_s).savefig(folder / "burst.png")
+            figure = Figure()
+            plot(result.run, "spectrogram", figure.subplots(), time_s=window_s)
+            figure.savefig(folder / "burst.png")
             return stored_at - started + time.time() - drawing_from
 
 
