@@ -9,6 +9,7 @@ from delta.model.messages import ChunkData, End, Gap, Header
 from delta.runtime.progress import ProgressCallback
 from delta.sources.followed import FollowedSource
 from delta.transport.sender import ChunkSupplier
+from delta.transport.sending_order import read_oldest
 from delta.triage.ranking import LiveRanking
 
 log = logging.getLogger(__name__)
@@ -67,13 +68,9 @@ class FollowedSupplier(ChunkSupplier):
         if (self._ranking or not self._unsent(covered)) and not self.due_in_s():
             self._source.poll()
             self._poll_at = time.monotonic() + POLL_INTERVAL_S
+        pick = self._ranking.pick if self._ranking else read_oldest
         while unsent := self._unsent(covered):
-            ranking = self._ranking
-            if (
-                chunk_data := ranking.pick(unsent, self._read)
-                if ranking
-                else self._read(unsent.first)
-            ):
+            if chunk_data := pick(unsent, self._read):
                 return chunk_data
         growth = self._source.growth
         if not growth.has_ended:

@@ -15,6 +15,7 @@ from delta.model.messages import ChunkData, End, MalformedError
 from delta.model.stored_messages import decode_stored
 from delta.transport.message_files import read_small_file
 from delta.transport.sender import ChunkSupplier
+from delta.transport.sending_order import read_oldest
 from delta.transport.spool import Spool
 
 if TYPE_CHECKING:
@@ -161,14 +162,10 @@ class Backlog(ChunkSupplier):
             from delta.triage.ranking import LiveRanking
 
             self._ranking = LiveRanking(self._triaged, self.header)
+        pick = self._ranking.pick if self._ranking else read_oldest
         while unsent := self._waiting() - covered:
             # A chunk that turns out to be corrupt waits no longer, so the loop moves on.
-            ranking = self._ranking
-            if (
-                chunk_data := ranking.pick(unsent, self._read)
-                if ranking
-                else self._read(unsent.first)
-            ):
+            if chunk_data := pick(unsent, self._read):
                 return chunk_data
         return None
 

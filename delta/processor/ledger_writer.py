@@ -21,6 +21,7 @@ from delta.errors import (
 )
 from delta.model.chunkset import ChunkSet
 from delta.model.messages import ChunkMeta, End
+from delta.processor.heartbeat import send_heartbeats
 from delta.processor.job import Job
 from delta.runtime import metrics
 from delta.runtime.progress import ProgressCallback
@@ -352,19 +353,13 @@ class LedgerWriter:
 
     def _send_heartbeats(self) -> None:
         """Renew the run's state regularly, so that others can tell that its processor is alive."""
-        is_failing = False
-        while not self._stop_heartbeat.wait(HEARTBEAT_EVERY_S):
-            try:
-                self._put_state("running", None)
-                self._require_latest_attempt()
-                self._publish_growth()
-                is_failing = False
-            except SupersededError as error:
-                self._stop.trip(error)
-            except StoreError as error:  # The run ends only if storing a result fails too.
-                if not is_failing:
-                    log.warning("%s", error)
-                is_failing = True
+
+        def write() -> None:
+            self._put_state("running", None)
+            self._require_latest_attempt()
+            self._publish_growth()
+
+        send_heartbeats(write, HEARTBEAT_EVERY_S, self._stop_heartbeat, self._stop)
 
     def _publish_growth(self) -> None:
         """Let the store show the samples that a live run has gained to readers other than Delta."""

@@ -36,6 +36,5 @@ def excess_power(
     spectra.kernels.excess_power(spectra.coefficients, weight, *limits, total, largest)
     if n_channels > 2:
         total -= largest
-    return (
-        total.transpose(1, 0, 3, 2).reshape(len(widths), -1, n_segments)[:, :n_bins].astype(float)
-    )
+    by_bin = total.transpose(1, 0, 3, 2).reshape(len(widths), -1, n_segments)
+    return np.asarray(by_bin[:, :n_bins], float)

@@ -1,10 +1,18 @@
 """Chooses which of the chunks that wait goes next."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from math import inf
 
 from delta.model.chunkset import ChunkSet
-from delta.model.messages import Header
+from delta.model.messages import ChunkData, Header
+
+# It returns a chunk by its number, or None if that cannot be read.
+ChunkReader = Callable[[int], ChunkData | None]
+
+
+def read_oldest(waiting: ChunkSet, read: ChunkReader) -> ChunkData | None:
+    """Read the chunk that goes next in a live stream without triage."""
+    return read(waiting.first)
 
 
 class SendingOrder:

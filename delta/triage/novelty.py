@@ -151,7 +151,7 @@ class Novelty(Scorer):
     def __init__(self, header: Header, screen: Screen, path: Path) -> None:
         """Load the model, and raise InputError unless it suits the stream."""
         super().__init__(header, screen)
-        self.name = f"novelty by {path.name}"
+        self.name = f"the model {path.name}"
         self._model = NoveltyModel.load(path)
         signals = self._signals = self._model.training.signals
         if mismatch := signals.mismatch(header, screen):

@@ -2,7 +2,6 @@
 
 import logging
 import time
-from collections.abc import Callable
 from contextlib import closing
 from math import isnan
 from pathlib import Path
@@ -16,16 +15,13 @@ from delta.errors import InputError
 from delta.model.chunkset import ChunkSet
 from delta.model.messages import MAX_LISTED_CHECKSUMS, ChunkData, Header
 from delta.model.reduction import Ranking, best_first
-from delta.transport.sending_order import SendingOrder
+from delta.transport.sending_order import ChunkReader, SendingOrder
 from delta.triage.activity import Activity
 from delta.triage.novelty import Novelty
 from delta.triage.scorer import Scorer
 from delta.triage.user_function import ScoreError, UserFunction
 
 log = logging.getLogger(__name__)
-
-# It returns a chunk by its number, or None if that cannot be read.
-ChunkReader = Callable[[int], ChunkData | None]
 
 # A live stream spends at most this long on scores before it sends the next chunk.
 MAX_SCORING_S = 1.0

@@ -20,8 +20,8 @@ def test_the_scores_fill_in(visit, launch, tmp_path):
     def counts():
         return {trace["name"]: len(trace["x"]) for trace in dashboard.traces("scores")}
 
-    assert counts() == {"arrived": 1, "to come": 4, "left at the site": 15}
+    assert counts() == {"arrived": 1, "to come": 4, "unsent": 15}
     generator.kill()
     launch.role("generator", config).ends_with(0)
     processor.ends_with(0)
-    wait_for(lambda: counts() == {"arrived": 5, "left at the site": 15}, "the others to show")
+    wait_for(lambda: counts() == {"arrived": 5, "unsent": 15}, "the others to show")

@@ -65,9 +65,12 @@ def test_a_followed_shot_is_stored_as_it_grows_through_a_drop_and_a_kill(
 
     generator.kill()
     write_segments(pulse, SAMPLES, [5000, 8000])
-    launch.role("generator", config, "--set", "source.idle_s=0.3").ends_with(0, "sent 3 chunks")
+    changes = "--set", "source.idle_s=0.3", "--set", "triage.score=activity"
+    launch.role("generator", config, *changes).ends_with(0, "sent 3 chunks")
     processor.ends_with(0)
-    check_noise_run(delta.open_run(tmp_path / "runs", "r"), SAMPLES)
+    run = delta.open_run(tmp_path / "runs", "r")
+    check_noise_run(run, SAMPLES)
+    assert [entry.score is not None for entry in run.ledger] == [False] * 5 + [True] * 3
     launch.delta("reanalyze", "runs", "r", "--config", config, "--run-id", "again").ends_with(0)
     check_noise_run(delta.open_run(tmp_path / "runs", "again"), SAMPLES)
 

@@ -3,7 +3,6 @@
 Compute nodes may not be able to reach each other, but all can reach the store.
 """
 
-import logging
 import threading
 import time
 from collections.abc import Callable
@@ -17,8 +16,9 @@ from msgspec.structs import replace
 from delta.analysis.resume import SILENT_FOR_S
 from delta.config.hops import hops
 from delta.config.settings import Config
-from delta.errors import StoreError, SupersededError
+from delta.errors import StoreError
 from delta.model.chunkset import NO_CHUNKS, ChunkSet
+from delta.processor.heartbeat import send_heartbeats
 from delta.processor.job import Job
 from delta.runtime.machine import Process
 from delta.runtime.stop import Stop
@@ -26,8 +26,6 @@ from delta.storage import Store
 from delta.storage.documents import decode_document, encode_document
 from delta.storage.ledger import FINAL_FATES, Entry, is_withheld
 from delta.storage.record import HEARTBEAT_EVERY_S, State
-
-log = logging.getLogger(__name__)
 
 BEAT_EVERY_S = 1.0
 MIN_SILENCE_S = 5.0
@@ -219,19 +217,12 @@ class Roster:
         return presence.is_gone or silent_s > self._silence_s
 
     def _send_heartbeats(self) -> None:
-        is_failing = False
-        while not self._is_over.wait(BEAT_EVERY_S):
-            try:
-                with self._lock:
-                    self.announce(self._own.stage, self._own.absent)
-                    self._renew_state()
-                is_failing = False
-            except SupersededError as error:
-                self._stop.trip(error)
-            except StoreError as error:  # The run ends only if storing a result fails too.
-                if not is_failing:
-                    log.warning("%s", error)
-                is_failing = True
+        def write() -> None:
+            with self._lock:
+                self.announce(self._own.stage, self._own.absent)
+                self._renew_state()
+
+        send_heartbeats(write, BEAT_EVERY_S, self._is_over, self._stop)
 
     def _renew_state(self) -> None:
         stages = {self._own.stage, *(other.stage for other in self.present.values())}
