@@ -36,7 +36,7 @@ dependencies:
   - scikit-learn>=1.5
   - scipy>=1.13
   - starlette>=0.40
-  - threadpoolctl>=3
+  - threadpoolctl>=3.1
   - uvicorn>=0.30
   - xarray>=2025.7.1
   - zarr>=3.1.1
