@@ -131,12 +131,10 @@ def _rank(config: Config, source: CheckedSource, header: Header, stop: Stop) -> 
     if ranking:
         log.info(
             "scored by %s in %.1f s: %d of %d chunks go, and the first are %s",
-            *(
-                ranking.method,
-                time.monotonic() - started_at,
-                len(ranking.order),
-                len(ranking.scores),
-            ),
+            ranking.method,
+            time.monotonic() - started_at,
+            len(ranking.order),
+            len(ranking.scores),
             ", ".join(map(str, ranking.order[:5])),
         )
     return ranking

@@ -179,6 +179,10 @@ class Timebase(Struct, frozen=True, dict=True):
             return self.with_length((index + 1) * self.chunk_size).offset(index)
         return self._locate(index)[1]
 
+    def reach(self, margin: int) -> int:
+        """Return the number of chunks that a margin of this many samples reaches into."""
+        return -(-margin // self.chunk_size)
+
     def around(self, index: int, max_distance: int) -> range:
         """Return the chunks of the same span that are at most `max_distance` from `index`."""
         first = index - min(max_distance, self.offset(index) // self.chunk_size)

@@ -73,7 +73,7 @@ class MarginBuffer:
         self._margin = margin
         self._ack = ack
         self._read_stored = read_stored
-        self._margin_chunks = -(-margin // timebase.chunk_size)
+        self._margin_chunks = timebase.reach(margin)
         self._settled = settled
         self._started = settled
         self._buffered: dict[int, ChunkData] = {}  # In the order of arrival.

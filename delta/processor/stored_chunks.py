@@ -49,7 +49,7 @@ class StoredNeighbours:
 def neighbourhood(selection: SampleSelection, chunk: int, margin: int) -> range:
     """Return the numbers of a chunk and of the chunks that margins of this length reach into."""
     timebase = selection.header.timebase
-    near = timebase.around(chunk, -(-margin // timebase.chunk_size))
+    near = timebase.around(chunk, timebase.reach(margin))
     if selection.held.record.end:  # After a live stream's end, no neighbour is missing.
         return range(near.start, min(near.stop, timebase.n_chunks))
     return near

@@ -69,7 +69,7 @@ def rank_shot(config: Config, header: Header, margin: int, read: ChunkReader) ->
 def _order(settings: TriageSettings, header: Header, margin: int, scores: list[float]) -> list[int]:
     """Return the chunks to send. Each comes after those that its margins reach into."""
     timebase = header.timebase
-    reach = -(-margin // timebase.chunk_size)
+    reach = timebase.reach(margin)
     order = []
     for index in best_first(scores)[: settings.n_sent(len(scores))]:
         order += [*(near for near in timebase.around(index, reach) if near != index), index]

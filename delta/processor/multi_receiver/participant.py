@@ -100,7 +100,7 @@ class Participant:
             if roster.absent != absent or not roster.may_begin(absent):
                 raise ReopenError
             n_chunks = self.record.n_chunks
-            reach = -(-job.shot.margin // self.record.header.timebase.chunk_size)
+            reach = self.record.header.timebase.reach(job.shot.margin)
             share = share_of(roster.number, self.config.receivers, absent, n_chunks, reach)
             left_out = ChunkSet.below(n_chunks) - share
 
@@ -152,7 +152,7 @@ class Participant:
     def _wait_until(self, condition: Callable[[], bool]) -> None:
         """Wait for a condition, or until the run is closed and its sender has been told."""
         roster = self.roster
-        while not (not roster.is_held if roster.is_closed else condition()):
+        while roster.is_held if roster.is_closed else not condition():
             self.stop.wait(seconds=POLL_INTERVAL_S)
             roster.refresh()
 
